@@ -1,0 +1,54 @@
+"""Lamina, a tensor compiler framework.
+
+The names below are the public interface; the folders beside this file are private. Each name
+is imported on first use, so that `lamina.load` needs neither xDSL nor onnx.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .support.dtypes import DType as _DType
+from .support.errors import CompileError, InputError, LaminaError, ScheduleError
+
+if TYPE_CHECKING:
+    from . import ops
+    from .driver.compile import compile
+    from .lang.compute import compute, reduce
+    from .lang.dim import dim
+    from .lang.graph import graph
+    from .lang.operator import operator
+    from .runtime.program import Program, load
+
+bool_ = _DType.bool
+i8, i16, i32, i64 = _DType.i8, _DType.i16, _DType.i32, _DType.i64
+u8, u16, u32, u64 = _DType.u8, _DType.u16, _DType.u32, _DType.u64
+f32, f64 = _DType.f32, _DType.f64
+
+_HOMES = {
+    "Program": ".runtime.program",
+    "compile": ".driver.compile",
+    "compute": ".lang.compute",
+    "dim": ".lang.dim",
+    "graph": ".lang.graph",
+    "load": ".runtime.program",
+    "operator": ".lang.operator",
+    "reduce": ".lang.compute",
+}
+
+__all__ = [
+    "CompileError", "InputError", "LaminaError", "Program", "ScheduleError", "bool_", "compile",
+    "compute", "dim", "f32", "f64", "graph", "i8", "i16", "i32", "i64", "load", "operator", "ops",
+    "reduce", "u8", "u16", "u32", "u64",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module(".ops", __name__)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""From the LLVM dialect to text, optimized text, assembly and object code."""

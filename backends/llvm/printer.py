@@ -1,0 +1,297 @@
+"""Prints the LLVM dialect as LLVM's text. It raises on any op or property that it does not know.
+
+Upstream's exporter silently drops linkage, function attributes, alignment and loop metadata.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from xdsl.dialects import builtin, llvm
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DenseIntOrFPElementsAttr,
+    FloatAttr,
+    IntegerAttr,
+    IntegerType,
+    ModuleOp,
+    VectorType,
+)
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from ...dialects import llvmx
+from ...dialects.locations import place_of
+from ...support.errors import CompileError
+
+
+def _unknown(what: object, op: Operation | None = None) -> CompileError:
+    return CompileError(f"the LLVM printer does not know {what}", place_of(op))
+
+
+@cache
+def _type(type: Attribute) -> str:
+    match type:
+        case IntegerType():
+            return f"i{type.bitwidth}"
+        case builtin.Float32Type():
+            return "float"
+        case builtin.Float64Type():
+            return "double"
+        case VectorType() if len(type.get_shape()) == 1:
+            return f"<{type.get_shape()[0]} x {_type(type.element_type)}>"
+        case llvm.LLVMArrayType():
+            return f"[{type.size.data} x {_type(type.type)}]"
+        case llvm.LLVMVoidType():
+            return "void"
+        case llvm.LLVMPointerType() if type == llvm.LLVMPointerType():
+            return "ptr"
+    raise _unknown(f"the type {type}")
+
+
+def _quoted(text: str) -> str:
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in text.encode())
+    return f'"{"".join(plain)}"'
+
+
+def _number(value: float, type: Attribute) -> str:
+    if isinstance(type, IntegerType):
+        return str(bool(value)).lower() if type.bitwidth == 1 else str(int(value))
+    return f"0x{struct.pack('>d', value).hex().upper()}"
+
+
+def _constant(value: Attribute, type: Attribute) -> str:
+    if isinstance(value, IntegerAttr | FloatAttr):
+        return _number(value.value.data, type)
+    if not isinstance(value, DenseIntOrFPElementsAttr):
+        raise _unknown(f"the constant {value}")
+    if not any(value.data.data):
+        return "zeroinitializer"
+    element = value.get_element_type()
+    items = [f"{_type(element)} {_number(x, element)}" for x in value.get_values()]  # pyright: ignore[reportArgumentType]
+    if not isinstance(type, VectorType):
+        return f"[{', '.join(items)}]"
+    return f"splat ({items[0]})" if len(set(items)) == 1 else f"<{', '.join(items)}>"
+
+
+class _Properties:
+    """Hands out an op's properties. Any that is left over must be at its default."""
+
+    _STRUCTURAL = frozenset({"operandSegmentSizes"})
+    _NEUTRAL = frozenset({
+        *(IntegerAttr(0, width) for width in (32, 64)),
+        llvm.OverflowAttr(None),
+        llvm.CallingConventionAttr("ccc"),
+    })  # fmt: skip
+
+    def __init__(self, op: Operation) -> None:
+        self.op, self.left = op, {**op.properties, **op.attributes}
+
+    def take(self, name: str) -> Any:
+        return self.left.pop(name, None)
+
+    def flags(self) -> str:
+        flags = self.take("fastmathFlags")
+        return "".join(sorted(f" {flag.value}" for flag in flags.data)) if flags else ""
+
+    def alignment(self) -> str:
+        alignment = self.take("alignment")
+        return "" if alignment is None else f", align {alignment.value.data}"
+
+    def finish(self) -> None:
+        for name, value in self.left.items():
+            definition = self.op.get_irdl_definition().properties.get(name)  # pyright: ignore[reportAttributeAccessIssue]
+            default = definition is not None and value == definition.default_value
+            if not (default or name in self._STRUCTURAL or value in self._NEUTRAL):
+                raise _unknown(f"{name} = {value} on {self.op.name}", self.op)
+
+
+class _FunctionPrinter:
+    def __init__(self, function: llvm.FuncOp, metadata: list[str]) -> None:
+        self.function, self.metadata = function, metadata
+        self.labels = {block: f"b{n}" for n, block in enumerate(function.body.blocks)}
+        self.names: dict[SSAValue, str] = {}
+        self.incoming: dict[SSAValue, list[tuple[SSAValue, Block]]] = defaultdict(list)
+        for block in self.labels:
+            for value in (*block.args, *(result for op in block.ops for result in op.results)):
+                self.names[value] = _inline_value(value.owner) or f"%v{len(self.names)}"
+            for successor, arguments in _edges(block.last_op):
+                for parameter, argument in zip(successor.args, arguments, strict=True):
+                    self.incoming[parameter].append((argument, block))
+
+    def typed(self, *values: SSAValue) -> str:
+        return ", ".join(f"{_type(value.type)} {self.names[value]}" for value in values)
+
+    def lines(self) -> Iterator[str]:
+        properties = _Properties(self.function)
+        type, name = properties.take("function_type"), _quoted(properties.take("sym_name").data)
+        if type.is_variadic:
+            raise _unknown("variadic functions", self.function)
+        linkage = properties.take("linkage").linkage.data
+        attributes = "".join(
+            f" {_attribute(each)}" for each in properties.take("passthrough") or ()
+        )
+        properties.finish()
+        if not self.labels:
+            yield f"declare {_type(type.output)} @{name}({', '.join(map(_type, type.inputs))})"
+            return
+        parameters = self.typed(*self.function.body.blocks[0].args)
+        yield f"define {linkage} {_type(type.output)} @{name}({parameters}){attributes} {{"
+        for position, (block, label) in enumerate(self.labels.items()):
+            yield f"{label}:"
+            for value in block.args if position else ():
+                edges = (f"[{self.names[x]}, %{self.labels[b]}]" for x, b in self.incoming[value])
+                yield f"  {self.names[value]} = phi {_type(value.type)} {', '.join(edges)}"
+            yield from (
+                f"  {self._instruction(op)}" for op in block.ops if not isinstance(op, _INLINE)
+            )
+        yield "}"
+
+    def _instruction(self, op: Operation) -> str:
+        if type(op) not in _INSTRUCTIONS:
+            raise _unknown(op.name, op)
+        properties = _Properties(op)
+        text = _INSTRUCTIONS[type(op)](self, op, properties)
+        properties.finish()
+        return f"{self.names[op.results[0]]} = {text}" if op.results else text
+
+    def binary(self, op: Operation, properties: _Properties) -> str:
+        left, right = op.operands
+        return f"{_mnemonic(op)}{properties.flags()} {self.typed(left)}, {self.names[right]}"
+
+    def listed(self, op: Operation, properties: _Properties) -> str:
+        return f"{_mnemonic(op)}{properties.flags()} {self.typed(*op.operands)}"
+
+    def cast(self, op: Operation, properties: _Properties) -> str:
+        return f"{_mnemonic(op)} {self.typed(*op.operands)} to {_type(op.results[0].type)}"
+
+    def compare(self, op: Operation, properties: _Properties) -> str:
+        predicate, (left, right) = properties.take("predicate"), op.operands
+        if isinstance(predicate, IntegerAttr):
+            name = llvm.ICmpPredicateFlag.from_int(predicate.value.data).value
+        else:
+            name = predicate.data
+        return f"{_mnemonic(op)} {name} {self.typed(left)}, {self.names[right]}"
+
+    def shuffle(self, op: Operation, properties: _Properties) -> str:
+        mask = properties.take("mask").get_values()
+        items = f"<{', '.join(f'i32 {n}' for n in mask)}>" if any(mask) else "zeroinitializer"
+        return f"shufflevector {self.typed(*op.operands)}, <{len(mask)} x i32> {items}"
+
+    def address(self, op: Operation, properties: _Properties) -> str:
+        element = properties.take("elem_type") or properties.take("element")
+        indices = properties.take("rawConstantIndices")
+        if indices is not None and set(indices.get_values()) != {llvm.GEP_USE_SSA_VAL}:
+            raise _unknown("constant indices on llvm.getelementptr", op)
+        return f"getelementptr {_type(element)}, {self.typed(*op.operands)}"
+
+    def alloca(self, op: Operation, properties: _Properties) -> str:
+        element = _type(properties.take("elem_type"))
+        return f"alloca {element}, {self.typed(*op.operands)}{properties.alignment()}"
+
+    def access(self, op: Operation, properties: _Properties) -> str:
+        loaded = "".join(f"{_type(type)}, " for type in op.result_types)
+        return f"{_mnemonic(op)} {loaded}{self.typed(*op.operands)}{properties.alignment()}"
+
+    def call(self, op: Operation, properties: _Properties) -> str:
+        callee = properties.take("callee")
+        name = _quoted(callee.string_value() if callee else properties.take("intrin").data)
+        result = _type(op.results[0].type) if op.results else "void"
+        return f"call{properties.flags()} {result} @{name}({self.typed(*op.operands)})"
+
+    def branch(self, op: Operation, properties: _Properties) -> str:
+        condition = [self.typed(op.operands[0])] if isinstance(op, llvm.CondBrOp) else []
+        parts = [*condition, *(f"label %{self.labels[block]}" for block in op.successors)]
+        if properties.take(llvmx.UNROLL) is not None:
+            node = f"!{len(self.metadata)}"
+            self.metadata.append(f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.full"}}}}')
+            parts.append(f"!llvm.loop {node}")
+        return f"br {', '.join(parts)}"
+
+    def leave(self, op: Operation, properties: _Properties) -> str:
+        return f"ret {self.typed(*op.operands) or 'void'}"
+
+
+_INLINE = (llvm.ConstantOp, llvm.UndefOp, llvm.AddressOfOp)
+"""LLVM's text has no instructions for these: they are written where they are used."""
+
+_FORMS = {
+    _FunctionPrinter.binary: (
+        *(llvm.AddOp, llvm.SubOp, llvm.MulOp, llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp),
+        *(llvm.AndOp, llvm.OrOp, llvm.XOrOp, llvm.ShlOp, llvm.LShrOp, llvm.AShrOp),
+        *(llvm.FAddOp, llvm.FSubOp, llvm.FMulOp, llvm.FDivOp, llvm.FRemOp),
+    ),
+    _FunctionPrinter.listed: (llvm.FNegOp, llvm.SelectOp, llvmx.SelectOp, llvm.InsertElementOp),
+    _FunctionPrinter.cast: (
+        *(llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp),
+        *(llvm.SIToFPOp, llvmx.UIToFPOp, llvm.BitcastOp, llvm.PtrToIntOp),
+    ),
+    _FunctionPrinter.compare: (llvm.ICmpOp, llvmx.FCmpOp),
+    _FunctionPrinter.shuffle: (llvm.ShuffleVectorOp,),
+    _FunctionPrinter.address: (llvm.GEPOp, llvmx.VectorGEPOp),
+    _FunctionPrinter.alloca: (llvm.AllocaOp,),
+    _FunctionPrinter.access: (llvm.LoadOp, llvm.StoreOp),
+    _FunctionPrinter.call: (llvm.CallOp, llvm.CallIntrinsicOp),
+    _FunctionPrinter.branch: (llvm.BrOp, llvm.CondBrOp),
+    _FunctionPrinter.leave: (llvm.ReturnOp,),
+}
+_INSTRUCTIONS: Mapping[
+    type[Operation], Callable[[_FunctionPrinter, Operation, _Properties], str]
+] = {kind: form for form, kinds in _FORMS.items() for kind in kinds}
+
+
+def _mnemonic(op: Operation) -> str:
+    return op.name.partition(".")[2]
+
+
+def _attribute(attribute: Any) -> str:
+    if isinstance(attribute, ArrayAttr):
+        return "=".join(_quoted(part.data) for part in attribute)
+    return attribute.data
+
+
+def _inline_value(op: Operation | Block) -> str | None:
+    if isinstance(op, llvm.ConstantOp):
+        return _constant(op.value, op.result.type)
+    if isinstance(op, llvm.AddressOfOp):
+        return f"@{_quoted(op.global_name.string_value())}"
+    return "undef" if isinstance(op, llvm.UndefOp) else None
+
+
+def _edges(op: Operation | None) -> list[tuple[Block, Sequence[SSAValue]]]:
+    if isinstance(op, llvm.CondBrOp):
+        return [(op.then_block, op.then_arguments), (op.else_block, op.else_arguments)]
+    return [(op.successor, op.operands)] if isinstance(op, llvm.BrOp) else []
+
+
+def _global(op: llvm.GlobalOp) -> str:
+    properties = _Properties(op)
+    type, value = properties.take("global_type"), properties.take("value")
+    name, linkage = (
+        _quoted(properties.take("sym_name").data),
+        properties.take("linkage").linkage.data,
+    )
+    kind = "global" if properties.take("constant") is None else "constant"
+    initializer = "" if value is None else f" {_constant(value, type)}"
+    text = f"@{name} = {linkage} {kind} {_type(type)}{initializer}{properties.alignment()}"
+    properties.take(llvmx.WEIGHT)  # the loader's concern
+    properties.finish()
+    if op.body.blocks:
+        raise _unknown("a global's initializer region", op)
+    return text
+
+
+def print_module(module: ModuleOp) -> str:
+    lines: list[str] = []
+    metadata: list[str] = []
+    for op in module.ops:
+        if isinstance(op, llvm.GlobalOp):
+            lines.append(_global(op))
+        elif isinstance(op, llvm.FuncOp):
+            lines += ("", *_FunctionPrinter(op, metadata).lines())
+        else:
+            raise _unknown(op.name, op)
+    return "\n".join((*lines, "", *metadata, ""))

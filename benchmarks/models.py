@@ -1,0 +1,125 @@
+"""The benchmark's models: fetched or exported once, then kept in a cache folder."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+Inputs = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    write: Callable[[Path], None]
+    """Writes the ONNX file, and any side file, at the given path."""
+    inputs: Callable[[int, int], Inputs]
+    """Seeded inputs for a batch size and a length; image models ignore the length."""
+    has_length: bool
+
+    def path(self) -> Path:
+        root = os.environ.get("LAMINA_MODEL_DIR") or platformdirs.user_cache_dir("lamina-models")
+        folder = Path(root) / self.name
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                draft = Path(scratch) / self.name
+                draft.mkdir()
+                self.write(draft / "model.onnx")
+                draft.rename(folder)
+        return folder / "model.onnx"
+
+
+def _export(network: Any, inputs: Inputs, axes: dict[int, str], path: Path) -> None:
+    """Exports a `transformers` model's logits, with the given axes of each input symbolic."""
+    import torch
+
+    class Logits(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, *arrays: torch.Tensor) -> torch.Tensor:
+            return self.network(**dict(zip(inputs, arrays, strict=True))).logits
+
+    torch.onnx.export(
+        Logits().eval(),
+        tuple(torch.from_numpy(array) for array in inputs.values()),
+        path,
+        input_names=list(inputs),
+        output_names=["logits"],
+        dynamic_shapes={"arrays": tuple(axes for _ in inputs)},
+        verbose=False,
+    )
+
+
+def _images(batch: int, _length: int) -> Inputs:
+    pixels = np.random.default_rng(0).standard_normal((batch, 3, 224, 224), dtype=np.float32)
+    return {"pixel_values": pixels}
+
+
+def _tokens(batch: int, length: int) -> Inputs:
+    ids = np.random.default_rng(0).integers(1000, 30000, (batch, length), dtype=np.int64)
+    mask = np.ones_like(ids)
+    mask[1:, length - length // 4 :] = 0  # every row but the first is padded
+    return {"input_ids": ids, "attention_mask": mask}
+
+
+def _typed_tokens(batch: int, length: int) -> Inputs:
+    return _tokens(batch, length) | {"token_type_ids": np.zeros((batch, length), np.int64)}
+
+
+def _minilm(path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+
+
+def _resnet50(path: Path) -> None:
+    from transformers import ResNetForImageClassification
+
+    network = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    _export(network, _images(2, 0), {0: "batch"}, path)
+
+
+def _distilgpt2(path: Path) -> None:
+    from transformers import GPT2LMHeadModel
+
+    network = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", use_cache=False)
+    _export(network, _tokens(2, 16), {0: "batch", 1: "length"}, path)
+
+
+def _mobilenetv2(path: Path) -> None:
+    import torch
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    torch.manual_seed(0)
+    config = MobileNetV2Config(num_labels=1000, tf_padding=False)
+    network = MobileNetV2ForImageClassification(config)
+    # With random weights and default statistics the activations fade to zero, and any
+    # compiler would pass. One pass in training mode gives each batch norm real statistics.
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    with torch.no_grad():
+        network.train()(torch.randn(8, 3, 224, 224))
+    _export(network, _images(2, 0), {0: "batch"}, path)
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        Model("minilm", _minilm, _typed_tokens, has_length=True),
+        Model("resnet50", _resnet50, _images, has_length=False),
+        Model("distilgpt2", _distilgpt2, _tokens, has_length=True),
+        Model("mobilenetv2", _mobilenetv2, _images, has_length=False),
+    )
+}

@@ -1,0 +1,1 @@
+"""Lamina's dialects, and the plain data that their ops stand for."""

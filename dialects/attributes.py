@@ -1,0 +1,182 @@
+"""Attributes that hold sizes, shared by the three dialects."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Generic, Self, TypeVar
+
+from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from ..support.dtypes import TensorSpec
+from ..support.facts import Condition, Requirement
+from ..support.size_text import IR
+from ..support.sizes import Size, substitute, variables
+from . import syntax
+from .compute.expressions import Axis
+
+T = TypeVar("T", covariant=True)
+SizeMap = Callable[[Size], Size]
+
+
+class TextAttr(Data[T], Generic[T]):
+    """Wraps plain data. An op's custom syntax shows the same text without the `#name<...>`."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, parser: AttrParser) -> T: ...
+
+    @abstractmethod
+    def text(self) -> str: ...
+
+    def map_sizes(self, function: SizeMap) -> T:
+        """The data, with `function` applied to each size in it."""
+        return self.data
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """Those that its sizes use, in order of first appearance."""
+        found: dict[str, None] = {}
+
+        def collect(size: Size) -> Size:
+            found.update(dict.fromkeys(sorted(variables(size))))
+            return size
+
+        self.map_sizes(collect)
+        return tuple(found)
+
+    def substitute(self, values: Mapping[str, Size]) -> Self:
+        return self.new(self.map_sizes(lambda size: substitute(size, values)))
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> T:
+        with parser.in_angle_brackets():
+            return cls.read(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.text()}>")
+
+
+class ShapedType(TextAttr[T], TypeAttribute, Generic[T]):
+    """A tensor or a buffer."""
+
+    @property
+    @abstractmethod
+    def spec(self) -> TensorSpec: ...
+
+
+def spec_of(value: SSAValue) -> TensorSpec:
+    assert isinstance(value.type, ShapedType)
+    return value.type.spec
+
+
+@irdl_attr_definition
+class SizeAttr(TextAttr[Size]):
+    name = "loop.size"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> Size:
+        return syntax.parse_size(parser)
+
+    def text(self) -> str:
+        return syntax.format_size(self.data)
+
+    def map_sizes(self, function: SizeMap) -> Size:
+        return function(self.data)
+
+
+@irdl_attr_definition
+class SizesAttr(TextAttr[tuple[Size, ...]]):
+    name = "loop.sizes"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> tuple[Size, ...]:
+        return syntax.parse_list(parser, syntax.parse_size)
+
+    def text(self) -> str:
+        return syntax.format_sizes(self.data)
+
+    def map_sizes(self, function: SizeMap) -> tuple[Size, ...]:
+        return tuple(map(function, self.data))
+
+
+@irdl_attr_definition
+class NamesAttr(TextAttr[tuple[str, ...]]):
+    """Variables that an op binds."""
+
+    name = "loop.names"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> tuple[str, ...]:
+        def name(parser: AttrParser) -> str:
+            index = parser.lexer.input.content.startswith("#", parser.pos)
+            return syntax.parse_variable(parser, index=index)
+
+        return syntax.parse_list(parser, name)
+
+    def text(self) -> str:
+        return syntax.format_list(map(IR.name, self.data))
+
+
+@irdl_attr_definition
+class AxesAttr(TextAttr[tuple[Axis, ...]]):
+    """Indices that an op binds, with their extents. An extent may use the axes before it."""
+
+    name = "loop.axes"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> tuple[Axis, ...]:
+        return syntax.parse_list(parser, syntax.parse_axis)
+
+    def text(self) -> str:
+        return syntax.format_list(map(syntax.format_axis, self.data))
+
+    def map_sizes(self, function: SizeMap) -> tuple[Axis, ...]:
+        return tuple(Axis(axis.name, function(axis.extent)) for axis in self.data)
+
+
+@irdl_attr_definition
+class ConditionsAttr(TextAttr[tuple[Condition, ...]]):
+    name = "loop.conditions"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> tuple[Condition, ...]:
+        return syntax.parse_list(parser, syntax.parse_condition)
+
+    def text(self) -> str:
+        return syntax.format_list(condition.format(IR) for condition in self.data)
+
+    def map_sizes(self, function: SizeMap) -> tuple[Condition, ...]:
+        return tuple(condition.map(function) for condition in self.data)
+
+
+@irdl_attr_definition
+class RequirementsAttr(TextAttr[tuple[Requirement, ...]]):
+    name = "loop.requirements"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> tuple[Requirement, ...]:
+        def requirement(parser: AttrParser) -> Requirement:
+            condition = syntax.parse_condition(parser)
+            if parser.parse_optional_keyword("else"):
+                return Requirement(condition, parser.parse_str_literal())
+            return Requirement.plain(condition)
+
+        return syntax.parse_list(parser, requirement)
+
+    def text(self) -> str:
+        def format(requirement: Requirement) -> str:
+            text = requirement.condition.format(IR)
+            if requirement == Requirement.plain(requirement.condition):
+                return text
+            return f"{text} else {syntax.format_string(requirement.reason)}"
+
+        return syntax.format_list(map(format, self.data))
+
+    def map_sizes(self, function: SizeMap) -> tuple[Requirement, ...]:
+        return tuple(replace(each, condition=each.condition.map(function)) for each in self.data)

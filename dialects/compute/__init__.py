@@ -1,0 +1,1 @@
+"""The structured compute op as plain data, which passes analyse and rebuild."""

@@ -1,0 +1,338 @@
+"""Scalar expressions: the body of a compute op, as an immutable graph.
+
+Equal expressions are one object, so comparing and hashing take constant time and common
+parts are shared. Dtypes here are signless.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ...support import sizes
+from ...support.dtypes import DType
+from ...support.facts import Condition, Facts
+from ...support.sizes import Size
+from .primitives import COMBINERS, COMPARISONS
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An index that runs from 0 to `extent - 1`."""
+
+    name: str
+    extent: Size
+
+    @property
+    def index(self) -> Size:
+        return sizes.variable(self.name)
+
+
+def inside(facts: Facts, axes: Iterable[Axis]) -> Facts:
+    for axis in axes:
+        facts = facts.within(axis.name, axis.extent)
+    return facts
+
+
+class _Interned(type):
+    _live: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+    def __call__(cls, *positional: Any, **named: Any) -> Any:
+        node = super().__call__(*positional, **named)
+        known = cls._live.setdefault((cls, *vars(node).values()), node)
+        if known is node:
+            object.__setattr__(node, "variables", node.find_variables())
+        return known
+
+
+class Expr(metaclass=_Interned):
+    dtype: DType
+    variables: frozenset[str]
+    """The sizes and indices that it uses and does not bind."""
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return ()
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return self
+
+    def own_sizes(self) -> tuple[Size, ...]:
+        return ()
+
+    def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
+        return self
+
+    def find_variables(self) -> frozenset[str]:
+        return sizes.variables(*self.own_sizes()).union(*(x.variables for x in self.operands))
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Expr):
+    dtype: DType
+    raw: bytes
+    """Bytes and not a number, so that 0.0 and -0.0 differ and NaN equals itself."""
+
+    @staticmethod
+    def of(value: Any, dtype: DType) -> Literal:
+        with np.errstate(all="ignore"):
+            return Literal(dtype.signless, np.asarray(value).astype(dtype.numpy).tobytes())
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.raw, self.dtype.numpy).reshape(())
+
+    @property
+    def value(self) -> Any:
+        return self.array.item()
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expr):
+    """The value of a size or index expression."""
+
+    size: Size
+    dtype: DType = DType.i64
+
+    def own_sizes(self) -> tuple[Size, ...]:
+        return (self.size,)
+
+    def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
+        return Index(function(self.size))
+
+
+@dataclass(frozen=True, eq=False)
+class Given(Expr):
+    """A value that the IR has computed already."""
+
+    dtype: DType
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    """An element of a tensor or buffer; or `fill`, with no access, where the guard fails."""
+
+    dtype: DType
+    source: Any
+    indices: tuple[Size | Expr, ...]
+    """An `Expr` is an index that depends on data."""
+    guard: tuple[Condition, ...] = ()
+    fill: Literal | None = None
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple(index for index in self.indices if isinstance(index, Expr))
+
+    @property
+    def direct_indices(self) -> tuple[Size, ...]:
+        """The indices, with 0 for those that depend on data."""
+        return tuple(0 if isinstance(index, Expr) else index for index in self.indices)
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        new = iter(operands)
+        indices = tuple(next(new) if isinstance(x, Expr) else x for x in self.indices)
+        return replace(self, indices=indices)
+
+    def own_sizes(self) -> tuple[Size, ...]:
+        return (*self.direct_indices, *(condition.size for condition in self.guard))
+
+    def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
+        indices = tuple(x if isinstance(x, Expr) else function(x) for x in self.indices)
+        guard = tuple(each.map(function) for each in self.guard)
+        return replace(self, indices=indices, guard=guard)
+
+    def guarded(self, guard: Iterable[Condition]) -> Load:
+        """The same load under another guard. The fill stays, or else is zero."""
+        guard = tuple(guard)
+        fill = (self.fill or Literal.of(0, self.dtype)) if guard else None
+        return replace(self, guard=guard, fill=fill)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    """One of `primitives`."""
+
+    dtype: DType
+    primitive: str
+    arguments: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.arguments
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return Apply(self.dtype, self.primitive, operands)
+
+
+def apply(primitive: str, *arguments: Expr) -> Expr:
+    """Any primitive but a conversion, whose result type does not follow from its arguments."""
+    dtype = DType.bool if primitive in COMPARISONS else arguments[-1].dtype
+    return Apply(dtype, primitive, arguments)
+
+
+def holds(conditions: Iterable[Condition]) -> Expr:
+    tests = [apply("eq" if c.exact else "sle", Index(0), Index(c.size)) for c in conditions]
+    result = tests.pop() if tests else Literal.of(True, DType.bool)
+    for test in tests:
+        result = apply("andi", test, result)
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Expr):
+    """Combines `body` over all the axes, in any order."""
+
+    dtype: DType
+    combiner: str
+    axes: tuple[Axis, ...]
+    body: Expr
+
+    @property
+    def identity(self) -> Literal:
+        return identity(self.combiner, self.dtype)
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.body,)
+
+    @property
+    def is_rectangular(self) -> bool:
+        """Whether its extents are the same wherever it is evaluated."""
+        return not any(map(sizes.is_index, sizes.variables(*self.own_sizes())))
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return replace(self, body=operands[0])
+
+    def own_sizes(self) -> tuple[Size, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
+        def image(axis: Axis) -> Axis:
+            return Axis(sizes.as_variable(function(axis.index)) or axis.name, function(axis.extent))
+
+        return replace(self, axes=tuple(map(image, self.axes)))
+
+    def find_variables(self) -> frozenset[str]:
+        return super().find_variables().difference(axis.name for axis in self.axes)
+
+
+def identity(combiner: str, dtype: DType) -> Literal:
+    return Literal.of(COMBINERS[combiner](dtype.bits), dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Expr):
+    """Gives `value`, or ends the program with `message` if `passed` is false."""
+
+    dtype: DType
+    passed: Expr
+    value: Expr
+    message: str
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.passed, self.value)
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return Check(self.dtype, operands[0], operands[1], self.message)
+
+
+# Traversal
+
+E = TypeVar("E", bound=Expr)
+
+
+def postorder(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> Iterator[Expr]:
+    """Each node once, after its operands. The operands of a node that `skip` picks are left out."""
+    seen: set[Expr] = set()
+    stack = [(root, False)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if not skip(node):
+                stack.extend((operand, False) for operand in reversed(node.operands))
+
+
+def find(root: Expr, kind: type[E]) -> list[E]:
+    return [node for node in postorder(root) if isinstance(node, kind)]
+
+
+def outer_reductions(root: Expr) -> list[Reduce]:
+    nodes = postorder(root, lambda node: isinstance(node, Reduce))
+    return [node for node in nodes if isinstance(node, Reduce)]
+
+
+def rewrite(root: Expr, function: Callable[[Expr], Expr]) -> Expr:
+    """Applies `function` to each node, once its operands have been rewritten."""
+    images: dict[Expr, Expr] = {}
+    for node in postorder(root):
+        operands = tuple(images[operand] for operand in node.operands)
+        images[node] = function(node if operands == node.operands else node.with_operands(operands))
+    return images[root]
+
+
+def replace_node(root: Expr, old: Expr, new: Expr) -> Expr:
+    return rewrite(root, lambda node: new if node is old else node)
+
+
+def map_loads(root: Expr, function: Callable[[Load], Expr]) -> Expr:
+    return rewrite(root, lambda node: function(node) if isinstance(node, Load) else node)
+
+
+def substitute(root: Expr, values: Mapping[str, Size]) -> Expr:
+    """Replaces variables. An axis of a reduction may be renamed this way too."""
+
+    def image(node: Expr) -> Expr:
+        if isinstance(node, Reduce) or not node.variables.isdisjoint(values):
+            return node.with_sizes(lambda size: sizes.substitute(size, values))
+        return node
+
+    return rewrite(root, image)
+
+
+def simplify(root: Expr, facts: Facts) -> Expr:
+    """Simplifies indices, and drops the guards and one-step reductions that `facts` settle."""
+
+    def image(node: Expr) -> Expr:
+        if isinstance(node, Reduce):
+            once = {axis.name: 0 for axis in node.axes if axis.extent == 1}
+            axes = [
+                Axis(axis.name, facts.simplify(sizes.substitute(axis.extent, once)))
+                for axis in node.axes
+                if axis.name not in once
+            ]
+            body = simplify(substitute(node.body, once), inside(facts, axes))
+            return Reduce(node.dtype, node.combiner, tuple(axes), body) if axes else body
+        node = node.with_operands(tuple(images[x] for x in node.operands))
+        node = node.with_sizes(facts.simplify)
+        if isinstance(node, Load) and node.fill:
+            if any(map(facts.refutes, node.guard)):
+                return node.fill
+            return node.guarded(facts.simplify_all(node.guard))
+        return node
+
+    images: dict[Expr, Expr] = {}
+    for node in postorder(root, lambda node: isinstance(node, Reduce)):
+        images[node] = image(node)
+    return images[root]
+
+
+def check_only_where(root: Expr, condition: Expr) -> Expr:
+    """Lets the checks inside `root` fail only where `condition` holds."""
+
+    def relax(node: Expr) -> Expr:
+        if not isinstance(node, Check):
+            return node
+        passed = apply("select", condition, node.passed, Literal.of(True, DType.bool))
+        return replace(node, passed=passed)
+
+    return rewrite(root, relax)

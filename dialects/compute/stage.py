@@ -1,0 +1,141 @@
+"""A stage: one tensor, each element given by an expression of its indices."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...support import sizes
+from ...support.dtypes import DType, TensorSpec
+from ...support.facts import Facts
+from ...support.sizes import Size
+from . import expressions
+from .expressions import Apply, Axis, Expr, Load, Reduce, find, inside, outer_reductions
+
+
+@dataclass(frozen=True)
+class Stage:
+    dtype: DType
+    axes: tuple[Axis, ...]
+    body: Expr
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.dtype, tuple(axis.extent for axis in self.axes))
+
+    @property
+    def loads(self) -> list[Load]:
+        return find(self.body, Load)
+
+    @property
+    def sources(self) -> list[Any]:
+        return list(dict.fromkeys(load.source for load in self.loads))
+
+    @property
+    def reduction(self) -> Reduce | None:
+        """The reduction whose loops a schedule may arrange. The rest of the body is its epilogue."""
+        found = outer_reductions(self.body)
+        return found[0] if len(found) == 1 and found[0].is_rectangular else None
+
+    @property
+    def bound_names(self) -> list[str]:
+        inner = (axis for node in find(self.body, Reduce) for axis in node.axes)
+        return list(dict.fromkeys(axis.name for axis in (*self.axes, *inner)))
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it is one load, at positions that do not depend on data."""
+        return isinstance(self.body, Load) and not self.body.operands
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether each element is one that it read, as in a view, a padding or a concatenation."""
+        node = self.body
+        while isinstance(node, Apply) and node.primitive == "select":
+            if find(node.arguments[0], Load) or not isinstance(node.arguments[2], Load):
+                return False
+            node = node.arguments[1]
+        return isinstance(node, Load) and not node.operands
+
+    @property
+    def factors(self) -> tuple[Expr, Expr] | None:
+        """The two sides of a contraction: a reduction over a function of two tensors' elements.
+
+        The function is a product in `matmul` and `conv`, but may be any that joins the two.
+        """
+        reduction = self.reduction
+        if reduction is None:
+            return None
+        node = reduction.body
+        while isinstance(node, Apply):
+            sides = list(dict.fromkeys(x for x in node.arguments if find(x, Load)))
+            if len(sides) == 2:
+                reduced = {axis.name for axis in reduction.axes}
+                return (sides[0], sides[1]) if all(x.variables & reduced for x in sides) else None
+            if len(sides) != 1:
+                break
+            node = sides[0]
+        return None
+
+    @property
+    def reuses_elements(self) -> bool:
+        """Whether its reduction reads an element for several results, as a product or window does."""
+        reduction = self.reduction
+        if reduction is None:
+            return False
+        own = {axis.name for axis in self.axes if axis.extent != 1}
+        if (factors := self.factors) and any(own - side.variables for side in factors):
+            return True
+        return bool(self.window_axes)
+
+    @property
+    def window_axes(self) -> set[str]:
+        """The axes along which its reduction slides: `i` in `x[2 * i + k]`."""
+        reduction = self.reduction
+        if reduction is None:
+            return set()
+        reduced = {axis.name for axis in reduction.axes}
+        return {
+            axis.name
+            for load in find(reduction.body, Load)
+            for index in load.direct_indices
+            if sizes.variables(index) & reduced
+            for axis in self.axes
+            if axis.name in sizes.factors(index)
+        }
+
+    @property
+    def work(self) -> Size:
+        """The number of times that the innermost body runs, about."""
+        extents = [axis.extent for node in find(self.body, Reduce) for axis in node.axes]
+        return math.prod(extents) * self.spec.count
+
+    def at(self, indices: Sequence[Size], taken: Collection[str]) -> Expr:
+        """The body at the given indices, with its reductions' axes renamed clear of `taken`."""
+        fresh = (name for n in itertools.count() if (name := f"#k{n}") not in taken)
+        inner = self.bound_names[len(self.axes) :]
+        values: dict[str, Size] = {name: sizes.variable(next(fresh)) for name in inner}
+        values |= {axis.name: index for axis, index in zip(self.axes, indices, strict=True)}
+        return expressions.substitute(self.body, values)
+
+    def renamed(self, names: Mapping[str, str]) -> Stage:
+        axes = tuple(Axis(names.get(axis.name, axis.name), axis.extent) for axis in self.axes)
+        values = {old: sizes.variable(new) for old, new in names.items()}
+        return Stage(self.dtype, axes, expressions.substitute(self.body, values))
+
+    def simplified(self, facts: Facts) -> Stage:
+        """With simpler indices, and axes named `#i0`, `#i1`, ... and `#k0`, `#k1`, ..."""
+        axes = tuple(Axis(axis.name, facts.simplify(axis.extent)) for axis in self.axes)
+        stage = Stage(self.dtype, axes, expressions.simplify(self.body, inside(facts, axes)))
+        rank = len(axes)
+        names = [f"#i{n}" if n < rank else f"#k{n - rank}" for n in range(len(stage.bound_names))]
+        return stage.renamed(dict(zip(stage.bound_names, names, strict=True)))
+
+    def map_loads(self, function: Callable[[Load], Expr]) -> Stage:
+        return replace(self, body=expressions.map_loads(self.body, function))
+
+    def map_sources(self, function: Callable[[Any], Any]) -> Stage:
+        return self.map_loads(lambda load: replace(load, source=function(load.source)))

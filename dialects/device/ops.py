@@ -1,0 +1,153 @@
+"""The ops of the `device` dialect."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, MemoryAllocEffect, NoTerminator, Pure, SymbolOpInterface
+from xdsl.utils.exceptions import VerifyException
+
+from ...support import sizes
+from ...support.dtypes import DType
+from ...support.sizes import Size
+from .. import syntax
+from ..attributes import AxesAttr, NamesAttr, SizeAttr
+from ..functions import Call, Function
+from ..loop import BufferType, buffer_of
+from ..loop.memory import verify_owned
+
+THREAD = "#thread"
+
+
+@irdl_op_definition
+class KernelOp(Function):
+    """`device.kernel @k[N](...) grid [#i < N] thread [#thread] grain 16 { ... }`.
+
+    The body is one task, and a launch runs one for each point of the grid, in any order.
+    `#thread` is the number of the thread that runs it, below the target's count. A thread
+    takes at least `grain` tasks at a time, so a smaller grid never leaves the caller's thread.
+    """
+
+    name = "device.kernel"
+
+    grid = prop_def(AxesAttr)
+    thread = prop_def(NamesAttr)
+    grain = prop_def(SizeAttr)
+
+    ARGUMENT: ClassVar[type[Attribute]] = BufferType
+    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
+
+    def verify_(self) -> None:
+        super().verify_()
+        used = sizes.variables(self.grain.data, *(axis.extent for axis in self.grid.data))
+        if any(map(sizes.is_index, used)):
+            raise VerifyException("the grid and the grain depend only on the kernel's symbols")
+        if len(self.thread.data) != 1:
+            raise VerifyException("a kernel binds one thread number")
+        if any(isinstance(op, LaunchOp) for op in self.walk()):
+            raise VerifyException("a kernel cannot launch another")
+
+    @classmethod
+    def parse_extras(cls, parser: Parser) -> dict[str, Attribute]:
+        extras: dict[str, Attribute] = {}
+        for keyword, kind in (("grid", AxesAttr), ("thread", NamesAttr), ("grain", SizeAttr)):
+            parser.parse_keyword(keyword)
+            extras[keyword] = kind.new(kind.read(parser))
+        return extras
+
+    def print_extras(self, printer: Printer) -> None:
+        printer.print_string(
+            f" grid {self.grid.text()} thread {self.thread.text()} grain {self.grain.text()}"
+        )
+
+
+@irdl_op_definition
+class LaunchOp(Call):
+    """`device.launch @k[sizes](%buffers)`: runs a kernel's whole grid, and waits for it."""
+
+    name = "device.launch"
+
+    CALLEE: ClassVar[type[Function]] = KernelOp
+
+
+@irdl_op_definition
+class PrivateOp(IRDLOperation):
+    """`%t = device.private : !loop.buffer<f32[6, 16]>`: one thread's registers or stack."""
+
+    name = "device.private"
+
+    result = result_def(BufferType)
+    traits = traits_def(MemoryAllocEffect())
+    assembly_format = "attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        verify_owned(buffer_of(self.result))
+        if not isinstance(buffer_of(self.result).bytes, int):
+            raise VerifyException("private memory has a fixed size")
+
+
+def _verify_bytes(value: SSAValue) -> None:
+    spec = buffer_of(value).spec
+    if spec.dtype != DType.u8 or len(spec.shape) != 1:
+        raise VerifyException("an arena is a row of u8")
+
+
+@irdl_op_definition
+class WorkspaceOp(IRDLOperation):
+    """`%w = device.workspace : !loop.buffer<u8[64 * N]>`: the memory that the caller lends."""
+
+    name = "device.workspace"
+
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+    assembly_format = "attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        _verify_bytes(self.result)
+        function = self.parent_op()
+        if not isinstance(function, Function) or self is not function.block.first_op:
+            raise VerifyException("it must be the first op of the entry function")
+
+
+@irdl_op_definition
+class PlaceOp(IRDLOperation):
+    """`%t = device.place %arena at 64 * N : !loop.buffer<f32[N]>`: a buffer at a byte offset."""
+
+    name = "device.place"
+
+    arena = operand_def(BufferType)
+    offset = prop_def(SizeAttr)
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def of(arena: SSAValue, offset: Size, type: Attribute) -> PlaceOp:
+        properties = {"offset": SizeAttr(offset)}
+        return PlaceOp.create(operands=[arena], properties=properties, result_types=[type])
+
+    def verify_(self) -> None:
+        _verify_bytes(self.arena)
+        verify_owned(buffer_of(self.result))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> PlaceOp:
+        arena = parser.parse_operand()
+        parser.parse_keyword("at")
+        return cls.of(arena, syntax.parse_size(parser), syntax.parse_result_type(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.arena)
+        printer.print_string(f" at {self.offset.text()}")
+        syntax.print_result_type(printer, self.result)

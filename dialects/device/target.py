@@ -1,0 +1,59 @@
+"""The machine that a module is compiled for, as an attribute of the module."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+
+from ...support.targets import Target, resolve_target
+from .. import syntax
+from ..attributes import TextAttr
+
+_KEY = "lamina.target"
+
+
+@irdl_attr_definition
+class TargetAttr(TextAttr[Target]):
+    """`#device.target<triple = "...", cpu = "...", ..., threads = 2>`, with every field in order."""
+
+    name = "device.target"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> Target:
+        values = {}
+        for field in fields(Target):
+            if values:
+                parser.parse_punctuation(",")
+            parser.parse_keyword(field.name)
+            parser.parse_punctuation("=")
+            start = parser.pos
+            value = parser.parse_str_literal() if field.type == "str" else parser.parse_integer()
+            if isinstance(value, int) and value < 1:
+                parser.raise_error(f"{field.name} must be positive", start)
+            values[field.name] = value
+        return Target(**values)
+
+    def text(self) -> str:
+        return ", ".join(
+            f"{name} = {syntax.format_string(value) if isinstance(value, str) else value}"
+            for name, value in asdict(self.data).items()
+        )
+
+
+def declared_target(module: ModuleOp) -> Target | None:
+    attribute = module.attributes.get(_KEY)
+    return attribute.data if isinstance(attribute, TargetAttr) else None
+
+
+def target_of(module: ModuleOp) -> Target:
+    """The module's target. If it has none, this machine becomes it, so that later passes agree."""
+    target = declared_target(module) or resolve_target()
+    set_target(module, target)
+    return target
+
+
+def set_target(module: ModuleOp, target: Target) -> None:
+    module.attributes[_KEY] = TargetAttr(target)

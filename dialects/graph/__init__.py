@@ -1,0 +1,13 @@
+"""The `graph` dialect: immutable tensors with symbolic sizes, and operators by name."""
+
+from xdsl.ir import Dialect
+
+from .ops import ApplyOp, ComputeOp, ConstantOp, FuncOp, GroupOp, ReturnOp, constant_value, returned
+from .options import Options, OptionsAttr, is_option
+from .types import Layout, TensorType, layout_of
+
+Graph = Dialect(
+    "graph",
+    [FuncOp, ReturnOp, ConstantOp, ApplyOp, ComputeOp, GroupOp],
+    [TensorType, OptionsAttr],
+)

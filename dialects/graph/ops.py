@@ -1,0 +1,230 @@
+"""The ops of the `graph` dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+import numpy as np
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    opt_region_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure, SymbolOpInterface
+from xdsl.utils.exceptions import VerifyException
+
+from ...support.dtypes import TensorSpec
+from .. import syntax
+from ..constants import Constant, ConstantAttr
+from ..functions import Function, names_attr
+from ..loop import Compute
+from .options import Options, OptionsAttr
+from .types import TensorType, layout_of
+
+
+@irdl_op_definition
+class ReturnOp(IRDLOperation):
+    """`graph.return %a, %b`: the results of a function, a group or an operator's definition."""
+
+    name = "graph.return"
+
+    values = var_operand_def(TensorType)
+    traits = traits_def(IsTerminator(), Pure())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> ReturnOp:
+        values = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
+        return cls.create(operands=values)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_list(self.values, printer.print_operand)
+
+
+def returned(block: Block) -> Sequence[SSAValue]:
+    if not isinstance(block.last_op, ReturnOp) or not block.last_op.operands:
+        raise VerifyException("the body must end by returning at least one tensor")
+    return block.last_op.operands
+
+
+def _verify_returns(block: Block, types: Sequence[Attribute]) -> None:
+    if tuple(value.type for value in returned(block)) != tuple(types):
+        raise VerifyException("the body must return the op's result types")
+
+
+@irdl_op_definition
+class FuncOp(Function):
+    """A function of tensors. Its `inputs` and `outputs` attributes name them for callers."""
+
+    name = "graph.func"
+
+    ARGUMENT: ClassVar[type[Attribute]] = TensorType
+    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
+
+    def name_inputs(self, names: Sequence[str]) -> None:
+        self.attributes.setdefault("inputs", names_attr(names))
+
+    def verify_(self) -> None:
+        super().verify_()
+        for key, values in (("inputs", self.block.args), ("outputs", returned(self.block))):
+            names = self.names(key)
+            if names is not None and len(names) != len(values):
+                raise VerifyException(f"'{key}' must have {len(values)} names")
+            if not all(layout_of(value).is_row_major for value in values):
+                raise VerifyException(f"the {key} must be row-major")
+        for op in self.block.ops:
+            if op.dialect_name() != "graph" or isinstance(op, FuncOp):
+                raise VerifyException(f"{op.name} cannot be directly in a graph.func")
+
+
+@irdl_op_definition
+class ConstantOp(IRDLOperation):
+    """`%w = graph.constant f32[2] [1.0, 2.0]`."""
+
+    name = "graph.constant"
+
+    value = prop_def(ConstantAttr)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def of(constant: Constant) -> ConstantOp:
+        properties = {"value": ConstantAttr(constant)}
+        return ConstantOp.create(properties=properties, result_types=[TensorType.of(constant.spec)])
+
+    def verify_(self) -> None:
+        if self.result.type != TensorType.of(self.value.data.spec):
+            raise VerifyException("the result has the value's dtype and shape")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> ConstantOp:
+        return cls.of(ConstantAttr.read(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.value.text()}")
+
+
+def constant_value(value: SSAValue) -> np.ndarray | None:
+    owner = value.owner
+    return owner.value.data.values if isinstance(owner, ConstantOp) else None
+
+
+@irdl_op_definition
+class ApplyOp(IRDLOperation):
+    """`%y = graph.apply "softmax"(%x) {axis = -1} : !graph.tensor<f32[M, N]>`.
+
+    An operator from outside the library carries its definition, as `where { ... }`.
+    """
+
+    name = "graph.apply"
+
+    operator = prop_def(StringAttr)
+    options = prop_def(OptionsAttr)
+    arguments = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    definition = opt_region_def("single_block")
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def of(
+        operator: str,
+        arguments: Sequence[SSAValue],
+        options: Options,
+        specs: Iterable[TensorSpec],
+        definition: Block | None = None,
+    ) -> ApplyOp:
+        return ApplyOp.create(
+            operands=arguments,
+            properties={"operator": StringAttr(operator), "options": OptionsAttr(options)},
+            result_types=[TensorType.of(spec) for spec in specs],
+            regions=[] if definition is None else [Region(definition)],
+        )
+
+    def verify_(self) -> None:
+        if not self.results:
+            raise VerifyException("an operator gives at least one tensor")
+        if self.definition is not None:
+            block = self.definition.block
+            if tuple(block.arg_types) != tuple(self.operand_types):
+                raise VerifyException("the definition must take the op's operand types")
+            _verify_returns(block, self.result_types)
+            if not all(isinstance(op, ComputeOp | ConstantOp | ReturnOp) for op in block.ops):
+                raise VerifyException("a definition holds only graph.compute and graph.constant")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> ApplyOp:
+        operator, arguments = parser.parse_str_literal(), syntax.parse_operands(parser)
+        listed = parser.lexer.input.content.startswith("{", parser.pos)
+        options = OptionsAttr.read(parser) if listed else Options()
+        return cls.create(
+            operands=arguments,
+            properties={"operator": StringAttr(operator), "options": OptionsAttr(options)},
+            result_types=syntax.parse_result_types(parser),
+            regions=[syntax.parse_body(parser)] if parser.parse_optional_keyword("where") else [],
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {syntax.format_string(self.operator.data)}")
+        syntax.print_operands(printer, self.operands)
+        if self.options.data.items:
+            printer.print_string(f" {self.options.text()}")
+        syntax.print_result_types(printer, self)
+        for region in self.regions:
+            printer.print_string(" where ")
+            printer.print_region(region)
+        syntax.print_node_name(printer, self)
+
+
+@irdl_op_definition
+class ComputeOp(Compute):
+    """`%y = graph.compute [#i, #j] : !graph.tensor<f32[M, N]> { ... loop.yield %v : f32 }`."""
+
+    name = "graph.compute"
+
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class GroupOp(IRDLOperation):
+    """`%y = graph.group : !graph.tensor<f32[M, N]> { ... }`: stages that will be one kernel."""
+
+    name = "graph.group"
+
+    outputs = var_result_def(TensorType)
+    body = region_def("single_block")
+    traits = traits_def(Pure())
+
+    @property
+    def computes(self) -> list[ComputeOp]:
+        return [op for op in self.body.ops if isinstance(op, ComputeOp)]
+
+    def verify_(self) -> None:
+        block = self.body.block
+        _verify_returns(block, self.result_types)
+        results = [op.output for op in self.computes]
+        if len(results) != len(block.ops) - 1 or block.args:
+            raise VerifyException("it holds only graph.compute")
+        values = returned(block)
+        if len(set(values)) != len(values) or not set(values) <= set(results):
+            raise VerifyException("it returns distinct results of its own stages")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> GroupOp:
+        types = syntax.parse_result_types(parser)
+        return cls.create(result_types=types, regions=[syntax.parse_body(parser)])
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_result_types(printer, self)
+        syntax.print_body(printer, self.body)

@@ -1,0 +1,71 @@
+"""`!graph.tensor<f32[N, 64, H, W], order [0, 2, 3, 1]>`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.utils.exceptions import VerifyException
+
+from ...support import sizes
+from ...support.dtypes import TensorSpec
+from ...support.sizes import Shape
+from .. import syntax
+from ..attributes import ShapedType, SizeMap
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: TensorSpec
+    order: tuple[int, ...]
+    """The dimensions as they lie in memory, outermost first. It changes speed, never values."""
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.order == tuple(range(len(self.order)))
+
+    @property
+    def strides(self) -> Shape:
+        stored = sizes.row_major(tuple(self.spec.shape[axis] for axis in self.order))
+        return tuple(stored[self.order.index(axis)] for axis in range(len(self.order)))
+
+
+@irdl_attr_definition
+class TensorType(ShapedType[Layout]):
+    name = "graph.tensor"
+
+    @staticmethod
+    def of(spec: TensorSpec) -> TensorType:
+        return TensorType(Layout(spec, tuple(range(len(spec.shape)))))
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self.data.spec
+
+    def map_sizes(self, function: SizeMap) -> Layout:
+        return Layout(self.spec.map(function), self.data.order)
+
+    def verify(self) -> None:
+        if sorted(self.data.order) != list(range(len(self.spec.shape))):
+            raise VerifyException("the order must list each dimension once")
+        if any(isinstance(size, int) and size < 0 for size in self.spec.shape):
+            raise VerifyException("a size cannot be negative")
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> Layout:
+        spec = syntax.parse_spec(parser)
+        if not parser.parse_optional_punctuation(","):
+            return Layout(spec, tuple(range(len(spec.shape))))
+        parser.parse_keyword("order")
+        return Layout(spec, syntax.parse_list(parser, AttrParser.parse_integer))
+
+    def text(self) -> str:
+        order = "" if self.data.is_row_major else f", order {list(self.data.order)}"
+        return syntax.format_spec(self.spec) + order
+
+
+def layout_of(value: SSAValue) -> Layout:
+    assert isinstance(value.type, TensorType)
+    return value.type.data

@@ -1,0 +1,114 @@
+"""The `llvmx` dialect: the LLVM instructions that upstream's `llvm` dialect lacks, and Lamina's marks."""
+
+from __future__ import annotations
+
+import json
+from typing import ClassVar
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Dialect
+from xdsl.irdl import (
+    AnyAttr,
+    IRDLOperation,
+    VarConstraint,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.traits import Pure
+
+from ..runtime.signature import Signature
+from . import syntax
+from .attributes import TextAttr
+
+SIGNATURE = "lamina.signature"
+"""On the module: how to call its entry."""
+WEIGHT = "lamina.weight"
+"""On an external global: the constant that the loader links it to."""
+UNROLL = "lamina.unroll"
+"""On a loop's back edge: unroll it fully."""
+
+
+@irdl_attr_definition
+class SignatureAttr(TextAttr[Signature]):
+    """The JSON that a saved program holds."""
+
+    name = "llvmx.signature"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> Signature:
+        try:
+            data, end = json.JSONDecoder().raw_decode(parser.lexer.input.content, parser.pos)
+            signature = Signature.from_json(data)
+        except (KeyError, TypeError, ValueError) as error:
+            parser.raise_error(f"expected a program's signature: {error}")
+        syntax.resume_at(parser, end)
+        return signature
+
+    def text(self) -> str:
+        return json.dumps(self.data.to_json())
+
+
+@irdl_op_definition
+class FCmpOp(IRDLOperation):
+    """`fcmp`, on vectors too."""
+
+    name = "llvmx.fcmp"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    predicate = prop_def(StringAttr)
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = "$predicate $lhs `,` $rhs attr-dict `:` type($lhs) `->` type($result)"
+
+
+@irdl_op_definition
+class SelectOp(IRDLOperation):
+    """`select`, on a vector of conditions too."""
+
+    name = "llvmx.select"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    condition = operand_def()
+    if_true = operand_def(T)
+    if_false = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$condition `,` $if_true `,` $if_false attr-dict `:` type($condition) `,` type($result)"
+    )
+
+
+@irdl_op_definition
+class UIToFPOp(IRDLOperation):
+    name = "llvmx.uitofp"
+
+    operand = operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = "$operand attr-dict `:` type($operand) `to` type($result)"
+
+
+@irdl_op_definition
+class VectorGEPOp(IRDLOperation):
+    """`getelementptr` with a vector of offsets, which gives a vector of pointers."""
+
+    name = "llvmx.getelementptr"
+
+    base = operand_def()
+    offsets = operand_def()
+    element = prop_def()
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$base `[` $offsets `]` attr-dict `:` functional-type(operands, results) `,` $element"
+    )
+
+
+LLVMX = Dialect("llvmx", [FCmpOp, SelectOp, UIToFPOp, VectorGEPOp], [SignatureAttr])

@@ -1,0 +1,41 @@
+"""The `loop` dialect: buffers and views, the structured compute op, and explicit loops and vectors.
+
+Sizes and loop indices are named variables inside attributes, and not SSA values. So an access
+keeps its whole index expression, where passes can simplify it, and the IR stays small.
+"""
+
+from xdsl.ir import Dialect
+
+from ..attributes import AxesAttr, ConditionsAttr, NamesAttr, RequirementsAttr, SizeAttr, SizesAttr
+from ..constants import ConstantAttr
+from .control import CallOp, ForOp, FuncOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
+from .memory import AllocOp, ConstantOp, ViewOp, aliases, underlying
+from .schedules import ScheduleAttr, Step, Variant
+from .structured import Compute, ComputeOp, GroupOp, PackOp
+from .types import Buffer, BufferType, buffer_of
+from .values import (
+    Access,
+    CheckOp,
+    CompareOp,
+    ConvertOp,
+    IndexOp,
+    IndicesAttr,
+    LoadOp,
+    RemfOp,
+    SelectOp,
+    StoreOp,
+)
+
+Loop = Dialect(
+    "loop",
+    [
+        *(FuncOp, CallOp, ForOp, LanesOp, IfOp, ReduceOp, YieldOp),
+        *(AllocOp, ConstantOp, ViewOp),
+        *(GroupOp, ComputeOp, PackOp),
+        *(LoadOp, StoreOp, IndexOp, CheckOp, CompareOp, ConvertOp, SelectOp, RemfOp),
+    ],
+    [
+        *(BufferType, ConstantAttr, ScheduleAttr, IndicesAttr),
+        *(SizeAttr, SizesAttr, NamesAttr, AxesAttr, ConditionsAttr, RequirementsAttr),
+    ],
+)

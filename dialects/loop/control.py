@@ -1,0 +1,290 @@
+"""Explicit control flow, functions and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import ClassVar
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    opt_result_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import (
+    IsolatedFromAbove,
+    IsTerminator,
+    NoTerminator,
+    Pure,
+    RecursiveMemoryEffect,
+    SymbolOpInterface,
+)
+from xdsl.utils.exceptions import VerifyException
+
+from ...support import sizes
+from ...support.facts import Condition
+from .. import syntax
+from ..attributes import AxesAttr, ConditionsAttr
+from ..compute.expressions import Axis
+from ..compute.primitives import COMBINERS, FLOAT_ARITHMETIC
+from ..functions import Call, Function, symbols_of
+from ..scalars import dtype_of, lanes_of, unpack_type
+from .types import BufferType
+from .values import Access, IndexOp, StoreOp
+
+MAX_LANES = 256
+
+
+class Mode(StrEnum):
+    """How a loop runs. `PARALLEL` and `VECTORIZE` promise that its iterations are independent."""
+
+    SERIAL = "serial"
+    PARALLEL = "parallel"
+    UNROLL = "unroll"
+    VECTORIZE = "vectorize"
+
+
+def _verify_no_arguments(region: Region) -> None:
+    if region.block.args:
+        raise VerifyException("the body takes no arguments")
+
+
+def _verify_lane_count(axes: tuple[Axis, ...]) -> None:
+    if len(axes) != 1 or axes[0].extent not in range(1, MAX_LANES + 1):
+        raise VerifyException(f"it takes one axis, with a fixed extent of at most {MAX_LANES}")
+
+
+def _verify_combiner(name: str, type: Attribute) -> None:
+    if name not in COMBINERS or (name in FLOAT_ARITHMETIC) != (dtype_of(type).kind == "f"):
+        raise VerifyException(f"'{name}' cannot reduce {type}")
+
+
+@irdl_op_definition
+class ForOp(IRDLOperation):
+    """`loop.for parallel [#i < M, #j < N] { ... }`: a nest of loops, outermost first."""
+
+    name = "loop.for"
+
+    axes = prop_def(AxesAttr)
+    kind = prop_def(StringAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @staticmethod
+    def of(axes: Iterable[Axis], mode: Mode = Mode.SERIAL, body: Region | None = None) -> ForOp:
+        properties = {"axes": AxesAttr(tuple(axes)), "kind": StringAttr(mode.value)}
+        return ForOp.create(properties=properties, regions=[body or Region(Block())])
+
+    @property
+    def mode(self) -> Mode:
+        return Mode(self.kind.data)
+
+    def verify_(self) -> None:
+        _verify_no_arguments(self.body)
+        axes = self.axes.data
+        if self.kind.data not in tuple(Mode):
+            raise VerifyException(f"the kind must be one of {', '.join(Mode)}")
+        if self.mode in (Mode.UNROLL, Mode.VECTORIZE):
+            _verify_lane_count(axes)
+        own = {axis.name for axis in axes}
+        if self.mode is Mode.PARALLEL and own & sizes.variables(*(axis.extent for axis in axes)):
+            raise VerifyException("the extents of a parallel loop cannot use its own axes")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> ForOp:
+        mode = parser.parse_optional_str_enum(Mode) or Mode.SERIAL
+        return cls.of(AxesAttr.read(parser), mode, syntax.parse_body(parser))
+
+    def print(self, printer: Printer) -> None:
+        kind = "" if self.kind.data == Mode.SERIAL else f" {self.kind.data}"
+        printer.print_string(f"{kind} {self.axes.text()}")
+        syntax.print_body(printer, self.body)
+
+
+@irdl_op_definition
+class LanesOp(IRDLOperation):
+    """`loop.lanes [#j < 8] { ... }`: runs once, and its index is the lane in each vector op.
+
+    `%s = loop.lanes addf [#j < 8] : f32 { ... }` also combines the lanes of the vector it yields.
+    """
+
+    name = "loop.lanes"
+
+    axes = prop_def(AxesAttr)
+    combiner = opt_prop_def(StringAttr)
+    body = region_def("single_block")
+    total = opt_result_def()
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @staticmethod
+    def of(
+        axes: Iterable[Axis],
+        body: Region,
+        combiner: str | None = None,
+        type: Attribute | None = None,
+    ) -> LanesOp:
+        properties: dict[str, Attribute] = {"axes": AxesAttr(tuple(axes))}
+        if combiner is not None:
+            properties["combiner"] = StringAttr(combiner)
+        types = [] if type is None else [type]
+        return LanesOp.create(properties=properties, result_types=types, regions=[body])
+
+    def verify_(self) -> None:
+        _verify_no_arguments(self.body)
+        _verify_lane_count(self.axes.data)
+        (lane,) = self.axes.data
+        for op in self.body.walk():
+            varies, width = lane.name in symbols_of(op.properties.values()), _width(op)
+            if width not in (None, lane.extent) or (varies and width is None):
+                raise VerifyException(f"what varies with {lane.name} is a vector of {lane.extent}")
+            if isinstance(op, LanesOp):
+                raise VerifyException("it cannot hold another")
+        if (self.combiner is None) != (self.total is None):
+            raise VerifyException("a combiner and a result go together")
+        if self.combiner is not None and self.total is not None:
+            _verify_combiner(self.combiner.data, self.total.type)
+            if unpack_type(yielded(self.body).type) != (dtype_of(self.total.type), lane.extent):
+                raise VerifyException(f"the body must yield {lane.extent} of {self.total.type}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> LanesOp:
+        combiner, axes = parser.parse_optional_identifier(), AxesAttr.read(parser)
+        type = syntax.parse_result_type(parser) if combiner else None
+        return cls.of(axes, syntax.parse_body(parser), combiner, type)
+
+    def print(self, printer: Printer) -> None:
+        combiner = f" {self.combiner.data}" if self.combiner else ""
+        printer.print_string(f"{combiner} {self.axes.text()}")
+        if self.total is not None:
+            syntax.print_result_type(printer, self.total)
+        syntax.print_body(printer, self.body)
+
+
+def _width(op: Operation) -> int | None:
+    if isinstance(op, StoreOp):
+        return lanes_of(op.value.type)
+    return lanes_of(op.results[0].type) if isinstance(op, Access | IndexOp) else None
+
+
+@irdl_op_definition
+class IfOp(IRDLOperation):
+    """`loop.if [#i < N] { ... } else { ... }`."""
+
+    name = "loop.if"
+
+    conditions = prop_def(ConditionsAttr)
+    then_body = region_def("single_block")
+    else_body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @staticmethod
+    def of(conditions: Iterable[Condition], *regions: Region) -> IfOp:
+        bodies = [*regions, *(Region(Block()) for _ in range(2 - len(regions)))]
+        properties = {"conditions": ConditionsAttr(tuple(conditions))}
+        return IfOp.create(properties=properties, regions=bodies)
+
+    def verify_(self) -> None:
+        for region in self.regions:
+            _verify_no_arguments(region)
+        if not self.conditions.data:
+            raise VerifyException("it needs a condition")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> IfOp:
+        conditions, regions = ConditionsAttr.read(parser), [syntax.parse_body(parser)]
+        if parser.parse_optional_keyword("else"):
+            regions.append(syntax.parse_body(parser))
+        return cls.of(conditions, *regions)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.conditions.text()}")
+        syntax.print_body(printer, self.then_body)
+        if not self.else_body.block.is_empty:
+            printer.print_string(" else")
+            syntax.print_body(printer, self.else_body)
+
+
+@irdl_op_definition
+class YieldOp(IRDLOperation):
+    """`loop.yield %v : f32`: the element of a compute op, or the term of a reduction."""
+
+    name = "loop.yield"
+
+    value = operand_def()
+    traits = traits_def(IsTerminator(), Pure())
+    assembly_format = "$value attr-dict `:` type($value)"
+
+
+def yielded(region: Region) -> SSAValue:
+    last = region.block.last_op
+    if not isinstance(last, YieldOp) or region.block.args:
+        raise VerifyException("the body takes no arguments, and ends in loop.yield")
+    return last.operands[0]
+
+
+@irdl_op_definition
+class ReduceOp(IRDLOperation):
+    """`%s = loop.reduce addf [#k < K] : f32 { ... }`: combines what the body yields, in any order."""
+
+    name = "loop.reduce"
+
+    combiner = prop_def(StringAttr)
+    axes = prop_def(AxesAttr)
+    body = region_def("single_block")
+    result = result_def()
+    traits = traits_def(RecursiveMemoryEffect())
+
+    @staticmethod
+    def of(combiner: str, axes: Iterable[Axis], type: Attribute, body: Region) -> ReduceOp:
+        properties = {"combiner": StringAttr(combiner), "axes": AxesAttr(tuple(axes))}
+        return ReduceOp.create(properties=properties, result_types=[type], regions=[body])
+
+    def verify_(self) -> None:
+        _verify_combiner(self.combiner.data, self.result.type)
+        if yielded(self.body).type != self.result.type:
+            raise VerifyException(f"the body must yield {self.result.type}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> ReduceOp:
+        combiner, axes = parser.parse_identifier(), AxesAttr.read(parser)
+        return cls.of(combiner, axes, syntax.parse_result_type(parser), syntax.parse_body(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.combiner.data} {self.axes.text()}")
+        syntax.print_result_type(printer, self.result)
+        syntax.print_body(printer, self.body)
+
+
+@irdl_op_definition
+class FuncOp(Function):
+    """A function of buffers. The entry takes its inputs, and then its outputs."""
+
+    name = "loop.func"
+
+    ARGUMENT: ClassVar[type[Attribute]] = BufferType
+    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
+
+    def verify_(self) -> None:
+        super().verify_()
+        inputs, outputs = self.names("inputs"), self.names("outputs")
+        if (inputs, outputs) != (None, None):
+            names = (*(inputs or ()), *(outputs or ()))
+            if len(names) != len(self.block.args):
+                raise VerifyException("'inputs' and 'outputs' together name each argument")
+
+
+@irdl_op_definition
+class CallOp(Call):
+    name = "loop.call"
+
+    CALLEE: ClassVar[type[Function]] = FuncOp

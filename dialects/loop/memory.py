@@ -1,0 +1,135 @@
+"""Where buffers come from: allocations, constants and views."""
+
+from __future__ import annotations
+
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import MemoryAllocEffect, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ...support.sizes import Size
+from .. import syntax
+from ..attributes import SizeAttr
+from ..constants import Constant, ConstantAttr
+from .types import Buffer, BufferType, buffer_of
+
+
+def verify_owned(buffer: Buffer) -> None:
+    """A buffer with memory of its own is dense, in some order of its dimensions."""
+    left = [pair for pair in zip(buffer.spec.shape, buffer.strides, strict=True) if pair[0] != 1]
+    covered: Size = 1
+    while left and buffer.spec.count != 0:
+        following = next((pair for pair in left if pair[1] == covered), None)
+        if following is None:
+            raise VerifyException("its strides must leave no gaps")
+        left.remove(following)
+        covered *= following[0]
+    if buffer.constant:
+        raise VerifyException("it cannot be constant")
+
+
+@irdl_op_definition
+class AllocOp(IRDLOperation):
+    """`%t = loop.alloc : !loop.buffer<f32[M, N]>`: uninitialized, and alive to the end of its block."""
+
+    name = "loop.alloc"
+
+    result = result_def(BufferType)
+    traits = traits_def(MemoryAllocEffect())
+    assembly_format = "attr-dict `:` type($result)"
+
+    @staticmethod
+    def of(buffer: Buffer) -> AllocOp:
+        return AllocOp.create(result_types=[BufferType(buffer)])
+
+    def verify_(self) -> None:
+        verify_owned(buffer_of(self.result))
+
+
+@irdl_op_definition
+class ConstantOp(IRDLOperation):
+    """`%w = loop.constant f32[2] [1.0, 2.0]`."""
+
+    name = "loop.constant"
+
+    value = prop_def(ConstantAttr)
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def of(constant: Constant) -> ConstantOp:
+        type = BufferType(Buffer.dense(constant.spec, constant=True))
+        return ConstantOp.create(properties={"value": ConstantAttr(constant)}, result_types=[type])
+
+    def verify_(self) -> None:
+        if buffer_of(self.result) != Buffer.dense(self.value.data.spec, constant=True):
+            raise VerifyException("the result is a dense, constant buffer of the value's shape")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> ConstantOp:
+        return cls.of(ConstantAttr.read(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.value.text()}")
+
+
+@irdl_op_definition
+class ViewOp(IRDLOperation):
+    """`%v = loop.view %x offset 4 : !loop.buffer<f32[2], strides [8]>`: the same memory, reshaped.
+
+    The offset and the result's strides count elements of memory, whatever the source's strides.
+    """
+
+    name = "loop.view"
+
+    source = operand_def(BufferType)
+    offset = prop_def(SizeAttr)
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def of(source: SSAValue, offset: Size, type: Attribute) -> ViewOp:
+        properties = {"offset": SizeAttr(offset)}
+        return ViewOp.create(operands=[source], properties=properties, result_types=[type])
+
+    def verify_(self) -> None:
+        source, result = buffer_of(self.source), buffer_of(self.result)
+        if source.spec.dtype.signless != result.spec.dtype.signless:
+            raise VerifyException("a view keeps its source's dtype")
+        if source.constant != result.constant:
+            raise VerifyException("a view is constant exactly if its source is")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> ViewOp:
+        source = parser.parse_operand()
+        offset = syntax.parse_size(parser) if parser.parse_optional_keyword("offset") else 0
+        return cls.of(source, offset, syntax.parse_result_type(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.source)
+        if self.offset.data != 0:
+            printer.print_string(f" offset {self.offset.text()}")
+        syntax.print_result_type(printer, self.result)
+
+
+def underlying(value: SSAValue) -> SSAValue:
+    """The buffer that owns a view's memory."""
+    while isinstance(value.owner, ViewOp):
+        value = value.owner.source
+    return value
+
+
+def aliases(value: SSAValue) -> list[SSAValue]:
+    """A buffer, and every view that is made from it."""
+    views = (use.operation for use in value.uses if isinstance(use.operation, ViewOp))
+    return [value, *(alias for view in views for alias in aliases(view.result))]

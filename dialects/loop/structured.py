@@ -1,0 +1,170 @@
+"""The structured compute op, and the group of them that makes one kernel."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import NoTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ...support import sizes
+from .. import syntax
+from ..attributes import NamesAttr, spec_of
+from ..compute.expressions import Axis
+from ..compute.stage import Stage
+from ..scalars import ir_type
+from . import bodies
+from .control import yielded
+from .memory import AllocOp, underlying
+from .schedules import ScheduleAttr
+from .types import BufferType, buffer_of
+
+
+class Compute(IRDLOperation):
+    """Gives each element of `output` from its indices. The extents are the output's shape."""
+
+    indices = prop_def(NamesAttr)
+    body = region_def("single_block")
+
+    @property
+    def output(self) -> SSAValue:
+        return self.results[0]
+
+    @property
+    def stage(self) -> Stage:
+        spec = spec_of(self.output)
+        axes = tuple(map(Axis, self.indices.data, spec.shape))
+        return Stage(spec.dtype, axes, bodies.read(self.body))
+
+    @classmethod
+    def of(cls, stage: Stage, output: SSAValue | Attribute) -> Self:
+        """`output` is the buffer to write, or the type of the result."""
+        names = tuple(axis.name for axis in stage.axes)
+        return cls._with_body(names, output, bodies.body_region(stage.body))
+
+    @classmethod
+    def _with_body(cls, names: tuple[str, ...], output: SSAValue | Attribute, body: Region) -> Self:
+        return cls.create(
+            operands=[output] if isinstance(output, SSAValue) else [],
+            result_types=[] if isinstance(output, SSAValue) else [output],
+            properties={"indices": NamesAttr(names)},
+            regions=[body],
+        )
+
+    def verify_(self) -> None:
+        spec, names = spec_of(self.output), self.indices.data
+        if len(names) != len(spec.shape) or not all(map(sizes.is_index, names)):
+            raise VerifyException(f"{spec} takes {len(spec.shape)} indices, such as #i")
+        if yielded(self.body).type != ir_type(spec.dtype):
+            raise VerifyException(f"the body must yield {ir_type(spec.dtype)}")
+        bodies.read(self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        target = parser.parse_optional_operand()
+        names = NamesAttr.read(parser)
+        output = target or syntax.parse_result_type(parser)
+        return cls._with_body(names, output, syntax.parse_body(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_list(self.operands, printer.print_operand)
+        printer.print_string(self.indices.text())
+        if self.results:
+            syntax.print_result_type(printer, self.output)
+        syntax.print_body(printer, self.body)
+        syntax.print_node_name(printer, self)
+
+
+@irdl_op_definition
+class ComputeOp(Compute):
+    """`loop.compute %y[#i, #j] { ... loop.yield %v : f32 }`: writes every element of a buffer."""
+
+    name = "loop.compute"
+
+    target = operand_def(BufferType)
+
+    @property
+    def output(self) -> SSAValue:
+        return self.operands[0]
+
+    def verify_(self) -> None:
+        super().verify_()
+        if not isinstance(self.parent_op(), GroupOp):
+            raise VerifyException("it must be inside a loop.group")
+        if buffer_of(self.target).constant:
+            raise VerifyException("a constant buffer cannot be written")
+        if underlying(self.target) in map(underlying, self.stage.sources):
+            raise VerifyException("it cannot read the buffer that it writes")
+
+
+@irdl_op_definition
+class PackOp(Compute):
+    """`%p = loop.pack [#j, #k] : !loop.buffer<..., constant> { ... }`: runs at compile time."""
+
+    name = "loop.pack"
+
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        super().verify_()
+        if not all(buffer_of(value).constant for value in (self.result, *self.stage.sources)):
+            raise VerifyException("it reads and makes only constant buffers")
+
+
+@irdl_op_definition
+class GroupOp(IRDLOperation):
+    """`loop.group schedule [...] { ... }`: stages that run as one kernel, and their temporaries.
+
+    Axes of one name in different stages are the same axis, which lets a schedule share its loop.
+    """
+
+    name = "loop.group"
+
+    schedule = opt_prop_def(ScheduleAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    @staticmethod
+    def of(block: Block) -> GroupOp:
+        return GroupOp.create(regions=[Region(block)])
+
+    @property
+    def computes(self) -> list[ComputeOp]:
+        return [op for op in self.body.ops if isinstance(op, ComputeOp)]
+
+    def verify_(self) -> None:
+        if not self.computes or not all(
+            isinstance(op, AllocOp | ComputeOp) for op in self.body.ops
+        ):
+            raise VerifyException("it holds loop.compute, at least one, and loop.alloc")
+        targets = [underlying(op.output) for op in self.computes]
+        if len(set(targets)) != len(targets):
+            raise VerifyException("each stage writes a buffer of its own")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> GroupOp:
+        properties: dict[str, Attribute] = {}
+        if parser.parse_optional_keyword("schedule"):
+            properties["schedule"] = ScheduleAttr(ScheduleAttr.read(parser))
+        return cls.create(properties=properties, regions=[syntax.parse_body(parser)])
+
+    def print(self, printer: Printer) -> None:
+        if self.schedule is not None:
+            printer.print_string(f" schedule {self.schedule.text()}")
+        syntax.print_body(printer, self.body)
+        syntax.print_node_name(printer, self)

@@ -1,0 +1,368 @@
+"""Ops on scalars and vectors: accesses, and the arithmetic that upstream's `arith` lacks.
+
+Upstream's compare, select and casts take no vectors, and it has no float remainder.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    AnyAttr,
+    IRDLOperation,
+    VarConstraint,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ...support.dtypes import DType
+from ...support.facts import Condition
+from ...support.sizes import Size
+from .. import syntax
+from ..attributes import ConditionsAttr, ShapedType, SizeAttr, SizeMap, TextAttr, spec_of
+from ..compute.primitives import COMPARISONS, FLOAT_COMPARISONS, conversion_is_valid
+from ..scalars import attr_literal, dtype_of, ir_type, lanes_of, unpack_type
+from .types import BufferType, buffer_of
+
+Position = Size | SSAValue
+"""One index of an access: an expression, or an i64 value that was computed from data."""
+
+
+@irdl_attr_definition
+class IndicesAttr(TextAttr[tuple[Size | None, ...]]):
+    """None, printed `?`, stands for the access's next operand."""
+
+    name = "loop.indices"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> tuple[Size | None, ...]:
+        return syntax.parse_list(
+            parser, lambda p: None if p.parse_optional_punctuation("?") else syntax.parse_size(p)
+        )
+
+    def text(self) -> str:
+        return syntax.format_list("?" if x is None else syntax.format_size(x) for x in self.data)
+
+    def map_sizes(self, function: SizeMap) -> tuple[Size | None, ...]:
+        return tuple(None if index is None else function(index) for index in self.data)
+
+
+class Access(IRDLOperation):
+    """`%source[indices] if [guard]`. Inside `loop.lanes`, a vector access is one for each lane."""
+
+    indices = prop_def(IndicesAttr)
+    guard = prop_def(ConditionsAttr)
+
+    @property
+    def accessed(self) -> SSAValue:
+        raise NotImplementedError
+
+    @property
+    def positions(self) -> tuple[Position, ...]:
+        computed = self.indices.data.count(None)
+        given = iter(self.operands[len(self.operands) - computed :])
+        return tuple(next(given) if index is None else index for index in self.indices.data)
+
+    @classmethod
+    def _at(
+        cls,
+        leading: Sequence[SSAValue],
+        positions: Sequence[Position],
+        guard: Iterable[Condition],
+        result_types: Sequence[Attribute] = (),
+    ) -> Self:
+        indices = tuple(None if isinstance(x, SSAValue) else x for x in positions)
+        return cls.create(
+            operands=[*leading, *(x for x in positions if isinstance(x, SSAValue))],
+            properties={"indices": IndicesAttr(indices), "guard": ConditionsAttr(tuple(guard))},
+            result_types=result_types,
+        )
+
+    def _verify_access(self, type: Attribute, computed: Sequence[SSAValue]) -> None:
+        spec = spec_of(self.accessed)
+        if len(self.indices.data) != len(spec.shape) or self.indices.data.count(None) != len(
+            computed
+        ):
+            raise VerifyException(f"{spec} takes {len(spec.shape)} indices")
+        if dtype_of(type) != spec.dtype.signless:
+            raise VerifyException(f"the elements of {spec} are not {type}")
+        if any(dtype_of(value.type) != DType.i64 for value in computed):
+            raise VerifyException("a computed index must be i64")
+        if any(lanes_of(value.type) not in (None, lanes_of(type)) for value in computed):
+            raise VerifyException("a vector of indices needs a vector access of the same width")
+
+    @staticmethod
+    def _parse_place(
+        parser: Parser,
+    ) -> tuple[SSAValue, tuple[Position, ...], tuple[Condition, ...]]:
+        source = parser.parse_operand()
+        positions = syntax.parse_list(
+            parser, lambda _: parser.parse_optional_operand() or syntax.parse_size(parser)
+        )
+        guard = ConditionsAttr.read(parser) if parser.parse_optional_keyword("if") else ()
+        return source, positions, guard
+
+    def _print_place(self, printer: Printer) -> None:
+        def print_position(position: Position) -> None:
+            if isinstance(position, SSAValue):
+                printer.print_operand(position)
+            else:
+                printer.print_string(syntax.format_size(position))
+
+        printer.print_operand(self.accessed)
+        with printer.in_square_brackets():
+            printer.print_list(self.positions, print_position)
+        if self.guard.data:
+            printer.print_string(f" if {self.guard.text()}")
+
+
+@irdl_op_definition
+class LoadOp(Access):
+    """`%v = loop.load %x[#i - 1] if [#i >= 1] else 0.0 : f32`. Where the guard fails, it reads nothing."""
+
+    name = "loop.load"
+
+    source = operand_def(ShapedType)
+    computed = var_operand_def()
+    fill = opt_prop_def(Attribute)
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+
+    @staticmethod
+    def of(
+        source: SSAValue,
+        positions: Sequence[Position],
+        type: Attribute,
+        guard: Iterable[Condition] = (),
+        fill: Attribute | None = None,
+    ) -> LoadOp:
+        op = LoadOp._at([source], positions, guard, [type])
+        if fill is not None:
+            op.properties["fill"] = fill
+        return op
+
+    @property
+    def accessed(self) -> SSAValue:
+        return self.operands[0]
+
+    def verify_(self) -> None:
+        self._verify_access(self.result.type, self.computed)
+        if bool(self.guard.data) != (self.fill is not None):
+            raise VerifyException("a guard and a fill value go together")
+        if self.fill is not None and attr_literal(self.fill).dtype != dtype_of(self.result.type):
+            raise VerifyException(f"the fill value {self.fill} has the wrong type")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> LoadOp:
+        source, positions, guard = cls._parse_place(parser)
+        fill = None
+        if parser.parse_optional_keyword("else"):
+            with parser.in_parens():
+                fill = parser.parse_attribute()
+        return cls.of(source, positions, syntax.parse_result_type(parser), guard, fill)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        self._print_place(printer)
+        if self.fill is not None:
+            printer.print_string(f" else ({self.fill})")
+        syntax.print_result_type(printer, self.result)
+
+
+@irdl_op_definition
+class StoreOp(Access):
+    """`loop.store %v, %y[#i] if [#i < N]`. Where the guard fails, it writes nothing."""
+
+    name = "loop.store"
+
+    value = operand_def()
+    target = operand_def(BufferType)
+    computed = var_operand_def()
+    traits = traits_def(MemoryWriteEffect())
+
+    @staticmethod
+    def of(
+        value: SSAValue,
+        target: SSAValue,
+        positions: Sequence[Position],
+        guard: Iterable[Condition] = (),
+    ) -> StoreOp:
+        return StoreOp._at([value, target], positions, guard)
+
+    @property
+    def accessed(self) -> SSAValue:
+        return self.operands[1]
+
+    def verify_(self) -> None:
+        self._verify_access(self.value.type, self.computed)
+        if buffer_of(self.target).constant:
+            raise VerifyException("a constant buffer cannot be written")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> StoreOp:
+        value = parser.parse_operand()
+        parser.parse_punctuation(",")
+        return cls.of(value, *cls._parse_place(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.value)
+        printer.print_string(", ")
+        self._print_place(printer)
+
+
+@irdl_op_definition
+class IndexOp(IRDLOperation):
+    """`%v = loop.index 2 * #i + N : i64`: the value of a size or index expression."""
+
+    name = "loop.index"
+
+    size = prop_def(SizeAttr)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def of(size: Size, type: Attribute) -> IndexOp:
+        return IndexOp.create(properties={"size": SizeAttr(size)}, result_types=[type])
+
+    def verify_(self) -> None:
+        if dtype_of(self.result.type) != DType.i64:
+            raise VerifyException("an index is i64")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> IndexOp:
+        return cls.of(syntax.parse_size(parser), syntax.parse_result_type(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.size.text()}")
+        syntax.print_result_type(printer, self.result)
+
+
+class NamedPrimitive(IRDLOperation):
+    """`kind %operands : result type`, for a family of primitives."""
+
+    kind = prop_def(StringAttr)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, kind: str, operands: Sequence[SSAValue], type: Attribute) -> Self:
+        properties = {"kind": StringAttr(kind)}
+        return cls.create(operands=operands, properties=properties, result_types=[type])
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        kind = parser.parse_identifier()
+        operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
+        return cls.of(kind, operands, syntax.parse_result_type(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.kind.data} ")
+        printer.print_list(self.operands, printer.print_operand)
+        syntax.print_result_type(printer, self.result)
+
+
+@irdl_op_definition
+class CompareOp(NamedPrimitive):
+    """`%b = loop.compare olt %x, %y : i1`."""
+
+    name = "loop.compare"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+
+    def verify_(self) -> None:
+        dtype, lanes = unpack_type(self.lhs.type)
+        kind = self.kind.data
+        if kind not in COMPARISONS or (kind in FLOAT_COMPARISONS) != (dtype.kind == "f"):
+            raise VerifyException(f"'{kind}' does not compare {self.lhs.type}")
+        if self.result.type != ir_type(DType.bool, lanes):
+            raise VerifyException(f"the result must be {ir_type(DType.bool, lanes)}")
+
+
+@irdl_op_definition
+class ConvertOp(NamedPrimitive):
+    """`%y = loop.convert sitofp %x : f32`."""
+
+    name = "loop.convert"
+
+    operand = operand_def()
+
+    def verify_(self) -> None:
+        source, result = self.operand.type, self.result.type
+        valid = conversion_is_valid(self.kind.data, dtype_of(source), dtype_of(result))
+        if not valid or lanes_of(source) != lanes_of(result):
+            raise VerifyException(f"'{self.kind.data}' does not convert {source} to {result}")
+
+
+@irdl_op_definition
+class SelectOp(IRDLOperation):
+    """`%z = loop.select %b, %x, %y : i1, f32`."""
+
+    name = "loop.select"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    condition = operand_def()
+    if_true = operand_def(T)
+    if_false = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$condition `,` $if_true `,` $if_false attr-dict `:` type($condition) `,` type($result)"
+    )
+
+    def verify_(self) -> None:
+        if self.condition.type != (expected := ir_type(DType.bool, lanes_of(self.result.type))):
+            raise VerifyException(f"the condition must be {expected}")
+
+
+@irdl_op_definition
+class RemfOp(IRDLOperation):
+    """`%z = loop.remf %x, %y : f32`: C's `fmod`."""
+
+    name = "loop.remf"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$lhs `,` $rhs attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        if dtype_of(self.result.type).kind != "f":
+            raise VerifyException("the operands must be floats")
+
+
+@irdl_op_definition
+class CheckOp(IRDLOperation):
+    """`%w = loop.check %ok, %v else "message" : i1, i64`: gives `%v`, or ends the program."""
+
+    name = "loop.check"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    passed = operand_def()
+    value = operand_def(T)
+    message = prop_def(StringAttr)
+    result = result_def(T)
+    assembly_format = (
+        "$passed `,` $value `else` $message attr-dict `:` type($passed) `,` type($result)"
+    )
+
+    def verify_(self) -> None:
+        if dtype_of(self.passed.type) != DType.bool:
+            raise VerifyException("the condition must be i1")

@@ -1,0 +1,145 @@
+"""Parsing and printing shared by the dialects' custom syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from io import StringIO
+from typing import TypeVar
+
+from xdsl.dialects.builtin import NameLoc
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+
+from ..support import sizes
+from ..support.dtypes import DType, TensorSpec
+from ..support.facts import Condition
+from ..support.size_text import IR, SizeReader, SizeSyntaxError
+from ..support.sizes import Size
+from .compute.expressions import Axis
+
+T = TypeVar("T")
+
+
+def _read(parser: AttrParser, read: Callable[[SizeReader], T]) -> T:
+    reader = SizeReader(parser.lexer.input.content, parser.pos)
+    try:
+        result = read(reader)
+    except SizeSyntaxError as error:
+        parser.raise_error(str(error), error.position, error.position + 1)
+    resume_at(parser, reader.position)
+    return result
+
+
+def resume_at(parser: AttrParser, position: int) -> None:
+    """Moves past text that MLIR's tokens do not fit, and that was read directly."""
+    parser._resume_from(position)
+
+
+def parse_list(parser: AttrParser, element: Callable[[AttrParser], T]) -> tuple[T, ...]:
+    return tuple(
+        parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: element(parser))
+    )
+
+
+def format_list(elements: Iterable[str]) -> str:
+    return f"[{', '.join(elements)}]"
+
+
+def parse_size(parser: AttrParser) -> Size:
+    return _read(parser, SizeReader.size)
+
+
+def format_size(size: Size) -> str:
+    return sizes.format_size(size, IR)
+
+
+def format_sizes(shape: Iterable[Size]) -> str:
+    return sizes.format_shape(shape, IR)
+
+
+def parse_condition(parser: AttrParser) -> Condition:
+    return _read(parser, SizeReader.condition)
+
+
+def parse_variable(parser: AttrParser, *, index: bool) -> str:
+    start = parser.pos
+    name = sizes.as_variable(parse_size(parser))
+    if name is None or sizes.is_index(name) != index:
+        parser.raise_error(f"expected {'an index, such as #i' if index else 'a symbol'}", start)
+    return name
+
+
+def parse_axis(parser: AttrParser) -> Axis:
+    name = parse_variable(parser, index=True)
+    parser.parse_punctuation("<")
+    return Axis(name, parse_size(parser))
+
+
+def format_axis(axis: Axis) -> str:
+    return f"{axis.name} < {format_size(axis.extent)}"
+
+
+def parse_dtype(parser: AttrParser) -> DType:
+    return DType[parser.parse_keyword_in(DType.__members__.keys())]
+
+
+def parse_spec(parser: AttrParser) -> TensorSpec:
+    return TensorSpec(parse_dtype(parser), parse_list(parser, parse_size))
+
+
+def format_spec(spec: TensorSpec) -> str:
+    return f"{spec.dtype}{format_sizes(spec.shape)}"
+
+
+def format_string(text: str) -> str:
+    stream = StringIO()
+    Printer(stream).print_string_literal(text)
+    return stream.getvalue()
+
+
+def parse_result_type(parser: Parser) -> Attribute:
+    parser.parse_punctuation(":")
+    return parser.parse_type()
+
+
+def print_result_type(printer: Printer, value: SSAValue) -> None:
+    printer.print_string(" : ")
+    printer.print_attribute(value.type)
+
+
+def parse_result_types(parser: Parser) -> list[Attribute]:
+    parser.parse_punctuation(":")
+    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+
+
+def print_result_types(printer: Printer, op: Operation) -> None:
+    printer.print_string(" : ")
+    printer.print_list(op.result_types, printer.print_attribute)
+
+
+def parse_operands(parser: Parser) -> list[SSAValue]:
+    return parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+
+
+def print_operands(printer: Printer, operands: Sequence[SSAValue]) -> None:
+    with printer.in_parens():
+        printer.print_list(operands, printer.print_operand)
+
+
+def parse_body(parser: Parser) -> Region:
+    """A region that has a block even when it is empty."""
+    region = parser.parse_region()
+    return region if region.blocks else Region(Block())
+
+
+def print_body(printer: Printer, region: Region) -> None:
+    printer.print_string(" ")
+    printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
+
+
+def print_node_name(printer: Printer, op: Operation) -> None:
+    """Shows which of a model's nodes an op came from, even when other locations are not printed."""
+    if isinstance(op.location, NameLoc) and not printer.print_debuginfo:
+        printer.print_string(" ")
+        printer.print_attribute(op.location)

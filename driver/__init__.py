@@ -1,0 +1,1 @@
+"""Runs the compiler from a source to a program."""

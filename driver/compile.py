@@ -1,0 +1,117 @@
+"""`lm.compile`: from a source to a program."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..backends.llvm.codegen import MachineCode
+from ..dialects import device, graph
+from ..dialects.modules import make_context, module_text, standalone
+from ..passes.pipelines import STAGES, lower, remaining_passes
+from ..runtime.program import Program
+from ..support.errors import CompileError
+from ..support.targets import resolve_target
+from . import cache
+from .sources import load_source
+
+Progress = Callable[[str, float], None]
+"""Told the name of each step as it starts, and the share of the steps that are done."""
+
+MACHINE_STAGES: Mapping[str, Callable[[MachineCode], str]] = {
+    "ll": MachineCode.text,
+    "asm": MachineCode.assembly,
+}
+
+
+def compile(
+    source: Any,
+    *,
+    target: str = "host",
+    threads: int | None = None,
+    sizes: Mapping[str, int] | None = None,
+) -> Program:
+    """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
+
+    The source is a path to a `.onnx` or `.mlir` file, an `onnx.ModelProto`, an xDSL module, or a
+    function marked `@lm.graph`. `threads=None` means the cores that this process may use.
+    """
+    return compile_with_progress(source, target, threads, sizes, lambda step, done: None)
+
+
+def compile_with_progress(
+    source: Any,
+    target: str,
+    threads: int | None,
+    sizes: Mapping[str, int] | None,
+    progress: Progress,
+) -> Program:
+    with _collector_paused():
+        resolve_target(target, threads)  # a mistake in these should not wait for a large import
+        progress("read", 0)
+        module = load_source(source, sizes)
+        _choose_target(module, target, threads)
+        entry = cache.entry_for(module)
+        image = cache.fetch(entry)
+        if image is None:
+            steps, done = len(remaining_passes(module)) + 3, itertools.count(1)
+            lowered = _lowered(module, "llvm", lambda name: progress(name, next(done) / steps))
+            progress("machine code", next(done) / steps)
+            image = MachineCode(lowered).image()
+            progress("save", next(done) / steps)
+            cache.store(entry, image)
+    return Program(image, partial(_listing, module))
+
+
+def _choose_target(module: ModuleOp, name: str, threads: int | None) -> None:
+    """IR that names a target keeps it, unless it is still a graph and the caller names another."""
+    declared, wanted = device.declared_target(module), resolve_target(name, threads)
+    if declared is not None:
+        wanted = resolve_target(name, threads or declared.threads)
+        if name == "host":
+            wanted = replace(declared, threads=wanted.threads)
+        if wanted != declared and not any(isinstance(op, graph.FuncOp) for op in module.ops):
+            raise CompileError(
+                f"the IR was lowered for {declared.cpu} with {declared.threads} threads; "
+                "to change either, start from its graph"
+            )
+    device.set_target(module, wanted)
+
+
+def _lowered(source: ModuleOp, stage: str, on_pass: Callable[[str], None]) -> ModuleOp:
+    module = source.clone()
+    verify_each = bool(os.environ.get("LAMINA_VERIFY_EACH"))
+    lower(make_context(), module, stage, verify_each=verify_each, on_pass=on_pass)
+    return module
+
+
+def _listing(source: ModuleOp, stage: str) -> str:
+    """Lowers the source again, so that a compile pays nothing for text that is not asked for."""
+    if stage not in (*STAGES, *MACHINE_STAGES):
+        raise CompileError(f"unknown stage {stage!r}; use {', '.join((*STAGES, *MACHINE_STAGES))}")
+    with _collector_paused():
+        module = _lowered(source, stage if stage in STAGES else "llvm", lambda name: None)
+        if stage in MACHINE_STAGES:
+            return MACHINE_STAGES[stage](MachineCode(module))
+        with standalone(module, cache.weights_folder(), shared=True):
+            return module_text(module)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would scan the growing IR again and again, and free little."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

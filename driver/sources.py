@@ -1,0 +1,85 @@
+"""Whatever `compile` is given, as a verified module of its own."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import graph
+from ..dialects.attributes import NamesAttr
+from ..dialects.functions import entry_function, free_variables, substitute_sizes
+from ..dialects.modules import adopt, parse_module, verify
+from ..lang.graph import Graph
+from ..ops.library import LIBRARY
+from ..support.errors import CompileError, located
+from ..support.sizes import check_size_names
+
+
+def load_source(source: Any, sizes: Mapping[str, int] | None = None) -> ModuleOp:
+    fixed = _checked(sizes or {})
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    # Only a caller who has imported onnx can hold a ModelProto, and importing it takes a while.
+    onnx = sys.modules.get("onnx")
+    if (path and path.suffix != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
+        from ..frontends.onnx import import_model
+
+        return import_model(path or source, fixed)
+    if path:
+        module = read_module(path)
+    elif isinstance(source, Graph):
+        module = source.trace(LIBRARY)
+        _check_sizes_are_readable(module)
+    elif isinstance(source, ModuleOp):
+        module = source.clone()
+        adopt(module, Path())
+    else:
+        raise CompileError(
+            f"cannot compile a {type(source).__name__}; give a path to a .onnx or .mlir file, "
+            "an onnx.ModelProto, an xDSL module, or a function marked @lm.graph"
+        )
+    verify(module)
+    if fixed:
+        _fix_sizes(module, fixed)
+    return module
+
+
+def read_module(path: Path) -> ModuleOp:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise CompileError(f"cannot read the file: {error.strerror}", str(path)) from None
+    with located(str(path)):
+        return parse_module(data, str(path), path.parent)
+
+
+def _checked(sizes: Mapping[str, int]) -> dict[str, int]:
+    if not isinstance(sizes, Mapping):
+        raise CompileError(f"sizes maps names to numbers, as in {{'batch': 1}}; got {sizes!r}")
+    for name, size in sizes.items():
+        if not isinstance(size, int | np.integer) or not 0 <= size < 2**62:
+            raise CompileError(f"the size {name} must be an integer of at least 0, not {size!r}")
+    return {name: int(size) for name, size in sizes.items()}
+
+
+def _check_sizes_are_readable(module: ModuleOp) -> None:
+    if unknown := free_variables(entry_function(module)):
+        raise CompileError(f"no input has the size {unknown[0]}; make it a dimension of one")
+
+
+def _fix_sizes(module: ModuleOp, fixed: Mapping[str, int]) -> None:
+    entry = entry_function(module)
+    if not isinstance(entry, graph.FuncOp):
+        raise CompileError("sizes can be fixed only in a module of the graph dialect")
+    check_size_names(fixed, entry.symbols.data)
+    for requirement in entry.requirements.data:
+        condition = requirement.condition
+        if condition.variables <= fixed.keys() and not condition.holds(fixed):
+            raise CompileError(f"{requirement.reason}, but the sizes are {dict(fixed)}")
+    substitute_sizes(entry, fixed)
+    entry.symbols = NamesAttr(tuple(name for name in entry.symbols.data if name not in fixed))

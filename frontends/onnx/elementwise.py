@@ -1,0 +1,138 @@
+"""Converters for the nodes that work on each element alone."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...lang.tensor import Tensor
+from ...support.dtypes import DType
+from ...support.errors import CompileError
+from .files import read_dtype
+from .node import Converter, Node, Table
+
+_DIRECT = {
+    **{"Add": ops.add, "Sub": ops.subtract, "Mul": ops.multiply, "Div": ops.truncating_divide},
+    **{"Neg": ops.negative, "Abs": ops.absolute, "Sign": ops.sign, "Reciprocal": ops.reciprocal},
+    **{"Floor": ops.floor, "Ceil": ops.ceil, "Round": ops.rint},
+    **{"Sqrt": ops.sqrt, "Exp": ops.exp, "Log": ops.log},
+    **{"Sin": ops.sin, "Cos": ops.cos, "Tan": ops.tan},
+    **{"Asin": ops.arcsin, "Acos": ops.arccos, "Atan": ops.arctan},
+    **{"Sinh": ops.sinh, "Cosh": ops.cosh, "Tanh": ops.tanh},
+    **{"Asinh": ops.arcsinh, "Acosh": ops.arccosh, "Atanh": ops.arctanh},
+    **{"Equal": ops.equal, "Less": ops.less, "LessOrEqual": ops.less_equal},
+    **{"Greater": ops.greater, "GreaterOrEqual": ops.greater_equal},
+    **{
+        "And": ops.logical_and,
+        "Or": ops.logical_or,
+        "Xor": ops.logical_xor,
+        "Not": ops.logical_not,
+    },
+    **{"BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or},
+    **{"BitwiseXor": ops.bitwise_xor, "BitwiseNot": ops.invert},
+    **{"IsNaN": ops.isnan, "Where": ops.where},
+    **{
+        "Relu": ops.relu,
+        "Sigmoid": ops.sigmoid,
+        "Softplus": ops.softplus,
+        "HardSwish": ops.hardswish,
+    },
+}
+
+
+def _direct(operator: Callable[..., Tensor]) -> Converter:
+    return lambda node: operator(*node.inputs)
+
+
+def _folded(operator: Callable[..., Tensor]) -> Converter:
+    return lambda node: functools.reduce(operator, node.inputs)
+
+
+table = Table(
+    {kind: _direct(operator) for kind, operator in _DIRECT.items()},
+    Sum=_folded(ops.add),
+    Min=_folded(ops.minimum),
+    Max=_folded(ops.maximum),
+    Mean=lambda node: functools.reduce(ops.add, node.inputs) / len(node.inputs),
+    Identity=lambda node: node[0],
+    Erf=lambda node: as_dtype(ops.erf(node[0]), node[0].dtype),
+    Mod=lambda node: (ops.fmod if node.attribute("fmod", 0) else ops.remainder)(*node.inputs),
+    LeakyRelu=lambda node: ops.leaky_relu(node[0], node.attribute("alpha", 0.01)),
+    PRelu=lambda node: ops.where(node[0] < 0, node[0] * node[1], node[0]),
+    Elu=lambda node: ops.elu(node[0], node.attribute("alpha", 1.0)),
+    Gelu=lambda node: ops.gelu(node[0], node.attribute("approximate", "none")),
+    Softsign=lambda node: node[0] / (1 + abs(node[0])),
+    Mish=lambda node: node[0] * ops.tanh(ops.softplus(node[0])),
+    ThresholdedRelu=lambda node: ops.where(node[0] > node.attribute("alpha", 1.0), node[0], 0),
+)
+
+
+def as_dtype(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else x.astype(dtype)
+
+
+@table.converts("Cast", "CastLike")
+def cast(node: Node) -> Tensor:
+    node.ignore("saturate", "round_mode")  # they concern only 8-bit floats
+    dtype = read_dtype(node.attribute("to")) if node.kind == "Cast" else node[1].dtype
+    return as_dtype(node[0], dtype)
+
+
+@table.converts("Pow")
+def power(node: Node) -> Tensor:
+    base, exponent = node[0], node[1]
+    known = node.known(1) if exponent.size == 1 and exponent.ndim <= base.ndim else None
+    if base.dtype.kind == "f" and known and isinstance(known[0], int | float):
+        return ops.power(base, known[0])
+    return as_dtype(ops.power(base, exponent), base.dtype)
+
+
+@table.converts("BitShift")
+def bit_shift(node: Node) -> Tensor:
+    shifts = {"LEFT": ops.left_shift, "RIGHT": ops.right_shift}
+    return shifts[node.attribute("direction")](*node.inputs)
+
+
+@table.converts("IsInf")
+def is_inf(node: Node) -> Tensor:
+    positive = (node[0] == math.inf) & bool(node.attribute("detect_positive", 1))
+    return positive | ((node[0] == -math.inf) & bool(node.attribute("detect_negative", 1)))
+
+
+@table.converts("Clip")
+def clip(node: Node) -> Tensor:
+    if node.opset >= 11:
+        return ops.clip(node[0], node.optional(1), node.optional(2))
+    largest: Any = float(np.finfo(np.float32).max)
+    return ops.clip(node[0], node.attribute("min", -largest), node.attribute("max", largest))
+
+
+@table.converts("HardSigmoid")
+def hard_sigmoid(node: Node) -> Tensor:
+    return ops.clip(node[0] * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5), 0, 1)
+
+
+@table.converts("Selu")
+def selu(node: Node) -> Tensor:
+    alpha = node.attribute("alpha", 1.67326319217681884765625)
+    return ops.elu(node[0], alpha) * node.attribute("gamma", 1.05070102214813232421875)
+
+
+@table.converts("Celu")
+def celu(node: Node) -> Tensor:
+    x, alpha = node[0], node.attribute("alpha", 1.0)
+    return ops.maximum(x, 0) + ops.minimum(alpha * ops.expm1(x / alpha), 0)
+
+
+@table.converts("Dropout")
+def dropout(node: Node) -> tuple[Tensor, Tensor]:
+    node.ignore("ratio", "seed")
+    if node.optional(2) is not None and node.scalar(2):
+        raise CompileError("Dropout in training mode is not supported")
+    x = node[0]
+    return x, ops.full(x.shape, 1, DType.bool if node.opset >= 10 else x.dtype)

@@ -1,0 +1,78 @@
+"""Reading a model, and its tensors from wherever they are stored."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from ...support.archive import aligned_empty, raw_bytes
+from ...support.dtypes import DType
+from ...support.errors import CompileError
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(path.read_bytes())
+    except OSError as error:
+        raise CompileError(f"cannot read the file: {error.strerror}") from None
+    except DecodeError:
+        raise CompileError("the file is not an ONNX model, or is cut short") from None
+    return model
+
+
+def read_dtype(code: int) -> DType:
+    try:
+        return DType(helper.tensor_dtype_to_np_dtype(code).name)
+    except (KeyError, ValueError):
+        names = onnx.TensorProto.DataType
+        name = names.Name(code).lower() if code in names.values() else code  # pyright: ignore[reportArgumentType]
+        raise CompileError(f"the dtype {name} is not supported") from None
+
+
+def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
+    """`folder` holds the model's side files. It is None for a model that came from no file."""
+    dtype, shape = read_dtype(tensor.data_type), tuple(tensor.dims)
+    if any(size < 0 for size in shape):
+        raise CompileError(f"the tensor {tensor.name!r} has a negative size: {list(shape)}")
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        return _read_external(tensor, dtype, shape, folder)
+    try:
+        return numpy_helper.to_array(tensor)
+    except ValueError:
+        raise CompileError(f"the data of {tensor.name!r} does not match {dtype[shape]}") from None
+
+
+def _read_external(
+    tensor: onnx.TensorProto, dtype: DType, shape: tuple[int, ...], folder: Path | None
+) -> np.ndarray:
+    """Copies and does not map, so that writing the model again cannot change a compiled program."""
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    name, size = fields.get("location", ""), math.prod(shape) * dtype.itemsize
+    subject = f"the side file {name!r}, which holds {tensor.name!r},"
+    if folder is None:
+        raise CompileError(f"{subject} was not loaded; compile the model from its path")
+    relative = Path(os.path.normpath(name))
+    if relative.is_absolute() or relative.parts[:1] in ((), ("..",)) or "\0" in name:
+        raise CompileError(f"{subject} is not inside the model's folder")
+    offset = fields.get("offset", "0")
+    if not offset.isdecimal() or fields.get("length", str(size)) != str(size):
+        raise CompileError(
+            f"{subject} is given an offset or length that is wrong for {dtype[shape]}"
+        )
+    try:
+        with (folder / relative).open("rb") as file:
+            if os.fstat(file.fileno()).st_size < int(offset) + size:
+                raise CompileError(f"{subject} is cut short")
+            array = aligned_empty(shape, dtype.numpy)
+            file.seek(int(offset))
+            file.readinto(raw_bytes(array))
+    except OSError as error:
+        raise CompileError(f"{subject} cannot be read: {error.strerror}") from None
+    return array

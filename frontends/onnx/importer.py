@@ -1,0 +1,172 @@
+"""Walks a model's graph, and traces each node's converter."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects.locations import describe, node_location
+from ...lang.builder import GraphBuilder
+from ...lang.tensor import Tensor, value_of
+from ...ops.library import LIBRARY
+from ...support import sizes
+from ...support.dtypes import TensorSpec
+from ...support.errors import CompileError, LaminaError, located
+from ...support.sizes import Size
+from . import elementwise, layers, reductions, shapes
+from .files import read_dtype, read_model, read_tensor
+from .node import Converter, Node
+
+CONVERTERS: Mapping[str, Converter] = {
+    **elementwise.table,
+    **shapes.table,
+    **reductions.table,
+    **layers.table,
+}
+
+_STANDARD = ("", "ai.onnx")
+_OLDEST_OPSET = 7
+_NAMES_SHOWN = 3
+
+
+def import_model(source: Path | onnx.ModelProto, fixed: Mapping[str, int]) -> ModuleOp:
+    path = source if isinstance(source, Path) else None
+    try:
+        model = read_model(source) if isinstance(source, Path) else source
+        return _Importer(model, path and path.parent, fixed).run()
+    except LaminaError as error:
+        error.place = ": ".join(filter(None, (path and str(path), error.place))) or None
+        raise
+
+
+def _label(node: onnx.NodeProto, position: int) -> str:
+    return node.name or f"{node.op_type} #{position}"
+
+
+class _Importer:
+    def __init__(
+        self, model: onnx.ModelProto, folder: Path | None, fixed: Mapping[str, int]
+    ) -> None:
+        versions = [each.version for each in model.opset_import if each.domain in _STANDARD]
+        if not model.graph.output or not model.opset_import:
+            raise CompileError(
+                "this is not an ONNX model, or is cut short: it lacks outputs or opsets"
+            )
+        newest = onnx.defs.onnx_opset_version()
+        self.opset = max(versions, default=newest)
+        if not _OLDEST_OPSET <= self.opset <= newest:
+            raise CompileError(f"opset {self.opset} is outside {_OLDEST_OPSET} to {newest}")
+        if model.functions:
+            try:
+                model = onnx.inliner.inline_local_functions(model)
+            except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+                raise CompileError(f"the model's functions cannot be inlined: {error}") from None
+        self.graph, self.folder, self.fixed = model.graph, folder, fixed
+        self.builder = GraphBuilder(LIBRARY)
+        self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
+        self.tensors: dict[str, Tensor] = {}
+
+    def run(self) -> ModuleOp:
+        self._refuse_unsupported()
+        with self.builder.active():
+            specs = self._input_specs()
+            self.tensors |= {
+                name: self.builder.add_input(spec, name) for name, spec in specs.items()
+            }
+            for position, node in enumerate(self.graph.node):
+                location = node_location(_label(node, position))
+                self.builder.locate = lambda location=location: location
+                with located(describe(location)):
+                    self._convert(node)
+            results = [value_of(self._output(info)) for info in self.graph.output]
+            names = [info.name for info in self.graph.output]
+            return ModuleOp([self.builder.finish(results, list(specs), names)])
+
+    def _refuse_unsupported(self) -> None:
+        missing: dict[str, list[str]] = defaultdict(list)
+        for position, node in enumerate(self.graph.node):
+            kind = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+            if kind not in CONVERTERS:
+                missing[kind].append(repr(_label(node, position)))
+        lines = [
+            f"\n  {kind}: {', '.join(names[:_NAMES_SHOWN])}"
+            + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
+            for kind, names in missing.items()
+        ]
+        if lines:
+            raise CompileError(f"unsupported operators, with their nodes:{''.join(lines)}")
+
+    def _input_specs(self) -> dict[str, TensorSpec]:
+        """An input that has an initializer is a weight, as older exporters list them."""
+        inputs = [info for info in self.graph.input if info.name not in self.weights]
+        given = {dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim}
+        symbols: dict[str, Size] = {}
+
+        def size(dim: onnx.TensorShapeProto.Dimension, fallback: str) -> Size:
+            if dim.HasField("dim_value") and dim.dim_value >= 0:
+                return dim.dim_value
+            name = dim.dim_param
+            if name in ("", "?"):
+                name = fallback
+                while name in given or name in symbols:
+                    name += "_"
+            if not name.isprintable() or sizes.is_index(name):
+                name = ascii(name)
+            return symbols.setdefault(name, self.fixed.get(name, sizes.variable(name)))
+
+        specs = {}
+        for info in inputs:
+            with located(f"input {info.name!r}"):
+                type = info.type.tensor_type
+                if not info.type.HasField("tensor_type") or not type.HasField("shape"):
+                    raise CompileError("it must be a tensor of known rank")
+                if info.name in specs:
+                    raise CompileError("it is listed twice")
+                shape = (size(dim, f"{info.name}_{n}") for n, dim in enumerate(type.shape.dim))
+                specs[info.name] = TensorSpec(read_dtype(type.elem_type), tuple(shape))
+        sizes.check_size_names(self.fixed, symbols)
+        return specs
+
+    def _tensor(self, name: str) -> Tensor:
+        if name not in self.tensors:
+            if name not in self.weights:
+                raise CompileError(f"no input, weight or earlier node gives the value {name!r}")
+            array = read_tensor(self.weights[name], self.folder)
+            self.tensors[name] = Tensor(self.builder.constant(array))
+        return self.tensors[name]
+
+    def _output(self, info: onnx.ValueInfoProto) -> Tensor:
+        """Declared shapes are often stale, and are not used. A declared dtype must be right."""
+        with located(f"output {info.name!r}"):
+            tensor, declared = self._tensor(info.name), info.type.tensor_type.elem_type
+            if declared and read_dtype(declared) is not tensor.dtype:
+                raise CompileError(f"it is declared {read_dtype(declared)}, but is {tensor.dtype}")
+            return tensor
+
+    def _convert(self, proto: onnx.NodeProto) -> None:
+        inputs = [self._tensor(name) if name else None for name in proto.input]
+        node = Node(proto, inputs, self.opset, self.folder)
+        try:
+            results = CONVERTERS[proto.op_type](node)
+        except (TypeError, ValueError, LookupError, ZeroDivisionError, AttributeError) as error:
+            # Converters take the specification's word for the types and lengths of attributes.
+            raise CompileError(
+                f"{node.kind} has malformed inputs or attributes: {error}"
+            ) from error
+        if node.unread:
+            raise CompileError(
+                f"the attribute {min(node.unread)!r} of {node.kind} is not supported"
+            )
+        results = [results] if isinstance(results, Tensor) else results
+        for position, name in enumerate(proto.output):
+            if name and position >= len(results):
+                raise CompileError(f"output {position} of {node.kind} is not supported")
+            if name in self.tensors or name in self.weights:
+                raise CompileError(f"the value {name!r} is defined twice")
+            if name:
+                self.tensors[name] = results[position]

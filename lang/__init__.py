@@ -1,0 +1,1 @@
+"""Python to IR: `@graph`, `@operator` and the values that they trace."""

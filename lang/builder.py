@@ -1,0 +1,167 @@
+"""Builds a `graph.func` by tracing. `@lm.graph`, the importers and `graph-expand` all use it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.ir import Block, Operation, SSAValue
+
+from ..dialects import graph
+from ..dialects.compute.expressions import Check, rewrite
+from ..dialects.compute.stage import Stage
+from ..dialects.constants import Constant
+from ..dialects.functions import MAIN, names_attr, symbols_of
+from ..dialects.locations import describe
+from ..support.dtypes import TensorSpec
+from ..support.errors import CompileError, located
+from ..support.facts import Facts, Requirement
+from .known import known_results, sizes_stage
+from .operator import Definition, Operator, define, tensors_in
+from .tensor import Tensor, value_of
+from .tracer import Library, Tracer, Value
+
+Locator = Callable[[], LocationAttr]
+
+
+class GraphBuilder(Tracer):
+    """Each operator becomes a `graph.apply`, unless its results are small and already known."""
+
+    def __init__(self, library: Library, locate: Locator = UnknownLoc) -> None:
+        super().__init__(library, Facts())
+        self.locate = locate
+        """Gives the source location of what is being traced."""
+        self.block = Block()
+        self.values: dict[Value, SSAValue] = {}
+        self._definitions: dict[Hashable, Definition] = {}
+
+    def add_input(self, spec: TensorSpec, name: str | None = None) -> Tensor:
+        argument = self.block.insert_arg(graph.TensorType.of(spec), len(self.block.args))
+        argument.name_hint = (
+            name if name and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else None
+        )
+        return Tensor(self.wrap(argument))
+
+    def assume(self, requirements: Iterable[Requirement]) -> None:
+        for requirement in requirements:
+            self.require(requirement.condition, requirement.reason)
+
+    def wrap(self, result: SSAValue) -> Value:
+        value = Value(graph.layout_of(result).spec, self)
+        self.values[value] = result
+        return value
+
+    def result_of(self, value: Value) -> SSAValue:
+        """A known value enters the IR only here, when something that is not known needs it."""
+        if value not in self.values:
+            self.values[value] = self.insert(_known_op(value), self.block).results[0]
+        return self.values[value]
+
+    def insert(self, op: Operation, block: Block) -> Operation:
+        op.location = self.locate()
+        block.add_op(op)
+        return op
+
+    def add_stage(self, stage: Stage) -> Value:
+        return self.wrap(self._insert_stage(stage.map_sources(self.result_of), self.block))
+
+    def apply(self, operator: Operator, arguments: dict[str, Any]) -> Any:
+        operands = [value_of(tensor) for tensor in tensors_in(arguments)]
+        place = describe(self.locate())
+        with located(place):
+            definition = self._define(operator, arguments)
+            prefix = f"{place}: " if place else ""
+            self.assume(replace(r, reason=prefix + r.reason) for r in definition.requirements)
+            known = known_results(definition, operands, self)
+        if known is None:
+            results = self.emit(operator, arguments, definition, [*map(self.result_of, operands)])
+            values = [self.wrap(result) for result in results]
+        else:
+            pairs = zip(known, definition.results, strict=True)
+            values = [self.constant(array, result.spec.dtype) for array, result in pairs]
+        tensors = tuple(map(Tensor, values))
+        return tensors if definition.returns_tuple else tensors[0]
+
+    def emit(
+        self,
+        operator: Operator,
+        arguments: dict[str, Any],
+        definition: Definition,
+        operands: Sequence[SSAValue],
+    ) -> Sequence[SSAValue]:
+        body, specs = None, [result.spec for result in definition.results]
+        if self.library.get(operator.name) is not operator:
+            body = Block(arg_types=[operand.type for operand in operands])
+            results = self.inline(definition, body.args, body)
+            body.add_op(graph.ReturnOp.create(operands=results))
+            specs = [graph.layout_of(result).spec for result in results]
+        op = graph.ApplyOp.of(operator.name, operands, operator.options(arguments), specs, body)
+        return self.insert(op, self.block).results
+
+    def inline(
+        self, definition: Definition, operands: Sequence[SSAValue], block: Block
+    ) -> list[SSAValue]:
+        """Appends a definition's stages, and returns its results."""
+        results = dict(zip(definition.parameters, operands, strict=True))
+
+        def result_of(value: Value) -> SSAValue:
+            if value not in results:
+                results[value] = self.insert(_known_op(value), block).results[0]
+            return results[value]
+
+        for value, stage in definition.stages:
+            results[value] = self._insert_stage(stage.map_sources(result_of), block)
+        return [result_of(value) for value in definition.results]
+
+    def finish(
+        self,
+        results: Sequence[Value],
+        inputs: Sequence[str],
+        outputs: Sequence[str] | None = None,
+    ) -> graph.FuncOp:
+        self.block.add_op(graph.ReturnOp.create(operands=[*map(self.result_of, results)]))
+        attributes = {"inputs": names_attr(inputs)}
+        if outputs is not None:
+            attributes["outputs"] = names_attr(outputs)
+        symbols = symbols_of(self.block.arg_types)
+        return graph.FuncOp.of(MAIN, symbols, self.block, self.requirements, attributes)
+
+    def _define(self, operator: Operator, arguments: dict[str, Any]) -> Definition:
+        if self.library.get(operator.name) is not operator:
+            return define(operator, arguments, self)
+        if odd := [name for name, value in arguments.items() if not _fits_ir(value)]:
+            raise CompileError(f"{operator.name} cannot take {arguments[odd[0]]!r} as {odd[0]}")
+        key = (operator, repr(arguments), *(tensor.shape for tensor in tensors_in(arguments)))
+        if key not in self._definitions:
+            try:
+                self._definitions[key] = define(operator, arguments, self)
+            except (AttributeError, TypeError, ValueError, IndexError, ZeroDivisionError) as error:
+                # The library checks shapes and values, and leaves the arguments' types to Python.
+                given = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+                raise CompileError(f"{operator.name} cannot take ({given}): {error}") from error
+        return self._definitions[key]
+
+    def _insert_stage(self, stage: Stage, block: Block) -> SSAValue:
+        if place := describe(self.locate()):
+            stage = replace(stage, body=rewrite(stage.body, lambda node: _placed(node, place)))
+        op = graph.ComputeOp.of(stage, graph.TensorType.of(stage.spec))
+        return self.insert(op, block).results[0]
+
+
+def _fits_ir(value: Any) -> bool:
+    elements = value if isinstance(value, tuple) else (value,)
+    return graph.is_option(value) or all(isinstance(element, Tensor) for element in elements)
+
+
+def _placed(node: Any, place: str) -> Any:
+    return replace(node, message=f"{place}: {node.message}") if isinstance(node, Check) else node
+
+
+def _known_op(value: Value) -> Operation:
+    assert value.known is not None
+    if value.known.dtype != object:
+        return graph.ConstantOp.of(Constant.of(value.known))
+    return graph.ComputeOp.of(sizes_stage(value.spec, value.known), graph.TensorType.of(value.spec))

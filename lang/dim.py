@@ -1,0 +1,48 @@
+"""`lm.dim`: a symbolic size, and its constraints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..support import sizes
+from ..support.errors import CompileError
+from ..support.facts import Requirement, at_most, equal
+from ..support.sizes import Size, Symbolic
+
+
+class _Name(str):
+    """A variable's name that carries its constraints into every expression made from it."""
+
+    requirements: tuple[Requirement, ...] = ()
+
+
+def dim(name: str, *, multiple_of: int = 1, min: int = 0, max: int | None = None) -> Symbolic:
+    """A size that each call decides. Dims of one name are the same size."""
+    if not isinstance(name, str) or not name or sizes.is_index(name) or not name.isprintable():
+        raise CompileError(f"a dim's name is printable text with no leading '#', not {name!r}")
+    integers = all(isinstance(limit, int) for limit in (multiple_of, min, max or 0))
+    if not integers or multiple_of < 1 or min < 0 or (max is not None and max < min):
+        raise CompileError(f"dim {name!r} needs integers with multiple_of >= 1 and 0 <= min <= max")
+    size = sizes.variable(name)
+    rules = []
+    if multiple_of > 1:
+        rules.append((equal(size % multiple_of, 0), f"a multiple of {multiple_of}"))
+    if min > 0:
+        rules.append((at_most(min, size), f"at least {min}"))
+    if max is not None:
+        rules.append((at_most(size, max), f"at most {max}"))
+    carrier = _Name(name)
+    carrier.requirements = tuple(Requirement(c, f"{name} must be {rule}") for c, rule in rules)
+    return sizes.variable(carrier)
+
+
+def declared_requirements(shape: Iterable[Size]) -> list[Requirement]:
+    """The constraints of the dims in a shape."""
+    found: list[Requirement] = []
+    for size in shape:
+        for factor in sizes.factors(size):
+            if isinstance(factor, _Name):
+                found += factor.requirements
+            elif isinstance(factor, sizes.Call):
+                found += declared_requirements(factor.arguments)
+    return found

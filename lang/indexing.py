@@ -1,0 +1,96 @@
+"""Reading one element inside `compute`. An access is proved in range, guarded, or checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..dialects.compute.expressions import Check, Expr, Index, Literal, Load, apply, holds
+from ..support import sizes
+from ..support.dtypes import DType
+from ..support.errors import CompileError
+from ..support.facts import Condition, at_most, less
+from ..support.sizes import Size
+from .scalar import Scalar, as_scalar, where
+from .tracer import Value, known_facts
+
+
+def checked_element(value: Value, indices: Sequence[Any]) -> Scalar:
+    """NumPy's rules: a negative index counts from the end, and one out of range is an error."""
+    facts = known_facts()
+    positions: list[Size | Expr] = []
+    guard: list[Condition] = []
+    checks: list[tuple[Condition, str]] = []
+    for axis, (index, extent) in enumerate(
+        zip(_scalars(value, indices), value.spec.shape, strict=True)
+    ):
+        message = f"an index is out of range for axis {axis} of {value.spec}"
+        size = index.size
+        if size is not None and facts.proves(less(size, 0)):
+            size += extent
+        if size is not None and (facts.refutes(less(size, extent)) or facts.proves(less(size, 0))):
+            if not facts.proves(at_most(extent, 0)) or not sizes.variables(size):
+                raise CompileError(message)
+        if size is None or not facts.proves(Condition(size)):
+            positions.append(_checked_position(index, extent, message))
+            guard.append(less(0, extent))
+        else:
+            positions.append(size)
+            if not facts.proves(less(size, extent)):
+                guard.append(less(size, extent))
+                checks.append((less(size, extent), message))
+    dtype = value.spec.dtype
+    element: Expr = Load(dtype.signless, value, tuple(positions)).guarded(facts.simplify_all(guard))
+    for condition, message in checks:
+        element = Check(element.dtype, holds([condition]), element, message)
+    return Scalar(element, dtype)
+
+
+def _checked_position(index: Scalar, extent: Size, message: str) -> Expr:
+    """A failed check may be ignored under `where`, so the position falls back to 0."""
+    position = index.astype(DType.i64)
+    if index.dtype.kind == "i":
+        position = where(position < 0, position + extent, position)
+    valid = apply("ult", position.expr, Index(extent))
+    return Check(DType.i64, valid, apply("select", valid, position.expr, Index(0)), message)
+
+
+def padded_element(value: Value, indices: Sequence[Any], fill: Any) -> Scalar:
+    """Gives `fill` outside the tensor, on either side."""
+    positions, dtype = _sizes(value, indices), value.spec.dtype
+    guard = [
+        condition
+        for position, extent in zip(positions, value.spec.shape, strict=True)
+        for condition in (Condition(position), less(position, extent))
+    ]
+    constant = as_scalar(fill).constant
+    if constant is None:
+        raise CompileError("the fill value must be a number")
+    load = Load(dtype.signless, value, positions, tuple(guard), Literal.of(constant, dtype))
+    return Scalar(load.guarded(known_facts().simplify_all(guard)), dtype)
+
+
+def trusted_element(value: Value, indices: Sequence[Any]) -> Scalar:
+    """For the library's views, whose requirements keep them in range in ways too hard to prove."""
+    dtype = value.spec.dtype
+    return Scalar(Load(dtype.signless, value, _sizes(value, indices)), dtype)
+
+
+def _scalars(value: Value, indices: Sequence[Any]) -> list[Scalar]:
+    if len(indices) != len(value.spec.shape):
+        raise CompileError(
+            f"an element of {value.spec} takes {len(value.spec.shape)} indices, not {len(indices)}"
+        )
+    scalars = [as_scalar(index) for index in indices]
+    for scalar in scalars:
+        if scalar.dtype.kind not in "iu":
+            raise CompileError(f"an index must be an integer, not {scalar.dtype}")
+    return scalars
+
+
+def _sizes(value: Value, indices: Sequence[Any]) -> tuple[Size, ...]:
+    found = [scalar.size for scalar in _scalars(value, indices)]
+    known = tuple(size for size in found if size is not None)
+    if len(known) != len(found):
+        raise CompileError("these indices must be made of loop indices and sizes, and not of data")
+    return known

@@ -1,0 +1,170 @@
+"""Works out small tensors during tracing, so that a model's shape arithmetic becomes sizes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from ..dialects.compute.evaluate import can_evaluate, evaluate
+from ..dialects.compute.expressions import (
+    Apply,
+    Axis,
+    Check,
+    Expr,
+    Index,
+    Literal,
+    Load,
+    Reduce,
+    apply,
+    postorder,
+)
+from ..dialects.compute.stage import Stage
+from ..support import sizes
+from ..support.dtypes import DType, TensorSpec
+from ..support.facts import Condition, Facts, at_most, equal, less
+from ..support.sizes import Size
+from .operator import Definition
+from .tracer import Tracer, Value
+
+_MAX_WORK = 64
+
+_ARITHMETIC: Mapping[str, Callable[..., Size]] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "minsi": sizes.minimum,
+    "maxsi": sizes.maximum,
+}
+_DIVISIONS = {"divsi": sizes.floordiv, "floordivsi": sizes.floordiv, "remsi": sizes.mod}
+_TESTS = {"eq": equal, "ne": equal, "slt": less, "sle": at_most, "ult": less, "ule": at_most}
+_LOGIC = {"andi": operator.and_, "ori": operator.or_, "xori": operator.xor}
+
+
+class _UnknownError(Exception):
+    """The value depends on something that is not settled until run time."""
+
+
+def known_results(
+    definition: Definition, operands: Sequence[Value], tracer: Tracer
+) -> list[np.ndarray] | None:
+    """The results' contents, if the operands' are known and every stage is small."""
+    contents = dict(zip(definition.parameters, (value.known for value in operands), strict=True))
+
+    def array(value: Value) -> np.ndarray:
+        found = contents.get(value, value.known)
+        if found is None:
+            raise _UnknownError
+        return found
+
+    try:
+        for value, stage in definition.stages:
+            if not isinstance(stage.work, int) or stage.work > _MAX_WORK:
+                return None
+            if all(array(each).dtype != object for each in stage.sources) and can_evaluate(stage):
+                contents[value] = evaluate(stage, array)
+            else:
+                contents[value] = _evaluate_sizes(stage, array, tracer)
+        return [array(value) for value in definition.results]
+    except _UnknownError:
+        return None
+
+
+def _evaluate_sizes(
+    stage: Stage, arrays: Callable[[Value], np.ndarray], tracer: Tracer
+) -> np.ndarray:
+    if stage.dtype not in (DType.i64, DType.i32, DType.bool):
+        raise _UnknownError
+    result = np.empty([sizes.evaluate(axis.extent, {}) for axis in stage.axes], object)
+    for point in np.ndindex(result.shape):
+        at = {axis.name: index for axis, index in zip(stage.axes, point, strict=True)}
+        result[point] = size = tracer.facts.simplify(_element(stage.body, at, arrays, tracer.facts))
+        if stage.dtype is DType.i32:
+            for limit in (less(size, 2**31), at_most(-(2**31), size)):
+                tracer.require(limit, f"the size {size} must fit in an int32")
+    numbers = all(isinstance(size, int) for size in result.flat)
+    return result.astype(stage.dtype.numpy) if numbers else result
+
+
+def _element(
+    root: Expr, at: Mapping[str, int], arrays: Callable[[Value], np.ndarray], facts: Facts
+) -> Size:
+    def decide(condition: Condition) -> bool:
+        if (proved := facts.proves(condition)) or facts.refutes(condition):
+            return proved
+        raise _UnknownError
+
+    def load(node: Load) -> Size:
+        if node.fill and not all(decide(condition.substitute(at)) for condition in node.guard):
+            return int(node.fill.value)
+        point = tuple(
+            values[x] if isinstance(x, Expr) else sizes.substitute(x, at) for x in node.indices
+        )
+        if not all(isinstance(index, int) for index in point):
+            raise _UnknownError
+        element = arrays(node.source)[point]  # pyright: ignore[reportArgumentType]
+        return element if isinstance(element, Size) else int(element)
+
+    def primitive(name: str, dtype: DType, arguments: list[Size]) -> Size:
+        if name in _ARITHMETIC:
+            return _ARITHMETIC[name](*arguments)
+        if name in ("extsi", "trunci") or (name == "extui" and arguments[0] in (0, 1)):
+            return arguments[0]
+        if name == "select":
+            return arguments[1] if arguments[0] else arguments[2]
+        if name in _LOGIC and dtype is DType.bool:
+            return _LOGIC[name](*arguments)
+        natural = all(facts.proves(Condition(argument)) for argument in arguments)
+        if name in _TESTS and (natural or not name.startswith("u")):
+            return int(decide(_TESTS[name](*arguments)) != (name == "ne"))
+        if name in _DIVISIONS and (natural or name == "floordivsi"):
+            return _DIVISIONS[name](*arguments)
+        raise _UnknownError
+
+    def reduce(node: Reduce) -> Size:
+        names = [axis.name for axis in node.axes]
+        total: Size = int(node.identity.value)
+        for point in itertools.product(*(range(axis.extent) for axis in node.axes)):
+            term = _element(
+                node.body, {**at, **dict(zip(names, point, strict=True))}, arrays, facts
+            )
+            total = primitive(node.combiner, node.dtype, [total, term])
+        return total
+
+    values: dict[Expr, Size] = {}
+    for node in postorder(root, lambda node: isinstance(node, Reduce)):
+        match node:
+            case _ if node.dtype not in (DType.i64, DType.i32, DType.bool):
+                raise _UnknownError
+            case Literal():
+                values[node] = int(node.value)
+            case Index():
+                values[node] = sizes.substitute(node.size, at)
+            case Load():
+                values[node] = load(node)
+            case Apply():
+                values[node] = primitive(
+                    node.primitive, node.dtype, [values[x] for x in node.arguments]
+                )
+            case Reduce():
+                values[node] = reduce(node)
+            case Check() if values[node.passed] == 1:
+                values[node] = values[node.value]
+            case _:
+                raise _UnknownError
+    return values[root]
+
+
+def sizes_stage(spec: TensorSpec, contents: np.ndarray) -> Stage:
+    """A stage that gives a known tensor of sizes at run time."""
+    axes = tuple(Axis(f"#i{n}", extent) for n, extent in enumerate(spec.shape))
+    position = Index(sizes.linearize((axis.index for axis in axes), sizes.row_major(spec.shape)))
+    body: Expr = Index(contents.flat[0])
+    for n in range(1, math.prod(contents.shape)):
+        body = apply("select", apply("eq", position, Index(n)), Index(contents.flat[n]), body)
+    if spec.dtype is not DType.i64:
+        body = Apply(spec.dtype, "trunci", (body,))
+    return Stage(spec.dtype, axes, body)

@@ -1,0 +1,169 @@
+"""`@lm.operator`: a function of tensors, and the stages that tracing it gives."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..dialects.compute.stage import Stage
+from ..dialects.graph import Options, is_option
+from ..support.dtypes import DType, TensorSpec
+from ..support.errors import CompileError
+from ..support.facts import Facts, Requirement
+from .tensor import Tensor, as_tensor, value_of
+from .tracer import Library, Tracer, Value
+
+_VARIADIC = "tensors"
+"""The name of a library operator's parameter that takes a list of tensors."""
+
+
+class Operator:
+    """Defined once. Its shape rule, folding, fusion and schedule all follow from its trace."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.name: str = getattr(function, "__name__", "operator")
+        self.signature = inspect.signature(function)
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        try:
+            bound = self.signature.bind(*positional, **named)
+        except TypeError as error:
+            raise CompileError(f"{self.name}: {error}") from None
+        arguments = {name: self.normalize(value) for name, value in bound.arguments.items()}
+        return Tracer.current().apply(self, arguments)
+
+    def normalize(self, value: Any) -> Any:
+        """Arrays become constant tensors; other arguments take the forms that the IR can hold."""
+        if isinstance(value, np.ndarray):
+            return as_tensor(value)
+        if isinstance(value, list | tuple | range):
+            return tuple(map(self.normalize, value))
+        if isinstance(value, np.dtype) or (isinstance(value, type) and _is_scalar_type(value)):
+            return DType.of(value)
+        if isinstance(value, dict):
+            return {name: self.normalize(each) for name, each in value.items()}
+        return value.item() if isinstance(value, np.generic) else value
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        bound = inspect.BoundArguments(self.signature, arguments)  # pyright: ignore[reportArgumentType]
+        return self.function(*bound.args, **bound.kwargs)
+
+    def options(self, arguments: dict[str, Any]) -> Options:
+        """The arguments that are not tensors, less defaults that `arguments_from` can do without."""
+        items: list[tuple[str, Any]] = []
+        tensor_follows = False
+        for name, parameter in reversed(self.signature.parameters.items()):
+            value = arguments.get(name, parameter.default)
+            if any(True for _ in tensors_in(value)):
+                tensor_follows = True
+            elif is_option(value):
+                default = type(value) is type(parameter.default) and value == parameter.default
+                if not default or (value is None and tensor_follows):
+                    items.insert(0, (name, value))
+        return Options(tuple(items))
+
+    def arguments_from(self, tensors: Sequence[Tensor], options: Options) -> dict[str, Any]:
+        """The inverse of `options`: tensors fill, in order, the parameters that it leaves open."""
+        arguments, left = dict(options.items), list(tensors)
+        if unknown := arguments.keys() - self.signature.parameters.keys():
+            raise CompileError(f"{self.name} has no option {min(unknown)!r}")
+        for name, parameter in self.signature.parameters.items():
+            if name in arguments:
+                continue
+            if name == _VARIADIC:
+                arguments[name], left = tuple(left), []
+            elif left and parameter.default in (parameter.empty, None):
+                arguments[name] = left.pop(0)
+            elif parameter.default is parameter.empty:
+                raise CompileError(f"{self.name} is missing its argument {name!r}")
+        if left:
+            raise CompileError(f"{self.name} does not take {len(tensors)} tensors")
+        return {name: arguments[name] for name in self.signature.parameters if name in arguments}
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+
+def operator(function: Callable[..., Any]) -> Operator:
+    """Defines an operator: a function of tensors that returns a `compute`, or calls other operators."""
+    return Operator(function)
+
+
+def _is_scalar_type(kind: type) -> bool:
+    return kind in (bool, int, float) or issubclass(kind, np.generic)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for element in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(element)
+
+
+def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_map_tensors(element, function) for element in value)
+    if isinstance(value, dict):
+        return {name: _map_tensors(element, function) for name, element in value.items()}
+    return function(value) if isinstance(value, Tensor) else value
+
+
+@dataclass(frozen=True)
+class Definition:
+    """An operator, traced at one set of argument types."""
+
+    parameters: tuple[Value, ...]
+    stages: tuple[tuple[Value, Stage], ...]
+    """In order. A source that is neither a parameter nor an earlier stage is a known constant."""
+    results: tuple[Value, ...]
+    returns_tuple: bool
+    requirements: tuple[Requirement, ...]
+
+
+class _DefinitionTracer(Tracer):
+    def __init__(self, library: Library, facts: Facts) -> None:
+        super().__init__(library, facts)
+        self.stages: list[tuple[Value, Stage]] = []
+
+    def add_stage(self, stage: Stage) -> Value:
+        value = Value(stage.spec, self)
+        self.stages.append((value, stage))
+        return value
+
+    def apply(self, operator: Operator, arguments: dict[str, Any]) -> Any:
+        return operator.run(arguments)
+
+
+def define(operator: Operator, arguments: dict[str, Any], outer: Tracer) -> Definition:
+    tracer = _DefinitionTracer(outer.library, outer.facts)
+    parameters: list[Value] = []
+
+    def parameter(tensor: Tensor) -> Tensor:
+        parameters.append(Value(TensorSpec(tensor.dtype, tensor.shape), tracer))
+        return Tensor(parameters[-1])
+
+    with tracer.active():
+        returned = operator.run(_map_tensors(arguments, parameter))
+        results = as_results(returned, f"the operator {operator.name}")
+    return Definition(
+        tuple(parameters),
+        tuple(tracer.stages),
+        results,
+        isinstance(returned, tuple | list),
+        tuple(tracer.requirements),
+    )
+
+
+def as_results(returned: Any, source: str) -> tuple[Value, ...]:
+    results = returned if isinstance(returned, tuple | list) else (returned,)
+    if not results or any(result is None for result in results):
+        raise CompileError(f"{source} must return a tensor, or a tuple of tensors")
+    return tuple(value_of(as_tensor(result)) for result in results)

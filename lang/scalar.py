@@ -1,0 +1,301 @@
+"""The values inside `compute`: scalars with NumPy's operators and promotion rules."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..dialects.compute.expressions import Apply, Expr, Index, Literal, apply, check_only_where
+from ..support import sizes
+from ..support.dtypes import DType
+from ..support.errors import CompileError
+from ..support.sizes import Size, Symbolic
+
+
+def _reflected(function: Callable[[Any, Any], Scalar]) -> Callable[[Any, Any], Scalar]:
+    return lambda self, other: function(other, self)
+
+
+def _kinds(**primitives: str) -> dict[str, str]:
+    """`_kinds(iu="addi")` names one primitive for two of NumPy's kinds."""
+    return {kind: name for kinds, name in primitives.items() for kind in kinds}
+
+
+ADD = _kinds(b="ori", iu="addi", f="addf")
+MULTIPLY = _kinds(b="andi", iu="muli", f="mulf")
+MINIMUM = _kinds(b="andi", i="minsi", u="minui", f="minimumf")
+MAXIMUM = _kinds(b="ori", i="maxsi", u="maxui", f="maximumf")
+
+
+def as_scalar(value: Any) -> Scalar:
+    if isinstance(value, Scalar):
+        return value
+    if isinstance(value, np.generic):
+        dtype = DType.of(value.dtype)
+        return Scalar(Literal.of(value, dtype), dtype)
+    if isinstance(value, bool):
+        return Scalar(Literal.of(value, DType.bool), DType.bool)
+    if isinstance(value, float):
+        return Scalar(Literal.of(value, DType.f64), DType.f64, weak=True)
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return as_scalar(np.uint64(value) if 0 <= value < 2**64 else float(value))
+    if isinstance(value, Size):
+        return Scalar(Index(value), DType.i64, weak=True)
+    raise CompileError(
+        f"expected a scalar, such as x[i, j] or a number, not {type(value).__name__}"
+    )
+
+
+def promote(*values: Any, at_least: Any = np.bool_) -> list[Scalar]:
+    """Converts to a common dtype. Python numbers take on the others', and so do indices among floats."""
+    scalars = [as_scalar(value) for value in values]
+    floats = any(scalar.dtype.kind == "f" and not scalar.weak for scalar in scalars)
+
+    def vote(scalar: Scalar) -> Any:
+        if scalar.weak and scalar.dtype.kind == "f":
+            return 0.0
+        return 0 if scalar.weak and (floats or isinstance(scalar.size, int)) else scalar.dtype.numpy
+
+    dtype = DType.of(np.result_type(np.result_type(*map(vote, scalars)), at_least))
+    for scalar in scalars:
+        if isinstance(value := scalar.size, int) and dtype.kind in "iu":
+            limits = np.iinfo(dtype.numpy)
+            if scalar.weak and not limits.min <= value <= limits.max:
+                raise CompileError(f"{value} does not fit in {dtype}")
+    weak = all(scalar.weak for scalar in scalars)
+    return [Scalar(scalar.astype(dtype).expr, dtype, weak) for scalar in scalars]
+
+
+def primitive(name: str, *arguments: Scalar) -> Scalar:
+    """Applies a primitive to scalars of one dtype."""
+    expr = apply(name, *(argument.expr for argument in arguments))
+    last = arguments[-1]
+    if expr.dtype is DType.bool:
+        return Scalar(expr, DType.bool)
+    return Scalar(expr, last.dtype, last.weak)
+
+
+def binary(label: str, by_kind: dict[str, str], a: Any, b: Any) -> Scalar:
+    a, b = promote(a, b)
+    if a.dtype.kind not in by_kind:
+        raise CompileError(f"{label} does not take {a.dtype}")
+    return primitive(by_kind[a.dtype.kind], a, b)
+
+
+def floating(name: str, *values: Any) -> Scalar:
+    """Applies a primitive on floats, converting integers first."""
+    return primitive(name, *promote(*values, at_least=np.float32))
+
+
+def _on_sizes(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Scalar | None:
+    """Keeps arithmetic on indices symbolic, so that accesses can be analysed."""
+    a, b = as_scalar(a), as_scalar(b)
+    if a.size is None or b.size is None:
+        return None
+    return Scalar(Index(function(a.size, b.size)), DType.i64, a.weak and b.weak)
+
+
+def _index_or(
+    function: Callable[[Size, Size], Size], label: str, by_kind: dict[str, str]
+) -> Callable[[Any, Any], Scalar]:
+    def operation(a: Any, b: Any) -> Scalar:
+        index = _on_sizes(function, a, b)
+        return binary(label, by_kind, a, b) if index is None else index
+
+    return operation
+
+
+add = _index_or(operator.add, "add", ADD)
+subtract = _index_or(operator.sub, "subtract", _kinds(iu="subi", f="subf"))
+multiply = _index_or(operator.mul, "multiply", MULTIPLY)
+minimum = _index_or(sizes.minimum, "minimum", MINIMUM)
+maximum = _index_or(sizes.maximum, "maximum", MAXIMUM)
+
+
+def divide(a: Any, b: Any) -> Scalar:
+    a, b = promote(a, b)
+    return primitive(
+        "divf", *promote(a, b, at_least=np.bool_ if a.dtype.kind == "f" else np.float64)
+    )
+
+
+def _divmod(a: Any, b: Any) -> tuple[Scalar, Scalar]:
+    a, b = as_scalar(a), as_scalar(b)
+    if a.size is not None and isinstance(b.size, int):
+        quotient, rest = sizes.floordiv(a.size, b.size), sizes.mod(a.size, b.size)
+        return as_scalar(quotient), as_scalar(rest)
+    a, b = promote(a, b)
+    if a.dtype.kind == "b":
+        a, b = a.astype(DType.i8), b.astype(DType.i8)
+    if a.dtype.kind == "u":
+        return primitive("divui", a, b), primitive("remui", a, b)
+    rest = fmod(a, b)
+    crosses = (rest != 0) & ((rest < 0) != (b < 0))
+    if a.dtype.kind == "i":
+        return primitive("floordivsi", a, b), where(crosses, rest + b, rest)
+    exact = (a - rest) / b
+    whole = primitive("roundeven", where(crosses, exact - 1, exact))
+    quotient = where(b == 0, a / b, where(whole == 0, floating("copysign", whole, a / b), whole))
+    return quotient, where(crosses, rest + b, floating("copysign", rest, b))
+
+
+def floor_divide(a: Any, b: Any) -> Scalar:
+    return _divmod(a, b)[0]
+
+
+def remainder(a: Any, b: Any) -> Scalar:
+    return _divmod(a, b)[1]
+
+
+def fmod(a: Any, b: Any) -> Scalar:
+    return binary("fmod", _kinds(i="remsi", u="remui", f="remf"), a, b)
+
+
+def truncating_divide(a: Any, b: Any) -> Scalar:
+    return binary("divide", _kinds(i="divsi", u="divui", f="divf"), a, b)
+
+
+def power(base: Any, exponent: Any) -> Scalar:
+    known = as_scalar(exponent).constant
+    base, exponent = promote(base, exponent)
+    if known in (1, 2, 3, 4):
+        return {1: base, 2: base * base, 3: base * base * base, 4: (base * base) * (base * base)}[
+            known
+        ]
+    if base.dtype.kind == "f":
+        return primitive("sqrt", base) if known == 0.5 else primitive("powf", base, exponent)
+    result, square = promote(1, base)
+    for bit in range(base.dtype.bits - (base.dtype.kind == "i")):
+        result = where((exponent >> bit) & 1, result * square, result)
+        square = square * square
+    # A negative exponent leaves a fraction, which truncates, unless the base is 1 or -1.
+    return where((exponent < 0) & (absolute(base) != 1), 0, result)
+
+
+def negative(a: Any) -> Scalar:
+    a = as_scalar(a)
+    return primitive("negf", a) if a.dtype.kind == "f" else subtract(0, a)
+
+
+def absolute(a: Any) -> Scalar:
+    a = as_scalar(a)
+    if a.dtype.kind in "bu":
+        return a
+    return primitive("absf", a) if a.dtype.kind == "f" else maximum(a, -a)
+
+
+def _compare(by_kind: dict[str, str]) -> Callable[[Any, Any], Scalar]:
+    def comparison(a: Any, b: Any) -> Scalar:
+        a, b = as_scalar(a), as_scalar(b)
+        if "f" in (a.dtype.kind, b.dtype.kind) or a.dtype == b.dtype:
+            return binary("comparison", by_kind, a, b)
+        if DType.u64 not in (a.dtype, b.dtype):
+            return primitive(by_kind["i"], a.astype(DType.i64), b.astype(DType.i64))
+        # No dtype holds both, so a negative side is compared with zero in place of the other.
+        signed = (b if a.dtype is DType.u64 else a).astype(DType.i64)
+        sides = (0, signed) if a.dtype is DType.u64 else (signed, 0)
+        unsigned = primitive(by_kind["u"], a.astype(DType.u64), b.astype(DType.u64))
+        return where(signed < 0, comparison(*sides), unsigned)
+
+    return comparison
+
+
+equal = _compare(_kinds(biu="eq", f="oeq"))
+not_equal = _compare(_kinds(biu="ne", f="une"))
+less = _compare(_kinds(i="slt", bu="ult", f="olt"))
+less_equal = _compare(_kinds(i="sle", bu="ule", f="ole"))
+
+
+def _bitwise(label: str, by_kind: dict[str, str]) -> Callable[[Any, Any], Scalar]:
+    return lambda a, b: binary(label, by_kind, a, b)
+
+
+bitwise_and = _bitwise("&", _kinds(biu="andi"))
+bitwise_or = _bitwise("|", _kinds(biu="ori"))
+bitwise_xor = _bitwise("^", _kinds(biu="xori"))
+left_shift = _bitwise("<<", _kinds(iu="shli"))
+right_shift = _bitwise(">>", _kinds(i="shrsi", u="shrui"))
+
+
+def invert(a: Any) -> Scalar:
+    a = as_scalar(a)
+    return bitwise_xor(a, Scalar(Literal.of(-1, a.dtype.signless), a.dtype, a.weak))
+
+
+def where(condition: Any, a: Any, b: Any) -> Scalar:
+    """An index that is out of range is an error only in the branch that is chosen."""
+    test = as_scalar(condition).astype(DType.bool)
+    a, b = promote(a, b)
+    branches = check_only_where(a.expr, test.expr), check_only_where(b.expr, invert(test).expr)
+    return Scalar(apply("select", test.expr, *branches), a.dtype, a.weak)
+
+
+def _conversion(source: DType, result: DType) -> str:
+    wider, signed = result.bits > source.bits, source.kind == "i"
+    if source.kind == "f":
+        if result.kind == "f":
+            return "extf" if wider else "truncf"
+        return "fptosi" if result.kind == "i" else "fptoui"
+    if result.kind == "f":
+        return "sitofp" if signed else "uitofp"
+    return ("extsi" if signed else "extui") if wider else "trunci"
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    expr: Expr
+    dtype: DType
+    weak: bool = False
+    """Made of Python numbers and indices alone, and so without a dtype to insist on."""
+
+    __array_ufunc__ = None
+
+    @property
+    def size(self) -> Size | None:
+        """Its value, if that is an expression of sizes and indices."""
+        return self.expr.size if isinstance(self.expr, Index) and self.dtype is DType.i64 else None
+
+    @property
+    def constant(self) -> int | float | None:
+        if isinstance(self.expr, Literal):
+            return self.expr.array.view(self.dtype.numpy).item()
+        return None if isinstance(self.size, Symbolic) else self.size
+
+    def astype(self, dtype: Any) -> Scalar:
+        dtype, constant = DType.of(dtype), self.constant
+        if dtype.signless is self.dtype.signless:
+            return Scalar(self.expr, dtype)
+        if constant is not None and (self.dtype.kind != "f" or dtype.kind == "f"):
+            return Scalar(Literal.of(constant, dtype), dtype)
+        if dtype is DType.bool:
+            return self != 0
+        return Scalar(Apply(dtype.signless, _conversion(self.dtype, dtype), (self.expr,)), dtype)
+
+    def _unknown(self) -> NoReturn:
+        raise CompileError(
+            "Python cannot branch on or convert a value that is known only at run time; "
+            "use ops.where and the functions of ops"
+        )
+
+    __bool__ = __index__ = __float__ = _unknown
+
+    __add__, __radd__ = add, _reflected(add)
+    __sub__, __rsub__ = subtract, _reflected(subtract)
+    __mul__, __rmul__ = multiply, _reflected(multiply)
+    __truediv__, __rtruediv__ = divide, _reflected(divide)
+    __floordiv__, __rfloordiv__ = floor_divide, _reflected(floor_divide)
+    __mod__, __rmod__ = remainder, _reflected(remainder)
+    __pow__, __rpow__ = power, _reflected(power)
+    __and__, __rand__ = bitwise_and, _reflected(bitwise_and)
+    __or__, __ror__ = bitwise_or, _reflected(bitwise_or)
+    __xor__, __rxor__ = bitwise_xor, _reflected(bitwise_xor)
+    __lshift__, __rlshift__ = left_shift, _reflected(left_shift)
+    __rshift__, __rrshift__ = right_shift, _reflected(right_shift)
+    __lt__, __gt__ = less, _reflected(less)
+    __le__, __ge__ = less_equal, _reflected(less_equal)
+    __eq__, __ne__ = equal, not_equal  # pyright: ignore[reportAssignmentType]
+    __neg__, __abs__, __invert__ = negative, absolute, invert

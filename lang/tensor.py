@@ -1,0 +1,162 @@
+"""The tensors that graphs and operators are traced with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..support.dtypes import DType, TensorSpec
+from ..support.errors import CompileError
+from ..support.sizes import Shape, Size, as_size
+from .indexing import checked_element, padded_element
+from .scalar import Scalar
+from .tracer import Tracer, Value
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments, **named: _call(name, self, *arguments, **named)
+
+
+def _reflected(name: str) -> Callable[..., Any]:
+    return lambda self, other: _call(name, other, self)
+
+
+def _call(name: str, *arguments: Any, **named: Any) -> Any:
+    return Tracer.current().library[name](*arguments, **named)
+
+
+class Tensor:
+    """An immutable array whose contents come at run time. It has NumPy's operators and slicing."""
+
+    __array_ufunc__ = None  # an array on the left defers to the reflected operators
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.spec.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(map(self._value.tracer.facts.simplify, self._value.spec.shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._value.spec.shape)
+
+    @property
+    def size(self) -> Size:
+        return TensorSpec(self.dtype, self.shape).count
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        return _call("transpose", self)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return _call("reshape", self, _unpacked(shape))
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return _call("transpose", self, _unpacked(axes) or None)
+
+    def get(self, indices: Sequence[Any], fill: float) -> Scalar:
+        """Inside `compute`: an element, or `fill` where the indices lie outside the tensor."""
+        return padded_element(value_of(self), indices, fill)
+
+    def __getitem__(self, key: Any) -> Any:
+        key = key if isinstance(key, tuple) else (key,)
+        positions = all(isinstance(index, Size | np.integer) for index in key)
+        if any(isinstance(index, Scalar) for index in key) or (
+            positions and len(key) == self.ndim and Tracer.in_body()
+        ):
+            return checked_element(value_of(self), key)
+        return self._subscript(key)
+
+    def _subscript(self, key: tuple[Any, ...]) -> Tensor:
+        used = sum(index is not None and index is not ... for index in key)
+        ellipses = [position for position, index in enumerate(key) if index is ...]
+        if used > self.ndim or len(ellipses) > 1:
+            raise CompileError(f"too many indices for {self}")
+        at = ellipses[0] if ellipses else len(key)
+        key = (*key[:at], *[slice(None)] * (self.ndim - used), *key[at + 1 :])
+        arrays = [n for n, index in enumerate(key) if isinstance(index, Tensor | np.ndarray | list)]
+        if not arrays:
+            return _call("strided_slice", self, tuple(map(_slice_option, key)))
+        if len(arrays) > 1 or any(isinstance(index, Size | np.integer) for index in key):
+            raise CompileError("an array of indices can be combined only with slices; see ops.take")
+        (axis,) = arrays
+        sliced = self._subscript((*key[:axis], slice(None), *key[axis + 1 :]))
+        return _call("take", sliced, as_tensor(key[axis]), axis)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise CompileError("a tensor cannot be changed; build a new one, as with ops.where")
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise CompileError("a tensor of rank 0 has no length")
+        return len(range(self.shape[0]))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def _unknown(self, *_: Any, **__: Any) -> NoReturn:
+        raise CompileError("a tensor's values are known only at run time; use the functions of ops")
+
+    __bool__ = __float__ = __int__ = __array__ = _unknown
+
+    def __repr__(self) -> str:
+        return repr(TensorSpec(self.dtype, self.shape))
+
+    astype, sum, prod = _method("astype"), _method("sum"), _method("prod")
+    mean, max, min = _method("mean"), _method("max"), _method("min")
+
+    __add__, __radd__ = _method("add"), _reflected("add")
+    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _method("power"), _reflected("power")
+    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
+    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _method("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _method("right_shift"), _reflected("right_shift")
+    __lt__, __gt__ = _method("less"), _method("greater")
+    __le__, __ge__ = _method("less_equal"), _method("greater_equal")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")  # pyright: ignore[reportAssignmentType]
+    __neg__, __abs__, __invert__ = _method("negative"), _method("absolute"), _method("invert")
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> Any:
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def _slice_option(index: Any) -> Any:
+    if isinstance(index, slice):
+        return tuple(x if x is None else as_size(x) for x in (index.start, index.stop, index.step))
+    if isinstance(index, bool):
+        raise CompileError("a bool is not an index")
+    return None if index is None else as_size(index)
+
+
+def value_of(tensor: Tensor) -> Value:
+    value = tensor._value
+    if value.tracer is not Tracer.current():
+        raise CompileError(f"the tensor {tensor} comes from outside; pass it as an argument")
+    return value
+
+
+def as_tensor(value: Any, dtype: Any = None) -> Tensor:
+    """A tensor as it is, or a constant copied from an array, a number, or lists of these or sizes."""
+    if isinstance(value, Tensor):
+        return value if dtype is None else value.astype(dtype)
+    dtype = None if dtype is None else DType.of(dtype)
+    array = np.array(value)
+    if array.dtype == object and not all(isinstance(element, Size) for element in array.flat):
+        raise CompileError(f"expected a tensor or an array, not {type(value).__name__}")
+    tensor = Tensor(Tracer.current().constant(array))
+    return tensor if dtype in (None, tensor.dtype) else tensor.astype(dtype)

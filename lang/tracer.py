@@ -1,0 +1,116 @@
+"""Tracers record what Python code does with tensors, and what it requires of their sizes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..dialects.compute.expressions import Axis, inside
+from ..dialects.compute.stage import Stage
+from ..support.dtypes import DType, TensorSpec
+from ..support.errors import CompileError
+from ..support.facts import Condition, Facts, Requirement
+from ..support.sizes import Size
+
+if TYPE_CHECKING:
+    from .operator import Operator
+
+Library = Mapping[str, "Operator"]
+
+_CURRENT: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor's identity in a trace: what a traced stage's loads name as their source."""
+
+    spec: TensorSpec
+    tracer: Tracer
+    known: np.ndarray | None = None
+    """The contents, if tracing knows them. An array of objects holds sizes."""
+
+
+class Tracer(ABC):
+    def __init__(self, library: Library, facts: Facts) -> None:
+        self.library = library
+        self.facts = facts
+        self.requirements: list[Requirement] = []
+        self.bodies: list[Facts] = []
+        """For each `compute` and `reduce` being traced, what is known inside it."""
+        self._indices = 0
+
+    @staticmethod
+    def current() -> Tracer:
+        tracer = _CURRENT.get()
+        if tracer is None:
+            raise CompileError(
+                "operators run while lm.compile traces an @lm.graph; they do not compute on arrays"
+            )
+        return tracer
+
+    @staticmethod
+    def in_body() -> bool:
+        tracer = _CURRENT.get()
+        return tracer is not None and bool(tracer.bodies)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    @property
+    def local_facts(self) -> Facts:
+        return self.bodies[-1] if self.bodies else self.facts
+
+    @contextmanager
+    def over(self, extents: tuple[Size, ...]) -> Iterator[tuple[Axis, ...]]:
+        """Opens a body with fresh axes."""
+        axes = tuple(Axis(f"#t{self._indices + n}", extent) for n, extent in enumerate(extents))
+        self._indices += len(axes)
+        self.bodies.append(inside(self.local_facts, axes))
+        try:
+            yield axes
+        finally:
+            self.bodies.pop()
+
+    def require(self, condition: Condition, reason: str) -> None:
+        """Settles a condition on sizes now if it can, and otherwise has each call check it."""
+        if self.facts.proves(condition) or condition in (r.condition for r in self.requirements):
+            return
+        if self.facts.refutes(condition):
+            raise CompileError(reason)
+        self.requirements.append(Requirement(condition, reason))
+        self.facts = self.facts.assume(condition)
+
+    def constant(self, array: np.ndarray, dtype: DType | None = None) -> Value:
+        """A tensor of known contents. An array of sizes needs its `dtype` given."""
+        if array.dtype == object and all(isinstance(size, int) for size in array.flat):
+            array = array.astype((dtype or DType.i64).numpy)
+        if array.dtype != object:
+            dtype = DType.of(array.dtype)
+            array = array.astype(dtype.numpy, copy=False)  # to this machine's byte order
+        return Value(TensorSpec(dtype or DType.i64, array.shape), self, array)
+
+    @abstractmethod
+    def add_stage(self, stage: Stage) -> Value: ...
+
+    @abstractmethod
+    def apply(self, operator: Operator, arguments: dict[str, Any]) -> Any:
+        """Calls an operator, with its arguments by parameter name."""
+
+
+def require(condition: Condition, reason: str) -> None:
+    Tracer.current().require(condition, reason)
+
+
+def known_facts() -> Facts:
+    return Tracer.current().local_facts

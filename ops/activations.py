@@ -1,0 +1,60 @@
+"""Activation functions, under PyTorch's names."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..lang.scalar import Scalar
+from ..support.errors import CompileError
+from .elementwise import absolute, clip, elementwise, erf, exp, expm1, log1p, maximum, where
+
+
+@elementwise
+def relu(x: Any) -> Scalar:
+    return maximum(x, 0)
+
+
+@elementwise
+def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Scalar:
+    return where(x < 0, x * negative_slope, x)
+
+
+@elementwise
+def elu(x: Any, alpha: float = 1.0) -> Scalar:
+    return where(x < 0, alpha * expm1(x), x)
+
+
+@elementwise
+def sigmoid(x: Any) -> Scalar:
+    small = exp(-absolute(x * 1.0))  # never overflows, so tiny results keep their digits
+    return where(x < 0, small, 1) / (1 + small)
+
+
+@elementwise
+def silu(x: Any) -> Scalar:
+    return x * sigmoid(x)
+
+
+@elementwise
+def softplus(x: Any) -> Scalar:
+    return maximum(x, 0) + log1p(exp(-absolute(x * 1.0)))
+
+
+@elementwise
+def hardsigmoid(x: Any) -> Scalar:
+    return clip(x / 6 + 0.5, 0, 1)
+
+
+@elementwise
+def hardswish(x: Any) -> Scalar:
+    return x * hardsigmoid(x)
+
+
+@elementwise
+def gelu(x: Any, approximate: str = "none") -> Scalar:
+    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
+        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+    if approximate != "none":
+        raise CompileError(f"gelu's approximate is 'none' or 'tanh', not {approximate!r}")
+    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))

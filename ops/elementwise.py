@@ -1,0 +1,173 @@
+"""Operators that work on each element alone. In the body of a `compute`, they take scalars."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..lang import scalar
+from ..lang.compute import compute
+from ..lang.operator import Operator
+from ..lang.scalar import Scalar, as_scalar
+from ..lang.tensor import Tensor, as_tensor
+from ..lang.tracer import Tracer
+from ..support.dtypes import DType
+from .shapes import broadcast_element, broadcast_shapes
+
+
+class Elementwise(Operator):
+    """An operator defined by its function on scalars. Tensors broadcast; numbers pass through."""
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        arguments = (*positional, *named.values())
+        tensors = any(isinstance(value, Tensor | np.ndarray) for value in arguments)
+        if any(isinstance(value, Scalar) for value in arguments) or (
+            Tracer.in_body() and not tensors
+        ):
+            return self.function(*positional, **named)
+        return super().__call__(*positional, **named)
+
+    def normalize(self, value: Any) -> Any:
+        # A NumPy scalar has a dtype, which a Python number would lose.
+        return (
+            as_tensor(value) if isinstance(value, np.generic | list) else super().normalize(value)
+        )
+
+    def run(self, arguments: dict[str, Any]) -> Tensor:
+        tensors = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
+        shape = broadcast_shapes((), *(x.shape for x in tensors.values()))
+
+        def body(*at: Scalar) -> Any:
+            elements = {name: broadcast_element(x, shape, at) for name, x in tensors.items()}
+            return self.function(**arguments | elements)
+
+        return compute(shape, body)
+
+
+def elementwise(function: Callable[..., Any]) -> Elementwise:
+    return Elementwise(function)
+
+
+def _named(name: str, function: Callable[..., Any]) -> Elementwise:
+    operator = Elementwise(function)
+    operator.name = name
+    return operator
+
+
+def _floating(name: str, primitive: str | None = None) -> Elementwise:
+    return _named(name, lambda x: scalar.floating(primitive or name, x))
+
+
+def _rounding(name: str, primitive: str) -> Elementwise:
+    def function(x: Any) -> Scalar:
+        x = as_scalar(x)
+        return scalar.primitive(primitive, x) if x.dtype.kind == "f" else x
+
+    return _named(name, function)
+
+
+def _logical(name: str, function: Callable[[Any, Any], Scalar]) -> Elementwise:
+    return _named(name, lambda a, b: function(_truth(a), _truth(b)))
+
+
+def _truth(x: Any) -> Scalar:
+    return as_scalar(x).astype(DType.bool)
+
+
+add = _named("add", scalar.add)
+subtract = _named("subtract", scalar.subtract)
+multiply = _named("multiply", scalar.multiply)
+divide = _named("divide", scalar.divide)
+floor_divide = _named("floor_divide", scalar.floor_divide)
+truncating_divide = _named("truncating_divide", scalar.truncating_divide)
+remainder = mod = _named("remainder", scalar.remainder)
+fmod = _named("fmod", scalar.fmod)
+power = _named("power", scalar.power)
+minimum = _named("minimum", scalar.minimum)
+maximum = _named("maximum", scalar.maximum)
+negative = _named("negative", scalar.negative)
+absolute = abs = _named("absolute", scalar.absolute)
+
+equal = _named("equal", scalar.equal)
+not_equal = _named("not_equal", scalar.not_equal)
+less = _named("less", scalar.less)
+less_equal = _named("less_equal", scalar.less_equal)
+greater = _named("greater", lambda a, b: scalar.less(b, a))
+greater_equal = _named("greater_equal", lambda a, b: scalar.less_equal(b, a))
+
+bitwise_and = _named("bitwise_and", scalar.bitwise_and)
+bitwise_or = _named("bitwise_or", scalar.bitwise_or)
+bitwise_xor = _named("bitwise_xor", scalar.bitwise_xor)
+left_shift = _named("left_shift", scalar.left_shift)
+right_shift = _named("right_shift", scalar.right_shift)
+invert = _named("invert", scalar.invert)
+logical_and = _logical("logical_and", scalar.bitwise_and)
+logical_or = _logical("logical_or", scalar.bitwise_or)
+logical_xor = _logical("logical_xor", scalar.bitwise_xor)
+logical_not = _named("logical_not", lambda x: ~_truth(x))
+
+sqrt, erf = _floating("sqrt"), _floating("erf")
+exp, expm1, log, log1p = map(_floating, ("exp", "expm1", "log", "log1p"))
+sin, cos, tan, sinh, cosh, tanh = map(_floating, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
+arcsin, arccos, arctan = (_floating(f"arc{name}", f"a{name}") for name in ("sin", "cos", "tan"))
+arcsinh, arccosh, arctanh = (
+    _floating(f"arc{name}h", f"a{name}h") for name in ("sin", "cos", "tan")
+)
+
+floor, ceil, trunc = (_rounding(name, name) for name in ("floor", "ceil", "trunc"))
+rint = round = _rounding("rint", "roundeven")
+
+
+@elementwise
+def where(condition: Any, a: Any, b: Any) -> Scalar:
+    return scalar.where(condition, a, b)
+
+
+@elementwise
+def astype(x: Any, dtype: Any) -> Scalar:
+    return as_scalar(x).astype(dtype)
+
+
+@elementwise
+def clip(x: Any, min: Any = None, max: Any = None) -> Scalar:
+    x = as_scalar(x) if min is None else scalar.maximum(x, min)
+    return x if max is None else scalar.minimum(x, max)
+
+
+@elementwise
+def square(x: Any) -> Scalar:
+    return scalar.multiply(x, x)
+
+
+@elementwise
+def reciprocal(x: Any) -> Scalar:
+    return scalar.truncating_divide(1, x)
+
+
+@elementwise
+def rsqrt(x: Any) -> Scalar:
+    return 1 / scalar.floating("sqrt", x)
+
+
+@elementwise
+def sign(x: Any) -> Scalar:
+    x = as_scalar(x)
+    return scalar.minimum(x, 1) if x.dtype.kind == "u" else where(x > 0, 1, where(x < 0, -1, x))
+
+
+@elementwise
+def isnan(x: Any) -> Scalar:
+    return scalar.not_equal(x, x)
+
+
+@elementwise
+def isinf(x: Any) -> Scalar:
+    return builtins.abs(as_scalar(x)) == np.inf
+
+
+@elementwise
+def isfinite(x: Any) -> Scalar:
+    return builtins.abs(as_scalar(x)) < np.inf

@@ -1,0 +1,160 @@
+"""Operators that join, pad, repeat or pick elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..lang import scalar
+from ..lang.compute import compute
+from ..lang.operator import operator
+from ..lang.scalar import Scalar
+from ..lang.tensor import Tensor
+from ..lang.tracer import require
+from ..support import sizes
+from ..support.errors import CompileError
+from ..support.facts import at_most, less
+from ..support.sizes import Size
+from .shapes import (
+    as_shape,
+    broadcast_shapes,
+    element,
+    index_size,
+    normalize_axis,
+    replaced,
+    require_equal,
+    stretched,
+)
+from .views import expand_dims, reshape
+
+
+@operator
+def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    if not tensors or len({x.ndim for x in tensors}) != 1:
+        raise CompileError(f"concatenate needs tensors of one rank, not {list(tensors)}")
+    axis = normalize_axis(axis, tensors[0].ndim)
+    shape = list(replaced(tensors[0].shape, axis, sum(x.shape[axis] for x in tensors)))
+    reason = f"{list(tensors)} must agree on every axis but {axis} to be concatenated"
+    for x in tensors[1:]:
+        shape = [
+            s if n == axis else require_equal(s, x.shape[n], reason) for n, s in enumerate(shape)
+        ]
+
+    def body(*at: Scalar) -> Scalar:
+        result, start = tensors[0].get(at, 0), tensors[0].shape[axis]
+        for x in tensors[1:]:
+            here = x.get(replaced(at, axis, at[axis] - start), 0)
+            result = scalar.where(at[axis] < start, result, here)
+            start += x.shape[axis]
+        return result
+
+    return compute(shape, body)
+
+
+@operator
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return concatenate([expand_dims(x, axis) for x in tensors], axis)
+
+
+@operator
+def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Tensor:
+    """`pad_width` is one width, one `(before, after)`, or one such for each axis."""
+    widths = pad_width if isinstance(pad_width, tuple) else (pad_width, pad_width)
+    if not all(isinstance(width, tuple) for width in widths):
+        widths = (widths * (2 if len(widths) == 1 else 1),)
+    widths = widths * x.ndim if len(widths) == 1 else widths
+    if len(widths) != x.ndim or any(len(pair) != 2 for pair in widths):
+        raise CompileError(f"pad of {x} needs a (before, after) for each axis, not {pad_width}")
+    shape = [before + size + after for size, (before, after) in zip(x.shape, widths, strict=True)]
+    if mode not in ("constant", *_FOLDS):
+        raise CompileError(f"pad's mode is one of constant, {', '.join(_FOLDS)}, not {mode!r}")
+    for size, pair in zip(x.shape, widths, strict=True):
+        if mode != "constant" and pair != (0, 0):
+            require(less(0, size), f"pad cannot extend an empty axis of {x} in mode {mode}")
+
+    def body(*at: Scalar) -> Scalar:
+        inner = [index - before for index, (before, _) in zip(at, widths, strict=True)]
+        if mode == "constant":
+            return x.get(inner, constant_values)
+        folded = zip(inner, x.shape, widths, strict=True)
+        return element(x, [i if w == (0, 0) else _FOLDS[mode](i.size, n) for i, n, w in folded])
+
+    return compute(shape, body)
+
+
+def _reflect(position: Size, extent: Size) -> Size:
+    period = sizes.maximum(2 * extent - 2, 1)
+    return sizes.minimum(sizes.mod(position, period), period - sizes.mod(position, period))
+
+
+_FOLDS: dict[str, Any] = {
+    "edge": lambda position, extent: sizes.minimum(sizes.maximum(position, 0), extent - 1),
+    "reflect": _reflect,
+    "wrap": sizes.mod,
+}
+
+
+@operator
+def tile(x: Tensor, reps: Sequence[Size]) -> Tensor:
+    counts = as_shape(reps)
+    rank = max(x.ndim, len(counts))
+    counts, old = ((1,) * (rank - len(each)) + each for each in (counts, x.shape))
+    x = reshape(x, old)
+    shape = [count * size for count, size in zip(counts, old, strict=True)]
+    return compute(shape, lambda *at: element(x, [*map(sizes.mod, map(index_size, at), old)]))
+
+
+@operator
+def take(x: Tensor, indices: Tensor | Size, axis: int | None = None) -> Tensor:
+    if axis is None:
+        x, axis = reshape(x, (-1,)), 0
+    axis = normalize_axis(axis, x.ndim)
+    if not isinstance(indices, Tensor):
+        return x[(*[slice(None)] * axis, list(indices) if isinstance(indices, tuple) else indices)]
+    end = axis + indices.ndim
+    shape = replaced(x.shape, axis, *indices.shape)
+    return compute(shape, lambda *at: x[(*at[:axis], indices[at[axis:end]], *at[end:])])
+
+
+@operator
+def take_along_axis(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise CompileError(f"take_along_axis needs indices of the rank of {x}, not {indices}")
+    others = replaced(x.shape, axis, 1)
+    shape = broadcast_shapes(indices.shape, others)
+
+    def body(*at: Scalar) -> Scalar:
+        position = element(indices, stretched(indices.shape, shape, at))
+        return x[replaced(stretched(others, shape, at), axis, position)]
+
+    return compute(shape, body)
+
+
+@operator
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """The last axis of `indices` holds coordinates in `x`, after `batch_dims` shared axes."""
+    depth = indices.shape[-1] if indices.ndim > batch_dims >= 0 else 0
+    if not isinstance(depth, int) or not 1 <= depth <= x.ndim - batch_dims:
+        raise CompileError(f"the last axis of {indices} must hold coordinates in {x}")
+    for axis in range(batch_dims):
+        require(
+            at_most(indices.shape[axis], x.shape[axis]), f"{x} and {indices} must share axis {axis}"
+        )
+    outer = indices.ndim - 1
+
+    def body(*at: Scalar) -> Scalar:
+        coordinates = (indices[(*at[:outer], n)] for n in range(depth))
+        return x[(*at[:batch_dims], *coordinates, *at[outer:])]
+
+    return compute((*indices.shape[:-1], *x.shape[batch_dims + depth :]), body)
+
+
+@operator
+def tril(x: Tensor, k: Size = 0) -> Tensor:
+    return compute(x.shape, lambda *at: scalar.where(at[-1] - at[-2] <= k, x[at], False))
+
+
+@operator
+def triu(x: Tensor, k: Size = 0) -> Tensor:
+    return compute(x.shape, lambda *at: scalar.where(at[-1] - at[-2] >= k, x[at], False))

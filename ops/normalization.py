@@ -1,0 +1,90 @@
+"""Softmax and the normalization layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..lang.operator import operator
+from ..lang.tensor import Tensor
+from ..support.errors import CompileError
+from ..support.sizes import Size
+from . import reductions
+from .elementwise import exp, log, rsqrt, square
+from .shapes import as_shape, require_equal
+from .views import reshape
+
+
+@operator
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    powers = exp(x - reductions.max(x, axis, keepdims=True))
+    return powers * (1 / reductions.sum(powers, axis, keepdims=True))
+
+
+@operator
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    shifted = x - reductions.max(x, axis, keepdims=True)
+    return shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _per_channel(x: Tensor, *parameters: Tensor | None) -> list[Tensor | None]:
+    if x.ndim < 2:
+        raise CompileError(f"expected a batch axis and a channel axis, but got {x}")
+    shape = (x.shape[1], *[1] * (x.ndim - 2))
+    return [None if each is None else reshape(each, shape) for each in parameters]
+
+
+def _standardized(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:
+    centred = x - reductions.mean(x, axes, keepdims=True)
+    return centred * rsqrt(reductions.mean(square(centred), axes, keepdims=True) + eps)
+
+
+@operator
+def layer_norm(
+    x: Tensor,
+    normalized_shape: Sequence[Size],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    shape = as_shape(normalized_shape)
+    reason = f"layer_norm needs {x} to end in the sizes {list(shape)}"
+    if len(shape) > x.ndim:
+        raise CompileError(reason)
+    for size, wanted in zip(reversed(x.shape), reversed(shape), strict=False):
+        require_equal(size, wanted, reason)
+    return _affine(_standardized(x, range(x.ndim - len(shape), x.ndim), eps), weight, bias)
+
+
+@operator
+def group_norm(
+    x: Tensor,
+    num_groups: Size,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    scale, shift = _per_channel(x, weight, bias)
+    groups = reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
+    return _affine(
+        reshape(_standardized(groups, range(2, groups.ndim), eps), x.shape), scale, shift
+    )
+
+
+@operator
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Inference only."""
+    scale = _affine(rsqrt(running_var + eps), weight, None)
+    mean, scale, shift = _per_channel(x, running_mean, scale, bias)
+    return _affine(x - mean, scale, shift)

@@ -1,0 +1,207 @@
+"""Operators that only rearrange a tensor. Their readers absorb them, so they copy nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..lang.compute import compute
+from ..lang.operator import operator
+from ..lang.scalar import Scalar
+from ..lang.tensor import Tensor
+from ..lang.tracer import known_facts, require
+from ..support import sizes
+from ..support.errors import CompileError
+from ..support.facts import Condition, at_most, less
+from ..support.sizes import Shape, Size
+from .shapes import (
+    Axes,
+    as_shape,
+    as_tuple,
+    broadcast_element,
+    element,
+    index_size,
+    normalize_axes,
+    normalize_axis,
+    replaced,
+    require_broadcast_to,
+    require_equal,
+)
+
+_ENDLESS = 2**62
+"""No tensor is this long, so a bound past it means "to the end"."""
+
+
+@operator
+def transpose(x: Tensor, axes: Axes | None = None) -> Tensor:
+    order = normalize_axes(axes, x.ndim)[:: -1 if axes is None else 1]
+    if len(order) != x.ndim:
+        raise CompileError(f"transpose of {x} needs {x.ndim} axes, not {list(order)}")
+    shape = [x.shape[axis] for axis in order]
+    return compute(shape, lambda *at: x[tuple(at[order.index(axis)] for axis in range(x.ndim))])
+
+
+@operator
+def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
+    a, b = normalize_axis(axis1, x.ndim), normalize_axis(axis2, x.ndim)
+    return transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
+
+
+@operator
+def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    target = as_shape(shape)
+    require_broadcast_to(x.shape, target)
+    return compute(target, lambda *at: broadcast_element(x, target, at))
+
+
+@operator
+def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    old, new = x.shape, _completed(x.shape, as_shape(shape))
+    # Unit dimensions, and equal ones at either end, map directly. The rest go through an offset.
+    old_axes, new_axes = ([n for n, size in enumerate(s) if size != 1] for s in (old, new))
+    direct: dict[int, int] = {}
+    for end in (0, -1):
+        while old_axes and new_axes and old[old_axes[end]] == new[new_axes[end]]:
+            direct[old_axes.pop(end)] = new_axes.pop(end)
+
+    def body(*at: Scalar) -> Scalar:
+        facts = known_facts()
+        positions: dict[int, Any] = {axis: at[direct[axis]] for axis in direct}
+        strides = sizes.row_major(tuple(new[axis] for axis in new_axes))
+        offset = sum(
+            index_size(at[axis]) * stride for axis, stride in zip(new_axes, strides, strict=True)
+        )
+        for axis in reversed(old_axes):
+            outermost = axis == old_axes[0]
+            positions[axis] = offset if outermost else facts.simplify(sizes.mod(offset, old[axis]))
+            offset = facts.simplify(sizes.floordiv(offset, old[axis]))
+        return element(x, [positions.get(axis, 0) for axis in range(len(old))])
+
+    return compute(new, body)
+
+
+def _completed(old: Shape, new: Shape) -> Shape:
+    """Fills in a -1, and requires the number of elements to stay."""
+    reason = f"cannot reshape {sizes.format_shape(old)} to {sizes.format_shape(new)}"
+    if new.count(-1) > 1 or (-1 in new and 0 in new):
+        raise CompileError(reason)
+    if -1 in new:
+        left, divisors = list(old), []
+        for size in new:
+            if size in left:
+                left.remove(size)
+            elif size != -1:
+                divisors.append(size)
+        rest = known_facts().simplify(sizes.floordiv(math.prod(left), math.prod(divisors)))
+        new = tuple(rest if size == -1 else size for size in new)
+    require_equal(math.prod(old), math.prod(new), reason)
+    return new
+
+
+@operator
+def expand_dims(x: Tensor, axis: Axes) -> Tensor:
+    rank = x.ndim + len(as_tuple(axis))
+    added, kept = normalize_axes(axis, rank), iter(x.shape)
+    return reshape(x, [1 if position in added else next(kept) for position in range(rank)])
+
+
+@operator
+def squeeze(x: Tensor, axis: Axes | None = None) -> Tensor:
+    reason = f"squeeze of {x} without an axis fixes the rank, so no symbolic size may be 1"
+    for size in x.shape if axis is None else ():
+        if not isinstance(size, int):
+            require(Condition(size * size - 2 * size), reason)
+    dropped = [n for n in normalize_axes(axis, x.ndim) if axis is not None or x.shape[n] == 1]
+    shape = [size for n, size in enumerate(x.shape) if n not in dropped]
+    for n in dropped:
+        require_equal(x.shape[n], 1, f"axis {n} of {x} must have size 1 to be squeezed")
+    return reshape(x, shape)
+
+
+@operator
+def flip(x: Tensor, axis: Axes | None = None) -> Tensor:
+    flipped = normalize_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(x.ndim))]
+
+
+@operator
+def strided_slice(x: Tensor, key: Sequence[Any]) -> Tensor:
+    """`x[key]`. Each entry is `(start, stop, step)`, a position, or None for a new axis."""
+    if sum(entry is not None for entry in key) != x.ndim:
+        raise CompileError(f"a slice of {x} needs an entry for each axis")
+    shape: list[Size] = []
+    maps: list[tuple[Size, int, int | None]] = []  # start, step, the result's axis
+    for entry in key:
+        if entry is None:
+            shape.append(1)
+            continue
+        extent = x.shape[len(maps)]
+        if isinstance(entry, tuple):
+            start, count, step = _slice_range(extent, *entry)
+            maps.append((start, step, len(shape)))
+            shape.append(count)
+        else:
+            reason = f"index {entry} must be in range for axis {len(maps)} of {x}"
+            require(less(entry, extent), reason)
+            require(at_most(-extent, entry), reason)
+            maps.append((_from_start(entry, extent), 0, None))
+
+    def body(*at: Scalar) -> Scalar:
+        return element(x, [start if n is None else start + step * at[n] for start, step, n in maps])
+
+    return compute(shape, body)
+
+
+def _from_start(position: Size, extent: Size) -> Size:
+    negative = sizes.minimum(sizes.maximum(-position, 0), 1)
+    return position + extent * known_facts().simplify(negative)
+
+
+def _slice_range(extent: Size, start: Any, stop: Any, step: Any) -> tuple[Size, Size, int]:
+    """The first position, the count and the step, as in Python's `slice.indices`."""
+    step = 1 if step is None else step
+    if not isinstance(step, int) or step == 0:
+        raise CompileError(f"a slice's step must be a number other than 0, not {step}")
+    facts = known_facts()
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def clamped(bound: Size | None, default: Size) -> Size:
+        if bound is None:
+            return default
+        if isinstance(bound, int) and abs(bound) >= _ENDLESS:
+            return high if bound > 0 else low
+        position = _from_start(bound, extent)
+        return facts.simplify(sizes.minimum(facts.simplify(sizes.maximum(position, low)), high))
+
+    first, last = (
+        clamped(start, low if step > 0 else high),
+        clamped(stop, high if step > 0 else low),
+    )
+    distance = last - first if step > 0 else first - last
+    step = max(-_ENDLESS, min(step, _ENDLESS))
+    return first, facts.simplify(sizes.maximum(sizes.ceildiv(distance, abs(step)), 0)), step
+
+
+@operator
+def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    axis = normalize_axis(axis, x.ndim)
+    cuts = indices_or_sections
+    if isinstance(cuts, int):
+        if cuts < 1:
+            raise CompileError(f"cannot split into {cuts} parts")
+        length = x.shape[axis] // cuts
+        require_equal(length * cuts, x.shape[axis], f"axis {axis} of {x} must split in {cuts}")
+        return tuple(narrow(x, axis, length * part, length) for part in range(cuts))
+    bounds = zip((0, *cuts), (*cuts, None), strict=True)
+    return tuple(x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in bounds)
+
+
+@operator
+def narrow(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    start = _from_start(start, x.shape[axis])
+    for condition in (Condition(start), at_most(start + length, x.shape[axis])):
+        require(condition, f"{length} elements from {start} must fit in axis {axis} of {x}")
+    shape = replaced(x.shape, axis, length)
+    return compute(shape, lambda *at: element(x, replaced(at, axis, at[axis] + start)))

@@ -1,0 +1,1 @@
+"""Every step from the graph dialect to the LLVM dialect. `pipelines` gives their order."""

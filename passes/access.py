@@ -1,0 +1,68 @@
+"""How a stage walks memory. The layout pass and the schedule rules both go by this."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from xdsl.ir import SSAValue
+
+from ..dialects import graph, loop
+from ..dialects.attributes import spec_of
+from ..dialects.compute.expressions import Expr, Load, find
+from ..dialects.compute.stage import Stage
+from ..support import sizes
+from ..support.sizes import Size
+
+
+def is_constant(value: SSAValue) -> bool:
+    if isinstance(value.type, loop.BufferType):
+        return value.type.data.constant
+    return isinstance(value.owner, graph.ConstantOp)
+
+
+def offset_of(load: Load) -> Size:
+    type = load.source.type
+    assert isinstance(type, loop.BufferType | graph.TensorType)
+    return sizes.linearize(load.direct_indices, type.data.strides)
+
+
+def distance(offset: Size, name: str) -> float:
+    """How many elements, typically, one step of an index moves. Infinite if none, or irregular."""
+    step = sizes.slope(offset, name)
+    return math.inf if step is None or step == 0 else abs(sizes.estimate(step))
+
+
+def leading_load(root: Expr, names: Iterable[str]) -> Load | None:
+    """The load that brings the most data: it varies with the most indices, and is not a weight."""
+    names = set(names)
+
+    def weight(load: Load) -> tuple[int, bool, int]:
+        size = sizes.estimate(spec_of(load.source).count)
+        return len(load.variables & names), not is_constant(load.source), size
+
+    return max(find(root, Load), key=weight, default=None)
+
+
+def tile_axis(stage: Stage) -> str | None:
+    """For a stage whose reduction reuses elements: the axis that register tiles lay in vectors.
+
+    None if the reduction is better run along its own axis, as in a matrix-vector product.
+    """
+    reduction = stage.reduction
+    if reduction is None or not stage.reuses_elements:
+        return None
+    axes = [axis.name for axis in stage.axes if axis.extent != 1]
+    loads = find(reduction.body, Load)
+    windows = stage.window_axes
+    for load in loads:
+        offset = offset_of(load)
+        if not is_constant(load.source) and all(distance(offset, x) < math.inf for x in axes):
+            # Too large to rearrange, as in a depthwise convolution: follow it.
+            nearest = min(reversed(axes), key=lambda name: distance(offset, name))
+            along = min(distance(offset, axis.name) for axis in reduction.axes)
+            return nearest if windows or distance(offset, nearest) <= along else None
+    # A constant can be packed to suit any of its axes, for free.
+    packed = [x for x in axes if any(is_constant(y.source) and x in y.variables for y in loads)]
+    one_sided = [x for x in axes if x not in windows and any(x not in y.variables for y in loads)]
+    return (packed or one_sided or axes)[-1]

@@ -1,0 +1,1 @@
+"""Passes that decide where code runs and where buffers live."""

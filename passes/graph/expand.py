@@ -1,0 +1,91 @@
+"""`graph-expand`: replaces each operator by the stages that define it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import graph
+from ...dialects.attributes import RequirementsAttr, spec_of
+from ...dialects.locations import place_of
+from ...lang.builder import GraphBuilder
+from ...lang.operator import Definition, Operator, as_results
+from ...lang.tensor import Tensor
+from ...ops.library import LIBRARY
+from ...support.errors import CompileError, located
+from ...support.facts import equal
+from ..rewriting import erase, erase_unused, ops_in
+
+
+class _Expander(GraphBuilder):
+    def emit(
+        self,
+        operator: Operator,
+        arguments: dict[str, Any],
+        definition: Definition,
+        operands: Sequence[SSAValue],
+    ) -> Sequence[SSAValue]:
+        return self.inline(definition, operands, self.block)
+
+    def expand(self, op: graph.ApplyOp) -> None:
+        self.locate = lambda: op.location
+        results = self._trace(op) if op.definition is None else self._carried(op)
+        self._check_types(op, results)
+        ops = [self.block.detach_op(each) for each in list(self.block.ops)]
+        Rewriter.insert_op(ops, InsertPoint.before(op))
+        for old, new in zip(op.results, results, strict=True):
+            old.replace_all_uses_with(new)
+        erase(op)
+
+    def _trace(self, op: graph.ApplyOp) -> list[SSAValue]:
+        operator = self.library.get(op.operator.data)
+        if operator is None:
+            raise CompileError(f"the library has no operator {op.operator.data!r}")
+        tensors = [Tensor(self.wrap(operand)) for operand in op.operands]
+        returned = self.apply(operator, operator.arguments_from(tensors, op.options.data))
+        return [self.result_of(value) for value in as_results(returned, operator.name)]
+
+    def _carried(self, op: graph.ApplyOp) -> list[SSAValue]:
+        body = op.regions[0].block
+        values: dict[SSAValue, SSAValue] = dict(zip(body.args, op.operands, strict=True))
+        self.block.add_ops(inner.clone(values) for inner in list(body.ops)[:-1])
+        return [values.get(result, result) for result in graph.returned(body)]
+
+    def _check_types(self, op: graph.ApplyOp, results: Sequence[SSAValue]) -> None:
+        declared, found = ([spec_of(value) for value in each] for each in (op.results, results))
+        reason = f"{op.operator.data} gives {found}, but is declared to give {declared}"
+        if [(s.dtype, len(s.shape)) for s in declared] != [(s.dtype, len(s.shape)) for s in found]:
+            raise CompileError(reason)
+        for a, b in zip(declared, found, strict=True):
+            for condition in map(equal, a.shape, b.shape):
+                self.require(condition, reason)
+
+
+def expand_operators(function: graph.FuncOp, wanted: Callable[[graph.ApplyOp], bool]) -> None:
+    expander = _Expander(LIBRARY)
+    with expander.active():
+        expander.assume(function.requirements.data)
+        for op in list(function.block.ops):
+            if isinstance(op, graph.ApplyOp) and wanted(op):
+                with located(place_of(op)):
+                    expander.expand(op)
+    function.requirements = RequirementsAttr(tuple(expander.requirements))
+    erase_unused(function.block)
+
+
+@dataclass(frozen=True)
+class ExpandPass(ModulePass):
+    """Replaces each operator by the stages that define it, and records what they require."""
+
+    name = "graph-expand"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in ops_in(op, graph.FuncOp):
+            expand_operators(function, lambda _: True)

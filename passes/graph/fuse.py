@@ -1,0 +1,149 @@
+"""`graph-fuse`: substitutes stages into their readers, so that their tensors are never stored.
+
+Substituting an expression is always legal. The rules here decide when it pays: when it repeats
+no work, and leaves each stage with at most one reduction to schedule.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import graph
+from ...dialects.compute.expressions import Expr, Literal, Load, Reduce, find, postorder
+from ...dialects.compute.stage import Stage
+from ...dialects.functions import captured_values
+from ...support import sizes
+from ..rewriting import erase, erase_unused, ops_in
+
+_MAX_FREE_NODES = 8
+_MAX_NODES = 256
+_MAX_SOURCES = 32
+
+
+def _is_free(stage: Stage) -> bool:
+    """Whether computing an element costs no more than loading it: a view, a fill or a range."""
+    nodes = list(postorder(stage.body))
+    reads = any(isinstance(node, Load | Reduce) for node in nodes)
+    return stage.is_view or (not reads and len(nodes) <= _MAX_FREE_NODES)
+
+
+def _substituted(load: Load, producer: Stage, reader: Stage) -> Expr:
+    """What takes the load's place: the load itself, where its form allows nothing else."""
+    if load.operands:
+        return load
+    element = producer.at(load.direct_indices, reader.bound_names)
+    if not load.guard:
+        return element
+    if isinstance(element, Load) and not element.operands and element.fill in (None, load.fill):
+        return replace(element, guard=load.guard + element.guard, fill=load.fill)
+    return load
+
+
+def _reads_once(load: Load, producer: Stage, reader: Stage) -> bool:
+    """Whether the reader evaluates the load no more often than the producer has elements."""
+    around = [
+        x for node in find(reader.body, Reduce) if load in find(node, Load) for x in node.axes
+    ]
+    axes = [axis for axis in (*reader.axes, *around) if axis.extent != 1]
+    if not all(axis.name in load.variables for axis in axes):
+        return False
+    visits = math.prod(sizes.estimate(axis.extent) for axis in axes)
+    return visits <= sizes.estimate(producer.spec.count)
+
+
+def _pays(producer: Stage, source: SSAValue, reader: Stage) -> bool:
+    loads = [load for load in reader.loads if load.source is source]
+    if len(loads) != 1 or loads[0].operands or loads[0].guard:
+        return False
+    nodes = sum(1 for stage in (producer, reader) for _ in postorder(stage.body))
+    if nodes > _MAX_NODES or len({*producer.sources, *reader.sources}) > _MAX_SOURCES:
+        return False
+    if find(producer.body, Reduce):
+        # The reader becomes the epilogue. The reduction's schedule needs linear indices.
+        linear = all(not any(sizes.calls(index)) for index in loads[0].direct_indices)
+        if not linear or find(reader.body, Reduce):
+            return False
+    return _reads_once(loads[0], producer, reader)
+
+
+class _Fuser:
+    def __init__(self, function: graph.FuncOp) -> None:
+        self.facts = function.facts
+        self.ops = {op.output: op for op in function.block.ops if isinstance(op, graph.ComputeOp)}
+        self.original = {value: op.stage for value, op in self.ops.items()}
+        self.stages = dict(self.original)
+        self.needed = {x for op in function.block.ops for x in op.operands}
+        self.needed.update(x for op in ops_in(function, graph.GroupOp) for x in captured_values(op))
+
+    def absorb_free_stages(self) -> None:
+        """Forwards, so that a chain of views folds to one index map."""
+        free: dict[SSAValue, Stage] = {}
+        for value, stage in self.stages.items():
+
+            def image(load: Load, reader: Stage = stage) -> Expr:
+                if load.source in free:
+                    return _substituted(load, free[load.source], reader)
+                array = graph.constant_value(load.source)
+                if array is not None and array.size == 1 and not (load.guard or load.operands):
+                    return Literal(load.dtype, array.tobytes())
+                return load
+
+            self.stages[value] = stage = stage.map_loads(image).simplified(self.facts)
+            if _is_free(stage):
+                free[value] = stage
+
+    def absorb_single_use_stages(self) -> None:
+        """Backwards, so that both sides of a diamond have joined before its top is considered."""
+        readers: dict[SSAValue, set[SSAValue]] = defaultdict(set)
+        for value in reversed(list(self.stages)):
+            stage, home = self.stages[value], value
+            if value not in self.needed:
+                if not readers[value]:
+                    continue
+                reader, *others = readers[value]
+                if not others and _pays(stage, value, self.stages[reader]):
+                    self._absorb(value, reader)
+                    home = reader
+            for source in stage.sources:
+                readers[source].add(home)
+
+    def _absorb(self, value: SSAValue, into: SSAValue) -> None:
+        producer, reader = self.stages[value], self.stages[into]
+        self.stages[into] = reader.map_loads(
+            lambda load: _substituted(load, producer, reader) if load.source is value else load
+        ).simplified(self.facts)
+        if find(producer.body, Reduce):  # the kernel is known by the node that does its work
+            self.ops[into].location = self.ops[value].location
+
+    def rewrite(self) -> None:
+        """Backwards, so that a stage which nothing reads any more is not rebuilt."""
+        for value, op in reversed(self.ops.items()):
+            if not value.uses:
+                erase(op)
+            elif self.stages[value] != self.original[value]:
+                fused = graph.ComputeOp.of(self.stages[value], value.type)
+                fused.location = op.location
+                Rewriter.replace_op(op, fused)
+
+
+@dataclass(frozen=True)
+class FusePass(ModulePass):
+    """Substitutes views, elementwise stages and reductions into the stages that read them."""
+
+    name = "graph-fuse"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in ops_in(op, graph.FuncOp):
+            fuser = _Fuser(function)
+            fuser.absorb_free_stages()
+            fuser.absorb_single_use_stages()
+            fuser.rewrite()
+            erase_unused(function.block)

@@ -1,0 +1,137 @@
+"""`graph-group`: gathers the stages that work on the same rows into one kernel.
+
+A reduction starts a group, and its kept axes are the group's rows. A later stage joins if it reads
+the group's tensors only within the row that it is computing. Softmax and the normalizations come
+out as one kernel each this way, however the model spells them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import graph
+from ...dialects.compute.expressions import Axis
+from ...dialects.compute.stage import Stage
+from ...support import sizes
+from ..rewriting import erase, ops_in
+
+_MAX_STAGES = 16
+
+
+@dataclass
+class _Member:
+    op: graph.ComputeOp
+    stage: Stage
+    rows: tuple[int, ...]
+    """For each of the group's row axes, the dimension of this stage that it is."""
+
+
+@dataclass(eq=False)
+class _Group:
+    members: dict[SSAValue, _Member] = field(default_factory=dict)
+    open: bool = False
+    """It closes once an op outside reads from it, so that it can run where its last stage is."""
+
+    def rows_in(self, stage: Stage) -> tuple[int, ...] | None:
+        """The stage's dimensions that are the rows, if all its reads of the group agree on them."""
+        found: set[tuple[int | None, ...]] = set()
+        for load in stage.loads:
+            if member := self.members.get(load.source):
+                indices = [load.indices[row] for row in member.rows]
+                axes = (
+                    Axis(sizes.as_variable(x) or "", member.stage.axes[row].extent)
+                    if isinstance(x, sizes.Size)
+                    else None
+                    for x, row in zip(indices, member.rows, strict=True)
+                )
+                found.add(tuple(stage.axes.index(x) if x in stage.axes else None for x in axes))
+        if len(found) != 1:
+            return None
+        (candidate,) = found
+        rows = tuple(row for row in candidate if row is not None)
+        return rows if len(set(rows)) == len(candidate) else None
+
+
+def _find_groups(block: Block) -> list[_Group]:
+    groups: list[_Group] = []
+    homes: dict[SSAValue, _Group] = {}
+    for op in block.ops:
+        read = (operand for inner in op.walk() for operand in inner.operands)
+        sources = list(dict.fromkeys(homes[value] for value in read if value in homes))
+        home = None
+        if isinstance(op, graph.ComputeOp):
+            stage = op.stage
+            home, rows = _home_for(stage, sources)
+            if not home.members:
+                groups.append(home)
+            home.members[op.result] = _Member(op, stage, rows)
+            homes[op.result] = home
+        for group in sources:
+            group.open &= group is home
+    return groups
+
+
+def _home_for(stage: Stage, sources: list[_Group]) -> tuple[_Group, tuple[int, ...]]:
+    if stage.reuses_elements:  # it needs a tiled schedule of its own
+        return _Group(), ()
+    for group in sources:
+        if group.open and len(group.members) < _MAX_STAGES and (rows := group.rows_in(stage)):
+            return group, rows
+    rows = tuple(position for position, axis in enumerate(stage.axes) if axis.extent != 1)
+    return _Group(open=stage.reduction is not None and bool(rows)), rows
+
+
+def _named_stages(members: list[_Member]) -> list[Stage]:
+    """Row axes get the first stage's names everywhere, and every other axis a name of its own."""
+    first = members[0]
+    shared = [first.stage.axes[row].name for row in first.rows]
+    fresh = (f"#j{n}" for n in itertools.count())
+    stages = [first.stage]
+    for member in members[1:]:
+        names = {member.stage.axes[row].name: x for row, x in zip(member.rows, shared, strict=True)}
+        names |= {name: next(fresh) for name in member.stage.bound_names if name not in names}
+        stages.append(member.stage.renamed(names))
+    return stages
+
+
+def _wrap(members: list[_Member]) -> None:
+    block, inner = Block(), dict[SSAValue, SSAValue]()
+    for member, stage in zip(members, _named_stages(members), strict=True):
+        op = member.op
+        if len(members) == 1:
+            copy = op.clone()
+        else:
+            copy = graph.ComputeOp.of(stage.map_sources(lambda x: inner.get(x, x)), op.result.type)
+            copy.location = op.location
+        block.add_op(copy)
+        inner[op.result] = copy.result
+    own = {each for member in members for each in member.op.walk()}
+    escaping = [value for value in inner if any(use.operation not in own for use in value.uses)]
+    escaping = escaping or [members[-1].op.result]
+    block.add_op(graph.ReturnOp.create(operands=[inner[value] for value in escaping]))
+    group = graph.GroupOp.create(result_types=[x.type for x in escaping], regions=[Region(block)])
+    Rewriter.insert_op(group, InsertPoint.after(members[-1].op))
+    for old, new in zip(escaping, group.results, strict=True):
+        old.replace_all_uses_with(new)
+    for member in reversed(members):
+        erase(member.op)
+
+
+@dataclass(frozen=True)
+class GroupPass(ModulePass):
+    """Puts each stage in a group, which will be one kernel. Stages over the same rows share one."""
+
+    name = "graph-group"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in ops_in(op, graph.FuncOp):
+            for group in _find_groups(function.block):
+                # Wrapping an earlier group replaced some sources, so the stages are read afresh.
+                _wrap([replace(member, stage=member.op.stage) for member in group.members.values()])

@@ -1,0 +1,60 @@
+"""`graph-layout`: chooses the order in which each intermediate tensor lies in memory.
+
+Any stage can read and write any order, so no transposes are added. A contraction puts its
+vector axis last, which makes a convolution's result channel-last, and other stages follow what
+they read. So one layout runs through a whole network.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import graph
+from ...dialects.compute.stage import Stage
+from ..access import distance, leading_load, offset_of, tile_axis
+from ..rewriting import ops_in
+
+
+def _innermost(stage: Stage) -> str | None:
+    if axis := tile_axis(stage):
+        return axis
+    names = [axis.name for axis in reversed(stage.axes) if axis.extent != 1]
+    load = leading_load(stage.body, stage.bound_names)
+    if load is None or not names:
+        return None
+    distances = {name: distance(offset_of(load), name) for name in names}
+    # A load that some axis does not move evenly, such as a broadcast one, says too little.
+    return None if math.inf in distances.values() else min(names, key=distances.__getitem__)
+
+
+def _order(stage: Stage) -> tuple[int, ...]:
+    names, innermost = [axis.name for axis in stage.axes], _innermost(stage)
+    order = list(range(len(names)))
+    if innermost is not None:
+        position = names.index(innermost)
+        if any(axis.extent != 1 for axis in stage.axes[position + 1 :]):
+            order.append(order.pop(position))
+    return tuple(order)
+
+
+@dataclass(frozen=True)
+class LayoutPass(ModulePass):
+    """Chooses the order in memory of each intermediate tensor's dimensions."""
+
+    name = "graph-layout"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in ops_in(op, graph.FuncOp):
+            # Results, and the operands of whatever is not a stage, keep their order.
+            pinned = {operand for user in function.block.ops for operand in user.operands}
+            for compute in function.block.ops:
+                if isinstance(compute, graph.ComputeOp) and compute.result not in pinned:
+                    stage = compute.stage
+                    type = graph.TensorType(graph.Layout(stage.spec, _order(stage)))
+                    Rewriter.replace_value_with_new_type(compute.result, type)

@@ -1,0 +1,172 @@
+"""Loads and stores: whole vectors where the lanes are neighbours, and gathers where they are not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from xdsl.dialects import llvm
+from xdsl.ir import Attribute, SSAValue
+
+from ...dialects import loop
+from ...dialects.compute.expressions import Literal
+from ...dialects.scalars import attr_literal, ir_type, unpack_type
+from ...support import sizes
+from ...support.dtypes import DType
+from ...support.sizes import Size
+from .instructions import Code
+from .scopes import Scope
+
+_MAX_FILL_ELEMENTS = 1 << 14
+
+FillTable = Callable[[Literal, int], str]
+"""The name of a constant array that holds one value at least this many times."""
+
+
+def stored_dtype(dtype: DType) -> DType:
+    """A bool takes a byte in memory."""
+    return DType.i8 if dtype is DType.bool else dtype.signless
+
+
+class _Access:
+    def __init__(
+        self, op: loop.Access, type: Attribute, scope: Scope, values: Mapping[SSAValue, SSAValue]
+    ) -> None:
+        buffer = loop.buffer_of(op.accessed)
+        self.scope, self.code = scope, scope.code
+        self.dtype, self.lanes = unpack_type(type)
+        self.element = ir_type(stored_dtype(self.dtype))
+        self.type = ir_type(stored_dtype(self.dtype), self.lanes)
+        self.alignment = self.dtype.itemsize
+        self.guard = op.guard.data
+        self.offset = buffer.offset(0 if isinstance(x, SSAValue) else x for x in op.positions)
+        self.lane = scope.lane.name if scope.lane else ""
+        self.base, self.computed_offsets = values[op.accessed], list[SSAValue]()
+        for position, stride in zip(op.positions, buffer.strides, strict=True):
+            if isinstance(position, SSAValue):
+                offset = self.code.binary("mul", values[position], scope.value(stride))
+                if unpack_type(offset.type)[1]:
+                    self.computed_offsets.append(offset)
+                else:
+                    self.base = self.code.advance(self.base, offset, self.element)
+
+    @cached_property
+    def step(self) -> Size | None:
+        """The distance between neighbouring lanes' elements, if it is the same for all."""
+        if self.lanes is None:
+            return 1
+        return None if self.computed_offsets else sizes.slope(self.offset, self.lane)
+
+    @cached_property
+    def start(self) -> Size:
+        return sizes.substitute(self.offset, {self.lane: 0})
+
+    @property
+    def is_masked(self) -> bool:
+        return any(self.lane in condition.variables for condition in self.guard)
+
+    def pointer(self, offset: Size) -> SSAValue:
+        if offset == 0:
+            return self.base
+        return self.code.advance(self.base, self.scope.value(offset), self.element)
+
+    def mask(self) -> SSAValue:
+        if not self.guard:
+            return self.code.number(1, ir_type(DType.bool, self.lanes))
+        return self.code.splat(self.scope.test(self.guard), self.lanes)
+
+    def offsets(self) -> SSAValue:
+        total = self.code.splat(self.scope.value(self.offset), self.lanes)
+        for offset in self.computed_offsets:
+            total = self.code.binary("add", total, offset)
+        return total
+
+    def by_step(
+        self,
+        adjacent: Callable[[Code, SSAValue], SSAValue | None],
+        scattered: Callable[[Code, SSAValue], SSAValue | None],
+    ) -> SSAValue | None:
+        """Runs one of the two, given the first address or every lane's. A symbolic step is tested."""
+        if self.step == 1:
+            return adjacent(self.code, self.pointer(self.start))
+        offsets = self.offsets()
+
+        def each(code: Code) -> SSAValue | None:
+            return scattered(code, code.advance(self.base, offsets, self.element))
+
+        if self.step is None or isinstance(self.step, int):
+            return each(self.code)
+        first, unit = (
+            self.pointer(self.start),
+            self.code.compare("eq", self.scope.value(self.step), 1),
+        )
+        return self.code.choose(unit, lambda code: adjacent(code, first), each)
+
+
+def lower_load(
+    op: loop.LoadOp, scope: Scope, values: Mapping[SSAValue, SSAValue], table: FillTable
+) -> SSAValue:
+    access = _Access(op, op.result.type, scope, values)
+    stored = stored_dtype(access.dtype)
+    fill = Literal.of(0 if op.fill is None else attr_literal(op.fill).value, stored)
+    if access.step == 1 and not access.is_masked:
+        pointer = _redirected(access, fill, table) if access.guard else access.pointer(access.start)
+        value = access.code.load(pointer, access.type, access.alignment)
+    else:
+        rest = [access.mask(), access.code.literal(fill, access.lanes)]
+        value = access.by_step(
+            lambda code, first: code.intrinsic("masked.load", [first, *rest], access.type),
+            lambda code, each: code.intrinsic("masked.gather", [each, *rest], access.type),
+        )
+        assert value is not None
+    return access.code.compare("ne", value, 0) if access.dtype is DType.bool else value
+
+
+def _redirected(access: _Access, fill: Literal, table: FillTable) -> SSAValue:
+    """The address to read: the element's, or where the guard fails, one in a table of fill values.
+
+    The loops inside the guard's own advance either address alike, so the choice is made outside
+    them. This is how a padded convolution needs neither a padded copy nor a test in its inner loop.
+    """
+    scope, code = access.scope, access.code
+    tested = {name for condition in access.guard for name in condition.variables}
+    depths = (scope.owners[name].depth for name in tested if not scope.owners[name].unrolled)
+    outer = max(depths, default=0)
+    inner: Size = 0
+    reach = access.lanes or 1
+    for name in sorted(sizes.variables(access.start) - tested):
+        owner, step = scope.owners[name], sizes.slope(access.start, name)
+        if owner.depth > outer and isinstance(step, int) and isinstance(owner.extent, int):
+            if step > 0 and reach + step * owner.extent <= _MAX_FILL_ELEMENTS:
+                inner += step * sizes.variable(name)
+                reach += step * owner.extent
+    elsewhere = code.address_of(table(fill, reach))
+    chosen = code.select(scope.test(access.guard), access.pointer(access.start - inner), elsewhere)
+    return chosen if inner == 0 else code.advance(chosen, scope.value(inner), access.element)
+
+
+def lower_store(op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAValue]) -> None:
+    access, value = _Access(op, op.value.type, scope, values), values[op.value]
+    code = access.code
+    if access.dtype is DType.bool:
+        value = code.op(llvm.ZExtOp, [value], access.type)
+    if access.step == 1 and not access.is_masked:
+        pointer = access.pointer(access.start)
+
+        def store(code: Code) -> None:
+            code.store(value, pointer, access.alignment)
+
+        if access.guard:
+            code.choose(scope.test(access.guard), store, lambda code: None)
+        else:
+            store(code)
+        return
+    mask = access.mask()
+
+    def masked(name: str) -> Callable[[Code, SSAValue], None]:
+        def write(code: Code, address: SSAValue) -> None:
+            code.intrinsic(name, [value, address, mask], None)
+
+        return write
+
+    access.by_step(masked("masked.store"), masked("masked.scatter"))

@@ -1,0 +1,71 @@
+"""What the lowered functions share: weights, tables, external functions and error messages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import TensorType, i8
+from xdsl.ir import Attribute, Operation
+
+from ...dialects import llvmx
+from ...dialects.compute.expressions import Literal
+from ...dialects.constants import Constant, ConstantAttr
+from ...dialects.scalars import ir_type
+from ...support import sizes
+from ...support.archive import ALIGNMENT
+from .instructions import dense_attr
+
+
+class Globals:
+    def __init__(self) -> None:
+        self.errors: list[str] = []
+        self._weights: dict[Constant, str] = {}
+        self._tables: dict[Literal, int] = {}
+        self._declarations: dict[str, llvm.FuncOp] = {}
+
+    def status(self, message: str) -> int:
+        """The value that a function returns to report an error."""
+        if message not in self.errors:
+            self.errors.append(message)
+        return self.errors.index(message) + 1
+
+    def weight(self, constant: Constant) -> str:
+        return self._weights.setdefault(constant, f"lamina_weight{len(self._weights)}")
+
+    def table(self, fill: Literal, count: int) -> str:
+        self._tables[fill] = max(count, self._tables.get(fill, 0))
+        return _table_name(fill)
+
+    def declare(self, name: str, parameters: Sequence[Attribute], result: Attribute) -> str:
+        if name not in self._declarations:
+            type = llvm.LLVMFunctionType(parameters, result)
+            self._declarations[name] = llvm.FuncOp(name, type, llvm.LinkageAttr("external"))
+        return name
+
+    def ops(self) -> list[Operation]:
+        ops: list[Operation] = []
+        for constant, name in self._weights.items():
+            size = sizes.evaluate(constant.spec.count, {}) * constant.spec.dtype.itemsize
+            type = llvm.LLVMArrayType(size, i8)
+            ops.append(llvm.GlobalOp(type, name, "external", constant=True, alignment=ALIGNMENT))
+            ops[-1].attributes[llvmx.WEIGHT] = ConstantAttr(constant)
+        for fill, count in self._tables.items():
+            element = ir_type(fill.dtype)
+            value = dense_attr(TensorType(element, [count]), [fill.value])
+            type = llvm.LLVMArrayType(count, element)
+            ops.append(
+                llvm.GlobalOp(
+                    type,
+                    _table_name(fill),
+                    "private",
+                    constant=True,
+                    value=value,
+                    alignment=ALIGNMENT,
+                )
+            )
+        return [*ops, *self._declarations.values()]
+
+
+def _table_name(fill: Literal) -> str:
+    return f"fill.{fill.dtype}.{fill.raw.hex()}"

@@ -1,0 +1,275 @@
+"""Appends LLVM instructions to a function, in a line each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
+    IntegerAttr,
+    StringAttr,
+    SymbolRefAttr,
+    UnitAttr,
+    VectorType,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ...dialects import llvmx
+from ...dialects.compute.expressions import Literal
+from ...dialects.scalars import attr_literal, dtype_of, ir_type, lanes_of, literal_attr
+from ...support.dtypes import DType
+
+POINTER = llvm.LLVMPointerType()
+
+_BINARY = {
+    op.name.removeprefix("llvm."): op
+    for op in llvm.LLVM.operations
+    if issubclass(
+        op,
+        llvm.ArithmeticBinOperation
+        | llvm.ArithmeticBinOpOverflow
+        | llvm.ArithmeticBinOpExact
+        | llvm.ArithmeticBinOpDisjoint
+        | llvm.AbstractFloatArithOp,
+    )
+}
+_NO_SIGNED_ZEROS = llvm.FastMathAttr([llvm.FastMathFlag.NO_SIGNED_ZEROS])
+_REASSOCIATE = llvm.FastMathAttr([llvm.FastMathFlag.REASSOC, llvm.FastMathFlag.NO_SIGNED_ZEROS])
+_RELAXED = {
+    **dict.fromkeys(("minimum", "maximum"), _NO_SIGNED_ZEROS),
+    **{f"vector.reduce.f{name}": _REASSOCIATE for name in ("add", "mul", "minimum", "maximum")},
+}
+"""NumPy leaves open which zero a maximum gives, and a reduction may go in any order."""
+
+
+# xDSL verifies each attribute that it builds, which costs more than building the op.
+@cache
+def _integer(value: int, type: Attribute = i64) -> Attribute:
+    return IntegerAttr(value, type)  # pyright: ignore[reportCallIssue, reportArgumentType]
+
+
+@cache
+def _i32_array(*values: int) -> Attribute:
+    return DenseArrayBase.from_list(i32, values)
+
+
+@cache
+def _constant_attr(literal: Literal, lanes: int | None) -> Attribute:
+    if lanes is None:
+        return literal_attr(literal)
+    return dense_attr(VectorType(ir_type(literal.dtype), [lanes]), [literal.value] * lanes)
+
+
+def dense_attr(type: Any, values: Sequence[Any]) -> Attribute:
+    return DenseIntOrFPElementsAttr.from_list(type, values)
+
+
+class Code:
+    """A place in a function at which to add instructions: the end of `block`, before any branch."""
+
+    def __init__(self, region: Region, block: Block, constants: dict[Any, SSAValue]) -> None:
+        self.region, self.block, self._constants = region, block, constants
+
+    def at(self, block: Block) -> Code:
+        return Code(self.region, block, self._constants)
+
+    def enter(self, block: Block) -> None:
+        """Continues in a new block. Blocks join the function in the order in which they fill."""
+        self.region.add_block(block)
+        self.block = block
+
+    def add(self, op: Operation) -> Operation:
+        last = self.block.last_op
+        if last is not None and last.successors:
+            self.block.insert_op_before(op, last)
+        else:
+            self.block.add_op(op)
+        return op
+
+    def op(
+        self,
+        kind: type[Operation],
+        operands: Sequence[SSAValue],
+        type: Attribute,
+        **properties: Any,
+    ) -> SSAValue:
+        op = kind.create(operands=operands, result_types=[type], properties=properties)
+        return self.add(op).results[0]
+
+    def in_entry(self, key: Any, make: Callable[[], Operation]) -> SSAValue:
+        """A value that needs no operands, made once for each key."""
+        if key not in self._constants:
+            self._constants[key] = self.at(self.region.blocks[0]).add(make()).results[0]
+        return self._constants[key]
+
+    # Values
+
+    def literal(self, literal: Literal, lanes: int | None = None) -> SSAValue:
+        def make() -> Operation:
+            properties = {"value": _constant_attr(literal, lanes)}
+            type = ir_type(literal.dtype, lanes)
+            return llvm.ConstantOp.create(properties=properties, result_types=[type])
+
+        return self.in_entry((literal, lanes), make)
+
+    def number(self, value: float, type: Attribute = i64) -> SSAValue:
+        key = (value, type)
+        if key not in self._constants:
+            self._constants[key] = self.literal(Literal.of(value, dtype_of(type)), lanes_of(type))
+        return self._constants[key]
+
+    def lane_numbers(self, dtype: DType, lanes: int) -> SSAValue:
+        type = ir_type(dtype, lanes)
+        return self.in_entry(
+            ("lanes", type), lambda: llvm.ConstantOp(dense_attr(type, range(lanes)), type)
+        )
+
+    def address_of(self, symbol: str) -> SSAValue:
+        return self.in_entry(symbol, lambda: llvm.AddressOfOp(symbol, POINTER))
+
+    def splat(self, value: SSAValue, lanes: int | None) -> SSAValue:
+        """Leaves alone what is a vector already."""
+        if lanes is None or lanes_of(value.type):
+            return value
+        if isinstance(value.owner, llvm.ConstantOp):
+            return self.literal(attr_literal(value.owner.value), lanes)
+        type = ir_type(dtype_of(value.type), lanes)
+        empty = self.in_entry(("undef", type), lambda: llvm.UndefOp(type))
+        first = self.op(llvm.InsertElementOp, [empty, value, self.number(0)], type)
+        return self.op(llvm.ShuffleVectorOp, [first, empty], type, mask=_i32_array(*[0] * lanes))
+
+    def _matched(self, *values: SSAValue | int) -> list[SSAValue]:
+        """Of one type: numbers take that of the others, and scalars beside a vector are spread."""
+        types = [value.type for value in values if isinstance(value, SSAValue)]
+        type = next((each for each in types if isinstance(each, VectorType)), types[0])
+        lanes = lanes_of(type) if isinstance(type, VectorType) else None
+        return [
+            self.number(x, type) if isinstance(x, int) else self.splat(x, lanes) for x in values
+        ]
+
+    # Instructions
+
+    def binary(self, name: str, left: SSAValue | int, right: SSAValue | int) -> SSAValue:
+        operands = self._matched(left, right)
+        return self.op(_BINARY[name], operands, operands[0].type)
+
+    def compare(self, predicate: str, left: SSAValue | int, right: SSAValue | int) -> SSAValue:
+        operands = self._matched(left, right)
+        result = ir_type(DType.bool, lanes_of(operands[0].type))
+        if dtype_of(operands[0].type).kind == "f":
+            return self.op(llvmx.FCmpOp, operands, result, predicate=StringAttr(predicate))
+        number = llvm.ICmpPredicateFlag(predicate).to_int()
+        return self.op(llvm.ICmpOp, operands, result, predicate=_integer(number))
+
+    def select(
+        self, condition: SSAValue, if_true: SSAValue | int, if_false: SSAValue | int
+    ) -> SSAValue:
+        operands = self._matched(if_true, if_false)
+        kind = llvmx.SelectOp if lanes_of(condition.type) else llvm.SelectOp
+        return self.op(kind, [condition, *operands], operands[0].type)
+
+    def intrinsic(
+        self, name: str, operands: Sequence[SSAValue], type: Attribute | None
+    ) -> SSAValue:
+        """Returns the result, or for an intrinsic that has none, the first operand."""
+        properties = {
+            "intrin": StringAttr(f"llvm.{name}"),
+            "operandSegmentSizes": _i32_array(len(operands), 0),
+            **({"fastmathFlags": _RELAXED[name]} if name in _RELAXED else {}),
+        }
+        types = [] if type is None else [type]
+        op = llvm.CallIntrinsicOp.create(
+            operands=operands, result_types=types, properties=properties
+        )
+        return (*self.add(op).results, *operands)[0]
+
+    def extreme(self, name: str, left: SSAValue | int, right: SSAValue | int) -> SSAValue:
+        operands = self._matched(left, right)
+        return self.intrinsic(name, operands, operands[0].type)
+
+    def call(self, callee: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
+        segments = _i32_array(len(operands), 0)
+        return self.op(
+            llvm.CallOp, operands, type, callee=SymbolRefAttr(callee), operandSegmentSizes=segments
+        )
+
+    def advance(self, pointer: SSAValue, offset: SSAValue, element: Attribute) -> SSAValue:
+        """The address `offset` elements on: a vector of addresses, for a vector of offsets."""
+        if lanes := lanes_of(offset.type):
+            type = VectorType(POINTER, [lanes])
+            return self.op(llvmx.VectorGEPOp, [pointer, offset], type, element=element)
+        return self.op(
+            llvm.GEPOp,
+            [pointer, offset],
+            POINTER,
+            elem_type=element,
+            rawConstantIndices=_i32_array(llvm.GEP_USE_SSA_VAL),
+            noWrapFlags=_integer(0, i32),
+        )
+
+    def load(self, pointer: SSAValue, type: Attribute, alignment: int) -> SSAValue:
+        return self.op(llvm.LoadOp, [pointer], type, alignment=_integer(alignment))
+
+    def store(self, value: SSAValue, pointer: SSAValue, alignment: int) -> None:
+        properties = {"alignment": _integer(alignment)}
+        self.add(llvm.StoreOp.create(operands=[value, pointer], properties=properties))
+
+    def alloca(self, element: Attribute, count: int, alignment: int) -> SSAValue:
+        entry = self.at(self.region.blocks[0])
+        size = self.number(count)
+        return entry.op(
+            llvm.AllocaOp, [size], POINTER, elem_type=element, alignment=_integer(alignment)
+        )
+
+    # Control
+
+    def jump(self, block: Block, *arguments: SSAValue) -> None:
+        self.block.add_op(llvm.BrOp.create(operands=arguments, successors=[block]))
+
+    def branch(
+        self,
+        condition: SSAValue,
+        taken: tuple[Block, Sequence[SSAValue]],
+        otherwise: tuple[Block, Sequence[SSAValue]],
+        *,
+        unroll: bool = False,
+    ) -> None:
+        op = llvm.CondBrOp.create(
+            operands=[condition, *taken[1], *otherwise[1]],
+            successors=[taken[0], otherwise[0]],
+            properties={"operandSegmentSizes": _i32_array(1, len(taken[1]), len(otherwise[1]))},
+            attributes={llvmx.UNROLL: UnitAttr()} if unroll else {},
+        )
+        self.block.add_op(op)
+
+    def leave(self, status: SSAValue) -> None:
+        self.block.add_op(llvm.ReturnOp.create(operands=[status]))
+
+    def leave_if(self, condition: SSAValue, status: SSAValue) -> None:
+        failed, passed = Block(), Block()
+        self.branch(condition, (failed, ()), (passed, ()))
+        self.enter(failed)
+        self.leave(status)
+        self.enter(passed)
+
+    def choose(
+        self, condition: SSAValue, *arms: Callable[[Code], SSAValue | None]
+    ) -> SSAValue | None:
+        """If and else. Returns the value of the arm that ran, if the arms give one."""
+        blocks, after = [Block(), Block()], Block()
+        self.branch(condition, (blocks[0], ()), (blocks[1], ()))
+        for block, arm in zip(blocks, arms, strict=True):
+            inner = self.at(self.block)
+            inner.enter(block)
+            results = [] if (result := arm(inner)) is None else [result]
+            if results and not after.args:
+                after.insert_arg(results[0].type, 0)
+            inner.jump(after, *results)
+        self.enter(after)
+        return next(iter(after.args), None)

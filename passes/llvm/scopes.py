@@ -1,0 +1,129 @@
+"""Computes size expressions. Each part is computed once, outside the loops that it does not use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import i32
+from xdsl.ir import Block, SSAValue
+
+from ...dialects.compute.expressions import Axis
+from ...support import sizes
+from ...support.dtypes import DType
+from ...support.facts import Condition, Facts, less
+from ...support.sizes import Call, Factor, Function, Size
+from .arithmetic import divide
+from .instructions import Code
+
+
+class Scope:
+    """The body of a function, a loop or a branch: where its code goes, and what it knows."""
+
+    def __init__(self, code: Code, facts: Facts, parent: Scope | None = None) -> None:
+        self.code, self.facts = code, facts
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.owners: dict[str, Scope] = dict(parent.owners) if parent else {}
+        """The scope that binds each variable."""
+        self.lane: Axis | None = parent.lane if parent else None
+        self.extent: Size | None = None
+        """The trip count, if it is a loop's body."""
+        self.unrolled = False
+        self._values: dict[Size, SSAValue] = {}
+
+    def bind(self, name: str, value: SSAValue) -> None:
+        self.owners[name] = self
+        self._values[sizes.variable(name)] = value
+
+    def depth_of(self, factor: Factor) -> int:
+        return max(self.owners[name].depth for name in sizes.factor_variables(factor))
+
+    def value(self, size: Size) -> SSAValue:
+        """An i64, or a vector of them if the size varies with the lane."""
+        if isinstance(size, int):
+            return self.code.number(size)
+        owner = max((self.owners[name] for name in size.variables), key=lambda scope: scope.depth)
+        if size not in owner._values:
+            owner._values[size] = owner._compute(size)
+        return owner._values[size]
+
+    def test(self, conditions: Iterable[Condition]) -> SSAValue:
+        """Whether all hold: an i1, or a vector of them."""
+        return reduce(partial(self.code.binary, "and"), map(self._test, conditions))
+
+    def _test(self, condition: Condition) -> SSAValue:
+        code, lane = self.code, self.lane
+        step = lane and sizes.slope(condition.size, lane.name)
+        if condition.exact or not lane or not isinstance(step, int) or step == 0:
+            return code.compare("eq" if condition.exact else "sge", self.value(condition.size), 0)
+        # The lanes that pass are a prefix or a suffix, so one narrow comparison finds them.
+        assert isinstance(lane.extent, int)
+        first = sizes.substitute(condition.size, {lane.name: 0})
+        edge = first // -step + 1 if step < 0 else sizes.ceildiv(-first, step)
+        numbers = code.lane_numbers(DType.i32, lane.extent)
+        edge = self.value(sizes.minimum(sizes.maximum(edge, 0), lane.extent))
+        narrow = code.op(llvm.TruncOp, [edge], i32)
+        return code.compare("slt" if step < 0 else "sge", numbers, narrow)
+
+    def _compute(self, size: Size) -> SSAValue:
+        code = self.code
+        factor = max(sizes.factors(size), key=self.depth_of)
+        scale, rest = sizes.isolate(size, factor)
+        if rest != 0:
+            return code.binary("add", self.value(rest), self.value(size - rest))
+        if scale != 1:
+            return code.binary("mul", self.value(sizes.of_factor(factor)), self.value(scale))
+        assert isinstance(factor, Call)
+        values = [self.value(argument) for argument in factor.arguments]
+        match factor.function:
+            case Function.MIN | Function.MAX:
+                return reduce(partial(code.extreme, f"s{factor.function.value}"), values)
+            case Function.BROADCAST:
+                return reduce(lambda a, b: code.select(code.compare("eq", a, 1), b, a), values)
+            case Function.FLOORDIV | Function.MOD:
+                return self._divide(factor, *values)
+
+    def _divide(self, call: Call, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
+        code, quotient = self.code, call.function is Function.FLOORDIV
+        if not all(self.facts.proves(Condition(argument)) for argument in call.arguments):
+            return divide(code, "floordivsi" if quotient else "modsi", dividend, divisor)
+        name = "divui" if quotient else "remui"
+        if self.facts.proves(less(0, call.arguments[1])):
+            return code.binary("udiv" if quotient else "urem", dividend, divisor)
+        return divide(code, name, dividend, divisor)
+
+    def inside(self, code: Code, conditions: Iterable[Condition] = ()) -> Scope:
+        return Scope(code, self.facts.assume(*conditions), self)
+
+    def loop(
+        self,
+        axis: Axis,
+        body: Callable[[Scope, Sequence[SSAValue]], Sequence[SSAValue]],
+        carried: Sequence[SSAValue] = (),
+        *,
+        unroll: bool = False,
+        bounds: tuple[SSAValue, SSAValue] | None = None,
+    ) -> Sequence[SSAValue]:
+        """Runs `body` over the axis, or over `bounds` within it. Returns the last carried values."""
+        code = self.code
+        inner = Scope(code, self.facts.within(axis.name, axis.extent), self)
+        inner.extent, inner.unrolled = axis.extent, unroll
+        begin, end = bounds or (code.number(0), self.value(axis.extent))
+        types = [value.type for value in carried]
+        head, after = Block(arg_types=[begin.type, *types]), Block(arg_types=types)
+        if bounds is None and isinstance(axis.extent, int) and axis.extent > 0:
+            code.jump(head, begin, *carried)
+        else:
+            code.branch(
+                code.compare("slt", begin, end), (head, [begin, *carried]), (after, carried)
+            )
+        inner.code = code.at(code.block)
+        inner.code.enter(head)
+        inner.bind(axis.name, head.args[0])
+        results = body(inner, head.args[1:])
+        step = inner.code.binary("add", head.args[0], 1)
+        more = inner.code.compare("ne", step, end)
+        inner.code.branch(more, (head, [step, *results]), (after, results), unroll=unroll)
+        code.enter(after)
+        return after.args

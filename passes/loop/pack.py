@@ -1,0 +1,78 @@
+"""`loop-pack-constants`: runs each `loop.pack` at compile time, for each constant that reaches it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import loop
+from ...dialects.compute.evaluate import can_evaluate, evaluate
+from ...dialects.constants import Constant
+from ...dialects.functions import functions
+from ...dialects.locations import place_of
+from ...support.archive import aligned
+from ...support.errors import CompileError
+from ..rewriting import erase, erase_unused, ops_in
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self._done: dict[Hashable, Constant] = {}
+
+    def run(self, op: loop.PackOp, arguments: Mapping[SSAValue, SSAValue]) -> loop.ConstantOp:
+        """A weight that several calls pack in the same way is stored once."""
+
+        def contents(source: SSAValue) -> Constant:
+            owner = arguments.get(source, source).owner
+            if not isinstance(owner, loop.ConstantOp) or not can_evaluate(op.stage):
+                raise CompileError("what is packed must be a whole loop.constant", place_of(op))
+            return owner.value.data
+
+        stage = op.stage.map_sources(contents)
+        if stage not in self._done:
+            self._done[stage] = Constant.of(aligned(evaluate(stage, lambda source: source.values)))
+        return loop.ConstantOp.of(self._done[stage])
+
+
+@dataclass(frozen=True)
+class PackConstantsPass(ModulePass):
+    """Packs constants for their kernels at compile time. A kernel then takes the packed form."""
+
+    name = "loop-pack-constants"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        packer, calls = _Packer(), defaultdict[str, list[loop.CallOp]](list)
+        for call in ops_in(op, loop.CallOp):
+            calls[call.callee_name].append(call)
+        for name, function in functions(op).items():
+            block, freed = function.block, set[SSAValue]()
+            for pack in ops_in(function, loop.PackOp):
+                sources = set(pack.stage.sources)
+                if sources.isdisjoint(block.args):
+                    Rewriter.replace_op(pack, packer.run(pack, {}))
+                    continue
+                for call in calls[name]:
+                    packed = packer.run(pack, dict(zip(block.args, call.operands, strict=True)))
+                    Rewriter.insert_op(packed, InsertPoint.before(call))
+                    call.operands = [*call.operands, packed.result]
+                pack.result.replace_all_uses_with(
+                    block.insert_arg(pack.result.type, len(block.args))
+                )
+                erase(pack)
+                freed |= sources
+            for argument in reversed(block.args):
+                if argument in freed and not argument.uses:
+                    for call in calls[name]:
+                        call.operands = [
+                            x for n, x in enumerate(call.operands) if n != argument.index
+                        ]
+                    block.erase_arg(argument)
+        for function in functions(op).values():
+            erase_unused(function.block)

@@ -1,0 +1,139 @@
+"""`loop-vectorize`: rewrites each loop marked `vectorize` to work on all its iterations at once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import arith, vector
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects import loop
+from ...dialects.compute.expressions import Axis
+from ...dialects.compute.primitives import LIBRARY_CALLS
+from ...dialects.functions import symbols_of
+from ...dialects.loop.bodies import primitive_of
+from ...dialects.scalars import dtype_of, ir_type
+from ..rewriting import ancestors, apply_patterns
+
+_PLAIN = (loop.Access, loop.IndexOp, loop.CheckOp, loop.YieldOp, arith.ConstantOp)
+
+
+def _can_widen(op: Operation, lane: Axis) -> bool:
+    if isinstance(op, loop.ReduceOp):
+        return lane.name not in op.axes.variables
+    primitive = primitive_of(op)
+    return primitive not in LIBRARY_CALLS if primitive else isinstance(op, _PLAIN)
+
+
+class _Widener:
+    """Copies ops, as vectors where they vary with the lane and as scalars where they do not."""
+
+    def __init__(self, lane: Axis) -> None:
+        assert isinstance(lane.extent, int)
+        self.name, self.lanes = lane.name, lane.extent
+        self.images: dict[SSAValue, SSAValue] = {}
+        self.varying: set[SSAValue] = set()
+
+    def _varies(self, op: Operation) -> bool:
+        return any(
+            self.name in symbols_of(inner.properties.values())
+            or self.varying.intersection(inner.operands)
+            for inner in op.walk()
+        )
+
+    def copy(self, source: Block, block: Block) -> None:
+        splats: dict[SSAValue, SSAValue] = {}
+
+        def scalar_or_vector(value: SSAValue) -> SSAValue:
+            return self.images.get(value, value)
+
+        def as_vector(value: SSAValue) -> SSAValue:
+            if value in self.varying:
+                return self.images[value]
+            if value not in splats:
+                type = ir_type(dtype_of(value.type), self.lanes)
+                splat = vector.BroadcastOp.create(
+                    operands=[scalar_or_vector(value)], result_types=[type]
+                )
+                block.add_op(splat)
+                splats[value] = splat.results[0]
+            return splats[value]
+
+        for op in source.ops:
+            if not (self._varies(op) or isinstance(op, loop.YieldOp)):
+                block.add_op(op.clone(self.images))
+                continue
+            # An access keeps its buffer, and the positions that are the same in every lane.
+            widened = (
+                int(isinstance(op, loop.StoreOp))
+                if isinstance(op, loop.Access)
+                else len(op.operands)
+            )
+            regions = [Region(Block()) for _ in op.regions]
+            for old, new in zip(op.regions, regions, strict=True):
+                self.copy(old.block, new.block)
+            image = type(op).create(
+                operands=[
+                    *map(as_vector, op.operands[:widened]),
+                    *map(scalar_or_vector, op.operands[widened:]),
+                ],
+                result_types=[ir_type(dtype_of(type), self.lanes) for type in op.result_types],
+                properties=op.properties,
+                regions=regions,
+            )
+            block.add_op(image)
+            self.images.update(zip(op.results, image.results, strict=True))
+            self.varying.update(op.results)
+
+
+class VectorizeLoop(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: loop.ForOp, rewriter: PatternRewriter) -> None:
+        if op.mode is not loop.Mode.VECTORIZE:
+            return
+        (lane,) = op.axes.data
+        if body := _widened(op.body, lane):
+            rewriter.replace(op, loop.LanesOp.of([lane], body))
+        else:
+            op.kind = StringAttr(loop.Mode.SERIAL.value)
+
+
+class VectorizeShortReduction(RewritePattern):
+    """Such as the one that finishes a vectorized sum."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: loop.ReduceOp, rewriter: PatternRewriter) -> None:
+        axes = op.axes.data
+        short = len(axes) == 1 and axes[0].extent in (4, 8, 16, 32, 64)
+        if (
+            short
+            and not any(map(_has_lanes, ancestors(op)))
+            and (body := _widened(op.body, axes[0]))
+        ):
+            rewriter.replace(op, loop.LanesOp.of(axes, body, op.combiner.data, op.result.type))
+
+
+def _has_lanes(op: Operation) -> bool:
+    return isinstance(op, loop.LanesOp)
+
+
+def _widened(body: Region, lane: Axis) -> Region | None:
+    if lane.extent == 1 or not all(_can_widen(op, lane) for op in body.walk()):
+        return None
+    block = Block()
+    _Widener(lane).copy(body.block, block)
+    return Region(block)
+
+
+@dataclass(frozen=True)
+class VectorizePass(ModulePass):
+    """Turns loops marked `vectorize` into vector code. One that calls the C library stays scalar."""
+
+    name = "loop-vectorize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_patterns(op, VectorizeLoop(), VectorizeShortReduction(), repeat=False)

@@ -1,0 +1,141 @@
+"""`loop-canonicalize-views`: replaces copies that strides can express, and folds chains of views."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects import loop
+from ...dialects.compute.expressions import Load
+from ...dialects.compute.stage import Stage
+from ...support import sizes
+from ...support.sizes import Shape, Size
+from ..access import offset_of
+from ..rewriting import apply_patterns, erase_unused, ops_in
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """A group that copies a strided window of `source`."""
+
+    group: loop.GroupOp
+    source: SSAValue
+    target: SSAValue
+    offset: Size
+    strides: Shape
+
+    @staticmethod
+    def match(group: loop.GroupOp) -> _Copy | None:
+        if len(group.body.ops) != 1 or group.schedule is not None:
+            return None
+        (compute,) = group.computes
+        stage: Stage = compute.stage
+        load = stage.body
+        if not isinstance(load, Load) or load.operands or load.guard:
+            return None
+        offset, names = offset_of(load), [axis.name for axis in stage.axes]
+        slopes = (sizes.slope(offset, name) for name in names)
+        strides = tuple(x for x in slopes if x is not None and sizes.variables(x).isdisjoint(names))
+        if len(strides) != len(names):
+            return None
+        start = sizes.substitute(offset, dict.fromkeys(names, 0))
+        return _Copy(group, load.source, compute.target, start, strides)
+
+
+def _users(buffer: SSAValue) -> list[tuple[Operation, bool]]:
+    """Each op that touches the buffer's memory, and whether it may write."""
+    uses = (use for alias in loop.aliases(loop.underlying(buffer)) for use in alias.uses)
+    ops = (use.operation for use in uses if not isinstance(use.operation, loop.ViewOp))
+    return [(op, not isinstance(op, loop.LoadOp)) for op in ops]
+
+
+def _runs_before(op: Operation, group: loop.GroupOp) -> bool:
+    outer = group.parent.find_ancestor_op_in_block(op) if group.parent else None
+    return outer is not None and outer is not group and outer.is_before_in_block(group)
+
+
+def _is_local(buffer: SSAValue, group: loop.GroupOp) -> bool:
+    """Whether it is an allocation that the function's own body makes, and nothing has a view of."""
+    owner = buffer.owner
+    straight = isinstance(group.parent_op(), loop.FuncOp)
+    return straight and isinstance(owner, loop.AllocOp) and len(loop.aliases(buffer)) == 1
+
+
+class ReadThroughView(RewritePattern):
+    """A copy that is only read, of a buffer that is not written again, is a view of that buffer."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: loop.GroupOp, rewriter: PatternRewriter) -> None:
+        copy = _Copy.match(op)
+        if copy is None or not _is_local(copy.target, op):
+            return
+        readers = [
+            (user, writes) for user, writes in _users(copy.target) if user.parent_op() is not op
+        ]
+        if any(writes or _runs_before(user, op) for user, writes in readers):
+            return
+        if not all(_runs_before(user, op) for user, writes in _users(copy.source) if writes):
+            return
+        spec, constant = loop.buffer_of(copy.target).spec, loop.buffer_of(copy.source).constant
+        type = loop.BufferType(loop.Buffer(spec, copy.strides, constant))
+        view = loop.ViewOp.of(copy.source, copy.offset, type)
+        allocation = copy.target.owner
+        assert isinstance(allocation, Operation)
+        rewriter.replace(op, view, [])
+        rewriter.replace(allocation, [], [view.result])
+
+
+class WriteThroughView(RewritePattern):
+    """A whole allocation that is copied, as it lies, into an argument can live in that argument."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: loop.GroupOp, rewriter: PatternRewriter) -> None:
+        copy = _Copy.match(op)
+        if (
+            copy is None
+            or not _is_local(copy.source, op)
+            or not isinstance(copy.target, BlockArgument)
+        ):
+            return
+        source, target = loop.buffer_of(copy.source), loop.buffer_of(copy.target)
+        dense = sizes.row_major(target.spec.shape)
+        steps = zip(target.spec.shape, copy.strides, target.strides, dense, strict=True)
+        if copy.offset != 0 or source.bytes != target.bytes:
+            return
+        if any(size != 1 and not read == written == step for size, read, written, step in steps):
+            return
+        if any(user.parent_op() is not op for user, _ in _users(copy.target)):
+            return
+        if not all(_runs_before(user, op) for user, writes in _users(copy.source) if writes):
+            return
+        allocation = copy.source.owner
+        assert isinstance(allocation, Operation)
+        rewriter.erase(op)
+        rewriter.replace(allocation, loop.ViewOp.of(copy.target, 0, copy.source.type))
+
+
+class FoldViews(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: loop.ViewOp, rewriter: PatternRewriter) -> None:
+        if isinstance(inner := op.source.owner, loop.ViewOp):
+            offset = inner.offset.data + op.offset.data
+            rewriter.replace(op, loop.ViewOp.of(inner.source, offset, op.result.type))
+        elif op.offset.data == 0 and op.source.type == op.result.type:
+            rewriter.replace(op, [], [op.source])
+
+
+@dataclass(frozen=True)
+class CanonicalizeViewsPass(ModulePass):
+    """Replaces the copies that strides can express by views, and folds chains of views."""
+
+    name = "loop-canonicalize-views"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in ops_in(op, loop.FuncOp):
+            apply_patterns(function, ReadThroughView(), WriteThroughView(), FoldViews())
+            erase_unused(function.block)

@@ -1,0 +1,1 @@
+"""Schedules: the plan, the steps that change it, the default rules, and the loops it becomes."""

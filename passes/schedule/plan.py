@@ -1,0 +1,149 @@
+"""A plan: the loop nests of one group, as immutable data that schedule steps rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from xdsl.ir import SSAValue
+
+from ...dialects import loop
+from ...dialects.compute import expressions
+from ...dialects.compute.expressions import Axis, Expr, Given, Load, find, inside
+from ...dialects.loop import Mode
+from ...support import sizes
+from ...support.errors import ScheduleError
+from ...support.facts import Condition, Facts
+from ...support.sizes import Size
+
+
+@dataclass(frozen=True)
+class Loop(Axis):
+    reduces: bool = False
+    mode: Mode = Mode.SERIAL
+
+    @property
+    def axis(self) -> Axis:
+        return Axis(self.name, self.extent)
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether its iterations are laid out side by side, in registers or in lanes."""
+        return self.mode in (Mode.UNROLL, Mode.VECTORIZE)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    combiner: str
+    term: Expr
+
+    @property
+    def total(self) -> Expr:
+        """Stands for the finished reduction in the nest's `value`."""
+        return Given(self.term.dtype, None)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """One stage: `target[indices] = value`, for every point of the loops that meets the limits."""
+
+    target: SSAValue
+    indices: tuple[Size, ...]
+    loops: tuple[Loop, ...]
+    value: Expr
+    reduction: Reduction | None
+    limits: tuple[Condition, ...] = ()
+    """Left by splits that may overshoot. Each falls as any loop that it names advances."""
+
+    @staticmethod
+    def of(compute: loop.ComputeOp) -> Nest:
+        stage = compute.stage
+        loops = [Loop(axis.name, axis.extent) for axis in stage.axes]
+        value, reduction = stage.body, None
+        if found := stage.reduction:
+            reduction = Reduction(found.combiner, found.body)
+            value = expressions.replace_node(value, found, reduction.total)
+            loops += (Loop(axis.name, axis.extent, reduces=True) for axis in found.axes)
+        indices = tuple(axis.index for axis in stage.axes)
+        return Nest(compute.target, indices, tuple(loops), value, reduction)
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.loops]
+
+    @property
+    def loads(self) -> list[Load]:
+        return [*self.term_loads, *find(self.value, Load)]
+
+    @property
+    def term_loads(self) -> list[Load]:
+        return find(self.reduction.term, Load) if self.reduction else []
+
+    @property
+    def store(self) -> Load:
+        """The element that it writes, in the form of a load."""
+        return Load(self.value.dtype, self.target, self.indices)
+
+    def map_expressions(self, function: Callable[[Expr], Expr]) -> Nest:
+        reduction = self.reduction and replace(self.reduction, term=function(self.reduction.term))
+        return replace(self, value=function(self.value), reduction=reduction)
+
+    def reindexed(self, loops: tuple[Loop, ...], values: Mapping[str, Size], facts: Facts) -> Nest:
+        """With new loops, given each old index in terms of them."""
+        facts = inside(facts, loops)
+        nest = self.map_expressions(
+            lambda root: expressions.simplify(expressions.substitute(root, values), facts)
+        )
+        indices = tuple(facts.simplify(sizes.substitute(index, values)) for index in self.indices)
+        limits = facts.simplify_all(limit.substitute(values) for limit in self.limits)
+        return replace(nest, loops=loops, indices=indices, limits=limits)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """A copy of an operand, laid out in the order in which the loops read it."""
+
+    operand: SSAValue
+    loop: str | None
+    """The loop at the top of whose body it is made. None means at compile time."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    nests: tuple[Nest, ...]
+    facts: Facts
+    operands: tuple[SSAValue, ...]
+    """The buffers that it only reads, in order of first use. Steps refer to them by position."""
+    temporaries: frozenset[SSAValue]
+    shared: str | None = None
+    """The innermost of the loops that the nests run together."""
+    accumulators: frozenset[str] = frozenset()
+    """Reduction loops that start a partial result of their own, as the outermost always does."""
+    caches: tuple[Cache, ...] = ()
+
+    @staticmethod
+    def of(group: loop.GroupOp, facts: Facts) -> Plan:
+        nests = tuple(map(Nest.of, group.computes))
+        written = {nest.target for nest in nests}
+        read = dict.fromkeys(load.source for nest in nests for load in nest.loads)
+        temporaries = frozenset(result for op in group.body.ops for result in op.results)
+        return Plan(nests, facts, tuple(x for x in read if x not in written), temporaries)
+
+    def loop(self, name: str) -> Loop:
+        found = {each for nest in self.nests for each in nest.loops if each.name == name}
+        if not found:
+            names = dict.fromkeys(name for nest in self.nests for name in nest.names)
+            raise ScheduleError(f"there is no loop {name}; the loops are {', '.join(names)}")
+        if len(found) > 1:
+            raise ScheduleError(f"the stages have different loops named {name}")
+        return found.pop()
+
+    def map_nests(self, name: str, function: Callable[[Nest], Nest]) -> Plan:
+        """Rewrites the nests that have a loop."""
+        nests = tuple(function(nest) if name in nest.names else nest for nest in self.nests)
+        return replace(self, nests=nests)
+
+    @property
+    def shared_loops(self) -> tuple[Loop, ...]:
+        first = self.nests[0]
+        return first.loops[: first.names.index(self.shared) + 1] if self.shared else ()

@@ -1,0 +1,108 @@
+"""Applies steps one at a time and keeps them, so that a rule can look at the plan as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from xdsl.ir import SSAValue
+
+from ...dialects.compute.expressions import Index, Load, find
+from ...dialects.loop import Step, Variant
+from ...support import sizes
+from ...support.facts import Condition
+from ...support.sizes import Size
+from ..access import offset_of
+from .plan import Plan
+from .steps import apply_step, fused_name, split_names
+
+
+class Recorder:
+    def __init__(self, plan: Plan, steps: Iterable[Step] = ()) -> None:
+        self.plan = plan
+        self.steps = list(steps)
+
+    def copy(self) -> Recorder:
+        return Recorder(self.plan, self.steps)
+
+    def variant(self, *conditions: Condition) -> Variant:
+        return Variant(tuple(self.steps), conditions)
+
+    def step(self, name: str, *arguments: str | SSAValue | Size) -> None:
+        """Loops are given by name."""
+
+        def written(argument: str | SSAValue | Size) -> Size:
+            if isinstance(argument, SSAValue):
+                return self.plan.operands.index(argument)
+            return sizes.variable(argument) if isinstance(argument, str) else argument
+
+        step = Step(name, tuple(map(written, arguments)))
+        self.plan = apply_step(self.plan, step)
+        self.steps.append(step)
+
+    def each(self, name: str, loops: Iterable[str]) -> None:
+        for loop in loops:
+            self.step(name, loop)
+
+    def extent(self, loop: str) -> Size:
+        return self.plan.loop(loop).extent
+
+    def split(self, loop: str, factor: Size) -> tuple[str, str]:
+        self.step("split", loop, factor)
+        return split_names(loop)
+
+    def fuse(self, loops: Sequence[str]) -> str:
+        fused, *rest = loops
+        for loop in rest:
+            self.step("fuse", fused, loop)
+            fused = fused_name(fused, loop)
+        return fused
+
+    def reorder(self, loops: Sequence[str]) -> None:
+        orders = ([name for name in nest.names if name in loops] for nest in self.plan.nests)
+        if any(order != sorted(order, key=loops.index) for order in orders):
+            self.step("reorder", *loops)
+
+    # Recipes
+
+    def accesses(self) -> list[Load]:
+        return [access for nest in self.plan.nests for access in (nest.store, *nest.loads)]
+
+    def linearize(self) -> None:
+        """Splits the loops that an access divides, as a reshape leaves them, to make it linear."""
+        while found := next(self._divided_loops(), None):
+            self.split(*found)
+
+    def _divided_loops(self) -> Iterator[tuple[str, Size]]:
+        extents = {each.name: each.extent for nest in self.plan.nests for each in nest.loops}
+        for access in self.accesses():
+            for call in sizes.calls(offset_of(access)):
+                if not call.function.divides:
+                    continue
+                name, divisor = sizes.as_variable(call.arguments[0]), call.arguments[1]
+                if name in extents and self.plan.facts.proves(Condition(divisor)):
+                    if sizes.divide_terms(extents[name], divisor)[1] == 0:
+                        yield name, divisor
+
+    def merge(self, loops: Sequence[str], ignored: Iterable[SSAValue] = ()) -> list[str]:
+        """Fuses neighbours that every access, but for the `ignored` buffers', walks as one run."""
+        ignored, merged = set(ignored), list(loops[:1])
+        for inner in loops[1:]:
+            if self._is_one_run(merged[-1], inner, ignored):
+                merged[-1] = self.fuse([merged[-1], inner])
+            else:
+                merged.append(inner)
+        return merged
+
+    def _is_one_run(self, outer: str, inner: str, ignored: set[SSAValue]) -> bool:
+        names = {outer, inner}
+        for nest in self.plan.nests:
+            roots = (nest.value, *([nest.reduction.term] if nest.reduction else ()))
+            if any(node.variables & names for root in roots for node in find(root, Index)):
+                return False
+        for access in self.accesses():
+            if any(condition.variables & names for condition in access.guard):
+                return False
+            slow, fast = (sizes.slope(offset_of(access), name) for name in (outer, inner))
+            if access.source not in ignored and (fast is None or slow != fast * self.extent(inner)):
+                return False
+        return True

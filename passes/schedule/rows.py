@@ -1,0 +1,137 @@
+"""The default schedule for kernels that read each element about once: elementwise work,
+reductions, and groups of stages over the same rows. It follows memory, in vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...dialects.compute.expressions import Load
+from ...dialects.loop import Variant
+from ...support import sizes
+from ...support.facts import at_most
+from ...support.targets import Target
+from ..access import distance, leading_load, offset_of
+from .plan import Nest
+from .recorder import Recorder
+from .steps import stays_in_rows
+
+_TASK_VECTORS = 256
+"""The vectors in one elementwise task: enough to hide the cost of finding its place."""
+_SUM_BLOCK = 256
+"""A longer run of additions into one lane is summed in blocks, to bound its rounding error."""
+
+
+def lanes_for(nest: Nest, target: Target) -> int:
+    dtype = (nest.reduction.term if nest.reduction else nest.value).dtype
+    return max(1, target.vector_bytes // max(dtype.itemsize, 4))
+
+
+def schedule_rows(schedule: Recorder, target: Target) -> tuple[Variant, ...]:
+    schedule.linearize()
+    nests = schedule.plan.nests
+    common = [x.name for x in nests[0].loops if not x.reduces and all(x in n.loops for n in nests)]
+    if not stays_in_rows(schedule.plan, set(common)):
+        return (schedule.variant(),)
+    rows = schedule.merge(_in_memory_order(schedule, nests[0], common))
+    owns = [_own_loops(schedule, position, rows) for position in range(len(nests))]
+    first = schedule.plan.nests[0]
+    innermost = _in_memory_order(schedule, first, [*rows, *owns[0]])[-1:]
+    if innermost and innermost[0] in rows:
+        rows, tile = _vectorize_across(schedule, rows, innermost[0], target)
+        owns = [[*own, *tile] for own in owns]
+    else:
+        owns = [_vectorize_along(schedule, n, own, target) for n, own in enumerate(owns)]
+    tile_last = list(
+        reversed(dict.fromkeys(name for own in reversed(owns) for name in reversed(own)))
+    )
+    units = [
+        x.name
+        for nest in schedule.plan.nests
+        for x in nest.loops
+        if x.name not in (*rows, *tile_last)
+    ]
+    schedule.reorder([*rows, *dict.fromkeys(units), *tile_last])
+    schedule.each("parallel", rows)
+    if len(nests) > 1 and rows:
+        schedule.step("compute_at", rows[-1])
+    return (schedule.variant(),)
+
+
+def _guide(nest: Nest) -> Load:
+    """The access whose order the loops follow."""
+    lead = nest.reduction and leading_load(nest.reduction.term, nest.names)
+    return lead or nest.store
+
+
+def _in_memory_order(schedule: Recorder, nest: Nest, loops: Sequence[str]) -> list[str]:
+    """Outermost first, without the loops that run once."""
+    offset = offset_of(_guide(nest))
+    moving = (name for name in loops if schedule.extent(name) != 1)
+    return sorted(moving, key=lambda name: -distance(offset, name))
+
+
+def _own_loops(schedule: Recorder, position: int, rows: Sequence[str]) -> list[str]:
+    """A stage's loops that are not rows, with those that reduce last."""
+    own: list[str] = []
+    for reduces in (False, True):
+        nest = schedule.plan.nests[position]
+        alone = {x.name for x in nest.loops if x.reduces == reduces and x.name not in rows}
+        alone -= {
+            name for other in schedule.plan.nests if other is not nest for name in other.names
+        }
+        own += schedule.merge(
+            _in_memory_order(schedule, nest, [x for x in nest.names if x in alone])
+        )
+    return own
+
+
+def _vectorize_across(
+    schedule: Recorder, rows: Sequence[str], innermost: str, target: Target
+) -> tuple[list[str], list[str]]:
+    """Neighbouring rows share a vector. Returns the loops over tasks, and those within one."""
+    nests = schedule.plan.nests
+    rows = [name for name in rows if name != innermost]
+    lanes = _fitted(lanes_for(nests[0], target), schedule.extent(innermost))
+    if nests[0].reduction:  # several vectors, so that their sums do not wait for each other
+        vectors, lane = schedule.split(innermost, _fitted(4 * lanes, schedule.extent(innermost)))
+        schedule.step("vectorize", lane)
+        return [*rows, vectors], [lane]
+    vectors, lane = schedule.split(innermost, lanes)
+    schedule.step("vectorize", lane)
+    within, count = [vectors, lane], 1
+    rows.append(within.pop(0))
+    while rows and count < _TASK_VECTORS // 8:
+        extent = schedule.extent(rows[-1])
+        if isinstance(extent, int) and extent * count <= _TASK_VECTORS:
+            within.insert(0, rows.pop())
+            count *= max(extent, 1)
+        else:
+            rows[-1], inner = schedule.split(rows[-1], _TASK_VECTORS // count)
+            return rows, [inner, *within]
+    return rows, within
+
+
+def _vectorize_along(
+    schedule: Recorder, position: int, own: list[str], target: Target
+) -> list[str]:
+    """A stage runs along its row in vectors. Returns its loops."""
+    if not own:
+        return own
+    nest, extent = schedule.plan.nests[position], schedule.extent(own[-1])
+    lanes = lanes_for(nest, target)
+    reduces = schedule.plan.loop(own[-1]).reduces
+    if reduces:
+        lanes *= 4 if isinstance(extent, int) and extent >= 16 * lanes else 2
+    vectors, lane = schedule.split(own[-1], _fitted(lanes, extent))
+    schedule.step("vectorize", lane)
+    inner = [vectors, lane]
+    if reduces and nest.reduction and nest.reduction.combiner == "addf":
+        if not schedule.plan.facts.proves(at_most(schedule.extent(vectors), _SUM_BLOCK)):
+            inner[:1] = schedule.split(vectors, _SUM_BLOCK)
+            schedule.step("cache_write", inner[1])
+    return [*own[:-1], *inner]
+
+
+def _fitted(lanes: int, extent: sizes.Size) -> int:
+    """No more lanes than the power of two that covers a short, fixed extent."""
+    return min(lanes, 1 << max(extent - 1, 0).bit_length()) if isinstance(extent, int) else lanes

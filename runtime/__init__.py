@@ -1,0 +1,1 @@
+"""Loads and calls compiled programs. Imports neither xDSL nor the compiler."""

@@ -1,0 +1,111 @@
+"""Checks a call's arguments against a signature, and works out the sizes that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..support import sizes
+from ..support.errors import InputError
+from .signature import Parameter, Signature, Source, find_sources
+
+
+def match_arguments(
+    signature: Signature, positional: Sequence[Any], named: Mapping[str, Any]
+) -> list[np.ndarray]:
+    """One dense, aligned array in native byte order for each input, copied only if it must be."""
+    names = [parameter.name for parameter in signature.inputs]
+    given = dict(zip(names, positional, strict=False))
+    problem = None
+    if len(positional) > len(names):
+        problem = f"got {len(positional)} arguments"
+    elif unknown := [name for name in named if name not in names]:
+        problem = f"there is no input named {unknown[0]!r}"
+    elif repeated := [name for name in named if name in given]:
+        problem = f"input {repeated[0]!r} is given twice"
+    elif missing := [name for name in names if name not in given and name not in named]:
+        problem = f"missing input {', '.join(map(repr, missing))}"
+    if problem:
+        raise InputError(f"{problem}; the program takes ({', '.join(names)})")
+    given.update(named)
+    return [_as_array(given[parameter.name], parameter) for parameter in signature.inputs]
+
+
+def _as_array(value: Any, parameter: Parameter) -> np.ndarray:
+    name, spec = parameter.name, parameter.spec
+    dtype = spec.dtype.numpy
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+    elif isinstance(value, bool | int | float) and np.result_type(dtype, value) == dtype:
+        try:
+            array = np.array(value, dtype)
+        except OverflowError:
+            raise InputError(f"input {name!r} is {dtype}, which cannot hold {value}") from None
+    elif hasattr(value, "__dlpack__"):
+        try:
+            array = np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"input {name!r} cannot be read through DLPack: {error}") from None
+    else:
+        raise InputError(f"input {name!r} must be an array of {dtype}, not {type(value).__name__}")
+    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+        raise InputError(f"input {name!r} must have dtype {dtype}, but has {array.dtype}")
+    if array.ndim != len(spec.shape):
+        raise InputError(
+            f"input {name!r} must have rank {len(spec.shape)}, as in {spec}, "
+            f"but has shape {list(array.shape)}"
+        )
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return np.array(array, dtype, order="C")
+
+
+def solve_sizes(signature: Signature, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    """The value of each symbol, once every dimension and requirement agrees with it."""
+    inputs = signature.inputs
+    sources = find_sources(parameter.spec.shape for parameter in inputs)
+    values: dict[str, int] = {}
+    for source in sources:
+        size = inputs[source.input].spec.shape[source.axis]
+        offset = sizes.evaluate(size, values | {source.symbol: 0})
+        actual = shapes[source.input][source.axis]
+        values[source.symbol] = max(0, (actual - offset) // source.scale)
+    for position, shape in enumerate(shapes):
+        for axis, actual in enumerate(shape):
+            if actual != sizes.evaluate(inputs[position].spec.shape[axis], values):
+                raise _disagreement(inputs, sources, values, position, axis, shape)
+    check_requirements(signature, values)
+    return values
+
+
+def _disagreement(
+    inputs: Sequence[Parameter],
+    sources: Sequence[Source],
+    values: Mapping[str, int],
+    position: int,
+    axis: int,
+    shape: tuple[int, ...],
+) -> InputError:
+    parameter = inputs[position]
+    size = parameter.spec.shape[axis]
+    origins = [
+        f", and axis {source.axis} of {inputs[source.input].name!r} "
+        f"makes {source.symbol} = {values[source.symbol]}"
+        for source in sources
+        if source.symbol in sizes.variables(size)
+        and (source.input, source.axis) != (position, axis)
+    ]
+    return InputError(
+        f"input {parameter.name!r} has shape {list(shape)}, "
+        f"but its axis {axis} must be {size}{''.join(origins)}"
+    )
+
+
+def check_requirements(signature: Signature, values: Mapping[str, int]) -> None:
+    for requirement in signature.requirements:
+        condition = requirement.condition
+        if not condition.holds(values):
+            actual = ", ".join(f"{name} = {values[name]}" for name in sorted(condition.variables))
+            raise InputError(f"{requirement.reason}, but {actual}")

@@ -1,0 +1,94 @@
+"""A compiled program as data: how it is saved, read back and linked into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import secrets
+import threading
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from ..support.archive import read_archive, write_archive
+from ..support.errors import InputError
+from ..support.targets import Target, resolve_target
+from .pool import PARALLEL_FOR, start_pool
+from .signature import ENTRY, Signature
+
+_KIND = "program"
+_CODE = "code"
+_LINKING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Image:
+    signature: Signature
+    target: Target
+    code: bytes
+    """An object file that defines the entry, and leaves the weights and the pool undefined."""
+    weights: Mapping[str, np.ndarray]
+    """By symbol: dense, and aligned to a cache line."""
+
+    def save(self, path: Path) -> None:
+        content = {
+            "signature": self.signature.to_json(),
+            "target": asdict(self.target),
+            "code_checksum": zlib.crc32(self.code),
+        }
+        code = np.frombuffer(self.code, np.uint8)
+        write_archive(path, _KIND, content, {_CODE: code, **self.weights})
+
+    @staticmethod
+    def read(path: Path) -> Image:
+        content, arrays = read_archive(path, _KIND)
+        code = arrays.pop(_CODE).tobytes()
+        if zlib.crc32(code) != content["code_checksum"]:
+            raise InputError("the file is damaged", str(path))
+        signature = Signature.from_json(content["signature"])
+        return Image(signature, Target(**content["target"]), code, arrays)
+
+
+class Entry:
+    """An image's code, linked into this process for as long as this object lives."""
+
+    def __init__(self, image: Image) -> None:
+        _check_host(image.target)
+        builder = llvm.JITLibraryBuilder().add_object_img(image.code).add_current_process()
+        for symbol, array in image.weights.items():
+            builder.import_symbol(symbol, array.ctypes.data)
+        with _LINKING:
+            jit, pool = _process_jit()
+            builder.import_symbol(PARALLEL_FOR, pool[PARALLEL_FOR])
+            self._library = builder.export_symbol(ENTRY).link(jit, secrets.token_hex(8))
+        self._weights = image.weights
+        signature = image.signature
+        sizes = [ctypes.c_int64] * len(signature.symbols)
+        buffers = [ctypes.c_void_p] * (len(signature.inputs) + len(signature.outputs) + 1)
+        # A CFUNCTYPE call releases the GIL.
+        self.call = ctypes.CFUNCTYPE(ctypes.c_int, *sizes, *buffers)(self._library[ENTRY])
+
+
+@cache
+def _process_jit() -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    jit = llvm.create_lljit_compiler()
+    return jit, start_pool(jit)
+
+
+def _check_host(target: Target) -> None:
+    host = resolve_target()
+    if target.architecture != host.architecture or (
+        ("linux" in target.triple) != ("linux" in host.triple)
+    ):
+        raise InputError(f"the program is for {target.triple}, and this machine is {host.triple}")
+    if host.features and (missing := target.enabled_features - host.enabled_features):
+        raise InputError(
+            f"the program was compiled for {target.cpu}, and this CPU lacks "
+            f"{', '.join(sorted(missing))}; compile it again here"
+        )

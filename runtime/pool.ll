@@ -1,0 +1,269 @@
+; The thread pool: one for the process, shared by every program. `pool.py` loads it.
+;
+; A job is `count` independent tasks. Each thread starts on its own equal share, so that
+; successive kernels find their rows in its cache, and then takes chunks from the others'
+; shares, since cores run at uneven speeds. The caller works too, and never waits for a
+; thread that has not joined: a job ends even if every worker is asleep or gone.
+
+; The task function, its context, count, chunk, threads, each share's next task, the status.
+%job = type { ptr, ptr, i64, i64, i64, ptr, i32 }
+
+; Bits 0 to 15 count the workers inside the job, bit 16 says that more may enter, and the
+; bits above number the job.
+@gate = internal global i64 0, align 128
+@job = internal global %job zeroinitializer, align 128
+@owned = internal global i32 0, align 128
+@workers = internal global i64 0
+@sleepers = internal global i64 0, align 128
+; Room for any system's pthread_mutex_t and pthread_cond_t.
+@mutex = internal global [128 x i8] zeroinitializer, align 64
+@wake = internal global [128 x i8] zeroinitializer, align 64
+
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @sched_yield()
+
+; Runs task(context, begin, end, thread) over [0, count), in chunks of at least `grain`.
+; Returns 0, or the highest status that a task returned.
+define i32 @lamina_parallel_for(ptr %task, ptr %context, i64 %count, i64 %grain, i64 %threads) {
+entry:
+  %worth = icmp sgt i64 %count, %grain
+  br i1 %worth, label %claim, label %alone
+
+claim:                    ; another thread's program may hold the pool
+  %claimed = cmpxchg ptr @owned, i32 0, i32 1 acquire monotonic
+  %ours = extractvalue { i32, i1 } %claimed, 1
+  br i1 %ours, label %prepare, label %alone
+
+alone:
+  %result = call i32 %task(ptr %context, i64 0, i64 %count, i64 0)
+  ret i32 %result
+
+prepare:
+  call void @hire(i64 %threads)
+  %cursors = alloca [16 x i64], i64 %threads, align 128
+  %pieces = mul i64 %threads, 32
+  %piece = udiv i64 %count, %pieces
+  %chunk = call i64 @llvm.smax.i64(i64 %piece, i64 %grain)
+  %job.0 = insertvalue %job zeroinitializer, ptr %task, 0
+  %job.1 = insertvalue %job %job.0, ptr %context, 1
+  %job.2 = insertvalue %job %job.1, i64 %count, 2
+  %job.3 = insertvalue %job %job.2, i64 %chunk, 3
+  %job.4 = insertvalue %job %job.3, i64 %threads, 4
+  %job.5 = insertvalue %job %job.4, ptr %cursors, 5
+  store %job %job.5, ptr @job
+  br label %share
+
+share:
+  %owner = phi i64 [ 0, %prepare ], [ %next, %share ]
+  %first = call i64 @share_start(i64 %owner, i64 %count, i64 %threads)
+  %cursor = getelementptr [16 x i64], ptr %cursors, i64 %owner
+  store i64 %first, ptr %cursor
+  %next = add i64 %owner, 1
+  %more = icmp ult i64 %next, %threads
+  br i1 %more, label %share, label %open
+
+open:                     ; the next job's number, and the open bit
+  atomicrmw add ptr @gate, i64 u0x30000 seq_cst
+  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
+  %any = icmp ne i64 %asleep, 0
+  br i1 %any, label %rouse, label %work
+
+rouse:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call i32 @pthread_cond_broadcast(ptr @wake)
+  br label %work
+
+work:
+  call void @work(i64 0)
+  atomicrmw sub ptr @gate, i64 u0x10000 seq_cst
+  br label %wait
+
+wait:
+  %spins = phi i64 [ 0, %work ], [ %spun, %wait ]
+  call void @relax(i64 %spins)
+  %spun = add i64 %spins, 1
+  %gate = load atomic i64, ptr @gate acquire, align 8
+  %inside = and i64 %gate, u0xFFFF
+  %busy = icmp ne i64 %inside, 0
+  br i1 %busy, label %wait, label %done
+
+done:
+  %status = load i32, ptr getelementptr (%job, ptr @job, i32 0, i32 6)
+  store atomic i32 0, ptr @owned release, align 4
+  ret i32 %status
+}
+
+; A forked child has no workers, and may have inherited a job in progress.
+define void @lamina_pool_reset() {
+  store i64 0, ptr @gate
+  store i32 0, ptr @owned
+  store i64 0, ptr @workers
+  store i64 0, ptr @sleepers
+  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
+  call i32 @pthread_cond_init(ptr @wake, ptr null)
+  ret void
+}
+
+define internal i64 @share_start(i64 %owner, i64 %count, i64 %threads) {
+  %scaled = mul i64 %owner, %count
+  %start = udiv i64 %scaled, %threads
+  ret i64 %start
+}
+
+; Takes chunks from this thread's share, and then from each other share in turn.
+define internal void @work(i64 %thread) {
+entry:
+  %job = load %job, ptr @job
+  %task = extractvalue %job %job, 0
+  %context = extractvalue %job %job, 1
+  %count = extractvalue %job %job, 2
+  %chunk = extractvalue %job %job, 3
+  %threads = extractvalue %job %job, 4
+  %cursors = extractvalue %job %job, 5
+  %wanted = icmp ult i64 %thread, %threads
+  br i1 %wanted, label %share, label %done
+
+share:
+  %visited = phi i64 [ 0, %entry ], [ %visited.next, %spent ]
+  %turn = add i64 %thread, %visited
+  %owner = urem i64 %turn, %threads
+  %neighbour = add i64 %owner, 1
+  %limit = call i64 @share_start(i64 %neighbour, i64 %count, i64 %threads)
+  %cursor = getelementptr [16 x i64], ptr %cursors, i64 %owner
+  br label %take
+
+take:
+  %begin = atomicrmw add ptr %cursor, i64 %chunk monotonic
+  %left = icmp slt i64 %begin, %limit
+  br i1 %left, label %run, label %spent
+
+run:
+  %reach = add i64 %begin, %chunk
+  %end = call i64 @llvm.smin.i64(i64 %reach, i64 %limit)
+  %status = call i32 %task(ptr %context, i64 %begin, i64 %end, i64 %thread)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %report, label %take
+
+report:
+  atomicrmw umax ptr getelementptr (%job, ptr @job, i32 0, i32 6), i32 %status monotonic
+  br label %take
+
+spent:
+  %visited.next = add i64 %visited, 1
+  %more = icmp ult i64 %visited.next, %threads
+  br i1 %more, label %share, label %done
+
+done:
+  ret void
+}
+
+; Starts workers until there are `threads - 1`. If the system refuses, the job runs on fewer.
+define internal void @hire(i64 %threads) {
+entry:
+  %handle = alloca i64
+  br label %count
+
+count:
+  %hired = load i64, ptr @workers
+  %thread = add i64 %hired, 1
+  %short = icmp ult i64 %thread, %threads
+  br i1 %short, label %start, label %done
+
+start:
+  %argument = inttoptr i64 %thread to ptr
+  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %argument)
+  %started = icmp eq i32 %error, 0
+  br i1 %started, label %record, label %done
+
+record:
+  store i64 %thread, ptr @workers
+  br label %count
+
+done:
+  ret void
+}
+
+; Polls the gate for a fraction of a millisecond after each job, and then sleeps.
+define internal ptr @worker(ptr %argument) {
+entry:
+  %thread = ptrtoint ptr %argument to i64
+  br label %poll
+
+poll:
+  %seen = phi i64 [ 0, %entry ], [ %seen, %idle ], [ %seen, %enter ], [ %number, %work ],
+                  [ %number, %missed ], [ %seen, %awake ]
+  %spins = phi i64 [ 0, %entry ], [ %spun, %idle ], [ 0, %enter ], [ 0, %work ],
+                   [ 0, %missed ], [ 0, %awake ]
+  %gate = load atomic i64, ptr @gate monotonic, align 8
+  %number = lshr i64 %gate, 17
+  %new = icmp ne i64 %number, %seen
+  br i1 %new, label %arrive, label %idle
+
+arrive:
+  %open.bit = and i64 %gate, u0x10000
+  %open = icmp ne i64 %open.bit, 0
+  br i1 %open, label %enter, label %missed
+
+missed:
+  br label %poll
+
+enter:
+  %joined = add i64 %gate, 1
+  %attempt = cmpxchg ptr @gate, i64 %gate, i64 %joined acquire monotonic
+  %inside = extractvalue { i64, i1 } %attempt, 1
+  br i1 %inside, label %work, label %poll
+
+work:
+  call void @work(i64 %thread)
+  atomicrmw sub ptr @gate, i64 1 release
+  br label %poll
+
+idle:
+  call void @relax(i64 %spins)
+  %spun = add i64 %spins, 1
+  %patient = icmp ult i64 %spun, 20000
+  br i1 %patient, label %poll, label %retire
+
+retire:                   ; counted first, so that a job opened from here on wakes us
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  atomicrmw add ptr @sleepers, i64 1 seq_cst
+  br label %doze
+
+doze:
+  %latest = load atomic i64, ptr @gate seq_cst, align 8
+  %latest.number = lshr i64 %latest, 17
+  %quiet = icmp eq i64 %latest.number, %seen
+  br i1 %quiet, label %sleep, label %awake
+
+sleep:
+  call i32 @pthread_cond_wait(ptr @wake, ptr @mutex)
+  br label %doze
+
+awake:
+  atomicrmw sub ptr @sleepers, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  br label %poll
+}
+
+; One turn of a spin. Now and then it yields, in case the thread awaited shares this core.
+define internal void @relax(i64 %spins) {
+entry:
+  %phase = and i64 %spins, 1023
+  %due = icmp eq i64 %phase, 1023
+  br i1 %due, label %yield, label %pause
+
+yield:
+  call i32 @sched_yield()
+  ret void
+
+pause:
+  call void @spin_hint()
+  ret void
+}

@@ -1,0 +1,100 @@
+"""What a caller must know of a compiled program: its arguments, results, memory and errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..support import sizes
+from ..support.dtypes import DType, TensorSpec
+from ..support.facts import Requirement
+from ..support.size_text import IR, SizeReader
+from ..support.sizes import Shape, Size
+
+ENTRY = "lamina_main"
+"""`int lamina_main(int64_t sizes..., void *inputs..., void *outputs..., void *workspace)`."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    spec: TensorSpec
+
+
+@dataclass(frozen=True)
+class Signature:
+    symbols: tuple[str, ...]
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    requirements: tuple[Requirement, ...]
+    workspace_bytes: Size
+    errors: tuple[str, ...]
+    """The message for each status that the entry can return, from 1 on."""
+    kernels: int
+    copies: int
+
+    def to_json(self) -> dict[str, Any]:
+        def text(size: Size) -> str:
+            return sizes.format_size(size, IR)
+
+        def parameters(group: tuple[Parameter, ...]) -> list[dict[str, Any]]:
+            return [
+                {"name": p.name, "dtype": p.spec.dtype.name, "shape": list(map(text, p.spec.shape))}
+                for p in group
+            ]
+
+        return {
+            "symbols": list(self.symbols),
+            "inputs": parameters(self.inputs),
+            "outputs": parameters(self.outputs),
+            "requirements": [[r.condition.format(IR), r.reason] for r in self.requirements],
+            "workspace_bytes": text(self.workspace_bytes),
+            "errors": list(self.errors),
+            "kernels": self.kernels,
+            "copies": self.copies,
+        }
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Signature:
+        def parameter(entry: dict[str, Any]) -> Parameter:
+            shape = tuple(SizeReader(text).size() for text in entry["shape"])
+            return Parameter(entry["name"], TensorSpec(DType[entry["dtype"]], shape))
+
+        return Signature(
+            tuple(data["symbols"]),
+            tuple(map(parameter, data["inputs"])),
+            tuple(map(parameter, data["outputs"])),
+            tuple(Requirement(SizeReader(c).condition(), why) for c, why in data["requirements"]),
+            SizeReader(data["workspace_bytes"]).size(),
+            tuple(data["errors"]),
+            data["kernels"],
+            data["copies"],
+        )
+
+
+@dataclass(frozen=True)
+class Source:
+    """The dimension of an input that gives a symbol its value."""
+
+    symbol: str
+    input: int
+    axis: int
+    scale: int
+    """The dimension is `scale * symbol`, plus terms in symbols that earlier sources gave."""
+
+
+def find_sources(shapes: Iterable[Shape]) -> list[Source]:
+    """Where to read each symbol that the shapes decide, in an order in which it can be done."""
+    dimensions = [(i, axis, s) for i, shape in enumerate(shapes) for axis, s in enumerate(shape)]
+    sources: dict[str, Source] = {}
+    while True:
+        found = len(sources)
+        for position, axis, size in dimensions:
+            unknown = sizes.variables(size).difference(sources)
+            if len(unknown) == 1:
+                (symbol,) = unknown
+                if isinstance(scale := sizes.slope(size, symbol), int):
+                    sources[symbol] = Source(symbol, position, axis, scale)
+        if len(sources) == found:
+            return list(sources.values())

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, dtypes, size expressions, targets and the file container."""

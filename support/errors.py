@@ -1,0 +1,41 @@
+"""The errors that a user's mistake raises. Any other exception is a fault in Lamina."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class LaminaError(Exception):
+    """A mistake in a model, a program or its arguments."""
+
+    def __init__(self, message: str, place: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.place = place
+        """A file and line, or a node's name."""
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+
+class CompileError(LaminaError):
+    """The source cannot be compiled."""
+
+
+class ScheduleError(LaminaError):
+    """A schedule step is illegal."""
+
+
+class InputError(LaminaError):
+    """A program cannot be loaded, saved, or called with these arguments."""
+
+
+@contextmanager
+def located(place: str | None) -> Iterator[None]:
+    """Gives a place to the errors raised inside that have none yet."""
+    try:
+        yield
+    except LaminaError as error:
+        error.place = error.place or place
+        raise

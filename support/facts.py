@@ -1,0 +1,304 @@
+"""Conditions on sizes, and what follows from them: proofs and simpler expressions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from . import sizes
+from .sizes import PYTHON, Call, Factor, Function, Notation, Size
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`size >= 0`, or `size == 0` if `exact`."""
+
+    size: Size
+    exact: bool = False
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return sizes.variables(self.size)
+
+    def map(self, function: Callable[[Size], Size]) -> Condition:
+        return Condition(function(self.size), self.exact)
+
+    def substitute(self, values: Mapping[str, Size]) -> Condition:
+        return self.map(lambda size: sizes.substitute(size, values))
+
+    def holds(self, values: Mapping[str, int]) -> bool:
+        value = sizes.evaluate(self.size, values)
+        return value == 0 if self.exact else value >= 0
+
+    def format(self, notation: Notation = PYTHON) -> str:
+        greater = sizes.polynomial(term for term in sizes.terms(self.size) if term[1] > 0)
+        lesser = greater - self.size
+        if self.exact:
+            left, relation, right = greater, "==", lesser
+        elif not isinstance(lesser, int) and dict(lesser.terms).get((), 0) == 1:
+            left, relation, right = lesser - 1, "<", greater
+        elif isinstance(lesser, int):
+            left, relation, right = greater, ">=", lesser
+        else:
+            left, relation, right = lesser, "<=", greater
+        left, right = (sizes.format_size(side, notation) for side in (left, right))
+        return f"{left} {relation} {right}"
+
+    __repr__ = format
+
+
+def at_most(left: Size, right: Size) -> Condition:
+    return Condition(right - left)
+
+
+def less(left: Size, right: Size) -> Condition:
+    return Condition(right - left - 1)
+
+
+def equal(left: Size, right: Size) -> Condition:
+    return Condition(left - right, exact=True)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition on a program's sizes that each call checks."""
+
+    condition: Condition
+    reason: str
+
+    @staticmethod
+    def plain(condition: Condition) -> Requirement:
+        return Requirement(condition, f"the sizes must satisfy {condition}")
+
+
+@dataclass(frozen=True)
+class _Range:
+    """What is known of one variable. Its bounds use only variables of lower rank."""
+
+    rank: int = 0
+    lower: tuple[Size, ...] = (0,)
+    upper: tuple[Size, ...] = ()
+    multiple: int = 1
+
+
+_ANY_SIZE = _Range()
+_PROOF_DEPTH = 12
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known at one point of a program. A variable that it has not met is at least 0.
+
+    A proof that fails means "unknown", never "false".
+    """
+
+    _ranges: Mapping[str, _Range] = field(default_factory=dict)
+    _aliases: Mapping[str, Size] = field(default_factory=dict)
+    _conditions: tuple[Size, ...] = ()
+    """Sizes that are at least 0, and bound no single variable."""
+    _proofs: dict[Size, bool] = field(default_factory=dict, init=False, compare=False)
+
+    @staticmethod
+    def of(conditions: Iterable[Condition]) -> Facts:
+        return Facts().assume(*conditions)
+
+    def within(self, name: str, extent: Size) -> Facts:
+        """Adds a variable that runs from 0 to `extent - 1`."""
+        # A loop that runs at all is not the empty case of `max(0, n)`.
+        if (widest := sizes.as_call(extent, Function.MAX)) and 0 in widest.arguments:
+            extent = sizes.maximum(*(size for size in widest.arguments if size != 0))
+        return self._with(name, _Range(len(self._ranges) + 1, upper=(self._resolve(extent) - 1,)))
+
+    def assume(self, *conditions: Condition) -> Facts:
+        facts = self
+        for condition in conditions:
+            size = facts._resolve(condition.size)
+            if not isinstance(size, int):
+                facts = facts._assume_zero(size) if condition.exact else facts._assume_bound(size)
+        return facts
+
+    def proves(self, condition: Condition) -> bool:
+        size = self._resolve(condition.size)
+        if condition.exact:
+            size = self.simplify(size)
+            return self._nonnegative(size) and self._nonnegative(-size)
+        return self._nonnegative(size)
+
+    def refutes(self, condition: Condition) -> bool:
+        size = self.simplify(self._resolve(condition.size))
+        return self._nonnegative(-size - 1) or (condition.exact and self._nonnegative(size - 1))
+
+    def multiple(self, size: Size) -> int:
+        """The largest number known to divide `size`."""
+
+        def of_factor(factor: Factor) -> int:
+            if isinstance(factor, str):
+                return self._range(factor).multiple
+            if factor.function in (Function.MIN, Function.MAX, Function.MOD):
+                return math.gcd(*map(self.multiple, factor.arguments))
+            return 1
+
+        return math.gcd(
+            *(scale * math.prod(map(of_factor, monomial)) for monomial, scale in sizes.terms(size))
+        )
+
+    def simplify(self, size: Size) -> Size:
+        return sizes.map_factors(size, self._simplify_factor)
+
+    def simplify_all(self, conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+        """The conditions that are still in doubt."""
+        simpler = (each.map(self.simplify) for each in conditions)
+        return tuple(dict.fromkeys(each for each in simpler if not self.proves(each)))
+
+    # Learning
+
+    def _range(self, name: str) -> _Range:
+        return self._ranges.get(name, _ANY_SIZE)
+
+    def _with(self, name: str, known: _Range) -> Facts:
+        return replace(self, _ranges={**self._ranges, name: known})
+
+    def _resolve(self, size: Size) -> Size:
+        return sizes.substitute(size, self._aliases)
+
+    def _rank(self, factor: Factor) -> tuple[tuple[int, str], bool]:
+        latest = max((self._range(name).rank, name) for name in sizes.factor_variables(factor))
+        return latest, isinstance(factor, Call)
+
+    def _assume_bound(self, size: Size) -> Facts:
+        name = max(sizes.variables(size), key=self._rank)
+        scale, known = sizes.slope(size, name), self._range(name)
+        if not isinstance(scale, int):
+            return replace(self, _conditions=(*self._conditions, size))
+        rest = sizes.substitute(size, {name: 0})
+        if scale > 0:
+            lower = sizes.ceildiv(-rest, scale)
+            return self._with(name, replace(known, lower=(lower, *known.lower)))
+        return self._with(name, replace(known, upper=(rest // -scale, *known.upper)))
+
+    def _assume_zero(self, size: Size) -> Facts:
+        remainder = sizes.as_call(size, Function.MOD)
+        if remainder and isinstance(divisor := remainder.arguments[1], int):
+            if name := sizes.as_variable(remainder.arguments[0]):
+                known = self._range(name)
+                return self._with(name, replace(known, multiple=math.lcm(known.multiple, divisor)))
+        for name in sorted(sizes.variables(size), key=self._rank, reverse=True):
+            scale = sizes.slope(size, name)
+            if scale in (1, -1) and name not in self._ranges:
+                value = sizes.variable(name) - size * scale
+                aliases = {k: sizes.substitute(v, {name: value}) for k, v in self._aliases.items()}
+                return replace(self, _aliases={**aliases, name: value})
+        return self._assume_bound(size)._assume_bound(-size)
+
+    # Proving
+
+    def _nonnegative(self, size: Size, depth: int = _PROOF_DEPTH) -> bool:
+        if isinstance(size, int):
+            return size >= 0
+        if size not in self._proofs:
+            if depth == 0:
+                return False
+            self._proofs[size] = False  # an argument in a circle proves nothing
+            self._proofs[size] = self._eliminate(size, depth - 1) or any(
+                isinstance(slack := size - known, int) and slack >= 0 for known in self._conditions
+            )
+        return self._proofs[size]
+
+    def _eliminate(self, size: Size, depth: int) -> bool:
+        """Replaces the innermost factor by the bound that makes `size` smallest."""
+        factor = max(sizes.factors(size), key=self._rank)
+        scale, rest = sizes.isolate(size, factor)
+        if self._nonnegative(scale, depth):
+            below = True
+        elif self._nonnegative(-scale, depth):
+            below = False
+        else:
+            return False
+
+        def holds_at(bound: Size) -> bool:
+            return self._nonnegative(scale * self._resolve(bound) + rest, depth)
+
+        if isinstance(factor, str):
+            known = self._range(factor)
+            return any(map(holds_at, known.lower if below else known.upper))
+        match factor.function:
+            case Function.MIN | Function.MAX:
+                every = below == (factor.function is Function.MIN)
+                return (all if every else any)(map(holds_at, factor.arguments))
+            case Function.BROADCAST:
+                return all(map(holds_at, factor.arguments))
+            case Function.MOD:
+                dividend, divisor = factor.arguments
+                if not self._nonnegative(divisor, depth):
+                    return False
+                if below:
+                    return holds_at(0)
+                smaller = self._nonnegative(dividend, depth)
+                return holds_at(divisor - 1) or (smaller and holds_at(dividend))
+            case Function.FLOORDIV:
+                bounds = self._without_quotient(factor, scale, rest, below, depth)
+                return any(self._nonnegative(bound, depth) for bound in bounds)
+
+    def _without_quotient(
+        self, quotient: Call, scale: Size, rest: Size, below: bool, depth: int
+    ) -> Iterator[Size]:
+        """Sizes that, if any is at least 0, show that `scale * quotient + rest` is too."""
+        dividend, divisor = quotient.arguments
+        if self._nonnegative(divisor, depth):
+            # divisor * quotient lies between dividend - divisor + 1 and dividend.
+            product = dividend - divisor + 1 if below else dividend
+            times, left_over = sizes.divide_terms(scale, divisor)
+            if left_over == 0:
+                yield times * product + rest
+            else:
+                yield scale * product + divisor * rest + divisor - 1
+            if self._nonnegative(dividend, depth):
+                yield rest if below else scale * dividend + rest
+
+    # Simplifying
+
+    def _simplify_factor(self, factor: Factor) -> Size | None:
+        if isinstance(factor, str):
+            known = self._range(factor)
+            fixed = (x for x in known.upper if isinstance(x, int) and x in known.lower)
+            return next(fixed, None)
+        arguments = [self.simplify(argument) for argument in factor.arguments]
+        if factor.function.divides:
+            quotient, remainder = self._divide(*arguments)
+            return quotient if factor.function is Function.FLOORDIV else remainder
+        for argument in list(arguments):
+            others = [other for other in arguments if other is not argument]
+            if any(self._decides(factor.function, other, argument) for other in others):
+                arguments = others
+        return sizes.call(factor.function, arguments)
+
+    def _decides(self, function: Function, kept: Size, dropped: Size) -> bool:
+        if function is Function.BROADCAST:
+            return self.proves(equal(dropped, 1)) or self.proves(equal(dropped, kept))
+        low, high = (kept, dropped) if function is Function.MIN else (dropped, kept)
+        return self.proves(at_most(low, high))
+
+    def _divide(self, size: Size, divisor: Size) -> tuple[Size, Size]:
+        def is_below(size: Size, limit: Size) -> bool:
+            return self.proves(Condition(size)) and self.proves(less(size, limit))
+
+        whole, rest = sizes.divide_terms(size, divisor)
+        if is_below(size, divisor):
+            return 0, size
+        if is_below(rest, divisor):
+            return whole, rest
+        if isinstance(divisor, int) and divisor > 0:
+            if self.multiple(size) % divisor == 0:
+                return size // divisor, 0
+            # With 0 <= y < 16, (16 * x + y) // 64 is x // 4.
+            for step in {math.gcd(scale, divisor) for _, scale in sizes.terms(rest)} - {1, divisor}:
+                steps, small = sizes.divide_terms(rest, step)
+                if is_below(small, step):
+                    quotient, remainder = self._divide(steps, divisor // step)
+                    return whole + quotient, remainder * step + small
+        inner = sizes.as_call(size, Function.FLOORDIV)
+        if inner and self.proves(Condition(divisor)):
+            quotient = sizes.floordiv(inner.arguments[0], inner.arguments[1] * divisor)
+            return quotient, sizes.mod(size, divisor)
+        return sizes.floordiv(size, divisor), sizes.mod(size, divisor)

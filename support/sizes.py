@@ -1,0 +1,494 @@
+"""Integer expressions over named variables: tensor sizes, loop bounds and indices.
+
+A `Size` is a plain `int` or a `Symbolic`: a polynomial, kept in one canonical form, whose
+factors are variables and calls (floor division, modulo, min, max, broadcast). The rules
+here hold for all integers, given that no divisor is zero. Those that need to know a range
+are in `facts`.
+
+A variable is a size that the caller's arguments decide, or an index that a loop binds.
+The names of indices start with `#`, so the two never clash.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from numbers import Real
+from typing import Any, NoReturn, TypeAlias
+
+from .errors import CompileError
+
+
+class Function(Enum):
+    FLOORDIV = "floordiv"
+    MOD = "mod"
+    MIN = "min"
+    MAX = "max"
+    BROADCAST = "broadcast"
+    """The argument that is not 1, or 1. Of several such, the smallest."""
+
+    @property
+    def divides(self) -> bool:
+        return self in (Function.FLOORDIV, Function.MOD)
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A factor that is not a plain variable."""
+
+    function: Function
+    arguments: tuple[Size, ...]
+
+    @cached_property
+    def key(self) -> str:
+        return f"~{self.function.value}({','.join(map(_key, self.arguments))})"
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        return variables(*self.arguments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class Symbolic:
+    """A size that is not a constant. Build one from `variable` with Python's operators."""
+
+    __slots__ = ("key", "terms", "variables")
+    __array_ufunc__ = None  # NumPy scalars defer to the reflected operators below
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms
+        self.key = "+".join(f"{scale}*{_monomial_key(monomial)}" for monomial, scale in terms)
+        self.variables = frozenset[str]().union(
+            *(factor_variables(factor) for monomial, _ in terms for factor in monomial)
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Symbolic | int):
+            return isinstance(other, Symbolic) and self.key == other.key
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return format_size(self)
+
+    def _unknown(self, *_: object) -> NoReturn:
+        raise CompileError(f"the size {self} is symbolic, so Python cannot branch or loop on it")
+
+    __bool__ = __index__ = __float__ = _unknown
+
+    def _compare(self, other: object) -> Any:
+        return self._unknown() if isinstance(other, int | Symbolic) else NotImplemented
+
+    __lt__ = __le__ = __gt__ = __ge__ = _compare
+
+    def __neg__(self) -> Size:
+        return _multiply(self, -1)
+
+    def __add__(self, other: Size) -> Size:
+        return _binary(_add, self, other)
+
+    def __sub__(self, other: Size) -> Size:
+        return _binary(lambda a, b: _add(a, -b), self, other)
+
+    def __rsub__(self, other: Size) -> Size:
+        return _binary(_add, other, -self)
+
+    def __mul__(self, other: Size) -> Size:
+        return _binary(_multiply, self, other)
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _binary(floordiv, self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _binary(floordiv, other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return _binary(mod, self, other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return _binary(mod, other, self)
+
+    def __truediv__(self, other: Any) -> Any:
+        if isinstance(other, Symbolic | Real):
+            raise CompileError(f"{self} is an integer: use //, or ops.full((), {self}, f32)")
+        return NotImplemented
+
+    __rtruediv__ = __truediv__
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Size: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Size, ...]
+Factor: TypeAlias = str | Call
+Monomial: TypeAlias = tuple[Factor, ...]
+
+
+def _key(size: Size) -> str:
+    return str(size) if isinstance(size, int) else size.key
+
+
+def _factor_key(factor: Factor) -> str:
+    return repr(factor) if isinstance(factor, str) else factor.key
+
+
+def _monomial_key(monomial: Monomial) -> str:
+    return "*".join(map(_factor_key, monomial)) or "~~"  # the constant term sorts last
+
+
+def _binary(function: Callable[[Size, Size], Size], left: Any, right: Any) -> Any:
+    if isinstance(left, Size) and isinstance(right, Size):
+        return function(left, right)
+    if isinstance(left, Symbolic | Real) and isinstance(right, Symbolic | Real):
+        return function(as_size(left), as_size(right))
+    return NotImplemented
+
+
+def _add(left: Size, right: Size) -> Size:
+    return polynomial((*terms(left), *terms(right)))
+
+
+def _multiply(left: Size, right: Size) -> Size:
+    return polynomial(
+        (tuple(sorted(a + b, key=_factor_key)), x * y)
+        for a, x in terms(left)
+        for b, y in terms(right)
+    )
+
+
+# Construction
+
+
+def polynomial(summands: Iterable[tuple[Monomial, int]]) -> Size:
+    total: dict[Monomial, int] = {}
+    for monomial, scale in summands:
+        total[monomial] = total.get(monomial, 0) + scale
+    kept = [term for term in total.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return total.get((), 0)
+    return Symbolic(tuple(sorted(kept, key=lambda term: _monomial_key(term[0]))))
+
+
+def of_factor(factor: Factor) -> Symbolic:
+    return Symbolic((((factor,), 1),))
+
+
+def variable(name: str) -> Symbolic:
+    return of_factor(name)
+
+
+def as_size(value: Any) -> Size:
+    if isinstance(value, Symbolic):
+        return value
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise CompileError(f"expected an integer or a size, but got {value!r}") from None
+
+
+def divide_terms(size: Size, divisor: Size) -> tuple[Size, Size]:
+    """Returns `(q, r)` with `size == q * divisor + r`, moving to `q` the terms that it can."""
+    if size == divisor:
+        return 1, 0
+    if len(terms(divisor)) != 1:
+        return 0, size
+    ((needed, divisor_scale),) = terms(divisor)
+    quotient: list[tuple[Monomial, int]] = []
+    remainder: list[tuple[Monomial, int]] = []
+    for monomial, scale in terms(size):
+        if not monomial and not needed:
+            quotient.append(((), scale // divisor_scale))
+            remainder.append(((), scale % divisor_scale))
+        elif scale % divisor_scale == 0 and (rest := _without(monomial, needed)) is not None:
+            quotient.append((rest, scale // divisor_scale))
+        else:
+            remainder.append((monomial, scale))
+    return polynomial(quotient), polynomial(remainder)
+
+
+def _without(monomial: Monomial, removed: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for factor in removed:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return tuple(rest)
+
+
+def floordiv(size: Size, divisor: Size) -> Size:
+    if divisor == 0:
+        return 0
+    if isinstance(divisor, int) and divisor < 0:
+        return floordiv(-size, -divisor)
+    quotient, rest = divide_terms(size, divisor)
+    if isinstance(divisor, int):
+        if isinstance(rest, int):
+            return quotient
+        common = math.gcd(divisor, *(scale for monomial, scale in rest.terms if monomial))
+        rest, divisor = divide_terms(rest, common)[0], divisor // common
+        inner = as_call(rest, Function.FLOORDIV)
+        if inner and isinstance(inner.arguments[1], int):
+            return quotient + floordiv(inner.arguments[0], inner.arguments[1] * divisor)
+    if rest == 0:
+        return quotient
+    return quotient + of_factor(Call(Function.FLOORDIV, (rest, divisor)))
+
+
+def mod(size: Size, divisor: Size) -> Size:
+    if divisor == 0:
+        return 0
+    if isinstance(divisor, int) and divisor < 0:
+        return -mod(-size, -divisor)
+    _, rest = divide_terms(size, divisor)
+    if rest == 0 or (isinstance(rest, int) and isinstance(divisor, int)):
+        return rest
+    inner = as_call(rest, Function.MOD)
+    if inner and divide_terms(inner.arguments[1], divisor)[1] == 0:
+        return mod(inner.arguments[0], divisor)
+    return of_factor(Call(Function.MOD, (rest, divisor)))
+
+
+def ceildiv(size: Size, divisor: Size) -> Size:
+    """Rounds up. The divisor must be positive."""
+    return floordiv(size + divisor - 1, divisor)
+
+
+def _flatten(function: Function, sizes: Iterable[Size]) -> Iterator[Size]:
+    for size in sizes:
+        inner = as_call(size, function)
+        yield from inner.arguments if inner else (size,)
+
+
+def _commutative(function: Function, sizes: Iterable[Size]) -> Size:
+    arguments = tuple(sorted(set(sizes), key=_key))
+    return arguments[0] if len(arguments) == 1 else of_factor(Call(function, arguments))
+
+
+def _extreme(function: Function, sizes: Iterable[Size]) -> Size:
+    choose = min if function is Function.MIN else max
+    best: dict[Size, int] = {}  # sizes that differ by a constant compete directly
+    for size in _flatten(function, sizes):
+        offset = dict(terms(size)).get((), 0)
+        base = size - offset
+        best[base] = choose(best.get(base, offset), offset)
+    return _commutative(function, (base + offset for base, offset in best.items()))
+
+
+def minimum(*sizes: Size) -> Size:
+    return _extreme(Function.MIN, sizes)
+
+
+def maximum(*sizes: Size) -> Size:
+    return _extreme(Function.MAX, sizes)
+
+
+def broadcast(*sizes: Size) -> Size:
+    stretched = [size for size in _flatten(Function.BROADCAST, sizes) if size != 1]
+    constants = [size for size in stretched if isinstance(size, int)]
+    if len(constants) == len(stretched):
+        return min(constants, default=1)
+    return _commutative(Function.BROADCAST, stretched)
+
+
+def call(function: Function, arguments: Iterable[Size]) -> Size:
+    return _CONSTRUCTORS[function](*arguments)
+
+
+_CONSTRUCTORS: Mapping[Function, Callable[..., Size]] = {
+    Function.FLOORDIV: floordiv,
+    Function.MOD: mod,
+    Function.MIN: minimum,
+    Function.MAX: maximum,
+    Function.BROADCAST: broadcast,
+}
+
+
+# Inspection
+
+
+def terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(size, int):
+        return (((), size),) if size else ()
+    return size.terms
+
+
+def factors(size: Size) -> list[Factor]:
+    """The distinct factors of the terms, without those inside calls."""
+    return list(dict.fromkeys(factor for monomial, _ in terms(size) for factor in monomial))
+
+
+def calls(size: Size) -> Iterator[Call]:
+    """Every call, inner ones first."""
+    for factor in factors(size):
+        if isinstance(factor, Call):
+            for argument in factor.arguments:
+                yield from calls(argument)
+            yield factor
+
+
+def factor_variables(factor: Factor) -> frozenset[str]:
+    return frozenset((factor,)) if isinstance(factor, str) else factor.variables
+
+
+def variables(*sizes: Size) -> frozenset[str]:
+    return frozenset[str]().union(*(s.variables for s in sizes if isinstance(s, Symbolic)))
+
+
+def _as_factor(size: Size) -> Factor | None:
+    match terms(size):
+        case (((factor,), 1),):
+            return factor
+        case _:
+            return None
+
+
+def as_variable(size: Size) -> str | None:
+    factor = _as_factor(size)
+    return factor if isinstance(factor, str) else None
+
+
+def as_call(size: Size, function: Function) -> Call | None:
+    factor = _as_factor(size)
+    return factor if isinstance(factor, Call) and factor.function is function else None
+
+
+def is_index(name: str) -> bool:
+    return name.startswith("#")
+
+
+def isolate(size: Size, factor: Factor) -> tuple[Size, Size]:
+    """Returns `(c, r)` with `size == c * factor + r`. Calls in either may still hold it."""
+    return divide_terms(size, of_factor(factor))
+
+
+def slope(size: Size, name: str) -> Size | None:
+    """How much `size` grows with each step of a variable, or None if that varies."""
+    if name not in variables(size):
+        return 0
+    scale, rest = isolate(size, name)
+    return None if name in variables(scale, rest) else scale
+
+
+# Rewriting
+
+
+def map_factors(size: Size, function: Callable[[Factor], Size | None]) -> Size:
+    """Replaces each outer factor by what `function` gives for it. None keeps it."""
+    images = {factor: image for factor in factors(size) if (image := function(factor)) is not None}
+    if not images:
+        return size
+    summands: list[tuple[Monomial, int]] = []
+    for monomial, scale in terms(size):
+        product = polynomial([(tuple(f for f in monomial if f not in images), scale)])
+        for factor in monomial:
+            if factor in images:
+                product = product * images[factor]
+        summands += terms(product)
+    return polynomial(summands)
+
+
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    if isinstance(size, int) or size.variables.isdisjoint(values):
+        return size
+
+    def image(factor: Factor) -> Size | None:
+        if isinstance(factor, str):
+            return values.get(factor)
+        return call(factor.function, (substitute(x, values) for x in factor.arguments))
+
+    return map_factors(size, image)
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    result = substitute(size, values)
+    assert isinstance(result, int), f"no value for {variables(result)}"
+    return result
+
+
+def estimate(size: Size) -> int:
+    """A typical value, for choices that change speed and never a result."""
+    return evaluate(size, {name: 0 if is_index(name) else 64 for name in variables(size)})
+
+
+def linearize(indices: Iterable[Size], strides: Iterable[Size]) -> Size:
+    """The offset of an element, with `x // d * d + x % d` put back together as `x`."""
+    offset: Size = sum(index * stride for index, stride in zip(indices, strides, strict=True))
+    remainders = [f for f in factors(offset) if isinstance(f, Call) and f.function is Function.MOD]
+    for remainder in sorted(remainders, key=lambda f: -len(f.key)):
+        dividend, divisor = remainder.arguments
+        scale, rest = isolate(offset, remainder)
+        joined = rest + scale * (dividend - divisor * floordiv(dividend, divisor))
+        if len(set(calls(joined))) < len(set(calls(offset))):
+            offset = joined
+    return offset
+
+
+def row_major(shape: Shape) -> Shape:
+    """The strides, in elements, of a dense array in C's order."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+# Text
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one kind of text spells variables and the two kinds of division."""
+
+    name: Callable[[str], str] = str
+    floordiv: str = "//"
+    mod: str = "%"
+
+
+PYTHON = Notation()
+
+
+def format_size(size: Size, notation: Notation = PYTHON) -> str:
+    def operand(size: Size) -> str:
+        text = format_size(size, notation)
+        bare = isinstance(size, int) or as_variable(size)
+        return text if bare else f"({text})"
+
+    def format_factor(factor: Factor, alone: bool) -> str:
+        if isinstance(factor, str):
+            return notation.name(factor)
+        if not factor.function.divides:
+            arguments = ", ".join(format_size(x, notation) for x in factor.arguments)
+            return f"{factor.function.value}({arguments})"
+        sign = notation.mod if factor.function is Function.MOD else notation.floordiv
+        text = f" {sign} ".join(map(operand, factor.arguments))
+        return text if alone else f"({text})"
+
+    text = ""
+    for monomial, scale in sorted(terms(size), key=lambda term: term[1] < 0):
+        alone = len(monomial) == 1 and (scale == 1 or (scale == -1 and bool(text)))
+        parts = [format_factor(factor, alone) for factor in monomial]
+        if abs(scale) != 1 or not parts:
+            parts.insert(0, str(abs(scale)))
+        sign = (" - " if text else "-") if scale < 0 else (" + " if text else "")
+        text += sign + " * ".join(parts)
+    return text or "0"
+
+
+def format_shape(shape: Iterable[Size], notation: Notation = PYTHON) -> str:
+    return f"[{', '.join(format_size(size, notation) for size in shape)}]"
+
+
+def check_size_names(given: Iterable[str], symbols: Collection[str]) -> None:
+    for name in given:
+        if name not in symbols:
+            known = (
+                f"the symbolic sizes are {', '.join(symbols)}" if symbols else "none is symbolic"
+            )
+            raise CompileError(f"there is no size named {name!r}; {known}")
