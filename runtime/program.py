@@ -16,6 +16,7 @@ from ..support.errors import InputError, LaminaError
 from ..support.sizes import evaluate
 from .arguments import check_requirements, match_arguments, solve_sizes
 from .image import Entry, Image
+from .signature import Signature
 
 _REMEMBERED_SHAPES = 256
 
@@ -125,6 +126,10 @@ class Program:
         except IndexError:
             return np.empty(size, np.uint8)
         return workspace if workspace.size >= size else np.empty(size, np.uint8)
+
+
+def signature_of(program: Program) -> Signature:
+    return program._image.signature
 
 
 def load(path: str | os.PathLike[str]) -> Program:

@@ -9,7 +9,7 @@ import secrets
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -76,6 +76,12 @@ def write_archive(path: Path, kind: str, content: Any, arrays: Mapping[str, np.n
         for array in arrays.values():
             file.write(raw_bytes(array))
             file.write(bytes(_round_up(array.nbytes) - array.nbytes))
+
+
+def is_archive(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+    return False
 
 
 def read_archive(path: Path, kind: str) -> tuple[Any, dict[str, np.ndarray]]:

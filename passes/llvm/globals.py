@@ -14,6 +14,7 @@ from ...dialects.constants import Constant, ConstantAttr
 from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.archive import ALIGNMENT
+from ...support.dtypes import DType
 from .instructions import dense_attr
 
 
@@ -51,8 +52,9 @@ class Globals:
             ops.append(llvm.GlobalOp(type, name, "external", constant=True, alignment=ALIGNMENT))
             ops[-1].attributes[llvmx.WEIGHT] = ConstantAttr(constant)
         for fill, count in self._tables.items():
-            element = ir_type(fill.dtype)
-            value = dense_attr(TensorType(element, [count]), [fill.value])
+            bits = DType[f"i{fill.dtype.bits}"]
+            element = ir_type(bits)
+            value = dense_attr(TensorType(element, [count]), [Literal(bits, fill.raw).value])
             type = llvm.LLVMArrayType(count, element)
             ops.append(
                 llvm.GlobalOp(

@@ -59,14 +59,11 @@ def _i32_array(*values: int) -> Attribute:
     return DenseArrayBase.from_list(i32, values)
 
 
-@cache
-def _constant_attr(literal: Literal, lanes: int | None) -> Attribute:
-    if lanes is None:
-        return literal_attr(literal)
-    return dense_attr(VectorType(ir_type(literal.dtype), [lanes]), [literal.value] * lanes)
+_literal_attr = cache(literal_attr)
 
 
-def dense_attr(type: Any, values: Sequence[Any]) -> Attribute:
+def dense_attr(type: Any, values: Sequence[int]) -> Attribute:
+    """Integers only: xDSL prints some floats in hexadecimal there, and reads them back wrongly."""
     return DenseIntOrFPElementsAttr.from_list(type, values)
 
 
@@ -111,12 +108,17 @@ class Code:
     # Values
 
     def literal(self, literal: Literal, lanes: int | None = None) -> SSAValue:
-        def make() -> Operation:
-            properties = {"value": _constant_attr(literal, lanes)}
-            type = ir_type(literal.dtype, lanes)
-            return llvm.ConstantOp.create(properties=properties, result_types=[type])
-
-        return self.in_entry((literal, lanes), make)
+        key = (literal, lanes)
+        if key not in self._constants:
+            entry = self.at(self.region.blocks[0])
+            if lanes is None:
+                value = entry.op(
+                    llvm.ConstantOp, [], ir_type(literal.dtype), value=_literal_attr(literal)
+                )
+            else:
+                value = entry._spread(self.literal(literal), lanes)
+            self._constants[key] = value
+        return self._constants[key]
 
     def number(self, value: float, type: Attribute = i64) -> SSAValue:
         key = (value, type)
@@ -139,6 +141,9 @@ class Code:
             return value
         if isinstance(value.owner, llvm.ConstantOp):
             return self.literal(attr_literal(value.owner.value), lanes)
+        return self._spread(value, lanes)
+
+    def _spread(self, value: SSAValue, lanes: int) -> SSAValue:
         type = ir_type(dtype_of(value.type), lanes)
         empty = self.in_entry(("undef", type), lambda: llvm.UndefOp(type))
         first = self.op(llvm.InsertElementOp, [empty, value, self.number(0)], type)

@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def isolated_compiler(tmp_path_factory):
+    """Tests use a cache of their own, and verify the IR after every pass."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LAMINA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("LAMINA_VERIFY_EACH", "1")
+        yield

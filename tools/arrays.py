@@ -1,0 +1,88 @@
+"""Arrays on the command line: read from files, made up, or written out."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..runtime.arguments import check_requirements
+from ..runtime.signature import Signature
+from ..support.archive import replacing
+from ..support.errors import InputError
+from ..support.sizes import check_size_names, evaluate
+
+
+def read_inputs(signature: Signature, arguments: Iterable[str]) -> dict[str, np.ndarray]:
+    """Each argument is `name=file.npy`, or a `.npz` of named arrays, or the one input's `.npy`."""
+    names = [parameter.name for parameter in signature.inputs]
+    inputs: dict[str, np.ndarray] = {}
+    for argument in arguments:
+        name = max((x for x in names if argument.startswith(f"{x}=")), key=len, default=None)
+        if name is None and "=" in argument and not Path(argument).exists():
+            name = argument.partition("=")[0]  # the program will say that it has no such input
+        path = argument if name is None else argument[len(name) + 1 :]
+        found = _read_arrays(path)
+        if isinstance(found, np.ndarray):
+            if name is None and len(names) != 1:
+                raise InputError(f"say which input it is, as in NAME={path}", path)
+            found = {name or names[0]: found}
+        elif name is not None:
+            if name not in found and len(found) != 1:
+                raise InputError(f"the file has no array named {name!r}", path)
+            found = {name: found.get(name, next(iter(found.values())))}
+        if repeated := found.keys() & inputs.keys():
+            raise InputError(f"input {min(repeated)!r} is given twice")
+        inputs |= found
+    return inputs
+
+
+def _read_arrays(path: str) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        content = np.load(path, allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return content
+        with content:
+            return dict(content)
+    except OSError as error:
+        raise InputError(f"cannot read the file: {error.strerror or error}", path) from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError("not a .npy or .npz file of numbers, or cut short", path) from None
+
+
+def random_inputs(signature: Signature, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+    """Seeded. A size that is not given is 1. Integers are 0 or 1, which suits indices and masks."""
+    check_size_names(sizes, signature.symbols)
+    values = dict.fromkeys(signature.symbols, 1) | dict(sizes)
+    try:
+        check_requirements(signature, values)
+    except InputError as error:
+        raise InputError(f"{error}; choose sizes with --size") from None
+    generator, inputs = np.random.default_rng(0), {}
+    for parameter in signature.inputs:
+        shape, dtype = (
+            [evaluate(size, values) for size in parameter.spec.shape],
+            parameter.spec.dtype,
+        )
+        try:
+            floats = dtype.kind == "f"
+            array = generator.standard_normal(shape) if floats else generator.integers(0, 2, shape)
+        except (MemoryError, ValueError) as error:
+            raise InputError(f"cannot make input {parameter.name!r} of {shape}: {error}") from None
+        inputs[parameter.name] = np.asarray(array).astype(dtype.numpy)
+    return inputs
+
+
+def write_outputs(path: Path, names: Sequence[str], arrays: Sequence[np.ndarray]) -> None:
+    if path.suffix == ".npy" and len(arrays) != 1:
+        raise InputError(f"a .npy file holds one array, and there are {len(arrays)}", str(path))
+    with replacing(path) as file:
+        if path.suffix == ".npy":
+            np.save(file, arrays[0])
+            return
+        with zipfile.ZipFile(file, "w") as archive:  # `np.savez` refuses some names
+            for name, array in dict(zip(names, arrays, strict=True)).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

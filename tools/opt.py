@@ -1,0 +1,140 @@
+"""`lamina-opt`: xDSL's opt driver, with Lamina's dialects, passes, targets and short errors."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass, PassPipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+from xdsl.utils.target import Target
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+from ..backends.llvm.codegen import MachineCode
+from ..backends.llvm.printer import print_module
+from ..dialects.modules import DIALECTS, parse_module, standalone, verify
+from ..driver.cache import weights_folder
+from ..driver.sources import load_source
+from ..passes.pipelines import PASSES, lower
+from ..support.archive import replacing
+from ..support.errors import CompileError, LaminaError
+from .failures import run_reporting
+
+T = TypeVar("T")
+
+_SEPARATOR = "// -----"
+
+
+@dataclass(frozen=True)
+class LLVMTextTarget(Target):
+    """Finishes the pipeline, and prints LLVM's text."""
+
+    name = "ll"
+
+    optimize: bool = True
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        lower(ctx, module)
+        output.write(MachineCode(module).text() if self.optimize else print_module(module))
+
+
+@dataclass(frozen=True)
+class AssemblyTarget(Target):
+    """Finishes the pipeline, and prints assembly."""
+
+    name = "asm"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        lower(ctx, module)
+        output.write(MachineCode(module).assembly())
+
+
+def _factory(value: T) -> Callable[[], T]:
+    return lambda: value
+
+
+class LaminaOpt(xDSLOptMain):
+    def register_all_dialects(self) -> None:
+        super().register_all_dialects()
+        for dialect in DIALECTS:
+            self.ctx.load_dialect(dialect)
+
+    def register_all_passes(self) -> None:
+        super().register_all_passes()
+        for name, each in PASSES.items():
+            self.register_pass(name, _factory(each))
+
+    def register_all_targets(self) -> None:
+        super().register_all_targets()
+        for target in (LLVMTextTarget, AssemblyTarget):
+            self.available_targets[target.name] = _factory(target)
+
+    def setup_pipeline(self) -> None:
+        try:
+            super().setup_pipeline()
+        except (ValueError, ArgSpecParseError) as error:
+            raise CompileError(f"in -p: {str(error).strip().splitlines()[-1].strip()}") from None
+        upstream = self.pipeline.callback
+
+        def between(before: ModulePass | None, module: ModuleOp, after: ModulePass | None) -> None:
+            if verifies:
+                verify(module)
+            if upstream:
+                upstream(before, module, after)
+
+        verifies, self.args.disable_verify = not self.args.disable_verify, True
+        self.pipeline = PassPipeline(self.pipeline.passes, between)
+
+    def run(self) -> None:
+        """Unlike upstream's, it writes the output file only once all has gone well."""
+        results: list[str] = []
+        line = 1
+        for chunk in self._chunks():
+            try:
+                results.append(self._process(chunk, line))
+            except LaminaError as error:
+                if not (self.args.verify_diagnostics or self.args.parsing_diagnostics):
+                    raise
+                results.append(f"error: {error}\n")
+            line += chunk.count(b"\n")
+        text = f"{_SEPARATOR}\n".join(results)
+        if self.args.output_file is None:
+            sys.stdout.write(text)
+        else:
+            with replacing(Path(self.args.output_file)) as file:
+                file.write(text.encode())
+
+    def _chunks(self) -> list[bytes]:
+        name = self.args.input_file
+        try:
+            data = sys.stdin.buffer.read() if name in (None, "-") else Path(name).read_bytes()
+        except OSError as error:
+            raise CompileError(f"cannot read the file: {error.strerror}", name) from None
+        return data.split(_SEPARATOR.encode()) if self.args.split_input_file else [data]
+
+    def _process(self, chunk: bytes, line: int) -> str:
+        source = Path(self.args.input_file or "")
+        if source.suffix == ".onnx":
+            module = load_source(source)
+        else:
+            module = parse_module(chunk, self.get_input_name(), source.parent, self.ctx, line)
+        try:
+            self.apply_passes(module)
+            if self.args.target != "mlir":
+                return self.output_resulting_program(module)
+        except DiagnosticException as error:  # from one of upstream's passes
+            raise CompileError(str(error).partition("\n")[0]) from None
+        beside = self.args.output_file and not self.args.split_input_file
+        side_file = Path(f"{self.args.output_file}.weights") if beside else weights_folder()
+        with standalone(module, side_file, shared=not beside):
+            return self.output_resulting_program(module)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    description = "Runs passes on Lamina's IR. `-p lamina-lower` runs the whole pipeline."
+    return run_reporting("lamina-opt", lambda: LaminaOpt(description, argv).run())
