@@ -73,7 +73,7 @@ class Constant:
 
 @irdl_attr_definition
 class ConstantAttr(TextAttr[Constant]):
-    """`f32[2, 2] [1.0, 0.0, 0.0, 1.0]`, `f32[64] [0.5]` for one value all over, or `f32[64] "name"`."""
+    """`f32[2] [1.0, 0.0]`, `f32[64] [0.5]` for one value all over, or `f32[64] "name"`."""
 
     name = "loop.array"
 

@@ -196,7 +196,7 @@ class ScopeError(VerifyException):
 
 
 def _verify_scopes(op: Operation, names: frozenset[str], values: set[SSAValue]) -> None:
-    """Each variable is bound, once, by an op around its use; each value is defined before its use."""
+    """Each variable is bound, once, by an op around its use; each value is defined first."""
 
     def check(used: Iterable[str], scope: frozenset[str]) -> None:
         if unbound := set(used) - scope:

@@ -1,4 +1,4 @@
-"""The `llvmx` dialect: the LLVM instructions that upstream's `llvm` dialect lacks, and Lamina's marks."""
+"""The `llvmx` dialect: the instructions that upstream's `llvm` lacks, and Lamina's marks."""
 
 from __future__ import annotations
 

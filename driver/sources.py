@@ -26,10 +26,11 @@ def load_source(source: Any, sizes: Mapping[str, int] | None = None) -> ModuleOp
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     # Only a caller who has imported onnx can hold a ModelProto, and importing it takes a while.
     onnx = sys.modules.get("onnx")
+    model: Any = path or source
     if (path and path.suffix != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
         from ..frontends.onnx import import_model
 
-        return import_model(path or source, fixed)
+        return import_model(model, fixed)
     if path:
         module = read_module(path)
     elif isinstance(source, Graph):

@@ -114,7 +114,7 @@ def _element(
         if name in ("extsi", "trunci") or (name == "extui" and arguments[0] in (0, 1)):
             return arguments[0]
         if name == "select":
-            return arguments[1] if arguments[0] else arguments[2]
+            return arguments[1] if arguments[0] != 0 else arguments[2]
         if name in _LOGIC and dtype is DType.bool:
             return _LOGIC[name](*arguments)
         natural = all(facts.proves(Condition(argument)) for argument in arguments)

@@ -56,10 +56,10 @@ class Operator:
         return self.function(*bound.args, **bound.kwargs)
 
     def options(self, arguments: dict[str, Any]) -> Options:
-        """The arguments that are not tensors, less defaults that `arguments_from` can do without."""
+        """The arguments that are not tensors, less defaults that `arguments_from` restores."""
         items: list[tuple[str, Any]] = []
         tensor_follows = False
-        for name, parameter in reversed(self.signature.parameters.items()):
+        for name, parameter in reversed(list(self.signature.parameters.items())):
             value = arguments.get(name, parameter.default)
             if any(True for _ in tensors_in(value)):
                 tensor_follows = True
@@ -92,7 +92,7 @@ class Operator:
 
 
 def operator(function: Callable[..., Any]) -> Operator:
-    """Defines an operator: a function of tensors that returns a `compute`, or calls other operators."""
+    """Defines an operator: a function of tensors that returns a `compute` or calls others."""
     return Operator(function)
 
 

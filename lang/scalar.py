@@ -51,7 +51,7 @@ def as_scalar(value: Any) -> Scalar:
 
 
 def promote(*values: Any, at_least: Any = np.bool_) -> list[Scalar]:
-    """Converts to a common dtype. Python numbers take on the others', and so do indices among floats."""
+    """Converts to a common dtype. Numbers take on the others', and so do indices among floats."""
     scalars = [as_scalar(value) for value in values]
     floats = any(scalar.dtype.kind == "f" and not scalar.weak for scalar in scalars)
 
@@ -100,7 +100,7 @@ def _on_sizes(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Scalar 
 
 
 def _index_or(
-    function: Callable[[Size, Size], Size], label: str, by_kind: dict[str, str]
+    function: Callable[[Any, Any], Any], label: str, by_kind: dict[str, str]
 ) -> Callable[[Any, Any], Scalar]:
     def operation(a: Any, b: Any) -> Scalar:
         index = _on_sizes(function, a, b)
@@ -272,7 +272,7 @@ class Scalar:
         if constant is not None and (self.dtype.kind != "f" or dtype.kind == "f"):
             return Scalar(Literal.of(constant, dtype), dtype)
         if dtype is DType.bool:
-            return self != 0
+            return not_equal(self, 0)
         return Scalar(Apply(dtype.signless, _conversion(self.dtype, dtype), (self.expr,)), dtype)
 
     def _unknown(self) -> NoReturn:

@@ -151,7 +151,7 @@ def value_of(tensor: Tensor) -> Value:
 
 
 def as_tensor(value: Any, dtype: Any = None) -> Tensor:
-    """A tensor as it is, or a constant copied from an array, a number, or lists of these or sizes."""
+    """A tensor as it is, or a constant copied from an array or nested lists of numbers or sizes."""
     if isinstance(value, Tensor):
         return value if dtype is None else value.astype(dtype)
     dtype = None if dtype is None else DType.of(dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable
 from typing import Any
 
@@ -165,9 +164,9 @@ def isnan(x: Any) -> Scalar:
 
 @elementwise
 def isinf(x: Any) -> Scalar:
-    return builtins.abs(as_scalar(x)) == np.inf
+    return scalar.equal(scalar.absolute(x), np.inf)
 
 
 @elementwise
 def isfinite(x: Any) -> Scalar:
-    return builtins.abs(as_scalar(x)) < np.inf
+    return scalar.less(scalar.absolute(x), np.inf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def _as_array(value: Any, parameter: Parameter) -> np.ndarray:
             raise InputError(f"input {name!r} is {dtype}, which cannot hold {value}") from None
     elif hasattr(value, "__dlpack__"):
         try:
-            array = np.from_dlpack(value)
+            array = np.from_dlpack(cast(Any, value))
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"input {name!r} cannot be read through DLPack: {error}") from None
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from importlib.resources import files
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -22,7 +22,7 @@ _SPIN_HINTS = {
 
 def pool_source(architecture: str) -> str:
     hint = _SPIN_HINTS.get(architecture, "")
-    text = files(__package__).joinpath("pool.ll").read_text()
+    text = Path(__file__).with_name("pool.ll").read_text()
     return f"{text}\ndefine internal void @spin_hint() {{\n  {hint}\n  ret void\n}}\n"
 
 

@@ -133,5 +133,5 @@ def signature_of(program: Program) -> Signature:
 
 
 def load(path: str | os.PathLike[str]) -> Program:
-    """Opens a file that `Program.save` wrote. It is machine code: trust it as you would a library."""
+    """Opens a file that `Program.save` wrote. It is machine code: trust it like a library."""
     return Program(Image.read(Path(path)))

@@ -98,6 +98,7 @@ class Facts:
     _conditions: tuple[Size, ...] = ()
     """Sizes that are at least 0, and bound no single variable."""
     _proofs: dict[Size, bool] = field(default_factory=dict, init=False, compare=False)
+    _simplified: dict[Factor, Size | None] = field(default_factory=dict, init=False, compare=False)
 
     @staticmethod
     def of(conditions: Iterable[Condition]) -> Facts:
@@ -144,7 +145,12 @@ class Facts:
         )
 
     def simplify(self, size: Size) -> Size:
-        return sizes.map_factors(size, self._simplify_factor)
+        def image(factor: Factor) -> Size | None:
+            if factor not in self._simplified:
+                self._simplified[factor] = self._simplify_factor(factor)
+            return self._simplified[factor]
+
+        return size if isinstance(size, int) else sizes.map_factors(size, image)
 
     def simplify_all(self, conditions: Iterable[Condition]) -> tuple[Condition, ...]:
         """The conditions that are still in doubt."""
@@ -281,7 +287,7 @@ class Facts:
 
     def _divide(self, size: Size, divisor: Size) -> tuple[Size, Size]:
         def is_below(size: Size, limit: Size) -> bool:
-            return self.proves(Condition(size)) and self.proves(less(size, limit))
+            return self.proves(less(size, limit)) and self.proves(Condition(size))
 
         whole, rest = sizes.divide_terms(size, divisor)
         if is_below(size, divisor):

@@ -13,10 +13,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
 from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
@@ -36,20 +35,15 @@ class Function(Enum):
         return self in (Function.FLOORDIV, Function.MOD)
 
 
-@dataclass(frozen=True, eq=False)
 class Call:
     """A factor that is not a plain variable."""
 
-    function: Function
-    arguments: tuple[Size, ...]
+    __slots__ = ("arguments", "function", "key", "variables")
 
-    @cached_property
-    def key(self) -> str:
-        return f"~{self.function.value}({','.join(map(_key, self.arguments))})"
-
-    @cached_property
-    def variables(self) -> frozenset[str]:
-        return variables(*self.arguments)
+    def __init__(self, function: Function, arguments: tuple[Size, ...]) -> None:
+        self.function, self.arguments = function, arguments
+        self.key = f"{function.value}({','.join(map(_key, arguments))})"
+        self.variables = variables(*arguments)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Call) and self.key == other.key
@@ -57,27 +51,38 @@ class Call:
     def __hash__(self) -> int:
         return hash(self.key)
 
+    # Factors sort with variables first. Python reflects a comparison that starts at a string.
+    def __lt__(self, other: Factor) -> bool:
+        return isinstance(other, Call) and self.key < other.key
+
+    def __gt__(self, other: Factor) -> bool:
+        return not isinstance(other, Call) or self.key > other.key
+
 
 class Symbolic:
     """A size that is not a constant. Build one from `variable` with Python's operators."""
 
-    __slots__ = ("key", "terms", "variables")
+    __slots__ = ("terms", "variables")
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators below
 
-    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+    def __init__(self, terms: tuple[Term, ...], variables: frozenset[str] | None = None) -> None:
         self.terms = terms
-        self.key = "+".join(f"{scale}*{_monomial_key(monomial)}" for monomial, scale in terms)
-        self.variables = frozenset[str]().union(
-            *(factor_variables(factor) for monomial, _ in terms for factor in monomial)
-        )
+        """Sorted, so a constant term comes first."""
+        if variables is None:
+            names: set[str] = set()
+            for monomial, _ in terms:
+                for factor in monomial:
+                    names.update((factor,) if isinstance(factor, str) else factor.variables)
+            variables = frozenset(names)
+        self.variables: frozenset[str] = variables
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Symbolic | int):
-            return isinstance(other, Symbolic) and self.key == other.key
-        return NotImplemented
+        if isinstance(other, Symbolic):
+            return self.terms == other.terms
+        return False if isinstance(other, int) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash(self.terms)
 
     def __repr__(self) -> str:
         return format_size(self)
@@ -133,18 +138,17 @@ Size: TypeAlias = int | Symbolic
 Shape: TypeAlias = tuple[Size, ...]
 Factor: TypeAlias = str | Call
 Monomial: TypeAlias = tuple[Factor, ...]
+Term: TypeAlias = tuple[Monomial, int]
 
 
 def _key(size: Size) -> str:
-    return str(size) if isinstance(size, int) else size.key
-
-
-def _factor_key(factor: Factor) -> str:
-    return repr(factor) if isinstance(factor, str) else factor.key
-
-
-def _monomial_key(monomial: Monomial) -> str:
-    return "*".join(map(_factor_key, monomial)) or "~~"  # the constant term sorts last
+    """Text that only equal sizes share."""
+    if isinstance(size, int):
+        return str(size)
+    return "+".join(
+        "*".join((str(scale), *(repr(x) if isinstance(x, str) else x.key for x in monomial)))
+        for monomial, scale in size.terms
+    )
 
 
 def _binary(function: Callable[[Size, Size], Size], left: Any, right: Any) -> Any:
@@ -156,28 +160,38 @@ def _binary(function: Callable[[Size, Size], Size], left: Any, right: Any) -> An
 
 
 def _add(left: Size, right: Size) -> Size:
+    if isinstance(left, int):
+        left, right = right, left
+    if isinstance(left, Symbolic) and isinstance(right, int):
+        (monomial, constant), *rest = left.terms
+        if monomial:
+            constant, rest = 0, left.terms
+        total = constant + right
+        return Symbolic((((), total), *rest) if total else tuple(rest), left.variables)
     return polynomial((*terms(left), *terms(right)))
 
 
 def _multiply(left: Size, right: Size) -> Size:
-    return polynomial(
-        (tuple(sorted(a + b, key=_factor_key)), x * y)
-        for a, x in terms(left)
-        for b, y in terms(right)
-    )
+    if isinstance(left, int):
+        left, right = right, left
+    if isinstance(left, Symbolic) and isinstance(right, int) and right:
+        return Symbolic(tuple([(x, scale * right) for x, scale in left.terms]), left.variables)
+    return polynomial(_products(terms(left), terms(right)))
+
+
+def _products(left: Iterable[Term], right: Sequence[Term]) -> list[Term]:
+    return [(tuple(sorted(a + b)), x * y) for a, x in left for b, y in right]
 
 
 # Construction
 
 
-def polynomial(summands: Iterable[tuple[Monomial, int]]) -> Size:
+def polynomial(summands: Iterable[Term]) -> Size:
     total: dict[Monomial, int] = {}
     for monomial, scale in summands:
         total[monomial] = total.get(monomial, 0) + scale
-    kept = [term for term in total.items() if term[1]]
-    if not any(monomial for monomial, _ in kept):
-        return total.get((), 0)
-    return Symbolic(tuple(sorted(kept, key=lambda term: _monomial_key(term[0]))))
+    kept = sorted([term for term in total.items() if term[1]])
+    return Symbolic(tuple(kept)) if kept and kept[-1][0] else total.get((), 0)
 
 
 def of_factor(factor: Factor) -> Symbolic:
@@ -199,13 +213,15 @@ def as_size(value: Any) -> Size:
 
 def divide_terms(size: Size, divisor: Size) -> tuple[Size, Size]:
     """Returns `(q, r)` with `size == q * divisor + r`, moving to `q` the terms that it can."""
+    if divisor == 1:
+        return size, 0
     if size == divisor:
         return 1, 0
     if len(terms(divisor)) != 1:
         return 0, size
     ((needed, divisor_scale),) = terms(divisor)
-    quotient: list[tuple[Monomial, int]] = []
-    remainder: list[tuple[Monomial, int]] = []
+    quotient: list[Term] = []
+    remainder: list[Term] = []
     for monomial, scale in terms(size):
         if not monomial and not needed:
             quotient.append(((), scale // divisor_scale))
@@ -218,6 +234,8 @@ def divide_terms(size: Size, divisor: Size) -> tuple[Size, Size]:
 
 
 def _without(monomial: Monomial, removed: Monomial) -> Monomial | None:
+    if not removed:
+        return monomial
     rest = list(monomial)
     for factor in removed:
         if factor not in rest:
@@ -317,7 +335,7 @@ _CONSTRUCTORS: Mapping[Function, Callable[..., Size]] = {
 # Inspection
 
 
-def terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+def terms(size: Size) -> tuple[Term, ...]:
     if isinstance(size, int):
         return (((), size),) if size else ()
     return size.terms
@@ -388,13 +406,14 @@ def map_factors(size: Size, function: Callable[[Factor], Size | None]) -> Size:
     images = {factor: image for factor in factors(size) if (image := function(factor)) is not None}
     if not images:
         return size
-    summands: list[tuple[Monomial, int]] = []
+    summands: list[Term] = []
     for monomial, scale in terms(size):
-        product = polynomial([(tuple(f for f in monomial if f not in images), scale)])
+        kept = tuple([factor for factor in monomial if factor not in images])
+        product = [(kept, scale)]
         for factor in monomial:
             if factor in images:
-                product = product * images[factor]
-        summands += terms(product)
+                product = _products(product, terms(images[factor]))
+        summands += product
     return polynomial(summands)
 
 
@@ -405,6 +424,8 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     def image(factor: Factor) -> Size | None:
         if isinstance(factor, str):
             return values.get(factor)
+        if factor.variables.isdisjoint(values):
+            return None
         return call(factor.function, (substitute(x, values) for x in factor.arguments))
 
     return map_factors(size, image)
@@ -471,7 +492,7 @@ def format_size(size: Size, notation: Notation = PYTHON) -> str:
         return text if alone else f"({text})"
 
     text = ""
-    for monomial, scale in sorted(terms(size), key=lambda term: term[1] < 0):
+    for monomial, scale in sorted(terms(size), key=lambda term: (term[1] < 0, not term[0])):
         alone = len(monomial) == 1 and (scale == 1 or (scale == -1 and bool(text)))
         parts = [format_factor(factor, alone) for factor in monomial]
         if abs(scale) != 1 or not parts:

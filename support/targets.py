@@ -51,7 +51,7 @@ _CPUS = {
         ("generic", "cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1"), "+neon"
     ),
 }
-"""For each architecture, the CPUs that can be named and what they need. The first is its default."""
+"""For each architecture, the CPUs that can be named and what they need. The first is default."""
 
 
 def resolve_target(name: str = "host", threads: int | None = None) -> Target:

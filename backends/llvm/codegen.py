@@ -50,7 +50,7 @@ class MachineCode:
             module.verify()
         except RuntimeError as error:
             raise CompileError(f"LLVM rejects the module: {str(error).strip()}") from None
-        # Schedules have decided what to vectorize and unroll, and LLVM's own guesses only cost time.
+        # Schedules have decided what to vectorize and unroll; LLVM's own guesses only cost time.
         tuning = binding.create_pipeline_tuning_options(_LEVEL)
         tuning.loop_vectorization = tuning.slp_vectorization = False
         tuning.loop_unrolling = tuning.loop_interleaving = False

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -39,7 +39,7 @@ def inside(facts: Facts, axes: Iterable[Axis]) -> Facts:
 
 
 class _Interned(type):
-    _live: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+    _live: ClassVar[WeakValueDictionary[Hashable, Any]] = WeakValueDictionary()
 
     def __call__(cls, *positional: Any, **named: Any) -> Any:
         node = super().__call__(*positional, **named)

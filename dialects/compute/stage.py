@@ -36,7 +36,7 @@ class Stage:
 
     @property
     def reduction(self) -> Reduce | None:
-        """The reduction whose loops a schedule may arrange. The rest of the body is its epilogue."""
+        """The reduction whose loops a schedule may arrange. The rest is its epilogue."""
         found = outer_reductions(self.body)
         return found[0] if len(found) == 1 and found[0].is_rectangular else None
 
@@ -82,7 +82,7 @@ class Stage:
 
     @property
     def reuses_elements(self) -> bool:
-        """Whether its reduction reads an element for several results, as a product or window does."""
+        """Whether its reduction reads an element for several results, as a product does."""
         reduction = self.reduction
         if reduction is None:
             return False

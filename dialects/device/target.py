@@ -17,7 +17,7 @@ _KEY = "lamina.target"
 
 @irdl_attr_definition
 class TargetAttr(TextAttr[Target]):
-    """`#device.target<triple = "...", cpu = "...", ..., threads = 2>`, with every field in order."""
+    """`#device.target<triple = "...", cpu = "...", ..., threads = 2>`, with each field in order."""
 
     name = "device.target"
 

@@ -1,4 +1,4 @@
-"""An operator's arguments that are not tensors: `{axis = -1, shape = [M, 2 * N], mode = "edge"}`."""
+"""An operator's arguments that are not tensors: `{axis = -1, shape = [M, 2], mode = "edge"}`."""
 
 from __future__ import annotations
 

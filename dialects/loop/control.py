@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from enum import StrEnum
 from typing import ClassVar
 
 from xdsl.dialects.builtin import StringAttr
@@ -30,6 +29,7 @@ from xdsl.traits import (
     SymbolOpInterface,
 )
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.str_enum import StrEnum
 
 from ...support import sizes
 from ...support.facts import Condition
@@ -234,7 +234,7 @@ def yielded(region: Region) -> SSAValue:
 
 @irdl_op_definition
 class ReduceOp(IRDLOperation):
-    """`%s = loop.reduce addf [#k < K] : f32 { ... }`: combines what the body yields, in any order."""
+    """`%s = loop.reduce addf [#k < K] : f32 { ... }`: combines what is yielded, in any order."""
 
     name = "loop.reduce"
 

@@ -39,7 +39,7 @@ def verify_owned(buffer: Buffer) -> None:
 
 @irdl_op_definition
 class AllocOp(IRDLOperation):
-    """`%t = loop.alloc : !loop.buffer<f32[M, N]>`: uninitialized, and alive to the end of its block."""
+    """`%t = loop.alloc : !loop.buffer<f32[M, N]>`: uninitialized; alive to its block's end."""
 
     name = "loop.alloc"
 

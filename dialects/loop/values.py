@@ -131,7 +131,10 @@ class Access(IRDLOperation):
 
 @irdl_op_definition
 class LoadOp(Access):
-    """`%v = loop.load %x[#i - 1] if [#i >= 1] else 0.0 : f32`. Where the guard fails, it reads nothing."""
+    """`%v = loop.load %x[#i - 1] if [#i >= 1] else (0.0 : f32) : f32`.
+
+    Where the guard fails, it reads nothing.
+    """
 
     name = "loop.load"
 

@@ -17,31 +17,51 @@ from .files import read_dtype
 from .node import Converter, Node, Table
 
 _DIRECT = {
-    **{"Add": ops.add, "Sub": ops.subtract, "Mul": ops.multiply, "Div": ops.truncating_divide},
-    **{"Neg": ops.negative, "Abs": ops.absolute, "Sign": ops.sign, "Reciprocal": ops.reciprocal},
-    **{"Floor": ops.floor, "Ceil": ops.ceil, "Round": ops.rint},
-    **{"Sqrt": ops.sqrt, "Exp": ops.exp, "Log": ops.log},
-    **{"Sin": ops.sin, "Cos": ops.cos, "Tan": ops.tan},
-    **{"Asin": ops.arcsin, "Acos": ops.arccos, "Atan": ops.arctan},
-    **{"Sinh": ops.sinh, "Cosh": ops.cosh, "Tanh": ops.tanh},
-    **{"Asinh": ops.arcsinh, "Acosh": ops.arccosh, "Atanh": ops.arctanh},
-    **{"Equal": ops.equal, "Less": ops.less, "LessOrEqual": ops.less_equal},
-    **{"Greater": ops.greater, "GreaterOrEqual": ops.greater_equal},
-    **{
-        "And": ops.logical_and,
-        "Or": ops.logical_or,
-        "Xor": ops.logical_xor,
-        "Not": ops.logical_not,
-    },
-    **{"BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or},
-    **{"BitwiseXor": ops.bitwise_xor, "BitwiseNot": ops.invert},
-    **{"IsNaN": ops.isnan, "Where": ops.where},
-    **{
-        "Relu": ops.relu,
-        "Sigmoid": ops.sigmoid,
-        "Softplus": ops.softplus,
-        "HardSwish": ops.hardswish,
-    },
+    "Add": ops.add,
+    "Sub": ops.subtract,
+    "Mul": ops.multiply,
+    "Div": ops.truncating_divide,
+    "Neg": ops.negative,
+    "Abs": ops.absolute,
+    "Sign": ops.sign,
+    "Reciprocal": ops.reciprocal,
+    "Floor": ops.floor,
+    "Ceil": ops.ceil,
+    "Round": ops.rint,
+    "Sqrt": ops.sqrt,
+    "Exp": ops.exp,
+    "Log": ops.log,
+    "Sin": ops.sin,
+    "Cos": ops.cos,
+    "Tan": ops.tan,
+    "Asin": ops.arcsin,
+    "Acos": ops.arccos,
+    "Atan": ops.arctan,
+    "Sinh": ops.sinh,
+    "Cosh": ops.cosh,
+    "Tanh": ops.tanh,
+    "Asinh": ops.arcsinh,
+    "Acosh": ops.arccosh,
+    "Atanh": ops.arctanh,
+    "Equal": ops.equal,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "And": ops.logical_and,
+    "Or": ops.logical_or,
+    "Xor": ops.logical_xor,
+    "Not": ops.logical_not,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "BitwiseNot": ops.invert,
+    "IsNaN": ops.isnan,
+    "Where": ops.where,
+    "Relu": ops.relu,
+    "Sigmoid": ops.sigmoid,
+    "Softplus": ops.softplus,
+    "HardSwish": ops.hardswish,
 }
 
 
@@ -100,8 +120,8 @@ def bit_shift(node: Node) -> Tensor:
 
 @table.converts("IsInf")
 def is_inf(node: Node) -> Tensor:
-    positive = (node[0] == math.inf) & bool(node.attribute("detect_positive", 1))
-    return positive | ((node[0] == -math.inf) & bool(node.attribute("detect_negative", 1)))
+    positive = ops.equal(node[0], math.inf) & bool(node.attribute("detect_positive", 1))
+    return positive | (ops.equal(node[0], -math.inf) & bool(node.attribute("detect_negative", 1)))
 
 
 @table.converts("Clip")

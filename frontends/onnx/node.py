@@ -11,7 +11,6 @@ from onnx import helper
 
 from ...lang.tensor import Tensor, value_of
 from ...support.errors import CompileError
-from ...support.sizes import Size
 from .files import read_tensor
 
 _REQUIRED: Any = object()
@@ -29,7 +28,7 @@ class Node:
         self.opset = opset
         self.output_count = len(proto.output)
         self.unread = {attribute.name: attribute for attribute in proto.attribute}
-        """An attribute that its converter never asks for could change the meaning, so it is refused."""
+        """An attribute that no converter asks for could change the meaning, so it is refused."""
         self._attributes = dict(self.unread)
         self._inputs = inputs
         self._folder = folder
@@ -83,7 +82,7 @@ class Node:
             raise CompileError(f"input {position} of {self.kind} must be a single number")
         return values[0]
 
-    def sizes(self, name: str, position: int, since: int, default: Any = _REQUIRED) -> list[Size]:
+    def sizes(self, name: str, position: int, since: int, default: Any = _REQUIRED) -> list[Any]:
         """A list that was an attribute, and became an input in the opset `since`."""
         if self.opset < since:
             return self.attribute(name, default)

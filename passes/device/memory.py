@@ -85,7 +85,7 @@ class _Planner:
         self.entry = entry_function(module)
         self.threads = device.target_of(module).threads
         self.needs: dict[str, Size | None] = {}
-        """Each planned function's arena size, in its own symbols. None while it is being planned."""
+        """Each planned function's arena size, in its own symbols. None while it is planned."""
 
     def plan(self, function: Function) -> Size:
         name = function.sym_name.data

@@ -1,4 +1,4 @@
-"""Loads and stores: whole vectors where the lanes are neighbours, and gathers where they are not."""
+"""Loads and stores: whole vectors where the lanes are neighbours, and otherwise gathers."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class _Access:
         adjacent: Callable[[Code, SSAValue], SSAValue | None],
         scattered: Callable[[Code, SSAValue], SSAValue | None],
     ) -> SSAValue | None:
-        """Runs one of the two, given the first address or every lane's. A symbolic step is tested."""
+        """Runs one of them, given the first address or every lane's. A symbolic step is tested."""
         if self.step == 1:
             return adjacent(self.code, self.pointer(self.start))
         offsets = self.offsets()

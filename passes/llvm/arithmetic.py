@@ -19,10 +19,17 @@ _BINARY = {
     **{f"{name}f": f"f{name}" for name in ("add", "sub", "mul", "div", "rem")},
 }
 _INTRINSICS = {
-    **{"minsi": "smin", "maxsi": "smax", "minui": "umin", "maxui": "umax"},
-    **{"minimumf": "minimum", "maximumf": "maximum", "absf": "fabs", "fma": "fmuladd"},
+    "minsi": "smin",
+    "maxsi": "smax",
+    "minui": "umin",
+    "maxui": "umax",
+    "minimumf": "minimum",
+    "maximumf": "maximum",
+    "absf": "fabs",
+    "fma": "fmuladd",
     **{name: name for name in ("ceil", "floor", "trunc", "roundeven", "sqrt", "copysign")},
-    **{"fptosi": "fptosi.sat", "fptoui": "fptoui.sat"},
+    "fptosi": "fptosi.sat",
+    "fptoui": "fptoui.sat",
 }
 _UNARY = {
     "negf": llvm.FNegOp,

@@ -1,4 +1,4 @@
-"""Lowers one function. It takes its sizes and then its buffers, and returns a status: 0 or an error."""
+"""Lowers one function. It takes sizes and then buffers, and returns a status: 0 or an error."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class FunctionLowering:
         return self._end(scope)
 
     def task(self, kernel: device.KernelOp) -> Region:
-        """`(context, begin, end, thread)`: runs some of the grid. The context holds the arguments."""
+        """`(context, begin, end, thread)`: runs some of the grid. `context` holds arguments."""
         scope, (context, begin, end, thread) = self._begin(kernel, [POINTER, i64, i64, i64])
         code, grid = scope.code, kernel.grid.data
         types = [i64] * len(kernel.symbols.data) + [POINTER] * len(kernel.block.args)

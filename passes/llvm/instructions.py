@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import llvmx
@@ -39,8 +40,8 @@ _BINARY = {
         | llvm.AbstractFloatArithOp,
     )
 }
-_NO_SIGNED_ZEROS = llvm.FastMathAttr([llvm.FastMathFlag.NO_SIGNED_ZEROS])
-_REASSOCIATE = llvm.FastMathAttr([llvm.FastMathFlag.REASSOC, llvm.FastMathFlag.NO_SIGNED_ZEROS])
+_NO_SIGNED_ZEROS = llvm.FastMathAttr([FastMathFlag.NO_SIGNED_ZEROS])
+_REASSOCIATE = llvm.FastMathAttr([FastMathFlag.REASSOC, FastMathFlag.NO_SIGNED_ZEROS])
 _RELAXED = {
     **dict.fromkeys(("minimum", "maximum"), _NO_SIGNED_ZEROS),
     **{f"vector.reduce.f{name}": _REASSOCIATE for name in ("add", "mul", "minimum", "maximum")},

@@ -105,7 +105,7 @@ class Scope:
         unroll: bool = False,
         bounds: tuple[SSAValue, SSAValue] | None = None,
     ) -> Sequence[SSAValue]:
-        """Runs `body` over the axis, or over `bounds` within it. Returns the last carried values."""
+        """Runs `body` over the axis, or over `bounds` within it. Returns the carried values."""
         code = self.code
         inner = Scope(code, self.facts.within(axis.name, axis.extent), self)
         inner.extent, inner.unrolled = axis.extent, unroll

@@ -1,4 +1,4 @@
-"""`loop-pack-constants`: runs each `loop.pack` at compile time, for each constant that reaches it."""
+"""`loop-pack-constants`: runs each `loop.pack` at compile time, for each constant given it."""
 
 from __future__ import annotations
 

@@ -131,7 +131,7 @@ def _widened(body: Region, lane: Axis) -> Region | None:
 
 @dataclass(frozen=True)
 class VectorizePass(ModulePass):
-    """Turns loops marked `vectorize` into vector code. One that calls the C library stays scalar."""
+    """Turns loops marked `vectorize` into vector code. One that calls libm stays scalar."""
 
     name = "loop-vectorize"
 

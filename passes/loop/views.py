@@ -1,4 +1,4 @@
-"""`loop-canonicalize-views`: replaces copies that strides can express, and folds chains of views."""
+"""`loop-canonicalize-views`: replaces copies that strides can express, and folds views."""
 
 from __future__ import annotations
 

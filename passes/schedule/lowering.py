@@ -7,6 +7,7 @@ loops index with constants, so LLVM keeps it in registers.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -119,7 +120,7 @@ class _NestBuilder:
         return partial
 
     def _needs_masks(self, scope: Scope, reduction: Reduction) -> bool:
-        """False if a whole tile can be computed whatever the tail: only caches vary with the lane."""
+        """False if a whole tile can be computed whatever the tail: only caches vary by lane."""
         lane = self.nest.loops[-1]
         if lane.reduces or lane.mode is not Mode.VECTORIZE:
             return True
@@ -178,31 +179,34 @@ def _localized(plan: Plan, scope: Scope) -> list[Nest]:
     """Allocates the temporaries, each without the part that the shared loops would index."""
     nests, shared = list(plan.nests), {each.name for each in plan.shared_loops}
     for position, writer in enumerate(plan.nests):
-        if writer.target not in plan.temporaries:
-            continue
-        spec = spec_of(writer.target)
-        rows = [n for n, index in enumerate(writer.indices) if sizes.variables(index) & shared]
-        strides = loop.buffer_of(writer.target).strides
-        kept = sorted(
-            set(range(len(spec.shape))) - set(rows), key=lambda n: -sizes.estimate(strides[n])
-        )
-        used = sizes.variables(*(writer.indices[n] for n in rows)) - shared
-        within = [each for each in writer.loops if each.name in used]
-        shape = (*(spec.shape[n] for n in kept), *(each.extent for each in within))
-        local = scope.add(loop.AllocOp.of(loop.Buffer.dense(TensorSpec(spec.dtype, shape))))
-
-        def moved(load: Load) -> Load:
-            if load.source is not writer.target:
-                return load
-            indices = (*(load.indices[n] for n in kept), *(each.index for each in within))
-            return replace(load, source=local.results[0], indices=indices)
-
-        nests = [nest.map_expressions(lambda x: expressions.map_loads(x, moved)) for nest in nests]
-        store = moved(writer.store)
-        nests[position] = replace(
-            nests[position], target=store.source, indices=store.direct_indices
-        )
+        if writer.target in plan.temporaries:
+            moved = _local_buffer(writer, shared, scope)
+            rewrite = functools.partial(expressions.map_loads, function=moved)
+            nests = [nest.map_expressions(rewrite) for nest in nests]
+            store = moved(writer.store)
+            nests[position] = replace(
+                nests[position], target=store.source, indices=store.direct_indices
+            )
     return nests
+
+
+def _local_buffer(writer: Nest, shared: set[str], scope: Scope) -> Callable[[Load], Load]:
+    """Allocates one iteration's part of a nest's target, and returns what moves an access there."""
+    spec, strides = spec_of(writer.target), loop.buffer_of(writer.target).strides
+    rows = [n for n, index in enumerate(writer.indices) if sizes.variables(index) & shared]
+    kept = sorted(set(range(len(strides))) - set(rows), key=lambda n: -sizes.estimate(strides[n]))
+    used = sizes.variables(*(writer.indices[n] for n in rows)) - shared
+    within = [each for each in writer.loops if each.name in used]
+    shape = (*(spec.shape[n] for n in kept), *(each.extent for each in within))
+    local = scope.add(loop.AllocOp.of(loop.Buffer.dense(TensorSpec(spec.dtype, shape))))
+
+    def moved(load: Load) -> Load:
+        if load.source is not writer.target:
+            return load
+        indices = (*(load.indices[n] for n in kept), *(each.index for each in within))
+        return replace(load, source=local.results[0], indices=indices)
+
+    return moved
 
 
 def lower_plan(plan: Plan, block: Block, packs: Block) -> None:

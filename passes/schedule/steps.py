@@ -111,7 +111,7 @@ def compute_at(plan: Plan, loop: Loop) -> Plan:
 
 
 def cache_write(plan: Plan, loop: Loop) -> Plan:
-    """Sums a reduction loop, and those inside it, apart, and then adds that to the running total."""
+    """Sums a reduction loop, and those inside it, apart, and adds that to the running total."""
     if not loop.reduces:
         raise ScheduleError("it takes a reduction loop")
     return replace(plan, accumulators=plan.accumulators | {loop.name})

@@ -176,7 +176,7 @@ def _arrange(
 ) -> None:
     """Orders the loops so that what is read again stays in cache.
 
-    `by_rows` finishes each row of tiles in turn, which suits panels that all fit in cache. Otherwise
+    `by_rows` finishes each row of tiles in turn, which suits panels that fit in cache. Otherwise
     each panel serves a block of rows; `copied` first packs it if it is not constant, and `deep`
     also cuts the reduction into slices that fit.
     """
