@@ -1,0 +1,34 @@
+"""Runs the benchmarks, and prints each as a Markdown table. `docs/performance.md` explains them."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+
+from compile_time import cold_compiles
+from inference import agreement, latency
+from models import MODELS
+
+from lamina.support.targets import resolve_target
+
+SECTIONS = {"agreement": agreement, "latency": latency, "compile": cold_compiles}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=SECTIONS, action="append", help="default: all")
+    parser.add_argument("--model", choices=MODELS, action="append", help="default: all")
+    arguments = parser.parse_args()
+    models = [MODELS[name] for name in arguments.model or MODELS]
+    target = resolve_target()
+    print(f"CPU {target.cpu}, {8 * target.vector_bytes}-bit vectors, {target.threads} cores")
+    for name in arguments.only or SECTIONS:
+        print(f"\n{name}: {inspect.getdoc(SECTIONS[name])}\n")
+        for number, row in enumerate(SECTIONS[name](models)):
+            print(f"| {' | '.join(row)} |", flush=True)
+            if number == 0:
+                print("|---" * len(row) + "|")
+
+
+if __name__ == "__main__":
+    main()
