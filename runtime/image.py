@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import secrets
 import threading
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -23,6 +23,10 @@ from .signature import ENTRY, Signature
 _KIND = "program"
 _CODE = "code"
 _LINKING = threading.Lock()
+# A child that is forked in the middle of a link would find the lock held for ever.
+os.register_at_fork(
+    before=_LINKING.acquire, after_in_parent=_LINKING.release, after_in_child=_LINKING.release
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,7 @@ class Image:
     """By symbol: dense, and aligned to a cache line."""
 
     def save(self, path: Path) -> None:
-        content = {
-            "signature": self.signature.to_json(),
-            "target": asdict(self.target),
-            "code_checksum": zlib.crc32(self.code),
-        }
+        content = {"signature": self.signature.to_json(), "target": asdict(self.target)}
         code = np.frombuffer(self.code, np.uint8)
         write_archive(path, _KIND, content, {_CODE: code, **self.weights})
 
@@ -47,8 +47,6 @@ class Image:
     def read(path: Path) -> Image:
         content, arrays = read_archive(path, _KIND)
         code = arrays.pop(_CODE).tobytes()
-        if zlib.crc32(code) != content["code_checksum"]:
-            raise InputError("the file is damaged", str(path))
         signature = Signature.from_json(content["signature"])
         return Image(signature, Target(**content["target"]), code, arrays)
 
@@ -69,8 +67,11 @@ class Entry:
         signature = image.signature
         sizes = [ctypes.c_int64] * len(signature.symbols)
         buffers = [ctypes.c_void_p] * (len(signature.inputs) + len(signature.outputs) + 1)
-        # A CFUNCTYPE call releases the GIL.
-        self.call = ctypes.CFUNCTYPE(ctypes.c_int, *sizes, *buffers)(self._library[ENTRY])
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int, *sizes, *buffers)(self._library[ENTRY])
+
+    def call(self, *arguments: int) -> int:
+        """Releases the GIL. As a method, it keeps the code linked until it returns."""
+        return self._function(*arguments)
 
 
 @cache

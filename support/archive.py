@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import json
-import mmap
 import os
 import secrets
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from .errors import InputError
+from .errors import InputError, located
 
 ALIGNMENT = 64
 """Arrays start on a cache line, in files and in memory."""
 
 _MAGIC = b"\x89LAMINA\n"
 _VERSION = 1
+_DAMAGED = "the file is damaged or cut short"
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, the header's checksum and length
 
 
@@ -45,29 +46,34 @@ def raw_bytes(array: np.ndarray) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
+def is_stream(path: Path) -> bool:
+    """A pipe or a device, such as /dev/stdout, which can only be written through."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file that takes the place of `path` only once it is whole."""
-    if path.exists() and not path.is_file() and not path.is_dir():
-        draft = path  # a pipe or a device, such as /dev/stdout, can only be written through
-    else:
-        draft = path.parent / f".{secrets.token_hex(8)}.partial"
+    """Opens a file that takes the place of `path`, or of what it links to, once it is whole."""
+    final = Path(os.path.realpath(path))
+    draft = None if is_stream(path) else final.parent / f".{secrets.token_hex(8)}.partial"
     try:
-        with draft.open("wb") as file:
+        with (draft or path).open("wb") as file:
             yield file
-        if draft != path:
-            os.replace(draft, path)
+        if draft:
+            os.replace(draft, final)
     except OSError as error:
         raise InputError(f"cannot write the file: {error.strerror}", str(path)) from None
     finally:
-        if draft != path and draft.exists():
-            draft.unlink()
+        if draft:
+            with suppress(OSError):
+                draft.unlink()
 
 
 def write_archive(path: Path, kind: str, content: Any, arrays: Mapping[str, np.ndarray]) -> None:
     table, end = {}, 0
     for name, array in arrays.items():
         table[name] = {"dtype": array.dtype.name, "shape": array.shape, "offset": end}
+        table[name]["checksum"] = zlib.crc32(raw_bytes(array))
         end += _round_up(array.nbytes)
     header = json.dumps({"kind": kind, "content": content, "arrays": table}).encode()
     header = header.ljust(_round_up(_PREFIX.size + len(header)) - _PREFIX.size)
@@ -85,35 +91,45 @@ def is_archive(path: Path) -> bool:
 
 
 def read_archive(path: Path, kind: str) -> tuple[Any, dict[str, np.ndarray]]:
-    """Returns the content, and the arrays as read-only views of the mapped file."""
+    """Returns the content and the arrays, all checked.
 
-    def refusal(cause: str) -> InputError:
-        return InputError(cause, str(path))
-
+    Copies and does not map, so that writing over the file cannot change a loaded program.
+    """
     try:
-        with path.open("rb") as file:
-            prefix = file.read(_PREFIX.size)
-            if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
-                raise refusal(f"not a Lamina {kind} file")
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with located(str(path)), path.open("rb") as file:
+            header = _read_header(file, kind)
+            start, table = file.tell(), header["arrays"]
+            return header["content"], {
+                name: _read_array(file, start, table[name]) for name in table
+            }
     except OSError as error:
-        raise refusal(f"cannot read the file: {error.strerror}") from None
+        raise InputError(f"cannot read the file: {error.strerror or error}", str(path)) from None
+
+
+def _read_header(file: BufferedReader, kind: str) -> dict[str, Any]:
+    prefix = file.read(_PREFIX.size)
+    if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
+        raise InputError(f"not a Lamina {kind} file")
     _, version, checksum, length = _PREFIX.unpack(prefix)
     if version != _VERSION:
-        raise refusal(f"the file has format version {version}; this Lamina reads {_VERSION}")
-    start = _PREFIX.size + length
-    if start > len(data) or zlib.crc32(text := data[_PREFIX.size : start]) != checksum:
-        raise refusal("the file is damaged or cut short")
+        raise InputError(f"the file has format version {version}; this Lamina reads {_VERSION}")
+    text = file.read(min(length, os.fstat(file.fileno()).st_size))
+    if not text or zlib.crc32(text) != checksum:
+        raise InputError(_DAMAGED)
     header = json.loads(text)
     if header["kind"] != kind:
-        raise refusal(f"not a Lamina {kind} file, but a {header['kind']} file")
-    try:
-        return header["content"], {
-            name: np.ndarray(entry["shape"], entry["dtype"], data, start + entry["offset"])
-            for name, entry in header["arrays"].items()
-        }
-    except (TypeError, ValueError):
-        raise refusal("the file is cut short") from None
+        raise InputError(f"not a Lamina {kind} file, but a {header['kind']} file")
+    return header
+
+
+def _read_array(file: BufferedReader, start: int, entry: dict[str, Any]) -> np.ndarray:
+    array = aligned_empty(tuple(entry["shape"]), np.dtype(entry["dtype"]))
+    data = raw_bytes(array)
+    file.seek(start + entry["offset"])
+    if file.readinto(data) != array.nbytes or zlib.crc32(data) != entry.get("checksum"):
+        raise InputError(_DAMAGED)
+    array.flags.writeable = False
+    return array
 
 
 def _round_up(size: int) -> int:

@@ -37,7 +37,7 @@ class Target:
         return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
 
 
-_AVX2 = "+avx2,+fma,+bmi2"
+_AVX2 = "+avx,+avx2,+fma,+bmi2"
 _AVX512 = f"{_AVX2},+avx512f,+avx512vl,+avx512bw,+avx512dq"
 
 _CPUS = {

@@ -48,19 +48,31 @@ def _label(node: onnx.NodeProto, position: int) -> str:
     return node.name or f"{node.op_type} #{position}"
 
 
+def _opset(model: onnx.ModelProto) -> int:
+    """A model that only calls its own functions may leave it to them to name the opset."""
+    newest = onnx.defs.onnx_opset_version()
+    own, *inner = (
+        [each.version for each in scope.opset_import if each.domain in _STANDARD]
+        for scope in (model, *model.functions)
+    )
+    versions = {max(own)} if own else {version for each in inner for version in each}
+    if len(versions) > 1:
+        raise CompileError(f"the model names no opset, and its functions name {sorted(versions)}")
+    opset = max(versions, default=newest)
+    if not _OLDEST_OPSET <= opset <= newest:
+        raise CompileError(f"opset {opset} is outside {_OLDEST_OPSET} to {newest}")
+    return opset
+
+
 class _Importer:
     def __init__(
         self, model: onnx.ModelProto, folder: Path | None, fixed: Mapping[str, int]
     ) -> None:
-        versions = [each.version for each in model.opset_import if each.domain in _STANDARD]
         if not model.graph.output or not model.opset_import:
             raise CompileError(
                 "this is not an ONNX model, or is cut short: it lacks outputs or opsets"
             )
-        newest = onnx.defs.onnx_opset_version()
-        self.opset = max(versions, default=newest)
-        if not _OLDEST_OPSET <= self.opset <= newest:
-            raise CompileError(f"opset {self.opset} is outside {_OLDEST_OPSET} to {newest}")
+        self.opset = _opset(model)
         if model.functions:
             try:
                 model = onnx.inliner.inline_local_functions(model)
@@ -135,6 +147,8 @@ class _Importer:
     def _tensor(self, name: str) -> Tensor:
         if name not in self.tensors:
             if name not in self.weights:
+                if any(name == each.values.name for each in self.graph.sparse_initializer):
+                    raise CompileError(f"the weight {name!r} is sparse, which is not supported")
                 raise CompileError(f"no input, weight or earlier node gives the value {name!r}")
             array = read_tensor(self.weights[name], self.folder)
             self.tensors[name] = Tensor(self.builder.constant(array))
@@ -151,6 +165,7 @@ class _Importer:
     def _convert(self, proto: onnx.NodeProto) -> None:
         inputs = [self._tensor(name) if name else None for name in proto.input]
         node = Node(proto, inputs, self.opset, self.folder)
+        node.check_inputs()
         try:
             results = CONVERTERS[proto.op_type](node)
         except (TypeError, ValueError, LookupError, ZeroDivisionError, AttributeError) as error:

@@ -22,12 +22,12 @@ table = Table(MatMul=lambda node: ops.matmul(node[0], node[1]))
 @table.converts("Gemm")
 def gemm(node: Node) -> Tensor:
     a, b, c = node[0], node[1], node.optional(2)
-    if (a.ndim, b.ndim) != (2, 2):
+    if b.ndim != 2 or (a.ndim != 2 and node.opset < 29):
         raise CompileError(f"Gemm takes two matrices, not {a} and {b}")
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
-    result = (a.T if node.attribute("transA", 0) else a) @ (
-        b.T if node.attribute("transB", 0) else b
-    )
+    if node.attribute("transA", 0) and a.ndim > 1:
+        a = ops.swapaxes(a, -1, -2)
+    result = a @ (b.T if node.attribute("transB", 0) else b)
     result = result if alpha == 1 else result * alpha
     if c is not None and beta != 0:
         require_broadcast_to(c.shape, result.shape)
@@ -82,7 +82,7 @@ def batch_normalization(node: Node) -> Tensor:
     if (
         node.attribute("training_mode", 0)
         or not node.attribute("spatial", 1)
-        or node.output_count > 1
+        or not node.first_output_only
     ):
         raise CompileError("BatchNormalization is supported only for inference, by channel")
     x, scale, bias, mean, variance = node.inputs
@@ -102,7 +102,7 @@ def layer_normalization(node: Node) -> Sequence[Tensor]:
     axes = range(normalize_axis(node.attribute("axis", -1), x.ndim), x.ndim)
     stash = read_dtype(node.attribute("stash_type", 1))
     result = ops.layer_norm(x, x.shape[axes.start :], node[1], node.optional(2), epsilon)
-    if node.output_count == 1:
+    if node.first_output_only:
         return [result]
     mean, variance = ops.mean(x, axes, keepdims=True), ops.var(x, axes, keepdims=True)
     return result, as_dtype(mean, stash), as_dtype(ops.rsqrt(variance + epsilon), stash)

@@ -27,11 +27,30 @@ class Node:
         self.kind = proto.op_type
         self.opset = opset
         self.output_count = len(proto.output)
+        self.first_output_only = not any(proto.output[1:])
         self.unread = {attribute.name: attribute for attribute in proto.attribute}
         """An attribute that no converter asks for could change the meaning, so it is refused."""
         self._attributes = dict(self.unread)
         self._inputs = inputs
         self._folder = folder
+
+    def check_inputs(self) -> None:
+        """Refuses what converters would let by: an input of another opset, and mixed dtypes."""
+        try:
+            schema = onnx.defs.get_schema(self.kind, self.opset)
+        except onnx.defs.SchemaError:  # some tools use an operator before the opset that adds it
+            schema = onnx.defs.get_schema(self.kind)
+        formals, first = schema.inputs, {}
+        for position, tensor in enumerate(self._inputs):
+            if tensor is None:
+                continue
+            if position >= schema.max_input:
+                raise CompileError(f"{self.kind} has no input {position} in opset {self.opset}")
+            dtype = first.setdefault(
+                formals[min(position, len(formals) - 1)].type_str, tensor.dtype
+            )
+            if dtype is not tensor.dtype:
+                raise CompileError(f"{self.kind} cannot mix {dtype} and {tensor.dtype}")
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.optional(position)

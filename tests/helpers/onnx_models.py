@@ -1,0 +1,120 @@
+"""Builds small ONNX models, and compares Lamina's results with ONNX Runtime's."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import lamina as lm
+
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+
+
+def element_type(dtype):
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def random_array(shape, dtype=np.float32, seed=0):
+    """Floats are normal, and integers are small."""
+    generator, kind = np.random.default_rng(seed), np.dtype(dtype).kind
+    if kind == "f":
+        return np.asarray(generator.standard_normal(shape), dtype)
+    low, high = {"b": (0, 2), "u": (0, 8), "i": (-7, 8)}[kind]
+    return np.asarray(generator.integers(low, high, shape), dtype)
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+class Net:
+    """A model under construction. Values are names; arrays, lists and numbers become weights."""
+
+    def __init__(self, opset=21):
+        self.opset = opset
+        self.inputs, self.nodes, self.weights, self.outputs = {}, [], [], []
+
+    def input(self, name, shape, dtype=np.float32):
+        self.inputs[name] = (shape, dtype)
+        return name
+
+    def weight(self, value):
+        """Python's floats become float32, and its integers int64."""
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
+            array = array.astype(np.float32 if array.size else np.int64)
+        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def node(self, kind, *inputs, outputs=1, **attributes):
+        """None leaves an optional input out."""
+        inputs = ["" if x is None else x if isinstance(x, str) else self.weight(x) for x in inputs]
+        names = [f"{kind}{len(self.nodes)}_{position}" for position in range(outputs)]
+        self.nodes.append(helper.make_node(kind, inputs, names, **attributes))
+        return names[0] if outputs == 1 else names
+
+    def output(self, kind, *inputs, **attributes):
+        """A node whose results the model returns."""
+        names = self.node(kind, *inputs, **attributes)
+        self.outputs += [names] if isinstance(names, str) else names
+        return names
+
+    def model(self):
+        inputs = [
+            helper.make_tensor_value_info(name, element_type(dtype), shape)
+            for name, (shape, dtype) in self.inputs.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
+        graph = helper.make_graph(self.nodes, "net", inputs, outputs, self.weights)
+        opsets = [helper.make_opsetid("", self.opset)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+    def save(self, path, **options):
+        onnx.save(self.model(), path, **options)
+        return path
+
+    def feed(self, **given):
+        """Takes sizes and inputs by name, and makes up the other inputs."""
+        return {
+            name: np.asarray(given[name], dtype)
+            if name in given
+            else random_array([given.get(size, size) for size in shape], dtype, seed)
+            for seed, (name, (shape, dtype)) in enumerate(self.inputs.items())
+        }
+
+    def run(self, **given):
+        """Lamina's results, as nested lists."""
+        return [x.tolist() for x in as_tuple(lm.compile(self.model())(**self.feed(**given)))]
+
+    def expected(self, feed):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        session = onnxruntime.InferenceSession(self.model().SerializeToString(), options)
+        return session.run(None, feed)
+
+    def check(self, *cases):
+        """Compiles once, and compares with ONNX Runtime for each case: arguments of `feed`."""
+        program = lm.compile(self.model(), threads=2)
+        for case in cases or [{}]:
+            feed = self.feed(**case)
+            results = zip(self.outputs, as_tuple(program(**feed)), self.expected(feed), strict=True)
+            for name, actual, expected in results:
+                assert_same(actual, expected, f"{name} with {case}")
+        return program
+
+
+def assert_same(actual, expected, label=""):
+    """The dtype and shape exactly, and floats to within rounding."""
+    if expected.dtype.kind == "f":
+        np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, err_msg=label, strict=True)
+    else:
+        np.testing.assert_array_equal(actual, expected, err_msg=label, strict=True)
+
+
+def dense_layer(seed=0):
+    """`relu(x @ w + b)` for `x` of `[batch, 16]`. Both weights are too large to print in place."""
+    net = Net()
+    product = net.node("MatMul", net.input("x", ["batch", 16]), random_array((16, 40), seed=seed))
+    net.output("Relu", net.node("Add", product, random_array(40, seed=seed + 1)))
+    return net
