@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+from graphs import as_tuple, assert_same, random_array
 from onnx import helper, numpy_helper
 
 import lamina as lm
@@ -12,19 +13,6 @@ INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
 def element_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
-def random_array(shape, dtype=np.float32, seed=0):
-    """Floats are normal, and integers are small."""
-    generator, kind = np.random.default_rng(seed), np.dtype(dtype).kind
-    if kind == "f":
-        return np.asarray(generator.standard_normal(shape), dtype)
-    low, high = {"b": (0, 2), "u": (0, 8), "i": (-7, 8)}[kind]
-    return np.asarray(generator.integers(low, high, shape), dtype)
-
-
-def as_tuple(results):
-    return results if isinstance(results, tuple) else (results,)
 
 
 class Net:
@@ -102,14 +90,6 @@ class Net:
             for name, actual, expected in results:
                 assert_same(actual, expected, f"{name} with {case}")
         return program
-
-
-def assert_same(actual, expected, label=""):
-    """The dtype and shape exactly, and floats to within rounding."""
-    if expected.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, err_msg=label, strict=True)
-    else:
-        np.testing.assert_array_equal(actual, expected, err_msg=label, strict=True)
 
 
 def dense_layer(seed=0):

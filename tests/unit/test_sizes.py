@@ -1,0 +1,101 @@
+"""Each rule on sizes, checked by brute force against Python's integers."""
+
+import itertools
+import operator
+import random
+
+import pytest
+
+from lamina.support import sizes
+from lamina.support.facts import Condition, Facts, at_most, equal
+from lamina.support.size_text import IR, SizeReader, SizeSyntaxError
+
+NAMES = ("a", "b", "#i")
+A, B, INDEX = map(sizes.variable, NAMES)
+OPERATIONS = [
+    (operator.add, operator.add),
+    (operator.sub, operator.sub),
+    (operator.mul, operator.mul),
+    (sizes.minimum, min),
+    (sizes.maximum, max),
+    *[(sizes.floordiv, operator.floordiv), (sizes.mod, operator.mod)] * 2,
+]
+
+
+def random_size(rng, depth=3):
+    """A size, and the plain Python that it stands for."""
+    if depth == 0 or rng.random() < 0.15:
+        leaf = rng.choice([*NAMES, *NAMES, -4, -1, 0, 1, 2, 3, 4, 6, 8])
+        if isinstance(leaf, int):
+            return leaf, lambda values: leaf
+        return sizes.variable(leaf), lambda values: values[leaf]
+    symbolic, plain = rng.choice(OPERATIONS)
+    (left, f), (right, g) = random_size(rng, depth - 1), random_size(rng, rng.choice([0, depth - 1]))
+    return symbolic(left, right), lambda values: plain(f(values), g(values))
+
+
+def defined(function, points):
+    """The function's value wherever it divides by no zero."""
+    for point in points:
+        values = dict(zip(NAMES, point, strict=True))
+        try:
+            yield values, function(values)
+        except ZeroDivisionError:
+            continue
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_construction_keeps_the_value_for_all_integers(seed):
+    rng = random.Random(seed)
+    for _ in range(300):
+        size, function = random_size(rng)
+        points = [[rng.randint(-13, 13) for _ in NAMES] for _ in range(25)]
+        for values, expected in defined(function, points):
+            assert sizes.evaluate(size, values) == expected, (size, values)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_what_facts_conclude_is_true(seed):
+    rng = random.Random(seed)
+    choices = [at_most(1, A), at_most(B, 5), equal(A % 4, 0), at_most(A, B), equal(B, A + 2)]
+    proofs = 0
+    for _ in range(300):
+        assumed = rng.sample(choices, rng.randint(0, 2))
+        facts = Facts.of(assumed).within("#i", A)
+        points = [
+            (a, b, i)
+            for a, b in itertools.product(range(9), repeat=2)
+            for i in range(a)
+            if all(each.holds({"a": a, "b": b}) for each in assumed)
+        ]
+        size, function = random_size(rng)
+        simple, multiple = facts.simplify(size), facts.multiple(size)
+        proved, refuted = facts.proves(Condition(size)), facts.refutes(Condition(size))
+        proofs += proved or refuted
+        for values, expected in defined(function, rng.sample(points, min(len(points), 30))):
+            assert sizes.evaluate(simple, values) == expected, (size, simple, assumed, values)
+            assert not (refuted if expected >= 0 else proved), (size, assumed, values)
+            assert expected % (multiple or 2**62) == 0, (size, assumed, values)
+    assert proofs > 100
+
+
+def test_text_reads_back():
+    rng = random.Random(0)
+    odd = {"b": sizes.variable('batch "size" é'), "a": sizes.variable("min")}
+    for _ in range(500):
+        size = sizes.substitute(random_size(rng)[0], rng.choice([{}, odd]))
+        assert SizeReader(sizes.format_size(size, IR)).size() == size
+        assert SizeReader(Condition(size).format(IR)).condition() == Condition(size)
+
+
+@pytest.mark.parametrize("text", ["", "a +", "(a", "min a", "2 * * 3"])
+def test_bad_text_is_refused(text):
+    with pytest.raises(SizeSyntaxError):
+        SizeReader(text).size()
+
+
+def test_a_split_index_is_put_back_together():
+    facts = Facts().within("#i", 16)
+    assert facts.simplify((16 * A + INDEX) // 16) == A
+    assert facts.simplify((16 * A + INDEX) % 16) == INDEX
+    assert sizes.linearize((A // B, A % B), (B, 1)) == A
