@@ -118,8 +118,27 @@ def print_result_types(printer: Printer, op: Operation) -> None:
     printer.print_list(op.result_types, printer.print_attribute)
 
 
+def parse_optional_value(parser: Parser) -> SSAValue | None:
+    """An operand that is defined above, and so needs no type beside it."""
+    operand = parser.parse_optional_unresolved_operand()
+    if operand is None:
+        return None
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error(f"%{operand.operand_name} is not defined above", operand.span)
+    return values[operand.index]
+
+
+def parse_value(parser: Parser) -> SSAValue:
+    return parser.expect(lambda: parse_optional_value(parser), "expected an operand")
+
+
+def parse_values(parser: Parser) -> list[SSAValue]:
+    return parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_value(parser))
+
+
 def parse_operands(parser: Parser) -> list[SSAValue]:
-    return parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+    return parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_value(parser))
 
 
 def print_operands(printer: Printer, operands: Sequence[SSAValue]) -> None:

@@ -142,7 +142,7 @@ class PlaceOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> PlaceOp:
-        arena = parser.parse_operand()
+        arena = syntax.parse_value(parser)
         parser.parse_keyword("at")
         return cls.of(arena, syntax.parse_size(parser), syntax.parse_result_type(parser))
 

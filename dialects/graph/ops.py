@@ -44,7 +44,7 @@ class ReturnOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> ReturnOp:
-        values = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
+        values = syntax.parse_values(parser)
         return cls.create(operands=values)
 
     def print(self, printer: Printer) -> None:

@@ -110,7 +110,7 @@ class ViewOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> ViewOp:
-        source = parser.parse_operand()
+        source = syntax.parse_value(parser)
         offset = syntax.parse_size(parser) if parser.parse_optional_keyword("offset") else 0
         return cls.of(source, offset, syntax.parse_result_type(parser))
 

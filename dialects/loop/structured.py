@@ -74,7 +74,7 @@ class Compute(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        target = parser.parse_optional_operand()
+        target = syntax.parse_optional_value(parser)
         names = NamesAttr.read(parser)
         output = target or syntax.parse_result_type(parser)
         return cls._with_body(names, output, syntax.parse_body(parser))

@@ -108,9 +108,9 @@ class Access(IRDLOperation):
     def _parse_place(
         parser: Parser,
     ) -> tuple[SSAValue, tuple[Position, ...], tuple[Condition, ...]]:
-        source = parser.parse_operand()
+        source = syntax.parse_value(parser)
         positions = syntax.parse_list(
-            parser, lambda _: parser.parse_optional_operand() or syntax.parse_size(parser)
+            parser, lambda _: syntax.parse_optional_value(parser) or syntax.parse_size(parser)
         )
         guard = ConditionsAttr.read(parser) if parser.parse_optional_keyword("if") else ()
         return source, positions, guard
@@ -216,7 +216,7 @@ class StoreOp(Access):
 
     @classmethod
     def parse(cls, parser: Parser) -> StoreOp:
-        value = parser.parse_operand()
+        value = syntax.parse_value(parser)
         parser.parse_punctuation(",")
         return cls.of(value, *cls._parse_place(parser))
 
@@ -269,7 +269,7 @@ class NamedPrimitive(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         kind = parser.parse_identifier()
-        operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
+        operands = syntax.parse_values(parser)
         return cls.of(kind, operands, syntax.parse_result_type(parser))
 
     def print(self, printer: Printer) -> None:

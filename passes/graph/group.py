@@ -1,8 +1,9 @@
 """`graph-group`: gathers the stages that work on the same rows into one kernel.
 
 A reduction starts a group, and its kept axes are the group's rows. A later stage joins if it reads
-the group's tensors only within the row that it is computing. Softmax and the normalizations come
-out as one kernel each this way, however the model spells them.
+the group's tensors only within the row that it is computing, and so does the elementwise stage
+that feeds the reduction. Softmax and the normalizations come out as one kernel each this way,
+however the model spells them.
 """
 
 from __future__ import annotations
@@ -58,6 +59,21 @@ class _Group:
         rows = tuple(row for row in candidate if row is not None)
         return rows if len(set(rows)) == len(candidate) else None
 
+    def adopt_rows(self, reducer: Stage, rows: tuple[int, ...]) -> bool:
+        """A lone elementwise stage has no rows of its own, and takes those of its reducer."""
+        ((value, member),) = self.members.items()
+        if member.stage.is_copy:
+            return False
+        read = next(load.indices for load in reducer.loads if load.source is value)
+        wanted = [reducer.axes[row].index for row in rows]
+        if not all(index in read for index in wanted):
+            return False
+        own, member.rows = member.rows, tuple(map(read.index, wanted))
+        if self.rows_in(reducer) != rows:
+            member.rows = own
+            return False
+        return True
+
 
 def _find_groups(block: Block) -> list[_Group]:
     groups: list[_Group] = []
@@ -81,11 +97,16 @@ def _find_groups(block: Block) -> list[_Group]:
 def _home_for(stage: Stage, sources: list[_Group]) -> tuple[_Group, tuple[int, ...]]:
     if stage.reuses_elements:  # it needs a tiled schedule of its own
         return _Group(), ()
-    for group in sources:
-        if group.open and len(group.members) < _MAX_STAGES and (rows := group.rows_in(stage)):
-            return group, rows
     rows = tuple(position for position, axis in enumerate(stage.axes) if axis.extent != 1)
-    return _Group(open=stage.reduction is not None and bool(rows)), rows
+    for group in sources:
+        if not group.open or len(group.members) >= _MAX_STAGES:
+            continue
+        if any(member.stage.reduction for member in group.members.values()):
+            if shared := group.rows_in(stage):
+                return group, shared
+        elif stage.reduction and rows and group.adopt_rows(stage, rows):
+            return group, rows
+    return _Group(open=bool(rows)), rows
 
 
 def _named_stages(members: list[_Member]) -> list[Stage]:

@@ -3,6 +3,7 @@ reductions, and groups of stages over the same rows. It follows memory, in vecto
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ...dialects.compute.expressions import Load
@@ -41,6 +42,7 @@ def schedule_rows(schedule: Recorder, target: Target) -> tuple[Variant, ...]:
         owns = [[*own, *tile] for own in owns]
     else:
         owns = [_vectorize_along(schedule, n, own, target) for n, own in enumerate(owns)]
+    owns = [_sum_in_blocks(schedule, n, own) for n, own in enumerate(owns)]
     tile_last = list(
         reversed(dict.fromkeys(name for own in reversed(owns) for name in reversed(own)))
     )
@@ -92,7 +94,7 @@ def _vectorize_across(
     nests = schedule.plan.nests
     rows = [name for name in rows if name != innermost]
     lanes = _fitted(lanes_for(nests[0], target), schedule.extent(innermost))
-    if nests[0].reduction:  # several vectors, so that their sums do not wait for each other
+    if any(nest.reduction for nest in nests):  # several vectors, whose sums overlap in time
         vectors, lane = schedule.split(innermost, _fitted(4 * lanes, schedule.extent(innermost)))
         schedule.step("vectorize", lane)
         return [*rows, vectors], [lane]
@@ -119,17 +121,27 @@ def _vectorize_along(
         return own
     nest, extent = schedule.plan.nests[position], schedule.extent(own[-1])
     lanes = lanes_for(nest, target)
-    reduces = schedule.plan.loop(own[-1]).reduces
-    if reduces:
+    if schedule.plan.loop(own[-1]).reduces:
         lanes *= 4 if isinstance(extent, int) and extent >= 16 * lanes else 2
     vectors, lane = schedule.split(own[-1], _fitted(lanes, extent))
     schedule.step("vectorize", lane)
-    inner = [vectors, lane]
-    if reduces and nest.reduction and nest.reduction.combiner == "addf":
-        if not schedule.plan.facts.proves(at_most(schedule.extent(vectors), _SUM_BLOCK)):
-            inner[:1] = schedule.split(vectors, _SUM_BLOCK)
-            schedule.step("cache_write", inner[1])
-    return [*own[:-1], *inner]
+    return [*own[:-1], vectors, lane]
+
+
+def _sum_in_blocks(schedule: Recorder, position: int, own: list[str]) -> list[str]:
+    """Gives a long sum of floats partial sums, on two levels. Returns the stage's loops."""
+    reduction, facts = schedule.plan.nests[position].reduction, schedule.plan.facts
+    steps = [x for x in map(schedule.plan.loop, own) if x.reduces and not x.is_spread]
+    if not reduction or reduction.combiner != "addf":
+        return own
+    if facts.proves(at_most(math.prod(each.extent for each in steps), _SUM_BLOCK)):
+        return own
+    at, blocks = own.index(steps[-1].name), [steps[-1].name]
+    for size in (_SUM_BLOCK**2, _SUM_BLOCK):
+        if not facts.proves(at_most(schedule.extent(blocks[-1]), size)):
+            blocks[-1:] = schedule.split(blocks[-1], size)
+    schedule.each("cache_write", blocks)
+    return [*own[:at], *blocks, *own[at + 1 :]]
 
 
 def _fitted(lanes: int, extent: sizes.Size) -> int:

@@ -22,3 +22,11 @@ config.substitutions.append(
     ("%roundtrip", "lamina-opt %s --print-op-generic | lamina-opt | lamina-opt | filecheck %s")
 )
 config.substitutions.append(("%invalid", "lamina-opt %s --split-input-file --verify-diagnostics"))
+config.substitutions.append(("%each", "lamina-opt %s --split-input-file"))
+
+for name, target in (
+    ("%avx2", "x86_64-linux-gnu:haswell"),
+    ("%avx512", "x86_64-linux-gnu:skylake-avx512"),
+    ("%neon", "aarch64-linux-gnu:cortex-a72"),
+):
+    config.substitutions.append((rf"{name}\b", f'lamina-target{{target="{target}" threads=2}}'))

@@ -1,0 +1,147 @@
+"""Calling a program: its arguments, its results, threads, and saving it."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from graphs import K, M, N, as_graph, assert_same, random_array
+from onnx_models import dense_layer
+
+import lamina as lm
+from lamina import f32, ops
+
+A, B = random_array((70, 90)), random_array((90, 200), seed=1)
+
+
+@pytest.fixture(scope="module")
+def matmul():
+    @lm.graph
+    def product(a: f32[M, K], b: f32[K, N]):
+        return a @ b
+
+    return lm.compile(product, threads=2)
+
+
+def unaligned(array):
+    copy = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def read_only(array):
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+class Foreign:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *(np.asfortranarray, unaligned, read_only, Foreign),
+        lambda array: array.astype(">f4"),
+        lambda array: np.repeat(array, 2, axis=1)[::-1, ::2][::-1],
+    ],
+)
+def test_arrays_in_any_form(matmul, form):
+    assert_same(matmul(form(A), b=form(B)), A @ B)
+
+
+@pytest.mark.parametrize(
+    ("positional", "named", "message"),
+    [
+        ((A,), {}, r"missing input 'b'; the program takes \(a, b\)"),
+        ((A, B, B), {}, "got 3 arguments"),
+        ((A,), {"c": B}, "no input named 'c'"),
+        ((A, B), {"a": A}, "'a' is given twice"),
+        ((A, B.astype(float)), {}, "'b' must have dtype float32, but has float64"),
+        ((A, B[0]), {}, "'b' must have rank 2"),
+        ((A, "text"), {}, "'b' must be an array of float32, not str"),
+        ((A, B[1:]), {}, "axis 0 must be K, and axis 1 of 'a' makes K = 90"),
+    ],
+)
+def test_wrong_arguments(matmul, positional, named, message):
+    with pytest.raises(lm.InputError, match=message):
+        matmul(*positional, **named)
+
+
+def test_results_share_memory_with_nothing():
+    constant = np.arange(3, dtype=np.float32)
+    program = lm.compile(as_graph(lambda x: (x, ops.asarray(constant), -x, -x), f32[N]))
+    x = np.ones(2, np.float32)
+    for _ in range(2):
+        results = program(x)
+        for result, expected in zip(results, ([1, 1], [0, 1, 2], [-1, -1], [-1, -1]), strict=True):
+            assert result.tolist() == expected
+            result[...] = 9
+
+
+def test_a_result_too_large_to_allocate_raises():
+    program = lm.compile(as_graph(lambda a, b: a @ b, f32[M, 0], f32[0, N]))
+    with pytest.raises(lm.InputError, match="do not fit in memory"):
+        program(np.ones((2**28, 0), np.float32), np.ones((0, 2**28), np.float32))
+
+
+def test_each_run_and_thread_count_gives_the_same_bits(matmul):
+    expected = matmul(A, B)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: matmul(A, B), range(200)))
+    for threads in (1, 5):
+        source = as_graph(ops.matmul, f32[M, K], f32[K, N])
+        results.append(lm.compile(source, threads=threads)(A, B))
+    assert all(np.array_equal(result, expected) for result in results)
+
+
+def test_a_forked_child_can_call(matmul):
+    expected = matmul(A, B)
+    if (child := os.fork()) == 0:
+        os._exit(0 if np.array_equal(matmul(A, B), expected) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.fixture
+def saved(tmp_path):
+    lm.compile(dense_layer().model()).save(tmp_path / "layer.lam")
+    return tmp_path / "layer.lam"
+
+
+def test_a_saved_program_runs_without_the_compiler(saved):
+    script = """if True:
+        import sys, numpy, lamina
+        print(lamina.load(sys.argv[1])(x=numpy.ones((2, 16), "f4")).sum())
+        assert not {"xdsl", "onnx"} & set(sys.modules)"""
+    printed = subprocess.check_output([sys.executable, "-c", script, saved])
+    (expected,) = dense_layer().expected({"x": np.ones((2, 16), np.float32)})
+    assert float(printed) == pytest.approx(expected.sum(), rel=1e-5)
+
+
+def test_damage_anywhere_is_noticed_or_harmless(saved):
+    whole, x = saved.read_bytes(), random_array((3, 16))
+    expected, refused = lm.load(saved)(x), 0
+    for position in range(0, len(whole), 41):
+        flipped = whole[:position] + bytes([whole[position] ^ 4]) + whole[position + 1 :]
+        for damaged in (flipped, whole[:position]):
+            saved.write_bytes(damaged)
+            try:
+                assert np.array_equal(lm.load(saved)(x), expected)
+            except lm.InputError as error:
+                refused += saved.name in str(error)
+    assert refused > len(whole) // 41
+
+
+def test_saving_to_a_missing_folder_writes_nothing(matmul, tmp_path):
+    with pytest.raises(lm.InputError, match="cannot write the file"):
+        matmul.save(tmp_path / "missing" / "a.lam")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_program_for_another_machine_is_refused():
+    foreign = "aarch64" if os.uname().machine == "x86_64" else "x86_64"
+    program = lm.compile(as_graph(ops.relu, f32[N]), target=f"{foreign}-linux-gnu")
+    with pytest.raises(lm.InputError, match=f"the program is for {foreign}"):
+        program(A[0])

@@ -1,0 +1,16 @@
+// RUN: %roundtrip
+
+// CHECK: device.kernel @fill[N](%x: !loop.buffer<f32[N]>) grid [#i < N] thread [#thread] grain 16 {
+device.kernel @fill(%x: !loop.buffer<f32[N]>) grid [#i < N] thread [#thread] grain 16 {
+  // CHECK-NEXT: device.private : !loop.buffer<f32[2, 8]>
+  %t = device.private : !loop.buffer<f32[2, 8]>
+}
+
+loop.func @main[N]() {
+  // CHECK: device.workspace : !loop.buffer<u8[4 * N + 64]>
+  %w = device.workspace : !loop.buffer<u8[4 * N + 64]>
+  // CHECK-NEXT: device.place %w at 64 : !loop.buffer<f32[N]>
+  %x = device.place %w at 64 : !loop.buffer<f32[N]>
+  // CHECK-NEXT: device.launch @fill[N](%x)
+  device.launch @fill[N](%x)
+}
