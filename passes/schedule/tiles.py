@@ -58,7 +58,7 @@ def choose_tile(rows: Size, columns: Size, lanes: int, target: Target, schedule:
         # Two multiply-adds and two loads start in each cycle, and a sum takes four or five.
         # A vector comes from further away than a scalar.
         loads = tile.rows + tile.vectors
-        cycles = max(sums, 10, 1.2 * loads) + 0.1 * loads + 0.05 * tile.vectors
+        cycles = max(sums, 10, 1.2 * loads) + 0.1 * loads + 0.2 * tile.vectors
         return sums * tile.lanes / cycles * filled(rows, tile.rows) * filled(columns, tile.width)
 
     if isinstance(columns, int):

@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from lamina.frontends.onnx.importer import CONVERTERS
+from lamina.ops.library import LIBRARY
+from lamina.passes.pipelines import PASSES
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -29,6 +33,15 @@ def test_a_pages_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [("operators.md", LIBRARY), ("onnx.md", CONVERTERS), ("architecture.md", PASSES)],
+)
+def test_a_page_lists_all_that_exists(page, names):
+    words = set(re.findall(r"[\w-]+", (ROOT / "docs" / page).read_text()))
+    assert {name for name in names if not name.startswith("lamina-")} - words == set()
 
 
 def test_the_readme_lists_each_page():

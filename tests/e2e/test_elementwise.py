@@ -12,26 +12,9 @@ from lamina import f32, i32, ops
 
 INTEGERS = [lm.i8, lm.i16, lm.i32, lm.i64, lm.u8, lm.u16, lm.u32, lm.u64]
 FLOATS = [lm.f32, lm.f64]
-COMMON = [
-    "add",
-    "subtract",
-    "multiply",
-    "floor_divide",
-    "remainder",
-    "fmod",
-    "minimum",
-    "maximum",
-    "equal",
-    "not_equal",
-    "less",
-    "less_equal",
-    "greater",
-    "greater_equal",
-    "logical_and",
-    "logical_or",
-    "logical_xor",
-    "divide",
-]
+COMMON = """add subtract multiply floor_divide remainder fmod minimum maximum equal
+        not_equal less less_equal greater greater_equal logical_and logical_or
+        logical_xor divide""".split()
 INF, NAN = math.inf, math.nan
 
 
@@ -66,35 +49,9 @@ def test_shifts_and_powers(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_functions_of_floats(dtype):
-    names = [
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "sqrt",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "arcsin",
-        "arccos",
-        "arctan",
-        "arcsinh",
-        "arccosh",
-        "arctanh",
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
-        "sign",
-        "square",
-        "reciprocal",
-        "isnan",
-        "isinf",
-        "isfinite",
-    ]
+    names = """exp expm1 log log1p sqrt sin cos tan sinh cosh tanh arcsin arccos arctan
+        arcsinh arccosh arctanh floor ceil trunc rint sign square reciprocal isnan
+        isinf isfinite""".split()
     x = np.concatenate([special_values(dtype), np.linspace(-3, 3, 30, dtype=dtype.numpy)])
     check(lambda xp, x: [getattr(xp, name)(x) for name in names], [dtype[N]], [x])
 

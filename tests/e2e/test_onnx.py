@@ -13,47 +13,11 @@ SIZES = ({"n": 1, "m": 1}, {"n": 3, "m": 19})
 def test_elementwise_nodes():
     net = Net()
     x, y = net.input("x", ["n", "m"]), net.input("y", ["m"])
-    for kind in [
-        "Neg",
-        "Abs",
-        "Sign",
-        "Floor",
-        "Ceil",
-        "Round",
-        "Exp",
-        "Sin",
-        "Tanh",
-        "Erf",
-        "Relu",
-        "Sigmoid",
-        "Softplus",
-        "HardSwish",
-        "LeakyRelu",
-        "Elu",
-        "Selu",
-        "Celu",
-        "Gelu",
-        "Softsign",
-        "Mish",
-        "ThresholdedRelu",
-        "HardSigmoid",
-        "Identity",
-    ]:
+    for kind in """Neg Abs Sign Floor Ceil Round Exp Sin Tanh Erf Relu Sigmoid Softplus
+        HardSwish LeakyRelu Elu Selu Celu Gelu Softsign Mish ThresholdedRelu
+        HardSigmoid Identity""".split():
         net.output(kind, x)
-    for kind in [
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Min",
-        "Max",
-        "Mean",
-        "Sum",
-        "Less",
-        "GreaterOrEqual",
-        "Equal",
-        "PRelu",
-    ]:
+    for kind in "Add Sub Mul Div Min Max Mean Sum Less GreaterOrEqual Equal PRelu".split():
         net.output(kind, x, y)
     net.output("Gelu", x, approximate="tanh")
     net.output("Pow", x, 3.0)
@@ -139,8 +103,12 @@ def test_layers():
 
 @pytest.mark.parametrize(
     ("start", "end", "step", "expected"),
-    [(4, 1, -1, [14, 13, 12]), (-1, INT64_MIN, -2, [15, 13, 11]), (1, 4, -1, [])]
-    + [(2, INT64_MAX, 3, [12, 15])],
+    [
+        (4, 1, -1, [14, 13, 12]),
+        (-1, INT64_MIN, -2, [15, 13, 11]),
+        (1, 4, -1, []),
+        (2, INT64_MAX, 3, [12, 15]),
+    ],
 )
 def test_slice(start, end, step, expected):
     net = Net()
