@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .lang.compute import compute, reduce
     from .lang.dim import dim
     from .lang.graph import graph
+    from .lang.kernel.definitions import call, extern, kernel
+    from .lang.kernel.statements import grid, parallel
     from .lang.operator import operator
     from .runtime.program import Program, load
 
@@ -26,6 +28,11 @@ f32, f64 = _DType.f32, _DType.f64
 
 _HOMES = {
     "Program": ".runtime.program",
+    "call": ".lang.kernel.definitions",
+    "extern": ".lang.kernel.definitions",
+    "grid": ".lang.kernel.statements",
+    "kernel": ".lang.kernel.definitions",
+    "parallel": ".lang.kernel.statements",
     "compile": ".driver.compile",
     "compute": ".lang.compute",
     "dim": ".lang.dim",
@@ -36,9 +43,9 @@ _HOMES = {
 }
 
 __all__ = [
-    "CompileError", "InputError", "LaminaError", "Program", "ScheduleError", "bool_", "compile",
-    "compute", "dim", "f32", "f64", "graph", "i8", "i16", "i32", "i64", "load", "operator", "ops",
-    "reduce", "u8", "u16", "u32", "u64",
+    "CompileError", "InputError", "LaminaError", "Program", "ScheduleError", "bool_", "call",
+    "compile", "compute", "dim", "extern", "f32", "f64", "graph", "grid", "i8", "i16", "i32", "i64",
+    "kernel", "load", "operator", "ops", "parallel", "reduce", "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.irdl import IRDLOperation, prop_def, region_def, var_operand_def
+from xdsl.irdl import IRDLOperation, prop_def, region_def, var_operand_def, var_result_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.rewriter import Rewriter
-from xdsl.traits import SymbolTable
 from xdsl.utils.exceptions import VerifyException
 
 from ..support import sizes
@@ -20,8 +20,11 @@ from ..support.facts import Facts, Requirement
 from ..support.sizes import Size
 from . import syntax
 from .attributes import AxesAttr, NamesAttr, RequirementsAttr, ShapedType, SizesAttr, TextAttr
+from .scalars import ir_type, is_scalar
 
 MAIN = "main"
+PRIVATE = "private"
+"""Marks a graph function that is only called from inside the module."""
 
 
 class Function(IRDLOperation):
@@ -37,6 +40,7 @@ class Function(IRDLOperation):
     body = region_def("single_block")
 
     ARGUMENT: ClassVar[type[Attribute]]
+    TAKES_SCALARS: ClassVar[bool] = True
 
     @classmethod
     def of(
@@ -65,6 +69,15 @@ class Function(IRDLOperation):
     def facts(self) -> Facts:
         return Facts.of(requirement.condition for requirement in self.requirements.data)
 
+    @property
+    def parameter_types(self) -> Sequence[Attribute]:
+        """What a caller that works on buffers passes."""
+        return self.block.arg_types
+
+    @property
+    def scalar_results(self) -> Sequence[Attribute]:
+        return ()
+
     def requirements_on(self, symbols: Iterable[str]) -> list[Requirement]:
         """What a function that takes only these of its symbols may assume."""
         symbols = set(symbols)
@@ -82,7 +95,9 @@ class Function(IRDLOperation):
 
     def verify_(self) -> None:
         for argument in self.block.args:
-            if not isinstance(argument.type, self.ARGUMENT):
+            if not isinstance(argument.type, self.ARGUMENT) and not (
+                self.TAKES_SCALARS and is_scalar(argument.type)
+            ):
                 raise VerifyException(
                     f"arguments must be !{self.ARGUMENT.name}, not {argument.type}"
                 )
@@ -104,9 +119,9 @@ class Function(IRDLOperation):
         region = parser.parse_region(arguments)
         if symbols is None:
             symbols = symbols_of(argument.type for argument in arguments)
-        if len(region.blocks) != 1:
+        if len(region.blocks) > 1:
             parser.raise_error("a function has one block")
-        block = region.detach_block(region.block)
+        block = region.detach_block(region.block) if region.blocks else Block()
         function = cls.of(
             name, symbols, block, required, attributes and attributes.data, **properties
         )
@@ -187,6 +202,25 @@ def substitute_sizes(root: Operation, values: Mapping[str, Size]) -> None:
                 Rewriter.replace_value_with_new_type(value, value.type.substitute(values))
 
 
+def rename_indices(root: Operation, rename: Callable[[str], str]) -> None:
+    """Renames the indices that ops inside `root` bind, in place."""
+    names: dict[str, Size] = {}
+
+    def image(name: str) -> str:
+        if sizes.is_index(name) and name not in names:
+            names[name] = sizes.variable(rename(name))
+        return sizes.as_variable(names.get(name, 0)) or name
+
+    for op in root.walk():
+        for key, attribute in op.properties.items():
+            if isinstance(attribute, NamesAttr):
+                op.properties[key] = NamesAttr(tuple(map(image, attribute.data)))
+            elif isinstance(attribute, AxesAttr):
+                axes = (replace(axis, name=image(axis.name)) for axis in attribute.data)
+                op.properties[key] = AxesAttr(tuple(axes))
+    substitute_sizes(root, names)
+
+
 class ScopeError(VerifyException):
     """Raised by a function's verifier, about an op inside it."""
 
@@ -195,8 +229,11 @@ class ScopeError(VerifyException):
         self.op = op
 
 
-def _verify_scopes(op: Operation, names: frozenset[str], values: set[SSAValue]) -> None:
-    """Each variable is bound, once, by an op around its use; each value is defined first."""
+def _verify_scopes(op: Operation, names: frozenset[str], values: set[SSAValue]) -> frozenset[str]:
+    """Each variable is bound once, and each value is defined before its use.
+
+    An op binds for its regions, or if it has none, for the ops after it. Returns what they see.
+    """
 
     def check(used: Iterable[str], scope: frozenset[str]) -> None:
         if unbound := set(used) - scope:
@@ -219,71 +256,106 @@ def _verify_scopes(op: Operation, names: frozenset[str], values: set[SSAValue]) 
     for region in op.regions:
         for block in region.blocks:
             values.update(block.args)
+            visible = inner
             for child in block.ops:
-                _verify_scopes(child, inner, values)
+                visible = _verify_scopes(child, visible, values)
             values.difference_update(result for child in block.ops for result in child.results)
     values.update(op.results)
+    return names if op.regions else inner
 
 
 class Call(IRDLOperation):
-    """`@callee[sizes](%arguments)`: the sizes are the values of the callee's symbols."""
+    """`@callee[sizes](%arguments) : results`: the sizes are the values of the callee's symbols."""
 
     callee = prop_def(SymbolRefAttr)
     sizes = prop_def(SizesAttr)
     arguments = var_operand_def()
+    outputs = var_result_def()
 
-    CALLEE: ClassVar[type[Function]]
+    CALLEES: ClassVar[tuple[str, ...]]
 
     @classmethod
-    def of(cls, callee: str, sizes: Iterable[Size], arguments: Sequence[SSAValue]) -> Self:
+    def of(
+        cls,
+        callee: str,
+        sizes: Iterable[Size],
+        arguments: Sequence[SSAValue],
+        types: Sequence[Attribute] = (),
+    ) -> Self:
         properties = {"callee": SymbolRefAttr(callee), "sizes": SizesAttr(tuple(sizes))}
-        return cls.create(operands=arguments, properties=properties)
+        return cls.create(operands=arguments, properties=properties, result_types=types)
 
     @property
     def callee_name(self) -> str:
         return self.callee.string_value()
 
     def bindings(self, callee: Function) -> dict[str, Size]:
-        return dict(zip(callee.symbols.data, self.sizes.data, strict=True))
+        return dict(zip(callee.symbols.data, self.sizes.data, strict=False))
 
-    def verify_(self) -> None:
-        callee = SymbolTable.lookup_symbol(self, self.callee)
-        if not isinstance(callee, self.CALLEE):
-            raise VerifyException(f"@{self.callee_name} is not a {self.CALLEE.name} of this module")
-        wanted = (len(callee.symbols.data), len(callee.block.args))
-        if (len(self.sizes.data), len(self.arguments)) != wanted:
-            raise VerifyException("the callee takes {} sizes and {} buffers".format(*wanted))
+    def verify_against(self, callee: Function) -> None:
+        """Apart from `verify_`, since finding each callee in turn would take quadratic time."""
+        self.verify_count("sizes", len(self.sizes.data), len(callee.symbols.data))
+        self.verify_types("takes", self.operand_types, callee.parameter_types, callee)
+        self.verify_types("gives", self.result_types, callee.scalar_results, callee)
+
+    @staticmethod
+    def verify_count(what: str, given: int, wanted: int) -> None:
+        if given != wanted:
+            raise VerifyException(f"the callee has {wanted} {what}, and the call {given}")
+
+    def verify_types(
+        self, verb: str, given: Sequence[Attribute], wanted: Sequence[Attribute], callee: Function
+    ) -> None:
+        self.verify_count("arguments" if verb == "takes" else "results", len(given), len(wanted))
         bindings = self.bindings(callee)
-        for argument, parameter in zip(self.arguments, callee.block.args, strict=True):
-            assert isinstance(parameter.type, ShapedType)
-            if argument.type != (expected := parameter.type.substitute(bindings)):
-                raise VerifyException(f"the callee takes {expected}, but is given {argument.type}")
+        for actual, expected in zip(given, wanted, strict=True):
+            if isinstance(expected, ShapedType):
+                expected = expected.substitute(bindings)
+            if not fits(actual, expected):
+                raise VerifyException(f"the callee {verb} {expected}, and the call has {actual}")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         callee = parser.parse_symbol_name().data
         listed = parser.lexer.input.content.startswith("[", parser.pos)
-        return cls.of(
-            callee, SizesAttr.read(parser) if listed else (), syntax.parse_operands(parser)
-        )
+        sizes, arguments = SizesAttr.read(parser) if listed else (), syntax.parse_operands(parser)
+        return cls.of(callee, sizes, arguments, syntax.parse_optional_result_types(parser))
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_symbol_name(self.callee_name)
         printer.print_string(self.sizes.text() if self.sizes.data else "")
         syntax.print_operands(printer, self.arguments)
+        syntax.print_result_types(printer, self)
         syntax.print_node_name(printer, self)
+
+
+def fits(actual: Attribute, expected: Attribute) -> bool:
+    """Buffers match exactly. A tensor's sizes may be equal by a requirement, and not in form."""
+    if not any(type.name == "graph.tensor" for type in (actual, expected)):
+        return actual == expected
+    if not isinstance(actual, ShapedType):
+        return False
+    if not isinstance(expected, ShapedType):
+        return not actual.spec.shape and ir_type(actual.spec.dtype) == expected
+    a, b = actual.spec, expected.spec
+    gaps = (x - y for x, y in zip(a.shape, b.shape, strict=True))
+    alike = a.dtype is b.dtype and len(a.shape) == len(b.shape)
+    return alike and not any(isinstance(gap, int) and gap for gap in gaps)
 
 
 def functions(module: ModuleOp) -> dict[str, Function]:
     return {op.sym_name.data: op for op in module.ops if isinstance(op, Function)}
 
 
-def entry_function(module: ModuleOp) -> Function:
+def find_entry(module: ModuleOp) -> Function | None:
     """The function that callers run: the only one with named inputs, or else `@main`."""
     found = functions(module)
     entries = [function for function in found.values() if "inputs" in function.attributes]
-    entry = entries[0] if len(entries) == 1 else found.get(MAIN)
-    if entry is None:
+    return entries[0] if len(entries) == 1 else found.get(MAIN)
+
+
+def entry_function(module: ModuleOp) -> Function:
+    if (entry := find_entry(module)) is None:
         raise CompileError(f"the module needs one function to run; name it @{MAIN}")
     return entry

@@ -22,7 +22,7 @@ from ..support.archive import read_archive, write_archive
 from ..support.errors import CompileError, InputError, located
 from .constants import Constant, ConstantAttr
 from .device import Device
-from .functions import ScopeError
+from .functions import Call, ScopeError, functions
 from .graph import Graph
 from .llvmx import LLVMX
 from .locations import file_location, place_of
@@ -153,10 +153,16 @@ def standalone(module: ModuleOp, side_file: Path, *, shared: bool) -> Iterator[N
 
 
 def verify(module: ModuleOp) -> None:
-    """Like `module.verify()`, but the error names one op and its place, and prints no module."""
+    """Like `module.verify()`, but matches calls too, and its error names one op and its place."""
+    callees = functions(module)
     for op in module.walk(region_first=True):
         try:
             op.verify(verify_nested_ops=False)
+            if isinstance(op, Call):
+                callee = callees.get(op.callee_name)
+                if callee is None or callee.name not in op.CALLEES:
+                    raise VerifyException(f"@{op.callee_name} is no {' or '.join(op.CALLEES)}")
+                op.verify_against(callee)
         except VerifyException as error:
             culprit = error.op if isinstance(error, ScopeError) else op
             message = f"{culprit.name}: {str(error).strip()}"

@@ -26,6 +26,10 @@ def ir_type(dtype: DType, lanes: int | None = None) -> Attribute:
 _DTYPES = {ir_type(dtype): dtype.signless for dtype in DType}
 
 
+def is_scalar(type: Attribute) -> bool:
+    return type in _DTYPES
+
+
 @cache
 def unpack_type(type: Attribute) -> tuple[DType, int | None]:
     """The inverse of `ir_type`."""

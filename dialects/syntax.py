@@ -113,8 +113,13 @@ def parse_result_types(parser: Parser) -> list[Attribute]:
     return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
 
 
+def parse_optional_result_types(parser: Parser) -> list[Attribute]:
+    listed = parser.lexer.input.content.startswith(":", parser.pos)
+    return parse_result_types(parser) if listed else []
+
+
 def print_result_types(printer: Printer, op: Operation) -> None:
-    printer.print_string(" : ")
+    printer.print_string(" : " if op.results else "")
     printer.print_list(op.result_types, printer.print_attribute)
 
 
@@ -155,6 +160,20 @@ def parse_body(parser: Parser) -> Region:
 def print_body(printer: Printer, region: Region) -> None:
     printer.print_string(" ")
     printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
+
+
+def parse_arms(parser: Parser) -> list[Region]:
+    """`{ ... } else { ... }`, where the second may be left out."""
+    first = parse_body(parser)
+    return [first, parse_body(parser) if parser.parse_optional_keyword("else") else Region(Block())]
+
+
+def print_arms(printer: Printer, op: Operation) -> None:
+    first, second = op.regions
+    print_body(printer, first)
+    if not second.block.is_empty:
+        printer.print_string(" else")
+        print_body(printer, second)
 
 
 def print_node_name(printer: Printer, op: Operation) -> None:

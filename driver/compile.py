@@ -7,15 +7,16 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from ..backends.llvm.codegen import MachineCode
 from ..dialects import device, graph
 from ..dialects.modules import make_context, module_text, standalone
+from ..passes.loop.checks import UNCHECKED
 from ..passes.pipelines import STAGES, lower, remaining_passes
 from ..runtime.program import Program
 from ..support.errors import CompileError
@@ -38,27 +39,35 @@ def compile(
     target: str = "host",
     threads: int | None = None,
     sizes: Mapping[str, int] | None = None,
+    checks: bool = True,
 ) -> Program:
     """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
 
-    The source is a path to a `.onnx` or `.mlir` file, an `onnx.ModelProto`, an xDSL module, or a
-    function marked `@lm.graph`. `threads=None` means the cores that this process may use.
+    The source is a path to a `.onnx` or `.mlir` file, an `onnx.ModelProto`, an xDSL module, a graph
+    or a kernel. `threads=None` means the cores that this process may use. `checks=False` drops the
+    checks inside the program, so that an index out of range is a stray access, as in C.
     """
-    return compile_with_progress(source, target, threads, sizes, lambda step, done: None)
+    return compile_with_progress(source, Options(target, threads, sizes, checks))
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str = "host"
+    threads: int | None = None
+    sizes: Mapping[str, int] | None = None
+    checks: bool = True
 
 
 def compile_with_progress(
-    source: Any,
-    target: str,
-    threads: int | None,
-    sizes: Mapping[str, int] | None,
-    progress: Progress,
+    source: Any, options: Options, progress: Progress = lambda step, done: None
 ) -> Program:
     with _collector_paused():
-        resolve_target(target, threads)  # a mistake in these should not wait for a large import
+        resolve_target(options.target, options.threads)  # a mistake should not wait for an import
         progress("read", 0)
-        module = load_source(source, sizes)
-        _choose_target(module, target, threads)
+        module = load_source(source, options.sizes)
+        _choose_target(module, options.target, options.threads)
+        if not options.checks:
+            module.attributes[UNCHECKED] = UnitAttr()
         entry = cache.entry_for(module)
         image = cache.fetch(entry)
         if image is None:

@@ -13,9 +13,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import graph
 from ..dialects.attributes import NamesAttr
-from ..dialects.functions import entry_function, free_variables, substitute_sizes
+from ..dialects.device import declared_target
+from ..dialects.functions import entry_function, substitute_sizes
 from ..dialects.modules import adopt, parse_module, verify
 from ..lang.graph import Graph
+from ..lang.kernel.definitions import Routine
 from ..ops.library import LIBRARY
 from ..support.errors import CompileError, located
 from ..support.sizes import check_size_names
@@ -27,22 +29,21 @@ def load_source(source: Any, sizes: Mapping[str, int] | None = None) -> ModuleOp
     # Only a caller who has imported onnx can hold a ModelProto, and importing it takes a while.
     onnx = sys.modules.get("onnx")
     model: Any = path or source
-    if (path and path.suffix != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
+    if (path and path.suffix.lower() != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
         from ..frontends.onnx import import_model
 
         return import_model(model, fixed)
     if path:
         module = read_module(path)
-    elif isinstance(source, Graph):
-        module = source.trace(LIBRARY)
-        _check_sizes_are_readable(module)
+    elif isinstance(source, Graph | Routine):
+        module = source.module(LIBRARY)
     elif isinstance(source, ModuleOp):
         module = source.clone()
         adopt(module, Path())
     else:
         raise CompileError(
             f"cannot compile a {type(source).__name__}; give a path to a .onnx or .mlir file, "
-            "an onnx.ModelProto, an xDSL module, or a function marked @lm.graph"
+            "an onnx.ModelProto, an xDSL module, or a function marked @lm.graph or @lm.kernel"
         )
     verify(module)
     if fixed:
@@ -68,15 +69,10 @@ def _checked(sizes: Mapping[str, int]) -> dict[str, int]:
     return {name: int(size) for name, size in sizes.items()}
 
 
-def _check_sizes_are_readable(module: ModuleOp) -> None:
-    if unknown := free_variables(entry_function(module)):
-        raise CompileError(f"no input has the size {unknown[0]}; make it a dimension of one")
-
-
 def _fix_sizes(module: ModuleOp, fixed: Mapping[str, int]) -> None:
     entry = entry_function(module)
-    if not isinstance(entry, graph.FuncOp):
-        raise CompileError("sizes can be fixed only in a module of the graph dialect")
+    if declared_target(module) and not isinstance(entry, graph.FuncOp):
+        raise CompileError("the IR is scheduled already; to fix its sizes, start from its source")
     check_size_names(fixed, entry.symbols.data)
     for requirement in entry.requirements.data:
         condition = requirement.condition

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ..dialects import graph
 from ..dialects.compute.expressions import Check, rewrite
 from ..dialects.compute.stage import Stage
 from ..dialects.constants import Constant
-from ..dialects.functions import MAIN, names_attr, symbols_of
+from ..dialects.functions import MAIN, symbols_of
 from ..dialects.locations import describe
 from ..support.dtypes import TensorSpec
-from ..support.errors import CompileError, located
+from ..support.errors import located
 from ..support.facts import Facts, Requirement
 from .known import known_results, sizes_stage
 from .operator import Definition, Operator, define, tensors_in
 from .tensor import Tensor, value_of
-from .tracer import Library, Tracer, Value
+from .tracer import Invocation, Tracer, Value
+from .unit import Unit
 
 Locator = Callable[[], LocationAttr]
 
@@ -30,8 +31,8 @@ Locator = Callable[[], LocationAttr]
 class GraphBuilder(Tracer):
     """Each operator becomes a `graph.apply`, unless its results are small and already known."""
 
-    def __init__(self, library: Library, locate: Locator = UnknownLoc) -> None:
-        super().__init__(library, Facts())
+    def __init__(self, unit: Unit, locate: Locator = UnknownLoc) -> None:
+        super().__init__(unit, Facts())
         self.locate = locate
         """Gives the source location of what is being traced."""
         self.block = Block()
@@ -67,6 +68,9 @@ class GraphBuilder(Tracer):
 
     def add_stage(self, stage: Stage) -> Value:
         return self.wrap(self._insert_stage(stage.map_sources(self.result_of), self.block))
+
+    def add_call(self, call: Invocation) -> None:
+        self.values.update(self._insert_call(call, self.result_of, self.block))
 
     def apply(self, operator: Operator, arguments: dict[str, Any]) -> Any:
         operands = [value_of(tensor) for tensor in tensors_in(arguments)]
@@ -112,48 +116,41 @@ class GraphBuilder(Tracer):
                 results[value] = self.insert(_known_op(value), block).results[0]
             return results[value]
 
-        for value, stage in definition.stages:
-            results[value] = self._insert_stage(stage.map_sources(result_of), block)
+        for step in definition.steps:
+            if isinstance(step, Invocation):
+                results.update(self._insert_call(step, result_of, block))
+            else:
+                value, stage = step
+                results[value] = self._insert_stage(stage.map_sources(result_of), block)
         return [result_of(value) for value in definition.results]
 
     def finish(
-        self,
-        results: Sequence[Value],
-        inputs: Sequence[str],
-        outputs: Sequence[str] | None = None,
+        self, results: Sequence[Value], attributes: Mapping[str, Attribute], name: str = MAIN
     ) -> graph.FuncOp:
         self.block.add_op(graph.ReturnOp.create(operands=[*map(self.result_of, results)]))
-        attributes = {"inputs": names_attr(inputs)}
-        if outputs is not None:
-            attributes["outputs"] = names_attr(outputs)
         symbols = symbols_of(self.block.arg_types)
-        return graph.FuncOp.of(MAIN, symbols, self.block, self.requirements, attributes)
+        return graph.FuncOp.of(name, symbols, self.block, self.requirements, attributes)
 
     def _define(self, operator: Operator, arguments: dict[str, Any]) -> Definition:
         if self.library.get(operator.name) is not operator:
             return define(operator, arguments, self)
-        if odd := [name for name, value in arguments.items() if not _fits_ir(value)]:
-            raise CompileError(f"{operator.name} cannot take {arguments[odd[0]]!r} as {odd[0]}")
         key = (operator, repr(arguments), *(tensor.shape for tensor in tensors_in(arguments)))
         if key not in self._definitions:
-            try:
-                self._definitions[key] = define(operator, arguments, self)
-            except (AttributeError, TypeError, ValueError, IndexError, ZeroDivisionError) as error:
-                # The library checks shapes and values, and leaves the arguments' types to Python.
-                given = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
-                raise CompileError(f"{operator.name} cannot take ({given}): {error}") from error
+            self._definitions[key] = define(operator, arguments, self)
         return self._definitions[key]
+
+    def _insert_call(
+        self, call: Invocation, result_of: Callable[[Value], SSAValue], block: Block
+    ) -> Iterable[tuple[Value, SSAValue]]:
+        types = [graph.TensorType.of(value.spec) for value in call.results]
+        op = graph.CallOp.of(call.callee, call.sizes, [*map(result_of, call.operands)], types)
+        return zip(call.results, self.insert(op, block).results, strict=True)
 
     def _insert_stage(self, stage: Stage, block: Block) -> SSAValue:
         if place := describe(self.locate()):
             stage = replace(stage, body=rewrite(stage.body, lambda node: _placed(node, place)))
         op = graph.ComputeOp.of(stage, graph.TensorType.of(stage.spec))
         return self.insert(op, block).results[0]
-
-
-def _fits_ir(value: Any) -> bool:
-    elements = value if isinstance(value, tuple) else (value,)
-    return graph.is_option(value) or all(isinstance(element, Tensor) for element in elements)
 
 
 def _placed(node: Any, place: str) -> Any:

@@ -2,76 +2,108 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnitAttr, UnknownLoc
 
+from ..dialects.attributes import spec_of
+from ..dialects.functions import MAIN, PRIVATE, free_variables, names_attr
+from ..dialects.graph import returned
 from ..dialects.locations import describe, file_location
-from ..support.dtypes import DType, TensorSpec
+from ..support import sizes
+from ..support.dtypes import TensorSpec
 from ..support.errors import CompileError, LaminaError, located
+from ..support.sizes import Size
 from .builder import GraphBuilder
-from .dim import declared_requirements
 from .operator import as_results
-from .tracer import Library
+from .scalar import promote
+from .signatures import Typed, as_spec, bind_symbols, symbols_and_rules
+from .tensor import Tensor, as_tensor, value_of
+from .tracer import Invocation, Tracer, Value
+from .unit import Callee, Library, Unit
 
 _PACKAGE = __name__.partition(".")[0]
 
 
-class Graph:
-    """Compile it with `lm.compile`. Called from another graph, it is traced in place."""
-
-    def __init__(self, function: Callable[..., Any], scope: Mapping[str, Any]) -> None:
-        functools.update_wrapper(self, function)
-        self._function = function
-        self._scope = scope
+class Graph(Typed):
+    """Compile it with `lm.compile`, or call it from a graph, an operator or a kernel."""
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
-        return self._function(*positional, **named)
+        if not Tracer.is_active():
+            return self.function(*positional, **named)
+        unit = Tracer.current().unit
+        if self not in unit.callees:
+            unit.callees[self] = None
+            unit.callees[self] = self._trace(unit, unit.fresh_name(self.name))
+        if (callee := unit.callees[self]) is None:
+            raise CompileError(f"the graph {self.name} calls itself; only a kernel can")
+        operands = as_operands(callee, self.match(positional, named))
+        values = bind_symbols(self.name, callee, [TensorSpec(x.dtype, x.shape) for x in operands])
+        specs = [spec.map(lambda size: sizes.substitute(size, values)) for spec in callee.results]
+        results = invoke(callee, values, operands, specs)
+        return results if callee.returns_tuple else results[0]
 
-    def trace(self, library: Library) -> ModuleOp:
-        code = self._function.__code__
-        builder = GraphBuilder(library, _user_location)
-        with located(f"{code.co_filename}:{code.co_firstlineno}"), builder.active():
-            specs = self._parameter_specs()
-            builder.assume(r for spec in specs.values() for r in declared_requirements(spec.shape))
+    def module(self, library: Library) -> ModuleOp:
+        unit = Unit(library)
+        self._trace(unit, MAIN)
+        return ModuleOp(list(unit.functions))
+
+    def _trace(self, unit: Unit, name: str) -> Callee:
+        builder = GraphBuilder(unit, _user_location)
+        with located(self.place), builder.active():
+            specs = {name: as_spec(type) for name, type in self.parameter_types().items()}
+            symbols, rules = symbols_and_rules(specs)
+            builder.assume(rules)
             inputs = {name: builder.add_input(spec, name) for name, spec in specs.items()}
             try:
-                returned = self._function(**inputs)
+                outcome = self.function(**inputs)
             except LaminaError as error:
-                error.place = _failing_line(error)
+                error.place = error.place or _failing_line(error)
                 raise
-            results = as_results(returned, f"the graph {self._function.__name__}")
-            return ModuleOp([builder.finish(results, list(specs))])
-
-    def _parameter_specs(self) -> dict[str, TensorSpec]:
-        specs = {}
-        for name, parameter in inspect.signature(self._function).parameters.items():
-            spec = parameter.annotation
-            if isinstance(spec, str):  # under `from __future__ import annotations`
-                try:
-                    spec = eval(spec, self._function.__globals__, self._scope)
-                except NameError as error:
-                    raise CompileError(f"in the type of {name!r}: {error}") from None
-            if isinstance(spec, DType):
-                spec = TensorSpec(spec, ())
-            named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-            if not isinstance(spec, TensorSpec) or not named:
-                raise CompileError(f"the parameter {name!r} needs a type, such as f32[M, 64]")
-            if any(isinstance(size, int) and size < 0 for size in spec.shape):
-                raise CompileError(f"the parameter {name!r} has a negative size: {spec}")
-            specs[name] = spec
-        return specs
+            attributes = {"inputs": names_attr(specs)} if name == MAIN else {PRIVATE: UnitAttr()}
+            function = builder.finish(
+                as_results(outcome, f"the graph {self.name}"), attributes, name
+            )
+            if unknown := free_variables(function):
+                raise CompileError(
+                    f"no input has the size {unknown[0]}; make it a dimension of one"
+                )
+        unit.functions.append(function)
+        results, several = map(spec_of, returned(function.block)), isinstance(outcome, tuple | list)
+        return Callee(name, specs, symbols, function.requirements.data, tuple(results), several)
 
 
 def graph(function: Callable[..., Any]) -> Graph:
     """Defines a graph: a function whose parameters have types such as `f32[M, 64]`."""
-    postponed = any(isinstance(type, str) for type in function.__annotations__.values())
-    return Graph(function, dict(sys._getframe(1).f_locals) if postponed else {})
+    return Graph(function)
+
+
+def as_operands(callee: Callee, arguments: Mapping[str, Any]) -> list[Tensor]:
+    """A number or a size takes the dtype of its parameter, if that can hold it."""
+
+    def operand(value: Any, spec: TensorSpec) -> Tensor:
+        if isinstance(value, Size | float):
+            if promote(value, spec.dtype(0))[0].dtype is spec.dtype:
+                return as_tensor(value, spec.dtype)
+        return as_tensor(value)
+
+    return list(map(operand, arguments.values(), callee.parameters.values()))
+
+
+def invoke(
+    callee: Callee,
+    values: Mapping[str, Size],
+    operands: Sequence[Tensor],
+    specs: Sequence[TensorSpec],
+) -> tuple[Tensor, ...]:
+    tracer = Tracer.current()
+    results = tuple(Value(spec, tracer) for spec in specs)
+    bound = tuple(values[name] for name in callee.symbols)
+    tracer.add_call(Invocation(callee.name, bound, tuple(map(value_of, operands)), results))
+    return tuple(map(Tensor, results))
 
 
 def _is_users(frame: FrameType) -> bool:

@@ -32,7 +32,7 @@ def checked_element(value: Value, indices: Sequence[Any]) -> Scalar:
             if not facts.proves(at_most(extent, 0)) or not sizes.variables(size):
                 raise CompileError(message)
         if size is None or not facts.proves(Condition(size)):
-            positions.append(_checked_position(index, extent, message))
+            positions.append(checked_position(index, extent, message))
             guard.append(less(0, extent))
         else:
             positions.append(size)
@@ -46,13 +46,19 @@ def checked_element(value: Value, indices: Sequence[Any]) -> Scalar:
     return Scalar(element, dtype)
 
 
-def _checked_position(index: Scalar, extent: Size, message: str) -> Expr:
+def checked_position(index: Scalar, extent: Size, message: str) -> Expr:
     """A failed check may be ignored under `where`, so the position falls back to 0."""
     position = index.astype(DType.i64)
     if index.dtype.kind == "i":
         position = where(position < 0, position + extent, position)
     valid = apply("ult", position.expr, Index(extent))
     return Check(DType.i64, valid, apply("select", valid, position.expr, Index(0)), message)
+
+
+def from_start(position: Size, extent: Size) -> Size:
+    """A position that counts from the end if it is negative, as one that does not."""
+    negative = sizes.minimum(sizes.maximum(-position, 0), 1)
+    return position + extent * known_facts().simplify(negative)
 
 
 def padded_element(value: Value, indices: Sequence[Any], fill: Any) -> Scalar:

@@ -28,7 +28,7 @@ from ..support.dtypes import DType, TensorSpec
 from ..support.facts import Condition, Facts, at_most, equal, less
 from ..support.sizes import Size
 from .operator import Definition
-from .tracer import Tracer, Value
+from .tracer import Invocation, Tracer, Value
 
 _MAX_WORK = 64
 
@@ -61,7 +61,10 @@ def known_results(
         return found
 
     try:
-        for value, stage in definition.stages:
+        for step in definition.steps:
+            if isinstance(step, Invocation):
+                return None
+            value, stage = step
             if not isinstance(stage.work, int) or stage.work > _MAX_WORK:
                 return None
             if all(array(each).dtype != object for each in stage.sources) and can_evaluate(stage):

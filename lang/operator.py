@@ -16,7 +16,8 @@ from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.facts import Facts, Requirement
 from .tensor import Tensor, as_tensor, value_of
-from .tracer import Library, Tracer, Value
+from .tracer import Invocation, Tracer, Value
+from .unit import Unit
 
 _VARIADIC = "tensors"
 """The name of a library operator's parameter that takes a list of tensors."""
@@ -25,6 +26,11 @@ _VARIADIC = "tensors"
 class Operator:
     """Defined once. Its shape rule, folding, fusion and schedule all follow from its trace."""
 
+    is_pointwise = False
+    """Whether each element of its result comes from the same element of its operands."""
+    is_view = False
+    """Whether, in a kernel, its result shares its operand's memory."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
         self.function = function
@@ -32,6 +38,10 @@ class Operator:
         self.signature = inspect.signature(function)
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
+        if named.get("out") is not None and "out" not in self.signature.parameters:
+            target = named.pop("out")
+            Tracer.current().assign(target, self(*positional, **named))
+            return target
         try:
             bound = self.signature.bind(*positional, **named)
         except TypeError as error:
@@ -108,11 +118,11 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(element)
 
 
-def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+def map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
     if isinstance(value, tuple):
-        return tuple(_map_tensors(element, function) for element in value)
+        return tuple(map_tensors(element, function) for element in value)
     if isinstance(value, dict):
-        return {name: _map_tensors(element, function) for name, element in value.items()}
+        return {name: map_tensors(element, function) for name, element in value.items()}
     return function(value) if isinstance(value, Tensor) else value
 
 
@@ -121,29 +131,50 @@ class Definition:
     """An operator, traced at one set of argument types."""
 
     parameters: tuple[Value, ...]
-    stages: tuple[tuple[Value, Stage], ...]
-    """In order. A source that is neither a parameter nor an earlier stage is a known constant."""
+    steps: tuple[tuple[Value, Stage] | Invocation, ...]
+    """In order. A source that is neither a parameter nor an earlier result is a known constant."""
     results: tuple[Value, ...]
     returns_tuple: bool
     requirements: tuple[Requirement, ...]
 
 
 class _DefinitionTracer(Tracer):
-    def __init__(self, library: Library, facts: Facts) -> None:
-        super().__init__(library, facts)
-        self.stages: list[tuple[Value, Stage]] = []
+    def __init__(self, unit: Unit, facts: Facts) -> None:
+        super().__init__(unit, facts)
+        self.steps: list[tuple[Value, Stage] | Invocation] = []
 
     def add_stage(self, stage: Stage) -> Value:
         value = Value(stage.spec, self)
-        self.stages.append((value, stage))
+        self.steps.append((value, stage))
         return value
+
+    def add_call(self, call: Invocation) -> None:
+        self.steps.append(call)
 
     def apply(self, operator: Operator, arguments: dict[str, Any]) -> Any:
         return operator.run(arguments)
 
 
 def define(operator: Operator, arguments: dict[str, Any], outer: Tracer) -> Definition:
-    tracer = _DefinitionTracer(outer.library, outer.facts)
+    if outer.library.get(operator.name) is not operator:
+        return _traced(operator, arguments, outer)
+    if odd := [name for name, value in arguments.items() if not _fits_ir(value)]:
+        raise CompileError(f"{operator.name} cannot take {arguments[odd[0]]!r} as {odd[0]}")
+    try:
+        return _traced(operator, arguments, outer)
+    except (AttributeError, TypeError, ValueError, IndexError, ZeroDivisionError) as error:
+        # The library checks shapes and values, and leaves the arguments' types to Python.
+        given = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+        raise CompileError(f"{operator.name} cannot take ({given}): {error}") from error
+
+
+def _fits_ir(value: Any) -> bool:
+    elements = value if isinstance(value, tuple) else (value,)
+    return is_option(value) or all(isinstance(element, Tensor) for element in elements)
+
+
+def _traced(operator: Operator, arguments: dict[str, Any], outer: Tracer) -> Definition:
+    tracer = _DefinitionTracer(outer.unit, outer.facts)
     parameters: list[Value] = []
 
     def parameter(tensor: Tensor) -> Tensor:
@@ -151,11 +182,11 @@ def define(operator: Operator, arguments: dict[str, Any], outer: Tracer) -> Defi
         return Tensor(parameters[-1])
 
     with tracer.active():
-        returned = operator.run(_map_tensors(arguments, parameter))
+        returned = operator.run(map_tensors(arguments, parameter))
         results = as_results(returned, f"the operator {operator.name}")
     return Definition(
         tuple(parameters),
-        tuple(tracer.stages),
+        tuple(tracer.steps),
         results,
         isinstance(returned, tuple | list),
         tuple(tracer.requirements),

@@ -53,12 +53,13 @@ def as_scalar(value: Any) -> Scalar:
 def promote(*values: Any, at_least: Any = np.bool_) -> list[Scalar]:
     """Converts to a common dtype. Numbers take on the others', and so do indices among floats."""
     scalars = [as_scalar(value) for value in values]
-    floats = any(scalar.dtype.kind == "f" and not scalar.weak for scalar in scalars)
+    # Beside these, an i64 would make the result f64.
+    wide = any(not x.weak and (x.dtype.kind == "f" or x.dtype is DType.u64) for x in scalars)
 
     def vote(scalar: Scalar) -> Any:
         if scalar.weak and scalar.dtype.kind == "f":
             return 0.0
-        return 0 if scalar.weak and (floats or isinstance(scalar.size, int)) else scalar.dtype.numpy
+        return 0 if scalar.weak and (wide or isinstance(scalar.size, int)) else scalar.dtype.numpy
 
     dtype = DType.of(np.result_type(np.result_type(*map(vote, scalars)), at_least))
     for scalar in scalars:

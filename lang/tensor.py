@@ -72,9 +72,9 @@ class Tensor:
             positions and len(key) == self.ndim and Tracer.in_body()
         ):
             return checked_element(value_of(self), key)
-        return self._subscript(key)
+        return self.subscript(key)
 
-    def _subscript(self, key: tuple[Any, ...]) -> Tensor:
+    def subscript(self, key: tuple[Any, ...]) -> Tensor:
         used = sum(index is not None and index is not ... for index in key)
         ellipses = [position for position, index in enumerate(key) if index is ...]
         if used > self.ndim or len(ellipses) > 1:
@@ -87,7 +87,7 @@ class Tensor:
         if len(arrays) > 1 or any(isinstance(index, Size | np.integer) for index in key):
             raise CompileError("an array of indices can be combined only with slices; see ops.take")
         (axis,) = arrays
-        sliced = self._subscript((*key[:axis], slice(None), *key[axis + 1 :]))
+        sliced = self.subscript((*key[:axis], slice(None), *key[axis + 1 :]))
         return _call("take", sliced, as_tensor(key[axis]), axis)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
@@ -110,7 +110,7 @@ class Tensor:
         return repr(TensorSpec(self.dtype, self.shape))
 
     astype, sum, prod = _method("astype"), _method("sum"), _method("prod")
-    mean, max, min = _method("mean"), _method("max"), _method("min")
+    mean, max, min, copy = _method("mean"), _method("max"), _method("min"), _method("copy")
 
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,11 +17,10 @@ from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.facts import Condition, Facts, Requirement
 from ..support.sizes import Size
+from .unit import Library, Unit
 
 if TYPE_CHECKING:
     from .operator import Operator
-
-Library = Mapping[str, "Operator"]
 
 _CURRENT: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
@@ -36,21 +35,43 @@ class Value:
     """The contents, if tracing knows them. An array of objects holds sizes."""
 
 
+@dataclass(frozen=True)
+class Invocation:
+    """A call of one of the module's functions on tensors."""
+
+    callee: str
+    sizes: tuple[Size, ...]
+    operands: tuple[Value, ...]
+    results: tuple[Value, ...]
+
+
 class Tracer(ABC):
-    def __init__(self, library: Library, facts: Facts) -> None:
-        self.library = library
-        self.facts = facts
+    def __init__(self, unit: Unit, facts: Facts) -> None:
+        self.unit = unit
+        self._facts = facts
         self.requirements: list[Requirement] = []
         self.bodies: list[Facts] = []
         """For each `compute` and `reduce` being traced, what is known inside it."""
         self._indices = 0
+
+    @property
+    def library(self) -> Library:
+        return self.unit.library
+
+    @property
+    def facts(self) -> Facts:
+        return self._facts
+
+    @staticmethod
+    def is_active() -> bool:
+        return _CURRENT.get() is not None
 
     @staticmethod
     def current() -> Tracer:
         tracer = _CURRENT.get()
         if tracer is None:
             raise CompileError(
-                "operators run while lm.compile traces an @lm.graph; they do not compute on arrays"
+                "operators run while lm.compile traces a graph or a kernel, and not on arrays"
             )
         return tracer
 
@@ -89,7 +110,7 @@ class Tracer(ABC):
         if self.facts.refutes(condition):
             raise CompileError(reason)
         self.requirements.append(Requirement(condition, reason))
-        self.facts = self.facts.assume(condition)
+        self._facts = self.facts.assume(condition)
 
     def constant(self, array: np.ndarray, dtype: DType | None = None) -> Value:
         """A tensor of known contents. An array of sizes needs its `dtype` given."""
@@ -102,6 +123,13 @@ class Tracer(ABC):
 
     @abstractmethod
     def add_stage(self, stage: Stage) -> Value: ...
+
+    @abstractmethod
+    def add_call(self, call: Invocation) -> None: ...
+
+    def assign(self, target: Any, value: Any) -> None:
+        """Serves an operator's `out=`."""
+        raise CompileError("out= writes a buffer, so it belongs in an @lm.kernel")
 
     @abstractmethod
     def apply(self, operator: Operator, arguments: dict[str, Any]) -> Any:

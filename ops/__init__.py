@@ -17,6 +17,7 @@ from .activations import (
 )  # fmt: skip
 from .creation import (
     arange,
+    empty,
     full,
     ones,
     ones_like,
@@ -39,6 +40,7 @@ from .elementwise import (
     bitwise_xor,
     ceil,
     clip,
+    copy,
     cos,
     cosh,
     divide,

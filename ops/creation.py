@@ -15,16 +15,25 @@ from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from .shapes import as_shape
+from .views import broadcast_to
 
 
 @operator
 def full(shape: Sequence[Size], fill_value: Any, dtype: Any = None) -> Tensor:
+    if isinstance(fill_value, Tensor):
+        return broadcast_to(fill_value.astype(dtype or fill_value.dtype), shape)
     value = as_scalar(fill_value)
     return compute(as_shape(shape), lambda *_: value.astype(dtype or value.dtype))
 
 
 @operator
 def zeros(shape: Sequence[Size], dtype: Any = DType.f64) -> Tensor:
+    return full(shape, 0, dtype)
+
+
+@operator
+def empty(shape: Sequence[Size], dtype: Any = DType.f64) -> Tensor:
+    """In a kernel, a buffer that is not cleared. In a graph, zeros."""
     return full(shape, 0, dtype)
 
 

@@ -20,6 +20,8 @@ from .shapes import broadcast_element, broadcast_shapes
 class Elementwise(Operator):
     """An operator defined by its function on scalars. Tensors broadcast; numbers pass through."""
 
+    is_pointwise = True
+
     def __call__(self, *positional: Any, **named: Any) -> Any:
         arguments = (*positional, *named.values())
         tensors = any(isinstance(value, Tensor | np.ndarray) for value in arguments)
@@ -128,6 +130,11 @@ def where(condition: Any, a: Any, b: Any) -> Scalar:
 @elementwise
 def astype(x: Any, dtype: Any) -> Scalar:
     return as_scalar(x).astype(dtype)
+
+
+@elementwise
+def copy(x: Any) -> Scalar:
+    return as_scalar(x)
 
 
 @elementwise

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..lang.compute import compute
-from ..lang.operator import operator
+from ..lang.indexing import from_start
+from ..lang.operator import Operator
 from ..lang.scalar import Scalar
 from ..lang.tensor import Tensor
 from ..lang.tracer import known_facts, require
@@ -33,7 +34,11 @@ _ENDLESS = 2**62
 """No tensor is this long, so a bound past it means "to the end"."""
 
 
-@operator
+class _View(Operator):
+    is_view = True
+
+
+@_View
 def transpose(x: Tensor, axes: Axes | None = None) -> Tensor:
     order = normalize_axes(axes, x.ndim)[:: -1 if axes is None else 1]
     if len(order) != x.ndim:
@@ -42,20 +47,20 @@ def transpose(x: Tensor, axes: Axes | None = None) -> Tensor:
     return compute(shape, lambda *at: x[tuple(at[order.index(axis)] for axis in range(x.ndim))])
 
 
-@operator
+@_View
 def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
     a, b = normalize_axis(axis1, x.ndim), normalize_axis(axis2, x.ndim)
     return transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
 
 
-@operator
+@_View
 def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
     target = as_shape(shape)
     require_broadcast_to(x.shape, target)
     return compute(target, lambda *at: broadcast_element(x, target, at))
 
 
-@operator
+@_View
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     old, new = x.shape, _completed(x.shape, as_shape(shape))
     # Unit dimensions, and equal ones at either end, map directly. The rest go through an offset.
@@ -99,14 +104,14 @@ def _completed(old: Shape, new: Shape) -> Shape:
     return new
 
 
-@operator
+@_View
 def expand_dims(x: Tensor, axis: Axes) -> Tensor:
     rank = x.ndim + len(as_tuple(axis))
     added, kept = normalize_axes(axis, rank), iter(x.shape)
     return reshape(x, [1 if position in added else next(kept) for position in range(rank)])
 
 
-@operator
+@_View
 def squeeze(x: Tensor, axis: Axes | None = None) -> Tensor:
     reason = f"squeeze of {x} without an axis fixes the rank, so no symbolic size may be 1"
     for size in x.shape if axis is None else ():
@@ -119,19 +124,19 @@ def squeeze(x: Tensor, axis: Axes | None = None) -> Tensor:
     return reshape(x, shape)
 
 
-@operator
+@_View
 def flip(x: Tensor, axis: Axes | None = None) -> Tensor:
     flipped = normalize_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(x.ndim))]
 
 
-@operator
+@_View
 def strided_slice(x: Tensor, key: Sequence[Any]) -> Tensor:
     """`x[key]`. Each entry is `(start, stop, step)`, a position, or None for a new axis."""
     if sum(entry is not None for entry in key) != x.ndim:
         raise CompileError(f"a slice of {x} needs an entry for each axis")
     shape: list[Size] = []
-    maps: list[tuple[Size, int, int | None]] = []  # start, step, the result's axis
+    maps: list[tuple[Size, Size, int | None]] = []  # start, step, the result's axis
     for entry in key:
         if entry is None:
             shape.append(1)
@@ -145,7 +150,7 @@ def strided_slice(x: Tensor, key: Sequence[Any]) -> Tensor:
             reason = f"index {entry} must be in range for axis {len(maps)} of {x}"
             require(less(entry, extent), reason)
             require(at_most(-extent, entry), reason)
-            maps.append((_from_start(entry, extent), 0, None))
+            maps.append((from_start(entry, extent), 0, None))
 
     def body(*at: Scalar) -> Scalar:
         return element(x, [start if n is None else start + step * at[n] for start, step, n in maps])
@@ -153,37 +158,41 @@ def strided_slice(x: Tensor, key: Sequence[Any]) -> Tensor:
     return compute(shape, body)
 
 
-def _from_start(position: Size, extent: Size) -> Size:
-    negative = sizes.minimum(sizes.maximum(-position, 0), 1)
-    return position + extent * known_facts().simplify(negative)
-
-
-def _slice_range(extent: Size, start: Any, stop: Any, step: Any) -> tuple[Size, Size, int]:
+def _slice_range(extent: Size, start: Any, stop: Any, step: Any) -> tuple[Size, Size, Size]:
     """The first position, the count and the step, as in Python's `slice.indices`."""
     step = 1 if step is None else step
-    if not isinstance(step, int) or step == 0:
-        raise CompileError(f"a slice's step must be a number other than 0, not {step}")
+    if isinstance(step, int):
+        step = max(-_ENDLESS, min(step, _ENDLESS))
+    reason = "a slice's step cannot be 0"
+    for sign in (1, -1):
+        if known_facts().proves(Condition(sign * step)):
+            require(less(0, sign * step), reason)
+            return *_one_way(extent, start, stop, sign, sign * step), step
+    length = sizes.maximum(step, -step)
+    require(less(0, length), reason)
+    forward = sizes.minimum(sizes.maximum(step, 0), 1)
+    ways = zip(*(_one_way(extent, start, stop, sign, length) for sign in (1, -1)), strict=True)
+    first, count = (forward * ahead + (1 - forward) * back for ahead, back in ways)
+    return first, sizes.maximum(count, 0), step
+
+
+def _one_way(extent: Size, start: Any, stop: Any, sign: int, length: Size) -> tuple[Size, Size]:
     facts = known_facts()
-    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    low, high = (0, extent) if sign > 0 else (-1, extent - 1)
 
     def clamped(bound: Size | None, default: Size) -> Size:
         if bound is None:
             return default
         if isinstance(bound, int) and abs(bound) >= _ENDLESS:
             return high if bound > 0 else low
-        position = _from_start(bound, extent)
+        position = from_start(bound, extent)
         return facts.simplify(sizes.minimum(facts.simplify(sizes.maximum(position, low)), high))
 
-    first, last = (
-        clamped(start, low if step > 0 else high),
-        clamped(stop, high if step > 0 else low),
-    )
-    distance = last - first if step > 0 else first - last
-    step = max(-_ENDLESS, min(step, _ENDLESS))
-    return first, facts.simplify(sizes.maximum(sizes.ceildiv(distance, abs(step)), 0)), step
+    first, last = map(clamped, (start, stop), (low, high)[::sign])
+    return first, facts.simplify(sizes.maximum(sizes.ceildiv(sign * (last - first), length), 0))
 
 
-@operator
+@_View
 def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
     axis = normalize_axis(axis, x.ndim)
     cuts = indices_or_sections
@@ -197,10 +206,10 @@ def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> tuple[Tensor, .
     return tuple(x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in bounds)
 
 
-@operator
+@_View
 def narrow(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
     axis = normalize_axis(axis, x.ndim)
-    start = _from_start(start, x.shape[axis])
+    start = from_start(start, x.shape[axis])
     for condition in (Condition(start), at_most(start + length, x.shape[axis])):
         require(condition, f"{length} elements from {start} must fit in axis {axis} of {x}")
     shape = replaced(x.shape, axis, length)

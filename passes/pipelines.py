@@ -10,7 +10,7 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..dialects import device, graph, loop
+from ..dialects import device
 from ..dialects.modules import verify
 from ..support.errors import CompileError
 from ..support.targets import resolve_target
@@ -20,13 +20,17 @@ from .graph.expand import ExpandPass
 from .graph.fold import FoldPass
 from .graph.fuse import FusePass
 from .graph.group import GroupPass
+from .graph.inline import InlineGraphsPass
 from .graph.layout import LayoutPass
 from .graph.simplify import SimplifyPass
 from .llvm.lower import ConvertToLLVMPass
 from .loop.bufferize import BufferizePass
+from .loop.checks import HoistChecksPass
+from .loop.inline import InlinePass
 from .loop.outline import OutlinePass
 from .loop.pack import PackConstantsPass
 from .loop.polynomials import ExpandMathPass
+from .loop.specialize import SpecializePass
 from .loop.vectorize import VectorizePass
 from .loop.views import CanonicalizeViewsPass
 from .schedule.passes import ApplySchedulesPass, SchedulePass
@@ -34,6 +38,7 @@ from .schedule.passes import ApplySchedulesPass, SchedulePass
 STAGES: Mapping[str, tuple[ModulePass, ...]] = {
     # Operators keep their names to the end of this stage.
     "graph": (
+        InlineGraphsPass(),
         SimplifyPass(),
         FoldPass(),
     ),
@@ -46,7 +51,11 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
         LayoutPass(),
         GroupPass(),
         BufferizePass(),
+        InlinePass(),
+        SpecializePass(),
+        # After inlining, which lets views fold and checks be proved across calls.
         CanonicalizeViewsPass(),
+        HoistChecksPass(),
         # Before scheduling, so that the work from here on is done once for equal kernels.
         OutlinePass(),
         SchedulePass(),
@@ -64,6 +73,8 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
     "llvm": (ConvertToLLVMPass(),),
 }
 
+_PLACED = tuple(device.Device.operations)
+
 
 def remaining_passes(module: ModuleOp, last: str = "llvm") -> list[tuple[str, ModulePass]]:
     """Each pass that takes a module from where it is to the end of a stage, with its stage.
@@ -73,13 +84,12 @@ def remaining_passes(module: ModuleOp, last: str = "llvm") -> list[tuple[str, Mo
     if last not in STAGES:
         raise CompileError(f"unknown stage {last!r}; the stages are {', '.join(STAGES)}")
     names = list(STAGES)
-    kinds = {type(op) for op in module.ops}
-    if llvm.FuncOp in kinds:
+    if any(isinstance(op, llvm.FuncOp) for op in module.ops):
         start = len(names)
-    elif graph.FuncOp in kinds or not kinds & {loop.FuncOp, device.KernelOp}:
-        start = 0
+    elif any(isinstance(op, _PLACED) for op in module.walk()):
+        start = names.index("device")
     else:
-        start = names.index("device" if device.KernelOp in kinds else "loop")
+        start = 0  # a kernel has no graph, and the passes on graphs leave it alone
     if min(start, len(names) - 1) > names.index(last):
         raise CompileError(f"the source is past the stage {last!r} already")
     return [(name, each) for name in names[start : names.index(last) + 1] for each in STAGES[name]]

@@ -21,6 +21,10 @@ def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:
     return [op for op in root.walk() if isinstance(op, kind)]
 
 
+def functions_in(module: ModuleOp, kind: type[OpT]) -> list[OpT]:
+    return [op for op in module.ops if isinstance(op, kind)]
+
+
 def ancestors(op: Operation) -> Iterator[Operation]:
     while parent := op.parent_op():
         yield (op := parent)
@@ -42,9 +46,12 @@ def erase(op: Operation) -> None:
 
 
 def erase_unused(block: Block) -> None:
-    """Removes the block's pure ops whose results nothing uses."""
+    """Removes the pure ops whose results nothing uses: the block's, and those in its control flow."""
     for op in reversed(list(block.ops)):
-        if op.results and op.has_trait(Pure) and not any(result.uses for result in op.results):
+        if not op.has_trait(Pure):
+            for region in op.regions:
+                erase_unused(region.block)
+        elif op.results and not any(result.uses for result in op.results):
             erase(op)
 
 

@@ -11,11 +11,13 @@ from ..support import sizes
 from ..support.errors import InputError
 from .signature import Parameter, Signature, Source, find_sources
 
+_MAX_OVERLAP_WORK = 1 << 20
+
 
 def match_arguments(
     signature: Signature, positional: Sequence[Any], named: Mapping[str, Any]
 ) -> list[np.ndarray]:
-    """One dense, aligned array in native byte order for each input, copied only if it must be."""
+    """An array for each input, in the caller's own memory if it has any."""
     names = [parameter.name for parameter in signature.inputs]
     given = dict(zip(names, positional, strict=False))
     problem = None
@@ -36,6 +38,8 @@ def match_arguments(
 def _as_array(value: Any, parameter: Parameter) -> np.ndarray:
     name, spec = parameter.name, parameter.spec
     dtype = spec.dtype.numpy
+    if parameter.scalar and isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
     elif isinstance(value, bool | int | float) and np.result_type(dtype, value) == dtype:
@@ -49,7 +53,8 @@ def _as_array(value: Any, parameter: Parameter) -> np.ndarray:
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"input {name!r} cannot be read through DLPack: {error}") from None
     else:
-        raise InputError(f"input {name!r} must be an array of {dtype}, not {type(value).__name__}")
+        wanted = "a number" if parameter.scalar else "an array"
+        raise InputError(f"input {name!r} must be {wanted} of {dtype}, not {type(value).__name__}")
     if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
         raise InputError(f"input {name!r} must have dtype {dtype}, but has {array.dtype}")
     if array.ndim != len(spec.shape):
@@ -57,9 +62,45 @@ def _as_array(value: Any, parameter: Parameter) -> np.ndarray:
             f"input {name!r} must have rank {len(spec.shape)}, as in {spec}, "
             f"but has shape {list(array.shape)}"
         )
-    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+    if parameter.written and (np.isscalar(value) or not array.flags.writeable):
+        raise InputError(f"input {name!r} is read-only, and the kernel writes it")
+    return array
+
+
+def dense(array: np.ndarray) -> np.ndarray:
+    """Row-major, aligned and in native byte order: the array itself, or else a copy."""
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
         return array
-    return np.array(array, dtype, order="C")
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def check_aliasing(signature: Signature, arrays: Sequence[np.ndarray]) -> None:
+    """An array that the kernel writes shares no memory with another argument, or with itself."""
+    named = list(zip(signature.inputs, arrays, strict=True))
+    for parameter, array in named:
+        if not parameter.written:
+            continue
+        if not array.flags.c_contiguous and _repeats_elements(array):
+            raise InputError(f"the kernel writes {parameter.name!r}, whose elements overlap")
+        for other, neighbour in named:
+            if other is not parameter and _shares_memory(array, neighbour):
+                raise InputError(
+                    f"the kernel writes {parameter.name!r}, so it must not overlap {other.name!r}"
+                )
+
+
+def _shares_memory(a: np.ndarray, b: np.ndarray) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=_MAX_OVERLAP_WORK)  # pyright: ignore[reportArgumentType]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _repeats_elements(array: np.ndarray) -> bool:
+    """Two elements that meet first differ along some axis, and a shift makes one of them first."""
+    slabs = (array[(0,) * axis] for axis in range(array.ndim if array.size else 0))
+    return any(_shares_memory(slab[:1], slab[1:]) for slab in slabs)
 
 
 def solve_sizes(signature: Signature, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:

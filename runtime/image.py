@@ -59,6 +59,8 @@ class Entry:
         builder = llvm.JITLibraryBuilder().add_object_img(image.code).add_current_process()
         for symbol, array in image.weights.items():
             builder.import_symbol(symbol, array.ctypes.data)
+        for symbol, library in dict(image.signature.externs).items():
+            builder.import_symbol(symbol, _address_of(symbol, library))
         with _LINKING:
             jit, pool = _process_jit()
             builder.import_symbol(PARALLEL_FOR, pool[PARALLEL_FOR])
@@ -80,6 +82,13 @@ def _process_jit() -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
     llvm.initialize_native_asmprinter()
     jit = llvm.create_lljit_compiler()
     return jit, start_pool(jit)
+
+
+def _address_of(symbol: str, library: str | None) -> int:
+    try:
+        return ctypes.cast(ctypes.CDLL(library)[symbol], ctypes.c_void_p).value or 0
+    except (OSError, AttributeError) as error:
+        raise InputError(f"cannot find the C function {symbol!r}: {error}") from None
 
 
 def _check_host(target: Target) -> None:

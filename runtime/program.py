@@ -14,7 +14,7 @@ import numpy as np
 
 from ..support.errors import InputError, LaminaError
 from ..support.sizes import evaluate
-from .arguments import check_requirements, match_arguments, solve_sizes
+from .arguments import check_aliasing, check_requirements, dense, match_arguments, solve_sizes
 from .image import Entry, Image
 from .signature import Signature
 
@@ -51,7 +51,9 @@ class Program:
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         signature = self._image.signature
-        inputs = match_arguments(signature, positional, named)
+        given = match_arguments(signature, positional, named)
+        check_aliasing(signature, given)
+        inputs = [dense(array) for array in given]
         sizing = self._sizing(tuple(array.shape for array in inputs))
         try:
             outputs = [
@@ -66,7 +68,13 @@ class Program:
         self._idle_workspaces.append(workspace)
         if status:
             raise InputError(signature.errors[status - 1])
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        for parameter, array, used in zip(signature.inputs, given, inputs, strict=True):
+            if parameter.written and used is not array:
+                array[...] = used
+        results = [
+            x[()] if p.scalar else x for p, x in zip(signature.outputs, outputs, strict=True)
+        ]
+        return tuple(results) if len(results) > 1 else next(iter(results), None)
 
     def ir(self, stage: str) -> str:
         """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm"."""

@@ -20,6 +20,10 @@ ENTRY = "lamina_main"
 class Parameter:
     name: str
     spec: TensorSpec
+    written: bool = False
+    """Whether it is an input that the program changes."""
+    scalar: bool = False
+    """Whether callers see it as a number. The entry takes its address."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Signature:
     """The message for each status that the entry can return, from 1 on."""
     kernels: int
     copies: int
+    externs: tuple[tuple[str, str | None], ...] = ()
+    """The C functions that it calls, each with its library, or None for the process itself."""
 
     def to_json(self) -> dict[str, Any]:
         def text(size: Size) -> str:
@@ -41,6 +47,7 @@ class Signature:
         def parameters(group: tuple[Parameter, ...]) -> list[dict[str, Any]]:
             return [
                 {"name": p.name, "dtype": p.spec.dtype.name, "shape": list(map(text, p.spec.shape))}
+                | {"written": p.written, "scalar": p.scalar}
                 for p in group
             ]
 
@@ -53,13 +60,15 @@ class Signature:
             "errors": list(self.errors),
             "kernels": self.kernels,
             "copies": self.copies,
+            "externs": list(map(list, self.externs)),
         }
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Signature:
         def parameter(entry: dict[str, Any]) -> Parameter:
             shape = tuple(SizeReader(text).size() for text in entry["shape"])
-            return Parameter(entry["name"], TensorSpec(DType[entry["dtype"]], shape))
+            spec = TensorSpec(DType[entry["dtype"]], shape)
+            return Parameter(entry["name"], spec, entry["written"], entry["scalar"])
 
         return Signature(
             tuple(data["symbols"]),
@@ -70,6 +79,7 @@ class Signature:
             tuple(data["errors"]),
             data["kernels"],
             data["copies"],
+            tuple((symbol, library) for symbol, library in data["externs"]),
         )
 
 

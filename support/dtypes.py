@@ -67,6 +67,10 @@ class DType(Enum):
         sizes = shape if isinstance(shape, tuple) else (shape,)
         return TensorSpec(self, tuple(as_size(size) for size in sizes))
 
+    def __call__(self, value: Any) -> Any:
+        """`f32(x)` converts a tensor, a scalar or a number."""
+        return value.astype(self.numpy) if hasattr(value, "astype") else self.numpy.type(value)
+
     def __repr__(self) -> str:
         return self.name
 

@@ -27,6 +27,11 @@ class Condition:
     def substitute(self, values: Mapping[str, Size]) -> Condition:
         return self.map(lambda size: sizes.substitute(size, values))
 
+    @property
+    def negated(self) -> tuple[Condition, ...]:
+        """What is known where it fails."""
+        return () if self.exact else (Condition(-self.size - 1),)
+
     def holds(self, values: Mapping[str, int]) -> bool:
         value = sizes.evaluate(self.size, values)
         return value == 0 if self.exact else value >= 0
@@ -83,12 +88,13 @@ class _Range:
 
 
 _ANY_SIZE = _Range()
+_ANY_INTEGER = _Range(lower=())
 _PROOF_DEPTH = 12
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What is known at one point of a program. A variable that it has not met is at least 0.
+    """What is known at one point of a program, besides that unsigned variables are at least 0.
 
     A proof that fails means "unknown", never "false".
     """
@@ -160,7 +166,7 @@ class Facts:
     # Learning
 
     def _range(self, name: str) -> _Range:
-        return self._ranges.get(name, _ANY_SIZE)
+        return self._ranges.get(name, _ANY_INTEGER if sizes.is_signed(name) else _ANY_SIZE)
 
     def _with(self, name: str, known: _Range) -> Facts:
         return replace(self, _ranges={**self._ranges, name: known})

@@ -9,7 +9,7 @@ from . import sizes
 from .facts import Condition, at_most, equal, less
 from .sizes import Function, Notation, Size
 
-_NAME = r"#[A-Za-z0-9_.]+|[A-Za-z_][A-Za-z0-9_]*"
+_NAME = r"#[A-Za-z0-9_.$]+|[A-Za-z_][A-Za-z0-9_.$]*"
 _TOKEN = re.compile(rf'\s*(\d+|{_NAME}|"(?:[^"\\]|\\.)*"|[<>=]=|\S|$)')
 _FUNCTIONS = {function.value: function for function in Function}
 _RELATIONS = {

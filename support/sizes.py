@@ -6,7 +6,8 @@ here hold for all integers, given that no divisor is zero. Those that need to kn
 are in `facts`.
 
 A variable is a size that the caller's arguments decide, or an index that a loop binds.
-The names of indices start with `#`, so the two never clash.
+The names of indices start with `#`, so the two never clash. Neither is ever negative, unless
+its name has a `$`, as those of strides and of integers that come from data do.
 """
 
 from __future__ import annotations
@@ -383,6 +384,10 @@ def as_call(size: Size, function: Function) -> Call | None:
 
 def is_index(name: str) -> bool:
     return name.startswith("#")
+
+
+def is_signed(name: str) -> bool:
+    return "$" in name
 
 
 def isolate(size: Size, factor: Factor) -> tuple[Size, Size]:

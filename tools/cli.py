@@ -29,10 +29,12 @@ def _program(arguments: argparse.Namespace, fixed: Mapping[str, int] | None = No
         if arguments.threads is not None or fixed or arguments.target != "host":
             raise InputError("a saved program's threads, target and sizes are settled", str(path))
         return load(path)
-    from ..driver.compile import compile_with_progress  # a saved program needs none of this
+    from ..driver.compile import Options, compile_with_progress  # a saved program needs neither
 
     with progress_bar() as progress:
-        return compile_with_progress(path, arguments.target, arguments.threads, fixed, progress)
+        return compile_with_progress(
+            path, Options(arguments.target, arguments.threads, fixed), progress
+        )
 
 
 def _inputs(program: Program, arguments: argparse.Namespace) -> dict[str, np.ndarray]:
@@ -46,9 +48,12 @@ def _inputs(program: Program, arguments: argparse.Namespace) -> dict[str, np.nda
 
 def _run(arguments: argparse.Namespace) -> None:
     program = _program(arguments)
-    results = program(**_inputs(program, arguments))
-    arrays = results if isinstance(results, tuple) else (results,)
-    names = [output.name for output in signature_of(program).outputs]
+    inputs, signature = _inputs(program, arguments), signature_of(program)
+    results = program(**inputs)
+    results = results if isinstance(results, tuple) else [results][: len(signature.outputs)]
+    written = [parameter.name for parameter in signature.inputs if parameter.written]
+    names = [*written, *(output.name for output in signature.outputs)]
+    arrays = [*(inputs[name] for name in written), *map(np.asarray, results)]
     if arguments.output:
         write_outputs(arguments.output, names, arrays)
     for name, array in zip(names, arrays, strict=True):

@@ -50,10 +50,11 @@ class MachineCode:
             module.verify()
         except RuntimeError as error:
             raise CompileError(f"LLVM rejects the module: {str(error).strip()}") from None
-        # Schedules have decided what to vectorize and unroll; LLVM's own guesses only cost time.
+        # Schedules have decided what to vectorize and unroll, and there LLVM's guesses only cost
+        # time. Its loop vectorizer skips their loops, and serves those that are written by hand.
         tuning = binding.create_pipeline_tuning_options(_LEVEL)
-        tuning.loop_vectorization = tuning.slp_vectorization = False
-        tuning.loop_unrolling = tuning.loop_interleaving = False
+        tuning.loop_vectorization = tuning.loop_interleaving = True
+        tuning.loop_unrolling = tuning.slp_vectorization = False
         builder = binding.create_pass_builder(self._machine, tuning)
         builder.getModulePassManager().run(module, builder)
         return module

@@ -227,7 +227,7 @@ _FORMS = {
     _FunctionPrinter.listed: (llvm.FNegOp, llvm.SelectOp, llvmx.SelectOp, llvm.InsertElementOp),
     _FunctionPrinter.cast: (
         *(llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp),
-        *(llvm.SIToFPOp, llvmx.UIToFPOp, llvm.BitcastOp, llvm.PtrToIntOp),
+        *(llvm.SIToFPOp, llvmx.UIToFPOp, llvm.BitcastOp, llvm.PtrToIntOp, llvm.IntToPtrOp),
     ),
     _FunctionPrinter.compare: (llvm.ICmpOp, llvmx.FCmpOp),
     _FunctionPrinter.shuffle: (llvm.ShuffleVectorOp,),

@@ -11,7 +11,7 @@ from typing import Any
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.facts import Facts
-from ...support.sizes import Size
+from ...support.sizes import Shape, Size
 from . import expressions
 from .expressions import Apply, Axis, Expr, Load, Reduce, find, inside, outer_reductions
 
@@ -112,6 +112,18 @@ class Stage:
         """The number of times that the innermost body runs, about."""
         extents = [axis.extent for node in find(self.body, Reduce) for axis in node.axes]
         return math.prod(extents) * self.spec.count
+
+    def window(self, strides: Shape) -> tuple[Size, Shape] | None:
+        """The offset and strides of a view of a source with these strides, if any express it."""
+        load, names = self.body, [axis.name for axis in self.axes]
+        if not isinstance(load, Load) or load.operands or load.guard:
+            return None
+        offset = sizes.linearize(load.direct_indices, strides)
+        slopes = (sizes.slope(offset, name) for name in names)
+        steps = tuple(x for x in slopes if x is not None and sizes.variables(x).isdisjoint(names))
+        if len(steps) != len(names):
+            return None
+        return sizes.substitute(offset, dict.fromkeys(names, 0)), steps
 
     def at(self, indices: Sequence[Size], taken: Collection[str]) -> Expr:
         """The body at the given indices, with its reductions' axes renamed clear of `taken`."""

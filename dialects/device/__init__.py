@@ -2,7 +2,9 @@
 
 from xdsl.ir import Dialect
 
-from .ops import THREAD, KernelOp, LaunchOp, PlaceOp, PrivateOp, WorkspaceOp
+from .ops import THREAD, HeapOp, KernelOp, LaunchOp, PlaceOp, PrivateOp, WorkspaceOp
 from .target import TargetAttr, declared_target, set_target, target_of
 
-Device = Dialect("device", [KernelOp, LaunchOp, PrivateOp, WorkspaceOp, PlaceOp], [TargetAttr])
+Device = Dialect(
+    "device", [KernelOp, LaunchOp, PrivateOp, HeapOp, WorkspaceOp, PlaceOp], [TargetAttr]
+)

@@ -78,7 +78,7 @@ class LaunchOp(Call):
 
     name = "device.launch"
 
-    CALLEE: ClassVar[type[Function]] = KernelOp
+    CALLEES: ClassVar = (KernelOp.name,)
 
 
 @irdl_op_definition
@@ -95,6 +95,20 @@ class PrivateOp(IRDLOperation):
         verify_owned(buffer_of(self.result))
         if not isinstance(buffer_of(self.result).bytes, int):
             raise VerifyException("private memory has a fixed size")
+
+
+@irdl_op_definition
+class HeapOp(IRDLOperation):
+    """`%t = device.heap : !loop.buffer<f32[#n$]>`: memory that no plan can bound, from `malloc`."""
+
+    name = "device.heap"
+
+    result = result_def(BufferType)
+    traits = traits_def(MemoryAllocEffect())
+    assembly_format = "attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        verify_owned(buffer_of(self.result))
 
 
 def _verify_bytes(value: SSAValue) -> None:

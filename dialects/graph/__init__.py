@@ -2,12 +2,22 @@
 
 from xdsl.ir import Dialect
 
-from .ops import ApplyOp, ComputeOp, ConstantOp, FuncOp, GroupOp, ReturnOp, constant_value, returned
+from .ops import (
+    ApplyOp,
+    CallOp,
+    ComputeOp,
+    ConstantOp,
+    FuncOp,
+    GroupOp,
+    ReturnOp,
+    constant_value,
+    returned,
+)
 from .options import Options, OptionsAttr, is_option
 from .types import Layout, TensorType, layout_of
 
 Graph = Dialect(
     "graph",
-    [FuncOp, ReturnOp, ConstantOp, ApplyOp, ComputeOp, GroupOp],
+    [FuncOp, CallOp, ReturnOp, ConstantOp, ApplyOp, ComputeOp, GroupOp],
     [TensorType, OptionsAttr],
 )

@@ -27,8 +27,8 @@ from xdsl.utils.exceptions import VerifyException
 from ...support.dtypes import TensorSpec
 from .. import syntax
 from ..constants import Constant, ConstantAttr
-from ..functions import Function, names_attr
-from ..loop import Compute
+from ..functions import PRIVATE, Call, Function, fits, names_attr
+from ..loop import Compute, stride_symbols
 from .options import Options, OptionsAttr
 from .types import TensorType, layout_of
 
@@ -58,8 +58,12 @@ def returned(block: Block) -> Sequence[SSAValue]:
     return block.last_op.operands
 
 
+def _all_fit(actual: Sequence[Attribute], expected: Sequence[Attribute]) -> bool:
+    return len(actual) == len(expected) and all(map(fits, actual, expected))
+
+
 def _verify_returns(block: Block, types: Sequence[Attribute]) -> None:
-    if tuple(value.type for value in returned(block)) != tuple(types):
+    if not _all_fit([value.type for value in returned(block)], types):
         raise VerifyException("the body must return the op's result types")
 
 
@@ -70,10 +74,16 @@ class FuncOp(Function):
     name = "graph.func"
 
     ARGUMENT: ClassVar[type[Attribute]] = TensorType
+    TAKES_SCALARS: ClassVar[bool] = False
     traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
 
+    @property
+    def parameter_types(self) -> Sequence[Attribute]:
+        return (*self.block.arg_types, *(value.type for value in returned(self.block)))
+
     def name_inputs(self, names: Sequence[str]) -> None:
-        self.attributes.setdefault("inputs", names_attr(names))
+        if PRIVATE not in self.attributes:
+            self.attributes.setdefault("inputs", names_attr(names))
 
     def verify_(self) -> None:
         super().verify_()
@@ -86,6 +96,32 @@ class FuncOp(Function):
         for op in self.block.ops:
             if op.dialect_name() != "graph" or isinstance(op, FuncOp):
                 raise VerifyException(f"{op.name} cannot be directly in a graph.func")
+
+
+@irdl_op_definition
+class CallOp(Call):
+    """`%y = graph.call @f[sizes](%x) : !graph.tensor<f32[N]>`: calls a graph or a kernel.
+
+    A kernel's results are what it leaves in copies of the last operands. Its strides are not
+    among the sizes, since tensors have none yet.
+    """
+
+    name = "graph.call"
+
+    CALLEES: ClassVar = (FuncOp.name, "loop.func")
+    traits = traits_def(Pure())
+
+    def verify_against(self, callee: Function) -> None:
+        symbols, inputs = callee.symbols.data, len(callee.block.args)
+        results = callee.parameter_types[inputs:]
+        if not isinstance(callee, FuncOp):
+            symbols = [name for name in symbols if name not in stride_symbols(callee)]
+            results = callee.block.arg_types[max(inputs - len(self.results), 0) :]
+        if not all(isinstance(x, TensorType) for x in (*self.operand_types, *self.result_types)):
+            raise VerifyException("it takes and gives tensors")
+        self.verify_count("sizes", len(self.sizes.data), len(symbols))
+        self.verify_types("takes", self.operand_types, callee.block.arg_types, callee)
+        self.verify_types("gives", self.result_types, results, callee)
 
 
 @irdl_op_definition
@@ -156,11 +192,11 @@ class ApplyOp(IRDLOperation):
             raise VerifyException("an operator gives at least one tensor")
         if self.definition is not None:
             block = self.definition.block
-            if tuple(block.arg_types) != tuple(self.operand_types):
+            if not _all_fit(self.operand_types, block.arg_types):
                 raise VerifyException("the definition must take the op's operand types")
             _verify_returns(block, self.result_types)
-            if not all(isinstance(op, ComputeOp | ConstantOp | ReturnOp) for op in block.ops):
-                raise VerifyException("a definition holds only graph.compute and graph.constant")
+            if any(isinstance(op, ApplyOp) or op.dialect_name() != "graph" for op in block.ops):
+                raise VerifyException("a definition holds only stages, constants and calls")
 
     @classmethod
     def parse(cls, parser: Parser) -> ApplyOp:

@@ -8,7 +8,19 @@ from xdsl.ir import Dialect
 
 from ..attributes import AxesAttr, ConditionsAttr, NamesAttr, RequirementsAttr, SizeAttr, SizesAttr
 from ..constants import ConstantAttr
-from .control import CallOp, ForOp, FuncOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
+from .calls import (
+    INLINE,
+    CallOp,
+    ExternOp,
+    FuncOp,
+    ReturnOp,
+    ScopeOp,
+    call_ops,
+    stride_symbols,
+    strided,
+)
+from .control import ForOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
+from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp
 from .memory import AllocOp, ConstantOp, ViewOp, aliases, underlying
 from .schedules import ScheduleAttr, Step, Variant
 from .structured import Compute, ComputeOp, GroupOp, PackOp
@@ -29,7 +41,9 @@ from .values import (
 Loop = Dialect(
     "loop",
     [
-        *(FuncOp, CallOp, ForOp, LanesOp, IfOp, ReduceOp, YieldOp),
+        *(FuncOp, ExternOp, CallOp, ScopeOp, ReturnOp),
+        *(ForOp, LanesOp, IfOp, ReduceOp, YieldOp),
+        *(BranchOp, RepeatOp, BreakOp, ContinueOp, LetOp, RequireOp),
         *(AllocOp, ConstantOp, ViewOp),
         *(GroupOp, ComputeOp, PackOp),
         *(LoadOp, StoreOp, IndexOp, CheckOp, CompareOp, ConvertOp, SelectOp, RemfOp),

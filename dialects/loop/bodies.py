@@ -53,9 +53,9 @@ def primitive_op(name: str, operands: Sequence[SSAValue], type: Attribute) -> Op
     return _OPS[name].create(operands=operands, result_types=[type])
 
 
-def emit(root: Expr, block: Block, known: Mapping[Expr, SSAValue] | None = None) -> SSAValue:
-    """Appends the ops that compute an expression."""
-    values = dict(known or {})
+def emit(root: Expr, block: Block, values: dict[Expr, SSAValue] | None = None) -> SSAValue:
+    """Appends the ops that compute an expression, but for the `values` there are, and adds its."""
+    values = {} if values is None else values
     for node in postorder(root, lambda node: node in values or isinstance(node, Reduce)):
         if isinstance(node, Given):
             values[node] = node.value
@@ -68,7 +68,7 @@ def emit(root: Expr, block: Block, known: Mapping[Expr, SSAValue] | None = None)
 
 def body_region(root: Expr, known: Mapping[Expr, SSAValue] | None = None) -> Region:
     block = Block()
-    block.add_op(YieldOp.create(operands=[emit(root, block, known)]))
+    block.add_op(YieldOp.create(operands=[emit(root, block, dict(known or {}))]))
     return Region(block)
 
 

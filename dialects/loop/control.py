@@ -1,9 +1,8 @@
-"""Explicit control flow, functions and calls."""
+"""Counted loops, vectors, reductions, and branches on sizes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import ClassVar
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -21,12 +20,10 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import (
-    IsolatedFromAbove,
     IsTerminator,
     NoTerminator,
     Pure,
     RecursiveMemoryEffect,
-    SymbolOpInterface,
 )
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
@@ -37,9 +34,8 @@ from .. import syntax
 from ..attributes import AxesAttr, ConditionsAttr
 from ..compute.expressions import Axis
 from ..compute.primitives import COMBINERS, FLOAT_ARITHMETIC
-from ..functions import Call, Function, symbols_of
+from ..functions import symbols_of
 from ..scalars import dtype_of, lanes_of, unpack_type
-from .types import BufferType
 from .values import Access, IndexOp, StoreOp
 
 MAX_LANES = 256
@@ -54,8 +50,8 @@ class Mode(StrEnum):
     VECTORIZE = "vectorize"
 
 
-def _verify_no_arguments(region: Region) -> None:
-    if region.block.args:
+def verify_no_arguments(*regions: Region) -> None:
+    if any(region.block.args for region in regions):
         raise VerifyException("the body takes no arguments")
 
 
@@ -90,7 +86,7 @@ class ForOp(IRDLOperation):
         return Mode(self.kind.data)
 
     def verify_(self) -> None:
-        _verify_no_arguments(self.body)
+        verify_no_arguments(self.body)
         axes = self.axes.data
         if self.kind.data not in tuple(Mode):
             raise VerifyException(f"the kind must be one of {', '.join(Mode)}")
@@ -140,7 +136,7 @@ class LanesOp(IRDLOperation):
         return LanesOp.create(properties=properties, result_types=types, regions=[body])
 
     def verify_(self) -> None:
-        _verify_no_arguments(self.body)
+        verify_no_arguments(self.body)
         _verify_lane_count(self.axes.data)
         (lane,) = self.axes.data
         for op in self.body.walk():
@@ -188,30 +184,24 @@ class IfOp(IRDLOperation):
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
     @staticmethod
-    def of(conditions: Iterable[Condition], *regions: Region) -> IfOp:
-        bodies = [*regions, *(Region(Block()) for _ in range(2 - len(regions)))]
+    def of(conditions: Iterable[Condition], *arms: Block) -> IfOp:
+        regions = [Region(block) for block in arms or (Block(), Block())]
         properties = {"conditions": ConditionsAttr(tuple(conditions))}
-        return IfOp.create(properties=properties, regions=bodies)
+        return IfOp.create(properties=properties, regions=regions)
 
     def verify_(self) -> None:
-        for region in self.regions:
-            _verify_no_arguments(region)
+        verify_no_arguments(*self.regions)
         if not self.conditions.data:
             raise VerifyException("it needs a condition")
 
     @classmethod
     def parse(cls, parser: Parser) -> IfOp:
-        conditions, regions = ConditionsAttr.read(parser), [syntax.parse_body(parser)]
-        if parser.parse_optional_keyword("else"):
-            regions.append(syntax.parse_body(parser))
-        return cls.of(conditions, *regions)
+        properties = {"conditions": ConditionsAttr(ConditionsAttr.read(parser))}
+        return cls.create(properties=properties, regions=syntax.parse_arms(parser))
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.conditions.text()}")
-        syntax.print_body(printer, self.then_body)
-        if not self.else_body.block.is_empty:
-            printer.print_string(" else")
-            syntax.print_body(printer, self.else_body)
+        syntax.print_arms(printer, self)
 
 
 @irdl_op_definition
@@ -263,28 +253,3 @@ class ReduceOp(IRDLOperation):
         printer.print_string(f" {self.combiner.data} {self.axes.text()}")
         syntax.print_result_type(printer, self.result)
         syntax.print_body(printer, self.body)
-
-
-@irdl_op_definition
-class FuncOp(Function):
-    """A function of buffers. The entry takes its inputs, and then its outputs."""
-
-    name = "loop.func"
-
-    ARGUMENT: ClassVar[type[Attribute]] = BufferType
-    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
-
-    def verify_(self) -> None:
-        super().verify_()
-        inputs, outputs = self.names("inputs"), self.names("outputs")
-        if (inputs, outputs) != (None, None):
-            names = (*(inputs or ()), *(outputs or ()))
-            if len(names) != len(self.block.args):
-                raise VerifyException("'inputs' and 'outputs' together name each argument")
-
-
-@irdl_op_definition
-class CallOp(Call):
-    name = "loop.call"
-
-    CALLEE: ClassVar[type[Function]] = FuncOp

@@ -105,8 +105,8 @@ class ViewOp(IRDLOperation):
         source, result = buffer_of(self.source), buffer_of(self.result)
         if source.spec.dtype.signless != result.spec.dtype.signless:
             raise VerifyException("a view keeps its source's dtype")
-        if source.constant != result.constant:
-            raise VerifyException("a view is constant exactly if its source is")
+        if result.constant and not source.constant:
+            raise VerifyException("a view is constant only if its source is")
 
     @classmethod
     def parse(cls, parser: Parser) -> ViewOp:

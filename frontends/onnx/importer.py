@@ -10,9 +10,11 @@ import onnx
 import onnx.inliner
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects.functions import names_attr
 from ...dialects.locations import describe, node_location
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor, value_of
+from ...lang.unit import Unit
 from ...ops.library import LIBRARY
 from ...support import sizes
 from ...support.dtypes import TensorSpec
@@ -79,7 +81,7 @@ class _Importer:
             except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
                 raise CompileError(f"the model's functions cannot be inlined: {error}") from None
         self.graph, self.folder, self.fixed = model.graph, folder, fixed
-        self.builder = GraphBuilder(LIBRARY)
+        self.builder = GraphBuilder(Unit(LIBRARY))
         self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
         self.tensors: dict[str, Tensor] = {}
 
@@ -97,7 +99,9 @@ class _Importer:
                     self._convert(node)
             results = [value_of(self._output(info)) for info in self.graph.output]
             names = [info.name for info in self.graph.output]
-            return ModuleOp([self.builder.finish(results, list(specs), names)])
+            attributes = {"inputs": names_attr(specs), "outputs": names_attr(names)}
+            main = self.builder.finish(results, attributes)
+            return ModuleOp([*self.builder.unit.functions, main])
 
     def _refuse_unsupported(self) -> None:
         missing: dict[str, list[str]] = defaultdict(list)

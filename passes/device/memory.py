@@ -2,7 +2,8 @@
 
 Buffers whose lifetimes do not meet share a slot of the caller's workspace, and a slot is as large
 as its largest buffer. A function that needs memory takes an arena from its caller; a kernel's arena
-has a slice for each thread.
+has a slice for each thread. Only what no plan can bound comes from the heap: a buffer whose size
+comes from data, or one in a recursive function.
 """
 
 from __future__ import annotations
@@ -16,17 +17,22 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
-from ...dialects.functions import Call, Function, entry_function, functions
+from ...dialects.attributes import AxesAttr
+from ...dialects.functions import Function, entry_function
 from ...dialects.locations import place_of
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Facts
+from ...support.extremes import greatest
+from ...support.facts import Condition, Facts
 from ...support.sizes import Size
-from ..rewriting import ops_in
+from ..calls import CallGraph
+from ..rewriting import ancestors, ops_in
 
 _MAX_PRIVATE_BYTES = 16 * 1024
+_MAX_FRAME_BYTES = 256
+"""The same, where there may be very many: in the entry, and in a recursive function."""
 
 
 def _arena(size: Size) -> loop.Buffer:
@@ -58,14 +64,27 @@ def _lifetimes(
     return lifetimes
 
 
-def _assign_slots(function: Function, allocations: list[loop.AllocOp]) -> list[_Slot]:
-    facts, lifetimes = function.facts, _lifetimes(function.block, allocations)
+def _largest_size(op: loop.AllocOp, facts: Facts) -> Size | None:
+    """In bytes, over all iterations of the loops around it."""
+    size = loop.buffer_of(op.result).bytes
+    outer = (
+        each for parent in reversed(list(ancestors(op))) for each in parent.properties.values()
+    )
+    loops = {
+        axis.name: axis.extent for each in outer if isinstance(each, AxesAttr) for axis in each.data
+    }
+    data = filter(sizes.is_index, sizes.variables(size, *loops.values()) - loops.keys())
+    bound = greatest(size, {**dict.fromkeys(data), **loops}, facts)
+    if bound is None or facts.proves(Condition(bound)):
+        return bound
+    return sizes.maximum(bound, 0)
+
+
+def _assign_slots(function: Function, allocations: dict[loop.AllocOp, Size]) -> list[_Slot]:
+    facts, lifetimes = function.facts, _lifetimes(function.block, list(allocations))
     slots: list[_Slot] = []
     for op in sorted(allocations, key=lifetimes.__getitem__):
-        first, last = lifetimes[op]
-        size = _rounded(loop.buffer_of(op.result).bytes, facts)
-        if any(map(sizes.is_index, sizes.variables(size))):
-            raise CompileError("an allocation's size cannot depend on a loop's index", place_of(op))
+        (first, last), size = lifetimes[op], _rounded(allocations[op], facts)
 
         def cost(slot: _Slot, size: Size = size) -> tuple[int, int]:
             """Least growth, and then the most recently used, which is likeliest to be in cache."""
@@ -81,38 +100,38 @@ def _assign_slots(function: Function, allocations: list[loop.AllocOp]) -> list[_
 
 class _Planner:
     def __init__(self, module: ModuleOp) -> None:
-        self.functions = functions(module)
-        self.entry = entry_function(module)
+        self.calls, self.entry = CallGraph(module), entry_function(module)
+        self.recursive = self.calls.recursive()
         self.threads = device.target_of(module).threads
-        self.needs: dict[str, Size | None] = {}
-        """Each planned function's arena size, in its own symbols. None while it is planned."""
+        self.needs: dict[Function, Size] = {}
+        """Each planned function's arena size, in its own symbols."""
 
-    def plan(self, function: Function) -> Size:
-        name = function.sym_name.data
-        if name not in self.needs:
-            self.needs[name] = None
+    def run(self) -> None:
+        for function in self.calls.reached(self.calls.functions.values()):
             self._lend_arenas(function)
-            self.needs[name] = self._place(function)
-        if (need := self.needs[name]) is None:
-            raise CompileError(f"@{name} calls itself", place_of(function))
-        return need
+            self.needs[function] = self._place(function)
 
     def _lend_arenas(self, function: Function) -> None:
-        for call in ops_in(function, Call):
-            callee = self.functions[call.callee_name]
-            if (need := self.plan(callee)) != 0:
+        for call in self.calls.calls[function]:
+            callee = self.calls.callee(call)
+            if (need := self.needs.get(callee, 0)) != 0:
                 arena = loop.AllocOp.of(_arena(sizes.substitute(need, call.bindings(callee))))
                 Rewriter.insert_op(arena, InsertPoint.before(call))
                 call.operands = [*call.operands, arena.result]
 
     def _place(self, function: Function) -> Size:
-        shared: list[loop.AllocOp] = []
+        facts, recursive = function.facts, function in self.recursive
+        limit = _MAX_FRAME_BYTES if recursive or function is self.entry else _MAX_PRIVATE_BYTES
+        shared: dict[loop.AllocOp, Size] = {}
         for op in ops_in(function, loop.AllocOp):
             size = loop.buffer_of(op.result).bytes
-            if function is not self.entry and isinstance(size, int) and size <= _MAX_PRIVATE_BYTES:
+            if isinstance(size, int) and size <= limit:
                 Rewriter.replace_op(op, device.PrivateOp.create(result_types=op.result_types))
+            elif recursive or (largest := _largest_size(op, facts)) is None:
+                heap = device.HeapOp.create(result_types=op.result_types, location=op.location)
+                Rewriter.replace_op(op, heap)
             else:
-                shared.append(op)
+                shared[op] = largest
         if not shared:
             return 0
         slots = _assign_slots(function, shared)
@@ -146,6 +165,4 @@ class PlanMemoryPass(ModulePass):
     name = "device-plan-memory"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        planner = _Planner(op)
-        for function in planner.functions.values():
-            planner.plan(function)
+        _Planner(op).run()

@@ -13,14 +13,20 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
 from ...dialects.attributes import NamesAttr, SizeAttr
-from ...dialects.functions import captured_values, free_variables
+from ...dialects.functions import captured_values, free_variables, substitute_sizes
 from ...support import sizes
 from ...support.sizes import Size
+from ..calls import CallGraph
 from ..outlining import moved_to_block
 from ..rewriting import fresh_names, function_of, ops_in
 
 _MIN_OPS = 16384
 """A few microseconds of work: with less, another thread costs more than it saves."""
+
+
+_CALL_OPS = 1024
+_DATA_TRIPS = 16
+"""Guesses: for a function that was not inlined, and for a loop whose length comes from data."""
 
 
 def _ops_run(block: Block) -> Size:
@@ -29,20 +35,38 @@ def _ops_run(block: Block) -> Size:
     for op in block.ops:
         if isinstance(op, loop.ForOp | loop.ReduceOp):
             trips = math.prod(axis.extent for axis in op.axes.data)
-            first = {name: 0 for name in sizes.variables(trips) if sizes.is_index(name)}
-            total += sizes.substitute(trips, first) * _ops_run(op.body.block)
+            indices = list(filter(sizes.is_index, sizes.variables(trips)))
+            trips = sizes.substitute(trips, dict.fromkeys(indices, 0))
+            total += (_DATA_TRIPS if any(map(sizes.is_signed, indices)) else trips) * _ops_run(
+                op.body.block
+            )
+        elif op.regions:
+            total += (_DATA_TRIPS if isinstance(op, loop.RepeatOp) else 1) * _ops_run(
+                op.regions[0].block
+            )
         else:
-            total += _ops_run(op.regions[0].block) if op.regions else 1
+            total += _CALL_OPS if isinstance(op, loop.CallOp) else 1
     return total
 
 
-def _can_launch(op: loop.ForOp) -> bool:
-    """A kernel takes sizes and buffers. A loop that needs more runs on its caller's thread."""
-    return (
-        isinstance(function_of(op), loop.FuncOp)
-        and not any(map(sizes.is_index, free_variables(op)))
-        and all(isinstance(value.type, loop.BufferType) for value in captured_values(op))
+def _outline(nest: loop.ForOp, grain: Size, name: str) -> None:
+    host, captured, used = function_of(nest), captured_values(nest), sorted(free_variables(nest))
+    symbols = [f"outer.{each[1:]}" if sizes.is_index(each) else each for each in used]
+    kernel = device.KernelOp.of(
+        name,
+        symbols,
+        moved_to_block(nest.body.ops, captured),
+        host.requirements_on(symbols),
+        grid=nest.axes,
+        thread=NamesAttr((device.THREAD,)),
+        grain=SizeAttr(grain),
     )
+    if symbols != used:
+        substitute_sizes(kernel, dict(zip(used, map(sizes.variable, symbols), strict=True)))
+    Rewriter.insert_op(kernel, InsertPoint.before(host))
+    launch = device.LaunchOp.of(name, map(sizes.variable, used), captured)
+    launch.location = nest.location
+    Rewriter.replace_op(nest, launch)
 
 
 @dataclass(frozen=True)
@@ -52,23 +76,16 @@ class OutlineKernelsPass(ModulePass):
     name = "device-outline"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        names = fresh_names(op, "task")
+        # A recursive function keeps its loops, so that its stack has one limit on one thread.
+        names, recursive = fresh_names(op, "task"), CallGraph(op).recursive()
         for nest in ops_in(op, loop.ForOp):
-            if nest.mode is not loop.Mode.PARALLEL or not _can_launch(nest):
-                continue
-            host, name = function_of(nest), next(names)
-            symbols, captured = sorted(free_variables(nest)), captured_values(nest)
-            grain = _MIN_OPS // sizes.maximum(_ops_run(nest.body.block), 1) + 1
-            kernel = device.KernelOp.of(
-                name,
-                symbols,
-                moved_to_block(nest.body.ops, captured),
-                host.requirements_on(symbols),
-                grid=nest.axes,
-                thread=NamesAttr((device.THREAD,)),
-                grain=SizeAttr(grain),
-            )
-            Rewriter.insert_op(kernel, InsertPoint.before(host))
-            launch = device.LaunchOp.of(name, map(sizes.variable, symbols), captured)
-            launch.location = nest.location
-            Rewriter.replace_op(nest, launch)
+            host = function_of(nest)
+            if (
+                nest.mode is loop.Mode.PARALLEL
+                and isinstance(host, loop.FuncOp)
+                and host not in recursive
+            ):
+                grain = _MIN_OPS // sizes.maximum(_ops_run(nest.body.block), 1) + 1
+                spare = grain - math.prod(axis.extent for axis in nest.axes.data)
+                if not isinstance(spare, int) or spare < 0:
+                    _outline(nest, grain, next(names))

@@ -14,14 +14,17 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.attributes import RequirementsAttr, spec_of
+from ...dialects.functions import functions
 from ...dialects.locations import place_of
 from ...lang.builder import GraphBuilder
 from ...lang.operator import Definition, Operator, as_results
 from ...lang.tensor import Tensor
+from ...lang.unit import Unit
 from ...ops.library import LIBRARY
 from ...support.errors import CompileError, located
 from ...support.facts import equal
-from ..rewriting import erase, erase_unused, ops_in
+from ..rewriting import erase, erase_unused, functions_in
+from .inline import inline_graphs
 
 
 class _Expander(GraphBuilder):
@@ -69,7 +72,9 @@ class _Expander(GraphBuilder):
 
 
 def expand_operators(function: graph.FuncOp, wanted: Callable[[graph.ApplyOp], bool]) -> None:
-    expander = _Expander(LIBRARY)
+    module = function.parent_op()
+    assert isinstance(module, ModuleOp)
+    expander = _Expander(Unit(LIBRARY, functions(module)))
     with expander.active():
         expander.assume(function.requirements.data)
         for op in list(function.block.ops):
@@ -78,6 +83,7 @@ def expand_operators(function: graph.FuncOp, wanted: Callable[[graph.ApplyOp], b
                     expander.expand(op)
     function.requirements = RequirementsAttr(tuple(expander.requirements))
     erase_unused(function.block)
+    Rewriter.insert_op(expander.unit.functions, InsertPoint.before(function))
 
 
 @dataclass(frozen=True)
@@ -87,5 +93,8 @@ class ExpandPass(ModulePass):
     name = "graph-expand"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in ops_in(op, graph.FuncOp):
-            expand_operators(function, lambda _: True)
+        while True:
+            for function in functions_in(op, graph.FuncOp):
+                expand_operators(function, lambda _: True)
+            if not inline_graphs(op):  # a definition may have called one
+                return

@@ -17,7 +17,7 @@ from ...dialects.compute.evaluate import can_evaluate, evaluate
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
 from ...support import sizes
-from ..rewriting import erase_unused, ops_in
+from ..rewriting import erase_unused, functions_in
 from .expand import expand_operators
 
 _MAX_GROWTH = 4096
@@ -59,7 +59,7 @@ class FoldPass(ModulePass):
     name = "graph-fold"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in ops_in(op, graph.FuncOp):
+        for function in functions_in(op, graph.FuncOp):
             _expand_constant_operators(function)
             for compute in list(function.block.ops):
                 if not isinstance(compute, graph.ComputeOp):

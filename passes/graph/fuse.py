@@ -21,7 +21,7 @@ from ...dialects.compute.expressions import Expr, Literal, Load, Reduce, find, p
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import captured_values
 from ...support import sizes
-from ..rewriting import erase, erase_unused, ops_in
+from ..rewriting import erase, erase_unused, functions_in, ops_in
 
 _MAX_FREE_NODES = 8
 _MAX_NODES = 256
@@ -141,7 +141,7 @@ class FusePass(ModulePass):
     name = "graph-fuse"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in ops_in(op, graph.FuncOp):
+        for function in functions_in(op, graph.FuncOp):
             fuser = _Fuser(function)
             fuser.absorb_free_stages()
             fuser.absorb_single_use_stages()

@@ -21,7 +21,7 @@ from ...dialects import graph
 from ...dialects.compute.expressions import Axis
 from ...dialects.compute.stage import Stage
 from ...support import sizes
-from ..rewriting import erase, ops_in
+from ..rewriting import erase, functions_in
 
 _MAX_STAGES = 16
 
@@ -152,7 +152,7 @@ class GroupPass(ModulePass):
     name = "graph-group"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in ops_in(op, graph.FuncOp):
+        for function in functions_in(op, graph.FuncOp):
             for group in _find_groups(function.block):
                 # Wrapping an earlier group replaced some sources, so the stages are read afresh.
                 _wrap([replace(member, stage=member.op.stage) for member in group.members.values()])

@@ -18,7 +18,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects import graph
 from ...dialects.compute.stage import Stage
 from ..access import distance, leading_load, offset_of, tile_axis
-from ..rewriting import ops_in
+from ..rewriting import functions_in
 
 
 def _innermost(stage: Stage) -> str | None:
@@ -50,7 +50,7 @@ class LayoutPass(ModulePass):
     name = "graph-layout"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in ops_in(op, graph.FuncOp):
+        for function in functions_in(op, graph.FuncOp):
             # Results, and the operands of whatever is not a stage, keep their order.
             pinned = {operand for user in function.block.ops for operand in user.operands}
             for compute in function.block.ops:

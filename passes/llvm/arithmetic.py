@@ -63,7 +63,7 @@ def lower_primitive(
         return _shift(code, _SHIFTS[name], *operands)
     if name in LIBRARY_CALLS:
         symbol = ("pow" if name == "powf" else name) + ("f" if dtype_of(type) is DType.f32 else "")
-        return code.call(declare(symbol, [type] * len(operands), type), operands, type)
+        return code.call(declare(symbol, [type] * len(operands), type), operands, type)[0]
     return code.select(*operands) if name == "select" else divide(code, name, *operands)
 
 

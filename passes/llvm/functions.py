@@ -1,9 +1,15 @@
-"""Lowers one function. It takes sizes and then buffers, and returns a status: 0 or an error."""
+"""Lowers one function.
+
+It takes sizes, then its arguments, then a pointer for each result, and returns a status: 0 or an
+error. The entry also takes the workspace, and a recursive function the lowest address of its stack.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import singledispatchmethod
 
 from xdsl.dialects import arith, llvm, vector
@@ -25,10 +31,13 @@ from ...support.errors import CompileError
 from .accesses import lower_load, lower_store, stored_dtype
 from .arithmetic import lower_primitive, reduce_lanes
 from .globals import Globals
+from .heap import Heap
 from .instructions import POINTER, Code
 from .scopes import Scope
 
 _SLOT_BYTES = 8
+_STACK_BYTES = 2 << 20
+"""What a recursion may use, of the 8 MiB that a thread has on Linux."""
 _TASK = "#task number"  # the space keeps it apart from any index that text can name
 
 
@@ -37,36 +46,49 @@ def symbol_of(function: Function) -> str:
     return f"lamina.{function.sym_name.data}"
 
 
+@dataclass(frozen=True)
+class ModuleFacts:
+    """What lowering one function needs to know of the others."""
+
+    functions: Mapping[str, Function]
+    failing: Collection[Function]
+    """Those that may return an error."""
+    recursive: Collection[Function]
+    threads: int
+
+
 class FunctionLowering:
-    def __init__(
-        self,
-        functions: Mapping[str, Function],
-        failing: Collection[Function],
-        shared: Globals,
-        threads: int,
-    ) -> None:
-        self.failing = failing
-        """The functions that may return an error."""
-        self.functions, self.shared, self.threads = functions, shared, threads
+    def __init__(self, module: ModuleFacts, shared: Globals) -> None:
+        self.module, self.shared = module, shared
         self.values: dict[SSAValue, SSAValue] = {}
         self.workspace: SSAValue | None = None
+        self.stack_limit: SSAValue | None = None
+        self.heap = Heap(shared)
+        self.exits: dict[type[Operation], Block] = {}
+        """Where a break, a continue and a return go from here."""
 
     def host(self, function: Function, *, is_entry: bool) -> Region:
-        """`(sizes..., buffers...)`, and for the entry, the workspace."""
-        symbols, buffers = function.symbols.data, function.block.args
-        scope, parameters = self._begin(
-            function, [i64] * len(symbols) + [POINTER] * (len(buffers) + is_entry)
-        )
+        types, results = _parameter_types(function), function.scalar_results
+        extra = [POINTER] * is_entry + [i64] * (function in self.module.recursive)
+        scope, parameters = self._begin(function, [*types, *[POINTER] * len(results), *extra])
         self._bind(function, scope, parameters)
+        if function in self.module.recursive:
+            if is_entry:
+                raise CompileError("the entry cannot call itself", place_of(function))
+            self.stack_limit = parameters[-1]
+            exhausted = scope.code.compare("ult", _stack_pointer(scope.code), self.stack_limit)
+            self._fail_if(exhausted, f"{place_of(function)}: the recursion is too deep", scope)
         self.workspace = parameters[-1] if is_entry else None
-        self._block(function.block, scope)
+        values = self._until(loop.ReturnOp, function.block, scope, results)
+        for value, pointer in zip(values, parameters[len(types) :], strict=False):
+            scope.code.store(value, pointer, 1)
         return self._end(scope)
 
     def task(self, kernel: device.KernelOp) -> Region:
         """`(context, begin, end, thread)`: runs some of the grid. `context` holds arguments."""
         scope, (context, begin, end, thread) = self._begin(kernel, [POINTER, i64, i64, i64])
         code, grid = scope.code, kernel.grid.data
-        types = [i64] * len(kernel.symbols.data) + [POINTER] * len(kernel.block.args)
+        types = _parameter_types(kernel)
         slots = (code.advance(context, code.number(n), i64) for n in range(len(types)))
         self._bind(kernel, scope, [*map(code.load, slots, types, [_SLOT_BYTES] * len(types))])
         scope.bind(kernel.thread.data[0], thread)
@@ -80,7 +102,7 @@ class FunctionLowering:
                     index, rest = (scope.code.binary(x, rest, extent) for x in ("urem", "udiv"))
                 scope.bind(axis.name, index)
             scope.facts = inside(scope.facts, grid)
-            self._block(kernel.block, scope)
+            self._until(loop.ContinueOp, kernel.block, scope)
             return ()
 
         scope.loop(Axis(_TASK, _task_count(kernel)), body, bounds=(begin, end))
@@ -98,15 +120,47 @@ class FunctionLowering:
             scope.bind(name, value)
         self.values.update(zip(function.block.args, arguments[len(symbols) :], strict=False))
 
-    @staticmethod
-    def _end(scope: Scope) -> Region:
+    def _end(self, scope: Scope) -> Region:
         scope.code.leave(scope.code.number(0, i32))
+        self.heap.free_at_returns(scope.code)
         return scope.code.region
 
     def _block(self, block: Block, scope: Scope) -> None:
         for op in block.ops:
-            if (result := self._lower(op, scope)) is not None:
+            if isinstance(op, loop.LetOp):
+                scope = scope.inside(scope.code)
+                scope.bind(op.variable.data[0], self.values[op.value])
+            elif (result := self._lower(op, scope)) is not None:
                 self.values[op.results[0]] = result
+
+    @contextmanager
+    def _exit(
+        self, kind: type[Operation], scope: Scope, types: Sequence[Attribute] = ()
+    ) -> Iterator[tuple[Scope, Sequence[SSAValue]]]:
+        """Gives a scope that ops of this kind leave, and the values that they leave it with."""
+        outer, start, after = dict(self.exits), Block(), Block(arg_types=types)
+        self.exits[kind] = after
+        scope.code.jump(start)
+        inner = scope.inside(scope.code.at(scope.code.block))
+        inner.code.enter(start)
+        yield inner, after.args
+        inner.code.jump(after, *(inner.code.number(0, type) for type in types))
+        scope.code.enter(after)
+        self.exits = outer
+
+    def _until(
+        self, kind: type[Operation], block: Block, scope: Scope, types: Sequence[Attribute] = ()
+    ) -> Sequence[SSAValue]:
+        """Lowers a block that ops of this kind may leave."""
+        if not types and not _holds(block, kind):
+            self._block(block, scope)
+            return ()
+        with self._exit(kind, scope, types) as (inner, values):
+            self._block(block, inner)
+        return values
+
+    def _fail_if(self, failed: SSAValue, message: str, scope: Scope) -> None:
+        scope.code.leave_if(failed, scope.code.number(self.shared.status(message), i32))
 
     def _operands(self, op: Operation) -> list[SSAValue]:
         return [self.values[operand] for operand in op.operands]
@@ -146,9 +200,14 @@ class FunctionLowering:
         code, (passed, value) = scope.code, self._operands(op)
         if lanes_of(passed.type):
             passed = reduce_lanes(code, "andi", passed, ir_type(DType.bool))
-        status = code.number(self.shared.status(op.message.data), i32)
-        code.leave_if(code.binary("xor", passed, 1), status)
+        self._fail_if(code.binary("xor", passed, 1), op.message.data, scope)
         return value
+
+    @_lower.register
+    def _(self, op: loop.RequireOp, scope: Scope) -> None:
+        failed = scope.code.binary("xor", scope.test(op.conditions.data), 1)
+        self._fail_if(failed, op.message.data, scope)
+        scope.facts = scope.facts.assume(*op.conditions.data)
 
     # Buffers
 
@@ -172,6 +231,10 @@ class FunctionLowering:
         return scope.code.alloca(ir_type(stored_dtype(spec.dtype)), count, ALIGNMENT)
 
     @_lower.register
+    def _(self, op: device.HeapOp, scope: Scope) -> SSAValue:
+        return self.heap.allocate(op, scope)
+
+    @_lower.register
     def _(self, op: device.WorkspaceOp, scope: Scope) -> SSAValue:
         if self.workspace is None:
             raise CompileError("only the entry function has a workspace", place_of(op))
@@ -185,10 +248,40 @@ class FunctionLowering:
     @_lower.register
     def _(self, op: loop.ForOp, scope: Scope) -> None:
         def body(scope: Scope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
-            self._block(op.body.block, scope)
-            return ()
+            return self._until(loop.ContinueOp, op.body.block, scope)
 
-        _nest(scope, op.axes.data, body, (), unroll=op.mode is loop.Mode.UNROLL)
+        if _holds(op.body.block, loop.BreakOp):
+            with self._exit(loop.BreakOp, scope) as (inner, _):
+                _nest(inner, op.axes.data, body, ())
+        else:
+            _nest(scope, op.axes.data, body, (), unroll=op.mode is loop.Mode.UNROLL)
+
+    @_lower.register
+    def _(self, op: loop.RepeatOp, scope: Scope) -> None:
+        with self._exit(loop.BreakOp, scope) as (inner, _):
+            inner.code.jump(head := Block())
+            inner.code.enter(head)
+            self._until(loop.ContinueOp, op.body.block, inner)
+            inner.code.jump(head)
+            inner.code.enter(Block())
+
+    @_lower.register
+    def _(self, op: loop.ScopeOp, scope: Scope) -> None:
+        values = self._until(loop.ReturnOp, op.body.block, scope, op.result_types)
+        self.values.update(zip(op.results, values, strict=True))
+
+    @_lower.register
+    def _(self, op: loop.BreakOp | loop.ContinueOp | loop.ReturnOp, scope: Scope) -> None:
+        scope.code.jump(self.exits[type(op)], *self._operands(op))
+        scope.code.enter(Block())
+
+    @_lower.register
+    def _(self, op: loop.BranchOp, scope: Scope) -> None:
+        scope.code.choose(
+            self.values[op.condition],
+            lambda code: self._block(op.then_body.block, scope.inside(code)),
+            lambda code: self._block(op.else_body.block, scope.inside(code)),
+        )
 
     @_lower.register
     def _(self, op: loop.LanesOp, scope: Scope) -> SSAValue | None:
@@ -232,18 +325,27 @@ class FunctionLowering:
 
     @_lower.register
     def _(self, op: loop.CallOp, scope: Scope) -> None:
-        callee = self.functions[op.callee_name]
-        self._propagate(
-            scope.code.call(symbol_of(callee), self._arguments(op, scope), i32), callee, scope
-        )
+        code, callee = scope.code, self.module.functions[op.callee_name]
+        if isinstance(callee, loop.ExternOp):
+            operands, type = self._operands(op), next(iter(op.result_types), None)
+            symbol = self.shared.declare(callee.symbol, [x.type for x in operands], type)
+            self.values.update(zip(op.results, code.call(symbol, operands, type), strict=True))
+            return
+        cells = [code.alloca(type, 1, _SLOT_BYTES) for type in op.result_types]
+        arguments = [*self._arguments(op, scope), *cells]
+        if callee in self.module.recursive:
+            arguments.append(
+                self.stack_limit or code.binary("sub", _stack_pointer(code), _STACK_BYTES)
+            )
+        (status,) = code.call(symbol_of(callee), arguments, i32)
+        self._propagate(status, callee, scope)
+        for result, cell in zip(op.results, cells, strict=True):
+            self.values[result] = code.load(cell, result.type, 1)
 
     @_lower.register
     def _(self, op: device.LaunchOp, scope: Scope) -> None:
-        code, kernel, arguments = (
-            scope.code,
-            self.functions[op.callee_name],
-            self._arguments(op, scope),
-        )
+        code, arguments = scope.code, self._arguments(op, scope)
+        kernel = self.module.functions[op.callee_name]
         assert isinstance(kernel, device.KernelOp)
         context = code.alloca(i64, max(len(arguments), 1), _SLOT_BYTES)
         for slot, argument in enumerate(arguments):
@@ -252,22 +354,35 @@ class FunctionLowering:
             scope.value(sizes.substitute(size, op.bindings(kernel)))
             for size in (_task_count(kernel), sizes.maximum(kernel.grain.data, 1))
         )
-        if self.threads == 1:
-            status = code.call(
+        if self.module.threads == 1:
+            (status,) = code.call(
                 symbol_of(kernel), [context, code.number(0), count, code.number(0)], i32
             )
         else:
             pool = self.shared.declare(PARALLEL_FOR, [POINTER, POINTER, i64, i64, i64], i32)
-            task, threads = code.address_of(symbol_of(kernel)), code.number(self.threads)
-            status = code.call(pool, [task, context, count, grain, threads], i32)
+            task, threads = code.address_of(symbol_of(kernel)), code.number(self.module.threads)
+            (status,) = code.call(pool, [task, context, count, grain, threads], i32)
         self._propagate(status, kernel, scope)
 
     def _arguments(self, op: Call, scope: Scope) -> list[SSAValue]:
         return [*map(scope.value, op.sizes.data), *self._operands(op)]
 
     def _propagate(self, status: SSAValue, callee: Function, scope: Scope) -> None:
-        if callee in self.failing:
+        if callee in self.module.failing:
             scope.code.leave_if(scope.code.compare("ne", status, 0), status)
+
+
+def _parameter_types(function: Function) -> list[Attribute]:
+    types = (POINTER if isinstance(x, loop.BufferType) else x for x in function.block.arg_types)
+    return [*[i64] * len(function.symbols.data), *types]
+
+
+def _holds(block: Block, kind: type[Operation]) -> bool:
+    return any(isinstance(op, kind) for op in block.walk())
+
+
+def _stack_pointer(code: Code) -> SSAValue:
+    return code.op(llvm.PtrToIntOp, [code.intrinsic("stacksave", [], POINTER)], i64)
 
 
 def _task_count(kernel: device.KernelOp) -> sizes.Size:

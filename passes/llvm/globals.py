@@ -38,7 +38,7 @@ class Globals:
         self._tables[fill] = max(count, self._tables.get(fill, 0))
         return _table_name(fill)
 
-    def declare(self, name: str, parameters: Sequence[Attribute], result: Attribute) -> str:
+    def declare(self, name: str, parameters: Sequence[Attribute], result: Attribute | None) -> str:
         if name not in self._declarations:
             type = llvm.LLVMFunctionType(parameters, result)
             self._declarations[name] = llvm.FuncOp(name, type, llvm.LinkageAttr("external"))

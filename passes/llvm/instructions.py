@@ -84,7 +84,7 @@ class Code:
 
     def add(self, op: Operation) -> Operation:
         last = self.block.last_op
-        if last is not None and last.successors:
+        if isinstance(last, llvm.BrOp | llvm.CondBrOp | llvm.ReturnOp):
             self.block.insert_op_before(op, last)
         else:
             self.block.add_op(op)
@@ -199,11 +199,17 @@ class Code:
         operands = self._matched(left, right)
         return self.intrinsic(name, operands, operands[0].type)
 
-    def call(self, callee: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
-        segments = _i32_array(len(operands), 0)
-        return self.op(
-            llvm.CallOp, operands, type, callee=SymbolRefAttr(callee), operandSegmentSizes=segments
-        )
+    def call(
+        self, callee: str, operands: Sequence[SSAValue], type: Attribute | None
+    ) -> Sequence[SSAValue]:
+        properties = {
+            "callee": SymbolRefAttr(callee),
+            "operandSegmentSizes": _i32_array(len(operands), 0),
+        }
+        types = [] if type is None else [type]
+        return self.add(
+            llvm.CallOp.create(operands=operands, result_types=types, properties=properties)
+        ).results
 
     def advance(self, pointer: SSAValue, offset: SSAValue, element: Attribute) -> SSAValue:
         """The address `offset` elements on: a vector of addresses, for a vector of offsets."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects import llvm
@@ -13,55 +12,74 @@ from xdsl.passes import ModulePass
 
 from ...dialects import device, llvmx, loop
 from ...dialects.attributes import spec_of
-from ...dialects.functions import Call, Function, entry_function, functions
+from ...dialects.functions import Function, entry_function
 from ...dialects.locations import place_of
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
 from ...support.archive import ALIGNMENT
 from ...support.errors import CompileError
 from ...support.targets import Target
-from ..loop.outline import COPY
+from ..calls import CallGraph
+from ..loop.outline import COPY, KERNEL
 from ..rewriting import erase, ops_in
-from .functions import FunctionLowering, symbol_of
+from .functions import FunctionLowering, ModuleFacts, symbol_of
 from .globals import Globals
 
-
-def _failing(module: Mapping[str, Function]) -> set[Function]:
-    """The functions that hold a check, or call one that does."""
-    failing = {function for function in module.values() if ops_in(function, loop.CheckOp)}
-    callees = {f: {module[call.callee_name] for call in ops_in(f, Call)} for f in module.values()}
-    while more := {f for f in module.values() if f not in failing and callees[f] & failing}:
-        failing |= more
-    return failing
+_LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp)
+_FALLIBLE = (loop.CheckOp, loop.RequireOp, device.HeapOp)
 
 
-def _signature(entry: Function, module: Mapping[str, Function], errors: list[str]) -> Signature:
+def _failing(calls: CallGraph, recursive: set[Function]) -> set[Function]:
+    """The functions that may return an error."""
+    own = recursive | {f for f in calls.calls if any(isinstance(x, _FALLIBLE) for x in f.walk())}
+    return {function for function in calls.calls if own.intersection(calls.reached([function]))}
+
+
+def _kernels(function: Function, calls: CallGraph, callers: frozenset[Function]) -> list[Function]:
+    """Each place where a group or a function's own loops do work. A place in a loop counts once."""
+    if KERNEL in function.attributes or isinstance(function, device.KernelOp | loop.ExternOp):
+        return [function]
+    callees = (calls.callee(call) for call in calls.calls[function])
+    found = [x for f in callees if f not in callers for x in _kernels(f, calls, callers | {f})]
+    return [function, *found] if ops_in(function, loop.StoreOp) else found
+
+
+def _signature(entry: Function, calls: CallGraph) -> Signature:
     inputs, outputs = entry.names("inputs") or (), entry.names("outputs") or ()
     if len(inputs) + len(outputs) != len(entry.block.args) or len(set(inputs)) != len(inputs):
         raise CompileError("the entry needs distinct 'inputs', and 'outputs'", place_of(entry))
     for argument in entry.block.args:
-        if loop.buffer_of(argument) != loop.Buffer.dense(spec_of(argument)):
-            raise CompileError("the entry's buffers must be row-major", place_of(entry))
-    parameters = tuple(map(Parameter, (*inputs, *outputs), map(spec_of, entry.block.args)))
+        type = argument.type
+        if not isinstance(type, loop.BufferType) or type.data != loop.Buffer.dense(type.spec):
+            raise CompileError("the entry takes only row-major buffers", place_of(entry))
+    written, scalars = entry.names("written") or (), entry.names("scalars") or ()
+    parameters = tuple(
+        Parameter(name, spec_of(argument), name in written, name in scalars)
+        for name, argument in zip((*inputs, *outputs), entry.block.args, strict=True)
+    )
     readable = find_sources(parameter.spec.shape for parameter in parameters[: len(inputs)])
     if unknown := set(entry.symbols.data) - {source.symbol for source in readable}:
         raise CompileError(f"no input's shape decides the size {min(unknown)}", place_of(entry))
     arenas = (loop.buffer_of(op.result).bytes for op in ops_in(entry, device.WorkspaceOp))
-    callees = [module[call.callee_name] for call in ops_in(entry, Call)]
+    kernels = _kernels(entry, calls, frozenset())
+    externs = (each for each in calls.calls if isinstance(each, loop.ExternOp))
     return Signature(
         symbols=entry.symbols.data,
         inputs=parameters[: len(inputs)],
         outputs=parameters[len(inputs) :],
         requirements=entry.requirements.data,
         workspace_bytes=sum(size + ALIGNMENT for size in arenas),  # with room to align its start
-        errors=tuple(errors),
-        kernels=len(callees),
-        copies=sum(COPY in callee.attributes for callee in callees),
+        errors=(),
+        kernels=len(kernels),
+        copies=sum(COPY in kernel.attributes for kernel in kernels),
+        externs=tuple((each.symbol, each.text("library")) for each in externs),
     )
 
 
-def _function(name: str, body: Region, target: Target) -> llvm.FuncOp:
+def _function(name: str, body: Region, target: Target, *, is_recursive: bool) -> llvm.FuncOp:
     # A kernel stays one function however often it is called, which keeps compiles short.
     flags: list[Attribute] = [StringAttr("nounwind"), StringAttr("noinline")]
+    if is_recursive:  # or an endless recursion would become an endless loop
+        flags.append(ArrayAttr([StringAttr("disable-tail-calls"), StringAttr("true")]))
     if target.architecture == "x86_64":  # or LLVM would split AVX-512 vectors in two
         bits = StringAttr(str(8 * target.vector_bytes))
         keys = ("prefer-vector-width", "min-legal-vector-width")
@@ -82,25 +100,27 @@ class ConvertToLLVMPass(ModulePass):
     name = "convert-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        module, entry, target = functions(op), entry_function(op), device.target_of(op)
-        shared, failing, lowered = Globals(), _failing(module), list[llvm.FuncOp]()
-        if stray := next(
-            (x for x in op.ops if not isinstance(x, loop.FuncOp | device.KernelOp)), None
-        ):
+        if stray := next((x for x in op.ops if not isinstance(x, _LOWERABLE)), None):
             raise CompileError(
                 f"{stray.name} has no lowering to LLVM at this stage", place_of(stray)
             )
-        for function in module.values():
-            lowering = FunctionLowering(module, failing, shared, target.threads)
+        calls, entry, target = CallGraph(op), entry_function(op), device.target_of(op)
+        recursive, shared, lowered = calls.recursive(), Globals(), list[llvm.FuncOp]()
+        module = ModuleFacts(calls.functions, _failing(calls, recursive), recursive, target.threads)
+        signature = _signature(entry, calls)
+        for function in calls.calls:
+            lowering = FunctionLowering(module, shared)
             if isinstance(function, device.KernelOp):
                 body = lowering.task(function)
-            else:
+            elif isinstance(function, loop.FuncOp):
                 body = lowering.host(function, is_entry=function is entry)
+            else:
+                continue
             name = ENTRY if function is entry else symbol_of(function)
-            lowered.append(_function(name, body, target))
+            lowered.append(_function(name, body, target, is_recursive=function in recursive))
         op.attributes[llvmx.SIGNATURE] = llvmx.SignatureAttr(
-            _signature(entry, module, shared.errors)
+            replace(signature, errors=tuple(shared.errors))
         )
-        for function in module.values():
+        for function in calls.calls:
             erase(function)
         op.body.block.add_ops([*shared.ops(), *lowered])

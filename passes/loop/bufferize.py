@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -15,10 +15,11 @@ from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Axis, Load
 from ...dialects.compute.stage import Stage
-from ...dialects.functions import names_attr
+from ...dialects.functions import Function, names_attr, symbols_of
 from ...dialects.locations import place_of
 from ...support.errors import CompileError
-from ..rewriting import ops_in
+from ..calls import CallGraph, retarget
+from ..rewriting import functions_in, ops_in
 
 
 def _buffer(tensor: SSAValue) -> loop.Buffer:
@@ -33,16 +34,32 @@ def _copy(source: SSAValue, target: SSAValue) -> loop.GroupOp:
     return loop.GroupOp.of(Block([loop.ComputeOp.of(Stage(spec.dtype, axes, element), target)]))
 
 
+def _continued_by(tensor: SSAValue) -> SSAValue | None:
+    """The result of a kernel that starts from this tensor, if it may overwrite it in place."""
+    use = tensor.get_unique_use()
+    made = isinstance(tensor.owner, graph.GroupOp | graph.ComputeOp | graph.CallOp)
+    if use is None or not made or not isinstance(call := use.operation, graph.CallOp):
+        return None
+    position = use.index - len(call.operands)
+    return call.results[position] if position >= -len(call.results) else None
+
+
 class _Bufferizer:
-    def __init__(self, function: graph.FuncOp) -> None:
-        self.function = function
+    """A function that kernels call takes views of any strides, and others take dense buffers."""
+
+    def __init__(self, function: graph.FuncOp, calls: CallGraph) -> None:
+        self.function, self.calls, self.is_called = function, calls, bool(calls.sites[function])
         self.results = graph.returned(function.block)
         inputs = function.block.args
         self.block = Block(
-            arg_types=[loop.BufferType(_buffer(x)) for x in (*inputs, *self.results)]
+            arg_types=[
+                loop.BufferType(loop.strided(spec_of(x), f"_{n}") if self.is_called else _buffer(x))
+                for n, x in enumerate((*inputs, *self.results))
+            ]
         )
         self.outputs = self.block.args[len(inputs) :]
         self.buffers: dict[SSAValue, SSAValue] = dict(zip(inputs, self.block.args, strict=False))
+        self.homes = dict(zip(reversed(self.results), reversed(self.outputs), strict=True))
         for tensor in inputs:
             self.buffers[tensor].name_hint = tensor.name_hint
 
@@ -57,8 +74,11 @@ class _Bufferizer:
         inputs = function.names("inputs") or (f"input{n}" for n in range(len(function.block.args)))
         outputs = function.names("outputs") or (f"output{n}" for n in range(len(self.results)))
         attributes = {"inputs": names_attr(inputs), "outputs": names_attr(outputs)}
-        symbols, requirements = function.symbols.data, function.requirements.data
-        return loop.FuncOp.of(function.sym_name.data, symbols, self.block, requirements, attributes)
+        symbols = dict.fromkeys((*function.symbols.data, *symbols_of(self.block.arg_types)))
+        name, requirements = function.sym_name.data, function.requirements.data
+        return loop.FuncOp.of(
+            name, symbols, self.block, requirements, {} if self.is_called else attributes
+        )
 
     def _convert(self, op: Operation) -> None:
         if isinstance(op, graph.ConstantOp):
@@ -69,6 +89,8 @@ class _Bufferizer:
             self._add_group(op, op.computes, graph.returned(op.body.block))
         elif isinstance(op, graph.ComputeOp):
             self._add_group(op, [op], op.results)
+        elif isinstance(op, graph.CallOp) and not isinstance(self.calls.callee(op), graph.FuncOp):
+            self._add_call(op, self.calls.callee(op))
         elif not isinstance(op, graph.ReturnOp):
             raise CompileError(
                 f"{op.name} has no buffer form; run graph-expand first", place_of(op)
@@ -77,12 +99,12 @@ class _Bufferizer:
     def _add_group(
         self, op: Operation, computes: list[graph.ComputeOp], escaping: Sequence[SSAValue]
     ) -> None:
+        if view := self._as_view(op, computes):
+            self.block.add_op(view)
+            self.buffers[op.results[0]] = view.result
+            return
         for result, inner in zip(op.results, escaping, strict=True):
-            if result in self.results:
-                buffer = self.outputs[list(self.results).index(result)]
-            else:
-                buffer = self._allocate(result, self.block)
-            self.buffers[result] = self.buffers[inner] = buffer
+            self.buffers[result] = self.buffers[inner] = self._home(result)
         body = Block()
         for compute in computes:
             if compute.result not in self.buffers:
@@ -100,6 +122,56 @@ class _Bufferizer:
         group.location = computes[0].location
         self.block.add_op(group)
 
+    def _add_call(self, op: graph.CallOp, callee: Function) -> None:
+        arguments = [self.buffers[operand] for operand in op.operands]
+        for n, result in enumerate(op.results, len(arguments) - len(op.results)):
+            start = op.operands[n]
+            if _continued_by(start) is not result:
+                self.block.add_op(_copy(arguments[n], home := self._home(result)))
+                arguments[n] = home
+            self.buffers[result] = arguments[n]
+        for n, type in enumerate(callee.parameter_types):
+            if not isinstance(type, loop.BufferType):
+                self.block.add_op(load := loop.LoadOp.of(arguments[n], (), type))
+                arguments[n] = load.result
+        self.block.add_op(call := loop.CallOp.of(op.callee_name, (), arguments))
+        call.location = op.location
+        retarget(call, callee, op.bindings(callee))
+
+    def _as_view(self, op: Operation, computes: list[graph.ComputeOp]) -> loop.ViewOp | None:
+        """A stage that only kernels read needs no memory, if strides can express it."""
+
+        def takes_views(use: Use) -> bool:
+            call = use.operation
+            if not isinstance(call, graph.CallOp) or use.index >= len(call.operands) - len(
+                call.results
+            ):
+                return False
+            return any(
+                n == use.index for n, _ in loop.stride_symbols(self.calls.callee(call)).values()
+            )
+
+        if len(computes) != 1 or not all(map(takes_views, op.results[0].uses)):
+            return None
+        stage = computes[0].stage
+        source = self.buffers[stage.sources[0]] if stage.is_view else None
+        if source is None or (window := stage.window(loop.buffer_of(source).strides)) is None:
+            return None
+        return loop.ViewOp.of(
+            source, window[0], loop.BufferType(loop.Buffer(stage.spec, window[1]))
+        )
+
+    def _home(self, tensor: SSAValue) -> SSAValue:
+        """Where to put a result: in the caller's buffer, if that is where it will end."""
+        final = tensor
+        while later := _continued_by(final):
+            final = later
+        # A kernel may need a dense buffer, and the outputs of a called function may not be.
+        usable = not self.is_called or (
+            final is tensor and not isinstance(tensor.owner, graph.CallOp)
+        )
+        return (usable and self.homes.get(final)) or self._allocate(tensor, self.block)
+
     @staticmethod
     def _allocate(tensor: SSAValue, block: Block) -> SSAValue:
         allocation = loop.AllocOp.of(_buffer(tensor))
@@ -114,5 +186,10 @@ class BufferizePass(ModulePass):
     name = "loop-bufferize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in ops_in(op, graph.FuncOp):
-            Rewriter.replace_op(function, _Bufferizer(function).run())
+        calls = CallGraph(op)
+        for function in functions_in(op, graph.FuncOp):
+            converted = _Bufferizer(function, calls).run()
+            for call in calls.sites[function]:
+                if isinstance(call, loop.CallOp):
+                    retarget(call, converted, call.bindings(function))
+            Rewriter.replace_op(function, converted)

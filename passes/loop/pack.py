@@ -20,6 +20,7 @@ from ...dialects.locations import place_of
 from ...support.archive import aligned
 from ...support.errors import CompileError
 from ..rewriting import erase, erase_unused, ops_in
+from .outline import KERNEL
 
 
 class _Packer:
@@ -75,4 +76,5 @@ class PackConstantsPass(ModulePass):
                         ]
                     block.erase_arg(argument)
         for function in functions(op).values():
-            erase_unused(function.block)
+            if KERNEL not in function.attributes:
+                erase_unused(function.block)

@@ -11,12 +11,9 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Load
-from ...dialects.compute.stage import Stage
 from ...support import sizes
 from ...support.sizes import Shape, Size
-from ..access import offset_of
-from ..rewriting import apply_patterns, erase_unused, ops_in
+from ..rewriting import apply_patterns, erase_unused, functions_in
 
 
 @dataclass(frozen=True)
@@ -34,17 +31,12 @@ class _Copy:
         if len(group.body.ops) != 1 or group.schedule is not None:
             return None
         (compute,) = group.computes
-        stage: Stage = compute.stage
-        load = stage.body
-        if not isinstance(load, Load) or load.operands or load.guard:
+        stage = compute.stage
+        if not stage.is_view:
             return None
-        offset, names = offset_of(load), [axis.name for axis in stage.axes]
-        slopes = (sizes.slope(offset, name) for name in names)
-        strides = tuple(x for x in slopes if x is not None and sizes.variables(x).isdisjoint(names))
-        if len(strides) != len(names):
-            return None
-        start = sizes.substitute(offset, dict.fromkeys(names, 0))
-        return _Copy(group, load.source, compute.target, start, strides)
+        (source,) = stage.sources
+        window = stage.window(loop.buffer_of(source).strides)
+        return window and _Copy(group, source, compute.target, *window)
 
 
 def _users(buffer: SSAValue) -> list[tuple[Operation, bool]]:
@@ -136,6 +128,6 @@ class CanonicalizeViewsPass(ModulePass):
     name = "loop-canonicalize-views"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in ops_in(op, loop.FuncOp):
+        for function in functions_in(op, loop.FuncOp):
             apply_patterns(function, ReadThroughView(), WriteThroughView(), FoldViews())
             erase_unused(function.block)

@@ -30,6 +30,7 @@ from ...dialects.compute.stage import Stage
 from ...dialects.loop import Mode
 from ...support import sizes
 from ...support.dtypes import TensorSpec
+from ...support.facts import Condition
 from .loops import Body, Scope, run_loops
 from .plan import Loop, Nest, Plan, Reduction
 from .steps import cacheable_loads
@@ -111,25 +112,24 @@ class _NestBuilder:
                 term = apply("select", holds(scope.masks), term, start)
             scope.store(partial, _combined(reduction.combiner, partial, term))
 
-        if not self._needs_masks(scope, reduction):
-            lane = loops[-1].name
-            scope = replace(scope, limits=tuple(x for x in scope.limits if lane not in x.variables))
+        scope = replace(scope, limits=self._limits_that_matter(scope, reduction))
         first = loops[0]
         restarts = lambda each: each is not first and each.name in self.plan.accumulators  # noqa: E731
         self._descend(scope, loops, restarts, update, in_full=True)
         return partial
 
-    def _needs_masks(self, scope: Scope, reduction: Reduction) -> bool:
-        """False if a whole tile can be computed whatever the tail: only caches vary by lane."""
-        lane = self.nest.loops[-1]
-        if lane.reduces or lane.mode is not Mode.VECTORIZE:
-            return True
-        tails = [limit for limit in scope.limits if lane.name in limit.variables]
-        names = frozenset[str]().union(*(limit.variables for limit in tails)) & scope.own
+    def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
+        """A whole tile can be computed past a tail along which only caches vary: they have room."""
         rest = expressions.map_loads(
             reduction.term, lambda x: Literal.of(0, x.dtype) if x in scope.cached else x
         )
-        return bool(rest.variables & names or names - scope.opened - scope.spread)
+        reducing = {each.name for each in self.nest.loops if each.reduces}
+
+        def matters(limit: Condition) -> bool:
+            names = limit.variables & scope.own
+            return bool(names & (rest.variables | reducing) or names - scope.opened - scope.spread)
+
+        return tuple(filter(matters, scope.limits))
 
     @staticmethod
     def _each_cell(scope: Scope, cells: Sequence[Loop], body: Body) -> None:

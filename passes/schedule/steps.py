@@ -16,7 +16,7 @@ from ...dialects.loop import Mode, Step, buffer_of, underlying
 from ...dialects.loop.control import MAX_LANES
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.facts import less
+from ...support.facts import Condition, Facts, less
 from ...support.sizes import Size
 from .plan import Cache, Loop, Nest, Plan
 
@@ -47,9 +47,18 @@ def split(plan: Plan, loop: Loop, factor: Size) -> Plan:
             x for each in nest.loops for x in ((outer, inner) if each == loop else (each,))
         )
         limits = nest.limits if exact else (*nest.limits, less(loop.index, loop.extent))
-        return replace(nest, limits=limits).reindexed(loops, {loop.name: index}, plan.facts)
+        nest = replace(nest, limits=limits).reindexed(loops, {loop.name: index}, plan.facts)
+        return replace(nest, limits=tuple(_without(inner, x, plan.facts) for x in nest.limits))
 
     return plan.map_nests(loop.name, rewrite)
+
+
+def _without(loop: Loop, limit: Condition, facts: Facts) -> Condition:
+    """Frees a loop from a limit that all its iterations pass or fail together, by known multiples."""
+    if isinstance(loop.extent, int) and loop.extent and sizes.slope(limit.size, loop.name) == -1:
+        if facts.multiple(limit.size + loop.index + 1) % loop.extent == 0:
+            return limit.substitute({loop.name: loop.extent - 1})
+    return limit
 
 
 def fuse(plan: Plan, outer: Loop, inner: Loop) -> Plan:

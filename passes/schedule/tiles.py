@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from operator import attrgetter
 
 from xdsl.ir import SSAValue
 
@@ -16,7 +17,7 @@ from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant
 from ...support import sizes
-from ...support.facts import Condition, at_most
+from ...support.facts import Condition, Facts, at_most
 from ...support.sizes import Size
 from ...support.targets import Target
 from ..access import distance, is_constant, offset_of
@@ -26,6 +27,7 @@ from .steps import cacheable_loads, split_names
 
 _MAX_ROWS = 8
 """Each row needs a pointer, and x86-64 has few general registers."""
+_TAIL_FREE_RATE = 0.75
 _BLOCK_ROWS = 256
 """The rows that share one pass over a panel."""
 
@@ -63,12 +65,18 @@ def choose_tile(rows: Size, columns: Size, lanes: int, target: Target, schedule:
 
     if isinstance(columns, int):
         lanes = min(lanes, 1 << max(columns - 1, 0).bit_length())
-    candidates = (
+    candidates = [
         Tile(height, vectors, lanes)
         for vectors in range(1, 9)
         for height in range(1, _MAX_ROWS + 1)
         if (height + 1) * vectors + 1 <= target.registers
-    )
+    ]
+    # A declared multiple asks for code with no tail, and gets it unless that costs much speed.
+    for extent, step in ((rows, attrgetter("rows")), (columns, attrgetter("width"))):
+        if (multiple := facts.multiple(extent)) > Facts().multiple(extent):
+            enough = _TAIL_FREE_RATE * max(map(rate, candidates))
+            whole = [x for x in candidates if multiple % step(x) == 0 and rate(x) >= enough]
+            candidates = whole or candidates
     return max(candidates, key=rate)
 
 

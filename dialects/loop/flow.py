@@ -1,0 +1,174 @@
+"""Control flow that depends on data, and the ops that tie data to sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import StringAttr, i1, i64
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    region_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import NoTerminator, RecursiveMemoryEffect
+from xdsl.utils.exceptions import VerifyException
+
+from ...support import sizes
+from ...support.facts import Condition
+from .. import syntax
+from ..attributes import ConditionsAttr, NamesAttr
+from .control import ForOp, IfOp, Mode, verify_no_arguments
+
+
+@irdl_op_definition
+class BranchOp(IRDLOperation):
+    """`loop.branch %b { ... } else { ... }`: an `if` on a value."""
+
+    name = "loop.branch"
+
+    condition = operand_def(i1)
+    then_body = region_def("single_block")
+    else_body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @staticmethod
+    def of(condition: SSAValue, *arms: Block) -> BranchOp:
+        return BranchOp.create(operands=[condition], regions=[Region(block) for block in arms])
+
+    def verify_(self) -> None:
+        verify_no_arguments(*self.regions)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> BranchOp:
+        return cls.create(operands=[syntax.parse_value(parser)], regions=syntax.parse_arms(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.condition)
+        syntax.print_arms(printer, self)
+
+
+@irdl_op_definition
+class RepeatOp(IRDLOperation):
+    """`loop.repeat { ... }`: runs its body until that breaks or returns."""
+
+    name = "loop.repeat"
+
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        verify_no_arguments(self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> RepeatOp:
+        return cls.create(regions=[syntax.parse_body(parser)])
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_body(printer, self.body)
+
+
+def around_branches(op: Operation) -> Operation | None:
+    """The nearest op around this one that is not a branch."""
+    parent = op.parent_op()
+    return around_branches(parent) if isinstance(parent, IfOp | BranchOp) else parent
+
+
+def is_serial_loop(op: Operation | None) -> bool:
+    return isinstance(op, RepeatOp) or (isinstance(op, ForOp) and op.kind.data == Mode.SERIAL)
+
+
+@irdl_op_definition
+class BreakOp(IRDLOperation):
+    """`loop.break`: leaves the nearest loop, with all its axes."""
+
+    name = "loop.break"
+
+    assembly_format = "attr-dict"
+
+    def verify_(self) -> None:
+        if not is_serial_loop(around_branches(self)):
+            raise VerifyException("it must be in a serial loop")
+
+
+@irdl_op_definition
+class ContinueOp(IRDLOperation):
+    """`loop.continue`: ends this iteration of the nearest loop."""
+
+    name = "loop.continue"
+
+    assembly_format = "attr-dict"
+
+    def verify_(self) -> None:
+        parent = around_branches(self)
+        if not isinstance(parent, ForOp | RepeatOp) and not (
+            parent and "grid" in parent.properties
+        ):
+            raise VerifyException("it must be in a loop")
+
+
+@irdl_op_definition
+class LetOp(IRDLOperation):
+    """`loop.let #n$ = %v`: names an integer, so that the ops after it can use it in sizes."""
+
+    name = "loop.let"
+
+    variable = prop_def(NamesAttr)
+    value = operand_def(i64)
+
+    @staticmethod
+    def of(name: str, value: SSAValue) -> LetOp:
+        return LetOp.create(operands=[value], properties={"variable": NamesAttr((name,))})
+
+    def verify_(self) -> None:
+        names = self.variable.data
+        if len(names) != 1 or not (sizes.is_index(names[0]) and sizes.is_signed(names[0])):
+            raise VerifyException("it binds one index that may be negative, such as #n$")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> LetOp:
+        name = syntax.parse_variable(parser, index=True)
+        parser.parse_punctuation("=")
+        return cls.of(name, syntax.parse_value(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.variable.data[0]} = ")
+        printer.print_operand(self.value)
+
+
+@irdl_op_definition
+class RequireOp(IRDLOperation):
+    """`loop.require [#i < N] else "message"`: ends the program unless the conditions hold."""
+
+    name = "loop.require"
+
+    conditions = prop_def(ConditionsAttr)
+    message = prop_def(StringAttr)
+
+    @staticmethod
+    def of(conditions: Iterable[Condition], message: str) -> RequireOp:
+        properties = {
+            "conditions": ConditionsAttr(tuple(conditions)),
+            "message": StringAttr(message),
+        }
+        return RequireOp.create(properties=properties)
+
+    def verify_(self) -> None:
+        if not self.conditions.data:
+            raise VerifyException("it needs a condition")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> RequireOp:
+        conditions = ConditionsAttr.read(parser)
+        parser.parse_keyword("else")
+        return cls.of(conditions, parser.parse_str_literal())
+
+    def print(self, printer: Printer) -> None:
+        message = syntax.format_string(self.message.data)
+        printer.print_string(f" {self.conditions.text()} else {message}")

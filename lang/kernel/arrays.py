@@ -1,0 +1,229 @@
+"""A kernel's buffers and their views: where each lies, and each access to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ...dialects import loop
+from ...dialects.compute.expressions import Apply, Axis, Expr, Index, apply, inside
+from ...dialects.compute.stage import Stage
+from ...dialects.constants import Constant
+from ...support import sizes
+from ...support.dtypes import DType, TensorSpec
+from ...support.errors import CompileError
+from ...support.facts import at_most, equal, less
+from ...support.sizes import Shape, Size
+from ..indexing import checked_position, from_start
+from ..scalar import Scalar, as_scalar
+from .emitter import Emitter, Scope
+from .lessons import Lessons
+from .overlap import Part, Root, find_race
+
+
+def _axes(shape: Shape) -> tuple[Axis, ...]:
+    return tuple(Axis(f"#i{n}", extent) for n, extent in enumerate(shape))
+
+
+@dataclass(frozen=True)
+class Array:
+    buffer: SSAValue
+    part: Part
+    """Its axes are its own dimensions."""
+    frozen: str | None = None
+    """Why it cannot be written."""
+
+    @staticmethod
+    def whole(buffer: SSAValue, name: str, shared_by: int = 0, frozen: str | None = None) -> Array:
+        shape = loop.buffer_of(buffer).spec.shape
+        indices = tuple(axis.index for axis in _axes(shape))
+        return Array(buffer, Part(Root(name, shape, shared_by), indices, _axes(shape)), frozen)
+
+    @property
+    def spec(self) -> TensorSpec:
+        return loop.buffer_of(self.buffer).spec
+
+    def root_indices(self, indices: Sequence[Size]) -> tuple[Size, ...]:
+        values = {axis.name: index for axis, index in zip(self.part.axes, indices, strict=True)}
+        return tuple(sizes.substitute(index, values) for index in self.part.indices)
+
+
+@dataclass
+class _Watch:
+    """The accesses inside one parallel loop to arrays from outside it."""
+
+    body: Scope
+    accesses: dict[Part, bool] = field(default_factory=dict)
+    lines: dict[Part, str] = field(default_factory=dict)
+
+
+class Arrays:
+    def __init__(self, emitter: Emitter, lessons: Lessons) -> None:
+        self.emitter, self.lessons = emitter, lessons
+        self._parameters: set[Root] = set()
+        self._watches: list[_Watch] = []
+
+    # Making arrays
+
+    def parameter(self, buffer: SSAValue, name: str) -> Array:
+        array = Array.whole(buffer, name)
+        self._parameters.add(array.part.root)
+        return array
+
+    def allocate(self, spec: TensorSpec) -> Array:
+        buffer = self.emitter.add(loop.AllocOp.of(loop.Buffer.dense(spec))).results[0]
+        return Array.whole(buffer, "a local buffer", len(self._watches))
+
+    def constant(self, constant: Constant) -> Array:
+        buffer = self.emitter.add(loop.ConstantOp.of(constant)).results[0]
+        return Array.whole(buffer, "a constant", frozen="an array from Python is a constant")
+
+    def view(self, source: Array, stage: Stage) -> Array | None:
+        """The stage, which is one load of `source`, as a view. None if no strides express it."""
+        facts, (load,) = inside(self.emitter.scope.facts, stage.axes), stage.loads
+        indices = tuple(map(facts.simplify, source.root_indices(load.direct_indices)))
+        part, buffer = Part(source.part.root, indices, stage.axes), loop.buffer_of(source.buffer)
+        window = stage.window(buffer.strides)
+        if window is None:
+            if all(step is not None for step in _dense_strides(part)):
+                self._prefer_dense(part.root)
+            return None
+        type = loop.BufferType(loop.Buffer(stage.spec, window[1]))
+        view = self.emitter.add(loop.ViewOp.of(source.buffer, window[0], type)).results[0]
+        repeats = None if _is_injective(stage) else "a broadcast view repeats its elements"
+        return Array(view, part, source.frozen or repeats)
+
+    def is_dense(self, array: Array) -> bool:
+        """Whether it lies in row-major order. A parameter is made to, if that would settle it."""
+
+        def are_dense(strides: Sequence[Size | None]) -> bool:
+            shape, facts = array.spec.shape, self.emitter.scope.facts
+            return all(
+                extent == 1 or (stride is not None and facts.proves(equal(stride, wanted)))
+                for extent, stride, wanted in zip(
+                    shape, strides, sizes.row_major(shape), strict=True
+                )
+            )
+
+        if are_dense(loop.buffer_of(array.buffer).strides):
+            return True
+        if are_dense(_dense_strides(array.part)):
+            self._prefer_dense(array.part.root)
+        return False
+
+    def _prefer_dense(self, root: Root) -> None:
+        if root in self._parameters:
+            self.lessons.learn_dense(root.name)
+
+    # Accesses
+
+    def load(self, array: Array, key: Sequence[Any]) -> Scalar:
+        return self.emitter.load(array.buffer, self._positions(array, key, writes=False))
+
+    def store(self, array: Array, key: Sequence[Any], value: Scalar) -> None:
+        self.emitter.store(value, array.buffer, self._positions(array, key, writes=True))
+
+    def _positions(
+        self, array: Array, key: Sequence[Any], *, writes: bool
+    ) -> list[Size | SSAValue]:
+        emitter, positions = self.emitter, list[Size | SSAValue]()
+        for axis, (index, extent) in enumerate(
+            zip(map(as_scalar, key), array.spec.shape, strict=True)
+        ):
+            if index.dtype.kind not in "iu":
+                raise CompileError(f"an index must be an integer, not {index.dtype}")
+            reason = f"an index is out of range for axis {axis} of {array.spec}"
+            if (size := self._as_size(index)) is None:
+                position = checked_position(index, extent, emitter.message(reason))
+                positions.append(emitter.value(Scalar(position, DType.i64)))
+            else:
+                emitter.require((less(size, extent), at_most(-extent, size)), reason)
+                positions.append(from_start(size, extent))
+        unknown = {n: f"#data{n}$" for n, x in enumerate(positions) if isinstance(x, SSAValue)}
+        indices = [
+            sizes.variable(unknown[n]) if isinstance(x, SSAValue) else x
+            for n, x in enumerate(positions)
+        ]
+        part = Part(array.part.root, array.root_indices(indices), (), frozenset(unknown.values()))
+        self.touch(replace(array, part=part), writes=writes)
+        return positions
+
+    def _as_size(self, index: Scalar) -> Size | None:
+        """Also `start + i`, where `start` is data that the loop over `i` does not change."""
+        if index.constant is not None or index.size is not None:
+            return self.emitter.size(index)
+        own, data = _split_sum(index.expr) if index.dtype is DType.i64 else (0, None)
+        if data is None or isinstance(own, int):
+            return None
+        home = self.emitter.home_of(data)
+        innermost = next((x for x in self.emitter.scope.chain() if x.is_loop or x is home), home)
+        if innermost is home:
+            return None
+        return own + self.emitter.size(Scalar(data, DType.i64), exact=False)
+
+    def touch(self, array: Array, *, writes: bool) -> None:
+        """Records that all of its part is read, or written."""
+        part, scope = array.part, self.emitter.scope
+        if writes and array.frozen:
+            raise CompileError(f"cannot write to this array: {array.frozen}")
+        if writes and part.root in self._parameters:
+            self.lessons.written.add(part.root.name)
+        for watch in self._watches[part.root.shared_by :]:
+            scopes = list(scope.chain())
+            inner = reversed(scopes[: scopes.index(watch.body) + 1])
+            ranges = [(x is watch.body, *pair) for x in inner for pair in x.ranges.items()]
+            axes = (
+                Axis(name, extent) for own, name, extent in ranges if extent is not None and not own
+            )
+            unknowns = part.unknowns.union(name for _, name, extent in ranges if extent is None)
+            conditions = scope.conditions[
+                len(watch.body.parent.conditions if watch.body.parent else ()) :
+            ]
+            seen = Part(part.root, part.indices, (*axes, *part.axes), unknowns, conditions)
+            watch.accesses[seen] = writes or watch.accesses.get(seen, False)
+            watch.lines.setdefault(seen, self.emitter.source_line)
+
+    @contextmanager
+    def in_parallel(self, grid: Sequence[Axis], body: Scope, *, declared: bool) -> Iterator[None]:
+        """Proves that the iterations are independent, unless the user has `declared` that."""
+        facts, watch = self.emitter.scope.facts, _Watch(body)
+        self._watches.append(watch)
+        yield
+        self._watches.pop()
+        if not declared and (race := find_race(grid, watch.accesses, facts)):
+            lines = " and ".join(dict.fromkeys(f"`{watch.lines[part]}`" for part in race))
+            raise CompileError(
+                f"iterations of this loop may touch the same element of {race[0].root.name}, in "
+                f"{lines}; if they never do, declare it with independent=True"
+            )
+
+
+def _is_injective(stage: Stage) -> bool:
+    """Whether each axis of a view surely moves some index. That of a broadcast may stand still."""
+
+    def moves(axis: Axis, index: Size) -> bool:
+        step = sizes.slope(index, axis.name)
+        return step is None or (step != 0 and not sizes.as_call(step, sizes.Function.MIN))
+
+    indices = stage.loads[0].direct_indices
+    return all(axis.extent == 1 or any(moves(axis, x) for x in indices) for axis in stage.axes)
+
+
+def _dense_strides(part: Part) -> list[Size | None]:
+    """The strides that a view would have if its root were dense."""
+    return [sizes.slope(part.coordinates[-1], axis.name) for axis in part.axes]
+
+
+def _split_sum(expr: Expr) -> tuple[Size, Expr | None]:
+    """The terms that are sizes, and the sum of the others."""
+    if isinstance(expr, Index):
+        return expr.size, None
+    if not isinstance(expr, Apply) or expr.primitive not in ("addi", "subi"):
+        return 0, expr
+    (a, left), (b, right) = map(_split_sum, expr.arguments)
+    data = left if right is None else apply(expr.primitive, left or Index(0), right)
+    return (a + b if expr.primitive == "addi" else a - b), data

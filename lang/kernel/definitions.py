@@ -1,0 +1,264 @@
+"""`@lm.kernel`, `@lm.extern` and `lm.call`."""
+
+from __future__ import annotations
+
+import functools
+import os
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.ir import Attribute, Block
+
+from ...dialects import loop
+from ...dialects.functions import MAIN, Call, names_attr
+from ...dialects.locations import file_location
+from ...dialects.scalars import ir_type
+from ...support import sizes
+from ...support.dtypes import DType, TensorSpec
+from ...support.errors import CompileError, located
+from ..graph import as_operands, invoke
+from ..signatures import Typed, as_spec, bind_symbols, symbols_and_rules
+from ..tensor import Tensor
+from ..tracer import Tracer
+from ..unit import Library, Unit, unused_name
+from .arrays import Arrays
+from .calls import Subroutine, emit_call
+from .emitter import Emitter, given
+from .expressions import Evaluator
+from .lessons import Lessons, TranslateAgain
+from .operators import KernelTracer
+from .source import Source
+from .statements import Translator
+from .variables import Variables
+
+
+class Routine(Typed):
+    def __call__(self, *positional: Any, **named: Any) -> NoReturn:
+        raise CompileError(
+            f"call {self.name} from a kernel, or from a graph with lm.call, or compile it with lm.compile"
+        )
+
+    def subroutine(self, unit: Unit) -> Subroutine:
+        raise NotImplementedError
+
+    def call_from_kernel(
+        self, evaluator: Evaluator, positional: Sequence[Any], named: dict[str, Any]
+    ) -> Any:
+        arguments = {k: evaluator.as_tensor(v) for k, v in self.match(positional, named).items()}
+        return emit_call(
+            evaluator.tracer, self.name, self.subroutine(evaluator.tracer.unit), arguments
+        )
+
+    def module(self, library: Library) -> ModuleOp:
+        unit = Unit(library)
+        main = _entry(self.subroutine(unit))
+        return ModuleOp([*unit.functions, main])
+
+    def _declare(self, unit: Unit, lessons: Lessons) -> Subroutine:
+        types, returned = self.parameter_types(), self.resolve(self.signature.return_annotation)
+        several = isinstance(returned, tuple) or typing.get_origin(returned) is tuple
+        results = (typing.get_args(returned) or returned) if several else (returned,)
+        results = () if returned in (None, self.signature.empty) else results
+        if not all(isinstance(each, DType) for each in results):
+            raise CompileError("it can return only scalars, as in `-> f32` or `-> tuple[f32, i64]`")
+        specs = {name: as_spec(type) for name, type in types.items()}
+        unit.callees[self] = own = Subroutine(
+            unit.fresh_name(self.name),
+            specs,
+            *symbols_and_rules(specs),
+            tuple(map(as_spec, results)),
+            several,
+            scalars=frozenset(name for name, type in types.items() if isinstance(type, DType)),
+            lessons=lessons,
+        )
+        return own
+
+    def _function(
+        self, kind: type[loop.FuncOp | loop.ExternOp], own: Subroutine, **texts: str | None
+    ) -> loop.FuncOp | loop.ExternOp:
+        block = Block(arg_types=own.types)
+        for argument, name in zip(block.args, own.parameters, strict=True):
+            argument.name_hint = name if name.isascii() else None
+        attributes = {key: StringAttr(text) for key, text in texts.items() if text is not None}
+        returns = {"returns": ArrayAttr(own.result_types)} if own.results else {}
+        function = kind.of(
+            own.name, own.all_symbols, block, own.requirements, attributes, **returns
+        )
+        code = self.function.__code__
+        function.location = file_location(code.co_filename, code.co_firstlineno)
+        return function
+
+
+class Kernel(Routine):
+    """Compile it with `lm.compile`, call it from a kernel, or from a graph with `lm.call`."""
+
+    def __init__(self, function: Callable[..., Any], inline: bool | None) -> None:
+        super().__init__(function)
+        self._source = Source(function)
+        self._inline = None if inline is None else "always" if inline else "never"
+
+    def subroutine(self, unit: Unit) -> Subroutine:
+        lessons = unit.lessons.setdefault(self, Lessons())
+        while self not in unit.callees:
+            try:
+                with located(self.place), unit.attempt():
+                    self._translate(unit, lessons)
+            except TranslateAgain:
+                continue
+        return unit.callees[self]
+
+    def _translate(self, unit: Unit, lessons: Lessons) -> None:
+        own, known, first = self._declare(unit, lessons), set(lessons.written), len(unit.functions)
+        function = self._function(loop.FuncOp, own, inline=self._inline)
+        emitter = Emitter(function.block, own.all_symbols, (x.condition for x in own.requirements))
+        tracer, variables = (
+            KernelTracer(unit, Arrays(emitter, lessons)),
+            Variables(emitter, lessons),
+        )
+        for (name, spec), argument in zip(own.parameters.items(), function.block.args, strict=True):
+            if name in own.scalars:
+                variables.values[name], variables.declared[name] = (
+                    given(argument, spec.dtype),
+                    spec.dtype,
+                )
+            else:
+                variables.values[name] = tracer.tensor(tracer.arrays.parameter(argument, name))
+        with tracer.active():
+            Translator(Evaluator(self._source, tracer, variables), own).block(
+                self._source.tree.body
+            )
+        if own.results and not emitter.scope.is_left:
+            raise CompileError(f"{self.name} can reach its end without returning a value")
+        emitter.finish(function)
+        unit.functions.append(function)
+        calls = (
+            op for each in unit.functions[first:] for op in each.walk() if isinstance(op, Call)
+        )
+        if lessons.written != known and any(call.callee_name == own.name for call in calls):
+            raise TranslateAgain
+
+
+class Extern(Routine):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        library: str | None,
+        symbol: str | None,
+        reads: Iterable[str],
+    ) -> None:
+        super().__init__(function)
+        self._library, self._symbol = library, symbol or self.name
+        self._reads = {reads} if isinstance(reads, str) else set(reads)
+
+    def subroutine(self, unit: Unit) -> Subroutine:
+        if self not in unit.callees:
+            with located(self.place):
+                buffers = {
+                    k for k, v in self.parameter_types().items() if isinstance(v, TensorSpec)
+                }
+                if unknown := self._reads - buffers:
+                    raise CompileError(
+                        f"reads names {min(unknown)!r}, which is no buffer of {self.name}"
+                    )
+                own = self._declare(unit, Lessons(buffers - self._reads, buffers))
+                if own.returns_tuple:
+                    raise CompileError("a C function returns at most one value")
+                if narrow := [x for x in sorted(own.scalars) if own.parameters[x].dtype.bits < 32]:
+                    raise CompileError(f"C passes {narrow[0]} in 32 bits; declare it as i32")
+            texts = {"symbol": self._symbol, "library": self._library}
+            unit.functions.append(self._function(loop.ExternOp, own, **texts))
+        return unit.callees[self]
+
+
+def kernel(function: Callable[..., Any] | None = None, /, *, inline: bool | None = None) -> Any:
+    """Defines a kernel: a function of buffers, which it writes in place, and of scalars.
+
+    `inline=False` keeps it one function of its own, and `inline=True` copies it into each caller.
+    """
+    return Kernel(function, inline) if function else functools.partial(kernel, inline=inline)
+
+
+def extern(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    library: str | os.PathLike[str] | None = None,
+    symbol: str | None = None,
+    reads: Iterable[str] = (),
+) -> Any:
+    """Declares a C function, from a shared `library` or else from this process.
+
+    It gets each buffer as a pointer to dense elements, and may write those not named in `reads`.
+    """
+    if function is None:
+        return functools.partial(extern, library=library, symbol=symbol, reads=reads)
+    return Extern(function, library and os.fspath(library), symbol, reads)
+
+
+def call(routine: Any, /, *inputs: Any, out: Any) -> Any:
+    """In a graph or an operator: runs a kernel, and returns what it leaves in its last parameters.
+
+    `out` gives each of them a type, such as `f32[N, K]`, for it to start as zeros; or a tensor,
+    for it to start as a copy of that. The kernel may not write its other parameters.
+    """
+    if not isinstance(routine, Routine):
+        raise CompileError(f"lm.call takes an @lm.kernel, and not a {type(routine).__name__}")
+    tracer, several = Tracer.current(), isinstance(out, tuple | list)
+    callee = routine.subroutine(tracer.unit)
+    outputs = [
+        tracer.library["zeros"](each.shape, each.dtype) if isinstance(each, TensorSpec) else each
+        for each in (out if several else [out])
+    ]
+    if not outputs or not all(isinstance(each, Tensor) for each in outputs):
+        raise CompileError("out= takes a type such as f32[N, K], a tensor, or a tuple of these")
+    arguments = routine.match([*inputs, *outputs], {})
+    names = list(arguments)
+    if (
+        callee.results
+        or len(inputs) + len(outputs) != len(names)
+        or callee.scalars & set(names[len(inputs) :])
+    ):
+        raise CompileError(
+            f"lm.call needs {routine.name} to end in its output buffers, and to return nothing"
+        )
+    if changed := callee.lessons.written.intersection(names[: len(inputs)]):
+        raise CompileError(
+            f"{routine.name} writes {min(changed)}, which lm.call gives it as an input"
+        )
+    operands = as_operands(callee, arguments)
+    specs = [TensorSpec(each.dtype, each.shape) for each in operands]
+    results = invoke(
+        callee, bind_symbols(routine.name, callee, specs), operands, specs[len(inputs) :]
+    )
+    return results if several else results[0]
+
+
+def _entry(callee: Subroutine) -> loop.FuncOp:
+    """Takes dense buffers, with those of rank 0 in place of scalars, and calls the kernel."""
+    names = set(callee.parameters)
+    outputs = [unused_name(f"output{n}", names) for n in range(len(callee.results))]
+    specs = (*callee.parameters.values(), *callee.results)
+    block = Block(arg_types=[loop.BufferType(loop.Buffer.dense(spec)) for spec in specs])
+    operands = []
+    for (name, spec), argument in zip(callee.parameters.items(), block.args, strict=False):
+        argument.name_hint = name if name.isascii() else None
+        operands.append(argument)
+        if name in callee.scalars:
+            block.add_op(load := loop.LoadOp.of(argument, (), ir_type(spec.dtype)))
+            operands[-1] = load.result
+    values = {name: sizes.variable(name) for name in callee.symbols}
+    ops = loop.call_ops(
+        callee.name, callee.all_symbols, callee.types, callee.result_types, values, operands
+    )
+    block.add_ops(ops)
+    for result, output in zip(ops[-1].results, block.args[len(operands) :], strict=True):
+        block.add_op(loop.StoreOp.of(result, output, ()))
+    attributes: dict[str, Attribute] = {
+        "inputs": names_attr(callee.parameters),
+        "outputs": names_attr(outputs),
+        "written": names_attr(sorted(callee.lessons.written)),
+        "scalars": names_attr([*sorted(callee.scalars), *outputs]),
+    }
+    return loop.FuncOp.of(MAIN, callee.symbols, block, callee.requirements, attributes)

@@ -1,0 +1,360 @@
+"""Evaluates a kernel's expressions: to Python constants where it can, else scalars and tensors."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from ...dialects.locations import describe
+from ...support import sizes
+from ...support.dtypes import DType
+from ...support.errors import CompileError, LaminaError
+from ...support.facts import less
+from ...support.sizes import Symbolic
+from .. import scalar
+from ..graph import Graph
+from ..operator import Operator, tensors_in
+from ..scalar import Scalar, as_scalar
+from ..tensor import Tensor, as_tensor
+from .functions import call_function, is_constant
+from .operators import KernelTracer, converted
+from .source import Source, unsupported
+from .variables import Variables, is_scalar, merge
+
+_OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str]] = {
+    ast.Add: (operator.add, "add"),
+    ast.Sub: (operator.sub, "subtract"),
+    ast.Mult: (operator.mul, "multiply"),
+    ast.Div: (operator.truediv, "divide"),
+    ast.FloorDiv: (operator.floordiv, "floor_divide"),
+    ast.Mod: (operator.mod, "remainder"),
+    ast.Pow: (operator.pow, "power"),
+    ast.MatMult: (operator.matmul, "matmul"),
+    ast.BitAnd: (operator.and_, "bitwise_and"),
+    ast.BitOr: (operator.or_, "bitwise_or"),
+    ast.BitXor: (operator.xor, "bitwise_xor"),
+    ast.LShift: (operator.lshift, "left_shift"),
+    ast.RShift: (operator.rshift, "right_shift"),
+    ast.Eq: (operator.eq, "equal"),
+    ast.NotEq: (operator.ne, "not_equal"),
+    ast.Lt: (operator.lt, "less"),
+    ast.LtE: (operator.le, "less_equal"),
+    ast.Gt: (operator.gt, "greater"),
+    ast.GtE: (operator.ge, "greater_equal"),
+    ast.USub: (operator.neg, "negative"),
+    ast.UAdd: (operator.pos, "copy"),
+    ast.Invert: (operator.invert, "invert"),
+}
+_ON_CONSTANTS: dict[type[ast.AST], Callable[[Any, Any], bool]] = {
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
+_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "T")
+_METHODS = ("reshape", "transpose", "astype", "copy", "sum", "prod", "mean", "max", "min")
+
+
+@runtime_checkable
+class _Callable(Protocol):
+    """A kernel or a C function."""
+
+    def call_from_kernel(
+        self, evaluator: Evaluator, positional: Sequence[Any], named: dict[str, Any]
+    ) -> Any: ...
+
+
+@dataclass(frozen=True)
+class _Method:
+    owner: Tensor | Scalar
+    name: str
+
+
+class Evaluator:
+    def __init__(self, source: Source, tracer: KernelTracer, variables: Variables) -> None:
+        self.source, self.tracer, self.variables = source, tracer, variables
+        self.emitter = tracer.emitter
+        self._arrays: dict[int, tuple[np.ndarray, Tensor]] = {}
+
+    @contextmanager
+    def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
+        """Gives this node's line to the ops and the errors that arise inside."""
+        emitter, line = self.emitter, self.source.line(node)
+        outer = emitter.location, emitter.source_line
+        emitter.location, emitter.source_line = self.source.location(node), line
+        try:
+            try:
+                yield
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise CompileError(str(error)) from error  # from Python's work on constants
+        except LaminaError as error:
+            if error.place is None:
+                error.place, error.message = (
+                    describe(self.source.location(node)),
+                    f"{error.message}\n    {line}",
+                )
+            raise
+        finally:
+            emitter.location, emitter.source_line = outer
+
+    def __call__(self, node: ast.expr) -> Any:
+        with self.at(node):
+            method = getattr(self, f"_{type(node).__name__.lower()}", None)
+            if method is None:
+                raise unsupported(node)
+            return self._lifted(method(node))
+
+    def _lifted(self, value: Any) -> Any:
+        """A size takes part in arithmetic as any integer does."""
+        if isinstance(value, Symbolic):
+            if unbound := value.variables - self.emitter.bound_names:
+                raise CompileError(
+                    f"no parameter has the size {min(unbound)}; make it a dimension of one"
+                )
+            return as_scalar(value)
+        if isinstance(value, Scalar) and value.weak and isinstance(value.size, int):
+            return value.size
+        return tuple(map(self._lifted, value)) if type(value) is tuple else value
+
+    def as_tensor(self, value: Any) -> Any:
+        """An array from Python is one constant, however often it is used."""
+        if not isinstance(value, np.ndarray):
+            return value
+        if id(value) not in self._arrays:
+            self._arrays[id(value)] = value, as_tensor(value)
+        return self._arrays[id(value)][1]
+
+    # Names and literals
+
+    def _constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def _name(self, node: ast.Name) -> Any:
+        if self.source.is_local(node.id):
+            return self.variables.read(node.id)
+        value = self.source.captured(node.id)
+        if isinstance(value, Symbolic) and (unbound := value.variables - self.emitter.symbols):
+            raise CompileError(
+                f"no parameter has the size {min(unbound)}; make it a dimension of one"
+            )
+        return value
+
+    def _tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
+        return tuple(self.each(node.elts))
+
+    _list = _tuple
+
+    def each(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        values: list[Any] = []
+        for node in nodes:
+            values += tuple(self(node.value)) if isinstance(node, ast.Starred) else [self(node)]
+        return values
+
+    def _slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self(part) for part in (node.lower, node.upper, node.step)))
+
+    def _attribute(self, node: ast.Attribute) -> Any:
+        owner, name = self(node.value), node.attr
+        if not isinstance(owner, Tensor | Scalar):
+            return getattr(owner, name)
+        if name in (_METHODS if isinstance(owner, Tensor) else ["astype"]):
+            return _Method(owner, name)
+        if name not in (_ATTRIBUTES if isinstance(owner, Tensor) else ["dtype"]):
+            raise CompileError(f"in a kernel, an array or a scalar has no attribute {name!r}")
+        return getattr(owner, name)
+
+    # Operators
+
+    def _binop(self, node: ast.BinOp) -> Any:
+        return self.operate(node.op, self(node.left), self(node.right))
+
+    def _unaryop(self, node: ast.UnaryOp) -> Any:
+        if not isinstance(node.op, ast.Not):
+            return self.operate(node.op, self(node.operand))
+        test = self.truth(self(node.operand))
+        return not test if isinstance(test, bool) else ~test
+
+    def operate(self, kind: ast.AST, *operands: Any) -> Any:
+        if type(kind) in _ON_CONSTANTS and (is_constant(operands) or operands[1] is None):
+            return _ON_CONSTANTS[type(kind)](*operands)
+        if type(kind) not in _OPERATORS:
+            raise unsupported(kind)
+        function, name = _OPERATORS[type(kind)]
+        if is_constant(operands):
+            return function(*operands)
+        if isinstance(kind, ast.FloorDiv | ast.Mod) and all(map(is_scalar, operands)):
+            a, b = (as_scalar(operand).size for operand in operands)
+            if a is not None and b is not None and self.tracer.facts.proves(less(0, b)):
+                return (sizes.floordiv if isinstance(kind, ast.FloorDiv) else sizes.mod)(a, b)
+        return self.apply(self.tracer.library[name], *operands)
+
+    def apply(self, function: Operator, /, *positional: Any, **named: Any) -> Any:
+        """An operator, on scalars or on arrays. A result of rank 0 is a scalar."""
+        target = named.pop("out", None) if "out" not in function.signature.parameters else None
+        positional, named = (
+            tuple(map(self.as_tensor, positional)),
+            {k: self.as_tensor(v) for k, v in named.items()},
+        )
+        tensors = list(tensors_in((positional, named)))
+        if function.is_pointwise and not tensors:
+            result = function.function(*positional, **named)
+        else:
+            peers = tensors if function.is_pointwise else None
+            result = function(
+                *(self._argument(value, peers) for value in positional),
+                **{name: self._argument(value, peers) for name, value in named.items()},
+            )
+        if target is not None:
+            self.tracer.assign(target, result)
+            return target
+        return result if function.is_view or function.name == "empty" else self._unboxed(result)
+
+    def _argument(self, value: Any, peers: Sequence[Tensor] | None) -> Any:
+        """An integer is a size, unless it is an operand beside the `peers` of a pointwise operator."""
+        if isinstance(value, tuple):
+            return tuple(self._argument(each, peers) for each in value)
+        if not isinstance(value, Scalar):
+            return self.as_tensor(value)
+        if value.constant is not None:
+            return value.constant if value.weak or peers is None else value.dtype(value.constant)
+        if value.dtype.kind in "iu" and peers is None:
+            return self.emitter.size(value)
+        if value.weak and peers:
+            value = scalar.promote(value, *(peer.dtype(0) for peer in peers))[0]
+        return self.tracer.boxed(value)
+
+    def _unboxed(self, result: Any) -> Any:
+        if isinstance(result, tuple):
+            return tuple(map(self._unboxed, result))
+        if isinstance(result, Tensor) and not result.ndim:
+            return self.tracer.arrays.load(self.tracer.array(result), ())
+        return result
+
+    def _call(self, node: ast.Call) -> Any:
+        function, positional = self(node.func), self.each(node.args)
+        named = self.keywords(node)
+        if isinstance(function, _Method):
+            if function.name in ("reshape", "transpose") and len(positional) > 1:
+                positional = [tuple(positional)]
+            function, positional = self.tracer.library[function.name], [function.owner, *positional]
+        if isinstance(function, _Callable) and not isinstance(function, type):
+            return function.call_from_kernel(self, positional, named)
+        if isinstance(function, Graph):
+            return self._call_graph(function, positional, named)
+        if isinstance(function, Operator):
+            return self.apply(function, *positional, **named)
+        return call_function(function, positional, named, self.tracer.library, self.apply)
+
+    def keywords(self, node: ast.Call) -> dict[str, Any]:
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise CompileError("a kernel cannot pass arguments with **")
+        return {keyword.arg or "": self(keyword.value) for keyword in node.keywords}
+
+    def _call_graph(self, graph: Graph, positional: list[Any], named: dict[str, Any]) -> Any:
+        wrapper = Operator(lambda *tensors: graph(**dict(zip(arguments, tensors, strict=True))))
+        wrapper.name = graph.name
+        target = named.pop("out", None) if "out" not in graph.signature.parameters else None
+        arguments, types = graph.match(positional, named), graph.parameter_types()
+        for name, value in arguments.items():
+            if isinstance(type := types[name], DType) and is_scalar(value):
+                arguments[name] = self.tracer.boxed(
+                    converted(value, type, f"{name} of {graph.name}")
+                )
+        return self.apply(wrapper, *arguments.values(), out=target)
+
+    # Conditions
+
+    def truth(self, value: Any) -> bool | Scalar:
+        if isinstance(value, Tensor):
+            raise CompileError(
+                f"an array, {value}, is neither true nor false; use ops.any or ops.all"
+            )
+        return self.emitter.decide(value) if isinstance(value, Scalar) else bool(value)
+
+    def _ifexp(self, node: ast.IfExp) -> Any:
+        return self._choose(self(node.test), lambda: self(node.body), lambda: self(node.orelse))
+
+    def _boolop(self, node: ast.BoolOp) -> Any:
+        def rest(position: int) -> Any:
+            value = self(node.values[position])
+            if position + 1 == len(node.values):
+                return value
+            return self._logical(value, lambda: rest(position + 1), isinstance(node.op, ast.And))
+
+        return rest(0)
+
+    def _compare(self, node: ast.Compare) -> Any:
+        def rest(left: Any, position: int) -> Any:
+            right = self(node.comparators[position])
+            value = self.operate(node.ops[position], left, right)
+            if position + 1 == len(node.ops):
+                return value
+            return self._logical(value, lambda: rest(right, position + 1), True)
+
+        return rest(self(node.left), 0)
+
+    def _logical(self, first: Any, second: Callable[[], Any], is_and: bool) -> Any:
+        if is_and:
+            return self._choose(first, second, lambda: first)
+        return self._choose(first, lambda: first, second)
+
+    def _choose(self, condition: Any, *options: Callable[[], Any]) -> Any:
+        """Evaluates only the option that the condition picks."""
+        test = self.truth(condition)
+        if isinstance(test, bool):
+            return options[not test]()
+        self.tracer.settle()
+        arms, values = self.emitter.arms(test), []
+        for arm, option in zip(arms, options, strict=True):
+            with self.emitter.inside(arm):
+                values.append(option())
+        if not all(map(is_scalar, values)):
+            raise CompileError(
+                "a choice at run time must be between scalars; for arrays, use ops.where"
+            )
+        if any(arm.block.first_op for arm in arms):
+            cell = merge(self.emitter, arms, values)
+            self.emitter.add_branch(test, arms)
+            return cell.read(self.emitter)
+        if values[1] is condition and all(as_scalar(x).dtype is DType.bool for x in values):
+            return test & values[0]  # in this form, a test on sizes tells the facts something
+        return scalar.where(test, *values)
+
+    # Subscripts
+
+    def _subscript(self, node: ast.Subscript) -> Any:
+        owner, key = self(node.value), self(node.slice)
+        if not isinstance(owner, Tensor):
+            if is_constant(key):
+                return owner[key]
+            if not is_constant(owner):
+                raise CompileError("a tuple of values from run time needs a constant index")
+            owner = self.as_tensor(np.asarray(owner))
+        return self.read(owner, key)
+
+    def read(self, owner: Tensor, key: Any) -> Any:
+        if (indices := element_key(owner, key)) is not None:
+            return self.tracer.arrays.load(self.tracer.array(owner), indices)
+        return self.view(owner, key)
+
+    def view(self, owner: Tensor, key: Any) -> Tensor:
+        def as_option(index: Any) -> Any:
+            if isinstance(index, slice):
+                return slice(*map(as_option, (index.start, index.stop, index.step)))
+            if isinstance(index, Scalar):
+                return self.emitter.size(index, exact=False)
+            return list(index) if isinstance(index, tuple) else self.as_tensor(index)
+
+        return owner.subscript(tuple(map(as_option, key if isinstance(key, tuple) else (key,))))
+
+
+def element_key(owner: Tensor, key: Any) -> tuple[Any, ...] | None:
+    """The indices, if they pick one element."""
+    indices = key if isinstance(key, tuple) else (key,)
+    return indices if len(indices) == owner.ndim and all(map(is_scalar, indices)) else None

@@ -1,0 +1,93 @@
+"""What the functions of Python, `math` and NumPy mean inside a kernel."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...support.dtypes import DType
+from ...support.errors import CompileError
+from ..operator import Operator
+from ..scalar import Scalar, as_scalar
+from ..tensor import Tensor
+from ..unit import Library
+
+Apply = Callable[..., Any]
+"""Takes an operator and its arguments."""
+
+_MATH_NAMES = {
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "fabs": "absolute",
+    "pow": "power",
+}
+_PYTHON_TYPES = {int: DType.i64, float: DType.f64, bool: DType.bool}
+
+
+def is_constant(value: Any) -> bool:
+    """Whether Python can compute with it now."""
+    if isinstance(value, tuple | list):
+        return all(map(is_constant, value))
+    if isinstance(value, slice):
+        return is_constant((value.start, value.stop, value.step))
+    return not isinstance(value, Scalar | Tensor)
+
+
+def _is_from(module: Any, function: Any) -> bool:
+    return vars(module).get(getattr(function, "__name__", "")) is function
+
+
+def _cast(value: Any, dtype: DType, *, weak: bool = False) -> Any:
+    if isinstance(value, Tensor):
+        return value.astype(dtype)
+    return Scalar(as_scalar(value).astype(dtype).expr, dtype, weak)
+
+
+def call_function(
+    function: Any, positional: list[Any], named: dict[str, Any], library: Library, apply: Apply
+) -> Any:
+    name, constant = getattr(function, "__name__", ""), is_constant([*positional, *named.values()])
+    if isinstance(function, DType) or (
+        isinstance(function, type) and issubclass(function, np.generic)
+    ):
+        return _cast(*positional, DType.of(function), **named)
+    if _is_from(np, function) and name in library:
+        return apply(library[name], *positional, **named)
+    pure = function in (len, range, abs, min, max, round, pow, divmod, sum, tuple, *_PYTHON_TYPES)
+    if constant and (pure or _is_from(math, function) or function in (np.array, np.asarray)):
+        return function(*positional, **named)
+
+    def operator(name: str) -> Callable[..., Any]:
+        return functools.partial(apply, library[name])
+
+    if named:
+        pass
+    elif function in (int, float, bool):
+        return _cast(*positional, _PYTHON_TYPES[function], weak=function is not bool)
+    elif function is len:
+        (value,) = positional
+        return value.shape[0] if isinstance(value, Tensor) else len(value)
+    elif function in (min, max) and len(positional) > 1:
+        return functools.reduce(operator("minimum" if function is min else "maximum"), positional)
+    elif function in (abs, pow):
+        return operator("absolute" if function is abs else "power")(*positional)
+    elif function is divmod:
+        return operator("floor_divide")(*positional), operator("remainder")(*positional)
+    elif function in (round, math.floor, math.ceil, math.trunc) and len(positional) == 1:
+        return _cast(
+            operator("rint" if function is round else name)(*positional), DType.i64, weak=True
+        )
+    elif _is_from(math, function) and name != "remainder":
+        if isinstance(found := library.get(_MATH_NAMES.get(name, name)), Operator):
+            floats = (
+                x if as_scalar(x).dtype.kind == "f" else _cast(x, DType.f64, weak=True)
+                for x in positional
+            )
+            return apply(found, *floats)
+    raise CompileError(
+        f"a kernel cannot call {name or function!r} this way; it can call kernels, graphs, "
+        "operators, and most of `math`"
+    )

@@ -1,0 +1,132 @@
+"""A kernel's local names. A scalar that control flow merges or carries goes through a cell."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.compute.expressions import Given
+from ...support.dtypes import DType
+from ...support.errors import CompileError
+from ..scalar import Scalar, promote
+from .emitter import Emitter, Scope
+from .lessons import Lessons
+from .operators import converted
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, Scalar | int | float | np.number | np.bool_)
+
+
+@dataclass(frozen=True)
+class _Unusable:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    buffer: SSAValue
+    example: Scalar
+    """Of its dtype. It is weak while the cell has held only Python's numbers."""
+    key: Hashable = None
+
+    def read(self, emitter: Emitter) -> Scalar:
+        return replace(emitter.load(self.buffer), weak=self.example.weak)
+
+
+def common_type(*values: Any) -> Scalar:
+    """A value known only at run time, of the type that holds them all."""
+    found = promote(*values)[0]
+    return Scalar(Given(found.dtype.signless, None), found.dtype, found.weak)
+
+
+def merge(emitter: Emitter, arms: Sequence[Scope], values: Sequence[Any]) -> Cell:
+    """Has each arm of a branch that is yet to be added leave its value in a cell."""
+    example = common_type(*values)
+    cell = Cell(emitter.cell(example.dtype), example)
+    for arm, value in zip(arms, values, strict=True):
+        with emitter.inside(arm):
+            emitter.store(value, cell.buffer)
+    return cell
+
+
+class Variables:
+    def __init__(self, emitter: Emitter, lessons: Lessons) -> None:
+        self.emitter, self.lessons = emitter, lessons
+        self.values: dict[str, Any] = {}
+        self.declared: dict[str, DType] = {}
+        self._carried: dict[str, Cell] = {}
+
+    def read(self, name: str) -> Any:
+        value = self.values.get(name, _Unusable("is read before it is assigned"))
+        if isinstance(value, _Unusable):
+            raise CompileError(f"{name} {value.reason}")
+        return value
+
+    def write(self, name: str, value: Any) -> None:
+        if (name in self.declared or name in self._carried) and not is_scalar(value):
+            raise CompileError(f"{name} holds a scalar, and cannot be given {value!r}")
+        if name in self.declared:
+            value = converted(value, self.declared[name], name)
+        if cell := self._carried.get(name):
+            wider = common_type(cell.example, value)
+            if (wider.dtype, wider.weak) != (cell.example.dtype, cell.example.weak):
+                self.lessons.learn_type(cell.key, wider)
+            self.emitter.store(value, cell.buffer)
+        self.values[name] = value
+
+    def merge_arms(
+        self, before: dict[str, Any], arms: Sequence[tuple[Scope, dict[str, Any]]]
+    ) -> dict[str, Cell]:
+        """Takes the values that the arms agree on, and returns cells for scalars that differ."""
+        self.values, cells = dict(before), {}
+        for name in dict.fromkeys(name for _, values in arms for name in values):
+            found = [values.get(name) for _, values in arms]
+            if name in before and all(value is before[name] for value in found):
+                continue
+            if all(map(is_scalar, found)):
+                cells[name] = merge(self.emitter, [arm for arm, _ in arms], found)
+            elif any(value is None or isinstance(value, _Unusable) for value in found):
+                self.values[name] = _Unusable("is assigned in only one branch of an if")
+            else:
+                self.values[name] = _Unusable("depends on a branch, which only a scalar can")
+        return cells
+
+    @contextmanager
+    def around_loop(self, key: Hashable, names: Iterable[str], *, parallel: bool) -> Iterator[None]:
+        """`names` are those that the loop assigns. Its body starts with `reload`."""
+        outer, names = dict(self._carried), list(names)
+        for name in names:
+            value = self.values.get(name)
+            if parallel:
+                if name in outer:
+                    raise CompileError(
+                        f"a parallel loop cannot assign {name}, which is from outside"
+                    )
+                self.values[name] = _Unusable(
+                    "is assigned in a parallel loop, so each iteration has its own; "
+                    "for a total, store to an array and use ops.sum"
+                )
+            elif name not in outer and is_scalar(value):
+                example = self.lessons.types.get((key, name), common_type(value))
+                self._carried[name] = Cell(self.emitter.cell(example.dtype), example, (key, name))
+                self.write(name, value)
+            elif name not in outer:
+                self.values[name] = _Unusable(
+                    "changes in a loop, so it must be a scalar that is assigned before the loop"
+                )
+        before = dict(self.values)
+        yield
+        self.values = before
+        self.reload(names)
+        self._carried = outer
+
+    def reload(self, names: Iterable[str]) -> None:
+        for name in names:
+            if cell := self._carried.get(name):
+                self.values[name] = cell.read(self.emitter)

@@ -1,0 +1,114 @@
+"""The types on a Python function's parameters, and the sizes that a call gives its symbols."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..runtime.signature import find_sources
+from ..support import sizes
+from ..support.dtypes import DType, TensorSpec
+from ..support.errors import CompileError
+from ..support.facts import Condition, Requirement, equal
+from ..support.sizes import Size
+from .dim import declared_requirements
+from .tracer import require
+from .unit import Callee
+
+
+class Typed:
+    """A Python function whose parameters have types such as `f32[M, 64]`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not inspect.isfunction(function):
+            raise CompileError(f"expected a Python function, but got {type(function).__name__}")
+        functools.update_wrapper(self, function)
+        self.function, self.name = function, function.__name__
+        self.signature = inspect.signature(function)
+        postponed = any(isinstance(type, str) for type in function.__annotations__.values())
+        self._scope = _defining_scope(function) if postponed else {}
+
+    @property
+    def place(self) -> str:
+        code = self.function.__code__
+        return f"{code.co_filename}:{code.co_firstlineno}"
+
+    def resolve(self, annotation: Any) -> Any:
+        """Under `from __future__ import annotations`, a type is text until it is needed."""
+        if not isinstance(annotation, str):
+            return annotation
+        try:
+            return eval(annotation, self.function.__globals__, self._scope)
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            raise CompileError(f"in the type {annotation}: {error}") from None
+
+    def parameter_types(self) -> dict[str, TensorSpec | DType]:
+        types = {}
+        for name, parameter in self.signature.parameters.items():
+            types[name] = type = self.resolve(parameter.annotation)
+            named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if not isinstance(type, TensorSpec | DType) or not named:
+                raise CompileError(f"the parameter {name!r} needs a type, such as f32[M, 64]")
+            if any(isinstance(size, int) and size < 0 for size in as_spec(type).shape):
+                raise CompileError(f"the parameter {name!r} has a negative size: {type}")
+        return types
+
+    def match(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            bound = self.signature.bind(*positional, **named)
+        except TypeError as error:
+            raise CompileError(f"{self.name}: {error}") from None
+        bound.apply_defaults()
+        return bound.arguments
+
+
+def _defining_scope(function: Callable[..., Any]) -> dict[str, Any]:
+    frame = sys._getframe()
+    while frame is not None and frame.f_globals is not function.__globals__:
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}
+
+
+def as_spec(type: TensorSpec | DType) -> TensorSpec:
+    return TensorSpec(type, ()) if isinstance(type, DType) else type
+
+
+def symbols_and_rules(
+    parameters: Mapping[str, TensorSpec],
+) -> tuple[tuple[str, ...], tuple[Requirement, ...]]:
+    """The parameters' symbols in order of first appearance, and the constraints on them."""
+    shapes = [spec.shape for spec in parameters.values()]
+    found = (name for shape in shapes for size in shape for name in sorted(sizes.variables(size)))
+    symbols = tuple(dict.fromkeys(found))
+    if unknown := set(symbols) - {source.symbol for source in find_sources(shapes)}:
+        raise CompileError(f"no parameter's shape decides the size {min(unknown)}")
+    return symbols, tuple(dict.fromkeys(r for x in shapes for r in declared_requirements(x)))
+
+
+def bind_symbols(label: str, callee: Callee, given: Sequence[TensorSpec]) -> dict[str, Size]:
+    """The value of each of the callee's symbols at one call. Requires the shapes to agree."""
+    wanted = list(callee.parameters.values())
+    reasons = [
+        f"{label} takes {name}: {spec}, but is given {actual}"
+        for (name, spec), actual in zip(callee.parameters.items(), given, strict=True)
+    ]
+    for spec, actual, reason in zip(wanted, given, reasons, strict=True):
+        if spec.dtype is not actual.dtype or len(spec.shape) != len(actual.shape):
+            raise CompileError(reason)
+    values: dict[str, Size] = {}
+    for source in find_sources(spec.shape for spec in wanted):
+        size, actual = (specs[source.input].shape[source.axis] for specs in (wanted, given))
+        offset = sizes.substitute(size, values | {source.symbol: 0})
+        values[source.symbol] = value = (actual - offset) // source.scale
+        if value != actual:
+            require(Condition(value), reasons[source.input])
+    for spec, actual, reason in zip(wanted, given, reasons, strict=True):
+        for size, extent in zip(spec.shape, actual.shape, strict=True):
+            require(equal(sizes.substitute(size, values), extent), reason)
+    for rule in callee.requirements:
+        bound = ", ".join(f"{name} = {values[name]}" for name in sorted(rule.condition.variables))
+        require(rule.condition.substitute(values), f"for {label} with {bound}, {rule.reason}")
+    return values

@@ -1,0 +1,64 @@
+"""What a trace adds to its module, besides the function that it is building."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..dialects.functions import MAIN, Function
+from ..support.dtypes import TensorSpec
+from ..support.facts import Requirement
+
+if TYPE_CHECKING:
+    from .operator import Operator
+
+Library = Mapping[str, "Operator"]
+
+
+@dataclass(frozen=True)
+class Callee:
+    """What a caller must know of a graph, a kernel or a C function."""
+
+    name: str
+    parameters: Mapping[str, TensorSpec]
+    symbols: tuple[str, ...]
+    requirements: tuple[Requirement, ...]
+    results: tuple[TensorSpec, ...]
+    returns_tuple: bool = False
+
+
+class Unit:
+    def __init__(self, library: Library, taken: Iterable[str] = ()) -> None:
+        self.library = library
+        self.functions: list[Function] = []
+        self.callees: dict[object, Any] = {}
+        """By the Python object that each was made from."""
+        self.lessons: dict[object, Any] = {}
+        """What translating each kernel has shown. Unlike the rest, it outlives a failed attempt."""
+        self._names = {MAIN, *taken}
+
+    def fresh_name(self, stem: str) -> str:
+        name = unused_name(stem, self._names)
+        self._names.add(name)
+        return name
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Forgets what was added inside, if that raises."""
+        saved = list(self.functions), dict(self.callees), set(self._names)
+        try:
+            yield
+        except BaseException:
+            self.functions, self.callees, self._names = saved
+            raise
+
+
+def unused_name(stem: str, taken: set[str], suffix: str = "") -> str:
+    """`stem`, or else `stem.1`, `stem.2`, ..., in characters that need no quotes in the IR."""
+    stem = re.sub(r"\W", "_", stem, flags=re.ASCII)
+    names = (f"{stem}.{n}{suffix}" if n else stem + suffix for n in itertools.count())
+    return next(name for name in names if name not in taken)

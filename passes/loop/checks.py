@@ -1,0 +1,155 @@
+"""`loop-hoist-checks`: removes the checks that sizes settle, and takes the rest out of loops.
+
+A loop is copied: one test before it shows that no check inside can fail and that no index counts
+from the end, and picks a copy without them. Otherwise the original runs. So an error comes exactly
+where it would have, whatever branches and exits the loop has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import loop
+from ...dialects.attributes import ConditionsAttr
+from ...dialects.compute.expressions import inside
+from ...support import sizes
+from ...support.extremes import Ranges, least
+from ...support.facts import Condition, Facts
+from ...support.sizes import Factor, Function, Size
+from ..rewriting import erase, functions_in, ops_in
+from .outline import KERNEL
+
+UNCHECKED = "lamina.unchecked"
+"""On a module: drop every check."""
+
+
+def _settle(block: Block, facts: Facts) -> None:
+    """Drops what the facts decide, as they may after inlining."""
+    for op in list(block.ops):
+        if isinstance(op, loop.RequireOp):
+            op.conditions = ConditionsAttr(facts.simplify_all(op.conditions.data))
+            facts = facts.assume(*op.conditions.data)
+            if not op.conditions.data:
+                erase(op)
+        elif isinstance(op, loop.Access):
+            op.indices = loop.IndicesAttr(op.indices.map_sizes(facts.simplify))
+        elif isinstance(op, loop.IfOp):
+            conditions, (taken, other) = op.conditions.data, op.regions
+            if not facts.simplify_all(conditions) or any(map(facts.refutes, conditions)):
+                arm = other if facts.simplify_all(conditions) else taken
+                _settle(arm.block, facts)
+                Rewriter.inline_block(arm.block, InsertPoint.before(op))
+                erase(op)
+            else:
+                _settle(taken.block, facts.assume(*conditions))
+                _settle(other.block, facts)
+        elif not isinstance(op, loop.GroupOp):
+            for region in op.regions:
+                _settle(
+                    region.block,
+                    inside(facts, op.axes.data) if isinstance(op, loop.ForOp) else facts,
+                )
+
+
+def _contents(op: Operation, ranges: Ranges) -> Iterator[tuple[Operation, Ranges]]:
+    """Each op inside, with the variables that are bound between."""
+    if isinstance(op, loop.ForOp):
+        ranges = {**ranges, **{axis.name: axis.extent for axis in op.axes.data}}
+    for region in () if isinstance(op, loop.GroupOp) else op.regions:
+        visible = ranges
+        for inner in region.block.ops:
+            yield inner, visible
+            yield from _contents(inner, visible)
+            if isinstance(inner, loop.LetOp):
+                visible = {**visible, inner.variable.data[0]: None}
+
+
+class _Strengthener:
+    """Rewrites a copy of a loop, and collects the conditions under which it equals the original."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.needed: dict[Condition, None] = {}
+
+    def run(self, nest: loop.ForOp) -> None:
+        for op, ranges in list(_contents(nest, {})):
+            if isinstance(op, loop.RequireOp):
+                kept = tuple(each for each in op.conditions.data if not self._hoist(each, ranges))
+                op.conditions = ConditionsAttr(kept)
+                if not kept:
+                    erase(op)
+            elif isinstance(op, loop.Access):
+                indices = op.indices.map_sizes(lambda x, ranges=ranges: self._unwrapped(x, ranges))
+                op.indices = loop.IndicesAttr(indices)
+
+    def _hoist(self, condition: Condition, ranges: Ranges) -> bool:
+        worst = least(condition.size, ranges, self.facts)
+        if worst is None or (condition.exact and worst != condition.size):
+            return False
+        outside = Condition(self.facts.simplify(worst), condition.exact)
+        if self.facts.refutes(outside):
+            return False
+        self.needed[outside] = None
+        return True
+
+    def _unwrapped(self, index: Size, ranges: Ranges) -> Size:
+        """An index `x` that may be negative is `x + extent * min(1, max(0, -x))`."""
+
+        def image(factor: Factor) -> Size | None:
+            flag = sizes.as_call(sizes.of_factor(factor), Function.MIN)
+            if flag and len(flag.arguments) == 2 and 1 in flag.arguments:
+                part = sizes.as_call(sum(flag.arguments) - 1, Function.MAX)
+                if part and len(part.arguments) == 2 and 0 in part.arguments:
+                    return 0 if self._hoist(Condition(-sum(part.arguments)), ranges) else None
+            return None
+
+        return sizes.map_factors(index, image)
+
+
+def _hoist(block: Block, facts: Facts) -> None:
+    for op in list(block.ops):
+        if isinstance(op, loop.RequireOp):
+            facts = facts.assume(*op.conditions.data)
+        elif isinstance(op, loop.ForOp):
+            strengthener, fast = _Strengthener(facts), op.clone()
+            strengthener.run(fast)
+            needed = facts.simplify_all(strengthener.needed)
+            arms = Block(), Block()
+            Rewriter.insert_op(
+                loop.IfOp.of(needed, *arms) if needed else fast, InsertPoint.before(op)
+            )
+            op.detach()
+            if needed:
+                arms[0].add_op(fast)
+                arms[1].add_op(op)
+            else:
+                op.erase()
+            _hoist(fast.body.block, inside(facts.assume(*needed), fast.axes.data))
+        elif not isinstance(op, loop.GroupOp):
+            for region in op.regions:
+                _hoist(region.block, facts)
+
+
+@dataclass(frozen=True)
+class HoistChecksPass(ModulePass):
+    """Removes the checks that sizes settle, and tests the rest once, before their loops."""
+
+    name = "loop-hoist-checks"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if UNCHECKED in op.attributes:
+            for require in ops_in(op, loop.RequireOp):
+                erase(require)
+            for check in ops_in(op, loop.CheckOp):
+                Rewriter.replace_op(check, [], [check.value])
+        for function in functions_in(op, loop.FuncOp):
+            if KERNEL not in function.attributes:
+                _settle(function.block, function.facts)
+                _hoist(function.block, function.facts)

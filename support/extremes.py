@@ -1,0 +1,69 @@
+"""The least and the greatest value that a size takes while some of its variables range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from . import sizes
+from .facts import Condition, Facts, less
+from .sizes import Factor, Function, Size
+
+Ranges = Mapping[str, Size | None]
+"""Outermost first: each variable's extent, which may use those before it. None is unbounded."""
+
+
+def greatest(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
+    """An upper bound without those variables, if one can be found. `facts` hold inside them."""
+    for name in reversed(list(ranges)):
+        slope, extent = sizes.slope(size, name), ranges[name]
+        if slope == 0:
+            continue
+        if extent is None or not isinstance(slope, int):
+            return _by_terms(size, ranges, facts)
+        size = sizes.substitute(size, {name: extent - 1 if slope > 0 else 0})
+    return size
+
+
+def least(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
+    bound = greatest(-size, ranges, facts)
+    return None if bound is None else -bound
+
+
+def _by_terms(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
+    """Bounds each term alone, which is safe but may not be tight."""
+    total: Size = 0
+    for monomial, scale in sizes.terms(size):
+        varies = any(sizes.factor_variables(factor) & ranges.keys() for factor in monomial)
+        if varies and len(monomial) > 1:
+            if not all(facts.proves(Condition(sizes.of_factor(x))) for x in monomial):
+                return None
+        found = [_of_factor(factor, ranges, facts, upper=scale > 0) for factor in monomial]
+        bounds = [bound for bound in found if bound is not None]
+        if len(bounds) != len(found):
+            return None
+        if varies and len(monomial) > 1:
+            bounds = [facts.simplify(sizes.maximum(bound, 0)) for bound in bounds]
+        total += scale * math.prod(bounds)
+    return total
+
+
+def _of_factor(factor: Factor, ranges: Ranges, facts: Facts, *, upper: bool) -> Size | None:
+    extreme = greatest if upper else least
+    if sizes.factor_variables(factor).isdisjoint(ranges):
+        return sizes.of_factor(factor)
+    if isinstance(factor, str):
+        return None if ranges[factor] is None else extreme(sizes.variable(factor), ranges, facts)
+    found = [extreme(argument, ranges, facts) for argument in factor.arguments]
+    bounds = [bound for bound in found if bound is not None]
+    if not factor.function.divides:
+        join = sizes.maximum if upper else sizes.minimum
+        if factor.function is (Function.MIN if upper else Function.MAX):
+            return sizes.call(factor.function, bounds) if bounds else None
+        return join(*bounds) if len(bounds) == len(found) else None
+    dividend, divisor = found[0], factor.arguments[1]
+    if sizes.variables(divisor) & ranges.keys() or not facts.proves(less(0, divisor)):
+        return None
+    if factor.function is Function.MOD:
+        return divisor - 1 if upper else 0
+    return None if dividend is None else sizes.floordiv(dividend, divisor)

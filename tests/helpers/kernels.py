@@ -1,0 +1,22 @@
+"""Runs one Python function both as a kernel and as it is, and compares all that it does."""
+
+import numpy as np
+from graphs import as_tuple, assert_same
+
+import lamina as lm
+
+
+def agree(function, *cases, **options):
+    """Each case is a tuple of arguments."""
+    program = lm.compile(lm.kernel(function), threads=2, **options)
+    for case in cases:
+        ours, theirs = (
+            [x.copy() if isinstance(x, np.ndarray) else x for x in case] for _ in range(2)
+        )
+        actual, expected = program(*ours), function(*theirs)
+        if expected is not None:
+            for a, b in zip(as_tuple(actual), as_tuple(expected), strict=True):
+                assert_same(np.asarray(a), np.asarray(b, a.dtype), f"the result of {case}")
+        for position, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+            assert_same(np.asarray(a), np.asarray(b), f"argument {position} of {case}")
+    return program
