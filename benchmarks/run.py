@@ -7,11 +7,17 @@ import inspect
 
 from compile_time import cold_compiles
 from inference import agreement, latency
+from kernels import hand_written
 from models import MODELS
 
 from lamina.support.targets import resolve_target
 
-SECTIONS = {"agreement": agreement, "latency": latency, "compile": cold_compiles}
+SECTIONS = {
+    "agreement": agreement,
+    "latency": latency,
+    "compile": cold_compiles,
+    "kernels": hand_written,
+}
 
 
 def main() -> None:

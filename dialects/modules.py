@@ -165,5 +165,5 @@ def verify(module: ModuleOp) -> None:
                 op.verify_against(callee)
         except VerifyException as error:
             culprit = error.op if isinstance(error, ScopeError) else op
-            message = f"{culprit.name}: {str(error).strip()}"
+            message = f"{culprit.name}: {' '.join(str(error).split())}"
             raise CompileError(message, place_of(culprit)) from None

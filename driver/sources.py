@@ -16,8 +16,7 @@ from ..dialects.attributes import NamesAttr
 from ..dialects.device import declared_target
 from ..dialects.functions import entry_function, substitute_sizes
 from ..dialects.modules import adopt, parse_module, verify
-from ..lang.graph import Graph
-from ..lang.kernel.definitions import Routine
+from ..lang.signatures import Typed
 from ..ops.library import LIBRARY
 from ..support.errors import CompileError, located
 from ..support.sizes import check_size_names
@@ -35,7 +34,7 @@ def load_source(source: Any, sizes: Mapping[str, int] | None = None) -> ModuleOp
         return import_model(model, fixed)
     if path:
         module = read_module(path)
-    elif isinstance(source, Graph | Routine):
+    elif isinstance(source, Typed):
         module = source.module(LIBRARY)
     elif isinstance(source, ModuleOp):
         module = source.clone()

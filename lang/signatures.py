@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
 
 from ..runtime.signature import find_sources
 from ..support import sizes
@@ -16,10 +19,10 @@ from ..support.facts import Condition, Requirement, equal
 from ..support.sizes import Size
 from .dim import declared_requirements
 from .tracer import require
-from .unit import Callee
+from .unit import Callee, Library
 
 
-class Typed:
+class Typed(ABC):
     """A Python function whose parameters have types such as `f32[M, 64]`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -30,6 +33,13 @@ class Typed:
         self.signature = inspect.signature(function)
         postponed = any(isinstance(type, str) for type in function.__annotations__.values())
         self._scope = _defining_scope(function) if postponed else {}
+
+    @abstractmethod
+    def __call__(self, *positional: Any, **named: Any) -> Any: ...
+
+    @abstractmethod
+    def module(self, library: Library) -> ModuleOp:
+        """A module with this as its entry."""
 
     @property
     def place(self) -> str:

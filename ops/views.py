@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..lang.compute import compute
@@ -180,15 +180,19 @@ def _one_way(extent: Size, start: Any, stop: Any, sign: int, length: Size) -> tu
     facts = known_facts()
     low, high = (0, extent) if sign > 0 else (-1, extent - 1)
 
-    def clamped(bound: Size | None, default: Size) -> Size:
+    def clamped(bound: Size | None, default: Size, clamp: Callable[[Size, Size], Size]) -> Size:
+        """Only at its own end.
+
+        Past the other, the slice is empty, and its start does not matter.
+        """
         if bound is None:
             return default
         if isinstance(bound, int) and abs(bound) >= _ENDLESS:
             return high if bound > 0 else low
-        position = from_start(bound, extent)
-        return facts.simplify(sizes.minimum(facts.simplify(sizes.maximum(position, low)), high))
+        return facts.simplify(clamp(from_start(bound, extent), default))
 
-    first, last = map(clamped, (start, stop), (low, high)[::sign])
+    ends, clamps = (low, high)[::sign], (sizes.maximum, sizes.minimum)[::sign]
+    first, last = map(clamped, (start, stop), ends, clamps)
     return first, facts.simplify(sizes.maximum(sizes.ceildiv(sign * (last - first), length), 0))
 
 

@@ -16,26 +16,26 @@ _MAX_OVERLAP_WORK = 1 << 20
 
 def match_arguments(
     signature: Signature, positional: Sequence[Any], named: Mapping[str, Any]
-) -> list[np.ndarray]:
-    """An array for each input, in the caller's own memory if it has any."""
-    names = [parameter.name for parameter in signature.inputs]
-    given = dict(zip(names, positional, strict=False))
-    problem = None
+) -> Sequence[Any]:
+    """The argument for each input."""
+    names = signature.input_names
+    rest = names[len(positional) :]
+    if len(positional) + len(named) == len(names) and all(map(named.__contains__, rest)):
+        return [*positional, *map(named.__getitem__, rest)]
     if len(positional) > len(names):
         problem = f"got {len(positional)} arguments"
     elif unknown := [name for name in named if name not in names]:
         problem = f"there is no input named {unknown[0]!r}"
-    elif repeated := [name for name in named if name in given]:
+    elif repeated := [name for name in named if name in names[: len(positional)]]:
         problem = f"input {repeated[0]!r} is given twice"
-    elif missing := [name for name in names if name not in given and name not in named]:
+    else:
+        missing = (name for name in rest if name not in named)
         problem = f"missing input {', '.join(map(repr, missing))}"
-    if problem:
-        raise InputError(f"{problem}; the program takes ({', '.join(names)})")
-    given.update(named)
-    return [_as_array(given[parameter.name], parameter) for parameter in signature.inputs]
+    raise InputError(f"{problem}; the program takes ({', '.join(names)})")
 
 
-def _as_array(value: Any, parameter: Parameter) -> np.ndarray:
+def as_array(value: Any, parameter: Parameter) -> np.ndarray:
+    """In the caller's own memory, if it has any."""
     name, spec = parameter.name, parameter.spec
     dtype = spec.dtype.numpy
     if parameter.scalar and isinstance(value, np.generic):
@@ -77,20 +77,20 @@ def dense(array: np.ndarray) -> np.ndarray:
 
 def check_aliasing(signature: Signature, arrays: Sequence[np.ndarray]) -> None:
     """An array that the kernel writes shares no memory with another argument, or with itself."""
-    named = list(zip(signature.inputs, arrays, strict=True))
-    for parameter, array in named:
-        if not parameter.written:
-            continue
-        if not array.flags.c_contiguous and _repeats_elements(array):
-            raise InputError(f"the kernel writes {parameter.name!r}, whose elements overlap")
-        for other, neighbour in named:
-            if other is not parameter and _shares_memory(array, neighbour):
+    names = signature.input_names
+    for n in signature.written:
+        if not arrays[n].flags.c_contiguous and _repeats_elements(arrays[n]):
+            raise InputError(f"the kernel writes {names[n]!r}, whose elements overlap")
+        for m, other in enumerate(arrays):
+            if m != n and _shares_memory(arrays[n], other):
                 raise InputError(
-                    f"the kernel writes {parameter.name!r}, so it must not overlap {other.name!r}"
+                    f"the kernel writes {names[n]!r}, so it must not overlap {names[m]!r}"
                 )
 
 
 def _shares_memory(a: np.ndarray, b: np.ndarray) -> bool:
+    if a.flags.owndata and b.flags.owndata:
+        return a is b
     try:
         return np.shares_memory(a, b, max_work=_MAX_OVERLAP_WORK)  # pyright: ignore[reportArgumentType]
     except np.exceptions.TooHardError:

@@ -6,7 +6,7 @@ import ctypes
 import os
 import secrets
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -22,6 +22,9 @@ from .signature import ENTRY, Signature
 
 _KIND = "program"
 _CODE = "code"
+_DATA = object.__basicsize__
+"""Where NumPy's ABI has an array's address. `array.ctypes.data` takes ten times as long."""
+_pointer_at = ctypes.c_void_p.from_address
 _LINKING = threading.Lock()
 # A child that is forked in the middle of a link would find the lock held for ever.
 os.register_at_fork(
@@ -66,14 +69,11 @@ class Entry:
             builder.import_symbol(PARALLEL_FOR, pool[PARALLEL_FOR])
             self._library = builder.export_symbol(ENTRY).link(jit, secrets.token_hex(8))
         self._weights = image.weights
-        signature = image.signature
-        sizes = [ctypes.c_int64] * len(signature.symbols)
-        buffers = [ctypes.c_void_p] * (len(signature.inputs) + len(signature.outputs) + 1)
-        self._function = ctypes.CFUNCTYPE(ctypes.c_int, *sizes, *buffers)(self._library[ENTRY])
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int)(self._library[ENTRY])
 
-    def call(self, *arguments: int) -> int:
+    def call(self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[np.ndarray]) -> int:
         """Releases the GIL. As a method, it keeps the code linked until it returns."""
-        return self._function(*arguments)
+        return self._function(*sizes, *[_pointer_at(id(array) + _DATA) for array in arrays])
 
 
 @cache

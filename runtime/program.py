@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,14 @@ import numpy as np
 
 from ..support.errors import InputError, LaminaError
 from ..support.sizes import evaluate
-from .arguments import check_aliasing, check_requirements, dense, match_arguments, solve_sizes
+from .arguments import (
+    as_array,
+    check_aliasing,
+    check_requirements,
+    dense,
+    match_arguments,
+    solve_sizes,
+)
 from .image import Entry, Image
 from .signature import Signature
 
@@ -35,8 +43,8 @@ class Stats:
 class _Sizing:
     """All that follows from the shapes of a call's arguments."""
 
-    symbols: tuple[int, ...]
-    output_shapes: tuple[tuple[int, ...], ...]
+    symbols: tuple[ctypes.c_int64, ...]
+    outputs: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
     workspace_bytes: int
 
 
@@ -46,35 +54,38 @@ class Program:
     def __init__(self, image: Image, listing: Callable[[str], str] | None = None) -> None:
         self._image = image
         self._listing = listing
-        self._sizings: dict[tuple[tuple[int, ...], ...], _Sizing] = {}
+        self._sizings: dict[tuple[Any, ...], _Sizing] = {}
         self._idle_workspaces: list[np.ndarray] = []
+        self._gives_scalars = any(output.scalar for output in image.signature.outputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         signature = self._image.signature
-        given = match_arguments(signature, positional, named)
-        check_aliasing(signature, given)
-        inputs = [dense(array) for array in given]
-        sizing = self._sizing(tuple(array.shape for array in inputs))
+        given = inputs = match_arguments(signature, positional, named)
+        # Arrays of a form that an earlier call has checked need no more looking at.
+        sizing = self._sizings.get(_forms(given))
+        if sizing is None:
+            given = [*map(as_array, given, signature.inputs)]
+            inputs = [*map(dense, given)]
+            sizing = self._sizing(inputs)
+        if signature.written:
+            check_aliasing(signature, given)
         try:
-            outputs = [
-                np.empty(shape, output.spec.dtype.numpy)
-                for shape, output in zip(sizing.output_shapes, signature.outputs, strict=True)
-            ]
+            results = [np.empty(shape, dtype) for shape, dtype in sizing.outputs]
             workspace = self._take_workspace(sizing.workspace_bytes)
         except (MemoryError, ValueError) as error:
             raise InputError(f"the results and workspace do not fit in memory: {error}") from None
-        addresses = [array.ctypes.data for array in (*inputs, *outputs, workspace)]
-        status = self._entry.call(*sizing.symbols, *addresses)
+        status = self._entry.call(sizing.symbols, (*inputs, *results, workspace))
         self._idle_workspaces.append(workspace)
         if status:
             raise InputError(signature.errors[status - 1])
-        for parameter, array, used in zip(signature.inputs, given, inputs, strict=True):
-            if parameter.written and used is not array:
-                array[...] = used
-        results = [
-            x[()] if p.scalar else x for p, x in zip(signature.outputs, outputs, strict=True)
-        ]
-        return tuple(results) if len(results) > 1 else next(iter(results), None)
+        for n in signature.written:
+            if inputs[n] is not given[n]:
+                given[n][...] = inputs[n]
+        if self._gives_scalars:
+            results = [
+                x[()] if p.scalar else x for p, x in zip(signature.outputs, results, strict=True)
+            ]
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     def ir(self, stage: str) -> str:
         """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm"."""
@@ -112,19 +123,21 @@ class Program:
         """Linked at the first call, so that a program for another machine can still be saved."""
         return Entry(self._image)
 
-    def _sizing(self, shapes: tuple[tuple[int, ...], ...]) -> _Sizing:
-        sizing = self._sizings.get(shapes)
+    def _sizing(self, inputs: Sequence[np.ndarray]) -> _Sizing:
+        forms = _forms(inputs)
+        sizing = self._sizings.get(forms)
         if sizing is None:
             signature = self._image.signature
-            values = solve_sizes(signature, shapes)
+            values = solve_sizes(signature, [array.shape for array in inputs])
+            specs = (output.spec for output in signature.outputs)
             sizing = _Sizing(
-                tuple(values[symbol] for symbol in signature.symbols),
-                tuple(tuple(evaluate(s, values) for s in p.spec.shape) for p in signature.outputs),
+                tuple(ctypes.c_int64(values[symbol]) for symbol in signature.symbols),
+                tuple((tuple(evaluate(s, values) for s in x.shape), x.dtype.numpy) for x in specs),
                 evaluate(signature.workspace_bytes, values),
             )
             if len(self._sizings) >= _REMEMBERED_SHAPES:
                 self._sizings.clear()
-            self._sizings[shapes] = sizing
+            self._sizings[forms] = sizing
         return sizing
 
     def _take_workspace(self, size: int) -> np.ndarray:
@@ -134,6 +147,10 @@ class Program:
         except IndexError:
             return np.empty(size, np.uint8)
         return workspace if workspace.size >= size else np.empty(size, np.uint8)
+
+
+def _forms(values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([type(x) is np.ndarray and (x.shape, x.dtype, x.flags.num) for x in values])
 
 
 def signature_of(program: Program) -> Signature:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..support import sizes
@@ -39,6 +40,14 @@ class Signature:
     copies: int
     externs: tuple[tuple[str, str | None], ...] = ()
     """The C functions that it calls, each with its library, or None for the process itself."""
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.inputs)
+
+    @cached_property
+    def written(self) -> tuple[int, ...]:
+        return tuple(n for n, parameter in enumerate(self.inputs) if parameter.written)
 
     def to_json(self) -> dict[str, Any]:
         def text(size: Size) -> str:

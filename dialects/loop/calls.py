@@ -144,7 +144,10 @@ class ScopeOp(IRDLOperation):
 
 @irdl_op_definition
 class ReturnOp(IRDLOperation):
-    """`loop.return(%v)`: leaves the nearest scope, or the function. The end of either gives zeros."""
+    """`loop.return(%v)`: leaves the nearest scope, or the function.
+
+    The end of either gives zeros.
+    """
 
     name = "loop.return"
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from xdsl.dialects.builtin import StringAttr, i1, i64
+from xdsl.dialects.builtin import StringAttr, UnitAttr, i1, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     region_def,
     traits_def,
@@ -28,28 +29,35 @@ from .control import ForOp, IfOp, Mode, verify_no_arguments
 
 @irdl_op_definition
 class BranchOp(IRDLOperation):
-    """`loop.branch %b { ... } else { ... }`: an `if` on a value."""
+    """`loop.branch %b { ... } else { ... }`: an `if` on a value, which may be marked `rare`."""
 
     name = "loop.branch"
 
     condition = operand_def(i1)
+    rare = opt_prop_def(UnitAttr)
     then_body = region_def("single_block")
     else_body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
     @staticmethod
-    def of(condition: SSAValue, *arms: Block) -> BranchOp:
-        return BranchOp.create(operands=[condition], regions=[Region(block) for block in arms])
+    def of(condition: SSAValue, *arms: Block, rare: bool = False) -> BranchOp:
+        regions, properties = (
+            [Region(block) for block in arms],
+            {"rare": UnitAttr()} if rare else {},
+        )
+        return BranchOp.create(operands=[condition], properties=properties, regions=regions)
 
     def verify_(self) -> None:
         verify_no_arguments(*self.regions)
 
     @classmethod
     def parse(cls, parser: Parser) -> BranchOp:
-        return cls.create(operands=[syntax.parse_value(parser)], regions=syntax.parse_arms(parser))
+        rare, condition = parser.parse_optional_keyword("rare"), syntax.parse_value(parser)
+        arms = (region.detach_block(0) for region in syntax.parse_arms(parser))
+        return cls.of(condition, *arms, rare=bool(rare))
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
+        printer.print_string(" rare " if self.rare else " ")
         printer.print_operand(self.condition)
         syntax.print_arms(printer, self)
 

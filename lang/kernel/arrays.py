@@ -138,8 +138,7 @@ class Arrays:
                 raise CompileError(f"an index must be an integer, not {index.dtype}")
             reason = f"an index is out of range for axis {axis} of {array.spec}"
             if (size := self._as_size(index)) is None:
-                position = checked_position(index, extent, emitter.message(reason))
-                positions.append(emitter.value(Scalar(position, DType.i64)))
+                positions.append(self._checked(index, extent, reason))
             else:
                 emitter.require((less(size, extent), at_most(-extent, size)), reason)
                 positions.append(from_start(size, extent))
@@ -151,6 +150,21 @@ class Arrays:
         part = Part(array.part.root, array.root_indices(indices), (), frozenset(unknown.values()))
         self.touch(replace(array, part=part), writes=writes)
         return positions
+
+    def _checked(self, index: Scalar, extent: Size, reason: str) -> SSAValue:
+        """The usual index costs one comparison. A negative one takes a detour."""
+        emitter = self.emitter
+        position, cell = index.astype(DType.i64), emitter.cell(DType.i64)
+        emitter.store(position, cell)
+        unusual = Scalar(apply("ule", Index(extent), position.expr), DType.bool)
+        arms = emitter.arms(unusual)
+        with emitter.inside(arms[0]):
+            wrapped = checked_position(index, extent, emitter.message(reason))
+            emitter.store(Scalar(wrapped, DType.i64), cell)
+        emitter.add(
+            loop.BranchOp.of(emitter.value(unusual), arms[0].block, arms[1].block, rare=True)
+        )
+        return emitter.value(emitter.load(cell))
 
     def _as_size(self, index: Scalar) -> Size | None:
         """Also `start + i`, where `start` is data that the loop over `i` does not change."""

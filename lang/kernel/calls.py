@@ -79,7 +79,8 @@ def emit_call(
         tracer.arrays.touch(array, writes=name in written)
     for pair in itertools.combinations(arrays, 2):
         if written.intersection(pair):
-            reason = f"{label} writes {min(written.intersection(pair))}, so {' and '.join(pair)} must not overlap"
+            target, both = min(written.intersection(pair)), " and ".join(pair)
+            reason = f"{label} writes {target}, so {both} must not overlap"
             _require_apart(tracer, arrays[pair[0]], arrays[pair[1]], reason)
 
     copies = {

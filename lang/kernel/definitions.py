@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import typing
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -37,11 +38,12 @@ from .variables import Variables
 class Routine(Typed):
     def __call__(self, *positional: Any, **named: Any) -> NoReturn:
         raise CompileError(
-            f"call {self.name} from a kernel, or from a graph with lm.call, or compile it with lm.compile"
+            f"call {self.name} from a kernel, or from a graph with lm.call, or compile it "
+            "with lm.compile"
         )
 
-    def subroutine(self, unit: Unit) -> Subroutine:
-        raise NotImplementedError
+    @abstractmethod
+    def subroutine(self, unit: Unit) -> Subroutine: ...
 
     def call_from_kernel(
         self, evaluator: Evaluator, positional: Sequence[Any], named: dict[str, Any]
@@ -59,7 +61,7 @@ class Routine(Typed):
     def _declare(self, unit: Unit, lessons: Lessons) -> Subroutine:
         types, returned = self.parameter_types(), self.resolve(self.signature.return_annotation)
         several = isinstance(returned, tuple) or typing.get_origin(returned) is tuple
-        results = (typing.get_args(returned) or returned) if several else (returned,)
+        results: Any = (typing.get_args(returned) or returned) if several else (returned,)
         results = () if returned in (None, self.signature.empty) else results
         if not all(isinstance(each, DType) for each in results):
             raise CompileError("it can return only scalars, as in `-> f32` or `-> tuple[f32, i64]`")
@@ -194,7 +196,7 @@ def extern(
     """
     if function is None:
         return functools.partial(extern, library=library, symbol=symbol, reads=reads)
-    return Extern(function, library and os.fspath(library), symbol, reads)
+    return Extern(function, None if library is None else os.fspath(library), symbol, reads)
 
 
 def call(routine: Any, /, *inputs: Any, out: Any) -> Any:

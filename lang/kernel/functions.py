@@ -40,7 +40,7 @@ def _is_from(module: Any, function: Any) -> bool:
     return vars(module).get(getattr(function, "__name__", "")) is function
 
 
-def _cast(value: Any, dtype: DType, *, weak: bool = False) -> Any:
+def _cast(dtype: DType, value: Any, *, weak: bool = False) -> Any:
     if isinstance(value, Tensor):
         return value.astype(dtype)
     return Scalar(as_scalar(value).astype(dtype).expr, dtype, weak)
@@ -53,7 +53,7 @@ def call_function(
     if isinstance(function, DType) or (
         isinstance(function, type) and issubclass(function, np.generic)
     ):
-        return _cast(*positional, DType.of(function), **named)
+        return _cast(DType.of(function), *positional, **named)
     if _is_from(np, function) and name in library:
         return apply(library[name], *positional, **named)
     pure = function in (len, range, abs, min, max, round, pow, divmod, sum, tuple, *_PYTHON_TYPES)
@@ -64,26 +64,25 @@ def call_function(
         return functools.partial(apply, library[name])
 
     if named:
-        pass
-    elif function in (int, float, bool):
-        return _cast(*positional, _PYTHON_TYPES[function], weak=function is not bool)
-    elif function is len:
+        raise CompileError(f"in a kernel, {name} takes no arguments by name")
+    if function in (int, float, bool):
+        return _cast(_PYTHON_TYPES[function], *positional, weak=function is not bool)
+    if function is len:
         (value,) = positional
         return value.shape[0] if isinstance(value, Tensor) else len(value)
-    elif function in (min, max) and len(positional) > 1:
+    if function in (min, max) and len(positional) > 1:
         return functools.reduce(operator("minimum" if function is min else "maximum"), positional)
-    elif function in (abs, pow):
+    if function in (abs, pow):
         return operator("absolute" if function is abs else "power")(*positional)
-    elif function is divmod:
+    if function is divmod:
         return operator("floor_divide")(*positional), operator("remainder")(*positional)
-    elif function in (round, math.floor, math.ceil, math.trunc) and len(positional) == 1:
-        return _cast(
-            operator("rint" if function is round else name)(*positional), DType.i64, weak=True
-        )
-    elif _is_from(math, function) and name != "remainder":
+    if function in (round, math.floor, math.ceil, math.trunc) and len(positional) == 1:
+        whole = operator("rint" if function is round else name)(*positional)
+        return _cast(DType.i64, whole, weak=True)
+    if _is_from(math, function) and name != "remainder":
         if isinstance(found := library.get(_MATH_NAMES.get(name, name)), Operator):
             floats = (
-                x if as_scalar(x).dtype.kind == "f" else _cast(x, DType.f64, weak=True)
+                x if as_scalar(x).dtype.kind == "f" else _cast(DType.f64, x, weak=True)
                 for x in positional
             )
             return apply(found, *floats)

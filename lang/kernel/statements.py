@@ -223,7 +223,7 @@ class Translator:
 
     def _for(self, node: ast.For) -> None:
         call = node.iter if isinstance(node.iter, ast.Call) else None
-        kind = call and self.evaluate(call.func)
+        kind: Any = call and self.evaluate(call.func)
         if call and kind is range:
             self._count(node, [self._range(call)], lambda at: at[0])
         elif call and (kind is grid or kind is parallel):

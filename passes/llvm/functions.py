@@ -277,8 +277,11 @@ class FunctionLowering:
 
     @_lower.register
     def _(self, op: loop.BranchOp, scope: Scope) -> None:
-        scope.code.choose(
-            self.values[op.condition],
+        code, test = scope.code, self.values[op.condition]
+        code.choose(
+            code.intrinsic("expect", [test, code.number(0, test.type)], test.type)
+            if op.rare
+            else test,
             lambda code: self._block(op.then_body.block, scope.inside(code)),
             lambda code: self._block(op.else_body.block, scope.inside(code)),
         )

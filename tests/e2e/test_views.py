@@ -44,8 +44,8 @@ def random_chain(rng, array):
     for _ in range(rng.randint(1, 5)):
         view = eval(text, {"a": array, "xp": np})
 
-        def index(extent):
-            if extent and view.ndim > 1 and rng.random() < 0.15:
+        def index(extent, rank=view.ndim):
+            if extent and rank > 1 and rng.random() < 0.15:
                 return str(rng.randrange(-extent, extent))
             start, stop = (rng.choice(["", "", "", rng.randint(-7, 7)]) for _ in range(2))
             return f"{start}:{stop}:{rng.choice([1, 1, 1, -1, 2, -2, 3])}"

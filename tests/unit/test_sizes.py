@@ -1,50 +1,16 @@
 """Each rule on sizes, checked by brute force against Python's integers."""
 
 import itertools
-import operator
 import random
 
 import pytest
+from size_trees import NAMES, defined, random_size
 
 from lamina.support import sizes
 from lamina.support.facts import Condition, Facts, at_most, equal
 from lamina.support.size_text import IR, SizeReader, SizeSyntaxError
 
-NAMES = ("a", "b", "#i")
 A, B, INDEX = map(sizes.variable, NAMES)
-OPERATIONS = [
-    (operator.add, operator.add),
-    (operator.sub, operator.sub),
-    (operator.mul, operator.mul),
-    (sizes.minimum, min),
-    (sizes.maximum, max),
-    *[(sizes.floordiv, operator.floordiv), (sizes.mod, operator.mod)] * 2,
-]
-
-
-def random_size(rng, depth=3):
-    """A size, and the plain Python that it stands for."""
-    if depth == 0 or rng.random() < 0.15:
-        leaf = rng.choice([*NAMES, *NAMES, -4, -1, 0, 1, 2, 3, 4, 6, 8])
-        if isinstance(leaf, int):
-            return leaf, lambda values: leaf
-        return sizes.variable(leaf), lambda values: values[leaf]
-    symbolic, plain = rng.choice(OPERATIONS)
-    (left, f), (right, g) = (
-        random_size(rng, depth - 1),
-        random_size(rng, rng.choice([0, depth - 1])),
-    )
-    return symbolic(left, right), lambda values: plain(f(values), g(values))
-
-
-def defined(function, points):
-    """The function's value wherever it divides by no zero."""
-    for point in points:
-        values = dict(zip(NAMES, point, strict=True))
-        try:
-            yield values, function(values)
-        except ZeroDivisionError:
-            continue
 
 
 @pytest.mark.parametrize("seed", range(4))

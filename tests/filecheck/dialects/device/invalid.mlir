@@ -19,7 +19,7 @@ device.kernel @k(%x: !loop.buffer<f32[N]>) grid [#i < N] thread [#t] grain 1 {
 
 // -----
 
-// CHECK: @f is not a device.kernel
+// CHECK: @f is no device.kernel
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   device.launch @f[N](%x)
 }

@@ -4,6 +4,8 @@
 device.kernel @fill(%x: !loop.buffer<f32[N]>) grid [#i < N] thread [#thread] grain 16 {
   // CHECK-NEXT: device.private : !loop.buffer<f32[2, 8]>
   %t = device.private : !loop.buffer<f32[2, 8]>
+  // CHECK-NEXT: device.heap : !loop.buffer<f32[#i]>
+  %h = device.heap : !loop.buffer<f32[#i]>
 }
 
 loop.func @main[N]() {

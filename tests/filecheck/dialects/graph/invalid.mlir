@@ -127,3 +127,11 @@ graph.func @f(%x: !graph.tensor<f32[N]>) {
 // CHECK: the IR has version 99
 builtin.module attributes {lamina.version = 99 : i64} {
 }
+
+// -----
+
+// CHECK: the callee takes !graph.tensor<f32[N + 1]>, and the call has !graph.tensor<f32[N]>
+graph.func @f(%x: !graph.tensor<f32[N]>) {
+  %y = graph.call @f[N + 1](%x) : !graph.tensor<f32[N]>
+  graph.return %y
+}

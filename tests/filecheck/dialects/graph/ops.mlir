@@ -27,6 +27,12 @@ graph.func @main(%x: !graph.tensor<f32[M, 2 * "seq len" + 1]>) requires [M mod 4
     }
     graph.return %range
   }
+  // CHECK: graph.call @other[M](%sum) : !graph.tensor<f64[M]>
+  %called = graph.call @other[M](%sum) : !graph.tensor<f64[M]>
   // CHECK: graph.return %same, %grouped
   graph.return %same, %grouped
+}
+
+graph.func @other(%x: !graph.tensor<f64[N]>) attributes {private} {
+  graph.return %x
 }

@@ -12,14 +12,14 @@ loop.func @f(%x: !loop.buffer<f32[N]>) attributes {inputs = []} {
 
 // -----
 
-// CHECK: @g is not a loop.func of this module
+// CHECK: @g is no loop.func
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   loop.call @g(%x)
 }
 
 // -----
 
-// CHECK: the callee takes !loop.buffer<f32[8]>, but is given !loop.buffer<f32[N]>
+// CHECK: the callee takes !loop.buffer<f32[8]>, and the call has !loop.buffer<f32[N]>
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   loop.call @f[8](%x)
 }
