@@ -8,7 +8,7 @@ demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
 
 test: .venv/.dev
-	$(BIN)/lit -sv tests/filecheck
+	$(BIN)/lit -sv tests/filecheck examples/norms/tests
 	$(BIN)/pytest tests -n auto
 
 lint: .venv/.dev
@@ -31,8 +31,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[dev]'
+.venv/.dev: pyproject.toml examples/norms/pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[dev]' -e examples/norms
 	touch $@
 
 # IREE is optional: it has no wheel for some platforms.

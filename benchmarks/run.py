@@ -9,6 +9,7 @@ from compile_time import cold_compiles
 from inference import agreement, latency
 from kernels import hand_written
 from models import MODELS
+from partition import offload, partition_time
 
 from lamina.support.targets import resolve_target
 
@@ -17,6 +18,8 @@ SECTIONS = {
     "latency": latency,
     "compile": cold_compiles,
     "kernels": hand_written,
+    "partition": partition_time,
+    "offload": offload,
 }
 
 

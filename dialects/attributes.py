@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
@@ -60,6 +61,25 @@ class TextAttr(Data[T], Generic[T]):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.text()}>")
+
+
+class JsonAttr(TextAttr[T], Generic[T]):
+    """Data of a saved program, in the JSON that it has there."""
+
+    KIND: ClassVar[Any]
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> T:
+        try:
+            data, end = json.JSONDecoder().raw_decode(parser.lexer.input.content, parser.pos)
+            value = cls.KIND.from_json(data)
+        except (KeyError, TypeError, ValueError) as error:
+            parser.raise_error(f"expected the JSON of a {cls.name}: {error}")
+        syntax.resume_at(parser, end)
+        return value
+
+    def text(self) -> str:
+        return json.dumps(self.KIND.to_json(self.data))
 
 
 class ShapedType(TextAttr[T], TypeAttribute, Generic[T]):

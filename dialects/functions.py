@@ -84,6 +84,10 @@ class Function(IRDLOperation):
         conditions = (requirement.condition for requirement in self.requirements.data)
         return [Requirement.plain(each) for each in conditions if each.variables <= symbols]
 
+    def text(self, key: str) -> str | None:
+        value = self.attributes.get(key)
+        return value.data if isinstance(value, StringAttr) else None
+
     def names(self, key: str) -> tuple[str, ...] | None:
         """The names that callers know the `inputs` or `outputs` by."""
         names = self.attributes.get(key)
@@ -319,13 +323,17 @@ class Call(IRDLOperation):
         callee = parser.parse_symbol_name().data
         listed = parser.lexer.input.content.startswith("[", parser.pos)
         sizes, arguments = SizesAttr.read(parser) if listed else (), syntax.parse_operands(parser)
-        return cls.of(callee, sizes, arguments, syntax.parse_optional_result_types(parser))
+        attributes = parser.parse_optional_attr_dict()
+        call = cls.of(callee, sizes, arguments, syntax.parse_optional_result_types(parser))
+        call.attributes.update(attributes)
+        return call
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_symbol_name(self.callee_name)
         printer.print_string(self.sizes.text() if self.sizes.data else "")
         syntax.print_operands(printer, self.arguments)
+        printer.print_op_attributes(self.attributes)
         syntax.print_result_types(printer, self)
         syntax.print_node_name(printer, self)
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Dialect
@@ -18,12 +17,10 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
-from xdsl.parser import AttrParser
 from xdsl.traits import Pure
 
 from ..runtime.signature import Signature
-from . import syntax
-from .attributes import TextAttr
+from .attributes import JsonAttr
 
 SIGNATURE = "lamina.signature"
 """On the module: how to call its entry."""
@@ -34,23 +31,10 @@ UNROLL = "lamina.unroll"
 
 
 @irdl_attr_definition
-class SignatureAttr(TextAttr[Signature]):
-    """The JSON that a saved program holds."""
-
+class SignatureAttr(JsonAttr[Signature]):
     name = "llvmx.signature"
 
-    @classmethod
-    def read(cls, parser: AttrParser) -> Signature:
-        try:
-            data, end = json.JSONDecoder().raw_decode(parser.lexer.input.content, parser.pos)
-            signature = Signature.from_json(data)
-        except (KeyError, TypeError, ValueError) as error:
-            parser.raise_error(f"expected a program's signature: {error}")
-        syntax.resume_at(parser, end)
-        return signature
-
-    def text(self) -> str:
-        return json.dumps(self.data.to_json())
+    KIND: ClassVar[Any] = Signature
 
 
 @irdl_op_definition

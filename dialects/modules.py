@@ -36,11 +36,9 @@ _VERSION = "lamina.version"
 _WEIGHTS = "lamina.weights"
 
 
-def make_context() -> Context:
-    context = Context()
+def load_dialects(context: Context) -> None:
     for dialect in (*_UPSTREAM, *DIALECTS):
         context.load_dialect(dialect)
-    return context
 
 
 class _LocatingParser(Parser):
@@ -63,7 +61,7 @@ class _LocatingParser(Parser):
 
 
 def parse_module(
-    data: bytes, name: str, folder: Path, context: Context | None = None, first_line: int = 1
+    data: bytes, name: str, folder: Path, context: Context, first_line: int = 1
 ) -> ModuleOp:
     """Parses and loads the weights. A relative side file is looked for in `folder`."""
     try:
@@ -73,7 +71,7 @@ def parse_module(
     text = re.sub(r"\r\n?", "\n", text)
     parser = None
     try:
-        parser = _LocatingParser(context or make_context(), text, name, first_line)
+        parser = _LocatingParser(context, text, name, first_line)
         module = parser.parse_module()
     except ParseError as error:
         line = first_line + text.count("\n", 0, error.span.start)

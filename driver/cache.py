@@ -40,12 +40,12 @@ def _compiler_digest() -> bytes:
     return digest.digest()
 
 
-def entry_for(module: ModuleOp) -> Path:
+def entry_for(module: ModuleOp, settings: str) -> Path:
     """A module's text holds its target and threads, and a digest of each weight.
 
     Locations count too, since they go into the program's error messages.
     """
-    text = module_text(module, locations=True)
+    text = module_text(module, locations=True) + settings
     name = hashlib.sha256(_compiler_digest() + text.encode(errors="surrogatepass")).hexdigest()
     return cache_folder() / "programs" / f"{name[:32]}.lam"
 

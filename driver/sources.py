@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import graph
@@ -20,9 +21,13 @@ from ..lang.signatures import Typed
 from ..ops.library import LIBRARY
 from ..support.errors import CompileError, located
 from ..support.sizes import check_size_names
+from .extensions import Toolchain
 
 
-def load_source(source: Any, sizes: Mapping[str, int] | None = None) -> ModuleOp:
+def load_source(
+    source: Any, sizes: Mapping[str, int] | None = None, toolchain: Toolchain | None = None
+) -> ModuleOp:
+    toolchain = toolchain or Toolchain()
     fixed = _checked(sizes or {})
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     # Only a caller who has imported onnx can hold a ModelProto, and importing it takes a while.
@@ -31,9 +36,9 @@ def load_source(source: Any, sizes: Mapping[str, int] | None = None) -> ModuleOp
     if (path and path.suffix.lower() != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
         from ..frontends.onnx import import_model
 
-        return import_model(model, fixed)
+        return import_model(model, fixed, toolchain.converters)
     if path:
-        module = read_module(path)
+        module = _read_module(path, toolchain.context)
     elif isinstance(source, Typed):
         module = source.module(LIBRARY)
     elif isinstance(source, ModuleOp):
@@ -50,13 +55,13 @@ def load_source(source: Any, sizes: Mapping[str, int] | None = None) -> ModuleOp
     return module
 
 
-def read_module(path: Path) -> ModuleOp:
+def _read_module(path: Path, context: Context) -> ModuleOp:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise CompileError(f"cannot read the file: {error.strerror}", str(path)) from None
     with located(str(path)):
-        return parse_module(data, str(path), path.parent)
+        return parse_module(data, str(path), path.parent, context)
 
 
 def _checked(sizes: Mapping[str, int]) -> dict[str, int]:

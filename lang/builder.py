@@ -17,8 +17,8 @@ from ..dialects.constants import Constant
 from ..dialects.functions import MAIN, symbols_of
 from ..dialects.locations import describe
 from ..support.dtypes import TensorSpec
-from ..support.errors import located
-from ..support.facts import Facts, Requirement
+from ..support.errors import CompileError, located
+from ..support.facts import Facts, Requirement, equal
 from .known import known_results, sizes_stage
 from .operator import Definition, Operator, define, tensors_in
 from .tensor import Tensor, value_of
@@ -49,6 +49,18 @@ class GraphBuilder(Tracer):
     def assume(self, requirements: Iterable[Requirement]) -> None:
         for requirement in requirements:
             self.require(requirement.condition, requirement.reason)
+
+    def require_types(
+        self, results: Sequence[SSAValue], old: Sequence[SSAValue], source: str
+    ) -> None:
+        """For results that take the place of others."""
+        found, declared = ([graph.layout_of(x).spec for x in each] for each in (results, old))
+        reason = f"{source} gives {found}, but is declared to give {declared}"
+        if [(s.dtype, len(s.shape)) for s in declared] != [(s.dtype, len(s.shape)) for s in found]:
+            raise CompileError(reason)
+        for a, b in zip(declared, found, strict=True):
+            for condition in map(equal, a.shape, b.shape):
+                self.require(condition, reason)
 
     def wrap(self, result: SSAValue) -> Value:
         value = Value(graph.layout_of(result).spec, self)

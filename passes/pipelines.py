@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -12,10 +13,11 @@ from xdsl.passes import ModulePass
 
 from ..dialects import device
 from ..dialects.modules import verify
-from ..support.errors import CompileError
+from ..support.errors import CompileError, blaming
 from ..support.targets import resolve_target
 from .device.memory import PlanMemoryPass
 from .device.outline import OutlineKernelsPass
+from .device.transfers import PlaceTransfersPass
 from .graph.expand import ExpandPass
 from .graph.fold import FoldPass
 from .graph.fuse import FusePass
@@ -33,6 +35,10 @@ from .loop.polynomials import ExpandMathPass
 from .loop.specialize import SpecializePass
 from .loop.vectorize import VectorizePass
 from .loop.views import CanonicalizeViewsPass
+from .partition.generate import GeneratePass
+from .partition.match import MatchPass
+from .partition.regions import MergePass, OutlineRegionsPass
+from .plugins import plugins_of
 from .schedule.passes import ApplySchedulesPass, SchedulePass
 
 STAGES: Mapping[str, tuple[ModulePass, ...]] = {
@@ -41,8 +47,13 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
         InlineGraphsPass(),
         SimplifyPass(),
         FoldPass(),
+        # After folding, so that a back end sees constants, and before operators lose their names.
+        MatchPass(),
+        MergePass(),
+        OutlineRegionsPass(),
     ),
     "loop": (
+        GeneratePass(),
         ExpandPass(),
         # Again, for the constant parts of an operator, such as a batch norm's scale.
         FoldPass(),
@@ -66,6 +77,7 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
         VectorizePass(),
     ),
     "device": (
+        PlaceTransfersPass(),
         OutlineKernelsPass(),
         # After outlining, so that memory inside a kernel becomes each thread's own.
         PlanMemoryPass(),
@@ -73,26 +85,55 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
     "llvm": (ConvertToLLVMPass(),),
 }
 
-_PLACED = tuple(device.Device.operations)
+PLAIN_LOOPS = (
+    *(ExpandPass(), FoldPass(), FusePass(), BufferizePass(), InlinePass(), SpecializePass()),
+    *(CanonicalizeViewsPass(), HoistChecksPass(), ApplySchedulesPass(), PlanMemoryPass()),
+)
+"""For a back end that asks for its region lowered: loops as written, on one thread."""
+
+_PLACED = tuple(op for op in device.Device.operations if op is not device.FunctionOp)
 
 
-def remaining_passes(module: ModuleOp, last: str = "llvm") -> list[tuple[str, ModulePass]]:
-    """Each pass that takes a module from where it is to the end of a stage, with its stage.
+@dataclass(frozen=True)
+class Step:
+    stage: str
+    action: ModulePass
+    extension: str | None = None
 
-    A pass leaves alone what it has done already, so a module may start over at its own stage.
+
+def _pipeline(context: Context) -> list[Step]:
+    steps = [Step(stage, each) for stage, passes in STAGES.items() for each in passes]
+    for extension, step in plugins_of(context).steps:
+        if anchor := step.before or step.after:
+            at = next((n for n, each in enumerate(steps) if each.action.name == anchor), None)
+            if at is None:
+                raise CompileError(
+                    f"the extension {extension}: the pipeline has no pass {anchor!r}"
+                )
+            stage, at = steps[at].stage, at + bool(step.after)
+            while step.after and at < len(steps) and steps[at].extension:
+                at += 1
+            steps.insert(at, Step(stage, step.action, extension))
+    return steps
+
+
+def remaining_steps(context: Context, module: ModuleOp, last: str = "llvm") -> list[Step]:
+    """What takes a module from where it is to the end of a stage.
+
+    A pass leaves alone what it has done already, so a module may start over at an earlier stage.
     """
     if last not in STAGES:
         raise CompileError(f"unknown stage {last!r}; the stages are {', '.join(STAGES)}")
     names = list(STAGES)
     if any(isinstance(op, llvm.FuncOp) for op in module.ops):
         start = len(names)
-    elif any(isinstance(op, _PLACED) for op in module.walk()):
-        start = names.index("device")
     else:
-        start = 0  # a kernel has no graph, and the passes on graphs leave it alone
+        start = names.index("device") if any(isinstance(x, _PLACED) for x in module.walk()) else 0
     if min(start, len(names) - 1) > names.index(last):
         raise CompileError(f"the source is past the stage {last!r} already")
-    return [(name, each) for name in names[start : names.index(last) + 1] for each in STAGES[name]]
+    return [
+        step for step in _pipeline(context) if step.stage in names[start : names.index(last) + 1]
+    ]
 
 
 def lower(
@@ -101,14 +142,25 @@ def lower(
     last: str = "llvm",
     *,
     verify_each: bool = False,
-    on_pass: Callable[[str], None] = lambda _: None,
+    watch: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> None:
-    """Verifies at the end of each stage but the last, whose text LLVM verifies."""
-    for stage, each in remaining_passes(module, last):
-        on_pass(each.name)
-        each.apply(context, module)
-        if verify_each or (each is STAGES[stage][-1] and stage != "llvm"):
-            verify(module)
+    """Verifies after an extension's pass, and after each stage but the last, which LLVM verifies.
+
+    `watch` is entered around each pass, with its name.
+    """
+    steps = remaining_steps(context, module, last)
+    ends = {step.stage: step for step in steps if step.stage != "llvm"}
+    for step in steps:
+        name = step.action.name
+        blame = (
+            blaming(f"the extension {step.extension}, in {name}")
+            if step.extension
+            else nullcontext()
+        )
+        with watch(name), blame:
+            step.action.apply(context, module)
+            if verify_each or step.extension or step is ends.get(step.stage):
+                verify(module)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
 from xdsl.traits import Pure
 
+from ..dialects import device, graph
 from ..dialects.functions import Function
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -23,6 +24,11 @@ def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:
 
 def functions_in(module: ModuleOp, kind: type[OpT]) -> list[OpT]:
     return [op for op in module.ops if isinstance(op, kind)]
+
+
+def host_graphs(module: ModuleOp) -> list[graph.FuncOp]:
+    """The graph functions that no back end has taken."""
+    return [op for op in functions_in(module, graph.FuncOp) if device.BACKEND not in op.attributes]
 
 
 def ancestors(op: Operation) -> Iterator[Operation]:
@@ -46,7 +52,7 @@ def erase(op: Operation) -> None:
 
 
 def erase_unused(block: Block) -> None:
-    """Removes the pure ops whose results nothing uses: the block's, and those in its control flow."""
+    """Removes the pure ops whose results nothing uses, inside control flow too."""
     for op in reversed(list(block.ops)):
         if not op.has_trait(Pure):
             for region in op.regions:

@@ -6,8 +6,9 @@ import ctypes
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from ..support.archive import read_archive, write_archive
 from ..support.errors import InputError
 from ..support.targets import Target, resolve_target
 from .pool import PARALLEL_FOR, start_pool
+from .regions import Offload, device_function
 from .signature import ENTRY, Signature
 
 _KIND = "program"
@@ -40,18 +42,28 @@ class Image:
     """An object file that defines the entry, and leaves the weights and the pool undefined."""
     weights: Mapping[str, np.ndarray]
     """By symbol: dense, and aligned to a cache line."""
+    offload: Offload = field(default_factory=Offload)
+    objects: tuple[bytes, ...] = ()
+    """An object file for each of the offload's sources."""
 
     def save(self, path: Path) -> None:
         content = {"signature": self.signature.to_json(), "target": asdict(self.target)}
-        code = np.frombuffer(self.code, np.uint8)
-        write_archive(path, _KIND, content, {_CODE: code, **self.weights})
+        content["offload"] = self.offload.to_json()
+        files = enumerate((self.code, *self.objects))
+        code = {f"{_CODE}{n}": np.frombuffer(data, np.uint8) for n, data in files}
+        write_archive(path, _KIND, content, {**code, **self.weights})
 
     @staticmethod
     def read(path: Path) -> Image:
         content, arrays = read_archive(path, _KIND)
-        code = arrays.pop(_CODE).tobytes()
-        signature = Signature.from_json(content["signature"])
-        return Image(signature, Target(**content["target"]), code, arrays)
+        signature, offload = (
+            Signature.from_json(content["signature"]),
+            Offload.from_json(content["offload"]),
+        )
+        code, *objects = (
+            arrays.pop(f"{_CODE}{n}").tobytes() for n in range(1 + len(offload.sources))
+        )
+        return Image(signature, Target(**content["target"]), code, arrays, offload, tuple(objects))
 
 
 class Entry:
@@ -64,10 +76,26 @@ class Entry:
             builder.import_symbol(symbol, array.ctypes.data)
         for symbol, library in dict(image.signature.externs).items():
             builder.import_symbol(symbol, _address_of(symbol, library))
+        for source, data in zip(image.offload.sources, image.objects, strict=True):
+            builder.add_object_img(data)
+            for library in source.libraries:
+                _open(library, source.backend)
+        closers = [
+            device_function(x.backend, "close") for x in image.offload.sources if x.has_memory
+        ]
+        for symbol in (ENTRY, *closers):
+            builder.export_symbol(symbol)
         with _LINKING:
             jit, pool = _process_jit()
             builder.import_symbol(PARALLEL_FOR, pool[PARALLEL_FOR])
-            self._library = builder.export_symbol(ENTRY).link(jit, secrets.token_hex(8))
+            try:
+                self._library = builder.link(jit, secrets.token_hex(8))
+            except RuntimeError as error:
+                names = ", ".join(source.backend for source in image.offload.sources)
+                raise InputError(
+                    f"cannot link the program, with back ends ({names}): {error}"
+                ) from None
+        weakref.finalize(self, _close, self._library, closers)
         self._weights = image.weights
         self._function = ctypes.CFUNCTYPE(ctypes.c_int)(self._library[ENTRY])
 
@@ -82,6 +110,19 @@ def _process_jit() -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
     llvm.initialize_native_asmprinter()
     jit = llvm.create_lljit_compiler()
     return jit, start_pool(jit)
+
+
+def _close(library: llvm.ResourceTracker, closers: Sequence[str]) -> None:
+    """Has each device release its constants, while its code is still linked."""
+    for symbol in closers:
+        ctypes.CFUNCTYPE(None)(library[symbol])()
+
+
+def _open(library: str, backend: str) -> None:
+    try:
+        ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    except OSError as error:
+        raise InputError(f"cannot open a library of the back end {backend}: {error}") from None
 
 
 def _address_of(symbol: str, library: str | None) -> int:

@@ -24,6 +24,7 @@ from .arguments import (
     solve_sizes,
 )
 from .image import Entry, Image
+from .regions import Placement, Region
 from .signature import Signature
 
 _REMEMBERED_SHAPES = 256
@@ -86,6 +87,16 @@ class Program:
                 x[()] if p.scalar else x for p, x in zip(signature.outputs, results, strict=True)
             ]
         return results[0] if len(results) == 1 else tuple(results) or None
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        """The parts that back ends run, in order."""
+        return self._image.offload.regions
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        """If back ends were given: where each node runs, and why it stayed on the host."""
+        return self._image.offload.placements
 
     def ir(self, stage: str) -> str:
         """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm"."""

@@ -39,3 +39,15 @@ def located(place: str | None) -> Iterator[None]:
     except LaminaError as error:
         error.place = error.place or place
         raise
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Whatever someone else's code raises becomes an error that names it."""
+    try:
+        yield
+    except LaminaError as error:
+        error.message = f"{culprit}: {error.message}"
+        raise
+    except Exception as error:
+        raise CompileError(f"{culprit} raised {type(error).__name__}: {error}") from error

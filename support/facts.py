@@ -36,19 +36,23 @@ class Condition:
         value = sizes.evaluate(self.size, values)
         return value == 0 if self.exact else value >= 0
 
-    def format(self, notation: Notation = PYTHON) -> str:
+    @property
+    def sides(self) -> tuple[Size, str, Size]:
+        """As a person would write it: a left side, a relation and a right side."""
         greater = sizes.polynomial(term for term in sizes.terms(self.size) if term[1] > 0)
         lesser = greater - self.size
         if self.exact:
-            left, relation, right = greater, "==", lesser
-        elif not isinstance(lesser, int) and dict(lesser.terms).get((), 0) == 1:
-            left, relation, right = lesser - 1, "<", greater
-        elif isinstance(lesser, int):
-            left, relation, right = greater, ">=", lesser
-        else:
-            left, relation, right = lesser, "<=", greater
-        left, right = (sizes.format_size(side, notation) for side in (left, right))
-        return f"{left} {relation} {right}"
+            return greater, "==", lesser
+        if isinstance(lesser, int):
+            return greater, ">=", lesser
+        strict = dict(lesser.terms).get((), 0) == 1
+        return (lesser - 1, "<", greater) if strict else (lesser, "<=", greater)
+
+    def format(self, notation: Notation = PYTHON) -> str:
+        left, relation, right = self.sides
+        return (
+            f"{sizes.format_size(left, notation)} {relation} {sizes.format_size(right, notation)}"
+        )
 
     __repr__ = format
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -31,6 +32,11 @@ class Target:
     @property
     def architecture(self) -> str:
         return _architecture(self.triple)
+
+    @property
+    def gnu_triple(self) -> str:
+        """As cross compilers are named."""
+        return re.sub(r"^armv7\w*", "arm", re.sub(r"-(unknown|pc)-", "-", self.triple))
 
     @property
     def enabled_features(self) -> frozenset[str]:

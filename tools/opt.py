@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
+from xdsl.universe import Universe
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 from xdsl.utils.target import Target
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..backends.llvm.codegen import MachineCode
 from ..backends.llvm.printer import print_module
-from ..dialects.modules import DIALECTS, parse_module, standalone, verify
+from ..dialects.modules import parse_module, standalone, verify
 from ..driver.cache import weights_folder
+from ..driver.extensions import Toolchain
 from ..driver.sources import load_source
 from ..passes.pipelines import PASSES, lower
 from ..support.archive import replacing
 from ..support.errors import CompileError, LaminaError
 from .failures import run_reporting
-
-T = TypeVar("T")
+from .universe import factory
 
 _SEPARATOR = "// -----"
 
@@ -54,25 +55,26 @@ class AssemblyTarget(Target):
         output.write(MachineCode(module).assembly())
 
 
-def _factory(value: T) -> Callable[[], T]:
-    return lambda: value
-
-
 class LaminaOpt(xDSLOptMain):
     def register_all_dialects(self) -> None:
-        super().register_all_dialects()
-        for dialect in DIALECTS:
-            self.ctx.load_dialect(dialect)
+        self.toolchain = Toolchain()
+        self.ctx = self.toolchain.context
+        for name, dialect in Universe.get_multiverse().all_dialects.items():
+            if name not in self.ctx.registered_dialect_names:
+                self.ctx.register_dialect(name, dialect)
 
     def register_all_passes(self) -> None:
         super().register_all_passes()
-        for name, each in PASSES.items():
-            self.register_pass(name, _factory(each))
+        added = {
+            step.action.name: type(step.action) for _, step in self.toolchain.context.plugins.steps
+        }
+        for name, each in {**PASSES, **added}.items():
+            self.register_pass(name, factory(each))
 
     def register_all_targets(self) -> None:
         super().register_all_targets()
         for target in (LLVMTextTarget, AssemblyTarget):
-            self.available_targets[target.name] = _factory(target)
+            self.available_targets[target.name] = factory(target)
 
     def setup_pipeline(self) -> None:
         try:
@@ -120,7 +122,7 @@ class LaminaOpt(xDSLOptMain):
     def _process(self, chunk: bytes, line: int) -> str:
         source = Path(self.args.input_file or "")
         if source.suffix == ".onnx":
-            module = load_source(source)
+            module = load_source(source, None, self.toolchain)
         else:
             module = parse_module(chunk, self.get_input_name(), source.parent, self.ctx, line)
         try:

@@ -10,10 +10,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import llvmx
 from ...dialects.constants import ConstantAttr
-from ...dialects.device import target_of
+from ...dialects.device import offload_of, target_of
 from ...runtime.image import Image
+from ...runtime.regions import Offload
 from ...support.archive import aligned
 from ...support.errors import CompileError
+from ..c.compiler import compile_source
 from .printer import print_module
 
 _LEVEL = 2
@@ -75,6 +77,14 @@ class MachineCode:
             if isinstance(op, llvm.GlobalOp)
             and isinstance(weight := op.attributes.get(llvmx.WEIGHT), ConstantAttr)
         }
+        offload, code = offload_of(self._module), self._machine.emit_object(self.optimized)
+        objects = tuple(compile_source(source, self._target) for source in offload.sources)
+        # As they will be when saved, with nothing left that holds on to the IR.
         return Image(
-            signature.data, self._target, self._machine.emit_object(self.optimized), weights
+            signature.data,
+            self._target,
+            code,
+            weights,
+            Offload.from_json(offload.to_json()),
+            objects,
         )

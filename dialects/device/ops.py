@@ -99,7 +99,10 @@ class PrivateOp(IRDLOperation):
 
 @irdl_op_definition
 class HeapOp(IRDLOperation):
-    """`%t = device.heap : !loop.buffer<f32[#n$]>`: memory that no plan can bound, from `malloc`."""
+    """`%t = device.heap : !loop.buffer<f32[#n$]>`: from `malloc`, or from its device.
+
+    It is released when its function returns.
+    """
 
     name = "device.heap"
 
@@ -152,6 +155,8 @@ class PlaceOp(IRDLOperation):
 
     def verify_(self) -> None:
         _verify_bytes(self.arena)
+        if buffer_of(self.arena).space != buffer_of(self.result).space:
+            raise VerifyException("a buffer is in its arena's memory")
         verify_owned(buffer_of(self.result))
 
     @classmethod

@@ -94,7 +94,7 @@ class FuncOp(Function):
             if not all(layout_of(value).is_row_major for value in values):
                 raise VerifyException(f"the {key} must be row-major")
         for op in self.block.ops:
-            if op.dialect_name() != "graph" or isinstance(op, FuncOp):
+            if op.dialect_name() in ("loop", "device", "arith") or isinstance(op, FuncOp):
                 raise VerifyException(f"{op.name} cannot be directly in a graph.func")
 
 
@@ -103,25 +103,24 @@ class CallOp(Call):
     """`%y = graph.call @f[sizes](%x) : !graph.tensor<f32[N]>`: calls a graph or a kernel.
 
     A kernel's results are what it leaves in copies of the last operands. Its strides are not
-    among the sizes, since tensors have none yet.
+    among the sizes, since tensors have none yet. A device's function gives its last buffers.
     """
 
     name = "graph.call"
 
-    CALLEES: ClassVar = (FuncOp.name, "loop.func")
+    CALLEES: ClassVar = (FuncOp.name, "loop.func", "loop.extern", "device.function")
     traits = traits_def(Pure())
 
     def verify_against(self, callee: Function) -> None:
-        symbols, inputs = callee.symbols.data, len(callee.block.args)
-        results = callee.parameter_types[inputs:]
-        if not isinstance(callee, FuncOp):
-            symbols = [name for name in symbols if name not in stride_symbols(callee)]
-            results = callee.block.arg_types[max(inputs - len(self.results), 0) :]
+        symbols = [name for name in callee.symbols.data if name not in stride_symbols(callee)]
+        types = callee.parameter_types
+        first = max(len(types) - len(self.results), 0)
+        inputs = types if callee.dialect_name() == "loop" else types[:first]
         if not all(isinstance(x, TensorType) for x in (*self.operand_types, *self.result_types)):
             raise VerifyException("it takes and gives tensors")
         self.verify_count("sizes", len(self.sizes.data), len(symbols))
-        self.verify_types("takes", self.operand_types, callee.block.arg_types, callee)
-        self.verify_types("gives", self.result_types, results, callee)
+        self.verify_types("takes", self.operand_types, inputs, callee)
+        self.verify_types("gives", self.result_types, types[first:], callee)
 
 
 @irdl_op_definition

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import ArrayAttr, StringAttr
+from xdsl.dialects.builtin import ArrayAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -47,10 +47,6 @@ class _Subroutine(Function):
     @property
     def scalar_results(self) -> Sequence[Attribute]:
         return self.returns.data if self.returns else ()
-
-    def text(self, key: str) -> str | None:
-        value = self.attributes.get(key)
-        return value.data if isinstance(value, StringAttr) else None
 
     def verify_(self) -> None:
         super().verify_()
@@ -116,12 +112,12 @@ class CallOp(Call):
 
     name = "loop.call"
 
-    CALLEES: ClassVar = (FuncOp.name, ExternOp.name, "graph.func")
+    CALLEES: ClassVar = (FuncOp.name, ExternOp.name, "graph.func", "device.function")
 
 
 @irdl_op_definition
 class ScopeOp(IRDLOperation):
-    """`%r = loop.scope : i64 { ... }`: the body of an inlined function, for `loop.return` to leave."""
+    """`%r = loop.scope : i64 { ... }`: an inlined body, for `loop.return` to leave."""
 
     name = "loop.scope"
 

@@ -105,6 +105,8 @@ class ViewOp(IRDLOperation):
         source, result = buffer_of(self.source), buffer_of(self.result)
         if source.spec.dtype.signless != result.spec.dtype.signless:
             raise VerifyException("a view keeps its source's dtype")
+        if source.space != result.space:
+            raise VerifyException("a view is in its source's memory")
         if result.constant and not source.constant:
             raise VerifyException("a view is constant only if its source is")
 

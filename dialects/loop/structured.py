@@ -105,8 +105,8 @@ class ComputeOp(Compute):
         super().verify_()
         if not isinstance(self.parent_op(), GroupOp):
             raise VerifyException("it must be inside a loop.group")
-        if buffer_of(self.target).constant:
-            raise VerifyException("a constant buffer cannot be written")
+        if buffer_of(self.target).constant or buffer_of(self.target).space:
+            raise VerifyException("a constant buffer, or a device's, cannot be written")
         if underlying(self.target) in map(underlying, self.stage.sources):
             raise VerifyException("it cannot read the buffer that it writes")
 

@@ -24,10 +24,18 @@ class Buffer:
     """In elements. They are not printed when they are row-major."""
     constant: bool = False
     """Whether the contents are known at compile time, so that a schedule may pack them then."""
+    space: str | None = None
+    """The device whose memory holds it, printed `in "name"`. None is the host."""
 
     @staticmethod
     def dense(spec: TensorSpec, constant: bool = False) -> Buffer:
         return Buffer(spec, sizes.row_major(spec.shape), constant)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is row-major. The stride of an axis of one element does not matter."""
+        steps = zip(self.spec.shape, self.strides, sizes.row_major(self.spec.shape), strict=True)
+        return all(extent == 1 or stride == wanted for extent, stride, wanted in steps)
 
     @property
     def bytes(self) -> Size:
@@ -47,9 +55,8 @@ class BufferType(ShapedType[Buffer]):
         return self.data.spec
 
     def map_sizes(self, function: SizeMap) -> Buffer:
-        return Buffer(
-            self.spec.map(function), tuple(map(function, self.data.strides)), self.data.constant
-        )
+        strides = tuple(map(function, self.data.strides))
+        return replace(self.data, spec=self.spec.map(function), strides=strides)
 
     def verify(self) -> None:
         if len(self.data.strides) != len(self.spec.shape):
@@ -61,8 +68,11 @@ class BufferType(ShapedType[Buffer]):
     def read(cls, parser: AttrParser) -> Buffer:
         buffer = Buffer.dense(syntax.parse_spec(parser))
         while parser.parse_optional_punctuation(","):
-            if parser.parse_keyword_in(("strides", "constant")) == "strides":
+            keyword = parser.parse_keyword_in(("strides", "constant", "in"))
+            if keyword == "strides":
                 buffer = replace(buffer, strides=syntax.parse_list(parser, syntax.parse_size))
+            elif keyword == "in":
+                buffer = replace(buffer, space=parser.parse_str_literal())
             else:
                 buffer = replace(buffer, constant=True)
         return buffer
@@ -71,7 +81,8 @@ class BufferType(ShapedType[Buffer]):
         text = syntax.format_spec(self.spec)
         if self.data.strides != sizes.row_major(self.spec.shape):
             text += f", strides {syntax.format_sizes(self.data.strides)}"
-        return text + (", constant" if self.data.constant else "")
+        text += ", constant" if self.data.constant else ""
+        return text + (f", in {syntax.format_string(self.data.space)}" if self.data.space else "")
 
 
 def buffer_of(value: SSAValue) -> Buffer:

@@ -92,7 +92,9 @@ class Access(IRDLOperation):
         )
 
     def _verify_access(self, type: Attribute, computed: Sequence[SSAValue]) -> None:
-        spec = spec_of(self.accessed)
+        spec, source = spec_of(self.accessed), self.accessed.type
+        if isinstance(source, BufferType) and source.data.space:
+            raise VerifyException(f"the host cannot touch the memory of {source.data.space}")
         if len(self.indices.data) != len(spec.shape) or self.indices.data.count(None) != len(
             computed
         ):

@@ -18,7 +18,7 @@ from ...lang.unit import Unit
 from ...ops.library import LIBRARY
 from ...support import sizes
 from ...support.dtypes import TensorSpec
-from ...support.errors import CompileError, LaminaError, located
+from ...support.errors import CompileError, LaminaError, blaming, located
 from ...support.sizes import Size
 from . import elementwise, layers, reductions, shapes
 from .files import read_dtype, read_model, read_tensor
@@ -36,11 +36,13 @@ _OLDEST_OPSET = 7
 _NAMES_SHOWN = 3
 
 
-def import_model(source: Path | onnx.ModelProto, fixed: Mapping[str, int]) -> ModuleOp:
+def import_model(
+    source: Path | onnx.ModelProto, fixed: Mapping[str, int], added: Mapping[str, Converter]
+) -> ModuleOp:
     path = source if isinstance(source, Path) else None
     try:
         model = read_model(source) if isinstance(source, Path) else source
-        return _Importer(model, path and path.parent, fixed).run()
+        return _Importer(model, path and path.parent, fixed, added).run()
     except LaminaError as error:
         error.place = ": ".join(filter(None, (path and str(path), error.place))) or None
         raise
@@ -48,6 +50,10 @@ def import_model(source: Path | onnx.ModelProto, fixed: Mapping[str, int]) -> Mo
 
 def _label(node: onnx.NodeProto, position: int) -> str:
     return node.name or f"{node.op_type} #{position}"
+
+
+def _kind(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -68,7 +74,11 @@ def _opset(model: onnx.ModelProto) -> int:
 
 class _Importer:
     def __init__(
-        self, model: onnx.ModelProto, folder: Path | None, fixed: Mapping[str, int]
+        self,
+        model: onnx.ModelProto,
+        folder: Path | None,
+        fixed: Mapping[str, int],
+        added: Mapping[str, Converter],
     ) -> None:
         if not model.graph.output or not model.opset_import:
             raise CompileError(
@@ -81,6 +91,7 @@ class _Importer:
             except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
                 raise CompileError(f"the model's functions cannot be inlined: {error}") from None
         self.graph, self.folder, self.fixed = model.graph, folder, fixed
+        self.added = added
         self.builder = GraphBuilder(Unit(LIBRARY))
         self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
         self.tensors: dict[str, Tensor] = {}
@@ -106,8 +117,7 @@ class _Importer:
     def _refuse_unsupported(self) -> None:
         missing: dict[str, list[str]] = defaultdict(list)
         for position, node in enumerate(self.graph.node):
-            kind = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
-            if kind not in CONVERTERS:
+            if (kind := _kind(node)) not in CONVERTERS and kind not in self.added:
                 missing[kind].append(repr(_label(node, position)))
         lines = [
             f"\n  {kind}: {', '.join(names[:_NAMES_SHOWN])}"
@@ -169,9 +179,13 @@ class _Importer:
     def _convert(self, proto: onnx.NodeProto) -> None:
         inputs = [self._tensor(name) if name else None for name in proto.input]
         node = Node(proto, inputs, self.opset, self.folder)
-        node.check_inputs()
         try:
-            results = CONVERTERS[proto.op_type](node)
+            if converter := self.added.get(_kind(proto)):
+                with blaming(f"the extension's converter for {_kind(proto)}"):
+                    results = converter(node)
+            else:
+                node.check_inputs()
+                results = CONVERTERS[proto.op_type](node)
         except (TypeError, ValueError, LookupError, ZeroDivisionError, AttributeError) as error:
             # Converters take the specification's word for the types and lengths of attributes.
             raise CompileError(

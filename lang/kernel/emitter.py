@@ -194,7 +194,7 @@ class Emitter:
             self.scope.assume(*doubtful)
 
     def _must_fail(self, condition: Condition) -> bool:
-        """Wherever it is reached, or in the first or last iteration of loops that surely get here."""
+        """Wherever it is reached, or at an end of the loops that surely get here."""
         facts, certain = self.scope.facts, self.scope.certain
         if facts.refutes(condition):
             return True

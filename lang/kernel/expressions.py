@@ -216,7 +216,7 @@ class Evaluator:
         return result if function.is_view or function.name == "empty" else self._unboxed(result)
 
     def _argument(self, value: Any, peers: Sequence[Tensor] | None) -> Any:
-        """An integer is a size, unless it is an operand beside the `peers` of a pointwise operator."""
+        """An integer is a size, except beside the `peers` of a pointwise operator."""
         if isinstance(value, tuple):
             return tuple(self._argument(each, peers) for each in value)
         if not isinstance(value, Scalar):

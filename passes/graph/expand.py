@@ -13,16 +13,15 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
-from ...dialects.attributes import RequirementsAttr, spec_of
+from ...dialects.attributes import RequirementsAttr
 from ...dialects.functions import functions
 from ...dialects.locations import place_of
 from ...lang.builder import GraphBuilder
 from ...lang.operator import Definition, Operator, as_results
 from ...lang.tensor import Tensor
-from ...lang.unit import Unit
-from ...ops.library import LIBRARY
+from ...lang.unit import Library, Unit
 from ...support.errors import CompileError, located
-from ...support.facts import equal
+from ..plugins import plugins_of
 from ..rewriting import erase, erase_unused, functions_in
 from .inline import inline_graphs
 
@@ -40,7 +39,7 @@ class _Expander(GraphBuilder):
     def expand(self, op: graph.ApplyOp) -> None:
         self.locate = lambda: op.location
         results = self._trace(op) if op.definition is None else self._carried(op)
-        self._check_types(op, results)
+        self.require_types(results, op.results, op.operator.data)
         ops = [self.block.detach_op(each) for each in list(self.block.ops)]
         Rewriter.insert_op(ops, InsertPoint.before(op))
         for old, new in zip(op.results, results, strict=True):
@@ -61,20 +60,13 @@ class _Expander(GraphBuilder):
         self.block.add_ops(inner.clone(values) for inner in list(body.ops)[:-1])
         return [values.get(result, result) for result in graph.returned(body)]
 
-    def _check_types(self, op: graph.ApplyOp, results: Sequence[SSAValue]) -> None:
-        declared, found = ([spec_of(value) for value in each] for each in (op.results, results))
-        reason = f"{op.operator.data} gives {found}, but is declared to give {declared}"
-        if [(s.dtype, len(s.shape)) for s in declared] != [(s.dtype, len(s.shape)) for s in found]:
-            raise CompileError(reason)
-        for a, b in zip(declared, found, strict=True):
-            for condition in map(equal, a.shape, b.shape):
-                self.require(condition, reason)
 
-
-def expand_operators(function: graph.FuncOp, wanted: Callable[[graph.ApplyOp], bool]) -> None:
+def expand_operators(
+    function: graph.FuncOp, library: Library, wanted: Callable[[graph.ApplyOp], bool]
+) -> None:
     module = function.parent_op()
     assert isinstance(module, ModuleOp)
-    expander = _Expander(Unit(LIBRARY, functions(module)))
+    expander = _Expander(Unit(library, functions(module)))
     with expander.active():
         expander.assume(function.requirements.data)
         for op in list(function.block.ops):
@@ -95,6 +87,6 @@ class ExpandPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         while True:
             for function in functions_in(op, graph.FuncOp):
-                expand_operators(function, lambda _: True)
+                expand_operators(function, plugins_of(ctx).library, lambda _: True)
             if not inline_graphs(op):  # a definition may have called one
                 return

@@ -16,8 +16,10 @@ from ...dialects.attributes import spec_of
 from ...dialects.compute.evaluate import can_evaluate, evaluate
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
+from ...lang.unit import Library
 from ...support import sizes
-from ..rewriting import erase_unused, functions_in
+from ..plugins import plugins_of
+from ..rewriting import erase_unused, host_graphs
 from .expand import expand_operators
 
 _MAX_GROWTH = 4096
@@ -42,14 +44,14 @@ def _pays(stage: Stage) -> bool:
     return written <= read + _MAX_GROWTH and work <= read + _MAX_EXTRA_WORK
 
 
-def _expand_constant_operators(function: graph.FuncOp) -> None:
+def _expand_constant_operators(function: graph.FuncOp, library: Library) -> None:
     foldable: set[SSAValue] = set()
     for op in function.block.ops:
         fixed = all(isinstance(spec_of(result).count, int) for result in op.results)
         if isinstance(op, graph.ConstantOp | graph.ApplyOp) and fixed:
             if foldable.issuperset(op.operands):
                 foldable.update(op.results)
-    expand_operators(function, lambda op: op.results[0] in foldable)
+    expand_operators(function, library, lambda op: op.results[0] in foldable)
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ class FoldPass(ModulePass):
     name = "graph-fold"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions_in(op, graph.FuncOp):
-            _expand_constant_operators(function)
+        for function in host_graphs(op):
+            _expand_constant_operators(function, plugins_of(ctx).library)
             for compute in list(function.block.ops):
                 if not isinstance(compute, graph.ComputeOp):
                     continue

@@ -11,14 +11,14 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.attributes import RequirementsAttr
-from ...dialects.functions import substitute_sizes
+from ...dialects.functions import Function, substitute_sizes
 from ...dialects.locations import place_of
 from ...support.errors import CompileError
 from ..calls import CallGraph, remove_unused_functions
-from ..rewriting import erase
+from ..rewriting import erase, host_graphs
 
 
-def _inline(call: graph.CallOp, callee: graph.FuncOp, caller: graph.FuncOp) -> None:
+def _inline(call: graph.CallOp, callee: Function, caller: graph.FuncOp) -> None:
     copy = callee.clone()
     substitute_sizes(copy, call.bindings(callee))
     facts, body = caller.facts, copy.block
@@ -37,11 +37,11 @@ def _inline(call: graph.CallOp, callee: graph.FuncOp, caller: graph.FuncOp) -> N
 def inline_graphs(module: ModuleOp) -> bool:
     """Returns whether there was a call to inline."""
     calls, changed = CallGraph(module), False
-    recursive = calls.recursive()
+    recursive, inlinable = calls.recursive(), set(host_graphs(module))
     for caller in calls.reached(calls.functions.values()):
         for call in calls.calls[caller]:
             callee = calls.callee(call)
-            if isinstance(call, graph.CallOp) and isinstance(callee, graph.FuncOp):
+            if isinstance(call, graph.CallOp) and callee in inlinable:
                 if callee in recursive:
                     raise CompileError(
                         f"the graph @{call.callee_name} calls itself", place_of(call)

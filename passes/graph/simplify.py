@@ -14,7 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ...dialects.attributes import spec_of
-from ..rewriting import apply_patterns, erase_unused, functions_in
+from ..rewriting import apply_patterns, erase_unused, host_graphs
 
 _RESHAPES = ("reshape", "expand_dims", "squeeze")
 _NEUTRAL_OPERANDS = {"multiply": 1, "divide": 1, "power": 1, "subtract": 0}
@@ -105,7 +105,7 @@ class SimplifyPass(ModulePass):
     name = "graph-simplify"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions_in(op, graph.FuncOp):
+        for function in host_graphs(op):
             apply_patterns(function, DropIdentity(), ComposeReshapes(), ComposeTransposes())
             _merge_repeats(function.block)
             erase_unused(function.block)

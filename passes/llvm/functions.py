@@ -28,6 +28,7 @@ from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+from . import devices
 from .accesses import lower_load, lower_store, stored_dtype
 from .arithmetic import lower_primitive, reduce_lanes
 from .globals import Globals
@@ -330,9 +331,9 @@ class FunctionLowering:
     def _(self, op: loop.CallOp, scope: Scope) -> None:
         code, callee = scope.code, self.module.functions[op.callee_name]
         if isinstance(callee, loop.ExternOp):
-            operands, type = self._operands(op), next(iter(op.result_types), None)
-            symbol = self.shared.declare(callee.symbol, [x.type for x in operands], type)
-            self.values.update(zip(op.results, code.call(symbol, operands, type), strict=True))
+            type = next(iter(op.result_types), None)
+            results = devices.call_c(code, self.shared, callee.symbol, self._operands(op), type)
+            self.values.update(zip(op.results, results, strict=True))
             return
         cells = [code.alloca(type, 1, _SLOT_BYTES) for type in op.result_types]
         arguments = [*self._arguments(op, scope), *cells]
@@ -366,6 +367,20 @@ class FunctionLowering:
             task, threads = code.address_of(symbol_of(kernel)), code.number(self.module.threads)
             (status,) = code.call(pool, [task, context, count, grain, threads], i32)
         self._propagate(status, kernel, scope)
+
+    @_lower.register
+    def _(self, op: device.CallOp, scope: Scope) -> None:
+        function = self.module.functions[op.callee_name]
+        assert isinstance(function, device.FunctionOp)
+        devices.lower_call(function, self._arguments(op, scope), scope.code, self.shared)
+
+    @_lower.register
+    def _(self, op: device.CopyOp, scope: Scope) -> None:
+        devices.lower_copy(op, self._operands(op), scope, self.shared)
+
+    @_lower.register
+    def _(self, op: device.ResidentOp, scope: Scope) -> SSAValue:
+        return devices.lower_resident(op, self.values[op.source], scope, self.shared)
 
     def _arguments(self, op: Call, scope: Scope) -> list[SSAValue]:
         return [*map(scope.value, op.sizes.data), *self._operands(op)]

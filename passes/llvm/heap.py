@@ -1,13 +1,18 @@
-"""Buffers from `malloc`. Each op keeps one block, which it resizes, until its function returns."""
+"""Buffers from `malloc` or a device.
+
+Each op keeps one block, which it resizes, until its function returns.
+"""
 
 from __future__ import annotations
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import f64, i32, i64
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from ...dialects import device, loop
 from ...dialects.locations import place_of
+from ...runtime.regions import device_function
+from .devices import call_c, fail_if_null
 from .globals import Globals
 from .instructions import POINTER, Code
 from .scopes import Scope
@@ -16,14 +21,14 @@ from .scopes import Scope
 class Heap:
     def __init__(self, shared: Globals) -> None:
         self.shared = shared
-        self.cells: list[SSAValue] = []
+        self.cells: list[tuple[SSAValue, str | None]] = []
 
     def allocate(self, op: device.HeapOp, scope: Scope) -> SSAValue:
         code, buffer = scope.code, loop.buffer_of(op.result)
         cell = code.alloca(POINTER, 1, 8)
         entry = code.at(code.region.blocks[0])
         entry.store(entry.op(llvm.IntToPtrOp, [code.number(0)], POINTER), cell, 8)
-        self.cells.append(cell)
+        self.cells.append((cell, buffer.space))
         estimate = code.number(buffer.spec.dtype.itemsize, f64)  # a float cannot wrap around
         for extent in buffer.spec.shape:
             estimate = code.binary(
@@ -31,18 +36,45 @@ class Heap:
             )
         fits = code.compare("olt", estimate, 2**60)
         size = code.select(fits, code.extreme("smax", scope.value(buffer.bytes), 1), -1)
-        realloc = self.shared.declare("realloc", [POINTER, i64], POINTER)
-        (block,) = code.call(realloc, [code.load(cell, POINTER, 8), size], POINTER)
-        status = self.shared.status(f"{place_of(op)}: a local buffer does not fit in memory")
-        code.leave_if(
-            code.compare("eq", code.op(llvm.PtrToIntOp, [block], i64), 0), code.number(status, i32)
+        old = code.load(cell, POINTER, 8)
+        if space := buffer.space:  # a device's arena is allocated once, as its function starts
+            (block,) = call_c(
+                code, self.shared, device_function(space, "allocate"), [size], POINTER
+            )
+        else:
+            (block,) = call_c(code, self.shared, "realloc", [old, size], POINTER)
+        problem = (
+            f"the back end {space} is out of memory"
+            if space
+            else f"{place_of(op)}: a local buffer does not fit in memory"
         )
+        fail_if_null(code, self.shared, block, problem)
         code.store(block, cell, 8)
         return block
 
     def free_at_returns(self, code: Code) -> None:
-        for block in code.region.blocks if self.cells else ():
-            if isinstance(block.last_op, llvm.ReturnOp):
-                free, end = self.shared.declare("free", [POINTER], None), code.at(block)
-                for cell in self.cells:
-                    end.call(free, [end.load(cell, POINTER, 8)], None)
+        """Gives the function one exit, which releases each block that it has."""
+        if not self.cells:
+            return
+        end = Block(arg_types=[i32])
+        for block in code.region.blocks:
+            if isinstance(last := block.last_op, llvm.ReturnOp):
+                code.at(block).jump(end, *last.operands)
+                block.erase_op(last)
+        code.enter(end)
+        for cell, space in self.cells:
+            pointer, release = (
+                code.load(cell, POINTER, 8),
+                device_function(space, "release") if space else "free",
+            )
+            held, done = Block(), Block()
+            code.branch(
+                code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0),
+                (held, ()),
+                (done, ()),
+            )
+            code.enter(held)
+            call_c(code, self.shared, release, [pointer], None)
+            code.jump(done)
+            code.enter(done)
+        code.leave(end.args[0])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, i32
-from xdsl.ir import Attribute, Region
+from xdsl.ir import Attribute, Operation, Region
 from xdsl.passes import ModulePass
 
 from ...dialects import device, llvmx, loop
@@ -24,8 +24,8 @@ from ..rewriting import erase, ops_in
 from .functions import FunctionLowering, ModuleFacts, symbol_of
 from .globals import Globals
 
-_LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp)
-_FALLIBLE = (loop.CheckOp, loop.RequireOp, device.HeapOp)
+_LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp, device.FunctionOp)
+_FALLIBLE = (loop.CheckOp, loop.RequireOp, device.HeapOp, device.CallOp)
 
 
 def _failing(calls: CallGraph, recursive: set[Function]) -> set[Function]:
@@ -34,13 +34,17 @@ def _failing(calls: CallGraph, recursive: set[Function]) -> set[Function]:
     return {function for function in calls.calls if own.intersection(calls.reached([function]))}
 
 
-def _kernels(function: Function, calls: CallGraph, callers: frozenset[Function]) -> list[Function]:
-    """Each place where a group or a function's own loops do work. A place in a loop counts once."""
-    if KERNEL in function.attributes or isinstance(function, device.KernelOp | loop.ExternOp):
+def _work(function: Function, calls: CallGraph, callers: frozenset[Function]) -> list[Operation]:
+    """The groups, regions, transfers and hand-written functions run. Each place counts once."""
+    if KERNEL in function.attributes or not isinstance(function, loop.FuncOp):
         return [function]
     callees = (calls.callee(call) for call in calls.calls[function])
-    found = [x for f in callees if f not in callers for x in _kernels(f, calls, callers | {f})]
-    return [function, *found] if ops_in(function, loop.StoreOp) else found
+    found = [x for f in callees if f not in callers for x in _work(f, calls, callers | {f})]
+    return [
+        *[function] * bool(ops_in(function, loop.StoreOp)),
+        *ops_in(function, device.CopyOp),
+        *found,
+    ]
 
 
 def _signature(entry: Function, calls: CallGraph) -> Signature:
@@ -60,7 +64,7 @@ def _signature(entry: Function, calls: CallGraph) -> Signature:
     if unknown := set(entry.symbols.data) - {source.symbol for source in readable}:
         raise CompileError(f"no input's shape decides the size {min(unknown)}", place_of(entry))
     arenas = (loop.buffer_of(op.result).bytes for op in ops_in(entry, device.WorkspaceOp))
-    kernels = _kernels(entry, calls, frozenset())
+    kernels = _work(entry, calls, frozenset())
     externs = (each for each in calls.calls if isinstance(each, loop.ExternOp))
     return Signature(
         symbols=entry.symbols.data,
@@ -70,7 +74,7 @@ def _signature(entry: Function, calls: CallGraph) -> Signature:
         workspace_bytes=sum(size + ALIGNMENT for size in arenas),  # with room to align its start
         errors=(),
         kernels=len(kernels),
-        copies=sum(COPY in kernel.attributes for kernel in kernels),
+        copies=sum(COPY in x.attributes or isinstance(x, device.CopyOp) for x in kernels),
         externs=tuple((each.symbol, each.text("library")) for each in externs),
     )
 

@@ -34,16 +34,6 @@ def _copy(source: SSAValue, target: SSAValue) -> loop.GroupOp:
     return loop.GroupOp.of(Block([loop.ComputeOp.of(Stage(spec.dtype, axes, element), target)]))
 
 
-def _continued_by(tensor: SSAValue) -> SSAValue | None:
-    """The result of a kernel that starts from this tensor, if it may overwrite it in place."""
-    use = tensor.get_unique_use()
-    made = isinstance(tensor.owner, graph.GroupOp | graph.ComputeOp | graph.CallOp)
-    if use is None or not made or not isinstance(call := use.operation, graph.CallOp):
-        return None
-    position = use.index - len(call.operands)
-    return call.results[position] if position >= -len(call.results) else None
-
-
 class _Bufferizer:
     """A function that kernels call takes views of any strides, and others take dense buffers."""
 
@@ -93,7 +83,8 @@ class _Bufferizer:
             self._add_call(op, self.calls.callee(op))
         elif not isinstance(op, graph.ReturnOp):
             raise CompileError(
-                f"{op.name} has no buffer form; run graph-expand first", place_of(op)
+                f"{op.name} has no buffer form; a pass such as graph-expand must lower it first",
+                place_of(op),
             )
 
     def _add_group(
@@ -123,17 +114,23 @@ class _Bufferizer:
         self.block.add_op(group)
 
     def _add_call(self, op: graph.CallOp, callee: Function) -> None:
-        arguments = [self.buffers[operand] for operand in op.operands]
-        for n, result in enumerate(op.results, len(arguments) - len(op.results)):
-            start = op.operands[n]
-            if _continued_by(start) is not result:
+        arguments, types = [self.buffers[x] for x in op.operands], callee.parameter_types
+        for n, result in enumerate(op.results, len(types) - len(op.results)):
+            if n == len(arguments):
+                arguments.append(self._home(result))
+            elif self._continued_by(op.operands[n]) is not result:
                 self.block.add_op(_copy(arguments[n], home := self._home(result)))
                 arguments[n] = home
             self.buffers[result] = arguments[n]
-        for n, type in enumerate(callee.parameter_types):
+        for n, type in enumerate(types):
             if not isinstance(type, loop.BufferType):
                 self.block.add_op(load := loop.LoadOp.of(arguments[n], (), type))
                 arguments[n] = load.result
+            elif type.data.is_dense and not loop.buffer_of(arguments[n]).is_dense:
+                self.block.add_op(
+                    _copy(arguments[n], dense := self._allocate(op.operands[n], self.block))
+                )
+                arguments[n] = dense
         self.block.add_op(call := loop.CallOp.of(op.callee_name, (), arguments))
         call.location = op.location
         retarget(call, callee, op.bindings(callee))
@@ -143,9 +140,7 @@ class _Bufferizer:
 
         def takes_views(use: Use) -> bool:
             call = use.operation
-            if not isinstance(call, graph.CallOp) or use.index >= len(call.operands) - len(
-                call.results
-            ):
+            if not isinstance(call, graph.CallOp) or self._result_for(use):
                 return False
             return any(
                 n == use.index for n, _ in loop.stride_symbols(self.calls.callee(call)).values()
@@ -161,10 +156,23 @@ class _Bufferizer:
             source, window[0], loop.BufferType(loop.Buffer(stage.spec, window[1]))
         )
 
+    def _result_for(self, use: Use) -> SSAValue | None:
+        """The result of a kernel that starts as a copy of this operand."""
+        call = use.operation
+        if not isinstance(call, graph.CallOp):
+            return None
+        position = use.index - len(self.calls.callee(call).parameter_types) + len(call.results)
+        return call.results[position] if position >= 0 else None
+
+    def _continued_by(self, tensor: SSAValue) -> SSAValue | None:
+        """The same, if the kernel may overwrite the tensor in place."""
+        use, made = tensor.get_unique_use(), graph.GroupOp | graph.ComputeOp | graph.CallOp
+        return self._result_for(use) if use and isinstance(tensor.owner, made) else None
+
     def _home(self, tensor: SSAValue) -> SSAValue:
         """Where to put a result: in the caller's buffer, if that is where it will end."""
         final = tensor
-        while later := _continued_by(final):
+        while later := self._continued_by(final):
             final = later
         # A kernel may need a dense buffer, and the outputs of a called function may not be.
         usable = not self.is_called or (

@@ -103,7 +103,7 @@ class _Specializer:
 
 @dataclass(frozen=True)
 class SpecializePass(ModulePass):
-    """Copies a function for the calls that know its views to be contiguous, or its groups' sizes."""
+    """Copies a function for the calls that know its strides, or its groups' sizes."""
 
     name = "loop-specialize"
 

@@ -54,7 +54,7 @@ def split(plan: Plan, loop: Loop, factor: Size) -> Plan:
 
 
 def _without(loop: Loop, limit: Condition, facts: Facts) -> Condition:
-    """Frees a loop from a limit that all its iterations pass or fail together, by known multiples."""
+    """Frees a loop from a limit that, by known multiples, all or none of its iterations pass."""
     if isinstance(loop.extent, int) and loop.extent and sizes.slope(limit.size, loop.name) == -1:
         if facts.multiple(limit.size + loop.index + 1) % loop.extent == 0:
             return limit.substitute({loop.name: loop.extent - 1})

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from graphs import K, M, N, as_graph, check, run
+from graphs import K, M, N, all_pairs, as_graph, check, run, special_values
 
 import lamina as lm
 from lamina import f32, i32, ops
@@ -16,18 +16,6 @@ COMMON = """add subtract multiply floor_divide remainder fmod minimum maximum eq
         not_equal less less_equal greater greater_equal logical_and logical_or
         logical_xor divide""".split()
 INF, NAN = math.inf, math.nan
-
-
-def special_values(dtype):
-    if dtype.kind == "f":
-        return np.array([0, -0.0, 1, -1, 0.5, -2.5, 3, 7.25, INF, -INF, NAN], dtype.numpy)
-    limits = np.iinfo(dtype.numpy)
-    values = [0, 1, 2, 3, 7, 100, limits.max, limits.min, -1, -2, -7]
-    return np.array([x for x in values if x >= limits.min], dtype.numpy)
-
-
-def all_pairs(a, b):
-    return [x.ravel() for x in np.meshgrid(special_values(a), special_values(b))]
 
 
 @pytest.mark.parametrize("dtype", INTEGERS + FLOATS, ids=str)

@@ -28,6 +28,18 @@ def random_array(shape, dtype=np.float32, seed=0):
     return np.asarray(generator.integers(low, high, shape), dtype)
 
 
+def special_values(dtype):
+    if dtype.kind == "f":
+        return np.array([0, -0.0, 1, -1, 0.5, -2.5, 3, 7.25, np.inf, -np.inf, np.nan], dtype.numpy)
+    limits = np.iinfo(dtype.numpy)
+    values = [0, 1, 2, 3, 7, 100, limits.max, limits.min, -1, -2, -7]
+    return np.array([x for x in values if x >= limits.min], dtype.numpy)
+
+
+def all_pairs(a, b):
+    return [x.ravel() for x in np.meshgrid(special_values(a), special_values(b))]
+
+
 def as_tuple(results):
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 

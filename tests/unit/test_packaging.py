@@ -16,7 +16,7 @@ def test_the_package_list_names_each_source_folder():
 
 def test_the_type_checker_sees_each_source_folder():
     tops = {path.parent.name for path in ROOT.glob("*/__init__.py")}
-    assert set(PROJECT["tool"]["basedpyright"]["include"]) == {"__init__.py", *tops}
+    assert set(PROJECT["tool"]["basedpyright"]["include"]) == {"*.py", *tops}
 
 
 def test_each_public_name_exists():

@@ -1,0 +1,63 @@
+"""Runs the system's C compiler on a back end's source."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from ...passes.partition.sources import region_at
+from ...runtime.regions import Source
+from ...support.errors import CompileError
+from ...support.targets import Target, resolve_target
+
+_FLAGS = (
+    "-std=gnu99",
+    "-O3",
+    "-fPIC",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-fno-stack-protector",
+)
+_STRICT = ("-Werror=implicit-function-declaration", "-Werror=return-type")
+_LINES_SHOWN = 20
+
+
+def c_compiler(target: Target) -> list[str] | None:
+    """`$CC`, or else `cc`; for another machine, its cross compiler under the GNU name."""
+    names = ["cc", "gcc", "clang"]
+    if target.architecture != resolve_target().architecture:
+        names = [f"{target.gnu_triple}-gcc"]
+    elif chosen := shlex.split(os.environ.get("CC", "")):
+        return chosen if shutil.which(chosen[0]) else None
+    return next(([path] for name in names if (path := shutil.which(name))), None)
+
+
+def compile_source(source: Source, target: Target) -> bytes:
+    """Returns an object file. If that fails, the source stays on disk for its author to read."""
+    subject = f"the back end {source.backend}"
+    compiler = c_compiler(target)
+    if compiler is None:
+        raise CompileError(
+            f"{subject} needs a C compiler for {target.triple}; install one, or set CC"
+        )
+    folder = Path(tempfile.mkdtemp(prefix="lamina-"))
+    text, result = folder / f"{source.backend}.c", folder / "code.o"
+    text.write_text(source.text, encoding="utf-8")
+    command = [*compiler, *_FLAGS, *_STRICT, *source.flags, "-c", text, "-o", result]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode or not result.exists():
+        line = re.search(rf"{re.escape(text.name)}:(\d+):\d+: (fatal )?error", done.stderr)
+        region = line and region_at(source, int(line[1]))
+        shown = "\n".join(done.stderr.splitlines()[:_LINES_SHOWN])
+        raise CompileError(
+            f"{subject}{f', in {region}' if region else ''}: its C does not compile; it is "
+            f"kept in {text}\n{shown}"
+        )
+    code = result.read_bytes()
+    shutil.rmtree(folder)
+    return code

@@ -1,0 +1,83 @@
+"""A module of scalar loops, with its memory planned, as C99."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import device, loop
+from ...dialects.compute.expressions import Literal
+from ...dialects.constants import Constant
+from ...dialects.functions import Function, entry_function
+from ...dialects.scalars import dtype_of
+from ...passes.calls import CallGraph
+from ...passes.rewriting import ops_in
+from ...support import c_text
+from ...support.sizes import Size
+from .functions import FunctionEmitter, parameter_type
+from .primitives import Primitives, literal
+
+_PER_LINE = 8
+
+
+class ModuleEmitter:
+    """Each function returns a status: 0, or the number of one of `errors`."""
+
+    def __init__(self, module: ModuleOp, prefix: str) -> None:
+        self.calls, self.entry, self.prefix = CallGraph(module), entry_function(module), prefix
+        self.recursive = self.calls.recursive()
+        self.primitives = Primitives()
+        self.errors: list[str] = []
+        self._constants: dict[Constant, str] = {}
+        arenas = ops_in(self.entry, device.WorkspaceOp)
+        self.workspace_bytes: Size = sum(loop.buffer_of(op.result).bytes for op in arenas)
+
+    def symbol(self, function: Function) -> str:
+        if isinstance(function, loop.ExternOp):
+            return f"lm_extern_{c_text.identifier(function.symbol)}"
+        return f"{self.prefix}_{c_text.identifier(function.sym_name.data)}"
+
+    def status(self, message: str) -> int:
+        if message not in self.errors:
+            self.errors.append(message)
+        return self.errors.index(message) + 1
+
+    def constant(self, constant: Constant) -> str:
+        return self._constants.setdefault(constant, f"{self.prefix}_constant{len(self._constants)}")
+
+    def text(self, declaration: str, names: Sequence[str]) -> str:
+        """The entry gets this declaration, which gives its buffers these names."""
+        heads, bodies = [], []
+        for function in self.calls.reached([self.entry]):
+            if isinstance(function, loop.ExternOp):
+                heads.append(_extern(function, self.symbol(function)))
+            elif function is self.entry:
+                bodies.append(f"{declaration} {FunctionEmitter(self, function, names).body()}")
+            else:
+                emitter = FunctionEmitter(self, function)
+                heads += [f"{emitter.declaration()};"] * (function in self.recursive)
+                bodies.append(f"{emitter.declaration()} {emitter.body()}")
+        arrays = (_array(name, constant) for constant, name in self._constants.items())
+        return "\n\n".join((*self.primitives.helpers.values(), *arrays, *heads, *bodies)) + "\n"
+
+
+def _extern(function: loop.ExternOp, name: str) -> str:
+    """Under a name of its own, since a header may declare the function with other types."""
+    result = next((c_text.type_name(dtype_of(x)) for x in function.scalar_results), "void")
+    parameters = ", ".join(map(parameter_type, function.block.arg_types)) or "void"
+    return f"extern {result} {name}({parameters}) __asm__({c_text.string(function.symbol)});"
+
+
+def _array(name: str, constant: Constant) -> str:
+    dtype, values = constant.spec.dtype, constant.values.reshape(-1)
+    if dtype.kind == "u":
+        words = [f"{x}u" for x in values.tolist()]
+    else:
+        words = [literal(Literal.of(x, dtype)) for x in values]
+    lines = (", ".join(words[n : n + _PER_LINE]) for n in range(0, len(words), _PER_LINE))
+    return (
+        f"static const {c_text.type_name(dtype)} {name}[] = {{\n  "
+        + (",\n  ".join(lines) or "0")
+        + "\n};"
+    )

@@ -1,0 +1,121 @@
+"""The ops for devices that back ends drive: their functions, and transfers to their memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.ir import Attribute
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolOpInterface
+from xdsl.utils.exceptions import VerifyException
+
+from ...runtime.regions import Offload
+from ..attributes import JsonAttr
+from ..functions import Call, Function
+from ..loop import BufferType, buffer_of
+
+BACKEND = "backend"
+"""On a function: the back end that runs it."""
+_OFFLOAD = "lamina.offload"
+
+
+@irdl_op_definition
+class FunctionOp(Function):
+    """`device.function @r[M](%in, %out, %workspace) attributes {backend = "b"} {}`: a region's
+    code.
+
+    It takes its sizes and buffers, and returns a status: 0, or the number of one of its `errors`.
+    With `memory`, the buffers must be on its device; `device-place-transfers` sees to that.
+    The last `writes` buffers are those that it writes.
+    """
+
+    name = "device.function"
+
+    ARGUMENT: ClassVar[type[Attribute]] = BufferType
+    TAKES_SCALARS: ClassVar[bool] = False
+    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
+
+    @property
+    def backend(self) -> str:
+        return self.text(BACKEND) or ""
+
+    @property
+    def reads(self) -> int:
+        """How many buffers come before those that it writes."""
+        writes = self.attributes.get("writes")
+        return len(self.block.args) - (writes.value.data if isinstance(writes, IntegerAttr) else 0)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if not self.block.is_empty or not self.backend:
+            raise VerifyException(f"it has a '{BACKEND}', and no body")
+
+
+@irdl_op_definition
+class CallOp(Call):
+    """`device.call @r[sizes](%buffers)`: runs a back end's function, and waits for it."""
+
+    name = "device.call"
+
+    CALLEES: ClassVar = (FunctionOp.name,)
+
+
+@irdl_op_definition
+class CopyOp(IRDLOperation):
+    """`device.copy %from, %to : types`: a transfer between the host and a device."""
+
+    name = "device.copy"
+
+    source = operand_def(BufferType)
+    target = operand_def(BufferType)
+    assembly_format = "$source `,` $target attr-dict `:` type($source) `->` type($target)"
+
+    def verify_(self) -> None:
+        source, target = buffer_of(self.source), buffer_of(self.target)
+        if source.spec != target.spec or not (source.is_dense and target.is_dense):
+            raise VerifyException("both buffers are row-major, and of one shape")
+        if bool(source.space) == bool(target.space) or target.constant:
+            raise VerifyException("it writes to a device from the host, or to the host from one")
+
+
+@irdl_op_definition
+class ResidentOp(IRDLOperation):
+    """`%d = device.resident %constant slot 0 : types`: uploads at the first call, and keeps it."""
+
+    name = "device.resident"
+
+    source = operand_def(BufferType)
+    slot = prop_def(IntegerAttr)
+    result = result_def(BufferType)
+    assembly_format = "$source `slot` $slot attr-dict `:` type($source) `->` type($result)"
+
+    def verify_(self) -> None:
+        source, result = buffer_of(self.source), buffer_of(self.result)
+        if not result.space or source != replace(result, space=None, constant=True):
+            raise VerifyException("it takes a constant of the host, and gives the same on a device")
+
+
+@irdl_attr_definition
+class OffloadAttr(JsonAttr[Offload]):
+    name = "device.offload"
+
+    KIND: ClassVar[Any] = Offload
+
+
+def offload_of(module: ModuleOp) -> Offload:
+    attribute = module.attributes.get(_OFFLOAD)
+    return attribute.data if isinstance(attribute, OffloadAttr) else Offload()
+
+
+def update_offload(module: ModuleOp, **changes: Any) -> None:
+    module.attributes[_OFFLOAD] = OffloadAttr(replace(offload_of(module), **changes))

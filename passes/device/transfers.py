@@ -1,0 +1,123 @@
+"""`device-place-transfers`: gives a back end's functions their buffers in its device's memory.
+
+A constant goes there once for the life of the program. A value goes once for all its readers, stays
+there between regions, and comes back only if the host or another device needs it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
+from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import device, loop
+from ...dialects.constants import Constant
+from ...dialects.functions import Function
+from ..calls import CallGraph
+from ..rewriting import erase, erase_unused, function_of, functions_in
+
+
+def _in_space(value: SSAValue, space: str) -> loop.Buffer:
+    return replace(loop.Buffer.dense(loop.buffer_of(value).spec), space=space)
+
+
+class _Placer:
+    """For a function that came from a graph, where each buffer is written once and then read."""
+
+    def __init__(self, calls: CallGraph, slots: dict[str, dict[Constant, int]]) -> None:
+        self.calls, self.slots = calls, slots
+        self.twins: dict[tuple[SSAValue, str], SSAValue] = {}
+
+    def _space(self, op: Operation) -> str | None:
+        callee = self.calls.callee(op) if isinstance(op, loop.CallOp) else None
+        has_memory = isinstance(callee, device.FunctionOp) and "memory" in callee.attributes
+        return callee.text(device.BACKEND) if callee and has_memory else None
+
+    def run(self, function: Function) -> None:
+        calls = [x for x in self.calls.calls[function] if isinstance(x, loop.CallOp)]
+        spaces = {call: self._space(call) for call in calls}
+        for call in calls:
+            callee = self.calls.callee(call)
+            if not isinstance(callee, device.FunctionOp):
+                continue
+            operands, after = list(call.operands), []
+            if space := spaces[call]:
+                for n, operand in enumerate(call.operands):
+                    if n < callee.reads:
+                        operands[n] = self._read(operand, space, call)
+                        continue
+                    operands[n] = self._twin(operand, space, call)
+                    if self._is_needed_elsewhere(operand, space, call, spaces):
+                        after.append(device.CopyOp.create(operands=[operands[n], operand]))
+            new = device.CallOp.of(call.callee_name, call.sizes.data, operands)
+            new.location = call.location
+            Rewriter.replace_op(call, [new, *after], [])
+        erase_unused(function.block)
+        for op in list(function.block.ops):
+            if isinstance(op, loop.AllocOp) and not op.result.uses:
+                erase(op)
+
+    @staticmethod
+    def _is_needed_elsewhere(
+        value: SSAValue, space: str, call: Operation, spaces: dict[loop.CallOp, str | None]
+    ) -> bool:
+        root = loop.underlying(value)
+        users = (use.operation for alias in loop.aliases(root) for use in alias.uses)
+        return isinstance(root, BlockArgument) or any(
+            not isinstance(user, loop.CallOp) or spaces[user] != space
+            for user in users
+            if user is not call
+        )
+
+    def _twin(self, value: SSAValue, space: str, call: Operation) -> SSAValue:
+        Rewriter.insert_op(
+            twin := loop.AllocOp.of(_in_space(value, space)), InsertPoint.before(call)
+        )
+        self.twins[value, space] = twin.result
+        return twin.result
+
+    def _read(self, value: SSAValue, space: str, call: Operation) -> SSAValue:
+        root = loop.underlying(value)
+        if (
+            isinstance(owner := root.owner, loop.ConstantOp)
+            and loop.buffer_of(root).spec == loop.buffer_of(value).spec
+        ):
+            slot = self.slots[space].setdefault(owner.value.data, len(self.slots[space]))
+            op = device.ResidentOp.create(
+                operands=[root],
+                properties={"slot": IntegerAttr(slot, i64)},
+                result_types=[loop.BufferType(_in_space(root, space))],
+            )
+            Rewriter.insert_op(op, InsertPoint.before(call))
+            return op.result
+        if (value, space) not in self.twins:
+            copy = device.CopyOp.create(operands=[value, self._twin(value, space, call)])
+            Rewriter.insert_op(copy, InsertPoint.before(call))
+        return self.twins[value, space]
+
+
+@dataclass(frozen=True)
+class PlaceTransfersPass(ModulePass):
+    """Turns calls of back ends' functions into device calls, and places the transfers they need."""
+
+    name = "device-place-transfers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        regions = functions_in(op, device.FunctionOp)
+        if not regions:
+            return
+        calls, slots = CallGraph(op), defaultdict[str, dict[Constant, int]](dict)
+        for function in {
+            function_of(call): None for region in regions for call in calls.sites[region]
+        }:
+            _Placer(calls, slots).run(function)
+        for region in regions:
+            for argument in region.block.args if "memory" in region.attributes else ():
+                Rewriter.replace_value_with_new_type(
+                    argument, loop.BufferType(_in_space(argument, region.backend))
+                )

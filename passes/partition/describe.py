@@ -1,0 +1,107 @@
+"""An outlined region, as the typed buffers and steps that a back end is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import device, graph, loop
+from ...dialects.attributes import spec_of
+from ...runtime.regions import Buffer, Region, Step
+from ..calls import CallGraph
+from ..device.slots import Lifetime, assign_offsets
+from .extract import COMPOSITE
+from .patterns import operator_name, options_of
+
+
+def _buffers(stem: str, values: Sequence[SSAValue]) -> dict[SSAValue, Buffer]:
+    return {
+        x: Buffer(f"{stem}{n}", spec_of(x).dtype, spec_of(x).shape) for n, x in enumerate(values)
+    }
+
+
+def describe_region(
+    function: graph.FuncOp, calls: CallGraph, lower: Callable[[], ModuleOp]
+) -> Region:
+    (site,) = calls.sites[function]
+    arguments, outputs = function.block.args, graph.returned(function.block)
+    known = [graph.constant_value(operand) for operand in site.operands]
+    count = max((n + 1 for n, values in enumerate(known) if values is None), default=0)
+    inputs, results = _buffers("in", arguments[:count]), _buffers("out", outputs)
+    constants = {
+        x: replace(buffer, values=known[x.index])
+        for x, buffer in zip(
+            arguments[count:], _buffers("const", arguments[count:]).values(), strict=True
+        )
+    }
+
+    composites = calls.calls[function]
+    positions: dict[Operation, int] = {call: n for n, call in enumerate(composites)}
+    lifetimes: dict[SSAValue, Lifetime] = {
+        x: Lifetime(
+            n,
+            max([n, *(positions[use.operation] for use in x.uses)]),
+            loop.Buffer.dense(spec_of(x)).bytes,
+        )
+        for call, n in positions.items()
+        for x in call.results
+        if x not in results
+    }
+    offsets, total = assign_offsets(lifetimes, function.facts)
+    temporaries = {
+        x: replace(each, offset=offsets[x]) for x, each in _buffers("tmp", [*lifetimes]).items()
+    }
+
+    buffers, steps = inputs | constants | results | temporaries, []
+    for call in composites:
+        composite = calls.callee(call)
+        nodes = list(composite.block.ops)[:-1]
+        steps.append(
+            Step(
+                composite.text(COMPOSITE) or call.callee_name,
+                tuple(operator_name(node) or node.name for node in nodes),
+                tuple(buffers[x] for x in call.operands),
+                tuple(buffers[x] for x in call.results),
+                tuple(map(options_of, nodes)),
+            )
+        )
+    groups = (tuple(each.values()) for each in (inputs, constants, results, temporaries))
+    a, b, c, d = groups
+    backend = function.text(device.BACKEND) or ""
+    return Region(
+        function.sym_name.data,
+        backend,
+        function.symbols.data,
+        a,
+        b,
+        c,
+        d,
+        tuple(steps),
+        total,
+        lower,
+    )
+
+
+def describe_kernel(
+    entry: loop.FuncOp, name: str, backend: str, lower: Callable[[], ModuleOp]
+) -> Region:
+    """A whole program that is a kernel. What it writes, it may also read; that comes last."""
+    count = len(entry.names("inputs") or ()) - len(entry.names("written") or ())
+    inputs = tuple(_buffers("in", entry.block.args[:count]).values())
+    outputs = tuple(_buffers("out", entry.block.args[count:]).values())
+    step = Step(name, (name,), inputs, outputs)
+    return Region(
+        f"{backend}_region0",
+        backend,
+        entry.symbols.data,
+        inputs,
+        (),
+        outputs,
+        (),
+        (step,),
+        0,
+        lower,
+    )

@@ -1,0 +1,180 @@
+"""`partition-generate`: has each back end write its regions' C, and calls that in their place."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Block
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import device, graph, loop
+from ...dialects.attributes import RequirementsAttr
+from ...dialects.functions import PRIVATE, Function, find_entry, names_attr
+from ...dialects.locations import place_of
+from ...runtime.regions import Placement, Region
+from ...support import sizes
+from ...support.dtypes import DType
+from ...support.errors import CompileError, blaming
+from ..calls import CallGraph, remove_unused_functions
+from ..graph.expand import ExpandPass
+from ..graph.inline import InlineGraphsPass
+from ..plugins import plugins_of
+from ..rewriting import erase, function_of, functions_in
+from .backend import Backend, Code
+from .describe import describe_kernel, describe_region
+from .extract import COMPOSITE
+from .sources import SourceBuilder
+
+
+def _alone(function: Function, calls: CallGraph) -> tuple[ModuleOp, Function]:
+    """A copy of a function and all that it calls, which no back end owns."""
+    *callees, entry = (each.clone() for each in calls.reached([function]))
+    for each in (*callees, entry):
+        each.attributes.pop(device.BACKEND, None)
+    return ModuleOp([*callees, entry]), entry
+
+
+def _writes_last(entry: Function) -> list[int]:
+    """Reorders the buffers of a kernel's entry, and returns where each of them was."""
+    inputs, written, block = entry.names("inputs") or (), entry.names("written") or (), entry.block
+    order = sorted(range(len(inputs)), key=lambda n: inputs[n] in written)
+    entry.attributes["inputs"] = names_attr(inputs[n] for n in order)
+    order += range(len(inputs), len(block.args))
+    old = list(block.args)
+    for argument in (old[n] for n in order):
+        argument.replace_all_uses_with(block.insert_arg(argument.type, len(block.args)))
+        block.erase_arg(argument)
+    return order
+
+
+class _Generator:
+    def __init__(self, context: Context, module: ModuleOp, passes: Sequence[ModulePass]) -> None:
+        self.context, self.module, self.passes = context, module, passes
+        self.calls, self.plugins = CallGraph(module), plugins_of(context)
+        self.regions: list[Region] = []
+        self.sources = defaultdict[Backend, SourceBuilder](SourceBuilder)
+
+    def _lowerer(self, source: ModuleOp) -> Callable[[], ModuleOp]:
+        def lower() -> ModuleOp:
+            module = source.clone()
+            module.attributes.update(self.module.attributes)
+            for each in self.passes:
+                each.apply(self.context, module)
+            return module
+
+        return lower
+
+    def _declare(self, region: Region, backend: Backend, anchor: Function) -> device.FunctionOp:
+        with blaming(f"the back end {backend.name}, in {region.name}"):
+            code = backend.generate(region)
+            code = Code(code) if isinstance(code, str) else code
+            if not isinstance(code, Code):
+                raise CompileError(f"generate must return C, and not {type(code).__name__}")
+        room = region.workspace_bytes if code.workspace_bytes is None else code.workspace_bytes
+        self.regions.append(replace(region, workspace_bytes=room))
+        buffers = (*region.inputs, *region.constants, *region.outputs)
+        specs = (*(each.dtype[each.shape] for each in buffers), DType.u8[room])
+        attributes: dict[str, Attribute] = {
+            device.BACKEND: StringAttr(backend.name),
+            "symbol": StringAttr(self.sources[backend].add(region, code.text)),
+            "writes": IntegerAttr(len(region.outputs) + 1, i64),
+            "errors": names_attr(code.errors),
+            **({"memory": UnitAttr()} if backend.has_memory else {}),
+        }
+        block = Block(arg_types=[loop.BufferType(loop.Buffer.dense(spec)) for spec in specs])
+        function = device.FunctionOp.of(region.name, region.symbols, block, (), attributes)
+        Rewriter.insert_op(function, InsertPoint.before(anchor))
+        return function
+
+    def offload_region(self, function: graph.FuncOp) -> None:
+        module, entry = _alone(function, self.calls)
+        del entry.attributes[PRIVATE]
+        entry.attributes["inputs"] = names_attr(f"in{n}" for n in range(len(entry.block.args)))
+        for each in (InlineGraphsPass(), ExpandPass()):
+            each.apply(self.context, module)
+        (site,) = self.calls.sites[function]
+        caller = function_of(site)  # it must check what the operators require of their sizes
+        added = entry.requirements.data[len(function.requirements.data) :]
+        caller.requirements = RequirementsAttr(
+            tuple(dict.fromkeys((*caller.requirements.data, *added)))
+        )
+        region = describe_region(function, self.calls, self._lowerer(module))
+        declared = self._declare(region, self.plugins.backend(region.backend), function)
+        workspace = graph.TensorType.of(loop.buffer_of(declared.block.args[-1]).spec)
+        call = graph.CallOp.of(
+            region.name, site.sizes.data, site.operands, [*site.result_types, workspace]
+        )
+        call.location = site.location
+        Rewriter.replace_op(site, call, call.results[:-1])
+        erase(function)
+
+    def offload_kernel(self, entry: loop.FuncOp) -> bool:
+        """A program that is one kernel goes whole, to a back end that has a pattern for it."""
+        names = [call.callee_name for call in self.calls.calls[entry]]
+        takers = (x for x in self.plugins.backends if len(names) == 1 and _takes(x, names[0]))
+        backend = next(takers, None)
+        if (
+            backend is None
+            or "written" not in entry.attributes
+            or functions_in(self.module, device.FunctionOp)
+        ):
+            return False
+        module, copy = _alone(entry, self.calls)
+        buffers = [entry.block.args[n] for n in _writes_last(copy)]
+        assert isinstance(copy, loop.FuncOp)
+        region = describe_kernel(copy, names[0], backend.name, self._lowerer(module))
+        declared = self._declare(region, backend, entry)
+        for op in reversed(list(entry.block.ops)):
+            erase(op)
+        workspace = loop.AllocOp.of(loop.buffer_of(declared.block.args[-1]))
+        call = loop.CallOp.of(
+            region.name, map(sizes.variable, region.symbols), [*buffers, workspace.result]
+        )
+        entry.block.add_ops([workspace, call])
+        device.update_offload(
+            self.module,
+            placements=(
+                Placement(place_of(self.calls.functions[names[0]]) or "", names[0], backend.name),
+            ),
+        )
+        return True
+
+
+def _takes(backend: Backend, kernel: str) -> bool:
+    roots = (next(pattern.operators(), None) for pattern in backend.patterns.values())
+    return not backend.has_memory and any(
+        x and x.name in (None, kernel) and not x.operands for x in roots
+    )
+
+
+@dataclass(frozen=True)
+class GeneratePass(ModulePass):
+    """Has each back end write its regions' C, and calls that in their place."""
+
+    name = "partition-generate"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        from ..pipelines import PLAIN_LOOPS  # the pipeline holds this pass
+
+        regions = [
+            x
+            for x in functions_in(op, graph.FuncOp)
+            if device.BACKEND in x.attributes and COMPOSITE not in x.attributes
+        ]
+        if not regions and not plugins_of(ctx).backends:
+            return
+        generator, entry = _Generator(ctx, op, PLAIN_LOOPS), find_entry(op)
+        if not (isinstance(entry, loop.FuncOp) and generator.offload_kernel(entry)):
+            for function in regions:
+                generator.offload_region(function)
+        remove_unused_functions(op)
+        offload = device.offload_of(op)
+        sources = (builder.finish(backend) for backend, builder in generator.sources.items())
+        device.update_offload(
+            op, regions=(*offload.regions, *generator.regions), sources=(*offload.sources, *sources)
+        )

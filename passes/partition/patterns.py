@@ -1,0 +1,259 @@
+"""Patterns over the `graph` dialect, for back ends and for rewrites."""
+
+from __future__ import annotations
+
+import difflib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from ... import ops
+from ...dialects import graph
+from ...dialects.attributes import spec_of
+from ...lang.operator import Operator
+from ...lang.signatures import Typed
+from ...ops.library import LIBRARY
+from ...support.dtypes import DType, TensorSpec
+from ...support.errors import CompileError
+from ...support.sizes import Shape, format_shape
+
+_COMMUTATIVE = frozenset(
+    """add multiply minimum maximum equal not_equal logical_and logical_or logical_xor bitwise_and
+    bitwise_or bitwise_xor""".split()
+)
+
+
+def operator_name(op: Any) -> str | None:
+    """A kernel that a graph calls goes by its own name."""
+    if isinstance(op, graph.ApplyOp):
+        return op.operator.data
+    return op.callee_name.partition(".")[0] if isinstance(op, graph.CallOp) else None
+
+
+def options_of(op: Any) -> dict[str, Any]:
+    """With the library's defaults."""
+    if not isinstance(op, graph.ApplyOp):
+        return {}
+    operator = LIBRARY.get(op.operator.data) if op.definition is None else None
+    parameters = operator.signature.parameters.values() if operator else ()
+    return {x.name: x.default for x in parameters if x.default is not x.empty} | dict(
+        op.options.data.items
+    )
+
+
+@dataclass(frozen=True)
+class Node:
+    """What a predicate sees of a tensor, and of the operator that gives it."""
+
+    dtype: DType
+    shape: Shape
+    values: np.ndarray | None
+    """If it is a constant."""
+    operator: str | None
+    options: Mapping[str, Any]
+    inputs: tuple[TensorSpec, ...]
+
+    @staticmethod
+    def of(value: SSAValue) -> Node:
+        spec, owner = spec_of(value), value.owner
+        inputs = tuple(map(spec_of, owner.operands)) if isinstance(owner, Operation) else ()
+        values = graph.constant_value(value)
+        return Node(spec.dtype, spec.shape, values, operator_name(owner), options_of(owner), inputs)
+
+
+@dataclass(frozen=True)
+class Match:
+    refusals: dict[Any, str] = field(default_factory=dict)
+    """For the report: why an op failed to match. All attempts share it."""
+    bindings: Mapping[Pattern, SSAValue] = field(default_factory=dict)
+    inputs: tuple[SSAValue, ...] = ()
+    ops: tuple[Operation, ...] = ()
+    """Operands first, so that the root is last."""
+
+
+class Pattern(ABC):
+    """One pattern object that is used twice stands for one tensor."""
+
+    def __or__(self, other: Pattern) -> Pattern:
+        """The first of the two that matches."""
+        return _Either((self, _checked(other)))
+
+    def maybe(self, operator: Any, *others: Pattern) -> Pattern:
+        """An optional tail: this, and then `operator(this, *others)` if that follows."""
+        return op(operator, self, *others) | self
+
+    def where(
+        self,
+        test: Callable[[Node], Any] | None = None,
+        /,
+        *,
+        dtype: Any = None,
+        rank: int | None = None,
+        shape: Sequence[Any] | None = None,
+        **options: Any,
+    ) -> Pattern:
+        """`dtype` may be a tuple of choices. In `shape`, None is any size."""
+        dtypes = [
+            *map(
+                DType.of,
+                dtype if isinstance(dtype, tuple | list) else [dtype] * (dtype is not None),
+            )
+        ]
+
+        def objection(node: Node) -> str | None:
+            if dtypes and node.dtype not in dtypes:
+                return f"it needs {' or '.join(map(str, dtypes))}, and not {node.dtype}"
+            if rank is not None and len(node.shape) != rank:
+                return f"it needs rank {rank}, and not {format_shape(node.shape)}"
+            if shape is not None and not _has_shape(node.shape, shape):
+                return f"it needs the shape {list(shape)}, and not {format_shape(node.shape)}"
+            for name, wanted in options.items():
+                if (found := node.options.get(name)) != (
+                    tuple(wanted) if isinstance(wanted, list) else wanted
+                ):
+                    return f"it needs {name}={wanted!r}, and not {found!r}"
+            return None if test is None or test(node) else "its test says no"
+
+        return _Where(self, objection)
+
+    def matches(
+        self, value: SSAValue, match: Match, user: Operation | None = None
+    ) -> Iterator[Match]:
+        """Each way to extend `match`, the preferred first."""
+        if self not in match.bindings:
+            for found in self._extend(value, match, user):
+                yield replace(found, bindings={**found.bindings, self: value})
+        elif match.bindings[self] is value:
+            yield match
+
+    @abstractmethod
+    def _extend(self, value: SSAValue, match: Match, user: Operation | None) -> Iterator[Match]: ...
+
+    def operators(self) -> Iterator[_Op]:
+        return iter(())
+
+
+def _has_shape(shape: Shape, wanted: Sequence[Any]) -> bool:
+    return len(shape) == len(wanted) and all(
+        b is None or a == b for a, b in zip(shape, wanted, strict=True)
+    )
+
+
+def _checked(pattern: Any) -> Pattern:
+    if not isinstance(pattern, Pattern):
+        raise CompileError(f"expected a pattern, such as pattern.op('matmul'), but got {pattern!r}")
+    return pattern
+
+
+@dataclass(frozen=True, eq=False)
+class _Leaf(Pattern):
+    def _extend(self, value: SSAValue, match: Match, user: Operation | None) -> Iterator[Match]:
+        yield replace(match, inputs=(*match.inputs, value))
+
+
+@dataclass(frozen=True, eq=False)
+class _Either(Pattern):
+    choices: tuple[Pattern, ...]
+
+    def _extend(self, value: SSAValue, match: Match, user: Operation | None) -> Iterator[Match]:
+        for choice in self.choices:
+            yield from choice.matches(value, match, user)
+
+    def operators(self) -> Iterator[_Op]:
+        return (each for choice in self.choices for each in choice.operators())
+
+
+@dataclass(frozen=True, eq=False)
+class _Where(Pattern):
+    inner: Pattern
+    objection: Callable[[Node], str | None]
+
+    def _extend(self, value: SSAValue, match: Match, user: Operation | None) -> Iterator[Match]:
+        for found in self.inner.matches(value, match, user):
+            if not (reason := self.objection(Node.of(value))):
+                yield found
+            elif value.owner in found.ops:
+                match.refusals.setdefault(value.owner, reason)
+            else:
+                match.refusals.setdefault(user, f"of an input, {reason}")
+
+    def operators(self) -> Iterator[_Op]:
+        return self.inner.operators()
+
+
+@dataclass(frozen=True, eq=False)
+class _Op(Pattern):
+    name: str | None
+    operands: tuple[Pattern, ...]
+    is_verified: bool
+    """Whether it was made from the operator itself, and so names one that exists."""
+
+    def _extend(self, value: SSAValue, match: Match, user: Operation | None) -> Iterator[Match]:
+        owner, name = value.owner, operator_name(value.owner)
+        if name is None or self.name not in (None, name) or not isinstance(owner, Operation):
+            return
+        given = tuple(owner.operands)
+        if not self.operands:
+            found = [replace(match, inputs=match.inputs + given)]
+        elif len(given) != len(self.operands):
+            match.refusals.setdefault(
+                owner, f"it takes {len(self.operands)} tensors, and not {len(given)}"
+            )
+            return
+        else:
+            orders = [given, given[::-1]] if name in _COMMUTATIVE else [given]
+            found = (
+                x for order in orders for x in self._operands(self.operands, order, match, owner)
+            )
+        for each in found:
+            yield each if owner in each.ops else replace(each, ops=(*each.ops, owner))
+
+    def _operands(
+        self, patterns: Sequence[Pattern], values: Sequence[SSAValue], match: Match, user: Operation
+    ) -> Iterator[Match]:
+        if not patterns:
+            yield match
+            return
+        for found in patterns[0].matches(values[0], match, user):
+            yield from self._operands(patterns[1:], values[1:], found, user)
+
+    def operators(self) -> Iterator[_Op]:
+        yield self
+        yield from (each for operand in self.operands for each in operand.operators())
+
+
+def wildcard() -> Pattern:
+    """Any tensor. It becomes an input of the match."""
+    return _Leaf()
+
+
+def constant() -> Pattern:
+    """A tensor that is known at compile time."""
+    return _Where(_Leaf(), lambda node: "it needs a constant" if node.values is None else None)
+
+
+def op(operator: Any = None, *operands: Pattern) -> Pattern:
+    """An operator or a kernel, or its name, or None for any. With no operands, it takes any.
+
+    `add`, `multiply` and their like match with their operands in either order.
+    """
+    if isinstance(operator, str):
+        operator = (
+            vars(ops).get(operator) if isinstance(vars(ops).get(operator), Operator) else operator
+        )
+    if not isinstance(operator, str | Operator | Typed | None):
+        raise CompileError(f"expected an operator or its name, but got {operator!r}")
+    name = operator.name if isinstance(operator, Operator | Typed) else operator
+    return _Op(name, tuple(map(_checked, operands)), not isinstance(operator, str))
+
+
+def check_operators(pattern: Any, known: set[str]) -> None:
+    for each in _checked(pattern).operators():
+        if not each.is_verified and each.name not in known:
+            close = difflib.get_close_matches(each.name or "", known, n=1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise CompileError(f"a pattern names the unknown operator {each.name!r}{hint}")

@@ -1,0 +1,122 @@
+"""`partition-merge` numbers the regions, and `partition-outline` makes each a function."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import device, graph
+from ...dialects.functions import functions
+from ...dialects.locations import place_of
+from ...support.errors import CompileError
+from ..rewriting import host_graphs
+from .clusters import cluster
+from .extract import COMPOSITE, extract
+
+_REGION = "region"
+
+
+def _owners(module: ModuleOp) -> dict[str, str]:
+    """The back end of each composite."""
+    found = functions(module).items()
+    return {name: f.text(device.BACKEND) or "" for name, f in found if COMPOSITE in f.attributes}
+
+
+def _owner(op: Operation, owners: dict[str, str]) -> str | None:
+    return owners.get(op.callee_name) if isinstance(op, graph.CallOp) else None
+
+
+def _sources(ops: Sequence[Operation]) -> list[list[int]]:
+    makers: dict[SSAValue, int] = {result: n for n, op in enumerate(ops) for result in op.results}
+    return [[makers[x] for inner in op.walk() for x in inner.operands if x in makers] for op in ops]
+
+
+@dataclass(frozen=True)
+class MergePass(ModulePass):
+    """Merges a back end's neighbouring composites into the largest regions that form no cycle."""
+
+    name = "partition-merge"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        owners = _owners(op)
+        for function in host_graphs(op) if owners else ():
+            ops = [each for each in function.block.ops if not isinstance(each, graph.ConstantOp)]
+            readers = defaultdict[SSAValue, list[int]](list)
+            for n, each in enumerate(ops):
+                for operand in each.operands:
+                    if not isinstance(operand.owner, graph.ConstantOp):
+                        readers[operand].append(n)
+            found = cluster([_owner(each, owners) for each in ops], _sources(ops), readers.values())
+            numbers: dict[int, int] = {}
+            for each, key in zip(ops, found, strict=True):
+                if _owner(each, owners):
+                    each.attributes[_REGION] = IntegerAttr(
+                        numbers.setdefault(key, len(numbers)), i64
+                    )
+
+
+def _in_order(function: graph.FuncOp, owners: dict[str, str]) -> list[list[Operation]]:
+    """The ops in units, each a region or one op of the host, as near to their order as can be."""
+    ops, firsts = list(function.block.ops), dict[Hashable, int]()
+    keys = (
+        (owner, op.attributes.get(_REGION, op)) if (owner := _owner(op, owners)) else op
+        for op in ops
+    )
+    homes = [firsts.setdefault(key, n) for n, key in enumerate(keys)]
+    units, readers, waiting = defaultdict(list), defaultdict(list), dict.fromkeys(homes, 0)
+    for op, home, sources in zip(ops, homes, _sources(ops), strict=True):
+        units[home].append(op)
+        for source in (homes[n] for n in sources if homes[n] != home):
+            readers[source].append(home)
+            waiting[home] += 1
+    ready, order = [home for home, count in waiting.items() if not count], []
+    while ready:
+        order.append(home := heapq.heappop(ready))
+        for reader in readers[home]:
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) != len(units):
+        raise CompileError("the regions form a cycle", place_of(function))
+    return [units[home] for home in order]
+
+
+@dataclass(frozen=True)
+class OutlineRegionsPass(ModulePass):
+    """Makes each region a function, tagged with its back end. Its constants are its last inputs."""
+
+    name = "partition-outline"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        owners, taken = _owners(op), set(functions(op))
+        numbers = itertools.count()
+        for function in host_graphs(op) if owners else ():
+            units, terminator = _in_order(function, owners), function.block.last_op
+            for each in (*(each for unit in units for each in unit), terminator):
+                assert each is not None
+                function.block.add_op(function.block.detach_op(each))
+            for unit in units:
+                if backend := _owner(unit[0], owners):
+                    name = next(x for n in numbers if (x := f"{backend}_region{n}") not in taken)
+                    _outline(function, unit, backend, name)
+
+
+def _outline(function: graph.FuncOp, ops: Sequence[Operation], backend: str, name: str) -> None:
+    inside = set(ops)
+    inputs = dict.fromkeys(x for op in ops for x in op.operands if x.owner not in inside)
+    results = [x for op in ops for x in op.results]
+    outputs = [x for x in results if any(use.operation not in inside for use in x.uses)]
+    for op in ops:
+        op.attributes.pop(_REGION, None)
+    ordered = sorted(inputs, key=lambda value: isinstance(value.owner, graph.ConstantOp))
+    extract(
+        function, ops, ordered, outputs or results[-1:], name, {device.BACKEND: StringAttr(backend)}
+    )

@@ -1,0 +1,202 @@
+"""The parts of a program that back ends run, as they and the program's user see them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..support import c_text, sizes
+from ..support.dtypes import DType
+from ..support.errors import LaminaError
+from ..support.size_text import IR, SizeReader
+from ..support.sizes import Shape, Size
+
+_GROUPS = ("inputs", "constants", "outputs", "temporaries")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Dense and row-major. It prints as its name, which is a pointer in the region's function."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    offset: Size | None = None
+    """For a temporary: where it lies in the workspace, in bytes."""
+    values: np.ndarray | None = field(default=None, compare=False, repr=False)
+    """For a constant, while its region is being compiled."""
+
+    @property
+    def extents(self) -> tuple[str, ...]:
+        """The shape, as C expressions."""
+        return tuple(map(_operand, self.shape))
+
+    @property
+    def count(self) -> str:
+        """The number of elements, as a C expression."""
+        return _operand(math.prod(self.shape))
+
+    @property
+    def c_type(self) -> str:
+        return c_text.type_name(self.dtype)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _operand(size: Size) -> str:
+    text = c_text.expression(size)
+    return text if text.isidentifier() or text.isdigit() else f"({text})"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One match of a pattern. Its inputs are in the order of the pattern's leaves."""
+
+    name: str
+    operators: tuple[str, ...]
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    options: tuple[Mapping[str, Any], ...] = field(default=(), compare=False)
+    """Each operator's arguments that are not tensors, while its region is being compiled."""
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    backend: str
+    symbols: tuple[str, ...]
+    inputs: tuple[Buffer, ...]
+    constants: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    """The caller's buffers. A step writes each in place, and later steps may read it."""
+    temporaries: tuple[Buffer, ...]
+    steps: tuple[Step, ...]
+    workspace_bytes: Size
+    _lower: Callable[[], Any] | None = field(default=None, compare=False, repr=False)
+
+    def lowered(self) -> Any:
+        """An xDSL module of plain loops, whose entry takes the inputs, constants and outputs."""
+        if self._lower is None:
+            raise LaminaError("a region can be lowered only while it is being compiled")
+        return self._lower()
+
+    @property
+    def declaration(self) -> str:
+        """The C function that the program calls. It returns 0, or else a code for an error."""
+        parameters = [
+            *(f"int64_t {c_text.identifier(symbol)}" for symbol in self.symbols),
+            *(f"const {each.c_type} *{each}" for each in (*self.inputs, *self.constants)),
+            *(f"{each.c_type} *{each}" for each in self.outputs),
+        ]
+        return f"int {self.name}({', '.join([*parameters, 'void *workspace'])})"
+
+    def function(self, statements: Iterable[str]) -> str:
+        """That function, around these statements, with a pointer to each temporary."""
+        pointers = (
+            f"{x.c_type} *{x} = ({x.c_type} *)((char *)workspace + {_operand(x.offset or 0)});"
+            for x in self.temporaries
+        )
+        given = [statements] if isinstance(statements, str) else statements
+        body = "".join(f"  {line}\n" for line in (*pointers, *given, "return 0;"))
+        return f"{self.declaration} {{\n{body}}}\n"
+
+    def to_json(self) -> dict[str, Any]:
+        def text(size: Size | None) -> str | None:
+            return None if size is None else sizes.format_size(size, IR)
+
+        def entry(x: Buffer) -> list[Any]:
+            return [x.name, x.dtype.name, [*map(text, x.shape)], text(x.offset)]
+
+        return {
+            "name": self.name,
+            "backend": self.backend,
+            "symbols": self.symbols,
+            **{group: [*map(entry, getattr(self, group))] for group in _GROUPS},
+            "steps": [
+                [x.name, x.operators, [*map(str, x.inputs)], [*map(str, x.outputs)]]
+                for x in self.steps
+            ],
+            "workspace_bytes": text(self.workspace_bytes),
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Region:
+        def size(text: str) -> Size:
+            return SizeReader(text).size()
+
+        buffers = {
+            name: Buffer(name, DType[dtype], tuple(map(size, shape)), offset and size(offset))
+            for group in _GROUPS
+            for name, dtype, shape, offset in data[group]
+        }
+
+        def named(names: Iterable[str]) -> tuple[Buffer, ...]:
+            return tuple(buffers[name] for name in names)
+
+        inputs, constants, outputs, temporaries = (
+            named(x[0] for x in data[key]) for key in _GROUPS
+        )
+        steps = tuple(Step(x, tuple(kinds), named(a), named(b)) for x, kinds, a, b in data["steps"])
+        head = data["name"], data["backend"], tuple(data["symbols"])
+        return Region(
+            *head, inputs, constants, outputs, temporaries, steps, size(data["workspace_bytes"])
+        )
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one node runs."""
+
+    node: str
+    operator: str
+    backend: str | None
+    reason: str = ""
+    """Why it stayed on the host."""
+
+    def __str__(self) -> str:
+        return f"{self.node}: {self.operator} on {self.backend or f'the host: {self.reason}'}"
+
+
+@dataclass(frozen=True)
+class Source:
+    """All the C of one back end."""
+
+    backend: str
+    text: str
+    flags: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    has_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Offload:
+    """What partitioning has decided, and the code that came of it."""
+
+    regions: tuple[Region, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    sources: tuple[Source, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "regions": [region.to_json() for region in self.regions],
+            "placements": [astuple(each) for each in self.placements],
+            "sources": [astuple(each) for each in self.sources],
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Offload:
+        return Offload(
+            tuple(map(Region.from_json, data["regions"])),
+            tuple(Placement(*each) for each in data["placements"]),
+            tuple(Source(a, b, tuple(c), tuple(d), e) for a, b, c, d, e in data["sources"]),
+        )
+
+
+def device_function(backend: str, verb: str) -> str:
+    """The symbol of an entry in a device's table, which `docs/back-ends.md` lists."""
+    return f"{backend}_{verb}"

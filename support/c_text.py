@@ -1,0 +1,121 @@
+"""Names, types and sizes as C spells them. Whatever a user has named stays text."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable
+
+from . import sizes
+from .dtypes import DType
+from .facts import Condition, Facts, less
+from .sizes import Factor, Function, Size
+
+_KEYWORDS = frozenset(
+    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl
+    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield
+    decltype default delete do double dynamic_cast else enum explicit export extern false float for
+    friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or
+    or_eq private protected public register reinterpret_cast requires restrict return short signed
+    sizeof static static_assert static_cast struct switch template this thread_local throw true try
+    typedef typeid typename typeof union unsigned using virtual void volatile while xor xor_eq
+    linux unix i386 errno math_errhandling""".split()
+)
+_RESERVED = re.compile(
+    r"_.*|.*_t|lm_.*|[A-Z][A-Z0-9_]{2,}|M_.*|(in|out|const|tmp)\d+|workspace|status|malloc|free"
+    r"|(a?(sin|cos|tan)h?|exp(m1)?|log(1p)?|pow|erf|sqrt|fabs|fmod|ceil|floor|trunc|rint|copysign)f?"
+)
+"""What a header may define as a macro, and what generated code uses."""
+
+PRELUDE = """\
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+static inline int64_t lm_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t lm_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t lm_broadcast(int64_t a, int64_t b) { return a == 1 ? b : a; }
+static inline int64_t lm_mod(int64_t a, int64_t b) {
+  int64_t r = b == 0 || b == -1 ? 0 : a % b;
+  return r != 0 && (r < 0) != (b < 0) ? r + b : r;
+}
+static inline int64_t lm_floordiv(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return (int64_t)((uint64_t)a * (uint64_t)b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+"""
+
+
+def is_identifier(name: str) -> bool:
+    """In C and in C++."""
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)) and name not in _KEYWORDS
+
+
+def identifier(name: str) -> str:
+    """The name itself where that is safe, and otherwise one that no other name gives."""
+    if is_identifier(name) and not _RESERVED.fullmatch(name):
+        return name
+    stem = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_").lower()
+    stem = stem if stem[:1].isalpha() else f"n{stem}"
+    return f"{stem}_{zlib.crc32(name.encode(errors='replace')) & 0xFFFFFF:06x}"
+
+
+def type_name(dtype: DType) -> str:
+    """Of an element in memory. A bool takes a byte."""
+    special = {DType.f32: "float", DType.f64: "double", DType.bool: "uint8_t"}
+    return special.get(dtype) or f"{dtype.value}_t"
+
+
+def string(text: str) -> str:
+    data = text.encode(errors="replace")
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data)
+    return f'"{"".join(plain)}"'
+
+
+def commented(text: str) -> str:
+    """Safe on one line inside `/* */`."""
+    text = text.encode("ascii", "backslashreplace").decode()
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", re.sub(r"[^ -~]", " ", text))
+
+
+def expression(
+    size: Size, facts: Facts | None = None, name: Callable[[str], str] = identifier
+) -> str:
+    """Needs `PRELUDE`. It has no parentheses around it."""
+    known = facts or Facts()
+
+    def operand(size: Size) -> str:
+        text = expression(size, known, name)
+        return text if re.fullmatch(r"\w+", text) else f"({text})"
+
+    def spell(factor: Factor) -> str:
+        if isinstance(factor, str):
+            return name(factor)
+        *rest, last = factor.arguments
+        if (
+            factor.function.divides
+            and known.proves(Condition(rest[0]))
+            and known.proves(less(0, last))
+        ):
+            sign = "%" if factor.function is Function.MOD else "/"
+            return f"({operand(rest[0])} {sign} {operand(last)})"
+        text = expression(last, known, name)
+        for argument in reversed(rest):
+            text = f"lm_{factor.function.value}({expression(argument, known, name)}, {text})"
+        return text
+
+    text = ""
+    for monomial, scale in sorted(
+        sizes.terms(size), key=lambda x: (x[1] < 0, not x[0], -abs(x[1]))
+    ):
+        parts = [str(abs(scale))] * (abs(scale) != 1 or not monomial) + [*map(spell, monomial)]
+        text += ((" - " if text else "-") if scale < 0 else " + " * bool(text)) + " * ".join(parts)
+    return text or "0"
+
+
+def test(
+    condition: Condition, facts: Facts | None = None, name: Callable[[str], str] = identifier
+) -> str:
+    left, relation, right = condition.sides
+    return f"{expression(left, facts, name)} {relation} {expression(right, facts, name)}"
