@@ -86,7 +86,8 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
 }
 
 PLAIN_LOOPS = (
-    *(ExpandPass(), FoldPass(), FusePass(), BufferizePass(), InlinePass(), SpecializePass()),
+    *(InlineGraphsPass(), ExpandPass(), FoldPass(), FusePass()),
+    *(BufferizePass(), InlinePass(), SpecializePass()),
     *(CanonicalizeViewsPass(), HoistChecksPass(), ApplySchedulesPass(), PlanMemoryPass()),
 )
 """For a back end that asks for its region lowered: loops as written, on one thread."""

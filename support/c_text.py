@@ -107,7 +107,7 @@ def expression(
 
     text = ""
     for monomial, scale in sorted(
-        sizes.terms(size), key=lambda x: (x[1] < 0, not x[0], -abs(x[1]))
+        sizes.terms(size), key=lambda x: (x[1] < 0, -len(x[0]), -abs(x[1]))
     ):
         parts = [str(abs(scale))] * (abs(scale) != 1 or not monomial) + [*map(spell, monomial)]
         text += ((" - " if text else "-") if scale < 0 else " + " * bool(text)) + " * ".join(parts)

@@ -94,7 +94,7 @@ def describe_kernel(
     outputs = tuple(_buffers("out", entry.block.args[count:]).values())
     step = Step(name, (name,), inputs, outputs)
     return Region(
-        f"{backend}_region0",
+        f"{backend}_kernel",
         backend,
         entry.symbols.data,
         inputs,

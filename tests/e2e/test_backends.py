@@ -33,7 +33,8 @@ class Counting(TOY["Toy"]):
     def __init__(self):
         self.counts = np.zeros(4, np.int64)
         for n, verb in enumerate(("allocate", "release", "upload", "download")):
-            tally = f"__atomic_add_fetch((int64_t *){self.counts.ctypes.data} + {n}, 1, __ATOMIC_RELAXED);"
+            count = f"(int64_t *){self.counts.ctypes.data} + {n}"
+            tally = f"__atomic_add_fetch({count}, 1, __ATOMIC_RELAXED);"
             self.support = re.sub(rf"(toy_{verb}\(.*\) {{)", rf"\1 {tally}", self.support)
 
 

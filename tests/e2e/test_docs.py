@@ -50,7 +50,11 @@ def test_the_readme_lists_each_page():
 
 
 @pytest.mark.parametrize(
-    "name", sorted({path.name for path in (ROOT / "examples").glob("*.py")} - DOWNLOADS)
+    "name",
+    sorted(
+        {path.name for path in (ROOT / "examples").glob("*.py")} - DOWNLOADS
+        | {"accelerator/offload.py"}
+    ),
 )
 def test_an_example_passes_its_own_checks(name, capsys):
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
