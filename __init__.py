@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .passes.plugins import PipelineStep
     from .runtime.program import Program, load
     from .runtime.regions import Region
+    from .support.llvm_options import LLVMOptions
 
 bool_ = _DType.bool
 i8, i16, i32, i64 = _DType.i8, _DType.i16, _DType.i32, _DType.i64
@@ -34,6 +35,7 @@ _HOMES = {
     "Backend": ".passes.partition.backend",
     "Code": ".passes.partition.backend",
     "Extension": ".driver.extensions",
+    "LLVMOptions": ".support.llvm_options",
     "PipelineStep": ".passes.plugins",
     "Region": ".runtime.regions",
     "Program": ".runtime.program",
@@ -52,10 +54,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "Backend", "Code", "CompileError", "Extension", "InputError", "LaminaError", "PipelineStep",
-    "Program", "Region", "ScheduleError", "authoring", "bool_", "call", "compile", "compute", "dim",
-    "extern", "f32", "f64", "graph", "grid", "i8", "i16", "i32", "i64", "kernel", "load",
-    "operator", "ops", "parallel", "pattern", "reduce", "u8", "u16", "u32", "u64",
+    "Backend", "Code", "CompileError", "Extension", "InputError", "LLVMOptions", "LaminaError",
+    "PipelineStep", "Program", "Region", "ScheduleError", "authoring", "bool_", "call", "compile",
+    "compute", "dim", "extern", "f32", "f64", "graph", "grid", "i8", "i16", "i32", "i64", "kernel",
+    "load", "operator", "ops", "parallel", "pattern", "reduce", "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 

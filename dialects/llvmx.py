@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Dialect
 from xdsl.irdl import (
     AnyAttr,
@@ -20,12 +20,18 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 
 from ..runtime.signature import Signature
+from ..support.errors import CompileError
+from ..support.llvm_options import LLVMOptions
 from .attributes import JsonAttr
 
 SIGNATURE = "lamina.signature"
 """On the module: how to call its entry."""
 WEIGHT = "lamina.weight"
 """On an external global: the constant that the loader links it to."""
+OPTIONS = "lamina.llvm"
+"""On the module: how LLVM is to treat it."""
+EXPORT = "lamina.export"
+"""On the module: the name under which C calls it."""
 UNROLL = "lamina.unroll"
 """On a loop's back edge: unroll it fully."""
 
@@ -35,6 +41,25 @@ class SignatureAttr(JsonAttr[Signature]):
     name = "llvmx.signature"
 
     KIND: ClassVar[Any] = Signature
+
+
+@irdl_attr_definition
+class OptionsAttr(JsonAttr[LLVMOptions]):
+    name = "llvmx.options"
+
+    KIND: ClassVar[Any] = LLVMOptions
+
+
+def options_of(module: ModuleOp) -> LLVMOptions:
+    attribute = module.attributes.get(OPTIONS)
+    return attribute.data if isinstance(attribute, OptionsAttr) else LLVMOptions()
+
+
+def signature_of(module: ModuleOp) -> Signature:
+    attribute = module.attributes.get(SIGNATURE)
+    if not isinstance(attribute, SignatureAttr):
+        raise CompileError(f"the module has no {SIGNATURE}, so it cannot be called")
+    return attribute.data
 
 
 @irdl_op_definition
@@ -95,4 +120,4 @@ class VectorGEPOp(IRDLOperation):
     )
 
 
-LLVMX = Dialect("llvmx", [FCmpOp, SelectOp, UIToFPOp, VectorGEPOp], [SignatureAttr])
+LLVMX = Dialect("llvmx", [FCmpOp, SelectOp, UIToFPOp, VectorGEPOp], [SignatureAttr, OptionsAttr])

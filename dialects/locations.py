@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from xdsl.dialects.builtin import (
+    ArrayAttr,
     FileLineColLoc,
+    FusedLoc,
     IntAttr,
     LocationAttr,
     NameLoc,
@@ -21,7 +25,20 @@ def file_location(file: str, line: int, column: int = 0) -> LocationAttr:
     return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
 
 
+def parts(location: LocationAttr) -> tuple[LocationAttr, ...]:
+    """The nodes that were fused into an op. The one that does its work is first."""
+    if isinstance(location, FusedLoc) and isinstance(location.locations, ArrayAttr):
+        return location.locations.data
+    return (location,)
+
+
+def fused(locations: Iterable[LocationAttr]) -> LocationAttr:
+    found = list(dict.fromkeys(part for location in locations for part in parts(location)))
+    return found[0] if len(found) == 1 else FusedLoc.new((ArrayAttr(found), NoneAttr()))
+
+
 def describe(location: LocationAttr | None) -> str | None:
+    location = location and parts(location)[0]
     if isinstance(location, NameLoc):
         return f"node {location.desc.data!r}"
     if isinstance(location, FileLineColLoc):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from io import StringIO
 from typing import TypeVar
@@ -17,6 +18,7 @@ from ..support.facts import Condition
 from ..support.size_text import IR, SizeReader, SizeSyntaxError
 from ..support.sizes import Size
 from .compute.expressions import Axis
+from .locations import parts
 
 T = TypeVar("T")
 
@@ -178,6 +180,15 @@ def print_arms(printer: Printer, op: Operation) -> None:
 
 def print_node_name(printer: Printer, op: Operation) -> None:
     """Shows which of a model's nodes an op came from, even when other locations are not printed."""
-    if isinstance(op.location, NameLoc) and not printer.print_debuginfo:
+    if isinstance(main := parts(op.location)[0], NameLoc) and not printer.print_debuginfo:
         printer.print_string(" ")
-        printer.print_attribute(op.location)
+        printer.print_attribute(main)
+
+
+def set_name(value: SSAValue, name: str) -> None:
+    """xDSL drops a trailing `_1` from a name, so such a name gets one more underscore."""
+    value.name_hint = name + "_" * bool(re.search(r"_\d+$", name))
+
+
+def name_of(value: SSAValue) -> str | None:
+    return value.name_hint and re.sub(r"(?<=\d)_$", "", value.name_hint)

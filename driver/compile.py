@@ -5,25 +5,27 @@ from __future__ import annotations
 import gc
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from ..backends.llvm.codegen import MachineCode
-from ..dialects import device, graph
+from ..dialects import device, graph, llvmx
 from ..dialects.modules import module_text, standalone
 from ..passes.loop.checks import UNCHECKED
 from ..passes.partition.backend import Backend
 from ..passes.pipelines import STAGES, lower, remaining_steps
 from ..runtime.program import Program
 from ..support.errors import CompileError
-from ..support.targets import resolve_target
+from ..support.llvm_options import LLVMOptions
+from ..support.targets import Target, resolve_target
 from . import cache
+from .export import export
 from .extensions import Extension, Toolchain
 from .sources import load_source
 
@@ -44,17 +46,22 @@ def compile(
     sizes: Mapping[str, int] | None = None,
     backends: Iterable[Backend | str] = (),
     extensions: Iterable[Extension] = (),
+    llvm: LLVMOptions | None = None,
+    outputs: Sequence[str] = (),
     checks: bool = True,
 ) -> Program:
     """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
 
     The source is a path to a `.onnx` or `.mlir` file, an `onnx.ModelProto`, an xDSL module, a graph
     or a kernel. `threads=None` means the cores that this process may use. `backends` take parts of
-    the program, the first first. `checks=False` drops the checks inside the program, so that an
+    the program, the first first. `outputs` names values to return in place of its results.
+    `checks=False` drops the checks inside the program, so that an
     index out of range is a stray access, as in C.
     """
     toolchain = Toolchain(backends, extensions)
-    return compile_with_progress(source, Options(target, threads, sizes, toolchain, checks))
+    return compile_with_progress(
+        source, Options(target, threads, sizes, toolchain, llvm, outputs, checks)
+    )
 
 
 @dataclass(frozen=True)
@@ -63,14 +70,25 @@ class Options:
     threads: int | None = None
     sizes: Mapping[str, int] | None = None
     toolchain: Toolchain = field(default_factory=Toolchain)
+    llvm: LLVMOptions | None = None
+    outputs: Sequence[str] = ()
     checks: bool = True
 
 
 def prepare(source: Any, options: Options) -> ModuleOp:
     """The source as a module that says how it is to be compiled."""
-    resolve_target(options.target, options.threads)  # a mistake should not wait for an import
-    module = load_source(source, options.sizes, options.toolchain)
-    _choose_target(module, options.target, options.threads)
+    if not isinstance(llvm := options.llvm or LLVMOptions(), LLVMOptions):
+        raise CompileError(f"llvm takes an lm.LLVMOptions, and not {llvm!r}")
+    # First, since a mistake in it should not wait for a large import.
+    target = resolve_target(options.target, options.threads, llvm.cpu, llvm.features)
+    if llvm.vector_width:
+        target = replace(target, vector_bytes=4 * llvm.vector_width)
+    outputs = [options.outputs] if isinstance(options.outputs, str) else list(options.outputs)
+    module = load_source(source, options.sizes, options.toolchain, outputs)
+    is_named = options.target != "host" or bool(llvm.cpu or llvm.features or llvm.vector_width)
+    _choose_target(module, target, is_named=is_named, threads=options.threads)
+    if options.llvm:
+        module.attributes[llvmx.OPTIONS] = llvmx.OptionsAttr(llvm)
     if not options.checks:
         module.attributes[UNCHECKED] = UnitAttr()
     return module
@@ -79,7 +97,7 @@ def prepare(source: Any, options: Options) -> ModuleOp:
 def compile_with_progress(
     source: Any, options: Options, progress: Progress = lambda step, done: None
 ) -> Program:
-    with _collector_paused():
+    with collector_paused():
         progress("read", 0)
         module, context = prepare(source, options), options.toolchain.context
         fingerprint = options.toolchain.fingerprint
@@ -97,16 +115,15 @@ def compile_with_progress(
             if entry:
                 with announce("save"):
                     cache.store(entry, image)
-    return Program(image, partial(_listing, context, module))
+    return Program(image, _Origin(context, module))
 
 
-def _choose_target(module: ModuleOp, name: str, threads: int | None) -> None:
+def _choose_target(
+    module: ModuleOp, wanted: Target, *, is_named: bool, threads: int | None
+) -> None:
     """IR that names a target keeps it, unless it is still a graph and the caller names another."""
-    declared, wanted = device.declared_target(module), resolve_target(name, threads)
-    if declared is not None:
-        wanted = resolve_target(name, threads or declared.threads)
-        if name == "host":
-            wanted = replace(declared, threads=wanted.threads)
+    if (declared := device.declared_target(module)) is not None:
+        wanted = replace(wanted if is_named else declared, threads=threads or declared.threads)
         if wanted != declared and not any(isinstance(op, graph.FuncOp) for op in module.ops):
             raise CompileError(
                 f"the IR was lowered for {declared.cpu} with {declared.threads} threads; "
@@ -125,20 +142,32 @@ def _lowered(
     return module
 
 
-def _listing(context: Context, source: ModuleOp, stage: str) -> str:
-    """Lowers the source again, so that a compile pays nothing for text that is not asked for."""
-    if stage not in (*STAGES, *MACHINE_STAGES):
-        raise CompileError(f"unknown stage {stage!r}; use {', '.join((*STAGES, *MACHINE_STAGES))}")
-    with _collector_paused():
-        module = _lowered(context, source, stage if stage in STAGES else "llvm")
-        if stage in MACHINE_STAGES:
-            return MACHINE_STAGES[stage](MachineCode(module))
-        with standalone(module, cache.weights_folder(), shared=True):
-            return module_text(module)
+@dataclass(frozen=True)
+class _Origin:
+    """It lowers the source again, so that a compile pays nothing for what is not asked for."""
+
+    context: Context
+    module: ModuleOp
+
+    def listing(self, stage: str) -> str:
+        if stage not in (*STAGES, *MACHINE_STAGES):
+            raise CompileError(
+                f"unknown stage {stage!r}; use {', '.join((*STAGES, *MACHINE_STAGES))}"
+            )
+        with collector_paused():
+            module = _lowered(self.context, self.module, stage if stage in STAGES else "llvm")
+            if stage in MACHINE_STAGES:
+                return MACHINE_STAGES[stage](MachineCode(module))
+            with standalone(module, cache.weights_folder(), shared=True):
+                return module_text(module)
+
+    def export(self, folder: Path, name: str, *, shared: bool, source: bool) -> list[Path]:
+        with collector_paused():
+            return export(self.context, self.module, folder, name, shared=shared, portable=source)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Python's cycle collector would scan the growing IR again and again, and free little."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -76,7 +76,7 @@ class Toolchain:
     def __init__(self, backends: Iterable[Any] = (), extensions: Iterable[Any] = ()) -> None:
         given, wanted = _listed(extensions, Extension), _listed(backends, Backend | str)
         installed = [x for x in installed_extensions() if not any(_same(x, y) for y in given)]
-        self.extensions = (*installed, *given)
+        self.extensions, self._given = (*installed, *given), (wanted, given)
         self.context = PluginContext()
         load_dialects(self.context)
         self.converters: dict[str, Callable[[Any], Any]] = {}
@@ -101,6 +101,10 @@ class Toolchain:
                     f"the back end {name!r} needs a name of its own that is a C identifier"
                 )
         self.context.plugins = replace(plugins, backends=used)
+
+    def extended(self, extension: Extension) -> Toolchain:
+        backends, extensions = self._given
+        return Toolchain(backends, [*extensions, extension])
 
     @property
     def fingerprint(self) -> str | None:

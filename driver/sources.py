@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from ..dialects import graph
 from ..dialects.attributes import NamesAttr
 from ..dialects.device import declared_target
-from ..dialects.functions import entry_function, substitute_sizes
+from ..dialects.functions import entry_function, names_attr, substitute_sizes
 from ..dialects.modules import adopt, parse_module, verify
+from ..dialects.syntax import name_of
 from ..lang.signatures import Typed
 from ..ops.library import LIBRARY
-from ..support.errors import CompileError, located
+from ..support.errors import CompileError, located, unknown_name
 from ..support.sizes import check_size_names
 from .extensions import Toolchain
 
 
 def load_source(
-    source: Any, sizes: Mapping[str, int] | None = None, toolchain: Toolchain | None = None
+    source: Any,
+    sizes: Mapping[str, int] | None = None,
+    toolchain: Toolchain | None = None,
+    outputs: Sequence[str] = (),
 ) -> ModuleOp:
     toolchain = toolchain or Toolchain()
     fixed = _checked(sizes or {})
@@ -36,7 +42,7 @@ def load_source(
     if (path and path.suffix.lower() != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
         from ..frontends.onnx import import_model
 
-        return import_model(model, fixed, toolchain.converters)
+        return import_model(model, fixed, toolchain.converters, outputs)
     if path:
         module = _read_module(path, toolchain.context)
     elif isinstance(source, Typed):
@@ -50,6 +56,8 @@ def load_source(
             "an onnx.ModelProto, an xDSL module, or a function marked @lm.graph or @lm.kernel"
         )
     verify(module)
+    if outputs:
+        _select_outputs(module, outputs)
     if fixed:
         _fix_sizes(module, fixed)
     return module
@@ -71,6 +79,20 @@ def _checked(sizes: Mapping[str, int]) -> dict[str, int]:
         if not isinstance(size, int | np.integer) or not 0 <= size < 2**62:
             raise CompileError(f"the size {name} must be an integer of at least 0, not {size!r}")
     return {name: int(size) for name, size in sizes.items()}
+
+
+def _select_outputs(module: ModuleOp, names: Sequence[str]) -> None:
+    entry = entry_function(module)
+    if not isinstance(entry, graph.FuncOp) or (end := entry.block.last_op) is None:
+        raise CompileError("only a graph has values to ask for")
+    values = defaultdict[str, list[SSAValue]](list)
+    for value in (*entry.block.args, *(x for op in entry.block.ops for x in op.results)):
+        values[name_of(value) or ""].append(value)
+    for name in names:
+        if len(values.get(name, ())) != 1:
+            raise unknown_name("no single value", name, values)
+    end.operands = [values[name][0] for name in names]
+    entry.attributes["outputs"] = names_attr(names)
 
 
 def _fix_sizes(module: ModuleOp, fixed: Mapping[str, int]) -> None:

@@ -16,6 +16,7 @@ from ..dialects.compute.stage import Stage
 from ..dialects.constants import Constant
 from ..dialects.functions import MAIN, symbols_of
 from ..dialects.locations import describe
+from ..dialects.syntax import set_name
 from ..support.dtypes import TensorSpec
 from ..support.errors import CompileError, located
 from ..support.facts import Facts, Requirement, equal
@@ -45,6 +46,12 @@ class GraphBuilder(Tracer):
             name if name and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else None
         )
         return Tensor(self.wrap(argument))
+
+    def name_values(self, variables: Mapping[str, Any]) -> None:
+        for name, tensor in variables.items():
+            value = self.values.get(tensor._value) if isinstance(tensor, Tensor) else None
+            if value is not None and value.name_hint is None and name.isascii():
+                set_name(value, name)
 
     def assume(self, requirements: Iterable[Requirement]) -> None:
         for requirement in requirements:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -52,7 +52,18 @@ class Graph(Typed):
         return ModuleOp(list(unit.functions))
 
     def _trace(self, unit: Unit, name: str) -> Callee:
-        builder = GraphBuilder(unit, _user_location)
+        frames: list[FrameType] = []
+
+        def locate() -> LocationAttr:
+            stack = list(_user_frames())
+            frames[:] = frames or [x for x in stack if x.f_code is self.function.__code__][:1]
+            return (
+                file_location(stack[0].f_code.co_filename, stack[0].f_lineno)
+                if stack
+                else UnknownLoc()
+            )
+
+        builder = GraphBuilder(unit, locate)
         with located(self.place), builder.active():
             specs = {name: as_spec(type) for name, type in self.parameter_types().items()}
             symbols, rules = symbols_and_rules(specs)
@@ -63,6 +74,8 @@ class Graph(Typed):
             except LaminaError as error:
                 error.place = error.place or _failing_line(error)
                 raise
+            for frame in frames:  # its variables outlive the call, and name the values
+                builder.name_values(frame.f_locals)
             attributes = {"inputs": names_attr(specs)} if name == MAIN else {PRIVATE: UnitAttr()}
             function = builder.finish(
                 as_results(outcome, f"the graph {self.name}"), attributes, name
@@ -110,11 +123,12 @@ def _is_users(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] not in (_PACKAGE, "contextlib")
 
 
-def _user_location() -> LocationAttr:
+def _user_frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
-    while frame is not None and not _is_users(frame):
+    while frame is not None:
+        if _is_users(frame):
+            yield frame
         frame = frame.f_back
-    return file_location(frame.f_code.co_filename, frame.f_lineno) if frame else UnknownLoc()
 
 
 def _failing_line(error: BaseException) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import llvm
@@ -92,6 +93,9 @@ PLAIN_LOOPS = (
 )
 """For a back end that asks for its region lowered: loops as written, on one thread."""
 
+NOT_FOR_C = (ExpandMathPass, VectorizePass, OutlineKernelsPass)
+"""Portable C keeps the schedules' tiles, and leaves vectors and `exp` to its compiler."""
+
 _PLACED = tuple(op for op in device.Device.operations if op is not device.FunctionOp)
 
 
@@ -143,13 +147,14 @@ def lower(
     last: str = "llvm",
     *,
     verify_each: bool = False,
+    without: tuple[type[ModulePass], ...] = (),
     watch: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> None:
     """Verifies after an extension's pass, and after each stage but the last, which LLVM verifies.
 
     `watch` is entered around each pass, with its name.
     """
-    steps = remaining_steps(context, module, last)
+    steps = [x for x in remaining_steps(context, module, last) if not isinstance(x.action, without)]
     ends = {step.stage: step for step in steps if step.stage != "llvm"}
     for step in steps:
         name = step.action.name
@@ -186,7 +191,7 @@ class LowerPass(ModulePass):
     to: str = "llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        lower(ctx, op, self.to, verify_each=True)
+        lower(ctx, op, self.to, verify_each=True, watch=partial(plugins_of(ctx).watch, op))
 
 
 PASSES: Mapping[str, type[ModulePass]] = {

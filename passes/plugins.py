@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..lang.unit import Library
@@ -31,6 +33,10 @@ class Plugins:
     backends: Sequence[Backend] = ()
     """Those in use, in order of priority."""
     known_backends: Mapping[str, Backend] = field(default_factory=dict)
+    watch: Callable[[ModuleOp, str], AbstractContextManager[object]] = lambda module, name: (
+        nullcontext()
+    )
+    """Entered around each pass that `lamina-lower` runs."""
 
     def backend(self, name: str) -> Backend:
         found = {**self.known_backends, **{each.name: each for each in self.backends}}

@@ -8,7 +8,7 @@ import secrets
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +17,8 @@ import numpy as np
 
 from ..support.archive import read_archive, write_archive
 from ..support.errors import InputError
-from ..support.targets import Target, resolve_target
+from ..support.llvm_options import LLVMOptions, Remark
+from ..support.targets import Target, is_described, resolve_target
 from .pool import PARALLEL_FOR, start_pool
 from .regions import Offload, device_function
 from .signature import ENTRY, Signature
@@ -45,10 +46,16 @@ class Image:
     offload: Offload = field(default_factory=Offload)
     objects: tuple[bytes, ...] = ()
     """An object file for each of the offload's sources."""
+    llvm_options: LLVMOptions = field(default_factory=LLVMOptions)
+    remarks: tuple[Remark, ...] = ()
 
     def save(self, path: Path) -> None:
-        content = {"signature": self.signature.to_json(), "target": asdict(self.target)}
-        content["offload"] = self.offload.to_json()
+        content: dict[str, object] = {
+            "signature": self.signature.to_json(),
+            "target": asdict(self.target),
+        }
+        content |= {"offload": self.offload.to_json(), "llvm": self.llvm_options.to_json()}
+        content |= {"remarks": [*map(astuple, self.remarks)]}
         files = enumerate((self.code, *self.objects))
         code = {f"{_CODE}{n}": np.frombuffer(data, np.uint8) for n, data in files}
         write_archive(path, _KIND, content, {**code, **self.weights})
@@ -63,7 +70,9 @@ class Image:
         code, *objects = (
             arrays.pop(f"{_CODE}{n}").tobytes() for n in range(1 + len(offload.sources))
         )
-        return Image(signature, Target(**content["target"]), code, arrays, offload, tuple(objects))
+        target, options = Target(**content["target"]), LLVMOptions.from_json(content["llvm"])
+        remarks = tuple(Remark(*each) for each in content["remarks"])
+        return Image(signature, target, code, arrays, offload, tuple(objects), options, remarks)
 
 
 class Entry:
@@ -138,6 +147,11 @@ def _check_host(target: Target) -> None:
         ("linux" in target.triple) != ("linux" in host.triple)
     ):
         raise InputError(f"the program is for {target.triple}, and this machine is {host.triple}")
+    if target.cpu != host.cpu and not is_described(target):
+        raise InputError(
+            f"the program was compiled for {target.cpu}, and may need more than this {host.cpu} "
+            "has; compile it again here"
+        )
     if host.features and (missing := target.enabled_features - host.enabled_features):
         raise InputError(
             f"the program was compiled for {target.cpu}, and this CPU lacks "

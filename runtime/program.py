@@ -5,15 +5,16 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..support.errors import InputError, LaminaError
+from ..support.llvm_options import LLVMOptions, Remark
 from ..support.sizes import evaluate
 from .arguments import (
     as_array,
@@ -49,12 +50,20 @@ class _Sizing:
     workspace_bytes: int
 
 
+class Origin(Protocol):
+    """The source of a program that was compiled in this process."""
+
+    def listing(self, stage: str) -> str: ...
+
+    def export(self, folder: Path, name: str, *, shared: bool, source: bool) -> list[Path]: ...
+
+
 class Program:
     """Call it with arrays, by position or by name. `lamina.compile` and `lamina.load` make one."""
 
-    def __init__(self, image: Image, listing: Callable[[str], str] | None = None) -> None:
+    def __init__(self, image: Image, origin: Origin | None = None) -> None:
         self._image = image
-        self._listing = listing
+        self._origin = origin
         self._sizings: dict[tuple[Any, ...], _Sizing] = {}
         self._idle_workspaces: list[np.ndarray] = []
         self._gives_scalars = any(output.scalar for output in image.signature.outputs)
@@ -98,11 +107,41 @@ class Program:
         """If back ends were given: where each node runs, and why it stayed on the host."""
         return self._image.offload.placements
 
+    @property
+    def llvm_options(self) -> LLVMOptions:
+        """Those that were used, with the CPU and its features filled in."""
+        return self._image.llvm_options
+
+    @property
+    def remarks(self) -> tuple[Remark, ...]:
+        """If `LLVMOptions.remarks` asked for them."""
+        return self._image.remarks
+
     def ir(self, stage: str) -> str:
         """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm"."""
-        if self._listing is None:
-            raise LaminaError("a saved program holds machine code only; compile its source for IR")
-        return self._listing(stage)
+        return self._source().listing(stage)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        name: str = "model",
+        *,
+        shared: bool = False,
+        source: bool = False,
+    ) -> list[Path]:
+        """Writes a header, an object, assembly and LLVM text for C callers, and returns their
+        paths.
+
+        `shared` adds a shared library, and `source` portable C.
+        """
+        return self._source().export(Path(folder), name, shared=shared, source=source)
+
+    def _source(self) -> Origin:
+        if self._origin is None:
+            raise LaminaError(
+                "a saved program holds machine code only; compile its source for this"
+            )
+        return self._origin
 
     def stats(self, /, **sizes: int) -> Stats:
         """What one call costs, given a value for each symbolic size."""

@@ -9,12 +9,13 @@ from typing import Any
 
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
-from ..support.facts import Requirement
+from ..support.facts import Condition, Facts, Requirement, at_most
 from ..support.size_text import IR, SizeReader
 from ..support.sizes import Shape, Size
 
 ENTRY = "lamina_main"
 """`int lamina_main(int64_t sizes..., void *inputs..., void *outputs..., void *workspace)`."""
+UNKNOWN_ERROR = "unknown error code"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,19 @@ class Signature:
     @cached_property
     def written(self) -> tuple[int, ...]:
         return tuple(n for n, parameter in enumerate(self.inputs) if parameter.written)
+
+    @property
+    def rules(self) -> list[Requirement]:
+        """All that a caller who gives the sizes themselves must keep to."""
+        reasons = {sizes.variable(name): f"{name} must be from 0 to 2^47" for name in self.symbols}
+        ranges = (
+            Requirement(x, why)
+            for size, why in reasons.items()
+            for x in (at_most(0, size), at_most(size, 2**47))
+        )
+        extents = (size for each in self.inputs for size in each.spec.shape)
+        doubtful = Facts().simplify_all(map(Condition, extents))
+        return [*ranges, *map(Requirement.plain, doubtful), *self.requirements]
 
     def to_json(self) -> dict[str, Any]:
         def text(size: Size) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -29,6 +30,12 @@ class ScheduleError(LaminaError):
 
 class InputError(LaminaError):
     """A program cannot be loaded, saved, or called with these arguments."""
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> CompileError:
+    close = difflib.get_close_matches(name, list(known), n=3)
+    hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
+    return CompileError(f"there is {what} named {name!r}{hint}")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from .errors import CompileError
+from .llvm_jobs import Job, run_apart
 
 KIB = 1024
 MAX_THREADS = 1024
@@ -34,6 +35,15 @@ class Target:
         return _architecture(self.triple)
 
     @property
+    def abi(self) -> str:
+        """Where the triple leaves it open."""
+        return "lp64d" if self.architecture == "riscv64" else ""
+
+    @property
+    def pointer_bits(self) -> int:
+        return 32 if self.architecture == "armv7" else 64
+
+    @property
     def gnu_triple(self) -> str:
         """As cross compilers are named."""
         return re.sub(r"^armv7\w*", "arm", re.sub(r"-(unknown|pc)-", "-", self.triple))
@@ -43,45 +53,125 @@ class Target:
         return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
 
 
-_AVX2 = "+avx,+avx2,+fma,+bmi2"
-_AVX512 = f"{_AVX2},+avx512f,+avx512vl,+avx512bw,+avx512dq"
+_SSE4 = "+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt"
+_AVX2 = f"{_SSE4},+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
+_AVX512 = f"{_AVX2},+avx512f,+avx512vl,+avx512bw,+avx512dq,+avx512cd"
 
 _CPUS = {
     "x86_64": {
         "x86-64": "+sse2",
-        "x86-64-v2": "+sse4.2",
+        "x86-64-v2": _SSE4,
         **dict.fromkeys(("x86-64-v3", "haswell", "skylake"), _AVX2),
         **dict.fromkeys(("x86-64-v4", "skylake-avx512"), _AVX512),
     },
-    "aarch64": dict.fromkeys(
-        ("generic", "cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1"), "+neon"
-    ),
+    "aarch64": dict.fromkeys(("generic", "cortex-a53", "cortex-a72"), "+neon"),
+    "armv7": dict.fromkeys(("generic", "cortex-a8", "cortex-a9"), "+neon,+vfp3"),
+    "riscv64": {"generic-rv64": "+m,+a,+f,+d,+c"},
 }
-"""For each architecture, the CPUs that can be named and what they need. The first is default."""
+"""For each architecture, CPUs with all that they need listed. The first is the default.
+
+LLVM is asked about any other.
+"""
+_ALIASES = {
+    "arm64": "aarch64",
+    "amd64": "x86_64",
+    "arm": "armv7",
+    "armv7a": "armv7",
+    "armv7l": "armv7",
+}
+_SYSTEM = re.compile(
+    r"(-\w+)?-(linux(-(gnu|musl|android)(eabi(hf)?)?)?|darwin[\d.]*|macosx[\d.]*|freebsd[\d.]*)"
+)
+
+_UNITS = {
+    "x86_64": (("zmm", 64, 32), ("ymm", 32, 16), ("", 16, 16)),
+    "aarch64": (("", 16, 32),),
+    "armv7": ((r"f32\s+q", 16, 16), ("", 4, 16)),
+    "riscv64": (("vfadd", 16, 32), ("", 4, 32)),
+}
+"""What a vector sum's assembly may hold, and then the bytes in a vector and the registers."""
+_PROBE = """
+define void @probe(ptr %p) "min-legal-vector-width"="512" {
+  %x = load <16 x float>, ptr %p
+  %y = fadd <16 x float> %x, %x
+  store <16 x float> %y, ptr %p
+  ret void
+}"""
 
 
-def resolve_target(name: str = "host", threads: int | None = None) -> Target:
-    """Reads `"host"`, or a triple with an optional CPU: `"aarch64-linux-gnu:cortex-a72"`."""
+def resolve_target(
+    name: str = "host",
+    threads: int | None = None,
+    cpu: str | None = None,
+    features: str | None = None,
+) -> Target:
+    """Reads `"host"`, or a triple with an optional CPU: `"aarch64-linux-gnu:cortex-a72"`.
+
+    `cpu` takes the place of that CPU, and `features` adds to its own or takes from them.
+    """
     if threads is None:
         threads = min(usable_cores(), MAX_THREADS)
     if type(threads) is not int or not 1 <= threads <= MAX_THREADS:
         raise CompileError(f"threads must be a number from 1 to {MAX_THREADS}, not {threads!r}")
     if name == "host":
-        triple, cpu, features = host_cpu()
-        return _describe(triple, cpu, features, threads, _cache_bytes(1), _cache_bytes(2))
-    triple, _, cpu = str(name).partition(":")
-    cpus = _CPUS.get(_architecture(triple))
-    if cpus is None:
+        triple, named, own = host_cpu()
+        caches = _cache_bytes(1) or Target.l1_bytes, _cache_bytes(2) or Target.l2_bytes
+    else:
+        triple, _, named = str(name).partition(":")
+        triple, own, caches = _normalized(triple), None, (Target.l1_bytes, Target.l2_bytes)
+    cpus = _CPUS.get(_architecture(triple), {"generic": ""})
+    default = next(iter(cpus))
+    cpu = cpu or named or default
+    is_listed = cpu in cpus or (cpu == named and own is not None)
+    if own is None or cpu != named:
+        own = cpus.get(cpu, cpus[default])
+    if is_listed and not features:
+        unit = _listed_unit(_architecture(triple), own)
+    else:
+        own = _changed(own, features or "")
+        unit = _probed_unit(triple, cpu, own)
+    return Target(triple, cpu, own, *unit, *caches, threads)
+
+
+def is_described(target: Target) -> bool:
+    """Whether its features are all that its code may need. A host's also list what it lacks."""
+    listed = target.cpu in _CPUS.get(target.architecture, ())
+    return listed or len(target.features.split(",")) > 2 * len(_AVX512.split(","))
+
+
+def _normalized(triple: str) -> str:
+    architecture, system = _architecture(triple), triple[len(triple.partition("-")[0]) :]
+    if architecture not in _CPUS or not (match := _SYSTEM.fullmatch(system)):
         raise CompileError(
-            f"unknown target {name!r}; use 'host' or a triple for {' or '.join(_CPUS)}, "
+            f"unknown target {triple!r}; use 'host', or a triple for {', '.join(_CPUS)}, "
             "such as 'aarch64-linux-gnu:cortex-a72'"
         )
-    cpu = cpu or next(iter(cpus))
-    if cpu not in cpus:
-        raise CompileError(f"unknown CPU {cpu!r} for {triple}; use one of {', '.join(cpus)}")
-    if triple.count("-") == 2 and "-linux-" in triple:
-        triple = triple.replace("-linux-", "-unknown-linux-")
-    return _describe(triple, cpu, cpus[cpu], threads)
+    return f"{architecture}{match[1] or '-unknown'}-{match[2]}"
+
+
+def _changed(own: str, changes: str) -> str:
+    words = [word.strip() for word in changes.split(",") if word.strip()]
+    if odd := [word for word in words if not re.fullmatch(r"[+-][\w.-]+", word)]:
+        raise CompileError(f"unknown feature {odd[0]!r}; write a feature as in '+avx2,-fma'")
+    names = {word[1:] for word in words}
+    return ",".join([*(word for word in own.split(",") if word and word[1:] not in names), *words])
+
+
+def _listed_unit(architecture: str, features: str) -> tuple[int, int]:
+    marks = {"+avx512vl": "zmm", "+avx": "ymm", "+neon": "f32 q"}
+    return _unit(architecture, " ".join(marks.get(word, "") for word in features.split(",")))
+
+
+def _unit(architecture: str, assembly: str) -> tuple[int, int]:
+    units = _UNITS.get(architecture, (("", 16, 16),))
+    return next((size, count) for mark, size, count in units if re.search(mark, assembly))
+
+
+@cache
+def _probed_unit(triple: str, cpu: str, features: str) -> tuple[int, int]:
+    abi = Target(triple, cpu, features, 1, 1).abi
+    results = run_apart(Job([_PROBE], triple, cpu, features, abi, outputs=["asm"]))
+    return _unit(_architecture(triple), results["asm"].decode())
 
 
 @cache
@@ -102,21 +192,7 @@ def usable_cores() -> int:
 
 def _architecture(triple: str) -> str:
     name = triple.partition("-")[0]
-    return "aarch64" if name == "arm64" else name
-
-
-def _describe(
-    triple: str, cpu: str, features: str, threads: int, l1: int | None = None, l2: int | None = None
-) -> Target:
-    enabled = features.split(",")
-    if "+avx512vl" in enabled:
-        vector_bytes, registers = 64, 32
-    elif "+avx" in enabled:
-        vector_bytes, registers = 32, 16
-    else:
-        vector_bytes, registers = 16, 32 if _architecture(triple) == "aarch64" else 16
-    l1, l2 = l1 or Target.l1_bytes, l2 or Target.l2_bytes
-    return Target(triple, cpu, features, vector_bytes, registers, l1, l2, threads)
+    return _ALIASES.get(name, name)
 
 
 def _cache_bytes(level: int) -> int | None:

@@ -1,4 +1,4 @@
-"""`lamina run`, `lamina compile` and `lamina bench`."""
+"""`lamina run`, `compile`, `export`, `explain` and `bench`."""
 
 from __future__ import annotations
 
@@ -14,27 +14,39 @@ from pathlib import Path
 import numpy as np
 
 from ..runtime.program import Program, load, signature_of
-from ..support.archive import is_archive
+from ..support.archive import is_archive, replacing
 from ..support.errors import InputError
 from .arrays import random_inputs, read_inputs, write_outputs
 from .failures import run_reporting
+from .flags import add_compile_flags, compile_options, has_compile_flags
 from .progress import progress_bar
 
 _MIN_CALLS = 5
 
 
+def _source(arguments: argparse.Namespace) -> Path:
+    if _is_saved(arguments.model):
+        raise InputError(
+            "a saved program is machine code already; give its source", str(arguments.model)
+        )
+    return arguments.model
+
+
+def _is_saved(path: Path) -> bool:
+    return path.suffix == ".lam" or is_archive(path)
+
+
 def _program(arguments: argparse.Namespace, fixed: Mapping[str, int] | None = None) -> Program:
-    path: Path = arguments.model
-    if path.suffix == ".lam" or is_archive(path):
-        if arguments.threads is not None or fixed or arguments.target != "host":
-            raise InputError("a saved program's threads, target and sizes are settled", str(path))
-        return load(path)
-    from ..driver.compile import Options, compile_with_progress  # a saved program needs neither
+    if _is_saved(arguments.model) and not (fixed or has_compile_flags(arguments)):
+        return load(arguments.model)
+    from ..driver.compile import compile_with_progress  # a saved program needs none of this
 
     with progress_bar() as progress:
-        return compile_with_progress(
-            path, Options(arguments.target, arguments.threads, fixed), progress
+        program = compile_with_progress(
+            _source(arguments), compile_options(arguments, fixed), progress
         )
+    sys.stderr.writelines(f"remark: {remark}\n" for remark in program.remarks)
+    return program
 
 
 def _inputs(program: Program, arguments: argparse.Namespace) -> dict[str, np.ndarray]:
@@ -68,7 +80,56 @@ def _compile(arguments: argparse.Namespace) -> None:
     print(f"{output}: {program}")
 
 
+def _export(arguments: argparse.Namespace) -> None:
+    from ..driver.compile import collector_paused, prepare
+    from ..driver.export import export
+
+    options = compile_options(arguments, dict(arguments.size))
+    with collector_paused():
+        module, context = prepare(_source(arguments), options), options.toolchain.context
+        forms = {"shared": arguments.shared, "portable": arguments.source}
+        print(*export(context, module, arguments.output, arguments.name, **forms), sep="\n")
+
+
+def _explain(arguments: argparse.Namespace) -> None:
+    from ..driver.explain.page import as_page
+    from ..driver.explain.report import explain
+    from ..driver.explain.text import as_text
+
+    with progress_bar() as progress:
+        report = explain(
+            _source(arguments), compile_options(arguments), dict(arguments.size), progress
+        )
+    if arguments.output is None:
+        sys.stdout.write(as_text(report))
+        return
+    render = as_page if arguments.output.suffix.lower() in (".html", ".htm") else as_text
+    with replacing(arguments.output) as file:
+        file.write(render(report).encode(errors="replace"))
+
+
+def _profile(arguments: argparse.Namespace) -> None:
+    from ..driver.profile import Profiler
+
+    with progress_bar() as progress:
+        profiler = Profiler(_source(arguments), compile_options(arguments), progress)
+    timings = profiler.measure(_inputs(profiler.program, arguments), arguments.seconds)
+    total = sum(each.seconds for each in timings)
+    print(f"{'ms':>9} {'share':>6} {'GFLOP/s':>8}  {'kernel':10} nodes")
+    for each in sorted(timings, key=lambda each: -each.seconds):
+        rate = f"{each.flops / each.seconds / 1e9:.1f}" if each.flops and each.seconds else ""
+        share = each.seconds / (total or 1)
+        print(
+            f"{1e3 * each.seconds:9.3f} {share:6.1%} {rate:>8}  {each.kernel:10} "
+            f"{', '.join(each.nodes)}"
+        )
+    print(f"{1e3 * total:9.3f} in {len(timings)} steps")
+
+
 def _bench(arguments: argparse.Namespace) -> None:
+    if arguments.profile:
+        _profile(arguments)
+        return
     program = _program(arguments)
     inputs = _inputs(program, arguments)
     program(**inputs)  # the first call links the code and touches the memory
@@ -101,27 +162,41 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="command")
     run = commands.add_parser("run", help="run a model once")
     compile = commands.add_parser("compile", help="compile a model, and save the program")
+    export = commands.add_parser("export", help="write files that plain C can call")
+    explain = commands.add_parser("explain", help="show each stage of a model's compile")
     bench = commands.add_parser("bench", help="time a model")
-    for command, action in ((run, _run), (compile, _compile), (bench, _bench)):
-        command.set_defaults(action=action, target="host")
+    for command, action, purpose in (
+        (run, _run, "a size for random inputs"),
+        (compile, _compile, "fix a symbolic size"),
+        (export, _export, "fix a symbolic size"),
+        (explain, _explain, "a size at which to show the memory"),
+        (bench, _bench, "a size for random inputs"),
+    ):
+        command.set_defaults(action=action)
         command.add_argument("model", type=Path, help="a .onnx, .mlir or .lam file")
-        command.add_argument("--threads", type=int, help="default: the cores that may be used")
         choice = command.add_mutually_exclusive_group()
-        purpose = "fix a symbolic size" if command is compile else "a size for random inputs"
         choice.add_argument(
             "--size", type=_size, action="append", default=[], metavar="NAME=N", help=purpose
         )
-        if command is not compile:
+        if command in (run, bench):
             choice.add_argument(
                 "--input",
                 action="append",
                 metavar="NAME=FILE",
                 help="a .npy file, or a .npz of named inputs; without any, inputs are random",
             )
+        add_compile_flags(command, with_target=command not in (run, bench))
     run.add_argument("-o", "--output", type=Path, help="write the results to a .npz or .npy file")
     compile.add_argument("-o", "--output", type=Path, help="default: the model's name with .lam")
-    compile.add_argument("--target", default="host", help="host, or TRIPLE[:CPU]")
+    export.add_argument("-o", "--output", type=Path, required=True, help="a folder")
+    export.add_argument("--name", default="model", help="of the C function and the files")
+    export.add_argument("--shared", action="store_true", help="also a shared library")
+    export.add_argument("--source", action="store_true", help="also portable C")
+    explain.add_argument(
+        "-o", "--output", type=Path, help="a .html page, or text; default: print it"
+    )
     bench.add_argument("--seconds", type=_seconds, default=2.0, help="how long to run; default 2")
+    bench.add_argument("--profile", action="store_true", help="time each kernel")
     return parser
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
+import inspect
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -18,11 +21,11 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..backends.llvm.codegen import MachineCode
 from ..backends.llvm.printer import print_module
-from ..dialects.modules import parse_module, standalone, verify
+from ..dialects.modules import module_text, parse_module, standalone, verify
 from ..driver.cache import weights_folder
 from ..driver.extensions import Toolchain
 from ..driver.sources import load_source
-from ..passes.pipelines import PASSES, lower
+from ..passes.pipelines import PASSES, LowerPass
 from ..support.archive import replacing
 from ..support.errors import CompileError, LaminaError
 from .failures import run_reporting
@@ -40,7 +43,7 @@ class LLVMTextTarget(Target):
     optimize: bool = True
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        lower(ctx, module)
+        LowerPass().apply(ctx, module)
         output.write(MachineCode(module).text() if self.optimize else print_module(module))
 
 
@@ -51,7 +54,7 @@ class AssemblyTarget(Target):
     name = "asm"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        lower(ctx, module)
+        LowerPass().apply(ctx, module)
         output.write(MachineCode(module).assembly())
 
 
@@ -65,11 +68,35 @@ class LaminaOpt(xDSLOptMain):
 
     def register_all_passes(self) -> None:
         super().register_all_passes()
-        added = {
+        for name, each in {**PASSES, **self._added_passes()}.items():
+            self.register_pass(name, factory(each))
+
+    def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
+        super().register_all_arguments(arg_parser)
+        for flag, purpose in (
+            ("--list-passes", "list Lamina's passes in order, with what each does"),
+            ("--print-after-all", "print the IR after each pass, those inside lamina-lower too"),
+        ):
+            arg_parser.add_argument(flag, action="store_true", help=purpose)
+
+    def _list_passes(self) -> None:
+        passes = {**PASSES, **self._added_passes()}
+        for name, each in passes.items():
+            print(f"{name:26}{(inspect.getdoc(each) or '').partition(chr(10))[0]}")
+
+    def _added_passes(self) -> dict[str, type[ModulePass]]:
+        return {
             step.action.name: type(step.action) for _, step in self.toolchain.context.plugins.steps
         }
-        for name, each in {**PASSES, **added}.items():
-            self.register_pass(name, factory(each))
+
+    @contextmanager
+    def _printing(self, module: ModuleOp, name: str) -> Iterator[None]:
+        yield
+        self._print_after(module, name)
+
+    def _print_after(self, module: ModuleOp, name: str) -> None:
+        if self.args.print_after_all and name != LowerPass.name:
+            print(f"// ----- after {name}\n{module_text(module)}", file=sys.stderr)
 
     def register_all_targets(self) -> None:
         super().register_all_targets()
@@ -81,9 +108,12 @@ class LaminaOpt(xDSLOptMain):
             super().setup_pipeline()
         except (ValueError, ArgSpecParseError) as error:
             raise CompileError(f"in -p: {str(error).strip().splitlines()[-1].strip()}") from None
-        upstream = self.pipeline.callback
+        upstream, context = self.pipeline.callback, self.toolchain.context
+        context.plugins = replace(context.plugins, watch=self._printing)
 
         def between(before: ModulePass | None, module: ModuleOp, after: ModulePass | None) -> None:
+            if before:
+                self._print_after(module, before.name)
             if verifies:
                 verify(module)
             if upstream:
@@ -94,6 +124,9 @@ class LaminaOpt(xDSLOptMain):
 
     def run(self) -> None:
         """Unlike upstream's, it writes the output file only once all has gone well."""
+        if self.args.list_passes:
+            self._list_passes()
+            return
         results: list[str] = []
         line = 1
         for chunk in self._chunks():

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...passes.partition.sources import region_at
@@ -61,3 +62,37 @@ def compile_source(source: Source, target: Target) -> bytes:
     code = result.read_bytes()
     shutil.rmtree(folder)
     return code
+
+
+def link(
+    objects: Sequence[bytes | bytearray], target: Target, *flags: str, public: Sequence[str] = ()
+) -> bytes:
+    """Joins object files. If there are `public` symbols, the others become local."""
+    compiler = c_compiler(target)
+    if compiler is None:
+        raise CompileError(
+            f"this export needs a C compiler for {target.triple}; install one, or set CC"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        paths, result = (
+            [Path(folder, f"{n}.o") for n in range(len(objects))],
+            Path(folder, "linked"),
+        )
+        for path, data in zip(paths, objects, strict=True):
+            path.write_bytes(data)
+        commands = [[*compiler, *paths, *flags, "-o", result]]
+        if public:
+            objcopy = subprocess.run(
+                [*compiler, "-print-prog-name=objcopy"], capture_output=True, text=True
+            )
+            commands.append(
+                [objcopy.stdout.strip(), *(f"--keep-global-symbol={x}" for x in public), result]
+            )
+        for command in commands:
+            try:
+                subprocess.run(
+                    command, capture_output=True, text=True, errors="replace", check=True
+                )
+            except (OSError, subprocess.CalledProcessError) as error:
+                raise CompileError(f"linking failed: {getattr(error, 'stderr', error)}") from None
+        return result.read_bytes()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import device, loop
@@ -14,11 +15,14 @@ from ...dialects.scalars import dtype_of
 from ...passes.calls import CallGraph
 from ...passes.rewriting import ops_in
 from ...support import c_text
+from ...support.archive import raw_bytes
 from ...support.sizes import Size
 from .functions import FunctionEmitter, parameter_type
 from .primitives import Primitives, literal
 
 _PER_LINE = 8
+_MAX_LISTED = 1 << 14
+_ESCAPES = np.array([b"\\%03o" % byte for byte in range(256)])
 
 
 class ModuleEmitter:
@@ -52,6 +56,8 @@ class ModuleEmitter:
         for function in self.calls.reached([self.entry]):
             if isinstance(function, loop.ExternOp):
                 heads.append(_extern(function, self.symbol(function)))
+            elif isinstance(function, device.FunctionOp):
+                continue  # its back end's source is above
             elif function is self.entry:
                 bodies.append(f"{declaration} {FunctionEmitter(self, function, names).body()}")
             else:
@@ -71,6 +77,14 @@ def _extern(function: loop.ExternOp, name: str) -> str:
 
 def _array(name: str, constant: Constant) -> str:
     dtype, values = constant.spec.dtype, constant.values.reshape(-1)
+    if values.size > _MAX_LISTED:  # a compiler reads a string far faster than a list
+        rows = np.split(
+            _ESCAPES[np.frombuffer(raw_bytes(values), np.uint8)], range(1024, values.nbytes, 1024)
+        )
+        text = "".join(f'\n"{row.tobytes().decode()}"' for row in rows)
+        type = c_text.type_name(dtype)
+        union = f"union {{ unsigned char bytes[{values.nbytes + 1}]; {type} first; }}"
+        return f"static const {union} {name}[1] = {{{{ /* little-endian */{text}\n}}}};"
     if dtype.kind == "u":
         words = [f"{x}u" for x in values.tolist()]
     else:

@@ -20,6 +20,7 @@ from ...dialects.loop.bodies import primitive_of
 from ...dialects.loop.control import yielded
 from ...dialects.loop.flow import around_branches
 from ...dialects.scalars import attr_literal, dtype_of
+from ...runtime.regions import device_function
 from ...support import c_text, sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
@@ -87,11 +88,8 @@ class FunctionEmitter:
         start = [f"void *{name} = NULL;" for name in self.heap.values()]
         if self.heap or any("status" in line for line in self.lines):
             start.append("int status = 0;")
-        end = (
-            ["lm_done:", *(f"free({x});" for x in self.heap.values()), "return status;"]
-            if self.heap
-            else ["return 0;"]
-        )
+        releases = (self._release(op) for op in self.heap)
+        end = ["lm_done:", *releases, "return status;"] if self.heap else ["return 0;"]
         return "\n".join(
             ("{", *(f"  {x}" for x in start), *self.lines, *(f"  {x}" for x in end), "}")
         )
@@ -259,12 +257,43 @@ class FunctionEmitter:
     def _(self, op: device.HeapOp) -> None:
         buffer, block = loop.buffer_of(op.result), self.heap[op]
         estimate = " * ".join(["1.0", *(bracketed(self._size(x)) for x in buffer.spec.shape)])
-        self._line(f"free({block});")
+        allocate = device_function(buffer.space, "allocate") if buffer.space else "malloc"
+        self._line(self._release(op))
         self._line(
-            f"{block} = {estimate} < 0x1p56 ? malloc(lm_max({self._size(buffer.bytes)}, 1)) : NULL;"
+            f"{block} = {estimate} < 0x1p56 ? {allocate}(lm_max({self._size(buffer.bytes)}, "
+            "1)) : NULL;"
         )
         self._fail_if(f"!{block}", f"{place_of(op)}: a local buffer does not fit in memory")
         self._point(op, block, "temporary")
+
+    def _release(self, op: device.HeapOp) -> str:
+        space, block = loop.buffer_of(op.result).space, self.heap[op]
+        return f"if ({block}) {device_function(space, 'release') if space else 'free'}({block});"
+
+    @_emit.register
+    def _(self, op: device.CopyOp) -> None:
+        source, target = loop.buffer_of(op.source), loop.buffer_of(op.target)
+        space, verb = (target.space, "upload") if target.space else (source.space or "", "download")
+        arguments = f"{self.texts[op.target]}, {self.texts[op.source]}, {self._size(source.bytes)}"
+        self._fail_if(
+            f"{device_function(space, verb)}({arguments})", f"the back end {space} failed to {verb}"
+        )
+
+    @_emit.register
+    def _(self, op: device.ResidentOp) -> None:
+        buffer, source = loop.buffer_of(op.result), self.texts[op.source]
+        function = device_function(buffer.space or "", "resident")
+        self._point(op, f"{function}({op.slot.value.data}, {source}, {buffer.bytes})", "resident")
+        self._fail_if(
+            f"!{self.texts[op.result]}", f"the back end {buffer.space} cannot hold its constants"
+        )
+
+    @_emit.register
+    def _(self, op: device.CallOp) -> None:
+        callee = self.module.calls.callee(op)
+        arguments = ", ".join([*map(self._size, op.sizes.data), *map(self._use, op.operands)])
+        message = f"the back end {callee.text(device.BACKEND)} failed in {op.callee_name}"
+        self._fail_if(f"{callee.text('symbol')}({arguments})", message)
 
     # Control
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from dataclasses import replace
+from typing import Any
 
-import llvmlite.binding as binding
+import numpy as np
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp
 
@@ -14,77 +15,87 @@ from ...dialects.device import offload_of, target_of
 from ...runtime.image import Image
 from ...runtime.regions import Offload
 from ...support.archive import aligned
-from ...support.errors import CompileError
+from ...support.llvm_jobs import Job, run_apart, run_here
+from ...support.llvm_options import LLVMOptions, Remark
 from ..c.compiler import compile_source
+from .metadata import Metadata
 from .printer import print_module
 
-_LEVEL = 2
+_REMARKED = "loop-vectorize|slp-vectorizer|loop-unroll"
+
+
+def _flags(options: LLVMOptions) -> list[str]:
+    flags = [f"-force-vector-width={options.vector_width}"] * bool(options.vector_width)
+    flags += [f"-unroll-count={options.unroll}"] * (
+        type(options.unroll) is int and options.unroll > 0
+    )
+    if options.remarks:
+        flags += (
+            f"-pass-remarks={_REMARKED}",
+            "-pass-remarks-missed=loop-vectorize",
+            "-pass-remarks-analysis=loop-vectorize",
+        )
+    return [*flags, *options.raw]
 
 
 class MachineCode:
-    """Takes a module in the LLVM dialect. Each form of it is made when first asked for."""
+    """Takes a module in the LLVM dialect."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self._module = module
-        self._target = target_of(module)
+        self.module, self.target, self.options = module, target_of(module), llvmx.options_of(module)
+        self.remarks: tuple[Remark, ...] = ()
 
-    @cached_property
-    def _machine(self) -> binding.TargetMachine:
-        binding.initialize_all_targets()
-        binding.initialize_all_asmprinters()
-        target = self._target
-        try:
-            architecture = binding.Target.from_triple(target.triple)
-        except RuntimeError as error:
-            raise CompileError(f"LLVM has no target {target.triple!r}: {error}") from None
-        return architecture.create_target_machine(
-            target.cpu, target.features, _LEVEL, reloc="pic", codemodel="small"
-        )
-
-    @cached_property
-    def optimized(self) -> binding.ModuleRef:
-        header = f'target triple = "{self._machine.triple}"\n'
-        header += f'target datalayout = "{self._machine.target_data}"\n'
-        try:
-            module = binding.parse_assembly(
-                header + print_module(self._module), binding.create_context()
-            )
-            module.verify()
-        except RuntimeError as error:
-            raise CompileError(f"LLVM rejects the module: {str(error).strip()}") from None
-        # Schedules have decided what to vectorize and unroll, and there LLVM's guesses only cost
-        # time. Its loop vectorizer skips their loops, and serves those that are written by hand.
-        tuning = binding.create_pipeline_tuning_options(_LEVEL)
-        tuning.loop_vectorization = tuning.loop_interleaving = True
-        tuning.loop_unrolling = tuning.slp_vectorization = False
-        builder = binding.create_pass_builder(self._machine, tuning)
-        builder.getModulePassManager().run(module, builder)
-        return module
-
-    def text(self) -> str:
-        return str(self.optimized)
-
-    def assembly(self) -> str:
-        return self._machine.emit_assembly(self.optimized)
-
-    def image(self) -> Image:
-        signature = self._module.attributes.get(llvmx.SIGNATURE)
-        if not isinstance(signature, llvmx.SignatureAttr):
-            raise CompileError(f"the module has no {llvmx.SIGNATURE}, so it cannot be called")
-        weights = {
-            op.sym_name.data: aligned(weight.data.values)
-            for op in self._module.ops
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """The constants that the code leaves undefined, by symbol."""
+        return {
+            op.sym_name.data: weight.data.values
+            for op in self.module.ops
             if isinstance(op, llvm.GlobalOp)
             and isinstance(weight := op.attributes.get(llvmx.WEIGHT), ConstantAttr)
         }
-        offload, code = offload_of(self._module), self._machine.emit_object(self.optimized)
-        objects = tuple(compile_source(source, self._target) for source in offload.sources)
-        # As they will be when saved, with nothing left that holds on to the IR.
+
+    def run(self, *outputs: str, linked: tuple[str, ...] = (), **fields: Any) -> dict[str, bytes]:
+        target, options, metadata = (
+            self.target,
+            self.options,
+            Metadata(with_places=self.options.remarks),
+        )
+        # The loop vectorizer skips loops that a schedule has vectorized, and serves the rest.
+        tuning = {
+            **dict.fromkeys(
+                ("loop_vectorization", "loop_interleaving"), bool(options.loop_vectorize)
+            ),
+            "slp_vectorization": bool(options.slp_vectorize),
+            "loop_unrolling": bool(options.unroll),
+        }
+        texts = [print_module(self.module, metadata), *linked]
+        machine = target.triple, target.cpu, target.features, target.abi
+        job = Job(texts, *machine, outputs, options.opt_level, tuning, _flags(options), **fields)
+        results = (run_apart if job.raw or options.features else run_here)(job)
+        self.remarks = metadata.remarks(results.get("messages", b"").decode(errors="replace"))
+        return results
+
+    def text(self) -> str:
+        return self.run("ll")["ll"].decode()
+
+    def assembly(self) -> str:
+        return self.run("asm")["asm"].decode()
+
+    def image(self) -> Image:
+        signature, offload, target = (
+            llvmx.signature_of(self.module),
+            offload_of(self.module),
+            self.target,
+        )
+        objects = tuple(compile_source(source, target) for source in offload.sources)
         return Image(
-            signature.data,
-            self._target,
-            code,
-            weights,
-            Offload.from_json(offload.to_json()),
+            signature,
+            target,
+            self.run("object")["object"],
+            {symbol: aligned(array) for symbol, array in self.weights.items()},
+            Offload.from_json(offload.to_json()),  # with nothing left that holds on to the IR
             objects,
+            replace(self.options, cpu=target.cpu, features=target.features),
+            self.remarks,
         )

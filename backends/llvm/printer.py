@@ -24,8 +24,9 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects import llvmx
-from ...dialects.locations import place_of
+from ...dialects.locations import describe, place_of
 from ...support.errors import CompileError
+from .metadata import Metadata
 
 
 def _unknown(what: object, op: Operation | None = None) -> CompileError:
@@ -110,8 +111,14 @@ class _Properties:
 
 
 class _FunctionPrinter:
-    def __init__(self, function: llvm.FuncOp, metadata: list[str]) -> None:
-        self.function, self.metadata = function, metadata
+    def __init__(self, function: llvm.FuncOp, metadata: Metadata, *, fast_math: bool) -> None:
+        self.function, self.metadata, self.fast_math = function, metadata, fast_math
+        self.subprogram = (
+            metadata.subprogram(function.sym_name.data)
+            if metadata.with_places and function.body.blocks
+            else None
+        )
+        self.locations: dict[str | None, str] = {}
         self.labels = {block: f"b{n}" for n, block in enumerate(function.body.blocks)}
         self.names: dict[SSAValue, str] = {}
         self.incoming: dict[SSAValue, list[tuple[SSAValue, Block]]] = defaultdict(list)
@@ -138,8 +145,9 @@ class _FunctionPrinter:
         if not self.labels:
             yield f"declare {_type(type.output)} @{name}({', '.join(map(_type, type.inputs))})"
             return
+        debug = f" !dbg {self.subprogram}" if self.subprogram else ""
         parameters = self.typed(*self.function.body.blocks[0].args)
-        yield f"define {linkage} {_type(type.output)} @{name}({parameters}){attributes} {{"
+        yield f"define {linkage} {_type(type.output)} @{name}({parameters}){attributes}{debug} {{"
         for position, (block, label) in enumerate(self.labels.items()):
             yield f"{label}:"
             for value in block.args if position else ():
@@ -156,11 +164,23 @@ class _FunctionPrinter:
         properties = _Properties(op)
         text = _INSTRUCTIONS[type(op)](self, op, properties)
         properties.finish()
+        text += "".join(f", !dbg {node}" for node in self._location(op))
         return f"{self.names[op.results[0]]} = {text}" if op.results else text
+
+    def _location(self, op: Operation) -> list[str]:
+        if self.subprogram is None:
+            return []
+        if (place := describe(op.location)) not in self.locations:
+            name = self.function.sym_name.data
+            self.locations[place] = self.metadata.location(self.subprogram, name, place)
+        return [self.locations[place]]
 
     def binary(self, op: Operation, properties: _Properties) -> str:
         left, right = op.operands
-        return f"{_mnemonic(op)}{properties.flags()} {self.typed(left)}, {self.names[right]}"
+        flags = properties.flags()
+        # Not on multiply-adds, whose rounding the polynomials rely on.
+        flags = " fast" if self.fast_math and isinstance(op, llvm.AbstractFloatArithOp) else flags
+        return f"{_mnemonic(op)}{flags} {self.typed(left)}, {self.names[right]}"
 
     def listed(self, op: Operation, properties: _Properties) -> str:
         return f"{_mnemonic(op)}{properties.flags()} {self.typed(*op.operands)}"
@@ -205,9 +225,10 @@ class _FunctionPrinter:
     def branch(self, op: Operation, properties: _Properties) -> str:
         condition = [self.typed(op.operands[0])] if isinstance(op, llvm.CondBrOp) else []
         parts = [*condition, *(f"label %{self.labels[block]}" for block in op.successors)]
-        if properties.take(llvmx.UNROLL) is not None:
-            node = f"!{len(self.metadata)}"
-            self.metadata.append(f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.full"}}}}')
+        marks = self._location(op) if describe(op.location) else []
+        marks += ['!{!"llvm.loop.unroll.full"}'] * (properties.take(llvmx.UNROLL) is not None)
+        if marks:
+            node = self.metadata.add(f"distinct !{{!self, {', '.join(marks)}}}")
             parts.append(f"!llvm.loop {node}")
         return f"br {', '.join(parts)}"
 
@@ -276,6 +297,7 @@ def _global(op: llvm.GlobalOp) -> str:
     )
     kind = "global" if properties.take("constant") is None else "constant"
     initializer = "" if value is None else f" {_constant(value, type)}"
+    linkage += " hidden" * (properties.take(llvmx.EXPORT) is not None)
     text = f"@{name} = {linkage} {kind} {_type(type)}{initializer}{properties.alignment()}"
     properties.take(llvmx.WEIGHT)  # the loader's concern
     properties.finish()
@@ -284,14 +306,17 @@ def _global(op: llvm.GlobalOp) -> str:
     return text
 
 
-def print_module(module: ModuleOp) -> str:
+def print_module(module: ModuleOp, metadata: Metadata | None = None) -> str:
     lines: list[str] = []
-    metadata: list[str] = []
+    metadata, fast_math = (
+        metadata or Metadata(with_places=False),
+        llvmx.options_of(module).fast_math,
+    )
     for op in module.ops:
         if isinstance(op, llvm.GlobalOp):
             lines.append(_global(op))
         elif isinstance(op, llvm.FuncOp):
-            lines += ("", *_FunctionPrinter(op, metadata).lines())
+            lines += ("", *_FunctionPrinter(op, metadata, fast_math=fast_math).lines())
         else:
             raise _unknown(op.name, op)
-    return "\n".join((*lines, "", *metadata, ""))
+    return "\n".join((*lines, "", *metadata.text(), ""))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.dialects.builtin import I64, IntegerAttr, ModuleOp
 from xdsl.ir import Attribute
 from xdsl.irdl import (
     IRDLOperation,
@@ -95,7 +95,7 @@ class ResidentOp(IRDLOperation):
     name = "device.resident"
 
     source = operand_def(BufferType)
-    slot = prop_def(IntegerAttr)
+    slot = prop_def(IntegerAttr[I64])
     result = result_def(BufferType)
     assembly_format = "$source `slot` $slot attr-dict `:` type($source) `->` type($result)"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -18,7 +18,7 @@ from ...lang.unit import Unit
 from ...ops.library import LIBRARY
 from ...support import sizes
 from ...support.dtypes import TensorSpec
-from ...support.errors import CompileError, LaminaError, blaming, located
+from ...support.errors import CompileError, LaminaError, blaming, located, unknown_name
 from ...support.sizes import Size
 from . import elementwise, layers, reductions, shapes
 from .files import read_dtype, read_model, read_tensor
@@ -37,12 +37,15 @@ _NAMES_SHOWN = 3
 
 
 def import_model(
-    source: Path | onnx.ModelProto, fixed: Mapping[str, int], added: Mapping[str, Converter]
+    source: Path | onnx.ModelProto,
+    fixed: Mapping[str, int],
+    added: Mapping[str, Converter],
+    outputs: Sequence[str],
 ) -> ModuleOp:
     path = source if isinstance(source, Path) else None
     try:
         model = read_model(source) if isinstance(source, Path) else source
-        return _Importer(model, path and path.parent, fixed, added).run()
+        return _Importer(model, path and path.parent, fixed, added).run(outputs)
     except LaminaError as error:
         error.place = ": ".join(filter(None, (path and str(path), error.place))) or None
         raise
@@ -96,7 +99,8 @@ class _Importer:
         self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
         self.tensors: dict[str, Tensor] = {}
 
-    def run(self) -> ModuleOp:
+    def run(self, outputs: Sequence[str]) -> ModuleOp:
+        """`outputs` name values or nodes to return, in place of the model's own results."""
         self._refuse_unsupported()
         with self.builder.active():
             specs = self._input_specs()
@@ -108,8 +112,11 @@ class _Importer:
                 self.builder.locate = lambda location=location: location
                 with located(describe(location)):
                     self._convert(node)
-            results = [value_of(self._output(info)) for info in self.graph.output]
-            names = [info.name for info in self.graph.output]
+            tensors = map(self._named, outputs) if outputs else map(self._output, self.graph.output)
+            results, names = (
+                [*map(value_of, tensors)],
+                outputs or [x.name for x in self.graph.output],
+            )
             attributes = {"inputs": names_attr(specs), "outputs": names_attr(names)}
             main = self.builder.finish(results, attributes)
             return ModuleOp([*self.builder.unit.functions, main])
@@ -167,6 +174,14 @@ class _Importer:
             array = read_tensor(self.weights[name], self.folder)
             self.tensors[name] = Tensor(self.builder.constant(array))
         return self.tensors[name]
+
+    def _named(self, name: str) -> Tensor:
+        nodes = {node.name: node.output[0] for node in self.graph.node if node.name and node.output}
+        if name in self.tensors or name in self.weights:
+            return self._tensor(name)
+        if name not in nodes:
+            raise unknown_name("no value or node", name, (*self.tensors, *nodes))
+        return self._tensor(nodes[name])
 
     def _output(self, info: onnx.ValueInfoProto) -> Tensor:
         """Declared shapes are often stale, and are not used. A declared dtype must be right."""

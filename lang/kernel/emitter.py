@@ -32,6 +32,7 @@ LIMIT = 2**47
 """No array is this long. Integers from data are cut off here, so that sizes cannot overflow."""
 
 _TESTS = {"slt": less, "sle": at_most, "eq": equal}
+_CLAMPS = {"minsi": sizes.minimum, "maxsi": sizes.maximum}
 
 
 @dataclass(eq=False)
@@ -152,9 +153,16 @@ class Emitter:
             return constant
         if scalar.size is not None:
             return scalar.size
-        if scalar.dtype is DType.u64:
-            scalar = minimum(scalar, LIMIT)
-        size = self._named(scalar.astype(DType.i64))
+        expr = scalar.expr
+        if isinstance(expr, Apply) and expr.primitive in _CLAMPS and scalar.dtype is DType.i64:
+            # `min(n, 100)` stays in that form, and so bounds the memory that it sizes.
+            size = _CLAMPS[expr.primitive](
+                *(self.size(Scalar(x, DType.i64), exact=False) for x in expr.arguments)
+            )
+        else:
+            size = self._named(
+                (minimum(scalar, LIMIT) if scalar.dtype is DType.u64 else scalar).astype(DType.i64)
+            )
         if exact and scalar.dtype.bits == 64:
             self.require(
                 (less(size, LIMIT), less(-LIMIT, size)), "an integer is too large for a size"

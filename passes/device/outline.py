@@ -61,6 +61,7 @@ def _outline(nest: loop.ForOp, grain: Size, name: str) -> None:
         thread=NamesAttr((device.THREAD,)),
         grain=SizeAttr(grain),
     )
+    kernel.location = nest.location
     if symbols != used:
         substitute_sizes(kernel, dict(zip(used, map(sizes.variable, symbols), strict=True)))
     Rewriter.insert_op(kernel, InsertPoint.before(host))

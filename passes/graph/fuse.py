@@ -20,6 +20,7 @@ from ...dialects import graph
 from ...dialects.compute.expressions import Expr, Literal, Load, Reduce, find, postorder
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import captured_values
+from ...dialects.locations import fused
 from ...support import sizes
 from ..rewriting import erase, erase_unused, functions_in, ops_in
 
@@ -80,6 +81,7 @@ class _Fuser:
         self.ops = {op.output: op for op in function.block.ops if isinstance(op, graph.ComputeOp)}
         self.original = {value: op.stage for value, op in self.ops.items()}
         self.stages = dict(self.original)
+        self.origins = {value: [op.location] for value, op in self.ops.items()}
         self.needed = {x for op in function.block.ops for x in op.operands}
         self.needed.update(x for op in ops_in(function, graph.GroupOp) for x in captured_values(op))
 
@@ -96,6 +98,10 @@ class _Fuser:
                     return Literal(load.dtype, array.tobytes())
                 return load
 
+            absorbed = (
+                x for source in stage.sources if source in free for x in self.origins[source]
+            )
+            self.origins[value] = [*dict.fromkeys((*self.origins[value], *absorbed))]
             self.stages[value] = stage = stage.map_loads(image).simplified(self.facts)
             if _is_free(stage):
                 free[value] = stage
@@ -120,8 +126,9 @@ class _Fuser:
         self.stages[into] = reader.map_loads(
             lambda load: _substituted(load, producer, reader) if load.source is value else load
         ).simplified(self.facts)
-        if find(producer.body, Reduce):  # the kernel is known by the node that does its work
-            self.ops[into].location = self.ops[value].location
+        # The kernel is known by the node that does its work.
+        at = 0 if find(producer.body, Reduce) else len(self.origins[into])
+        self.origins[into][at:at] = self.origins[value]
 
     def rewrite(self) -> None:
         """Backwards, so that a stage which nothing reads any more is not rebuilt."""
@@ -129,9 +136,9 @@ class _Fuser:
             if not value.uses:
                 erase(op)
             elif self.stages[value] != self.original[value]:
-                fused = graph.ComputeOp.of(self.stages[value], value.type)
-                fused.location = op.location
-                Rewriter.replace_op(op, fused)
+                new = graph.ComputeOp.of(self.stages[value], value.type)
+                new.location = fused(self.origins[value])
+                Rewriter.replace_op(op, new)
 
 
 @dataclass(frozen=True)

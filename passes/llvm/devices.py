@@ -42,7 +42,7 @@ def lower_copy(
 ) -> None:
     code, source, target = scope.code, loop.buffer_of(op.source), loop.buffer_of(op.target)
     space, verb = (target.space, "upload") if target.space else (source.space or "", "download")
-    operands = [*reversed(pointers), scope.value(source.bytes)]
+    operands = [*reversed(pointers), shared.size_t(code, scope.value(source.bytes))]
     (result,) = call_c(code, shared, device_function(space, verb), operands, i32)
     status = shared.status(f"the back end {space} failed to {verb} {source.spec}")
     code.leave_if(code.compare("ne", result, 0), code.number(status, i32))
@@ -52,7 +52,11 @@ def lower_resident(
     op: device.ResidentOp, host: SSAValue, scope: Scope, shared: Globals
 ) -> SSAValue:
     code, buffer = scope.code, loop.buffer_of(op.result)
-    operands = [code.number(op.slot.value.data), host, scope.value(buffer.bytes)]
+    operands = [
+        code.number(op.slot.value.data),
+        host,
+        shared.size_t(code, scope.value(buffer.bytes)),
+    ]
     (pointer,) = call_c(
         code, shared, device_function(buffer.space or "", "resident"), operands, POINTER
     )

@@ -106,6 +106,7 @@ class FunctionLowering:
             self._until(loop.ContinueOp, kernel.block, scope)
             return ()
 
+        scope.location = kernel.location
         scope.loop(Axis(_TASK, _task_count(kernel)), body, bounds=(begin, end))
         return self._end(scope)
 
@@ -251,6 +252,7 @@ class FunctionLowering:
         def body(scope: Scope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
             return self._until(loop.ContinueOp, op.body.block, scope)
 
+        scope.location = op.location
         if _holds(op.body.block, loop.BreakOp):
             with self._exit(loop.BreakOp, scope) as (inner, _):
                 _nest(inner, op.axes.data, body, ())

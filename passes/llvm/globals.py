@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import TensorType, i8
-from xdsl.ir import Attribute, Operation
+from xdsl.dialects.builtin import TensorType, UnitAttr, i8, i32
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import llvmx
 from ...dialects.compute.expressions import Literal
@@ -15,11 +16,14 @@ from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
-from .instructions import dense_attr
+from ...support.targets import Target
+from .instructions import Code, dense_attr
 
 
 class Globals:
-    def __init__(self) -> None:
+    def __init__(self, target: Target, export: str | None) -> None:
+        self.target, self.export = target, export
+        self._strings: dict[str, str] = {}
         self.errors: list[str] = []
         self._weights: dict[Constant, str] = {}
         self._tables: dict[Literal, int] = {}
@@ -32,7 +36,18 @@ class Globals:
         return self.errors.index(message) + 1
 
     def weight(self, constant: Constant) -> str:
-        return self._weights.setdefault(constant, f"lamina_weight{len(self._weights)}")
+        return self._weights.setdefault(
+            constant, f"{self.export or 'lamina'}_weight{len(self._weights)}"
+        )
+
+    def string(self, text: str) -> str:
+        return self._strings.setdefault(text, f"text{len(self._strings)}")
+
+    def size_t(self, code: Code, count: SSAValue) -> SSAValue:
+        """A count of bytes, as C takes it. One that is too large becomes the largest."""
+        if self.target.pointer_bits == 64:
+            return count
+        return code.op(llvm.TruncOp, [code.extreme("umin", count, 2**32 - 1)], i32)
 
     def table(self, fill: Literal, count: int) -> str:
         self._tables[fill] = max(count, self._tables.get(fill, 0))
@@ -51,6 +66,15 @@ class Globals:
             type = llvm.LLVMArrayType(size, i8)
             ops.append(llvm.GlobalOp(type, name, "external", constant=True, alignment=ALIGNMENT))
             ops[-1].attributes[llvmx.WEIGHT] = ConstantAttr(constant)
+            if self.export:
+                ops[-1].attributes[llvmx.EXPORT] = UnitAttr()
+        for text, name in self._strings.items():
+            data = np.frombuffer(text.encode(errors="replace") + b"\0", np.int8).tolist()
+            value, type = (
+                dense_attr(TensorType(i8, [len(data)]), data),
+                llvm.LLVMArrayType(len(data), i8),
+            )
+            ops.append(llvm.GlobalOp(type, name, "private", constant=True, value=value))
         for fill, count in self._tables.items():
             bits = DType[f"i{fill.dtype.bits}"]
             element = ir_type(bits)

@@ -36,7 +36,7 @@ class Heap:
             )
         fits = code.compare("olt", estimate, 2**60)
         size = code.select(fits, code.extreme("smax", scope.value(buffer.bytes), 1), -1)
-        old = code.load(cell, POINTER, 8)
+        old, size = code.load(cell, POINTER, 8), self.shared.size_t(code, size)
         if space := buffer.space:  # a device's arena is allocated once, as its function starts
             (block,) = call_c(
                 code, self.shared, device_function(space, "allocate"), [size], POINTER

@@ -251,7 +251,7 @@ class Code:
         otherwise: tuple[Block, Sequence[SSAValue]],
         *,
         unroll: bool = False,
-    ) -> None:
+    ) -> Operation:
         op = llvm.CondBrOp.create(
             operands=[condition, *taken[1], *otherwise[1]],
             successors=[taken[0], otherwise[0]],
@@ -259,6 +259,7 @@ class Code:
             attributes={llvmx.UNROLL: UnitAttr()} if unroll else {},
         )
         self.block.add_op(op)
+        return op
 
     def leave(self, status: SSAValue) -> None:
         self.block.add_op(llvm.ReturnOp.create(operands=[status]))

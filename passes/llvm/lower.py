@@ -21,6 +21,7 @@ from ...support.targets import Target
 from ..calls import CallGraph
 from ..loop.outline import COPY, KERNEL
 from ..rewriting import erase, ops_in
+from .export import public_functions
 from .functions import FunctionLowering, ModuleFacts, symbol_of
 from .globals import Globals
 
@@ -47,7 +48,7 @@ def _work(function: Function, calls: CallGraph, callers: frozenset[Function]) ->
     ]
 
 
-def _signature(entry: Function, calls: CallGraph) -> Signature:
+def find_signature(entry: Function, calls: CallGraph) -> Signature:
     inputs, outputs = entry.names("inputs") or (), entry.names("outputs") or ()
     if len(inputs) + len(outputs) != len(entry.block.args) or len(set(inputs)) != len(inputs):
         raise CompileError("the entry needs distinct 'inputs', and 'outputs'", place_of(entry))
@@ -109,9 +110,12 @@ class ConvertToLLVMPass(ModulePass):
                 f"{stray.name} has no lowering to LLVM at this stage", place_of(stray)
             )
         calls, entry, target = CallGraph(op), entry_function(op), device.target_of(op)
-        recursive, shared, lowered = calls.recursive(), Globals(), list[llvm.FuncOp]()
+        export = (
+            name.data if isinstance(name := op.attributes.get(llvmx.EXPORT), StringAttr) else None
+        )
+        recursive, shared, lowered = calls.recursive(), Globals(target, export), list[llvm.FuncOp]()
         module = ModuleFacts(calls.functions, _failing(calls, recursive), recursive, target.threads)
-        signature = _signature(entry, calls)
+        signature = find_signature(entry, calls)
         for function in calls.calls:
             lowering = FunctionLowering(module, shared)
             if isinstance(function, device.KernelOp):
@@ -122,6 +126,7 @@ class ConvertToLLVMPass(ModulePass):
                 continue
             name = ENTRY if function is entry else symbol_of(function)
             lowered.append(_function(name, body, target, is_recursive=function in recursive))
+        lowered += public_functions(export, signature, shared) if export else ()
         op.attributes[llvmx.SIGNATURE] = llvmx.SignatureAttr(
             replace(signature, errors=tuple(shared.errors))
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc, i32
 from xdsl.ir import Block, SSAValue
 
 from ...dialects.compute.expressions import Axis
@@ -30,6 +30,8 @@ class Scope:
         self.extent: Size | None = None
         """The trip count, if it is a loop's body."""
         self.unrolled = False
+        self.location: LocationAttr = parent.location if parent else UnknownLoc()
+        """Where the loops that start here came from, for LLVM's remarks."""
         self._values: dict[Size, SSAValue] = {}
 
     def bind(self, name: str, value: SSAValue) -> None:
@@ -124,6 +126,8 @@ class Scope:
         results = body(inner, head.args[1:])
         step = inner.code.binary("add", head.args[0], 1)
         more = inner.code.compare("ne", step, end)
-        inner.code.branch(more, (head, [step, *results]), (after, results), unroll=unroll)
+        inner.code.branch(
+            more, (head, [step, *results]), (after, results), unroll=unroll
+        ).location = self.location
         code.enter(after)
         return after.args

@@ -16,7 +16,7 @@ from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Axis, Load
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import Function, names_attr, symbols_of
-from ...dialects.locations import place_of
+from ...dialects.locations import fused, place_of
 from ...support.errors import CompileError
 from ..calls import CallGraph, retarget
 from ..rewriting import functions_in, ops_in
@@ -110,7 +110,7 @@ class _Bufferizer:
                 load.operands[0] = self.buffers[load.accessed]
             body.add_op(converted)
         group = loop.GroupOp.of(body)
-        group.location = computes[0].location
+        group.location = fused(compute.location for compute in computes)
         self.block.add_op(group)
 
     def _add_call(self, op: graph.CallOp, callee: Function) -> None:

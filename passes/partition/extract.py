@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import graph
 from ...dialects.attributes import NamesAttr, RequirementsAttr, SizesAttr
 from ...dialects.functions import PRIVATE, free_variables, symbols_of
+from ...dialects.locations import fused
 from ...support import sizes
 
 COMPOSITE = "composite"
@@ -27,7 +28,7 @@ def extract(
 ) -> None:
     """Replaces the ops, which are in order, by a call where the last of them is."""
     call = graph.CallOp.of(name, (), inputs, [value.type for value in outputs])
-    call.location = ops[0].location
+    call.location = fused(op.location for op in ops)
     Rewriter.insert_op(call, InsertPoint.after(ops[-1]))
     inside, block = set(ops), Block(arg_types=[value.type for value in inputs])
     for old, new in zip(outputs, call.results, strict=True):

@@ -72,3 +72,10 @@ def region_at(source: Source, line: int) -> str | None:
     above = "\n".join(source.text.splitlines()[:line])
     names = re.findall(re.escape(_MARK).replace(re.escape("{}"), r"(\w+)"), above)
     return names[-1] if names else None
+
+
+def region_text(source: Source, name: str) -> str:
+    """Empty if the region shares an earlier one's function."""
+    return (
+        source.text.partition(_MARK.format(name))[2].partition(_MARK.partition("{")[0])[0].strip()
+    )

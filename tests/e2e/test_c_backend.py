@@ -96,7 +96,7 @@ def test_a_whole_kernel():
     compare(mixed, *arguments, 4)
     program = lm.compile(mixed, backends=[CBackend()])
     assert [step.name for step in program.regions[0].steps] == ["mixed"]
-    with pytest.raises(lm.InputError, match=r"test_c_backend.py:\d+: an index is out of range"):
+    with pytest.raises(lm.InputError, match=r"test_c_backend.py:\d+: the recursion is too deep"):
         program(*arguments, 0)
 
 

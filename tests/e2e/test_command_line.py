@@ -46,6 +46,18 @@ def test_compile_and_then_run_and_bench(capsys):
     assert "median" in capsys.readouterr().out
 
 
+def test_export_with_llvm_flags(capsys, tmp_path):
+    line = "lamina export model.onnx -o out --name net --target aarch64-linux-gnu -O1 --unroll 2"
+    assert status(f"{line} --no-loop-vectorize --features=+dotprod --llvm=-enable-misched=0") == 0
+    assert capsys.readouterr().out.split() == [f"out/net.{x}" for x in ("h", "o", "s", "ll")]
+    assert "fmla" in (tmp_path / "out" / "net.s").read_text()
+
+
+def test_run_gives_a_value_by_name(capsys):
+    assert status("lamina run model.onnx --value MatMul0_0 --backend c") == 0
+    assert capsys.readouterr().out.startswith("MatMul0_0: float32 [1, 40]")
+
+
 def test_opt_writes_a_side_file_beside_its_output(tmp_path):
     (tmp_path / "stage").mkdir()
     assert status("lamina-opt model.onnx -p lamina-lower{to=loop} -o stage/a.mlir") == 0
@@ -64,6 +76,10 @@ def test_opt_writes_a_side_file_beside_its_output(tmp_path):
         ("lamina run model.onnx --size rows=2", "there is no size named 'rows'"),
         ("lamina run model.onnx -o missing/out.npz", "cannot write the file"),
         ("lamina compile model.onnx --target vax", "unknown target 'vax'"),
+        ("lamina export model.onnx -o out --target x86_64-mars", "unknown target 'x86_64-mars'"),
+        ("lamina export model.onnx -o out --name a.b", "is not a C identifier"),
+        ("lamina explain model.onnx -o missing/a.html", "cannot write the file"),
+        ("lamina run model.onnx --llvm=-warp", "there is no LLVM option named 'warp'"),
         ("lamina-opt nothing.mlir", "nothing.mlir: cannot read the file"),
         ("lamina-opt model.onnx -p polish -o out.mlir", "polish"),
     ],

@@ -11,6 +11,9 @@ from lamina.support.targets import resolve_target
         ("x86_64-linux-gnu:haswell", 32, 16),
         ("x86_64-linux-gnu:skylake-avx512", 64, 32),
         ("aarch64-linux-gnu:cortex-a72", 16, 32),
+        ("armv7-linux-gnueabihf", 16, 16),
+        ("riscv64-linux-gnu", 4, 32),
+        ("x86_64-linux-gnu:znver2", 32, 16),
     ],
 )
 def test_a_named_cpu_has_its_vector_unit(name, vector_bytes, registers):

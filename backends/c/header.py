@@ -1,0 +1,119 @@
+"""The header of an exported program, and the same three functions in portable C."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ...runtime.signature import UNKNOWN_ERROR, Signature
+from ...support import c_text
+
+
+class Interface:
+    def __init__(self, name: str, signature: Signature) -> None:
+        self.name, self.signature = name, signature
+        self.sizes = [*map(c_text.identifier, signature.symbols)]
+        self.parameters = (*signature.inputs, *signature.outputs)
+        self.names: list[str] = []
+        for parameter in self.parameters:
+            sole = parameter.name == "output0" and len(signature.outputs) == 1
+            spelled = "out" if sole else c_text.identifier(parameter.name)
+            while spelled in (*self.sizes, *self.names):
+                spelled += "_"
+            self.names.append(spelled)
+
+    def _declarations(self) -> tuple[str, str, str]:
+        sizes = [f"int64_t {each}" for each in self.sizes]
+        buffers = []
+        for n, (parameter, name) in enumerate(zip(self.parameters, self.names, strict=True)):
+            type, is_input = c_text.type_name(parameter.spec.dtype), n < len(self.signature.inputs)
+            if is_input and parameter.scalar:
+                buffers.append(f"{type} {name}")
+            else:
+                buffers.append(f"{'const ' * (is_input and not parameter.written)}{type} *{name}")
+        return (
+            f"int {self.name}({', '.join([*sizes, *buffers, 'void *workspace'])})",
+            f"size_t {self.name}_workspace_size({', '.join(sizes) or 'void'})",
+            f"const char *{self.name}_error(int code)",
+        )
+
+    def _manual(self, notes: Sequence[str]) -> Iterator[str]:
+        signature = self.signature
+        yield "Runs the program. Returns 0, or a code for an error."
+        yield ""
+        rows = [(c, "size", name) for c, name in zip(self.sizes, signature.symbols, strict=True)]
+        for n, (each, name) in enumerate(zip(self.parameters, self.names, strict=True)):
+            role = (
+                "output" if n >= len(signature.inputs) else "changed" if each.written else "input"
+            )
+            rows.append(
+                (name, role, f"{each.name}: {each.spec.dtype if each.scalar else each.spec}")
+            )
+        rows.append(("workspace", "scratch", f"{self.name}_workspace_size() bytes, at any address"))
+        width = max(len(name) for name, _, _ in rows)
+        yield from (f"  {name:{width}}  {role:7}  {text}" for name, role, text in rows)
+        yield ""
+        yield "Arrays are row-major and aligned to their elements. One that is written may not"
+        yield "overlap another. It allocates nothing, and calls that have their own workspaces"
+        yield "may run at once."
+        if signature.requirements:
+            yield from (
+                "",
+                "It checks that:",
+                *dict.fromkeys(f"  {x.reason}" for x in signature.requirements),
+            )
+        yield from ("", *notes)
+
+    def header(self, notes: Sequence[str]) -> str:
+        entry, size, error = self._declarations()
+        guard = f"LAMINA_{self.name}_H"
+        manual = "".join(
+            f" * {c_text.commented(line)}".rstrip() + "\n" for line in self._manual(notes)
+        )
+        return f"""/* Written by Lamina. */
+#ifndef {guard}
+#define {guard}
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/*
+{manual} */
+{entry};
+
+/* The bytes of scratch memory that a call needs. 0 for sizes that it would refuse. */
+{size};
+
+/* What a code means. The text is static. */
+{error};
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+    def definitions(self, inner: str, errors: Sequence[str]) -> str:
+        """Around `inner`, which takes the sizes, each buffer, and an aligned workspace."""
+        signature, (entry, size, error) = self.signature, self._declarations()
+        messages = list(dict.fromkeys(["no error", *errors, *(x.reason for x in signature.rules)]))
+        tests = [(c_text.test(x.condition), messages.index(x.reason)) for x in signature.rules]
+        scalars = {n for n, each in enumerate(signature.inputs) if each.scalar}
+        buffers = (f"&{x}" if n in scalars else f"(void *){x}" for n, x in enumerate(self.names))
+        aligned = "(void *)(((uintptr_t)workspace + 63) & ~(uintptr_t)63)"
+        lines = [
+            f"{entry} {{",
+            *(f"  if (!({test})) return {code};" for test, code in tests),
+            f"  return {inner}({', '.join([*self.sizes, *buffers, aligned])});",
+            f"}}\n\n{size} {{",
+            *(f"  if (!({test})) return 0;" for test, _ in tests),
+            f"  return (size_t)({c_text.expression(signature.workspace_bytes)});",
+            f"}}\n\n{error} {{\n  switch (code) {{",
+            *(f"    case {n}: return {c_text.string(text)};" for n, text in enumerate(messages)),
+            f"    default: return {c_text.string(UNKNOWN_ERROR)};\n  }}\n}}\n",
+        ]
+        return "\n".join(lines)

@@ -1,0 +1,101 @@
+"""The time of each kernel, from a build of the program that reads the clock between them."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr, i32
+from xdsl.ir import Block
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..dialects import loop
+from ..dialects.functions import entry_function, names_attr
+from ..passes.plugins import PipelineStep
+from ..runtime.arguments import solve_sizes
+from ..runtime.program import Program, signature_of
+from ..support import sizes
+from ..support.dtypes import DType
+from .compile import Options, Progress, compile_with_progress, prepare
+from .extensions import Extension
+from .nodes import Work, entry_work, name_nodes
+
+_CLOCK = "lamina.clock"
+_MIN_CALLS = 5
+
+
+@dataclass(frozen=True)
+class _AddTimers(ModulePass):
+    """Gives the entry one more output: the time before each of its steps, and at its end."""
+
+    name = "add-timers"
+
+    work: list[Work] = field(default_factory=list)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        self.work.extend(entry_work(op))
+        entry, stamp = entry_function(op), loop.BufferType(loop.Buffer.dense(DType.i64[2]))
+        attributes, returns = {"symbol": StringAttr("clock_gettime")}, ArrayAttr([i32])
+        clock = loop.ExternOp.of(
+            _CLOCK, (), Block(arg_types=[i32, stamp]), (), attributes, returns=returns
+        )
+        Rewriter.insert_op(clock, InsertPoint.before(entry))
+        type = loop.BufferType(loop.Buffer.dense(DType.i64[len(self.work) + 1, 2]))
+        stamps = entry.block.insert_arg(type, len(entry.block.args))
+        entry.attributes["outputs"] = names_attr((*(entry.names("outputs") or ()), _CLOCK))
+        points = [
+            *(InsertPoint.before(each.op) for each in self.work),
+            InsertPoint.at_end(entry.block),
+        ]
+        for n, point in enumerate(points):
+            kind, view = (
+                arith.ConstantOp(IntegerAttr(time.CLOCK_MONOTONIC, i32)),
+                loop.ViewOp.of(stamps, 2 * n, stamp),
+            )
+            Rewriter.insert_op(
+                [kind, view, loop.CallOp.of(_CLOCK, (), [kind.result, view.result], [i32])], point
+            )
+
+
+@dataclass(frozen=True)
+class Timing:
+    kernel: str
+    nodes: Sequence[str]
+    seconds: float
+    flops: int | None
+
+
+class Profiler:
+    def __init__(self, source: Any, options: Options, progress: Progress) -> None:
+        module, self._timers = prepare(source, options), _AddTimers()
+        name_nodes(module)
+        step = PipelineStep(self._timers, after="loop-outline")
+        toolchain = options.toolchain.extended(Extension(name="profile", passes=[step]))
+        options = replace(options, toolchain=toolchain, sizes=None, outputs=())
+        self.program: Program = compile_with_progress(module, options, progress)
+
+    def measure(self, inputs: Mapping[str, np.ndarray], seconds: float) -> list[Timing]:
+        """Each step's median time, in the order in which they run."""
+        samples, deadline = [], time.perf_counter() + seconds
+        while len(samples) < _MIN_CALLS or time.perf_counter() < deadline:
+            results = self.program(**inputs)
+            stamps = results[-1] if isinstance(results, tuple) else results
+            samples.append(np.diff(stamps @ [10**9, 1]) / 1e9)
+        signature = signature_of(self.program)
+        values = solve_sizes(signature, [np.shape(inputs[name]) for name in signature.input_names])
+        return [
+            Timing(
+                each.callee.sym_name.data if each.callee else "main",
+                each.nodes,
+                statistics.median(times),
+                None if each.flops is None else sizes.evaluate(each.flops, values),
+            )
+            for each, times in zip(self._timers.work, zip(*samples, strict=True), strict=True)
+        ]

@@ -1,0 +1,83 @@
+"""The three functions of an exported program that C calls: the entry, its size and its errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, i32, i64
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from ...dialects.scalars import ir_type
+from ...runtime.signature import ENTRY, UNKNOWN_ERROR, Signature
+from ...support.dtypes import DType
+from ...support.facts import Facts
+from .accesses import stored_dtype
+from .globals import Globals
+from .instructions import POINTER, Code
+from .scopes import Scope
+
+
+def _begin(signature: Signature, *types: Attribute) -> tuple[Scope, Sequence[SSAValue]]:
+    block = Block(arg_types=[*[i64] * len(signature.symbols), *types])
+    scope = Scope(Code(Region(block), block, {}), Facts())
+    for name, value in zip(signature.symbols, block.args, strict=False):
+        scope.bind(name, value)
+    return scope, block.args
+
+
+def _refusals(signature: Signature, scope: Scope) -> Iterator[tuple[SSAValue, str]]:
+    for rule in signature.rules:
+        yield scope.code.binary("xor", scope.test([rule.condition]), 1), rule.reason
+
+
+def _entry(signature: Signature, shared: Globals) -> Region:
+    """Checks the sizes. It takes a scalar by value, where the program takes its address."""
+    inputs = [
+        ir_type(stored_dtype(x.spec.dtype)) if x.scalar else POINTER for x in signature.inputs
+    ]
+    scope, arguments = _begin(signature, *inputs, *[POINTER] * (len(signature.outputs) + 1))
+    code, passed = scope.code, list(arguments)
+    for failed, reason in _refusals(signature, scope):
+        code.leave_if(failed, code.number(shared.status(reason), i32))
+    for n, parameter in enumerate(signature.inputs, len(signature.symbols)):
+        if parameter.scalar:
+            passed[n] = code.alloca(arguments[n].type, 1, 8)
+            code.store(arguments[n], passed[n], 8)
+    code.leave(*code.call(ENTRY, passed, i32))
+    return code.region
+
+
+def _workspace_size(signature: Signature, shared: Globals, type: Attribute) -> Region:
+    scope, _ = _begin(signature)
+    for failed, _ in _refusals(signature, scope):
+        scope.code.leave_if(failed, scope.code.number(0, type))
+    scope.code.leave(shared.size_t(scope.code, scope.value(signature.workspace_bytes)))
+    return scope.code.region
+
+
+def _error(shared: Globals) -> Region:
+    block = Block(arg_types=[i32])
+    code = Code(Region(block), block, {})
+    for number, message in enumerate(("no error", *shared.errors)):
+        code.leave_if(
+            code.compare("eq", block.args[0], number), code.address_of(shared.string(message))
+        )
+    code.leave(code.address_of(shared.string(UNKNOWN_ERROR)))
+    return code.region
+
+
+def public_functions(name: str, signature: Signature, shared: Globals) -> Iterator[llvm.FuncOp]:
+    size_t = ir_type(DType[f"i{shared.target.pointer_bits}"])
+    for suffix, body, result in (
+        ("", _entry(signature, shared), i32),
+        ("_workspace_size", _workspace_size(signature, shared, size_t), size_t),
+        ("_error", _error(shared), POINTER),
+    ):
+        type = llvm.LLVMFunctionType(body.blocks[0].arg_types, result)
+        attributes: dict[str, Attribute | None] = {
+            "passthrough": ArrayAttr([StringAttr("nounwind")])
+        }
+        yield llvm.FuncOp(
+            name + suffix, type, llvm.LinkageAttr("external"), body=body, other_props=attributes
+        )

@@ -1,0 +1,82 @@
+"""`lm.LLVMOptions`: how LLVM treats one compile."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from .errors import CompileError, unknown_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class LLVMOptions:
+    opt_level: int = 2
+    cpu: str | None = None
+    """In place of the target's."""
+    features: str | None = None
+    """Added to the CPU's, or taken from them: `"+avx2,-fma"`."""
+    loop_vectorize: bool = True
+    """For hand-written loops. Operators are vectorized by their schedules."""
+    slp_vectorize: bool = False
+    vector_width: int | None = None
+    """In float32 lanes, for LLVM's vectorizer and for the default schedules."""
+    unroll: bool | int = False
+    """True lets LLVM choose, and a number is the count."""
+    fast_math: bool = False
+    """Lets LLVM reorder arithmetic, and assume that there is no NaN or infinity."""
+    raw: Sequence[str] = ()
+    """Options of LLVM's own, such as `"-force-vector-interleave=1"`."""
+    remarks: bool = False
+
+    def __new__(cls, *positional: Any, **named: Any) -> LLVMOptions:
+        names = [each.name for each in fields(cls)]
+        for name in named.keys() - set(names):
+            raise unknown_name("no LLVM option", name, names)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        raw = self.raw.split() if isinstance(self.raw, str) else self.raw
+        rules = {
+            "opt_level": (type(self.opt_level) is int and 0 <= self.opt_level <= 3, "from 0 to 3"),
+            "vector_width": (
+                self.vector_width in (None, 1, 2, 4, 8, 16, 32, 64),
+                "a power of two, at most 64",
+            ),
+            "unroll": (isinstance(self.unroll, int) and self.unroll >= 0, "True, False or a count"),
+            "raw": (
+                isinstance(raw, list | tuple)
+                and all(isinstance(x, str) and x[:1] == "-" for x in raw),
+                "a list of flags",
+            ),
+            **{
+                name: (isinstance(getattr(self, name), str | None), "text")
+                for name in ("cpu", "features")
+            },
+        }
+        for name, (holds, rule) in rules.items():
+            if not holds:
+                raise CompileError(
+                    f"the LLVM option {name} must be {rule}, not {getattr(self, name)!r}"
+                )
+        object.__setattr__(self, "raw", tuple(raw))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> LLVMOptions:
+        return LLVMOptions(**data)
+
+
+@dataclass(frozen=True)
+class Remark:
+    """What one of LLVM's passes did or could not do."""
+
+    function: str
+    place: str | None
+    """The source of the loop that it is about."""
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place or self.function}: {self.message}"

@@ -1,0 +1,65 @@
+"""Runs LLVM on one job. As a script, it does so in a process of its own, and imports no Lamina."""
+
+from __future__ import annotations
+
+import pickle
+import re
+import sys
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+def run(job: Any) -> dict[str, bytes]:
+    """Takes a `llvm_jobs.Job`, or anything with its fields."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(job.triple).create_target_machine(
+        job.cpu, job.features, job.level, reloc="pic", codemodel="small", abiname=job.abi
+    )
+    context = llvm.create_context()
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    module, *others = (llvm.parse_assembly(header + text, context) for text in job.texts)
+    for other in others:
+        module.link_in(other)
+    module.verify()
+    if job.prefix:
+        _keep_private(module, job.prefix, job.public)
+    tuning = llvm.create_pipeline_tuning_options(job.level)
+    for name, value in job.tuning.items():
+        setattr(tuning, name, value)
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+
+    results = {"ll": str(module).encode()} if "ll" in job.outputs else {}
+    if "asm" in job.outputs:
+        copy = module.clone() if "object" in job.outputs else module
+        results["asm"] = machine.emit_assembly(copy).encode()
+    if "object" in job.outputs:
+        if job.late_text:
+            module.link_in(llvm.parse_assembly(header + job.late_text, context))
+            _keep_private(module, job.prefix, job.public)
+        results["object"] = machine.emit_object(module)
+    return results
+
+
+def _keep_private(module: llvm.ModuleRef, prefix: str, public: list[str]) -> None:
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name not in public:
+            value.linkage, value.visibility = "internal", "default"
+            if not value.name.startswith(prefix):
+                value.name = prefix + re.sub(r"^lamina[._]", "", value.name)
+
+
+if __name__ == "__main__":
+    from types import SimpleNamespace
+
+    fields = SimpleNamespace(**pickle.load(sys.stdin.buffer))
+    for option in fields.raw:
+        llvm.set_option("llvm", option)
+    try:
+        outputs = run(fields)
+    except RuntimeError as error:
+        sys.exit(str(error))
+    with open(sys.argv[1], "wb") as file:  # some options print to the standard output
+        pickle.dump(outputs, file)

@@ -1,0 +1,71 @@
+"""The flags of `lamina` that say how to compile."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import TYPE_CHECKING
+
+from ..support.llvm_options import LLVMOptions
+
+if TYPE_CHECKING:
+    from ..driver.compile import Options
+
+_LLVM = tuple(each.name for each in fields(LLVMOptions))
+_OTHERS = ("target", "threads", "backend", "value", "checks")
+
+
+def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) -> None:
+    """None has a default, so that it shows whether any was given."""
+    switch = argparse.BooleanOptionalAction
+    add = command.add_argument_group("compiling").add_argument
+    if with_target:
+        add("--target", help="host, or TRIPLE[:CPU]")
+    add("--threads", type=int, metavar="N", help="default: the cores that may be used")
+    add("--backend", action="append", metavar="NAME", help="c, or an installed back end")
+    add("--value", action="append", metavar="NAME", help="give this value, in place of the results")
+    add("--checks", action=switch, help="on indices; default: on")
+    add = command.add_argument_group("LLVM").add_argument
+    add("-O", "--opt-level", type=int, metavar="N", help="0 to 3; default 2")
+    add("--cpu", help="in place of the target's")
+    add("--features", metavar="LIST", help="as in --features=+avx2,-fma")
+    add("--loop-vectorize", action=switch, help="default: on")
+    add("--slp-vectorize", action=switch, help="default: off")
+    add("--vector-width", type=int, metavar="LANES", help="force it")
+    add("--unroll", type=_unrolling, metavar="COUNT", help="or auto; default: only as scheduled")
+    add("--fast-math", action=switch, help="reorder arithmetic, and assume no NaN or infinity")
+    add(
+        "--llvm",
+        dest="raw",
+        action="append",
+        metavar="OPTION",
+        help="as in --llvm=-enable-misched=0",
+    )
+    add("--remarks", action=switch, help="print what LLVM vectorized and unrolled")
+
+
+def _unrolling(text: str) -> bool | int:
+    return text == "auto" or int(text)
+
+
+def has_compile_flags(arguments: argparse.Namespace) -> bool:
+    return any(getattr(arguments, name, None) is not None for name in (*_LLVM, *_OTHERS))
+
+
+def compile_options(
+    arguments: argparse.Namespace, fixed: Mapping[str, int] | None = None
+) -> Options:
+    from ..driver.compile import Options  # a saved program needs none of the compiler
+    from ..driver.extensions import Toolchain
+
+    llvm = {name: value for name in _LLVM if (value := getattr(arguments, name)) is not None}
+    return Options(
+        getattr(arguments, "target", None) or "host",
+        arguments.threads,
+        fixed,
+        Toolchain(arguments.backend or ()),
+        LLVMOptions(**llvm) if llvm else None,
+        arguments.value or (),
+        arguments.checks is not False,
+    )
