@@ -6,6 +6,7 @@ import argparse
 import inspect
 
 from compile_time import cold_compiles
+from exported import exported
 from inference import agreement, latency
 from kernels import hand_written
 from models import MODELS
@@ -20,6 +21,7 @@ SECTIONS = {
     "kernels": hand_written,
     "partition": partition_time,
     "offload": offload,
+    "export": exported,
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -85,6 +86,8 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
         public=public,
         late_text=embedding.late_text(),
     )
+    # An older assembler refuses the names of RISC-V extensions that LLVM has split off.
+    assembly = re.sub(rb"(?m)^\t\.attribute\t5, .*\n", b"", results["asm"])
     native = embedding.filled(results["object"])
     if sources:
         native = link(
@@ -115,7 +118,7 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
         f"{name}.h": [Interface(name, signature).header(notes).encode()],
         f"{name}.o": [native],
         f"{name}.s": [
-            results["asm"],
+            assembly,
             "".join(f"{line}\n" for line in embedding.assembly()).encode(),
         ],
         f"{name}.ll": [results["ll"], embedding.as_module_assembly().encode()],

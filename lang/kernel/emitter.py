@@ -5,7 +5,8 @@ A kernel's own variables have no `#` until `finish`, so that operators take them
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,7 @@ LIMIT = 2**47
 """No array is this long. Integers from data are cut off here, so that sizes cannot overflow."""
 
 _TESTS = {"slt": less, "sle": at_most, "eq": equal}
+_SHIFTS: dict[str, Callable[..., Size]] = {"addi": operator.add, "subi": operator.sub}
 _CLAMPS = {"minsi": sizes.minimum, "maxsi": sizes.maximum}
 
 
@@ -153,16 +155,15 @@ class Emitter:
             return constant
         if scalar.size is not None:
             return scalar.size
-        expr = scalar.expr
-        if isinstance(expr, Apply) and expr.primitive in _CLAMPS and scalar.dtype is DType.i64:
-            # `min(n, 100)` stays in that form, and so bounds the memory that it sizes.
-            size = _CLAMPS[expr.primitive](
-                *(self.size(Scalar(x, DType.i64), exact=False) for x in expr.arguments)
-            )
+        expr, name = scalar.expr, getattr(scalar.expr, "primitive", None)
+        shifts = name in _SHIFTS and any(isinstance(x, Index) for x in expr.operands)
+        if scalar.dtype is DType.i64 and (shifts or name in _CLAMPS):
+            # `min(n, 100) + 1` stays in that form, and so bounds the memory that it sizes.
+            parts = (self.size(Scalar(x, DType.i64), exact=exact and shifts) for x in expr.operands)
+            size = (_SHIFTS | _CLAMPS)[name or ""](*parts)
         else:
-            size = self._named(
-                (minimum(scalar, LIMIT) if scalar.dtype is DType.u64 else scalar).astype(DType.i64)
-            )
+            bounded = minimum(scalar, LIMIT) if scalar.dtype is DType.u64 else scalar
+            size = self._named(bounded.astype(DType.i64))
         if exact and scalar.dtype.bits == 64:
             self.require(
                 (less(size, LIMIT), less(-LIMIT, size)), "an integer is too large for a size"

@@ -57,18 +57,20 @@ def _lifetimes(
 
 def _largest_size(op: loop.AllocOp, facts: Facts) -> Size | None:
     """In bytes, over all iterations of the loops around it."""
-    size = loop.buffer_of(op.result).bytes
+    spec = loop.buffer_of(op.result).spec
     outer = (
         each for parent in reversed(list(ancestors(op))) for each in parent.properties.values()
     )
     loops = {
         axis.name: axis.extent for each in outer if isinstance(each, AxesAttr) for axis in each.data
     }
-    data = filter(sizes.is_index, sizes.variables(size, *loops.values()) - loops.keys())
-    bound = greatest(size, {**dict.fromkeys(data), **loops}, facts)
-    if bound is None or facts.proves(Condition(bound)):
-        return bound
-    return sizes.maximum(bound, 0)
+    data = filter(sizes.is_index, sizes.variables(*spec.shape, *loops.values()) - loops.keys())
+    ranges, total = {**dict.fromkeys(data), **loops}, spec.dtype.itemsize
+    for extent in spec.shape:
+        if (bound := greatest(extent, ranges, facts)) is None:
+            return None
+        total *= bound if facts.proves(Condition(bound)) else sizes.maximum(bound, 0)
+    return total
 
 
 class _Planner:

@@ -126,8 +126,8 @@ class _Fuser:
         self.stages[into] = reader.map_loads(
             lambda load: _substituted(load, producer, reader) if load.source is value else load
         ).simplified(self.facts)
-        # The kernel is known by the node that does its work.
-        at = 0 if find(producer.body, Reduce) else len(self.origins[into])
+        # In order, but the kernel is known by the node that does its work.
+        at = len(self.origins[into]) if find(reader.body, Reduce) else 0
         self.origins[into][at:at] = self.origins[value]
 
     def rewrite(self) -> None:
