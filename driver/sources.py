@@ -22,8 +22,7 @@ from ..dialects.modules import adopt, parse_module, verify
 from ..dialects.syntax import name_of
 from ..lang.signatures import Typed
 from ..ops.library import LIBRARY
-from ..support.errors import CompileError, located, unknown_name
-from ..support.sizes import check_size_names
+from ..support.errors import CompileError, check_size_names, located, unknown_name
 from .extensions import Toolchain
 
 

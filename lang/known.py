@@ -26,6 +26,7 @@ from ..dialects.compute.stage import Stage
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.facts import Condition, Facts, at_most, equal, less
+from ..support.layouts import linearize, row_major
 from ..support.sizes import Size
 from .operator import Definition
 from .tracer import Invocation, Tracer, Value
@@ -164,7 +165,7 @@ def _element(
 def sizes_stage(spec: TensorSpec, contents: np.ndarray) -> Stage:
     """A stage that gives a known tensor of sizes at run time."""
     axes = tuple(Axis(f"#i{n}", extent) for n, extent in enumerate(spec.shape))
-    position = Index(sizes.linearize((axis.index for axis in axes), sizes.row_major(spec.shape)))
+    position = Index(linearize((axis.index for axis in axes), row_major(spec.shape)))
     body: Expr = Index(contents.flat[0])
     for n in range(1, math.prod(contents.shape)):
         body = apply("select", apply("eq", position, Index(n)), Index(contents.flat[n]), body)

@@ -15,6 +15,7 @@ from ..lang.tracer import known_facts, require
 from ..support import sizes
 from ..support.errors import CompileError
 from ..support.facts import Condition, at_most, less
+from ..support.layouts import row_major
 from ..support.sizes import Shape, Size
 from .shapes import (
     Axes,
@@ -73,7 +74,7 @@ def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     def body(*at: Scalar) -> Scalar:
         facts = known_facts()
         positions: dict[int, Any] = {axis: at[direct[axis]] for axis in direct}
-        strides = sizes.row_major(tuple(new[axis] for axis in new_axes))
+        strides = row_major(tuple(new[axis] for axis in new_axes))
         offset = sum(
             index_size(at[axis]) * stride for axis, stride in zip(new_axes, strides, strict=True)
         )

@@ -12,6 +12,7 @@ from ..dialects.attributes import spec_of
 from ..dialects.compute.expressions import Expr, Load, find
 from ..dialects.compute.stage import Stage
 from ..support import sizes
+from ..support.layouts import linearize
 from ..support.sizes import Size
 
 
@@ -24,7 +25,7 @@ def is_constant(value: SSAValue) -> bool:
 def offset_of(load: Load) -> Size:
     type = load.source.type
     assert isinstance(type, loop.BufferType | graph.TensorType)
-    return sizes.linearize(load.direct_indices, type.data.strides)
+    return linearize(load.direct_indices, type.data.strides)
 
 
 def distance(offset: Size, name: str) -> float:

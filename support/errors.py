@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -58,3 +58,12 @@ def blaming(culprit: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise CompileError(f"{culprit} raised {type(error).__name__}: {error}") from error
+
+
+def check_size_names(given: Iterable[str], symbols: Collection[str]) -> None:
+    for name in given:
+        if name not in symbols:
+            known = (
+                f"the symbolic sizes are {', '.join(symbols)}" if symbols else "none is symbolic"
+            )
+            raise CompileError(f"there is no size named {name!r}; {known}")

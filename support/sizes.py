@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from numbers import Real
@@ -447,24 +447,6 @@ def estimate(size: Size) -> int:
     return evaluate(size, {name: 0 if is_index(name) else 64 for name in variables(size)})
 
 
-def linearize(indices: Iterable[Size], strides: Iterable[Size]) -> Size:
-    """The offset of an element, with `x // d * d + x % d` put back together as `x`."""
-    offset: Size = sum(index * stride for index, stride in zip(indices, strides, strict=True))
-    remainders = [f for f in factors(offset) if isinstance(f, Call) and f.function is Function.MOD]
-    for remainder in sorted(remainders, key=lambda f: -len(f.key)):
-        dividend, divisor = remainder.arguments
-        scale, rest = isolate(offset, remainder)
-        joined = rest + scale * (dividend - divisor * floordiv(dividend, divisor))
-        if len(set(calls(joined))) < len(set(calls(offset))):
-            offset = joined
-    return offset
-
-
-def row_major(shape: Shape) -> Shape:
-    """The strides, in elements, of a dense array in C's order."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 # Text
 
 
@@ -509,12 +491,3 @@ def format_size(size: Size, notation: Notation = PYTHON) -> str:
 
 def format_shape(shape: Iterable[Size], notation: Notation = PYTHON) -> str:
     return f"[{', '.join(format_size(size, notation) for size in shape)}]"
-
-
-def check_size_names(given: Iterable[str], symbols: Collection[str]) -> None:
-    for name in given:
-        if name not in symbols:
-            known = (
-                f"the symbolic sizes are {', '.join(symbols)}" if symbols else "none is symbolic"
-            )
-            raise CompileError(f"there is no size named {name!r}; {known}")

@@ -11,8 +11,8 @@ import numpy as np
 from ..runtime.arguments import check_requirements
 from ..runtime.signature import Signature
 from ..support.archive import replacing
-from ..support.errors import InputError
-from ..support.sizes import check_size_names, evaluate
+from ..support.errors import InputError, check_size_names
+from ..support.sizes import evaluate
 
 
 def read_inputs(signature: Signature, arguments: Iterable[str]) -> dict[str, np.ndarray]:

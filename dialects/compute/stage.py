@@ -11,6 +11,7 @@ from typing import Any
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.facts import Facts
+from ...support.layouts import linearize
 from ...support.sizes import Shape, Size
 from . import expressions
 from .expressions import Apply, Axis, Expr, Load, Reduce, find, inside, outer_reductions
@@ -118,7 +119,7 @@ class Stage:
         load, names = self.body, [axis.name for axis in self.axes]
         if not isinstance(load, Load) or load.operands or load.guard:
             return None
-        offset = sizes.linearize(load.direct_indices, strides)
+        offset = linearize(load.direct_indices, strides)
         slopes = (sizes.slope(offset, name) for name in names)
         steps = tuple(x for x in slopes if x is not None and sizes.variables(x).isdisjoint(names))
         if len(steps) != len(names):

@@ -9,8 +9,8 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
-from ...support import sizes
 from ...support.dtypes import TensorSpec
+from ...support.layouts import row_major
 from ...support.sizes import Shape
 from .. import syntax
 from ..attributes import ShapedType, SizeMap
@@ -28,7 +28,7 @@ class Layout:
 
     @property
     def strides(self) -> Shape:
-        stored = sizes.row_major(tuple(self.spec.shape[axis] for axis in self.order))
+        stored = row_major(tuple(self.spec.shape[axis] for axis in self.order))
         return tuple(stored[self.order.index(axis)] for axis in range(len(self.order)))
 
 

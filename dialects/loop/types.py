@@ -10,8 +10,8 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
-from ...support import sizes
 from ...support.dtypes import TensorSpec
+from ...support.layouts import linearize, row_major
 from ...support.sizes import Shape, Size
 from .. import syntax
 from ..attributes import ShapedType, SizeMap
@@ -29,12 +29,12 @@ class Buffer:
 
     @staticmethod
     def dense(spec: TensorSpec, constant: bool = False) -> Buffer:
-        return Buffer(spec, sizes.row_major(spec.shape), constant)
+        return Buffer(spec, row_major(spec.shape), constant)
 
     @property
     def is_dense(self) -> bool:
         """Whether it is row-major. The stride of an axis of one element does not matter."""
-        steps = zip(self.spec.shape, self.strides, sizes.row_major(self.spec.shape), strict=True)
+        steps = zip(self.spec.shape, self.strides, row_major(self.spec.shape), strict=True)
         return all(extent == 1 or stride == wanted for extent, stride, wanted in steps)
 
     @property
@@ -43,7 +43,7 @@ class Buffer:
         return self.spec.count * self.spec.dtype.itemsize
 
     def offset(self, indices: Iterable[Size]) -> Size:
-        return sizes.linearize(indices, self.strides)
+        return linearize(indices, self.strides)
 
 
 @irdl_attr_definition
@@ -55,8 +55,8 @@ class BufferType(ShapedType[Buffer]):
         return self.data.spec
 
     def map_sizes(self, function: SizeMap) -> Buffer:
-        strides = tuple(map(function, self.data.strides))
-        return replace(self.data, spec=self.spec.map(function), strides=strides)
+        spec = self.spec.map(function)  # first, which gives the symbols their order
+        return replace(self.data, spec=spec, strides=tuple(map(function, self.data.strides)))
 
     def verify(self) -> None:
         if len(self.data.strides) != len(self.spec.shape):
@@ -79,7 +79,7 @@ class BufferType(ShapedType[Buffer]):
 
     def text(self) -> str:
         text = syntax.format_spec(self.spec)
-        if self.data.strides != sizes.row_major(self.spec.shape):
+        if self.data.strides != row_major(self.spec.shape):
             text += f", strides {syntax.format_sizes(self.data.strides)}"
         text += ", constant" if self.data.constant else ""
         return text + (f", in {syntax.format_string(self.data.space)}" if self.data.space else "")

@@ -26,7 +26,7 @@ from ...passes.pipelines import lower, remaining_steps
 from ...passes.rewriting import ops_in
 from ...runtime.signature import ENTRY
 from ...support import sizes
-from ...support.errors import CompileError
+from ...support.errors import CompileError, check_size_names
 from ...support.llvm_options import LLVMOptions
 from ..compile import Options, Progress, collector_paused, prepare
 from ..nodes import entry_work, name_nodes, node_names
@@ -181,7 +181,7 @@ class _Recorder:
                 *dict.fromkeys(map(symbol_of, tasks)),
                 ENTRY if function is entry else symbol_of(function),
             ]
-        sizes.check_size_names(self.given, entry.symbols.data)
+        check_size_names(self.given, entry.symbols.data)
         values = self.report.sizes = dict.fromkeys(entry.symbols.data, _TYPICAL_SIZE) | dict(
             self.given
         )

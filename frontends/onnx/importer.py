@@ -18,7 +18,14 @@ from ...lang.unit import Unit
 from ...ops.library import LIBRARY
 from ...support import sizes
 from ...support.dtypes import TensorSpec
-from ...support.errors import CompileError, LaminaError, blaming, located, unknown_name
+from ...support.errors import (
+    CompileError,
+    LaminaError,
+    blaming,
+    check_size_names,
+    located,
+    unknown_name,
+)
 from ...support.sizes import Size
 from . import elementwise, layers, reductions, shapes
 from .files import read_dtype, read_model, read_tensor
@@ -162,7 +169,7 @@ class _Importer:
                     raise CompileError("it is listed twice")
                 shape = (size(dim, f"{info.name}_{n}") for n, dim in enumerate(type.shape.dim))
                 specs[info.name] = TensorSpec(read_dtype(type.elem_type), tuple(shape))
-        sizes.check_size_names(self.fixed, symbols)
+        check_size_names(self.fixed, symbols)
         return specs
 
     def _tensor(self, name: str) -> Tensor:

@@ -17,6 +17,7 @@ from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
 from ...support.facts import at_most, equal, less
+from ...support.layouts import row_major
 from ...support.sizes import Shape, Size
 from ..indexing import checked_position, from_start
 from ..scalar import Scalar, as_scalar
@@ -104,9 +105,7 @@ class Arrays:
             shape, facts = array.spec.shape, self.emitter.scope.facts
             return all(
                 extent == 1 or (stride is not None and facts.proves(equal(stride, wanted)))
-                for extent, stride, wanted in zip(
-                    shape, strides, sizes.row_major(shape), strict=True
-                )
+                for extent, stride, wanted in zip(shape, strides, row_major(shape), strict=True)
             )
 
         if are_dense(loop.buffer_of(array.buffer).strides):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from ...dialects.compute.expressions import Axis, inside
 from ...support import sizes
 from ...support.facts import Condition, Facts, at_most, less
+from ...support.layouts import linearize, row_major
 from ...support.sizes import Shape, Size
 
 
@@ -39,7 +40,7 @@ class Part:
     @property
     def coordinates(self) -> tuple[Size, ...]:
         """Equal for equal elements. The last sees through a reshape."""
-        return (*self.indices, sizes.linearize(self.indices, sizes.row_major(self.root.shape)))
+        return (*self.indices, linearize(self.indices, row_major(self.root.shape)))
 
     def primed(self) -> Part:
         """With other names for its own variables."""

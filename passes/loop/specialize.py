@@ -17,6 +17,7 @@ from ...dialects import loop
 from ...dialects.attributes import NamesAttr, RequirementsAttr, spec_of
 from ...dialects.functions import Call, find_entry, functions, substitute_sizes
 from ...support import sizes
+from ...support.layouts import row_major
 from ...support.sizes import Size
 from ..calls import CallGraph, remove_unused_functions, retarget
 from ..rewriting import fresh_names, function_of, ops_in
@@ -33,7 +34,7 @@ def _known_at(call: Call, callee: loop.FuncOp, *, has_groups: bool) -> _Known:
         k: v for k, v in bindings.items() if has_groups and isinstance(v, int)
     }
     for name, (argument, axis) in loop.stride_symbols(callee).items():
-        dense = sizes.row_major(spec_of(callee.block.args[argument]).shape)[axis]
+        dense = row_major(spec_of(callee.block.args[argument]).shape)[axis]
         if bindings[name] == sizes.substitute(dense, bindings):
             known[name] = sizes.substitute(dense, known)
         elif bindings[name] == 1:

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import loop
-from ...support import sizes
+from ...support.layouts import row_major
 from ...support.sizes import Shape, Size
 from ..rewriting import apply_patterns, erase_unused, functions_in
 
@@ -95,7 +95,7 @@ class WriteThroughView(RewritePattern):
         ):
             return
         source, target = loop.buffer_of(copy.source), loop.buffer_of(copy.target)
-        dense = sizes.row_major(target.spec.shape)
+        dense = row_major(target.spec.shape)
         steps = zip(target.spec.shape, copy.strides, target.strides, dense, strict=True)
         if copy.offset != 0 or source.bytes != target.bytes:
             return

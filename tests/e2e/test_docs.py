@@ -2,7 +2,10 @@
 
 import re
 import runpy
+import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,6 +29,22 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     script = tmp_path / "page.py"
     script.write_text("\n".join(BLOCK.findall(page.read_text())))
     assert runpy.run_path(str(script), run_name="__main__")
+
+
+def test_the_life_of_a_graph_lists_what_its_commands_print(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    page = (ROOT / "docs" / "life-of-a-graph.md").read_text()
+    steps = re.findall(r"```sh\n(.*?)```\s+```\w+\n(.*?)```", page, re.DOTALL)
+    assert len(steps) == page.count("```sh") > 0
+    for command, listing in steps:
+        tool, *words = shlex.split(command)
+        command = [Path(sys.executable).with_name(tool), *words]
+        text = subprocess.check_output(command, cwd=tmp_path, text=True)
+        rest = " ".join((text or (tmp_path / words[-1]).read_text()).split())
+        for part in listing.split("..."):
+            part = " ".join(part.split())
+            assert part in rest
+            rest = rest[rest.index(part) + len(part) :]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

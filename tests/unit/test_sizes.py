@@ -8,6 +8,7 @@ from size_trees import NAMES, defined, random_size
 
 from lamina.support import sizes
 from lamina.support.facts import Condition, Facts, at_most, equal
+from lamina.support.layouts import linearize
 from lamina.support.size_text import IR, SizeReader, SizeSyntaxError
 
 A, B, INDEX = map(sizes.variable, NAMES)
@@ -67,4 +68,4 @@ def test_a_split_index_is_put_back_together():
     facts = Facts().within("#i", 16)
     assert facts.simplify((16 * A + INDEX) // 16) == A
     assert facts.simplify((16 * A + INDEX) % 16) == INDEX
-    assert sizes.linearize((A // B, A % B), (B, 1)) == A
+    assert linearize((A // B, A % B), (B, 1)) == A

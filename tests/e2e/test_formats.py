@@ -1,0 +1,47 @@
+"""Files that earlier releases wrote. The fixtures never change: a new version adds its own.
+
+Each holds `relu(x @ w + 1)`, where `w` is `arange(48) / 8` as 6 by 8.
+"""
+
+import platform
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lamina as lm
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+X = np.linspace(-3, 2, 18, dtype=np.float32).reshape(3, 6)
+EXPECTED = np.maximum(X @ (np.arange(48).reshape(6, 8) / 8) + 1, 0)
+
+
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it is for x86-64 Linux"
+)
+def test_a_saved_program_of_version_1():
+    np.testing.assert_allclose(lm.load(FIXTURES / "v1.lam")(x=X), EXPECTED, rtol=1e-5)
+
+
+@pytest.mark.parametrize("stage", ["graph", "loop", "device"])
+def test_ir_text_of_version_1_with_its_weights(stage):
+    path = FIXTURES / f"v1-{stage}.mlir"
+    if stage != "graph" and platform.machine() != "x86_64":
+        pytest.skip("it is lowered for x86-64")
+    program = lm.compile(
+        path, target="host" if stage != "graph" else platform.machine() + "-linux-gnu"
+    )
+    np.testing.assert_allclose(program(x=X), EXPECTED, rtol=1e-5)
+
+
+def test_a_later_version_is_refused(tmp_path):
+    data = bytearray((FIXTURES / "v1.lam").read_bytes())
+    struct.pack_into("<I", data, 8, 99)
+    (tmp_path / "later.lam").write_bytes(data)
+    with pytest.raises(lm.InputError, match="version 99"):
+        lm.load(tmp_path / "later.lam")
+    text = (FIXTURES / "v1-graph.mlir").read_text()
+    (tmp_path / "later.mlir").write_text(text.replace("lamina.version = 1", "lamina.version = 99"))
+    with pytest.raises(lm.CompileError, match="version 99"):
+        lm.compile(tmp_path / "later.mlir")
