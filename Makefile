@@ -35,8 +35,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -e '.[dev]' -e examples/norms
 	touch $@
 
-# IREE is optional: it has no wheel for some platforms.
+# OpenVINO comes without its telemetry package. IREE is optional: it has no wheel for some platforms.
 .venv/.bench: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[bench]'
+	$(BIN)/python -m pip install -q --no-deps openvino
 	-$(BIN)/python -m pip install -q -e '.[iree]'
 	touch $@

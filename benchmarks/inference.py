@@ -1,14 +1,25 @@
-"""Whole models beside ONNX Runtime: agreement at several sizes, and latency."""
+"""Whole models beside their peers: agreement, latency, and what symbolic sizes cost."""
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
-from models import Model
-from turns import THREADS, median_seconds
+from engines import ENGINES, lamina, onnx_runtime
+from models import Inputs, Model
+from peak import peak_flops
+from turns import contest
+
+from lamina.dialects import graph
+from lamina.driver.extensions import Toolchain
+from lamina.driver.sources import load_source
+from lamina.passes.graph.expand import ExpandPass
+from lamina.passes.rewriting import ops_in
+from lamina.runtime.arguments import solve_sizes
+from lamina.runtime.program import signature_of
+from lamina.support import sizes
 
 TOLERANCE = 1e-4
 """Of the largest output."""
@@ -17,26 +28,11 @@ _BATCHES = (1, 3)
 _LENGTHS = (1, 7, 128, 384)
 
 
-def _lamina(model: Model) -> Callable[..., Any]:
-    import lamina as lm
-
-    return lm.compile(model.path(), threads=THREADS)
-
-
-def _onnx_runtime(model: Model) -> Callable[..., Any]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
-    session = onnxruntime.InferenceSession(model.path(), options, ["CPUExecutionProvider"])
-    return lambda **inputs: session.run(None, inputs)[0]
-
-
 def agreement(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
     """The worst error over all sizes, from one compile."""
     yield "Model", "Sizes", "Largest error / largest output"
     for model in models:
-        ours, theirs = _lamina(model), _onnx_runtime(model)
+        ours, theirs = lamina(model.path()), onnx_runtime(model.path())
         lengths = _LENGTHS if model.has_length else (0,)
         errors = []
         for inputs in (model.inputs(batch, length) for batch in _BATCHES for length in lengths):
@@ -49,15 +45,48 @@ def agreement(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
         yield model.name, str(len(errors)), f"{max(errors):.1e}"
 
 
-def _one_call(load: Callable[[Model], Callable[..., Any]], model: Model) -> Callable[[], object]:
-    return partial(load(model), **model.inputs(1, 128))
+def _sizes(model: Model, inputs: Inputs) -> dict[str, int]:
+    signature = signature_of(lamina(model.path()))
+    return solve_sizes(signature, [inputs[name].shape for name in signature.input_names])
+
+
+def _flops(model: Model) -> Callable[[Inputs], int]:
+    """Those of its products and convolutions as the model states them, before any rewrite."""
+    module = load_source(model.path())
+    ExpandPass().apply(Toolchain().context, module)
+    stages = (op.stage for op in ops_in(module, graph.ComputeOp))
+    total = sum(2 * stage.work for stage in stages if stage.factors)
+    return lambda inputs: sizes.evaluate(total, _sizes(model, inputs))
 
 
 def latency(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
-    """At batch 1, and length 128 or 224 by 224."""
-    yield "Model", "Lamina, ms", "ONNX Runtime, ms", "Ratio"
+    """Median milliseconds (and spread), Lamina's ratio to each peer, and each share of the peak."""
+    yield "Model", "Size", *ENGINES, *(f"To {name}" for name in list(ENGINES)[1:]), "Of the peak"
     for model in models:
-        loaders = {"ours": _lamina, "theirs": _onnx_runtime}
-        setups = {name: partial(_one_call, load, model) for name, load in loaders.items()}
-        ours, theirs = median_seconds(setups).values()
-        yield model.name, f"{1e3 * ours:.2f}", f"{1e3 * theirs:.2f}", f"{ours / theirs:.2f}"
+        lengths = (16, 128, 512) if model.has_length else (224,)
+        shapes = [(batch, length) for batch in (1, 8) for length in lengths]
+        cases, flops = [partial(model.inputs, *shape) for shape in shapes], _flops(model)
+        setups = {name: partial(engine, model.path()) for name, engine in ENGINES.items()}
+        for timings, case, shape in zip(contest(setups, cases), cases, shapes, strict=True):
+            ours, *peers = medians = [timing.median for timing in timings.values()]
+            least = flops(case()) / peak_flops()
+            yield (
+                model.name,
+                "{} x {}".format(*shape),
+                *map(str, timings.values()),
+                *(f"{ours / peer:.2f}" for peer in peers),
+                ", ".join(f"{least / median:.0%}" for median in medians),
+            )
+
+
+def symbolic(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
+    """One compile for all sizes, beside one for batch 1 and length 128."""
+    yield "Model", "Symbolic, ms", "Fixed, ms", "Ratio"
+    for model in models:
+        case = partial(model.inputs, 1, 128)
+        choices = {"symbolic": None, "fixed": _sizes(model, case())}
+        setups = {name: partial(lamina, model.path(), x) for name, x in choices.items()}
+        # Where its memory lands changes a process's speed by a few percent, so each gets three.
+        runs = [timings for _ in range(3) for timings in contest(setups, [case])]
+        free, fixed = (statistics.mean(run[name].median for run in runs) for name in choices)
+        yield model.name, f"{1e3 * free:.2f}", f"{1e3 * fixed:.2f}", f"{free / fixed:.2f}"

@@ -82,5 +82,5 @@ def hand_written(_: Iterable[Model]) -> Iterator[tuple[str, ...]]:
         ("`ops.matmul` on 512 by 512 views", "a graph", _matmul_in_kernel, _matmul_in_graph)
     )
     for name, peer, *setups in cases:
-        ours, theirs = median_seconds(dict(zip(("ours", "theirs"), setups, strict=True))).values()
+        ours, theirs = median_seconds(*setups)
         yield name, peer, f"{1e3 * ours:.3f}", f"{1e3 * theirs:.3f}", f"{ours / theirs:.2f}"

@@ -7,16 +7,24 @@ import inspect
 
 from compile_time import cold_compiles
 from exported import exported
-from inference import agreement, latency
+from inference import agreement, latency, symbolic
 from kernels import hand_written
 from models import MODELS
 from partition import offload, partition_time
+from peak import peak_flops
+from products import contraction, single_kernels
+from startup import startup, tiny_call
 
 from lamina.support.targets import resolve_target
 
 SECTIONS = {
     "agreement": agreement,
     "latency": latency,
+    "symbolic": symbolic,
+    "single": single_kernels,
+    "contraction": contraction,
+    "call": tiny_call,
+    "startup": startup,
     "compile": cold_compiles,
     "kernels": hand_written,
     "partition": partition_time,
@@ -33,6 +41,7 @@ def main() -> None:
     models = [MODELS[name] for name in arguments.model or MODELS]
     target = resolve_target()
     print(f"CPU {target.cpu}, {8 * target.vector_bytes}-bit vectors, {target.threads} cores")
+    print(f"Multiply-add peak: {peak_flops() / 1e9:.0f} GFLOP/s")
     for name in arguments.only or SECTIONS:
         print(f"\n{name}: {inspect.getdoc(SECTIONS[name])}\n")
         for number, row in enumerate(SECTIONS[name](models)):

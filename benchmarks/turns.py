@@ -7,49 +7,90 @@ spinning threads and cached memory away from the others.
 from __future__ import annotations
 
 import multiprocessing
+import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Any
 
-Setup = Callable[[], Callable[[], object]]
-"""Runs in the contender's process, and returns the call to time. It must be picklable."""
+Setup = Callable[[], Callable[..., object]]
+"""Runs in the contender's process, and returns the function to time. It must be picklable."""
+Case = Callable[[], Mapping[str, Any]]
+"""The same, for the arguments of a call."""
 
 THREADS = 2
 
-_ROUNDS = 10
-_TURN_SECONDS = 0.3
-_REST_SECONDS = 0.2
+_ROUNDS, _MIN_ROUNDS = 10, 4
+_CASE_SECONDS = 30
+_TURN_SECONDS = 0.25
+_REST_SECONDS = 0.15
 """Long enough for the last contender's threads to stop spinning."""
 
 
+@dataclass(frozen=True)
+class Timing:
+    median: float
+    spread: float
+    """The distance between the quartiles, over the median."""
+
+    @staticmethod
+    def of(times: list[float]) -> Timing:
+        low, median, high = statistics.quantiles(times, n=4)
+        return Timing(median, (high - low) / median)
+
+    def __str__(self) -> str:
+        return f"{1e3 * self.median:.{3 if self.median < 1 else 4}g} ({self.spread:.0%})"
+
+
 def _serve(setup: Setup, pipe: Connection) -> None:
-    call = setup()
-    call()
+    function, arguments, last = setup(), {}, 0.0
     pipe.send([])
-    while pipe.recv():
-        call()  # wakes its threads and refills the caches
+    while (request := pipe.recv()) is not None:
         times: list[float] = []
-        while len(times) < 3 or sum(times) < _TURN_SECONDS:
+        if callable(request):
+            arguments, last = request(), 0.0
+        if last < _TURN_SECONDS:
+            function(**arguments)  # wakes its threads and refills the caches
+        while request is True and sum(times) < _TURN_SECONDS:
             start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
+            function(**arguments)
+            times.append(last := time.perf_counter() - start)
         pipe.send(times)
 
 
-def median_seconds(contenders: Mapping[str, Setup]) -> dict[str, float]:
+def contest(contenders: Mapping[str, Setup], cases: Iterable[Case]) -> Iterator[dict[str, Timing]]:
+    """Sets each contender up once, and times them all on each case."""
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[name] = str(THREADS)
     context, pipes = multiprocessing.get_context("spawn"), dict[str, Connection]()
+
+    def ask(name: str, request: object) -> list[float]:
+        time.sleep(_REST_SECONDS)
+        pipes[name].send(request)
+        return pipes[name].recv()
+
     for name, setup in contenders.items():
         pipes[name], theirs = context.Pipe()
         context.Process(target=_serve, args=(setup, theirs), daemon=True).start()
         theirs.close()
         pipes[name].recv()
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(_ROUNDS):
-        for name, pipe in pipes.items():
-            time.sleep(_REST_SECONDS)
-            pipe.send(True)
-            times[name] += pipe.recv()
-    for pipe in pipes.values():
-        pipe.send(False)
-    return {name: statistics.median(each) for name, each in times.items()}
+    try:
+        for case in cases:
+            times = {name: ask(name, case) for name in contenders}
+            deadline = time.perf_counter() + _CASE_SECONDS
+            for round in range(_ROUNDS):
+                if round < _MIN_ROUNDS or time.perf_counter() < deadline:
+                    for name in contenders:
+                        times[name] += ask(name, True)
+            yield {name: Timing.of(each) for name, each in times.items()}
+    finally:
+        for pipe in pipes.values():
+            pipe.send(None)
+
+
+def median_seconds(*contenders: Setup) -> list[float]:
+    """For functions that take no arguments."""
+    (timings,) = contest({str(n): setup for n, setup in enumerate(contenders)}, [dict])
+    return [timing.median for timing in timings.values()]
