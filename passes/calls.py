@@ -52,8 +52,18 @@ def remove_unused_functions(module: ModuleOp) -> None:
     """A module with no entry keeps them all."""
     if entry := find_entry(module):
         graph = CallGraph(module)
-        for function in set(graph.calls).difference(graph.reached([entry])):
+        for function in set(graph.calls).difference(
+            graph.reached([entry, *scheduled_callees(module)])
+        ):
             erase(function)
+
+
+def scheduled_callees(module: ModuleOp) -> list[Function]:
+    """The functions that a schedule will call, once it is applied."""
+    groups = (op.schedule for op in ops_in(module, loop.GroupOp) if op.schedule)
+    schedules = (*groups, *loop.schedules_in(module, loop.SCHEDULES).values())
+    names = {name for schedule in schedules for name in schedule.callees}
+    return [function for name, function in functions(module).items() if name in names]
 
 
 def retarget(call: Call, callee: Function, bindings: Mapping[str, Size]) -> None:

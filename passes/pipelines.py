@@ -25,6 +25,7 @@ from .graph.fuse import FusePass
 from .graph.group import GroupPass
 from .graph.inline import InlineGraphsPass
 from .graph.layout import LayoutPass
+from .graph.pad import PadPass
 from .graph.simplify import SimplifyPass
 from .llvm.lower import ConvertToLLVMPass
 from .loop.bufferize import BufferizePass
@@ -33,13 +34,16 @@ from .loop.inline import InlinePass
 from .loop.outline import OutlinePass
 from .loop.pack import PackConstantsPass
 from .loop.polynomials import ExpandMathPass
+from .loop.raising import RaisePass
 from .loop.specialize import SpecializePass
 from .loop.vectorize import VectorizePass
 from .loop.views import CanonicalizeViewsPass
+from .loop.winograd import WinogradPass
 from .partition.generate import GeneratePass
 from .partition.match import MatchPass
 from .partition.regions import MergePass, OutlineRegionsPass
 from .plugins import plugins_of
+from .schedule.assign import AssignSchedulesPass
 from .schedule.passes import ApplySchedulesPass, SchedulePass
 
 STAGES: Mapping[str, tuple[ModulePass, ...]] = {
@@ -59,6 +63,7 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
         # Again, for the constant parts of an operator, such as a batch norm's scale.
         FoldPass(),
         FusePass(),
+        PadPass(),
         # After fusion, which leaves only the tensors that will be stored.
         LayoutPass(),
         GroupPass(),
@@ -68,6 +73,10 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
         # After inlining, which lets views fold and checks be proved across calls.
         CanonicalizeViewsPass(),
         HoistChecksPass(),
+        # After hoisting, since a nest can be a stage only without its checks.
+        AssignSchedulesPass(),
+        RaisePass(),
+        WinogradPass(),
         # Before scheduling, so that the work from here on is done once for equal kernels.
         OutlinePass(),
         SchedulePass(),

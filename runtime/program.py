@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -26,6 +27,7 @@ from .arguments import (
 )
 from .image import Entry, Image
 from .regions import Placement, Region
+from .results import LARGE_BYTES, Results
 from .signature import Signature
 
 _REMEMBERED_SHAPES = 256
@@ -46,7 +48,8 @@ class _Sizing:
     """All that follows from the shapes of a call's arguments."""
 
     symbols: tuple[ctypes.c_int64, ...]
-    outputs: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
+    outputs: tuple[Callable[[], np.ndarray], ...]
+    """Each makes room for a result."""
     workspace_bytes: int
 
 
@@ -66,6 +69,7 @@ class Program:
         self._origin = origin
         self._sizings: dict[tuple[Any, ...], _Sizing] = {}
         self._idle_workspaces: list[np.ndarray] = []
+        self._results = [Results() for _ in image.signature.outputs]
         self._gives_scalars = any(output.scalar for output in image.signature.outputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
@@ -80,7 +84,7 @@ class Program:
         if signature.written:
             check_aliasing(signature, given)
         try:
-            results = [np.empty(shape, dtype) for shape, dtype in sizing.outputs]
+            results = [make() for make in sizing.outputs]
             workspace = self._take_workspace(sizing.workspace_bytes)
         except (MemoryError, ValueError) as error:
             raise InputError(f"the results and workspace do not fit in memory: {error}") from None
@@ -179,10 +183,17 @@ class Program:
         if sizing is None:
             signature = self._image.signature
             values = solve_sizes(signature, [array.shape for array in inputs])
-            specs = (output.spec for output in signature.outputs)
+            outputs = []
+            for output, results in zip(signature.outputs, self._results, strict=True):
+                shape, dtype = (
+                    tuple(evaluate(x, values) for x in output.spec.shape),
+                    output.spec.dtype.numpy,
+                )
+                is_large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
+                outputs.append(partial(results.empty if is_large else np.empty, shape, dtype))
             sizing = _Sizing(
                 tuple(ctypes.c_int64(values[symbol]) for symbol in signature.symbols),
-                tuple((tuple(evaluate(s, values) for s in x.shape), x.dtype.numpy) for x in specs),
+                tuple(outputs),
                 evaluate(signature.workspace_bytes, values),
             )
             if len(self._sizings) >= _REMEMBERED_SHAPES:

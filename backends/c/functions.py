@@ -204,6 +204,10 @@ class FunctionEmitter:
         self._line(f"{guard}{self._element(op)} = {self._use(op.value)};")
 
     @_emit.register
+    def _(self, op: loop.PrefetchOp) -> None:
+        """C99 has no such hint."""
+
+    @_emit.register
     def _(self, op: loop.CheckOp) -> None:
         self._fail_if(f"!{bracketed(self._use(op.passed))}", op.message.data)
         self.texts[op.result] = self.texts[op.value] if op.result.uses else ""

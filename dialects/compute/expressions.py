@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
@@ -297,6 +298,29 @@ def substitute(root: Expr, values: Mapping[str, Size]) -> Expr:
         return node
 
     return rewrite(root, image)
+
+
+def specialize(root: Expr, point: Mapping[str, int], guard: tuple[Condition, ...] = ()) -> Expr:
+    """Gives indices values, and keeps only the chosen side of each select that they decide.
+
+    The loads that they move also get the `guard`.
+    """
+
+    def image(node: Expr) -> Expr:
+        if node.variables.isdisjoint(point):
+            return node
+        if isinstance(node, Apply) and node.primitive == "select":
+            match test := image(node.arguments[0]):
+                case Apply(primitive="eq", arguments=(Index(int(a)), Index(int(b)))):
+                    return image(node.arguments[1 if a == b else 2])
+                case _:
+                    return node.with_operands((test, *map(image, node.arguments[1:])))
+        node = node.with_operands(tuple(map(image, node.operands)))
+        node = node.with_sizes(lambda size: sizes.substitute(size, point))
+        return node.guarded(node.guard + guard) if isinstance(node, Load) else node
+
+    image = cache(image)
+    return image(root)
 
 
 def simplify(root: Expr, facts: Facts) -> Expr:

@@ -22,7 +22,7 @@ from .calls import (
 from .control import ForOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
 from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp
 from .memory import AllocOp, ConstantOp, ViewOp, aliases, underlying
-from .schedules import ScheduleAttr, Step, Variant
+from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Step, Variant, schedules_in
 from .structured import Compute, ComputeOp, GroupOp, PackOp
 from .types import Buffer, BufferType, buffer_of
 from .values import (
@@ -33,6 +33,7 @@ from .values import (
     IndexOp,
     IndicesAttr,
     LoadOp,
+    PrefetchOp,
     RemfOp,
     SelectOp,
     StoreOp,
@@ -46,7 +47,8 @@ Loop = Dialect(
         *(BranchOp, RepeatOp, BreakOp, ContinueOp, LetOp, RequireOp),
         *(AllocOp, ConstantOp, ViewOp),
         *(GroupOp, ComputeOp, PackOp),
-        *(LoadOp, StoreOp, IndexOp, CheckOp, CompareOp, ConvertOp, SelectOp, RemfOp),
+        *(LoadOp, StoreOp, PrefetchOp),
+        *(IndexOp, CheckOp, CompareOp, ConvertOp, SelectOp, RemfOp),
     ],
     [
         *(BufferType, ConstantAttr, ScheduleAttr, IndicesAttr),

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
+from ...support import sizes
+from ...support.errors import CompileError
 from ...support.facts import Condition
 from ...support.sizes import Size
 from .. import syntax
 from ..attributes import ConditionsAttr, SizeMap, TextAttr
+
+SCHEDULES = "lamina.schedules"
+"""On a module: its user's schedules, each under the name of a kernel, a node or a source line."""
+WHOLE = "*"
+"""In place of such a name: the program's main work, as one kernel."""
+TUNED = "lamina.tuned"
+"""On a module: the tuner's schedules, each under the digest of a kernel that may be in it."""
 
 
 @dataclass(frozen=True)
@@ -66,3 +76,18 @@ class ScheduleAttr(TextAttr[tuple[Variant, ...]]):
             Variant(variant.steps, tuple(each.map(function) for each in variant.conditions))
             for variant in self.data
         )
+
+    @property
+    def callees(self) -> set[str]:
+        steps = (step for variant in self.data for step in variant.steps)
+        words = (x for step in steps if step.name == "tensorize" for x in step.arguments[1:])
+        return {name for word in words if (name := sizes.as_variable(word))}
+
+
+def schedules_in(module: ModuleOp, key: str) -> dict[str, ScheduleAttr]:
+    table = module.attributes.get(key, DictionaryAttr({}))
+    if not isinstance(table, DictionaryAttr) or not all(
+        isinstance(x, ScheduleAttr) for x in table.data.values()
+    ):
+        raise CompileError(f"{key} must be a dictionary of #loop.schedule")
+    return {name: x for name, x in table.data.items() if isinstance(x, ScheduleAttr)}

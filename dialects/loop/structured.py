@@ -23,7 +23,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...support import sizes
 from .. import syntax
 from ..attributes import NamesAttr, spec_of
-from ..compute.expressions import Axis
+from ..compute.expressions import Axis, Load
 from ..compute.stage import Stage
 from ..scalars import ir_type
 from . import bodies
@@ -107,8 +107,10 @@ class ComputeOp(Compute):
             raise VerifyException("it must be inside a loop.group")
         if buffer_of(self.target).constant or buffer_of(self.target).space:
             raise VerifyException("a constant buffer, or a device's, cannot be written")
-        if underlying(self.target) in map(underlying, self.stage.sources):
-            raise VerifyException("it cannot read the buffer that it writes")
+        stage = self.stage
+        own = Load(stage.body.dtype, self.target, tuple(axis.index for axis in stage.axes))
+        if any(underlying(x.source) is underlying(self.target) and x != own for x in stage.loads):
+            raise VerifyException("of the buffer that it writes, it can read only that element")
 
 
 @irdl_op_definition

@@ -230,6 +230,34 @@ class StoreOp(Access):
 
 
 @irdl_op_definition
+class PrefetchOp(Access):
+    """`loop.prefetch %x[#k + 8]`: a hint to the cache. The position may be out of range."""
+
+    name = "loop.prefetch"
+
+    source = operand_def(BufferType)
+
+    @staticmethod
+    def of(source: SSAValue, indices: Sequence[Size]) -> PrefetchOp:
+        return PrefetchOp._at([source], indices, ())
+
+    @property
+    def accessed(self) -> SSAValue:
+        return self.operands[0]
+
+    def verify_(self) -> None:
+        self._verify_access(ir_type(spec_of(self.source).dtype), ())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> PrefetchOp:
+        return cls.of(syntax.parse_value(parser), syntax.parse_list(parser, syntax.parse_size))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        self._print_place(printer)
+
+
+@irdl_op_definition
 class IndexOp(IRDLOperation):
     """`%v = loop.index 2 * #i + N : i64`: the value of a size or index expression."""
 

@@ -4,11 +4,14 @@ A reduction starts a group, and its kept axes are the group's rows. A later stag
 the group's tensors only within the row that it is computing, and so does the elementwise stage
 that feeds the reduction. Softmax and the normalizations come out as one kernel each this way,
 however the model spells them.
+
+Such a group between two products, as in attention, joins them both, and its rows are never stored.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from xdsl.context import Context
@@ -18,10 +21,11 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
-from ...dialects.compute.expressions import Axis
+from ...dialects.compute.expressions import Axis, Load, find
 from ...dialects.compute.stage import Stage
 from ...support import sizes
-from ..rewriting import erase, functions_in
+from ..access import is_constant, tile_axis
+from ..rewriting import ancestors, erase, functions_in
 
 _MAX_STAGES = 16
 
@@ -39,6 +43,7 @@ class _Group:
     members: dict[SSAValue, _Member] = field(default_factory=dict)
     open: bool = False
     """It closes once an op outside reads from it, so that it can run where its last stage is."""
+    is_chain: bool = False
 
     def rows_in(self, stage: Stage) -> tuple[int, ...] | None:
         """The stage's dimensions that are the rows, if all its reads of the group agree on them."""
@@ -109,6 +114,57 @@ def _home_for(stage: Stage, sources: list[_Group]) -> tuple[_Group, tuple[int, .
     return _Group(open=bool(rows)), rows
 
 
+def _chained(groups: list[_Group]) -> list[_Group]:
+    """Joins each group of rows that only one product reads, and the product that only it reads."""
+    homes = {value: group for group in groups for value in group.members}
+    readers = defaultdict[_Group, set[_Group | None]](set)
+    for value, group in homes.items():
+        users = (use.operation for use in value.uses)
+        owners = (
+            next((x for x in ancestors(op) if isinstance(x, graph.ComputeOp)), None) for op in users
+        )
+        readers[group].update({homes.get(op.result) if op else None for op in owners} - {group})
+
+    def product(group: _Group | None) -> Stage | None:
+        """Its only stage, if that is a product of two tensors that are not weights."""
+        if group is None or len(group.members) != 1:
+            return None
+        (stage,) = (member.stage for member in group.members.values())
+        loads = (load for side in stage.factors or () for load in find(side, Load))
+        is_product = stage.factors and tile_axis(stage)
+        return stage if is_product and not any(is_constant(x.source) for x in loads) else None
+
+    for middle in list(groups):
+        if len(readers[middle]) != 1 or not any(x.stage.reduction for x in middle.members.values()):
+            continue
+        (after,) = readers[middle]
+        sources = {homes.get(x) for member in middle.members.values() for x in member.stage.sources}
+        befores = [x for x in sources if x and readers[x] == {middle} and product(x)]
+        last = product(after)
+        if not after or not last or product(middle) or len(befores) != 1:
+            continue
+        rows, column = middle.rows_in(last), tile_axis(last)
+        others = {n for n, x in enumerate(last.axes) if x.name != column and x.extent != 1}
+        if rows and set(rows) == others:
+            after.members, after.is_chain = (
+                befores[0].members | middle.members | after.members,
+                True,
+            )
+            groups = [group for group in groups if group not in (middle, *befores)]
+    return groups
+
+
+def _chained_stages(members: list[_Member]) -> list[Stage]:
+    """Each has loops of its own, which a schedule shrinks to what the last stage reads."""
+    return [
+        *(
+            x.stage.renamed({y: f"#s{n}.{y[1:]}" for y in x.stage.bound_names})
+            for n, x in enumerate(members[:-1])
+        ),
+        members[-1].stage,
+    ]
+
+
 def _named_stages(members: list[_Member]) -> list[Stage]:
     """Row axes get the first stage's names everywhere, and every other axis a name of its own."""
     first = members[0]
@@ -122,9 +178,9 @@ def _named_stages(members: list[_Member]) -> list[Stage]:
     return stages
 
 
-def _wrap(members: list[_Member]) -> None:
+def _wrap(members: list[_Member], stages: list[Stage]) -> None:
     block, inner = Block(), dict[SSAValue, SSAValue]()
-    for member, stage in zip(members, _named_stages(members), strict=True):
+    for member, stage in zip(members, stages, strict=True):
         op = member.op
         if len(members) == 1:
             copy = op.clone()
@@ -153,6 +209,7 @@ class GroupPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions_in(op, graph.FuncOp):
-            for group in _find_groups(function.block):
+            for group in _chained(_find_groups(function.block)):
                 # Wrapping an earlier group replaced some sources, so the stages are read afresh.
-                _wrap([replace(member, stage=member.op.stage) for member in group.members.values()])
+                members = [replace(each, stage=each.op.stage) for each in group.members.values()]
+                _wrap(members, (_chained_stages if group.is_chain else _named_stages)(members))

@@ -12,11 +12,13 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import graph
+from ...dialects import graph, loop
 from ...dialects.compute.stage import Stage
+from ...support import sizes
 from ..access import distance, leading_load, offset_of, tile_axis
 from ..rewriting import functions_in
 
@@ -33,13 +35,28 @@ def _innermost(stage: Stage) -> str | None:
     return None if math.inf in distances.values() else min(names, key=distances.__getitem__)
 
 
-def _order(stage: Stage) -> tuple[int, ...]:
+def _joined_with(tensor: SSAValue, last: int) -> int | None:
+    """The dimension that every reader merges with this one, as a reshape does."""
+    found = set[int | None]()
+    for use in tensor.uses:
+        indices = use.operation.indices.data if isinstance(use.operation, loop.LoadOp) else ()
+        inner = indices[last] if indices else None
+        call = None if inner is None else sizes.as_call(inner, sizes.Function.MOD)
+        outer = call and sizes.floordiv(*call.arguments)
+        found.add(indices.index(outer) if call and outer in indices else None)
+    return found.pop() if len(found) == 1 else None
+
+
+def _order(stage: Stage, tensor: SSAValue) -> tuple[int, ...]:
     names, innermost = [axis.name for axis in stage.axes], _innermost(stage)
     order = list(range(len(names)))
     if innermost is not None:
         position = names.index(innermost)
         if any(axis.extent != 1 for axis in stage.axes[position + 1 :]):
             order.append(order.pop(position))
+    if order and (outer := _joined_with(tensor, order[-1])) is not None:
+        order.remove(outer)
+        order.insert(-1, outer)
     return tuple(order)
 
 
@@ -56,5 +73,5 @@ class LayoutPass(ModulePass):
             for compute in function.block.ops:
                 if isinstance(compute, graph.ComputeOp) and compute.result not in pinned:
                     stage = compute.stage
-                    type = graph.TensorType(graph.Layout(stage.spec, _order(stage)))
+                    type = graph.TensorType(graph.Layout(stage.spec, _order(stage, compute.result)))
                     Rewriter.replace_value_with_new_type(compute.result, type)

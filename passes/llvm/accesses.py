@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from xdsl.dialects import llvm
+from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import loop
@@ -170,3 +171,10 @@ def lower_store(op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAVal
         return write
 
     access.by_step(masked("masked.store"), masked("masked.scatter"))
+
+
+def lower_prefetch(op: loop.PrefetchOp, scope: Scope, values: Mapping[SSAValue, SSAValue]) -> None:
+    access = _Access(op, ir_type(loop.buffer_of(op.accessed).spec.dtype), scope, values)
+    for_reading, to_keep, as_data = (scope.code.number(flag, i32) for flag in (0, 3, 1))
+    hints = [for_reading, to_keep, as_data]
+    scope.code.intrinsic("prefetch", [access.pointer(access.offset), *hints], None)

@@ -29,12 +29,13 @@ from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from . import devices
-from .accesses import lower_load, lower_store, stored_dtype
+from .accesses import lower_load, lower_prefetch, lower_store, stored_dtype
 from .arithmetic import lower_primitive, reduce_lanes
 from .globals import Globals
 from .heap import Heap
 from .instructions import POINTER, Code
 from .scopes import Scope
+from .transposes import load_square, transposed_loads
 
 _SLOT_BYTES = 8
 _STACK_BYTES = 2 << 20
@@ -65,6 +66,8 @@ class FunctionLowering:
         self.workspace: SSAValue | None = None
         self.stack_limit: SSAValue | None = None
         self.heap = Heap(shared)
+        self.squares: dict[Operation, tuple[SSAValue, Axis]] = {}
+        """For a load that was made ahead of its loop: where its vectors are, and that loop."""
         self.exits: dict[type[Operation], Block] = {}
         """Where a break, a continue and a return go from here."""
 
@@ -191,11 +194,18 @@ class FunctionLowering:
 
     @_lower.register
     def _(self, op: loop.LoadOp, scope: Scope) -> SSAValue:
-        return lower_load(op, scope, self.values, self.shared.table)
+        if op not in self.squares:
+            return lower_load(op, scope, self.values, self.shared.table)
+        (square, row), type = self.squares[op], op.result.type
+        return scope.code.load(scope.code.advance(square, scope.value(row.index), type), type, 1)
 
     @_lower.register
     def _(self, op: loop.StoreOp, scope: Scope) -> None:
         lower_store(op, scope, self.values)
+
+    @_lower.register
+    def _(self, op: loop.PrefetchOp, scope: Scope) -> None:
+        lower_prefetch(op, scope, self.values)
 
     @_lower.register
     def _(self, op: loop.CheckOp, scope: Scope) -> SSAValue:
@@ -252,7 +262,12 @@ class FunctionLowering:
         def body(scope: Scope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
             return self._until(loop.ContinueOp, op.body.block, scope)
 
-        scope.location = op.location
+        scope.location, row = op.location, op.axes.data[0]
+        for load, lane in transposed_loads(op):
+            self.squares[load] = (
+                load_square(load, row, lane, scope, self.values, self.shared.table),
+                row,
+            )
         if _holds(op.body.block, loop.BreakOp):
             with self._exit(loop.BreakOp, scope) as (inner, _):
                 _nest(inner, op.axes.data, body, ())
@@ -291,12 +306,7 @@ class FunctionLowering:
 
     @_lower.register
     def _(self, op: loop.LanesOp, scope: Scope) -> SSAValue | None:
-        (lane,) = op.axes.data
-        assert isinstance(lane.extent, int)
-        inner = Scope(scope.code, scope.facts.within(lane.name, lane.extent), scope)
-        inner.lane = lane
-        inner.bind(lane.name, scope.code.lane_numbers(DType.i64, lane.extent))
-        self._block(op.body.block, inner)
+        self._block(op.body.block, scope.with_lanes(op.axes.data[0]))
         if op.combiner is None:
             return None
         terms = self.values[yielded(op.body)]

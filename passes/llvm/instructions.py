@@ -148,7 +148,10 @@ class Code:
         type = ir_type(dtype_of(value.type), lanes)
         empty = self.in_entry(("undef", type), lambda: llvm.UndefOp(type))
         first = self.op(llvm.InsertElementOp, [empty, value, self.number(0)], type)
-        return self.op(llvm.ShuffleVectorOp, [first, empty], type, mask=_i32_array(*[0] * lanes))
+        return self.shuffle(first, empty, [0] * lanes)
+
+    def shuffle(self, first: SSAValue, second: SSAValue, mask: Sequence[int]) -> SSAValue:
+        return self.op(llvm.ShuffleVectorOp, [first, second], first.type, mask=_i32_array(*mask))
 
     def _matched(self, *values: SSAValue | int) -> list[SSAValue]:
         """Of one type: numbers take that of the others, and scalars beside a vector are spread."""

@@ -98,6 +98,13 @@ class Scope:
     def inside(self, code: Code, conditions: Iterable[Condition] = ()) -> Scope:
         return Scope(code, self.facts.assume(*conditions), self)
 
+    def with_lanes(self, lane: Axis) -> Scope:
+        assert isinstance(lane.extent, int)
+        inner = Scope(self.code, self.facts.within(lane.name, lane.extent), self)
+        inner.lane = lane
+        inner.bind(lane.name, self.code.lane_numbers(DType.i64, lane.extent))
+        return inner
+
     def loop(
         self,
         axis: Axis,

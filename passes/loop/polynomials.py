@@ -19,7 +19,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.compute.expressions import Apply, Given
 from ...dialects.loop import bodies
-from ...lang.scalar import Scalar, floating, maximum, minimum, where
+from ...lang.scalar import Scalar, floating, where
 from ...support.dtypes import DType
 from ..rewriting import apply_patterns
 
@@ -63,6 +63,11 @@ def _bitcast(x: Scalar, dtype: DType) -> Scalar:
     return Scalar(Apply(dtype, "bitcast", (x.expr,)), dtype)
 
 
+def _at_most(x: Scalar, limit: float) -> Scalar:
+    """One instruction, where `minimum` takes several to pass on a NaN from either side."""
+    return where(x > limit, limit, x)
+
+
 def _power_of_two(exponent: Scalar) -> Scalar:
     return _bitcast((exponent + _BIAS) << _MANTISSA_BITS, DType.f32)
 
@@ -82,7 +87,7 @@ def _moderate_exp(x: Scalar) -> Scalar:
 
 
 def _exp(x: Scalar) -> Scalar:
-    mantissa, exponent = _reduced_exp(minimum(maximum(x, -104.0), 89.0))
+    mantissa, exponent = _reduced_exp(_at_most(where(x < -104.0, -104.0, x), 89.0))
     # Scaling in two steps reaches the subnormals and infinity. A plain zero factor spares the
     # slow underflow that every masked score in a softmax would cause.
     half = exponent >> 1
@@ -103,12 +108,12 @@ def _log(x: Scalar) -> Scalar:
 def _tanh(x: Scalar) -> Scalar:
     size, square = abs(x), x * x
     near = _fma(size * square, _horner(square, _TANH), size)
-    far = 1.0 - 2.0 / (_moderate_exp(2.0 * minimum(size, 10.0)) + 1.0)
+    far = 1.0 - 2.0 / (_moderate_exp(2.0 * _at_most(size, 10.0)) + 1.0)
     return floating("copysign", where(size < 0.625, near, far), x)
 
 
 def _erf(x: Scalar) -> Scalar:
-    size = minimum(abs(x), 4.0)
+    size = _at_most(abs(x), 4.0)
     near = _fma(size, _horner(size * size, _ERF_NEAR), size)
     far = 1.0 - _moderate_exp(size * _horner(size, _ERF_FAR))
     return floating("copysign", where(size < 0.925, near, far), x)

@@ -19,7 +19,7 @@ from ...dialects.loop.bodies import primitive_of
 from ...dialects.scalars import dtype_of, ir_type
 from ..rewriting import ancestors, apply_patterns
 
-_PLAIN = (loop.Access, loop.IndexOp, loop.CheckOp, loop.YieldOp, arith.ConstantOp)
+_PLAIN = (loop.LoadOp, loop.StoreOp, loop.IndexOp, loop.CheckOp, loop.YieldOp, arith.ConstantOp)
 
 
 def _can_widen(op: Operation, lane: Axis) -> bool:

@@ -32,7 +32,7 @@ class _Copy:
             return None
         (compute,) = group.computes
         stage = compute.stage
-        if not stage.is_view:
+        if not stage.is_view or compute.target in stage.sources:
             return None
         (source,) = stage.sources
         window = stage.window(loop.buffer_of(source).strides)

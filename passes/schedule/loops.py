@@ -47,6 +47,8 @@ class Scope:
     masks: tuple[Condition, ...] = ()
     """The limits that some lanes may fail."""
     cached: Mapping[Load, Load] = field(default_factory=dict)
+    compact: bool = False
+    """Whether an unrolled loop that may stop early is one plain loop, with no copy for the rest."""
 
     def add(self, op: Operation) -> Operation:
         self.block.add_op(op)
@@ -123,7 +125,16 @@ def run_loops(scope: Scope, loops: Sequence[Loop], body: Body, *, in_full: bool 
         grid = [each for each in loops if each.mode is Mode.PARALLEL]
         run_loops(_open(scope, grid, Mode.PARALLEL), loops[len(grid) :], body, in_full=in_full)
     else:
-        run_loops(_open_one(scope, loops[0], in_full), loops[1:], body, in_full=in_full)
+        first = loops[0]
+        if first.mode is Mode.UNROLL and (first.reduces or not in_full) and not scope.compact:
+            last = {first.name: first.extent - 1}
+            whole = (limit.substitute(last) for limit in scope.limits_on({first.name}))
+            if doubtful := scope.facts.simplify_all(whole):
+                taken, scope = scope.branch(doubtful)
+                inner = _open(taken, [first], first.mode, checked=False)
+                run_loops(inner, loops[1:], body, in_full=in_full)
+                scope = replace(scope, compact=True)
+        run_loops(_open_one(scope, first, in_full), loops[1:], body, in_full=in_full)
 
 
 def _open_one(scope: Scope, each: Loop, in_full: bool) -> Scope:

@@ -7,53 +7,68 @@ loops index with constants, so LLVM keeps it in registers.
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product, takewhile
 
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from ...dialects import loop
 from ...dialects.attributes import spec_of
 from ...dialects.compute import expressions
 from ...dialects.compute.expressions import (
     Apply,
+    Check,
     Expr,
+    Index,
     Literal,
     Load,
     Reduce,
     apply,
+    find,
     holds,
     identity,
 )
-from ...dialects.compute.stage import Stage
-from ...dialects.loop import Mode
+from ...dialects.loop import Mode, bodies
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.facts import Condition
 from .loops import Body, Scope, run_loops
-from .plan import Loop, Nest, Plan, Reduction
-from .steps import cacheable_loads
+from .operands import copy_operand, pack_operand, prefetch_operand
+from .plan import Loop, Nest, Plan, Reduction, memory_order
+from .tensorize import TileCall
+
+_MAX_CASES = 64
+
+
+def _entered(scope: Scope, nest: Nest) -> Scope:
+    spread = frozenset(each.name for each in nest.loops if each.is_spread)
+    return replace(scope, limits=nest.limits, own=frozenset(nest.names), spread=spread)
 
 
 class _NestBuilder:
     def __init__(self, plan: Plan, nest: Nest, packs: Block) -> None:
         self.plan, self.nest, self.packs = plan, nest, packs
+        tile = plan.tensorized
+        self.call = TileCall(plan, nest) if tile and tile.loop in nest.names else None
 
-    def enter(self, scope: Scope) -> Scope:
-        spread = frozenset(each.name for each in self.nest.loops if each.is_spread)
-        return replace(
-            scope, limits=self.nest.limits, own=frozenset(self.nest.names), spread=spread
-        )
+    def _starts_call(self, each: Loop) -> bool:
+        return self.call is not None and each == self.call.loops[0]
 
     def build(self, scope: Scope, done: Sequence[Loop]) -> None:
         """Builds the loops after those that are `done`, which the scope is inside."""
-        nest, scope = self.nest, self.enter(scope)
-        for place in (None, *(each.name for each in done)):
-            scope = self._with_caches(scope, place, nest.loops[len(done) :])
+        nest, scope = self.nest, _entered(scope, self.nest)
         loops = nest.loops[len(done) :]
+        if self.plan.attached:
+            starts = (x.substitute({each.name: 0 for each in loops}) for x in nest.limits)
+            if doubtful := scope.facts.simplify_all(starts):
+                scope, _ = scope.branch(doubtful)
+        for place in (None, *(each.name for each in done)):
+            scope = self._start_iteration(scope, place, loops)
         if (reduction := nest.reduction) is None:
-            run_loops(scope, loops, lambda s: s.store(nest.store, s.reading(nest.value), s.masks))
+            stops = self._cases(loops)[:1]
+            self._descend(scope, loops, lambda x: x in stops or self._starts_call(x), self._write)
             return
 
         def finish(scope: Scope, partial: Load, total: Expr) -> None:
@@ -66,9 +81,29 @@ class _NestBuilder:
             if (lane := rest[-1]).reduces and lane.mode is Mode.VECTORIZE:
                 total = Reduce(partial.dtype, reduction.combiner, (lane.axis,), partial)
             spatial = [each for each in rest if not each.reduces]
-            run_loops(scope, spatial, lambda scope: finish(scope, partial, total))
+            run_loops(replace(scope, compact=True), spatial, lambda s: finish(s, partial, total))
 
-        self._descend(scope, loops, lambda each: each.reduces, reduce)
+        self._descend(scope, loops, lambda each: each.reduces or self._starts_call(each), reduce)
+
+    def _cases(self, loops: Sequence[Loop]) -> list[Loop]:
+        """The innermost unrolled loops, if the value chooses by their indices."""
+        plain = (each for each in reversed(loops) if each.mode is not Mode.VECTORIZE)
+        unrolled = [*takewhile(lambda each: each.mode is Mode.UNROLL, plain)][::-1]
+        tested = {name for node in find(self.nest.value, Index) for name in node.variables}
+        few = math.prod(sizes.estimate(each.extent) for each in unrolled) <= _MAX_CASES
+        return unrolled if few and all(each.name in tested for each in unrolled) else []
+
+    def _write(self, scope: Scope, tile: Sequence[Loop]) -> None:
+        """The stores of a stage that has no reduction."""
+        nest = self.nest
+        if cases := self._cases(tile):
+            _write_cases(scope, nest, cases, [each for each in tile if each not in cases])
+        elif self.call and tile:
+            self.call.emit(
+                scope, nest.store, lambda s: run_loops(s, tile, lambda s: self._write(s, ()))
+            )
+        else:
+            scope.store(nest.store, scope.reading(nest.value), scope.masks)
 
     def _descend(
         self,
@@ -79,16 +114,16 @@ class _NestBuilder:
         *,
         in_full: bool = False,
     ) -> None:
-        """Opens loops up to the first that `stops` picks, and makes the caches that they hold."""
+        """Opens loops up to the first that `stops` picks, with their caches and prefetches."""
         end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
-        cached = {cache.loop for cache in self.plan.caches}
-        pause = next((n + 1 for n in range(end) if loops[n].name in cached), None)
+        marked = {each.loop for each in (*self.plan.caches, *self.plan.prefetches)}
+        pause = next((n + 1 for n in range(end) if loops[n].name in marked), None)
         if pause is None:
             run_loops(scope, loops[:end], lambda scope: body(scope, loops[end:]), in_full=in_full)
             return
 
         def resume(scope: Scope) -> None:
-            scope = self._with_caches(scope, loops[pause - 1].name, loops[pause:])
+            scope = self._start_iteration(scope, loops[pause - 1].name, loops[pause:])
             self._descend(scope, loops[pause:], stops, body, in_full=in_full)
 
         run_loops(scope, loops[:pause], resume, in_full=in_full)
@@ -101,6 +136,11 @@ class _NestBuilder:
         self._each_cell(scope, cells, lambda scope: scope.store(partial, start))
 
         def update(scope: Scope, rest: Sequence[Loop]) -> None:
+            if self.call and rest and self._starts_call(rest[0]):
+                self.call.emit(
+                    scope, partial, lambda s: run_loops(s, rest, lambda s: update(s, ()))
+                )
+                return
             if rest:
                 inner = self._accumulate(scope, rest, reduction)
                 merged = apply(reduction.combiner, partial, inner)
@@ -113,9 +153,10 @@ class _NestBuilder:
             scope.store(partial, _combined(reduction.combiner, partial, term))
 
         scope = replace(scope, limits=self._limits_that_matter(scope, reduction))
-        first = loops[0]
-        restarts = lambda each: each is not first and each.name in self.plan.accumulators  # noqa: E731
-        self._descend(scope, loops, restarts, update, in_full=True)
+        restarts = self.plan.accumulators - {loops[0].name}
+        self._descend(
+            scope, loops, lambda x: x.name in restarts or self._starts_call(x), update, in_full=True
+        )
         return partial
 
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
@@ -135,38 +176,54 @@ class _NestBuilder:
     def _each_cell(scope: Scope, cells: Sequence[Loop], body: Body) -> None:
         run_loops(replace(scope, limits=(), masks=()), cells, body)
 
-    def _with_caches(self, scope: Scope, place: str | None, inner: Sequence[Loop]) -> Scope:
+    def _start_iteration(self, scope: Scope, place: str | None, inner: Sequence[Loop]) -> Scope:
+        """Makes the caches and prefetches of a loop, or for None those of compile time."""
         loads = (
             load
             for cache in self.plan.caches
             if cache.loop == place
-            for load in cacheable_loads(self.plan, cache.operand)
+            for load in self.plan.cacheable_loads(cache.operand)
             if load in self.nest.term_loads
         )
         made = {
-            load: self._cache(scope, load, inner) if place else self._packed(scope, load)
+            load: copy_operand(scope, load, inner)
+            if place
+            else pack_operand(scope, load, self.nest.loops, self.packs)
             for load in loads
         }
-        return replace(scope, cached={**scope.cached, **made})
+        scope = replace(scope, cached={**scope.cached, **made})
+        for request in self.plan.prefetches:
+            if request.loop == place:
+                for load in self.nest.direct_loads(request.operand):
+                    prefetch_operand(scope, scope.cached.get(load, load), request, inner)
+        return scope
 
-    def _dimensions(self, load: Load, loops: Sequence[Loop]) -> list[Loop]:
-        return [each for each in loops if each.name in load.variables]
 
-    def _cache(self, scope: Scope, load: Load, inner: Sequence[Loop]) -> Load:
-        loops = self._dimensions(load, inner)
-        copy = scope.allocate(load.dtype, loops)
-        run_loops(scope, loops, lambda scope: scope.store(copy, scope.reading(load)), in_full=True)
-        return copy
+def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence[Loop]) -> None:
+    """Unrolls here and not in LLVM, so that each case keeps just its choice, and all share work."""
+    names = [each.name for each in cases]
+    tails = tuple(limit for limit in scope.limits if not limit.variables.isdisjoint(names))
+    is_plain = not any(each.name in limit.variables for each in lane for limit in tails)
 
-    def _packed(self, scope: Scope, load: Load) -> Load:
-        loops = self._dimensions(load, self.nest.loops)
-        axes = tuple(each.axis for each in loops)
-        limits = replace(scope, opened=frozenset()).limits_on({each.name for each in loops})
-        fixed = [limit for limit in limits if all(map(sizes.is_index, limit.variables))]
-        stage = Stage(load.dtype, axes, load.guarded((*load.guard, *fixed)))
-        op = loop.PackOp.of(stage, loop.BufferType(loop.Buffer.dense(stage.spec, constant=True)))
-        self.packs.add_op(op)
-        return Load(load.dtype, op.result, tuple(axis.index for axis in axes))
+    def write(scope: Scope) -> None:
+        emitted, stores = dict[Expr, SSAValue](), list[loop.StoreOp]()
+        for point in product(*(range(sizes.estimate(each.extent)) for each in cases)):
+            at = dict(zip(names, point, strict=True))
+            guard = scope.facts.simplify_all(limit.substitute(at) for limit in tails)
+            value = expressions.specialize(nest.value, at, guard)
+            result = bodies.emit(scope.reading(value), scope.block, emitted)
+            indices = [sizes.substitute(index, at) for index in nest.indices]
+            stores.append(loop.StoreOp.of(result, nest.target, indices, (*guard, *scope.masks)))
+        scope.block.add_ops(stores)
+
+    if is_plain and not find(nest.value, Check):
+        run_loops(
+            replace(scope, limits=tuple(x for x in scope.limits if x not in tails)), lane, write
+        )
+    else:
+        run_loops(
+            scope, [*cases, *lane], lambda s: s.store(nest.store, s.reading(nest.value), s.masks)
+        )
 
 
 def _combined(combiner: str, partial: Expr, term: Expr) -> Expr:
@@ -181,8 +238,7 @@ def _localized(plan: Plan, scope: Scope) -> list[Nest]:
     for position, writer in enumerate(plan.nests):
         if writer.target in plan.temporaries:
             moved = _local_buffer(writer, shared, scope)
-            rewrite = functools.partial(expressions.map_loads, function=moved)
-            nests = [nest.map_expressions(rewrite) for nest in nests]
+            nests = [nest.map_loads(moved) for nest in nests]
             store = moved(writer.store)
             nests[position] = replace(
                 nests[position], target=store.source, indices=store.direct_indices
@@ -192,9 +248,9 @@ def _localized(plan: Plan, scope: Scope) -> list[Nest]:
 
 def _local_buffer(writer: Nest, shared: set[str], scope: Scope) -> Callable[[Load], Load]:
     """Allocates one iteration's part of a nest's target, and returns what moves an access there."""
-    spec, strides = spec_of(writer.target), loop.buffer_of(writer.target).strides
+    spec = spec_of(writer.target)
     rows = [n for n, index in enumerate(writer.indices) if sizes.variables(index) & shared]
-    kept = sorted(set(range(len(strides))) - set(rows), key=lambda n: -sizes.estimate(strides[n]))
+    kept = [n for n in memory_order(writer.target) if n not in rows]
     used = sizes.variables(*(writer.indices[n] for n in rows)) - shared
     within = [each for each in writer.loops if each.name in used]
     shape = (*(spec.shape[n] for n in kept), *(each.extent for each in within))
@@ -217,6 +273,4 @@ def lower_plan(plan: Plan, block: Block, packs: Block) -> None:
         for nest in _localized(plan, scope):
             _NestBuilder(plan, nest, packs).build(scope, shared)
 
-    run_loops(
-        _NestBuilder(plan, plan.nests[0], packs).enter(Scope(block, plan.facts)), shared, stages
-    )
+    run_loops(_entered(Scope(block, plan.facts), plan.nests[-1]), shared, stages)

@@ -2,54 +2,92 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnknownLoc
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.device import target_of
+from ...dialects.functions import Function, functions
 from ...dialects.locations import place_of
-from ...support.errors import located
+from ...dialects.modules import module_text
+from ...support.errors import ScheduleError, located
 from ...support.targets import Target
 from ..access import tile_axis
+from ..calls import scheduled_callees
+from ..loop.outline import KERNEL
+from ..loop.specialize import SpecializePass
 from ..rewriting import erase, function_of, ops_in
+from .chains import schedule_chain
+from .knobs import Knobs
 from .lowering import lower_plan
 from .plan import Plan
 from .recorder import Recorder
+from .replay import apply_steps
 from .rows import schedule_rows
-from .steps import apply_steps
 from .tiles import schedule_tiles
 
 
-def _plan(group: loop.GroupOp) -> Plan:
-    return Plan.of(group, function_of(group).facts)
-
-
-def _default_schedule(group: loop.GroupOp, target: Target) -> tuple[loop.Variant, ...]:
+def default_schedule(group: loop.GroupOp, target: Target, knobs: Knobs) -> loop.ScheduleAttr:
     """Goes by axes and index maps alone, so a user's operator gets what the library's gets."""
-    first, *others = group.computes
-    schedule = Recorder(_plan(group))
-    if not others and (column := tile_axis(first.stage)):
-        return schedule_tiles(schedule, column, target)
-    return schedule_rows(schedule, target)
+    columns = [tile_axis(compute.stage) for compute in group.computes]
+    schedule = Recorder(Plan.of(group))
+    if column := columns[-1]:
+        if len(columns) > 1:
+            return loop.ScheduleAttr((schedule_chain(schedule, columns, target, knobs),))
+        return loop.ScheduleAttr(schedule_tiles(schedule, column, target, knobs))
+    return loop.ScheduleAttr(schedule_rows(schedule, target, knobs))
+
+
+def kernel_groups(module: ModuleOp) -> dict[str, loop.GroupOp]:
+    """By the name of the function that each is."""
+    kernels = {name: f for name, f in functions(module).items() if KERNEL in f.attributes}
+    return {name: x for name, f in kernels.items() for x in ops_in(f, loop.GroupOp)}
+
+
+def kernel_digest(kernel: Function, target: Target) -> str:
+    """Equal for kernels, of any program, that compute the same on the same kind of machine."""
+    copy = kernel.clone()
+    copy.sym_name = StringAttr("kernel")
+    for op in copy.walk():
+        op.location = UnknownLoc()
+        op.properties.pop("schedule", None)
+    machine = target.triple, target.cpu, target.features, target.vector_bytes, target.threads
+    text = f"{machine}{module_text(ModuleOp([copy]))}"
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
 class SchedulePass(ModulePass):
-    """Gives each group that has no schedule the default one for its structure and the target."""
+    """Gives each group that has no schedule the user's, the tuner's, or else the default one."""
 
     name = "loop-schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = target_of(op)
+        target, kernels = target_of(op), kernel_groups(op)
+        for name, schedule in loop.schedules_in(op, loop.SCHEDULES).items():
+            if name not in kernels:
+                raise ScheduleError(
+                    f"no kernel, node or line of loops is named {name!r}; "
+                    f"the kernels are {', '.join(kernels) or 'none'}"
+                )
+            kernels[name].schedule = schedule
+        if tuned := loop.schedules_in(op, loop.TUNED):
+            for group in kernels.values():
+                group.schedule = group.schedule or tuned.get(
+                    kernel_digest(function_of(group), target)
+                )
+        for key in (loop.SCHEDULES, loop.TUNED):
+            op.attributes.pop(key, None)
         for group in ops_in(op, loop.GroupOp):
             if group.schedule is None:
                 with located(place_of(group)):
-                    group.schedule = loop.ScheduleAttr(_default_schedule(group, target))
+                    group.schedule = default_schedule(group, target, Knobs())
 
 
 @dataclass(frozen=True)
@@ -59,8 +97,9 @@ class ApplySchedulesPass(ModulePass):
     name = "loop-apply-schedules"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        callees = {each.sym_name.data: each for each in scheduled_callees(op)}
         for group in ops_in(op, loop.GroupOp):
-            plan, packs, loops = _plan(group), Block(), Block()
+            plan, packs, loops = Plan.of(group, callees), Block(), Block()
             block = loops
             for variant in group.schedule.data if group.schedule else (loop.Variant(()),):
                 body = block
@@ -75,3 +114,5 @@ class ApplySchedulesPass(ModulePass):
                     each.location = group.location
                 Rewriter.inline_block(built, InsertPoint.before(group))
             erase(group)
+        if callees:  # their calls exist only now
+            SpecializePass().apply(ctx, op)

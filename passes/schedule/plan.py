@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from xdsl.ir import SSAValue
 
-from ...dialects import loop
+from ...dialects import graph, loop
 from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Axis, Expr, Given, Load, find, inside
+from ...dialects.compute.expressions import Axis, Expr, Given, Load, Reduce, find, inside
+from ...dialects.functions import Function
 from ...dialects.loop import Mode
 from ...support import sizes
+from ...support.dtypes import TensorSpec
 from ...support.errors import ScheduleError
 from ...support.facts import Condition, Facts
 from ...support.sizes import Size
+from ..rewriting import function_of
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,21 @@ class Nest:
         """The element that it writes, in the form of a load."""
         return Load(self.value.dtype, self.target, self.indices)
 
+    def direct_loads(self, operand: SSAValue) -> list[Load]:
+        """Its reads of an operand at positions that its own loops decide."""
+        roots = (self.value, *([self.reduction.term] if self.reduction else ()))
+        inner = {axis.name for root in roots for node in find(root, Reduce) for axis in node.axes}
+        return [
+            x for x in self.loads if x.source is operand and not (x.operands or x.variables & inner)
+        ]
+
+    @property
+    def is_in_place(self) -> bool:
+        return any(load.source is self.target for load in self.loads)
+
+    def map_loads(self, function: Callable[[Load], Expr]) -> Nest:
+        return self.map_expressions(lambda root: expressions.map_loads(root, function))
+
     def map_expressions(self, function: Callable[[Expr], Expr]) -> Nest:
         reduction = self.reduction and replace(self.reduction, term=function(self.reduction.term))
         return replace(self, value=function(self.value), reduction=reduction)
@@ -109,6 +127,20 @@ class Cache:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    operand: SSAValue
+    loop: str
+    distance: int
+
+
+@dataclass(frozen=True)
+class Tensorized:
+    loop: str
+    """The outermost of the loops that a call replaces."""
+    callee: Function
+
+
+@dataclass(frozen=True)
 class Plan:
     nests: tuple[Nest, ...]
     facts: Facts
@@ -120,23 +152,44 @@ class Plan:
     accumulators: frozenset[str] = frozenset()
     """Reduction loops that start a partial result of their own, as the outermost always does."""
     caches: tuple[Cache, ...] = ()
+    prefetches: tuple[Prefetch, ...] = ()
+    tensorized: Tensorized | None = None
+    attached: frozenset[str] = frozenset()
+    """The shared loops, once a temporary has shrunk to what one of their iterations reads."""
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    """Those that a step may name."""
 
     @staticmethod
-    def of(group: loop.GroupOp, facts: Facts) -> Plan:
+    def of(group: loop.GroupOp, functions: Mapping[str, Function] | None = None) -> Plan:
         nests = tuple(map(Nest.of, group.computes))
         written = {nest.target for nest in nests}
         read = dict.fromkeys(load.source for nest in nests for load in nest.loads)
         temporaries = frozenset(result for op in group.body.ops for result in op.results)
-        return Plan(nests, facts, tuple(x for x in read if x not in written), temporaries)
+        operands, facts = tuple(x for x in read if x not in written), function_of(group).facts
+        return Plan(nests, facts, operands, temporaries, functions=functions or {})
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for nest in self.nests for name in nest.names))
 
     def loop(self, name: str) -> Loop:
         found = {each for nest in self.nests for each in nest.loops if each.name == name}
         if not found:
-            names = dict.fromkeys(name for nest in self.nests for name in nest.names)
-            raise ScheduleError(f"there is no loop {name}; the loops are {', '.join(names)}")
+            raise ScheduleError(f"there is no loop {name}; the loops are {', '.join(self.names)}")
         if len(found) > 1:
             raise ScheduleError(f"the stages have different loops named {name}")
         return found.pop()
+
+    def require_plain(self, loop: Loop) -> None:
+        """A step that replaces a loop would lose what others have said of it."""
+        uses = (*self.caches, *self.prefetches, *filter(None, [self.tensorized]))
+        marked = (self.shared, *self.accumulators, *self.attached, *(each.loop for each in uses))
+        if loop.mode is not Mode.SERIAL or loop.name in marked:
+            raise ScheduleError(f"an earlier step has marked {loop.name}; split and fuse first")
+
+    def require_unused(self, *names: str) -> None:
+        if taken := set(names).intersection(self.names):
+            raise ScheduleError(f"there is a loop named {min(taken)} already")
 
     def map_nests(self, name: str, function: Callable[[Nest], Nest]) -> Plan:
         """Rewrites the nests that have a loop."""
@@ -145,5 +198,23 @@ class Plan:
 
     @property
     def shared_loops(self) -> tuple[Loop, ...]:
-        first = self.nests[0]
-        return first.loops[: first.names.index(self.shared) + 1] if self.shared else ()
+        last = self.nests[-1]
+        return last.loops[: last.names.index(self.shared) + 1] if self.shared else ()
+
+    def cacheable_loads(self, operand: SSAValue) -> list[Load]:
+        """Those of the direct loads that are in a reduction."""
+        return [
+            x for nest in self.nests for x in nest.direct_loads(operand) if x in nest.term_loads
+        ]
+
+
+def placeholder(spec: TensorSpec, order: Sequence[int] | None = None) -> SSAValue:
+    """Stands for a temporary that a step makes, until the plan's lowering allocates it."""
+    layout = graph.Layout(spec, tuple(range(len(spec.shape)) if order is None else order))
+    return loop.AllocOp.of(loop.Buffer(spec, layout.strides)).result
+
+
+def memory_order(buffer: SSAValue) -> list[int]:
+    """Its dimensions, outermost first."""
+    strides = loop.buffer_of(buffer).strides
+    return sorted(range(len(strides)), key=lambda n: -sizes.estimate(strides[n]))

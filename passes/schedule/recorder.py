@@ -13,7 +13,8 @@ from ...support.facts import Condition
 from ...support.sizes import Size
 from ..access import offset_of
 from .plan import Plan
-from .steps import apply_step, fused_name, split_names
+from .replay import apply_step
+from .steps import fused_name, split_names
 
 
 class Recorder:
@@ -35,9 +36,12 @@ class Recorder:
                 return self.plan.operands.index(argument)
             return sizes.variable(argument) if isinstance(argument, str) else argument
 
-        step = Step(name, tuple(map(written, arguments)))
-        self.plan = apply_step(self.plan, step)
-        self.steps.append(step)
+        self.replay([Step(name, tuple(map(written, arguments)))])
+
+    def replay(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.plan = apply_step(self.plan, step)
+            self.steps.append(step)
 
     def each(self, name: str, loops: Iterable[str]) -> None:
         for loop in loops:
@@ -98,6 +102,8 @@ class Recorder:
         for nest in self.plan.nests:
             roots = (nest.value, *([nest.reduction.term] if nest.reduction else ()))
             if any(node.variables & names for root in roots for node in find(root, Index)):
+                return False
+            if any(limit.variables & names for limit in nest.limits):
                 return False
         for access in self.accesses():
             if any(condition.variables & names for condition in access.guard):

@@ -12,9 +12,10 @@ from ...support import sizes
 from ...support.facts import at_most
 from ...support.targets import Target
 from ..access import distance, leading_load, offset_of
+from .knobs import Knobs
 from .plan import Nest
 from .recorder import Recorder
-from .steps import stays_in_rows
+from .stages import stays_in_rows
 
 _TASK_VECTORS = 256
 """The vectors in one elementwise task: enough to hide the cost of finding its place."""
@@ -27,7 +28,7 @@ def lanes_for(nest: Nest, target: Target) -> int:
     return max(1, target.vector_bytes // max(dtype.itemsize, 4))
 
 
-def schedule_rows(schedule: Recorder, target: Target) -> tuple[Variant, ...]:
+def schedule_rows(schedule: Recorder, target: Target, knobs: Knobs) -> tuple[Variant, ...]:
     schedule.linearize()
     nests = schedule.plan.nests
     common = [x.name for x in nests[0].loops if not x.reduces and all(x in n.loops for n in nests)]
@@ -38,10 +39,10 @@ def schedule_rows(schedule: Recorder, target: Target) -> tuple[Variant, ...]:
     first = schedule.plan.nests[0]
     innermost = _in_memory_order(schedule, first, [*rows, *owns[0]])[-1:]
     if innermost and innermost[0] in rows:
-        rows, tile = _vectorize_across(schedule, rows, innermost[0], target)
+        rows, tile = _vectorize_across(schedule, rows, innermost[0], target, knobs)
         owns = [[*own, *tile] for own in owns]
     else:
-        owns = [_vectorize_along(schedule, n, own, target) for n, own in enumerate(owns)]
+        owns = [_vectorize_along(schedule, n, own, target, knobs) for n, own in enumerate(owns)]
     owns = [_sum_in_blocks(schedule, n, own) for n, own in enumerate(owns)]
     tile_last = list(
         reversed(dict.fromkeys(name for own in reversed(owns) for name in reversed(own)))
@@ -88,33 +89,64 @@ def _own_loops(schedule: Recorder, position: int, rows: Sequence[str]) -> list[s
 
 
 def _vectorize_across(
-    schedule: Recorder, rows: Sequence[str], innermost: str, target: Target
+    schedule: Recorder, rows: Sequence[str], innermost: str, target: Target, knobs: Knobs
 ) -> tuple[list[str], list[str]]:
     """Neighbouring rows share a vector. Returns the loops over tasks, and those within one."""
     nests = schedule.plan.nests
     rows = [name for name in rows if name != innermost]
     lanes = _fitted(lanes_for(nests[0], target), schedule.extent(innermost))
     if any(nest.reduction for nest in nests):  # several vectors, whose sums overlap in time
-        vectors, lane = schedule.split(innermost, _fitted(4 * lanes, schedule.extent(innermost)))
+        vectors, lane = schedule.split(
+            innermost, _fitted((knobs.vectors or 4) * lanes, schedule.extent(innermost))
+        )
         schedule.step("vectorize", lane)
         return [*rows, vectors], [lane]
     vectors, lane = schedule.split(innermost, lanes)
     schedule.step("vectorize", lane)
-    within, count = [vectors, lane], 1
+    within, count, most = [vectors, lane], 1, knobs.block or _TASK_VECTORS
+    if (row := _transposed_loop(schedule, rows, lane)) and lanes > 1:
+        blocks, unrolled = schedule.split(row, lanes)
+        schedule.step("unroll", unrolled)
+        rows[rows.index(row)], within, count = blocks, [vectors, unrolled, lane], lanes
     rows.append(within.pop(0))
-    while rows and count < _TASK_VECTORS // 8:
+    while rows and count < max(most // 8, 2):
         extent = schedule.extent(rows[-1])
-        if isinstance(extent, int) and extent * count <= _TASK_VECTORS:
+        if isinstance(extent, int) and extent * count <= most:
             within.insert(0, rows.pop())
             count *= max(extent, 1)
         else:
-            rows[-1], inner = schedule.split(rows[-1], _TASK_VECTORS // count)
+            rows[-1], inner = schedule.split(rows[-1], max(most // count, 1))
             return rows, [inner, *within]
     return rows, within
 
 
+def _transposed_loop(schedule: Recorder, rows: Sequence[str], lane: str) -> str | None:
+    """The loop that walks the main read in order, if the lanes do not.
+
+    Together they make squares.
+    """
+    nest, *others = schedule.plan.nests
+    lead = leading_load(nest.value, nest.names)
+    if (
+        others
+        or lead is None
+        or lead.operands
+        or sizes.slope(offset_of(lead), lane) in (0, 1, None)
+    ):
+        return None
+    found = (x for x in rows if sizes.slope(offset_of(lead), x) == 1)
+    return next(
+        (
+            x
+            for x in found
+            if sizes.estimate(schedule.extent(x)) >= sizes.estimate(schedule.extent(lane))
+        ),
+        None,
+    )
+
+
 def _vectorize_along(
-    schedule: Recorder, position: int, own: list[str], target: Target
+    schedule: Recorder, position: int, own: list[str], target: Target, knobs: Knobs
 ) -> list[str]:
     """A stage runs along its row in vectors. Returns its loops."""
     if not own:
@@ -122,7 +154,7 @@ def _vectorize_along(
     nest, extent = schedule.plan.nests[position], schedule.extent(own[-1])
     lanes = lanes_for(nest, target)
     if schedule.plan.loop(own[-1]).reduces:
-        lanes *= 4 if isinstance(extent, int) and extent >= 16 * lanes else 2
+        lanes *= knobs.vectors or (4 if isinstance(extent, int) and extent >= 16 * lanes else 2)
     vectors, lane = schedule.split(own[-1], _fitted(lanes, extent))
     schedule.step("vectorize", lane)
     return [*own[:-1], vectors, lane]

@@ -8,28 +8,37 @@ them by a scalar of the other for each row.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from operator import attrgetter
 
 from xdsl.ir import SSAValue
 
 from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Load
-from ...dialects.loop import Variant
+from ...dialects.loop import Variant, buffer_of
 from ...support import sizes
 from ...support.facts import Condition, Facts, at_most
 from ...support.sizes import Size
 from ...support.targets import Target
 from ..access import distance, is_constant, offset_of
+from .knobs import Knobs
 from .recorder import Recorder
 from .rows import lanes_for
-from .steps import cacheable_loads, split_names
+from .steps import split_names
 
 _MAX_ROWS = 8
 """Each row needs a pointer, and x86-64 has few general registers."""
 _TAIL_FREE_RATE = 0.75
 _BLOCK_ROWS = 256
 """The rows that share one pass over a panel."""
+_PANELS_PER_COPY = 8
+"""The panels that share one copy of a block of rows."""
+_LINE_ELEMENTS = 16
+_PREFETCH_STEPS = 32
+_SWEPT_ROWS = 8
+"""The rows of an operand that are read side by side, for one update of a sum in memory."""
 
 
 @dataclass(frozen=True)
@@ -125,14 +134,18 @@ def _assign_roles(schedule: Recorder, column: str) -> _Roles:
     row = schedule.fuse(rows) if rows else None
     loads = (x for x in schedule.plan.nests[0].term_loads if column in x.variables and not streams)
     panels = [
-        x for x in loads if x.source not in packed and x in cacheable_loads(schedule.plan, x.source)
+        x
+        for x in loads
+        if x.source not in packed
+        and x.source in plan.operands
+        and x in schedule.plan.cacheable_loads(x.source)
     ]
     return _Roles(outer, row, column, reductions, packed, panels, streams)
 
 
 def _can_pack(schedule: Recorder, operand: SSAValue) -> bool:
     """Whether it is a constant that packing would not much enlarge."""
-    loads = cacheable_loads(schedule.plan, operand) if is_constant(operand) else []
+    loads = schedule.plan.cacheable_loads(operand) if is_constant(operand) else []
     names = frozenset[str]().union(*(load.variables for load in loads))
     if not loads or not all(map(sizes.is_index, names)):
         return False
@@ -140,80 +153,184 @@ def _can_pack(schedule: Recorder, operand: SSAValue) -> bool:
     return isinstance(count, int) and count <= 2 * sizes.estimate(spec_of(operand).count)
 
 
-def schedule_tiles(schedule: Recorder, column: str, target: Target) -> tuple[Variant, ...]:
-    roles = _assign_roles(schedule, column)
-    (nest,) = schedule.plan.nests
-    facts, itemsize = schedule.plan.facts, target.vector_bytes // lanes_for(nest, target)
-    rows = schedule.extent(roles.row) if roles.row else 1
-    columns = schedule.extent(roles.column)
-    depth = math.prod(map(schedule.extent, roles.reductions))
-    tile = choose_tile(rows, columns, lanes_for(nest, target), target, schedule)
+@dataclass(frozen=True)
+class _Tiler:
+    schedule: Recorder
+    roles: _Roles
+    target: Target
+    knobs: Knobs
 
-    def arranged(*conditions: Condition, **choices: bool) -> Variant:
-        variant = schedule.copy()
-        _arrange(variant, roles, tile, target, **choices)
-        return variant.variant(*facts.simplify_all(conditions))
+    @property
+    def rows(self) -> Size:
+        return self.schedule.extent(self.roles.row) if self.roles.row else 1
 
-    fits = at_most(depth * columns * itemsize, target.l2_bytes // 2)
-    if roles.streams or (not roles.panels and facts.proves(fits)):
-        return (arranged(by_rows=True),)
-    shallow = at_most(depth, target.l2_bytes // 2 // (tile.width * itemsize))
-    options: list[tuple[tuple[Condition, ...], dict[str, bool]]] = []
-    if roles.panels and all(distance(offset_of(x), roles.column) == 1 for x in roles.panels):
-        options.append(((at_most(rows, 2 * tile.rows),), {"copied": False}))
-    if roles.panels or isinstance(depth, int):  # a packed constant has one layout for all variants
-        options += [((shallow,), {}), ((), {"deep": True})]
-    else:
-        options.append(((), {}))
-    variants: list[Variant] = []
-    for conditions, choices in options:
+    @property
+    def columns(self) -> Size:
+        return self.schedule.extent(self.roles.column)
+
+    @property
+    def lanes(self) -> int:
+        return lanes_for(self.schedule.plan.nests[0], self.target)
+
+    @cached_property
+    def tile(self) -> Tile:
+        tile = choose_tile(self.rows, self.columns, self.lanes, self.target, self.schedule)
+        return Tile(self.knobs.rows or tile.rows, self.knobs.vectors or tile.vectors, tile.lanes)
+
+    @property
+    def reads_in_order(self) -> bool:
+        """Whether there are panels, and vectors can read them where they lie."""
+        steps = {distance(offset_of(load), self.roles.column) for load in self.roles.panels}
+        return steps == {1}
+
+    @property
+    def strided(self) -> list[SSAValue]:
+        """Operands that all the panels share, and whose every step is to another cache line."""
+        plan, roles = self.schedule.plan, self.roles
+        taken = {*roles.packed, *(load.source for load in roles.panels)}
+        return [
+            operand
+            for operand in plan.operands
+            if operand not in taken
+            and roles.panels
+            and any(
+                roles.column not in load.variables
+                and not load.guard
+                and distance(offset_of(load), roles.row or "") == 1
+                and _LINE_ELEMENTS < distance(offset_of(load), roles.reductions[-1]) < math.inf
+                for load in plan.cacheable_loads(operand)
+            )
+        ]
+
+    def options(self) -> Iterator[tuple[list[Condition], Callable[[], Recorder]]]:
+        """Arrangements, each with the sizes that it suits. The last suits all."""
+        roles, tile, knobs, cache = self.roles, self.tile, self.knobs, self.target.l2_bytes
+        depth = math.prod(map(self.schedule.extent, roles.reductions))
+        itemsize = self.target.vector_bytes // self.lanes
+        fits = at_most(depth * self.columns * itemsize, cache // 2)
+        by_rows = not roles.panels and self.schedule.plan.facts.proves(fits)
+        if roles.streams or (by_rows if knobs.by_rows is None else knobs.by_rows):
+            yield [], partial(self.arrange, tile, by_rows=True, copied=False)
+            return
+        if self.reads_in_order and not roles.packed:  # a packed constant has one layout for all
+            if len(roles.reductions) == 1:
+                yield [at_most(self.rows, _MAX_ROWS // 2), *fits.negated], self.sweep
+            yield [at_most(self.rows, 2 * tile.rows)], partial(self.arrange, tile, copied=False)
+        if not roles.packed and not isinstance(self.columns, int) and tile.vectors > 2:
+            narrow = Tile(_MAX_ROWS, 1, tile.lanes)
+            yield [at_most(self.columns, tile.lanes)], partial(self.arrange, narrow)
+        if roles.panels or isinstance(depth, int):
+            shallow = at_most(depth, knobs.depth or cache // 2 // (tile.width * itemsize))
+            if self.strided:
+                large = at_most(
+                    self.target.threads * _BLOCK_ROWS * _PANELS_PER_COPY * tile.width,
+                    self.rows * self.columns,
+                )
+                yield [shallow, large], partial(self.arrange, tile, wide=True)
+            yield [shallow], partial(self.arrange, tile)
+            yield [], partial(self.arrange, tile, deep=True, wide=True)
+        else:
+            yield [], partial(self.arrange, tile)
+
+    def arrange(
+        self,
+        tile: Tile,
+        *,
+        by_rows: bool = False,
+        copied: bool = True,
+        deep: bool = False,
+        wide: bool = False,
+    ) -> Recorder:
+        """Orders the loops so that what is read again stays in cache.
+
+        `by_rows` finishes each row of tiles in turn, which suits panels that fit in cache.
+        Otherwise each panel serves a block of rows; `copied` first packs it if it is not constant,
+        and `deep` also cuts the reduction into slices that fit. `wide` also copies the rows, if
+        they are strided.
+        """
+        schedule, roles, knobs = self.schedule.copy(), self.roles, self.knobs
+        panel, inside = schedule.split(roles.column, tile.width)
+        vector, lane = schedule.split(inside, tile.lanes)
+        tasks, between, spread = [*roles.outer, panel], [], [vector]
+        if roles.row:
+            row_tiles, row = schedule.split(roles.row, tile.rows)
+            spread.insert(0, row)
+            count = math.ceil((knobs.block or _BLOCK_ROWS) / tile.rows)
+            if by_rows:
+                tasks, between = [*roles.outer, row_tiles], [panel]
+            elif schedule.plan.facts.proves(at_most(schedule.extent(row_tiles), count)):
+                between = [row_tiles]
+            else:
+                block, within = schedule.split(row_tiles, count)
+                tasks, between = [*roles.outer, block, panel], [within]
+        reductions, copied_at = list(roles.reductions), panel
+        if strided := self.strided * wide:
+            tasks[-1], copied_at = schedule.split(panel, _PANELS_PER_COPY)
+            between.insert(0, copied_at)
+        rows_at = tasks[-1]
+        if deep:
+            inner = math.prod(sizes.estimate(schedule.extent(name)) for name in reductions[1:])
+            steps = knobs.depth or self.target.l2_bytes // 8 // (
+                tile.vectors * self.target.vector_bytes
+            )
+            rows_at, reductions[0] = schedule.split(reductions[0], max(1, steps // max(inner, 1)))
+            between.insert(0, rows_at)
+            copied_at = copied_at if strided else rows_at
+        if (knobs.unroll or 1) > 1 and len(reductions) > deep:
+            reductions[-1], repeated = schedule.split(reductions[-1], knobs.unroll or 1)
+            spread.insert(0, repeated)
+        schedule.reorder([*tasks, *between, *reductions, *spread, lane])
+        schedule.each("parallel", tasks)
+        schedule.each("unroll", spread)
+        schedule.step("vectorize", lane)
+        if deep:
+            schedule.step("cache_write", reductions[0])
+        for operand in roles.packed:
+            schedule.step("pack", operand)
+            loads = schedule.plan.cacheable_loads(operand)
+            is_large = sizes.estimate(buffer_of(operand).bytes) > 2 * self.target.l1_bytes
+            ahead = _PREFETCH_STEPS * is_large if knobs.prefetch is None else knobs.prefetch
+            if ahead and any(reductions[-1] in load.variables for load in loads):
+                schedule.step("prefetch", operand, reductions[-1], ahead)
+        for operand in dict.fromkeys(load.source for load in roles.panels if copied):
+            schedule.step("cache_read", operand, copied_at)
+        for operand in strided:
+            schedule.step("cache_read", operand, rows_at)
+        return schedule
+
+    def sweep(self) -> Recorder:
+        """For a few rows against a large operand: reads that once, in the order of memory."""
+        schedule, roles, lanes = self.schedule.copy(), self.roles, 4 * self.tile.lanes
+        share = sizes.ceildiv(self.columns, lanes * self.target.threads)
+        most = self.target.l1_bytes // 16 // self.target.vector_bytes
+        count = sizes.maximum(sizes.minimum(share, most), 1)
+        vectors, lane = schedule.split(roles.column, lanes)
+        task, vector = schedule.split(vectors, count)
+        steps, repeated = schedule.split(roles.reductions[0], _SWEPT_ROWS)
+        tasks, rows = [*roles.outer, task], [roles.row] if roles.row else []
+        schedule.reorder([*tasks, steps, *rows, vector, repeated, lane])
+        schedule.each("parallel", tasks)
+        schedule.step("unroll", repeated)
+        schedule.step("cache_write", repeated)
+        schedule.step("vectorize", lane)
+        return schedule
+
+
+def schedule_tiles(
+    schedule: Recorder, column: str, target: Target, knobs: Knobs
+) -> tuple[Variant, ...]:
+    facts, variants = schedule.plan.facts, list[Variant]()
+    for conditions, arrange in _Tiler(
+        schedule, _assign_roles(schedule, column), target, knobs
+    ).options():
         if not any(map(facts.refutes, conditions)):
-            variants.append(arranged(*conditions, **choices))
+            variants.append(arrange().variant(*facts.simplify_all(conditions)))
             if not variants[-1].conditions:
                 break
     return tuple(variants)
 
 
-def _arrange(
-    schedule: Recorder,
-    roles: _Roles,
-    tile: Tile,
-    target: Target,
-    *,
-    by_rows: bool = False,
-    copied: bool = True,
-    deep: bool = False,
-) -> None:
-    """Orders the loops so that what is read again stays in cache.
-
-    `by_rows` finishes each row of tiles in turn, which suits panels that fit in cache. Otherwise
-    each panel serves a block of rows; `copied` first packs it if it is not constant, and `deep`
-    also cuts the reduction into slices that fit.
-    """
-    panel, inside = schedule.split(roles.column, tile.width)
-    vector, lane = schedule.split(inside, tile.lanes)
-    tasks, between, spread = [*roles.outer, panel], [], [vector]
-    if roles.row:
-        row_tiles, row = schedule.split(roles.row, tile.rows)
-        spread.insert(0, row)
-        if by_rows:
-            tasks, between = [*roles.outer, row_tiles], [panel]
-        else:
-            block, within = schedule.split(row_tiles, _BLOCK_ROWS // tile.rows)
-            tasks, between = [*roles.outer, block, panel], [within]
-    reductions, copied_at = list(roles.reductions), panel
-    if deep:
-        inner = math.prod(sizes.estimate(schedule.extent(name)) for name in reductions[1:])
-        steps = target.l2_bytes // 8 // (tile.vectors * target.vector_bytes)
-        copied_at, reductions[0] = schedule.split(reductions[0], max(1, steps // max(inner, 1)))
-        between.insert(0, copied_at)
-    schedule.reorder([*tasks, *between, *reductions, *spread, lane])
-    schedule.each("parallel", tasks)
-    schedule.each("unroll", spread)
-    schedule.step("vectorize", lane)
-    if deep:
-        schedule.step("cache_write", reductions[0])
-    for operand in roles.packed:
-        schedule.step("pack", operand)
-    for operand in dict.fromkeys(load.source for load in roles.panels if copied):
-        schedule.step("cache_read", operand, copied_at)
+def tiles_within_a_task(schedule: Recorder, column: str, target: Target, knobs: Knobs) -> Variant:
+    """One arrangement for all sizes, given that the rows are few."""
+    tiler = _Tiler(schedule, _assign_roles(schedule, column), target, knobs)
+    return tiler.arrange(tiler.tile, copied=not tiler.reads_in_order).variant()

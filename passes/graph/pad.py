@@ -1,0 +1,94 @@
+"""`graph-pad`: stores a padded copy for a convolution that has few input channels.
+
+A padded read is tested once for each tap. That is free when a long run over the channels follows,
+and most of the work when it does not, as in a network's first layer.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import graph
+from ...dialects.attributes import spec_of
+from ...dialects.compute.expressions import Axis, Load, find, replace_node
+from ...dialects.compute.stage import Stage
+from ...support import sizes
+from ...support.extremes import greatest, least
+from ...support.facts import Condition, Facts, less
+from ...support.sizes import Size
+from ..rewriting import functions_in
+
+_MIN_RUN = 16
+_MIN_READERS = 8
+
+
+def _tested_often(stage: Stage) -> Load | None:
+    if not stage.factors or not (reduction := stage.reduction):
+        return None
+    for load in find(reduction.body, Load):
+        tested = {name for condition in load.guard for name in condition.variables}
+        run = math.prod(axis.extent for axis in reduction.axes if axis.name not in tested)
+        readers = math.prod(x.extent for x in stage.axes if x.name not in load.variables)
+        if load.guard and not load.operands and sizes.estimate(run) < _MIN_RUN:
+            if sizes.estimate(readers) >= _MIN_READERS:
+                return load
+    return None
+
+
+def _padded(stage: Stage, load: Load, facts: Facts) -> tuple[Stage, list[Size]] | None:
+    """All that the load reads, and the indices into that.
+
+    Each test must be of one of its indices.
+    """
+    assert stage.reduction is not None
+    ranges = {axis.name: axis.extent for axis in (*stage.axes, *stage.reduction.axes)}
+    axes, positions, indices, guard, untested = [], [], [], [], set(load.guard)
+    for number, (index, extent) in enumerate(
+        zip(load.direct_indices, spec_of(load.source).shape, strict=True)
+    ):
+        tests = [
+            (each, sign)
+            for each in load.guard
+            for sign in (1, -1)
+            if ranges.keys().isdisjoint(sizes.variables(each.size - sign * index))
+        ]
+        first, last = (
+            (x(index, ranges, facts) for x in (least, greatest)) if tests else (0, extent - 1)
+        )
+        if first is None or last is None:
+            return None
+        axes.append(axis := Axis(f"#i{number}", facts.simplify(sizes.maximum(last - first + 1, 0))))
+        positions.append(position := axis.index + first)
+        indices.append(index - first)
+        guard += (replace(x, size=x.size + sign * (position - index)) for x, sign in tests)
+        guard += (Condition(position), less(position, extent))  # for what a stride skips
+        untested -= {each for each, _ in tests}
+    if untested:
+        return None
+    element = replace(load, indices=tuple(positions), guard=tuple(guard))
+    return Stage(load.dtype, tuple(axes), element).simplified(facts), indices
+
+
+@dataclass(frozen=True)
+class PadPass(ModulePass):
+    """Gives a convolution with few input channels a padded copy to read."""
+
+    name = "graph-pad"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions_in(op, graph.FuncOp):
+            for compute in [x for x in function.block.ops if isinstance(x, graph.ComputeOp)]:
+                load = _tested_often(stage := compute.stage)
+                if load and (found := _padded(stage, load, function.facts)):
+                    copy = graph.ComputeOp.of(found[0], graph.TensorType.of(found[0].spec))
+                    read = Load(load.dtype, copy.result, tuple(found[1]))
+                    stage = replace(stage, body=replace_node(stage.body, load, read))
+                    new = graph.ComputeOp.of(stage, compute.result.type)
+                    copy.location = new.location = compute.location
+                    Rewriter.replace_op(compute, [copy, new])

@@ -1,0 +1,97 @@
+"""`loop-raise`: makes a hand-written nest a stage, so that it can be scheduled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import loop
+from ...dialects.compute import expressions
+from ...dialects.compute.expressions import Axis, Expr, Given, Load
+from ...dialects.compute.stage import Stage
+from ...dialects.functions import free_variables
+from ...support import sizes
+from ...support.dtypes import TensorSpec
+from ..calls import scheduled_callees
+from ..rewriting import ancestors, function_of, functions_in, ops_in
+from .outline import KERNEL
+from .summaries import NotAStage, Write, summarize
+
+_MAX_PLAIN_STEPS = 512
+
+
+def raise_nest(nest: loop.ForOp, write: Write) -> loop.GroupOp:
+    """Replaces the nest, given its summary. The stage writes a view of just the nest's elements."""
+    buffer, ops = loop.buffer_of(write.cell.source), list[Operation]()
+    # A loop of a negative length runs no iteration, and a view cannot have one.
+    facts = function_of(nest).facts
+    axes = tuple(Axis(x.name, facts.simplify(sizes.maximum(x.extent, 0))) for x in write.axes)
+    stage = Stage(buffer.spec.dtype, axes, write.cell)
+    window = stage.window(buffer.strides)
+    assert window is not None
+    own = Load(write.cell.dtype, write.cell.source, tuple(axis.index for axis in axes))
+    if own != write.cell or stage.spec != buffer.spec:
+        type = loop.BufferType(loop.Buffer(stage.spec, window[1]))
+        ops.append(view := loop.ViewOp.of(own.source, window[0], type))
+        own = replace(own, source=view.result)
+
+    def image(node: Expr) -> Expr:
+        if not isinstance(node, Given):
+            return own if node == write.cell else node
+        cell = loop.AllocOp.of(loop.Buffer.dense(TensorSpec(node.dtype, ())))  # a stage only loads
+        ops.extend((cell, loop.StoreOp.of(node.value, cell.result, ())))
+        return Load(node.dtype, cell.result, ())
+
+    stage = _as_written(replace(stage, body=expressions.rewrite(write.value, image)), nest)
+    group = loop.GroupOp.of(Block([compute := loop.ComputeOp.of(stage, own.source)]))
+    group.location = compute.location = nest.location
+    Rewriter.replace_op(nest, [*ops, group])
+    return group
+
+
+def _as_written(stage: Stage, nest: loop.ForOp) -> Stage:
+    """Without the suffixes that keep indices apart in a function, where none is needed."""
+    around = (x.name for op in ancestors(nest) if isinstance(op, loop.ForOp) for x in op.axes.data)
+    taken, names = {*around, *free_variables(nest), *stage.bound_names}, dict[str, str]()
+    for name in stage.bound_names:
+        if (short := name.partition(".")[0]) not in taken:
+            taken.add(names.setdefault(name, short))
+    return stage.renamed(names)
+
+
+def hand_written_nests(module: ModuleOp) -> Iterator[loop.ForOp]:
+    """Outermost first, and without those that are gone by their turn.
+
+    A function that a schedule calls is to run as it is written.
+    """
+    kept = scheduled_callees(module)
+    for function in functions_in(module, loop.FuncOp):
+        if KERNEL not in function.attributes and function not in kept:
+            yield from filter(function.is_ancestor, ops_in(function, loop.ForOp))
+
+
+@dataclass(frozen=True)
+class RaisePass(ModulePass):
+    """Makes each hand-written contraction that is in no other loop a stage, to be tiled."""
+
+    name = "loop-raise"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for nest in hand_written_nests(op):
+            if not any(isinstance(x, loop.ForOp | loop.RepeatOp) for x in ancestors(nest)):
+                with suppress(NotAStage):
+                    write = summarize(nest)
+                    stage = Stage(write.value.dtype, write.axes, write.value)
+                    if stage.factors and stage.reuses_elements and not _is_small(stage):
+                        raise_nest(nest, write)
+
+
+def _is_small(stage: Stage) -> bool:
+    return isinstance(stage.work, int) and stage.work <= _MAX_PLAIN_STEPS

@@ -1,0 +1,197 @@
+"""What a hand-written nest of loops writes, as one expression for each element.
+
+The nest is run on expressions in place of numbers. A loop whose index picks the element is an axis
+of the result, and one that accumulates into an element is a reduction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+from xdsl.dialects import arith
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects import loop
+from ...dialects.compute import expressions
+from ...dialects.compute.expressions import (
+    Apply,
+    Axis,
+    Expr,
+    Given,
+    Index,
+    Load,
+    Reduce,
+    apply,
+    find,
+)
+from ...dialects.compute.primitives import COMBINERS
+from ...dialects.compute.stage import Stage
+from ...dialects.functions import Function
+from ...dialects.loop.bodies import primitive_of
+from ...dialects.scalars import attr_literal, dtype_of
+from ...support import sizes
+from ...support.sizes import Size
+from ..rewriting import ops_in
+
+_CARRIED = "an iteration reads what another writes"
+_OBSTACLES: Mapping[type[Operation], str] = {
+    loop.RequireOp: "an index that is not proved to be in range",
+    loop.LetOp: "an index that comes from data",
+    loop.CallOp: "a call, or an operation on whole arrays",
+    loop.ViewOp: "a view",
+    **dict.fromkeys((loop.IfOp, loop.BranchOp), "a branch"),
+}
+
+
+class NotAStage(Exception):  # noqa: N818
+    """Its text says why."""
+
+
+@dataclass(frozen=True)
+class Write:
+    """`cell = value`, at each point of the axes. A `Given` is a scalar from outside the nest."""
+
+    cell: Load
+    value: Expr
+    axes: tuple[Axis, ...] = ()
+
+
+_Pending = dict[SSAValue, Write]
+"""What this iteration has written so far, by the buffer that owns the memory."""
+
+
+class _Runner:
+    def __init__(self) -> None:
+        self.values: dict[SSAValue, Expr] = {}
+        self.writers: dict[SSAValue, loop.ForOp] = {}
+        """For a buffer, the innermost open loop that writes it."""
+
+    def value(self, value: SSAValue) -> Expr:
+        if value in self.values:
+            return self.values[value]
+        if isinstance(value.owner, arith.ConstantOp):
+            return attr_literal(value.owner.value)
+        return Given(dtype_of(value.type), value)
+
+    def read(self, cell: Load, pending: _Pending) -> Expr:
+        buffer = loop.underlying(cell.source)
+        if write := pending.get(buffer):
+            if write.cell != cell or write.axes:
+                raise NotAStage(_CARRIED)
+            return write.value
+        # It stands for the element as the open loop's iteration finds it.
+        return Given(cell.dtype, (self.writers[buffer], cell)) if buffer in self.writers else cell
+
+    def write(self, write: Write, pending: _Pending) -> None:
+        earlier = pending.setdefault(buffer := loop.underlying(write.cell.source), write)
+        if (earlier.cell, earlier.axes) != (write.cell, write.axes):
+            raise NotAStage("an iteration writes several elements")
+        pending[buffer] = write
+
+    def run(self, block: Block, pending: _Pending) -> None:
+        for op in block.ops:
+            if isinstance(op, loop.ForOp):
+                self.write(self.run_loop(op, pending), pending)
+            elif isinstance(op, loop.LoadOp):
+                self.values[op.result] = self.read(_cell(op), pending)
+            elif isinstance(op, loop.StoreOp):
+                self.write(Write(_cell(op), self.value(op.value)), pending)
+            elif isinstance(op, loop.IndexOp):
+                self.values[op.result] = Index(op.size.data)
+            elif primitive := primitive_of(op):
+                (result,), operands = op.results, tuple(map(self.value, op.operands))
+                self.values[result] = Apply(dtype_of(result.type), primitive, operands)
+            elif not isinstance(op, arith.ConstantOp | loop.AllocOp):
+                raise NotAStage(f"it holds {_OBSTACLES.get(type(op), op.name)}")
+
+    def run_loop(self, op: loop.ForOp, outer: _Pending) -> Write:
+        stored = {loop.underlying(store.target) for store in ops_in(op, loop.StoreOp)}
+        targets = [buffer for buffer in stored if not op.is_ancestor(buffer.owner)]
+        writers, pending = self.writers, {k: v for k, v in outer.items() if k not in targets}
+        self.writers = {**writers, **dict.fromkeys(targets, op)}
+        self.run(op.body.block, pending)
+        self.writers = writers
+        if len(targets) != 1:
+            raise NotAStage("a loop writes several buffers or variables, or none")
+        write = pending[targets[0]]
+        start = Given(write.cell.dtype, (op, write.cell))
+        reads = (x for x in find(write.value, Given) if isinstance(x.value, tuple))
+        if any(x.value[0] is op and x is not start for x in reads):
+            raise NotAStage(_CARRIED)
+        for axis in reversed(op.axes.data):
+            write = _over(axis, write, start)
+        if start not in find(write.value, Given):
+            return write
+        before = self.read(write.cell, outer)
+        return replace(write, value=expressions.replace_node(write.value, start, before))
+
+
+def _cell(op: loop.Access) -> Load:
+    indices = tuple(index for index in op.indices.data if index is not None)
+    if op.guard.data or len(indices) != len(op.indices.data):
+        raise NotAStage("it holds a guarded access, or an index that comes from data")
+    return Load(loop.buffer_of(op.accessed).spec.dtype.signless, op.accessed, indices)
+
+
+def _over(axis: Axis, write: Write, start: Expr) -> Write:
+    if axis.name in sizes.variables(*(each.extent for each in write.axes)):
+        raise NotAStage("the length of a loop depends on another's index")
+    if axis.name in write.cell.variables:
+        return replace(write, axes=(axis, *write.axes))
+    value = write.value
+    if isinstance(value, Apply) and value.primitive == "subf":
+        value = apply("addf", value.arguments[0], apply("negf", value.arguments[1]))
+    combiner = value.primitive if isinstance(value, Apply) else ""
+    terms = _terms(value, combiner) if combiner in COMBINERS else []
+    rest = [term for term in terms if start not in find(term, Given)]
+    if start not in terms or len(rest) != len(terms) - 1:
+        raise NotAStage("a loop neither moves through the result, nor accumulates into it")
+    term, axes = reduce(partial(apply, combiner), rest), (axis,)
+    if isinstance(term, Reduce) and term.combiner == combiner:
+        term, axes = term.body, (axis, *term.axes)
+    return replace(write, value=apply(combiner, start, Reduce(term.dtype, combiner, axes, term)))
+
+
+def _terms(value: Expr, combiner: str) -> list[Expr]:
+    """Takes apart only what holds a running total."""
+    if isinstance(value, Apply) and value.primitive == combiner and _holds_total(value):
+        return [term for argument in value.arguments for term in _terms(argument, combiner)]
+    return [value]
+
+
+def _holds_total(value: Expr) -> bool:
+    return any(isinstance(node.value, tuple) for node in find(value, Given))
+
+
+def summarize(nest: loop.ForOp) -> Write:
+    write = _Runner().run_loop(nest, {})
+    names = {axis.name for axis in write.axes}
+    used = [sizes.variables(index) & names for index in write.cell.direct_indices]
+    steps = (
+        sizes.slope(x, name)
+        for x, own in zip(write.cell.direct_indices, used, strict=True)
+        for name in own
+    )
+    if sorted(map(len, filter(None, used))) != [1] * len(names) or not all(
+        isinstance(x, int) for x in steps
+    ):
+        raise NotAStage("each index of the result must follow one loop, in even steps")
+    if any(nest.is_ancestor(load.source.owner) for load in find(write.value, Load)):
+        raise NotAStage("it reads a local buffer that it has not written")
+    order = [name for own in used for name in own]
+    return replace(write, axes=tuple(sorted(write.axes, key=lambda axis: order.index(axis.name))))
+
+
+def function_as_stage(function: Function, values: Mapping[str, Size]) -> Stage:
+    """For one that is a single nest, which writes its last argument: that, at these sizes."""
+    nest, *others = list(function.block.ops) or [None]
+    if others or not isinstance(nest, loop.ForOp):
+        raise NotAStage("it is not one nest")
+    write = summarize(nest)
+    whole = Load(write.cell.dtype, function.block.args[-1], tuple(x.index for x in write.axes))
+    if write.cell != whole:
+        raise NotAStage("it does not write its last argument in order")
+    axes = tuple(Axis(x.name, sizes.substitute(x.extent, values)) for x in write.axes)
+    return Stage(write.value.dtype, axes, expressions.substitute(write.value, values))

@@ -1,0 +1,164 @@
+"""`loop-assign-schedules`: finds the work that each of the user's schedules is meant for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import DictionaryAttr, FileLineColLoc, ModuleOp, NameLoc
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import loop
+from ...dialects.compute.stage import Stage
+from ...dialects.functions import captured_values
+from ...dialects.locations import fused, parts, place_of
+from ...support import sizes
+from ...support.errors import ScheduleError
+from ..calls import CallGraph, scheduled_callees
+from ..loop.raising import hand_written_nests, raise_nest
+from ..loop.summaries import NotAStage, summarize
+from ..rewriting import erase, function_of, ops_in
+
+_INERT = (loop.AllocOp, loop.ConstantOp, loop.ViewOp)
+
+
+def _is_named(op: Operation, name: str) -> bool:
+    """By a node of the model, or by `file.py:line`."""
+    for part in parts(op.location):
+        if isinstance(part, NameLoc) and part.desc.data == name:
+            return True
+        if isinstance(part, FileLineColLoc):
+            if f"/{part.filename.data}:{part.line.data}".endswith(f"/{name.removeprefix('/')}"):
+                return True
+    return False
+
+
+def _refusal(nest: loop.ForOp, reason: NotAStage) -> ScheduleError:
+    return ScheduleError(f"the loops cannot be scheduled, since {reason}", place_of(nest))
+
+
+def _named_groups(module: ModuleOp, name: str) -> list[loop.GroupOp]:
+    refusals = []
+    for nest in hand_written_nests(module):
+        try:
+            if _is_named(nest, name):
+                raise_nest(nest, summarize(nest))
+        except NotAStage as reason:  # it may be the copy that keeps its checks
+            refusals.append(_refusal(nest, reason))
+    groups = [group for group in ops_in(module, loop.GroupOp) if _is_named(group, name)]
+    if refusals and not groups:
+        raise refusals[0]
+    return groups
+
+
+def _work(op: Operation) -> int:
+    if isinstance(op, loop.ComputeOp):
+        return sizes.estimate(op.stage.work)
+    axes = op.axes.data if isinstance(op, loop.ForOp) else ()
+    inner = sum(_work(x) for region in op.regions for x in region.ops)
+    return math.prod(max(sizes.estimate(x.extent), 1) for x in axes) * max(inner, bool(axes))
+
+
+def _main_group(module: ModuleOp) -> loop.GroupOp:
+    """Joins the run of neighbouring stages that does most work."""
+    refused: dict[loop.ForOp, NotAStage] = {}
+    for nest in hand_written_nests(module):
+        try:
+            raise_nest(nest, summarize(nest))
+        except NotAStage as reason:
+            refused[nest] = reason
+    kept = CallGraph(module).reached(scheduled_callees(module))
+    groups = (op for op in ops_in(module, loop.GroupOp) if function_of(op) not in kept)
+    blocks = dict.fromkeys(op.parent for op in groups)
+    runs = [run for block in blocks if block for run in _runs(block)]
+    main = max(runs, key=lambda run: sum(map(_work, run)), default=[])
+    for nest, reason in refused.items():
+        same_source = any(group.location == nest.location for group in main)
+        if not (same_source or ops_in(nest, loop.GroupOp)) and _work(nest) >= sum(map(_work, main)):
+            raise _refusal(nest, reason)
+    if not main:
+        raise ScheduleError("the program has no loops that a schedule can arrange")
+    return _joined(main) if len(main) > 1 else main[0]
+
+
+def _runs(block: Block) -> Iterator[list[loop.GroupOp]]:
+    """Groups in a row, of which none writes what an earlier one touches."""
+    run, touched = list[loop.GroupOp](), set[SSAValue]()
+    for op in (op for op in block.ops if not isinstance(op, _INERT)):
+        group = op if isinstance(op, loop.GroupOp) and op.schedule is None else None
+        written = (loop.underlying(x.target) for x in (group.computes if group else ()))
+        if not group or not touched.isdisjoint(written):
+            yield run
+            run, touched = [], set()
+        if group:
+            run.append(group)
+            touched.update(map(loop.underlying, captured_values(group)))
+    yield run
+
+
+def _joined(run: Sequence[loop.GroupOp]) -> loop.GroupOp:
+    computes = [compute for group in run for compute in group.computes]
+    joined = loop.GroupOp.of(body := Block())
+    joined.location = fused(group.location for group in reversed(run))
+    Rewriter.insert_op(joined, InsertPoint.after(run[-1]))
+    for compute, stage in zip(computes, _renamed(computes), strict=True):
+        body.add_op(copy := loop.ComputeOp.of(stage, compute.target))
+        copy.location = compute.location
+        erase(compute)
+    for compute in joined.computes:
+        buffer, owner = compute.target, compute.target.owner
+        if isinstance(owner, loop.AllocOp) and buffer not in compute.stage.sources:
+            if all(joined.is_ancestor(use.operation) for use in buffer.uses):
+                owner.detach()
+                Rewriter.insert_op(owner, InsertPoint.before(compute))
+    for group in run:
+        erase(group)
+    return joined
+
+
+def _renamed(computes: Sequence[loop.ComputeOp]) -> list[Stage]:
+    """The last stage keeps its names. In the others, an axis at which it is always read takes the
+    reader's name for it, and so is the same loop; any other is `#s<stage>.<name>`."""
+    stages = [computes[-1].stage]
+    for position, compute in reversed(list(enumerate(computes[:-1]))):
+        stage = compute.stage
+        names = {name: f"#s{position}.{name[1:]}" for name in stage.bound_names}
+        reads = [(x, load) for x in stages for load in x.loads if load.source is compute.target]
+        for n, axis in enumerate(stage.axes):
+            read_at = {
+                next(
+                    (
+                        x.name
+                        for x in reader.axes
+                        if (x.index, x.extent) == (load.indices[n], axis.extent)
+                    ),
+                    None,
+                )
+                for reader, load in reads
+            }
+            if len(read_at) == 1 and (name := read_at.pop()) and name not in names.values():
+                names[axis.name] = name
+        stages.insert(0, stage.renamed(names))
+    return stages
+
+
+@dataclass(frozen=True)
+class AssignSchedulesPass(ModulePass):
+    """Gives the module's schedules to the nodes and hand-written loops that they name."""
+
+    name = "loop-assign-schedules"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        left = {}  # these may name kernels, which do not exist yet
+        for name, schedule in loop.schedules_in(op, loop.SCHEDULES).items():
+            groups = [_main_group(op)] if name == loop.WHOLE else _named_groups(op, name)
+            for group in groups:
+                group.schedule = schedule
+            left |= {} if groups else {name: schedule}
+        op.attributes.pop(loop.SCHEDULES, None)
+        if left:
+            op.attributes[loop.SCHEDULES] = DictionaryAttr(left)

@@ -1,0 +1,25 @@
+"""The choices that the default rules make, which the tuner may make instead."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """None leaves a choice to the rule."""
+
+    rows: int | None = None
+    vectors: int | None = None
+    """These two are the shape of a register tile."""
+    block: int | None = None
+    """The rows that share one pass over a panel or a chain, or the vectors in an elementwise task.
+    """
+    by_rows: bool | None = None
+    """Whether a task finishes a row of tiles, and not a panel."""
+    depth: int | None = None
+    """The steps of a reduction for which a panel stays in cache."""
+    unroll: int | None = None
+    """Of the innermost reduction loop."""
+    prefetch: int | None = None
+    """How many steps ahead packed constants are asked for, or 0."""

@@ -1,0 +1,138 @@
+"""Runs a schedule's steps on a plan, and checks what only the finished order can show."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from xdsl.ir import SSAValue
+
+from ...dialects.functions import Function
+from ...dialects.loop import Mode, Step
+from ...support import sizes
+from ...support.errors import ScheduleError
+from ...support.sizes import Size
+from . import stages, steps
+from .plan import Loop, Nest, Plan
+from .stages import stays_in_rows
+
+STEPS: Mapping[str, Callable[..., Plan]] = {
+    step.__name__: step
+    for step in (
+        *(steps.split, steps.tile, steps.fuse, steps.reorder),
+        *(steps.parallel, steps.vectorize, steps.unroll),
+        *(steps.cache_write, steps.cache_read, steps.pack, steps.prefetch, steps.tensorize),
+        *(stages.inline, stages.compute_at, stages.rfactor),
+    )
+}
+
+
+def apply_step(plan: Plan, step: Step) -> Plan:
+    try:
+        if step.name not in STEPS:
+            raise ScheduleError(f"the steps are {', '.join(STEPS)}")
+        function = STEPS[step.name]
+        return function(plan, *_arguments(plan, _parameters(function), step.arguments))
+    except ScheduleError as error:
+        raise ScheduleError(f"{step}: {error.message}") from None
+
+
+def apply_steps(plan: Plan, schedule: Iterable[Step]) -> Plan:
+    for step in schedule:
+        plan = apply_step(plan, step)
+    _check_order(plan)
+    _check_caches(plan)
+    _check_sharing(plan)
+    return plan
+
+
+@lru_cache
+def _parameters(function: Callable[..., Plan]) -> Sequence[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())[1:]
+
+
+def _arguments(
+    plan: Plan, parameters: Sequence[inspect.Parameter], given: Sequence[Size]
+) -> list[object]:
+    """Reads each argument as its parameter's annotation says."""
+    if parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+        parameters = [*parameters] * len(given)
+    if not sum(x.default is x.empty for x in parameters) <= len(given) <= len(parameters):
+        raise ScheduleError(f"it takes ({', '.join(parameter.name for parameter in parameters)})")
+    choices: Mapping[str, tuple[str, Mapping[object, object]]] = {
+        SSAValue.__name__: ("operand", dict(enumerate(plan.operands))),
+        Nest.__name__: ("stage", dict(enumerate(plan.nests))),
+        Function.__name__: ("function", {**plan.functions}),
+        steps.Tail.__name__: ("tail", {each.value: each for each in steps.Tail}),
+    }
+
+    def read(kind: str, value: Size) -> object:
+        word = sizes.as_variable(value) or value
+        if kind == Loop.__name__:
+            return plan.loop(str(word))
+        if kind not in choices:
+            return value
+        what, known = choices[kind]
+        if word not in known:
+            raise ScheduleError(
+                f"there is no {what} {word}; use {', '.join(map(str, known)) or 'none'}"
+            )
+        return known[word]
+
+    return [read(p.annotation, value) for p, value in zip(parameters, given, strict=False)]
+
+
+def _check_order(plan: Plan) -> None:
+    for nest in plan.nests:
+        for position, each in enumerate(nest.loops):
+            if each.mode is Mode.VECTORIZE and each is not nest.loops[-1]:
+                raise ScheduleError(f"vectorize({each.name}): it must be the innermost loop")
+            outside = nest.loops[:position]
+            if each.mode is Mode.PARALLEL and any(x.mode is not Mode.PARALLEL for x in outside):
+                raise ScheduleError(f"parallel({each.name}): the loops around it must be parallel")
+    for name in plan.accumulators:
+        if plan.loop(name).mode is Mode.VECTORIZE:
+            raise ScheduleError(
+                f"cache_write({name}): a vector loop has its lanes' results already"
+            )
+    for each in plan.prefetches:
+        if (loop := plan.loop(each.loop)).is_spread or loop.mode is Mode.PARALLEL:
+            raise ScheduleError(f"prefetch at {each.loop}: it takes a plain loop")
+
+
+def _check_caches(plan: Plan) -> None:
+    for cache in plan.caches:
+        step = f"cache_read at {cache.loop}" if cache.loop else "pack"
+        for nest in plan.nests:
+            loads = set(plan.cacheable_loads(cache.operand)).intersection(nest.term_loads)
+            if loads and cache.loop is None:
+                read = frozenset[str]().union(*(load.variables for load in loads))
+                extents = (each.extent for each in nest.loops if each.name in read)
+                if not all(map(sizes.is_index, read | sizes.variables(*extents))):
+                    raise ScheduleError(f"{step}: the loops that read it must have fixed extents")
+            elif loads and cache.loop:
+                if cache.loop not in nest.names or plan.loop(cache.loop).is_spread:
+                    raise ScheduleError(f"{step}: it takes a plain loop around the reads")
+                following = nest.loops[nest.names.index(cache.loop) + 1 :]
+                if any(each.mode is Mode.PARALLEL for each in following):
+                    raise ScheduleError(f"{step}: no parallel loop may be inside it")
+
+
+def _check_sharing(plan: Plan) -> None:
+    if plan.shared is None:
+        return
+    step = f"compute_at({plan.shared})"
+    if any(plan.shared not in nest.names for nest in plan.nests):
+        raise ScheduleError(f"{step}: every stage must have the loop")
+    shared = plan.shared_loops
+    if any(nest.loops[: len(shared)] != shared for nest in plan.nests):
+        raise ScheduleError(f"{step}: the stages must have the same loops around it")
+    if not plan.attached <= {each.name for each in shared}:
+        raise ScheduleError(f"{step}: the loops around it must stay there")
+    if any(each.reduces or each.is_spread for each in shared):
+        raise ScheduleError(f"{step}: the loops around it cannot reduce, unroll or vectorize")
+    if any(x.mode is Mode.PARALLEL for nest in plan.nests for x in nest.loops[len(shared) :]):
+        raise ScheduleError(f"{step}: no parallel loop may be inside it")
+    if not stays_in_rows(plan, {each.name for each in shared}):
+        raise ScheduleError(f"{step}: a stage reads what another iteration of the loop writes")
