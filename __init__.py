@@ -1,6 +1,6 @@
 """Lamina, a tensor compiler framework.
 
-The names below are the public interface; with `lamina.backends.c.CBackend`; the rest is private.
+The names below are the public interface, with `lamina.backends.c.CBackend`; the rest is private.
 Each name is imported on first use, so that `lamina.load` needs neither xDSL nor onnx.
 """
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from . import authoring, ops, pattern
     from .driver.compile import compile
     from .driver.extensions import Extension
+    from .driver.schedules import Schedule
+    from .driver.tune.session import tune
     from .lang.compute import compute, reduce
     from .lang.dim import dim
     from .lang.graph import graph
@@ -39,6 +41,8 @@ _HOMES = {
     "PipelineStep": ".passes.plugins",
     "Region": ".runtime.regions",
     "Program": ".runtime.program",
+    "Schedule": ".driver.schedules",
+    "tune": ".driver.tune.session",
     "call": ".lang.kernel.definitions",
     "extern": ".lang.kernel.definitions",
     "grid": ".lang.kernel.statements",
@@ -55,9 +59,10 @@ _HOMES = {
 
 __all__ = [
     "Backend", "Code", "CompileError", "Extension", "InputError", "LLVMOptions", "LaminaError",
-    "PipelineStep", "Program", "Region", "ScheduleError", "authoring", "bool_", "call", "compile",
-    "compute", "dim", "extern", "f32", "f64", "graph", "grid", "i8", "i16", "i32", "i64", "kernel",
-    "load", "operator", "ops", "parallel", "pattern", "reduce", "u8", "u16", "u32", "u64",
+    "PipelineStep", "Program", "Region", "Schedule", "ScheduleError", "authoring", "bool_", "call",
+    "compile", "compute", "dim", "extern", "f32", "f64", "graph", "grid", "i8", "i16", "i32", "i64",
+    "kernel", "load", "operator", "ops", "parallel", "pattern", "reduce", "tune", "u8", "u16",
+    "u32", "u64",
 ]  # fmt: skip
 
 

@@ -19,7 +19,8 @@ from ..dialects import device, graph, llvmx
 from ..dialects.modules import module_text, standalone
 from ..passes.loop.checks import UNCHECKED
 from ..passes.partition.backend import Backend
-from ..passes.pipelines import STAGES, lower, remaining_steps
+from ..passes.pipelines import STAGES, lower, lower_through, remaining_steps
+from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.program import Program
 from ..support.errors import CompileError
 from ..support.llvm_options import LLVMOptions
@@ -27,6 +28,7 @@ from ..support.targets import Target, resolve_target
 from . import cache
 from .export import export
 from .extensions import Extension, Toolchain
+from .schedules import Schedule, attach
 from .sources import load_source
 
 Progress = Callable[[str, float], None]
@@ -46,6 +48,7 @@ def compile(
     sizes: Mapping[str, int] | None = None,
     backends: Iterable[Backend | str] = (),
     extensions: Iterable[Extension] = (),
+    schedule: Schedule | Mapping[str, Schedule] | str | os.PathLike[str] | None = None,
     llvm: LLVMOptions | None = None,
     outputs: Sequence[str] = (),
     checks: bool = True,
@@ -54,13 +57,14 @@ def compile(
 
     The source is a path to a `.onnx` or `.mlir` file, an `onnx.ModelProto`, an xDSL module, a graph
     or a kernel. `threads=None` means the cores that this process may use. `backends` take parts of
-    the program, the first first. `outputs` names values to return in place of its results.
-    `checks=False` drops the checks inside the program, so that an
-    index out of range is a stray access, as in C.
+    the program, the first first. `schedule` is one for the program's main work, several by name, or
+    a file of tuning records. `outputs` names values to return in place of its results.
+    `checks=False` drops the checks inside the program, so that an index out of range is a stray
+    access, as in C.
     """
     toolchain = Toolchain(backends, extensions)
     return compile_with_progress(
-        source, Options(target, threads, sizes, toolchain, llvm, outputs, checks)
+        source, Options(target, threads, sizes, toolchain, llvm, outputs, checks, schedule)
     )
 
 
@@ -73,6 +77,7 @@ class Options:
     llvm: LLVMOptions | None = None
     outputs: Sequence[str] = ()
     checks: bool = True
+    schedule: Any = None
 
 
 def prepare(source: Any, options: Options) -> ModuleOp:
@@ -91,6 +96,7 @@ def prepare(source: Any, options: Options) -> ModuleOp:
         module.attributes[llvmx.OPTIONS] = llvmx.OptionsAttr(llvm)
     if not options.checks:
         module.attributes[UNCHECKED] = UnitAttr()
+    attach(module, options.schedule)
     return module
 
 
@@ -99,8 +105,12 @@ def compile_with_progress(
 ) -> Program:
     with collector_paused():
         progress("read", 0)
-        module, context = prepare(source, options), options.toolchain.context
-        fingerprint = options.toolchain.fingerprint
+        return build(prepare(source, options), options.toolchain, progress)
+
+
+def build(module: ModuleOp, toolchain: Toolchain, progress: Progress) -> Program:
+    with collector_paused():
+        context, fingerprint = toolchain.context, toolchain.fingerprint
         entry = None if fingerprint is None else cache.entry_for(module, fingerprint)
         image = entry and cache.fetch(entry)
         if image is None:
@@ -160,6 +170,12 @@ class _Origin:
                 return MACHINE_STAGES[stage](MachineCode(module))
             with standalone(module, cache.weights_folder(), shared=True):
                 return module_text(module)
+
+    def schedules(self) -> dict[str, Schedule]:
+        module = self.module.clone()
+        lower_through(self.context, module, SchedulePass)
+        groups = kernel_groups(module).items()
+        return {name: Schedule.parse(x.schedule.text()) for name, x in groups if x.schedule}
 
     def export(self, folder: Path, name: str, *, shared: bool, source: bool) -> list[Path]:
         with collector_paused():

@@ -59,7 +59,7 @@ def entry_work(module: ModuleOp) -> list[Work]:
                 Work(op, callee, node_names(op) or [place_of(op) or op.callee_name], flops)
             )
         elif op.regions:
-            found.append(Work(op, None, [place_of(op) or op.name], None))
+            found.append(Work(op, None, node_names(op) or [place_of(op) or op.name], None))
     return found
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 from xdsl.context import Context
@@ -23,8 +22,8 @@ from ..runtime.arguments import solve_sizes
 from ..runtime.program import Program, signature_of
 from ..support import sizes
 from ..support.dtypes import DType
-from .compile import Options, Progress, compile_with_progress, prepare
-from .extensions import Extension
+from .compile import Progress, build
+from .extensions import Extension, Toolchain
 from .nodes import Work, entry_work, name_nodes
 
 _CLOCK = "lamina.clock"
@@ -40,7 +39,7 @@ class _AddTimers(ModulePass):
     work: list[Work] = field(default_factory=list)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        self.work.extend(entry_work(op))
+        self.work[:] = entry_work(op)
         entry, stamp = entry_function(op), loop.BufferType(loop.Buffer.dense(DType.i64[2]))
         attributes, returns = {"symbol": StringAttr("clock_gettime")}, ArrayAttr([i32])
         clock = loop.ExternOp.of(
@@ -73,18 +72,22 @@ class Timing:
 
 
 class Profiler:
-    def __init__(self, source: Any, options: Options, progress: Progress) -> None:
-        module, self._timers = prepare(source, options), _AddTimers()
+    def __init__(
+        self, module: ModuleOp, toolchain: Toolchain, progress: Progress = lambda step, done: None
+    ) -> None:
+        """Takes a module that `prepare` gave."""
+        self._timers = _AddTimers()
         name_nodes(module)
         step = PipelineStep(self._timers, after="loop-outline")
-        toolchain = options.toolchain.extended(Extension(name="profile", passes=[step]))
-        options = replace(options, toolchain=toolchain, sizes=None, outputs=())
-        self.program: Program = compile_with_progress(module, options, progress)
+        toolchain = toolchain.extended(Extension(name="profile", passes=[step]))
+        self.program: Program = build(module, toolchain, progress)
 
-    def measure(self, inputs: Mapping[str, np.ndarray], seconds: float) -> list[Timing]:
+    def measure(
+        self, inputs: Mapping[str, np.ndarray], seconds: float, calls: int = _MIN_CALLS
+    ) -> list[Timing]:
         """Each step's median time, in the order in which they run."""
         samples, deadline = [], time.perf_counter() + seconds
-        while len(samples) < _MIN_CALLS or time.perf_counter() < deadline:
+        while len(samples) < calls or time.perf_counter() < deadline:
             results = self.program(**inputs)
             stamps = results[-1] if isinstance(results, tuple) else results
             samples.append(np.diff(stamps @ [10**9, 1]) / 1e9)

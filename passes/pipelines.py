@@ -43,7 +43,7 @@ from .partition.generate import GeneratePass
 from .partition.match import MatchPass
 from .partition.regions import MergePass, OutlineRegionsPass
 from .plugins import plugins_of
-from .schedule.assign import AssignSchedulesPass
+from .schedule.assign import AssignSchedulesPass, SetSchedulePass
 from .schedule.passes import ApplySchedulesPass, SchedulePass
 
 STAGES: Mapping[str, tuple[ModulePass, ...]] = {
@@ -178,6 +178,14 @@ def lower(
                 verify(module)
 
 
+def lower_through(context: Context, module: ModuleOp, last: type[ModulePass]) -> None:
+    """Stops after a pass, and not at the end of its stage."""
+    steps = remaining_steps(context, module)
+    end = next((n + 1 for n, step in enumerate(steps) if isinstance(step.action, last)), 0)
+    for step in steps[:end]:
+        step.action.apply(context, module)
+
+
 @dataclass(frozen=True)
 class SetTargetPass(ModulePass):
     """Names the machine to compile for. Without it, that is this machine with all its cores."""
@@ -205,5 +213,10 @@ class LowerPass(ModulePass):
 
 PASSES: Mapping[str, type[ModulePass]] = {
     each.name: each
-    for each in (SetTargetPass, *(type(x) for stage in STAGES.values() for x in stage), LowerPass)
+    for each in (
+        SetTargetPass,
+        SetSchedulePass,
+        *(type(x) for stage in STAGES.values() for x in stage),
+        LowerPass,
+    )
 }

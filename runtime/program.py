@@ -6,7 +6,7 @@ import ctypes
 import math
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -57,6 +57,8 @@ class Origin(Protocol):
     """The source of a program that was compiled in this process."""
 
     def listing(self, stage: str) -> str: ...
+
+    def schedules(self) -> Mapping[str, Any]: ...
 
     def export(self, folder: Path, name: str, *, shared: bool, source: bool) -> list[Path]: ...
 
@@ -120,6 +122,11 @@ class Program:
     def remarks(self) -> tuple[Remark, ...]:
         """If `LLVMOptions.remarks` asked for them."""
         return self._image.remarks
+
+    @property
+    def schedules(self) -> Mapping[str, Any]:
+        """Each kernel's `lm.Schedule`, by the kernel's name."""
+        return self._source().schedules()
 
     def ir(self, stage: str) -> str:
         """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm"."""

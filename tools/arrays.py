@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..runtime.arguments import check_requirements
 from ..runtime.signature import Signature
 from ..support.archive import replacing
-from ..support.errors import InputError, check_size_names
-from ..support.sizes import evaluate
+from ..support.errors import InputError
 
 
 def read_inputs(signature: Signature, arguments: Iterable[str]) -> dict[str, np.ndarray]:
@@ -50,29 +48,6 @@ def _read_arrays(path: str) -> np.ndarray | dict[str, np.ndarray]:
         raise InputError(f"cannot read the file: {error.strerror or error}", path) from None
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise InputError("not a .npy or .npz file of numbers, or cut short", path) from None
-
-
-def random_inputs(signature: Signature, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """Seeded. A size that is not given is 1. Integers are 0 or 1, which suits indices and masks."""
-    check_size_names(sizes, signature.symbols)
-    values = dict.fromkeys(signature.symbols, 1) | dict(sizes)
-    try:
-        check_requirements(signature, values)
-    except InputError as error:
-        raise InputError(f"{error}; choose sizes with --size") from None
-    generator, inputs = np.random.default_rng(0), {}
-    for parameter in signature.inputs:
-        shape, dtype = (
-            [evaluate(size, values) for size in parameter.spec.shape],
-            parameter.spec.dtype,
-        )
-        try:
-            floats = dtype.kind == "f"
-            array = generator.standard_normal(shape) if floats else generator.integers(0, 2, shape)
-        except (MemoryError, ValueError) as error:
-            raise InputError(f"cannot make input {parameter.name!r} of {shape}: {error}") from None
-        inputs[parameter.name] = np.asarray(array).astype(dtype.numpy)
-    return inputs
 
 
 def write_outputs(path: Path, names: Sequence[str], arrays: Sequence[np.ndarray]) -> None:

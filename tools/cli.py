@@ -1,4 +1,4 @@
-"""`lamina run`, `compile`, `export`, `explain` and `bench`."""
+"""`lamina run`, `compile`, `export`, `explain`, `bench` and `tune`."""
 
 from __future__ import annotations
 
@@ -7,16 +7,20 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..runtime.program import Program, load, signature_of
+from ..runtime.samples import random_inputs
 from ..support.archive import is_archive, replacing
 from ..support.errors import InputError
-from .arrays import random_inputs, read_inputs, write_outputs
+from .arrays import read_inputs, write_outputs
 from .failures import run_reporting
 from .flags import add_compile_flags, compile_options, has_compile_flags
 from .progress import progress_bar
@@ -109,10 +113,12 @@ def _explain(arguments: argparse.Namespace) -> None:
 
 
 def _profile(arguments: argparse.Namespace) -> None:
+    from ..driver.compile import prepare
     from ..driver.profile import Profiler
 
+    options = compile_options(arguments)
     with progress_bar() as progress:
-        profiler = Profiler(_source(arguments), compile_options(arguments), progress)
+        profiler = Profiler(prepare(_source(arguments), options), options.toolchain, progress)
     timings = profiler.measure(_inputs(profiler.program, arguments), arguments.seconds)
     total = sum(each.seconds for each in timings)
     print(f"{'ms':>9} {'share':>6} {'GFLOP/s':>8}  {'kernel':10} nodes")
@@ -143,6 +149,42 @@ def _bench(arguments: argparse.Namespace) -> None:
     print(f"median {median:.4g} ms, quartiles {low:.4g} to {high:.4g} ms, {len(times)} calls")
 
 
+def _tune(arguments: argparse.Namespace) -> None:
+    from ..driver.tune.session import Session
+
+    with progress_bar("tuning") as progress, _cluster(arguments.dask) as (executor, jobs):
+        progress("profile", 0)
+        options, sizes = compile_options(arguments), dict(arguments.size)
+        path = arguments.output or arguments.schedule
+        session = Session(_source(arguments), options, sizes, path, naive=arguments.naive)
+        outcomes = session.run(arguments.seconds, executor, jobs, progress)
+    print(f"{'kernel':10} {'share':>6} {'tried':>6} {'alone':>6}  in the program")
+    for each in outcomes:
+        verdict = f"{each.recorded:.2f}, recorded" if each.recorded else "not replaced"
+        print(f"{each.kernel:10} {each.share:6.1%} {each.tried:6} {each.speedup:6.2f}  {verdict}")
+    print(f"records: {session.path}")
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[tuple[Executor | None, int]]:
+    """An executor, and how many jobs it can run at once."""
+    if address is None:
+        yield None, 1
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--dask needs an extra: pip install 'lamina[dask]'") from None
+    try:
+        client: Any = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach the Dask scheduler: {error}", address) from None
+    with client:
+        if not (workers := len(client.scheduler_info(n_workers=-1)["workers"])):
+            raise InputError("the Dask cluster has no workers", address)
+        yield client.get_executor(pure=False), workers
+
+
 def _size(text: str) -> tuple[str, int]:
     name, _, value = text.rpartition("=")
     if not name or not (value.isascii() and value.isdigit()):
@@ -165,12 +207,14 @@ def _parser() -> argparse.ArgumentParser:
     export = commands.add_parser("export", help="write files that plain C can call")
     explain = commands.add_parser("explain", help="show each stage of a model's compile")
     bench = commands.add_parser("bench", help="time a model")
+    tune = commands.add_parser("tune", help="search for faster schedules")
     for command, action, purpose in (
         (run, _run, "a size for random inputs"),
         (compile, _compile, "fix a symbolic size"),
         (export, _export, "fix a symbolic size"),
         (explain, _explain, "a size at which to show the memory"),
         (bench, _bench, "a size for random inputs"),
+        (tune, _tune, "a size to tune for"),
     ):
         command.set_defaults(action=action)
         command.add_argument("model", type=Path, help="a .onnx, .mlir or .lam file")
@@ -185,7 +229,7 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="NAME=FILE",
                 help="a .npy file, or a .npz of named inputs; without any, inputs are random",
             )
-        add_compile_flags(command, with_target=command not in (run, bench))
+        add_compile_flags(command, with_target=command not in (run, bench, tune))
     run.add_argument("-o", "--output", type=Path, help="write the results to a .npz or .npy file")
     compile.add_argument("-o", "--output", type=Path, help="default: the model's name with .lam")
     export.add_argument("-o", "--output", type=Path, required=True, help="a folder")
@@ -197,6 +241,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     bench.add_argument("--seconds", type=_seconds, default=2.0, help="how long to run; default 2")
     bench.add_argument("--profile", action="store_true", help="time each kernel")
+    tune.add_argument("--seconds", type=_seconds, default=120.0, help="the budget; default 120")
+    tune.add_argument("-o", "--output", type=Path, help="a file of records; default: the cache's")
+    tune.add_argument("--naive", action="store_true", help="start from plain loops")
+    tune.add_argument("--dask", metavar="ADDRESS", help="try candidates on this Dask cluster")
     return parser
 
 

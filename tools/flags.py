@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..support.llvm_options import LLVMOptions
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from ..driver.compile import Options
 
 _LLVM = tuple(each.name for each in fields(LLVMOptions))
-_OTHERS = ("target", "threads", "backend", "value", "checks")
+_OTHERS = ("target", "threads", "backend", "value", "checks", "schedule")
 
 
 def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) -> None:
@@ -25,6 +26,7 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
     add("--threads", type=int, metavar="N", help="default: the cores that may be used")
     add("--backend", action="append", metavar="NAME", help="c, or an installed back end")
     add("--value", action="append", metavar="NAME", help="give this value, in place of the results")
+    add("--schedule", type=Path, metavar="FILE", help="tuning records; default: the cache's")
     add("--checks", action=switch, help="on indices; default: on")
     add = command.add_argument_group("LLVM").add_argument
     add("-O", "--opt-level", type=int, metavar="N", help="0 to 3; default 2")
@@ -68,4 +70,5 @@ def compile_options(
         LLVMOptions(**llvm) if llvm else None,
         arguments.value or (),
         arguments.checks is not False,
+        arguments.schedule,
     )

@@ -1,4 +1,4 @@
-"""A progress bar for compiles that take long enough to need one."""
+"""A progress bar for work that takes long enough to need one."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ _PATIENCE_SECONDS = 0.5
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
+def progress_bar(label: str = "compiling") -> Iterator[Callable[[str, float], None]]:
     """Drawn on standard error, only on a terminal, and erased at the end."""
     console = Console(stderr=True)
-    columns = (TextColumn("compiling"), BarColumn(), TimeElapsedColumn(), "{task.description}")
+    columns = (TextColumn(label), BarColumn(), TimeElapsedColumn(), "{task.description}")
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     task = bar.add_task("", total=1)
     timer = threading.Timer(_PATIENCE_SECONDS, bar.start)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
@@ -75,6 +76,17 @@ class ScheduleAttr(TextAttr[tuple[Variant, ...]]):
         return tuple(  # a step's arguments may name loops that only earlier steps make
             Variant(variant.steps, tuple(each.map(function) for each in variant.conditions))
             for variant in self.data
+        )
+
+    def renaming(self, kinds: Collection[str], words: Mapping[Size, Size]) -> ScheduleAttr:
+        """With other words in the steps of these kinds."""
+
+        def image(step: Step) -> Step:
+            arguments = tuple(words.get(x, x) for x in step.arguments)
+            return Step(step.name, arguments) if step.name in kinds else step
+
+        return ScheduleAttr(
+            tuple(Variant(tuple(map(image, x.steps)), x.conditions) for x in self.data)
         )
 
     @property

@@ -16,12 +16,16 @@ from ...dialects import loop
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import captured_values
 from ...dialects.locations import fused, parts, place_of
+from ...dialects.syntax import name_of
 from ...support import sizes
 from ...support.errors import ScheduleError
+from ...support.sizes import Size
 from ..calls import CallGraph, scheduled_callees
 from ..loop.raising import hand_written_nests, raise_nest
 from ..loop.summaries import NotAStage, summarize
 from ..rewriting import erase, function_of, ops_in
+from .plan import Plan
+from .replay import parse_variants
 
 _INERT = (loop.AllocOp, loop.ConstantOp, loop.ViewOp)
 
@@ -146,6 +150,19 @@ def _renamed(computes: Sequence[loop.ComputeOp]) -> list[Stage]:
     return stages
 
 
+def _with_operands(schedule: loop.ScheduleAttr, group: loop.GroupOp) -> loop.ScheduleAttr:
+    """Positions in place of the function's names for them, which outlining loses."""
+    function, positions = function_of(group), dict[Size, Size]()
+    names = dict[SSAValue, str](
+        zip(function.block.args, function.names("inputs") or (), strict=False)
+    )
+    for position, operand in enumerate(Plan.of(group).operands):
+        buffer = loop.underlying(operand)
+        if name := names.get(buffer) or name_of(buffer):
+            positions.setdefault(sizes.variable(name), position)
+    return schedule.renaming(("cache_read", "pack", "prefetch"), positions)
+
+
 @dataclass(frozen=True)
 class AssignSchedulesPass(ModulePass):
     """Gives the module's schedules to the nodes and hand-written loops that they name."""
@@ -157,8 +174,24 @@ class AssignSchedulesPass(ModulePass):
         for name, schedule in loop.schedules_in(op, loop.SCHEDULES).items():
             groups = [_main_group(op)] if name == loop.WHOLE else _named_groups(op, name)
             for group in groups:
-                group.schedule = schedule
+                group.schedule = _with_operands(schedule, group)
             left |= {} if groups else {name: schedule}
         op.attributes.pop(loop.SCHEDULES, None)
         if left:
             op.attributes[loop.SCHEDULES] = DictionaryAttr(left)
+
+
+@dataclass(frozen=True)
+class SetSchedulePass(ModulePass):
+    """Names a schedule for the program's main work, or for one kernel, node or line of loops."""
+
+    name = "lamina-schedule"
+
+    steps: str
+    of: str = loop.WHOLE
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        schedule = loop.ScheduleAttr(parse_variants(self.steps))
+        op.attributes[loop.SCHEDULES] = DictionaryAttr(
+            {**loop.schedules_in(op, loop.SCHEDULES), self.of: schedule}
+        )

@@ -60,8 +60,10 @@ class _NestBuilder:
         """Builds the loops after those that are `done`, which the scope is inside."""
         nest, scope = self.nest, _entered(scope, self.nest)
         loops = nest.loops[len(done) :]
-        if self.plan.attached:
-            starts = (x.substitute({each.name: 0 for each in loops}) for x in nest.limits)
+        if self.plan.attached:  # its part may lie wholly in a reader's padding
+            first = {each.name: 0 for each in loops if not each.reduces}
+            parts = (x for x in nest.limits if x.variables & self.plan.attached)
+            starts = (limit.substitute(first) for limit in parts)
             if doubtful := scope.facts.simplify_all(starts):
                 scope, _ = scope.branch(doubtful)
         for place in (None, *(each.name for each in done)):

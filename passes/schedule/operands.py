@@ -48,7 +48,7 @@ def copy_operand(scope: Scope, load: Load, inner: Sequence[Loop]) -> Load:
 def _blocked_order(
     load: Load, loops: Sequence[Loop]
 ) -> tuple[list[Loop], Loop, tuple[Loop, Loop]] | None:
-    """For a copy that transposes: its loops, the reduction that is cut into blocks, and the parts."""
+    """For a copy that transposes: its loops, the one that is cut into blocks, and its parts."""
     steps = {each: sizes.slope(offset_of(load), each.name) for each in loops}
     plain = [each for each in loops if each.reduces and not each.is_spread]
     if not plain or not (last := loops[-1]).is_spread:

@@ -1,4 +1,4 @@
-"""Runs a schedule's steps on a plan, and checks what only the finished order can show."""
+"""Reads a schedule, runs its steps on a plan, and checks what only the finished order can show."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from xdsl.context import Context
 from xdsl.ir import SSAValue
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import ParseError
 
 from ...dialects.functions import Function
-from ...dialects.loop import Mode, Step
+from ...dialects.loop import Mode, ScheduleAttr, Step, Variant
 from ...support import sizes
 from ...support.errors import ScheduleError
 from ...support.sizes import Size
@@ -26,6 +29,23 @@ STEPS: Mapping[str, Callable[..., Plan]] = {
         *(stages.inline, stages.compute_at, stages.rfactor),
     )
 }
+
+
+def parse_variants(text: str) -> tuple[Variant, ...]:
+    try:
+        parser = Parser(Context(), text)
+        variants = ScheduleAttr.read(parser)
+        if text[parser.pos :].strip():
+            parser.raise_error("expected the end")
+    except ParseError as error:
+        raise ScheduleError(
+            f"at character {error.span.start + 1} of the schedule: {error.msg}"
+        ) from None
+    except (RecursionError, ValueError, TypeError) as error:
+        raise ScheduleError(f"cannot read the schedule: {error}") from None
+    for step in (step for variant in variants for step in variant.steps if step.name not in STEPS):
+        raise ScheduleError(f"{step}: the steps are {', '.join(STEPS)}")
+    return variants
 
 
 def apply_step(plan: Plan, step: Step) -> Plan:

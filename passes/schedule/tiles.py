@@ -301,6 +301,8 @@ class _Tiler:
     def sweep(self) -> Recorder:
         """For a few rows against a large operand: reads that once, in the order of memory."""
         schedule, roles, lanes = self.schedule.copy(), self.roles, 4 * self.tile.lanes
+        if (multiple := schedule.plan.facts.multiple(self.columns)) % self.tile.lanes == 0:
+            lanes = math.gcd(lanes, multiple)  # which leaves no tail
         share = sizes.ceildiv(self.columns, lanes * self.target.threads)
         most = self.target.l1_bytes // 16 // self.target.vector_bytes
         count = sizes.maximum(sizes.minimum(share, most), 1)

@@ -69,7 +69,7 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: it cannot read the buffer that it writes
+// CHECK: of the buffer that it writes, it can read only that element
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   loop.group {
     loop.compute %x[#i] {

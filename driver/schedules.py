@@ -1,0 +1,211 @@
+"""`lm.Schedule`, and how a compile's schedules get into its module."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..dialects import device, graph, loop
+from ..dialects.functions import functions
+from ..dialects.loop import ScheduleAttr, Step, Variant
+from ..lang.kernel.definitions import Routine
+from ..lang.unit import Unit
+from ..ops.library import LIBRARY
+from ..passes.schedule.replay import parse_variants
+from ..passes.schedule.steps import Tail, fused_name, split_names
+from ..support import sizes
+from ..support.errors import CompileError, ScheduleError, located
+from ..support.sizes import Size
+from . import records
+
+
+class Schedule:
+    """Steps that arrange one kernel's loops. They are checked when a program is compiled with them.
+
+    A loop is given by name, and a step that makes loops returns theirs. An operand is the name of
+    an input, or its position among what the kernel reads. With no steps, the loops are as written.
+    """
+
+    def __init__(self) -> None:
+        self._variants: tuple[Variant, ...] = (Variant(()),)
+        self._functions: dict[str, Routine] = {}
+
+    @staticmethod
+    def parse(text: str, functions: Iterable[Any] = ()) -> Schedule:
+        """Reads what `str` gives. `functions` are those that its `tensorize` steps name."""
+        schedule = Schedule()
+        schedule._variants = parse_variants(text)
+        for function in functions:
+            schedule._remember(function)
+        return schedule
+
+    def __str__(self) -> str:
+        return ScheduleAttr(self._variants).text()
+
+    def __repr__(self) -> str:
+        return f"Schedule.parse({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schedule) and self._variants == other._variants
+
+    def split(self, loop: str, factor: Size, tail: str = "guard") -> tuple[str, str]:
+        """Makes `loop.o`, and `loop.i` of length `factor`.
+
+        A last, partial tile is masked ("guard"), must be proved not to exist ("exact"), or is moved
+        back to overlap the one before it ("shift").
+        """
+        if tail not in tuple(Tail):
+            raise ScheduleError(f"split({loop}): the tail is {', '.join(Tail)}, and not {tail!r}")
+        policy = [] if tail == Tail.GUARD else [sizes.variable(tail)]
+        self._add("split", _loop(loop), _size(factor), *policy)
+        return split_names(loop)
+
+    def tile(self, outer: str, inner: str, height: Size, width: Size) -> tuple[str, str, str, str]:
+        """Splits two loops. Returns the four, in their new order."""
+        self._add("tile", _loop(outer), _loop(inner), _size(height), _size(width))
+        (rows, row), (columns, column) = split_names(outer), split_names(inner)
+        return rows, columns, row, column
+
+    def fuse(self, outer: str, inner: str) -> str:
+        """Makes two loops one, in the place of the inner."""
+        self._add("fuse", _loop(outer), _loop(inner))
+        return fused_name(outer, inner)
+
+    def reorder(self, *loops: str) -> None:
+        """Puts these loops in this order, in the places that they hold."""
+        self._add("reorder", *map(_loop, loops))
+
+    def parallel(self, *loops: str) -> None:
+        """Spreads outermost loops over the threads."""
+        for each in loops:
+            self._add("parallel", _loop(each))
+
+    def vectorize(self, loop: str) -> None:
+        """Runs an innermost loop of fixed length in the lanes of a vector."""
+        self._add("vectorize", _loop(loop))
+
+    def unroll(self, *loops: str) -> None:
+        """Inside a reduction, each iteration of an unrolled loop gets registers of its own."""
+        for each in loops:
+            self._add("unroll", _loop(each))
+
+    def inline(self, stage: int) -> None:
+        """Computes a stage, given by its position, where it is read."""
+        self._add("inline", _size(stage))
+
+    def compute_at(self, loop: str) -> None:
+        """Computes the earlier stages inside this loop of the last, as far as each needs."""
+        self._add("compute_at", _loop(loop))
+
+    def cache_read(self, operand: str | int, loop: str) -> None:
+        """In each iteration of a loop, copies what the reduction will read, in that order."""
+        self._add("cache_read", _operand(operand), _loop(loop))
+
+    def pack(self, operand: str | int) -> None:
+        """The same for all of a constant, at compile time."""
+        self._add("pack", _operand(operand))
+
+    def cache_write(self, loop: str) -> None:
+        """Sums a reduction loop, and those inside it, apart, and adds that to the running total."""
+        self._add("cache_write", _loop(loop))
+
+    def rfactor(self, loop: str) -> str:
+        """Keeps a result for each iteration of a reduction loop, so that it can be parallel.
+
+        Returns the loop that combines those, in a new stage.
+        """
+        self._add("rfactor", _loop(loop))
+        return f"{loop}.r"
+
+    def prefetch(self, operand: str | int, loop: str, distance: int) -> None:
+        """In each iteration of a loop, asks for what one `distance` later will read."""
+        self._add("prefetch", _operand(operand), _loop(loop), _size(distance))
+
+    def tensorize(self, loop: str, function: Any) -> None:
+        """Replaces a loop, and those inside it, by a call to an `lm.kernel` or an `lm.extern`."""
+        self._add("tensorize", _loop(loop), sizes.variable(self._remember(function)))
+
+    def _remember(self, function: Any) -> str:
+        if not isinstance(function, Routine):
+            raise ScheduleError(f"tensorize takes an lm.kernel or an lm.extern, not {function!r}")
+        self._functions[function.name] = function
+        return function.name
+
+    def _add(self, name: str, *arguments: Size) -> None:
+        step = Step(name, arguments)
+        self._variants = tuple(replace(x, steps=(*x.steps, step)) for x in self._variants)
+
+
+def _loop(name: Any) -> Size:
+    if not isinstance(name, str) or not re.fullmatch(r"#?[\w.]+", name, re.ASCII):
+        raise ScheduleError(f"a loop is given by its name, such as 'i0' or 'k.o', not by {name!r}")
+    return sizes.variable("#" + name.removeprefix("#"))
+
+
+def _size(value: Any) -> Size:
+    try:
+        return sizes.as_size(value)
+    except CompileError as error:
+        raise ScheduleError(error.message) from None
+
+
+def _operand(value: Any) -> Size:
+    return sizes.variable(value) if isinstance(value, str) else _size(value)
+
+
+def attach(module: ModuleOp, given: Any) -> None:
+    """`given` is what `lm.compile` takes as its `schedule`."""
+    if not any(
+        isinstance(op, graph.FuncOp | loop.GroupOp | loop.ForOp) for op in module.walk()
+    ) or any(isinstance(op, device.KernelOp) for op in module.ops):
+        if given is not None:
+            raise ScheduleError("the source has no loops left to schedule")
+        return
+    is_file = isinstance(given, str | os.PathLike)
+    path = Path(given) if is_file else None
+    tuned = records.read_or_default(path).schedules(device.target_of(module))
+    with located(str(path or records.default_path())):
+        set_tuned(module, {key: ScheduleAttr(parse_variants(x)) for key, x in tuned.items()})
+    if given is None or is_file:
+        return
+    named = {loop.WHOLE: given} if isinstance(given, Schedule) else given
+    if not isinstance(named, Mapping) or not all(
+        isinstance(name, str) and isinstance(x, Schedule) for name, x in named.items()
+    ):
+        raise ScheduleError(
+            "schedule takes an lm.Schedule, a dictionary of them by name, or the path of tuning "
+            f"records; got {given!r}"
+        )
+    unit = Unit(LIBRARY, functions(module))
+    table = {name: _with_callees(schedule, unit) for name, schedule in named.items()}
+    Rewriter.insert_op(unit.functions, InsertPoint.at_start(module.body.block))
+    if table:
+        module.attributes[loop.SCHEDULES] = DictionaryAttr(table)
+
+
+def set_tuned(module: ModuleOp, tuned: Mapping[str, ScheduleAttr]) -> None:
+    if tuned:
+        module.attributes[loop.TUNED] = DictionaryAttr(
+            {**loop.schedules_in(module, loop.TUNED), **tuned}
+        )
+
+
+def _with_callees(schedule: Schedule, unit: Unit) -> ScheduleAttr:
+    """Translates its functions, which may get other names in the module."""
+    names: dict[Size, Size] = {}
+    for name, function in schedule._functions.items():
+        callee = function.subroutine(unit)
+        if changed := callee.lessons.written.intersection(list(callee.parameters)[:-1]):
+            raise ScheduleError(
+                f"tensorize: {name} may write {min(changed)}, which is not its last parameter; "
+                "for a C function, list it in reads="
+            )
+        names[sizes.variable(name)] = sizes.variable(callee.name)
+    return ScheduleAttr(schedule._variants).renaming(("tensorize",), names)

@@ -1,0 +1,1 @@
+"""`lm.tune`: a search for faster schedules."""

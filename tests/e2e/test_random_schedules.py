@@ -1,0 +1,119 @@
+"""Seeded random schedules on awkward sizes: each matches NumPy, or is refused.
+
+`LAMINA_FUZZ=500` runs that many for each program.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from graphs import K, M, N, as_graph, assert_same, make_inputs, random_array
+
+import lamina as lm
+from lamina import f32, ops
+from lamina.dialects.loop import GroupOp, Step
+from lamina.driver.compile import Options, prepare
+from lamina.driver.extensions import Toolchain
+from lamina.passes.pipelines import lower_through
+from lamina.passes.rewriting import ops_in
+from lamina.passes.schedule.assign import AssignSchedulesPass
+from lamina.passes.schedule.plan import Plan
+from lamina.passes.schedule.replay import apply_steps
+from lamina.support.sizes import variable
+
+COUNT = int(os.environ.get("LAMINA_FUZZ", 12))
+WEIGHT = random_array((11, 13))
+SIZES = [
+    dict(zip("MNK", each, strict=True)) for each in [(1, 1, 1), (7, 13, 5), (17, 9, 33), (4, 16, 0)]
+]
+
+
+def stencil(xp, x, k):
+    t = xp.pad(xp.exp(x), ((2, 1), (0, 3)))
+    return t[:-3, :-3] * t[3:, 3:] + t[1:-2, 1:-2] + xp.sum(k, axis=0)
+
+
+def normalized(xp, a, b):
+    t = xp.exp(xp.tanh(a @ b))
+    return t / xp.sum(t, axis=1, keepdims=True)
+
+
+PROGRAMS = {
+    "product": (lambda xp, a, b: xp.maximum(a @ b, 0.5), [f32[M, K], f32[K, N]]),
+    "transposed": (lambda xp, a, b: a.T @ b.T, [f32[K, M], f32[N, K]]),
+    "weight": (lambda xp, a, k: a @ WEIGHT + xp.sum(k), [f32[M, 11], f32[K, N]]),
+    "largest": (lambda xp, x, k: xp.max(x, axis=1) + xp.sum(k), [f32[M, N], f32[K]]),
+    "stencil": (stencil, [f32[M, N], f32[K, N]]),
+    "normalized": (normalized, [f32[M, K], f32[K, N]]),
+}
+
+
+def random_step(draw, plan):
+    def loop():
+        return variable(draw.choice(plan.names))
+
+    def factor():
+        return draw.choice([1, 2, 3, 4, 5, 8, 16])
+
+    operand = draw.randrange(max(len(plan.operands), 1))
+    order = draw.choice(plan.nests).names or plan.names
+    return Step(
+        *draw.choice(
+            [
+                *[("split", (loop(), factor()))] * 3,
+                ("split", (loop(), factor(), variable(draw.choice(["shift", "exact"])))),
+                ("tile", (loop(), loop(), factor(), factor())),
+                ("fuse", (loop(), loop())),
+                *[("reorder", tuple(map(variable, draw.sample(order, len(order)))))] * 2,
+                *(
+                    (name, (loop(),))
+                    for name in (
+                        "parallel",
+                        "unroll",
+                        "unroll",
+                        "cache_write",
+                        "compute_at",
+                        "compute_at",
+                        "rfactor",
+                    )
+                ),
+                *[("vectorize", (variable(order[-1]),))] * 3,
+                ("cache_read", (operand, loop())),
+                ("pack", (operand,)),
+                ("prefetch", (operand, loop(), factor())),
+                ("inline", (draw.randrange(len(plan.nests)),)),
+            ]
+        )
+    )
+
+
+def random_schedule(draw, plan):
+    """Draws steps, and keeps those that are accepted."""
+    steps, current = [], plan
+    for _ in range(draw.randrange(10, 50)):
+        step = random_step(draw, current)
+        try:
+            changed = apply_steps(plan, [*steps, step])
+        except lm.ScheduleError:
+            continue
+        spread = [np.prod([x.extent for x in nest.loops if x.is_spread]) for nest in changed.nests]
+        if max(spread) <= 128 and all(len(nest.loops) <= 7 for nest in changed.nests):
+            steps, current = [*steps, step], changed
+    return f"[{', '.join(map(str, steps))}]"
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_random_schedules(name):
+    function, specs = PROGRAMS[name]
+    source = as_graph(lambda *tensors: function(ops, *tensors), *specs)
+    module = prepare(source, Options(schedule=lm.Schedule()))
+    lower_through(Toolchain().context, module, AssignSchedulesPass)
+    (plan,) = (Plan.of(group) for group in ops_in(module, GroupOp) if group.schedule)
+    for seed in range(COUNT):
+        text = random_schedule(random.Random(f"{name}{seed}"), plan)
+        print(seed, text)
+        program = lm.compile(source, schedule=lm.Schedule.parse(text), threads=2)
+        for sizes in SIZES:
+            inputs = make_inputs(specs, sizes)
+            assert_same(program(*inputs), function(np, *inputs), f"{text} at {sizes}")
