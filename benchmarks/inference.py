@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -10,7 +9,7 @@ import numpy as np
 from engines import ENGINES, lamina, onnx_runtime
 from models import Inputs, Model
 from peak import peak_flops
-from turns import contest
+from turns import contest, steady_seconds
 
 from lamina.dialects import graph
 from lamina.driver.extensions import Toolchain
@@ -45,7 +44,7 @@ def agreement(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
         yield model.name, str(len(errors)), f"{max(errors):.1e}"
 
 
-def _sizes(model: Model, inputs: Inputs) -> dict[str, int]:
+def sizes_of(model: Model, inputs: Inputs) -> dict[str, int]:
     signature = signature_of(lamina(model.path()))
     return solve_sizes(signature, [inputs[name].shape for name in signature.input_names])
 
@@ -56,7 +55,7 @@ def _flops(model: Model) -> Callable[[Inputs], int]:
     ExpandPass().apply(Toolchain().context, module)
     stages = (op.stage for op in ops_in(module, graph.ComputeOp))
     total = sum(2 * stage.work for stage in stages if stage.factors)
-    return lambda inputs: sizes.evaluate(total, _sizes(model, inputs))
+    return lambda inputs: sizes.evaluate(total, sizes_of(model, inputs))
 
 
 def latency(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
@@ -84,9 +83,6 @@ def symbolic(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
     yield "Model", "Symbolic, ms", "Fixed, ms", "Ratio"
     for model in models:
         case = partial(model.inputs, 1, 128)
-        choices = {"symbolic": None, "fixed": _sizes(model, case())}
-        setups = {name: partial(lamina, model.path(), x) for name, x in choices.items()}
-        # Where its memory lands changes a process's speed by a few percent, so each gets three.
-        runs = [timings for _ in range(3) for timings in contest(setups, [case])]
-        free, fixed = (statistics.mean(run[name].median for run in runs) for name in choices)
+        choices = None, sizes_of(model, case())
+        free, fixed = steady_seconds(case, *(partial(lamina, model.path(), x) for x in choices))
         yield model.name, f"{1e3 * free:.2f}", f"{1e3 * fixed:.2f}", f"{free / fixed:.2f}"

@@ -7,12 +7,13 @@ import inspect
 
 from compile_time import cold_compiles
 from exported import exported
+from hand_written import hand_written
 from inference import agreement, latency, symbolic
-from kernels import hand_written
 from models import MODELS
 from partition import offload, partition_time
 from peak import peak_flops
 from products import contraction, single_kernels
+from scheduling import by_hand, tuning
 from startup import startup, tiny_call
 
 from lamina.support.targets import resolve_target
@@ -26,6 +27,8 @@ SECTIONS = {
     "call": tiny_call,
     "startup": startup,
     "compile": cold_compiles,
+    "tutorial": by_hand,
+    "tuning": tuning,
     "kernels": hand_written,
     "partition": partition_time,
     "offload": offload,

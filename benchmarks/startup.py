@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import re
+import json
 import statistics
+import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -17,25 +17,12 @@ from models import Model
 from turns import contest
 
 _ROUNDS = 5
-_MODULES = {
-    "Lamina": "lamina.runtime.program",
-    "ONNX Runtime": "onnxruntime",
-    "OpenVINO": "openvino",
-}
 
 
-def _open_and_run(name: str, path: Path, model: Model) -> tuple[float, float, float]:
-    """Seconds to open, seconds to the first result, and this process's peak in MiB."""
-    __import__(_MODULES[name])
-    inputs, start = model.inputs(1, 128), time.perf_counter()
-    function = ENGINES[name](path)
-    opened = time.perf_counter()
-    function(**inputs)
-    done = time.perf_counter()
-    for _ in range(3):
-        function(**inputs)
-    (kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return opened - start, done - start, int(kib) / 1024
+def _measure(name: str, path: Path, inputs: Path) -> list[float]:
+    """In a process that has imported nothing of the other runtimes."""
+    script = Path(__file__).with_name("first_call.py")
+    return json.loads(subprocess.check_output([sys.executable, script, name, path, inputs]))
 
 
 def startup(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
@@ -44,11 +31,12 @@ def startup(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
     for model in models:
         with tempfile.TemporaryDirectory() as folder:
             lamina(model.path()).save(saved := Path(folder, "model.lam"))
-            runs = {name: list[tuple[float, ...]]() for name in ENGINES}
+            np.savez(inputs := Path(folder, "inputs.npz"), **model.inputs(1, 128))
+            runs = {name: list[list[float]]() for name in ENGINES}
             for name in list(ENGINES) * _ROUNDS:
-                path = saved if name == "Lamina" else model.path()
-                with multiprocessing.get_context("spawn").Pool(1) as pool:
-                    runs[name].append(pool.apply(_open_and_run, (name, path, model)))
+                runs[name].append(
+                    _measure(name, saved if name == "Lamina" else model.path(), inputs)
+                )
         medians = (map(statistics.median, zip(*each, strict=True)) for each in runs.values())
         yield model.name, *(f"{1e3 * a:.0f}, {1e3 * b:.0f}, {peak:.0f}" for a, b, peak in medians)
 

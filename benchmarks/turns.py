@@ -94,3 +94,10 @@ def median_seconds(*contenders: Setup) -> list[float]:
     """For functions that take no arguments."""
     (timings,) = contest({str(n): setup for n, setup in enumerate(contenders)}, [dict])
     return [timing.median for timing in timings.values()]
+
+
+def steady_seconds(case: Case, *contenders: Setup) -> list[float]:
+    """Where its memory lands changes a process's speed by a few percent, so each gets three."""
+    setups = {str(n): setup for n, setup in enumerate(contenders)}
+    runs = [timings for _ in range(3) for timings in contest(setups, [case])]
+    return [statistics.mean(run[name].median for run in runs) for name in setups]

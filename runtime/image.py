@@ -15,7 +15,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 
-from ..support.archive import read_archive, write_archive
+from ..support.archive import MappedArchive, read_archive, write_archive
 from ..support.errors import InputError
 from ..support.llvm_options import LLVMOptions, Remark
 from ..support.targets import Target, is_described, resolve_target
@@ -25,6 +25,8 @@ from .signature import ENTRY, Signature
 
 _KIND = "program"
 _CODE = "code"
+_MAPPED_BYTES = 4 << 20
+"""A smaller file is copied, which spares each call a look at it."""
 _DATA = object.__basicsize__
 """Where NumPy's ABI has an array's address. `array.ctypes.data` takes ten times as long."""
 _pointer_at = ctypes.c_void_p.from_address
@@ -48,6 +50,8 @@ class Image:
     """An object file for each of the offload's sources."""
     llvm_options: LLVMOptions = field(default_factory=LLVMOptions)
     remarks: tuple[Remark, ...] = ()
+    file: MappedArchive | None = None
+    """Where the weights lie, if they are not copies."""
 
     def save(self, path: Path) -> None:
         content: dict[str, object] = {
@@ -58,11 +62,15 @@ class Image:
         content |= {"remarks": [*map(astuple, self.remarks)]}
         files = enumerate((self.code, *self.objects))
         code = {f"{_CODE}{n}": np.frombuffer(data, np.uint8) for n, data in files}
+        if self.file:
+            self.file.check()
         write_archive(path, _KIND, content, {**code, **self.weights})
 
     @staticmethod
     def read(path: Path) -> Image:
-        content, arrays = read_archive(path, _KIND)
+        is_large = os.path.isfile(path) and path.stat().st_size >= _MAPPED_BYTES
+        file = MappedArchive(path, _KIND) if is_large else None
+        content, arrays = (file.content, dict(file.arrays)) if file else read_archive(path, _KIND)
         signature, offload = (
             Signature.from_json(content["signature"]),
             Offload.from_json(content["offload"]),
@@ -72,7 +80,9 @@ class Image:
         )
         target, options = Target(**content["target"]), LLVMOptions.from_json(content["llvm"])
         remarks = tuple(Remark(*each) for each in content["remarks"])
-        return Image(signature, target, code, arrays, offload, tuple(objects), options, remarks)
+        return Image(
+            signature, target, code, arrays, offload, tuple(objects), options, remarks, file
+        )
 
 
 class Entry:

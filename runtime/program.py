@@ -90,7 +90,11 @@ class Program:
             workspace = self._take_workspace(sizing.workspace_bytes)
         except (MemoryError, ValueError) as error:
             raise InputError(f"the results and workspace do not fit in memory: {error}") from None
+        if file := self._image.file:
+            file.check()
         status = self._entry.call(sizing.symbols, (*inputs, *results, workspace))
+        if file:
+            file.check()
         self._idle_workspaces.append(workspace)
         if status:
             raise InputError(signature.errors[status - 1])

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
+import mmap
 import os
 import secrets
 import struct
+import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +25,7 @@ ALIGNMENT = 64
 
 _MAGIC = b"\x89LAMINA\n"
 _VERSION = 1
+_CHUNK = 96 << 10
 _DAMAGED = "the file is damaged or cut short"
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, the header's checksum and length
 
@@ -91,17 +95,64 @@ def is_archive(path: Path) -> bool:
 
 
 def read_archive(path: Path, kind: str) -> tuple[Any, dict[str, np.ndarray]]:
-    """Returns the content and the arrays, all checked.
+    """Returns the content, and a checked copy of each array."""
+    with _reading(path) as file:
+        header = _read_header(file, kind)
+        start, table = file.tell(), header["arrays"]
+        return header["content"], {name: _read_array(file, start, table[name]) for name in table}
 
-    Copies and does not map, so that writing over the file cannot change a loaded program.
-    """
+
+class MappedArchive:
+    """Its arrays are the file's own pages, which processes share, loaded as they are used."""
+
+    def __init__(self, path: Path, kind: str) -> None:
+        self._path = path
+        with _reading(path) as file:
+            header = _read_header(file, kind)
+            self.content, self._table, self._start = (
+                header["content"],
+                header["arrays"],
+                file.tell(),
+            )
+            self._descriptor, self._stamp = os.dup(file.fileno()), None
+            weakref.finalize(self, os.close, self._descriptor)
+            if not self._is_intact():
+                raise InputError(_DAMAGED)
+            pages = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        self.arrays = {
+            name: np.ndarray(entry["shape"], entry["dtype"], pages, self._start + entry["offset"])
+            for name, entry in self._table.items()
+        }
+
+    def check(self) -> None:
+        """The arrays change if the file is written in place, so a user of them calls this."""
+        if not self._is_intact():
+            raise InputError("the file was written over after it was loaded", str(self._path))
+
+    def _is_intact(self) -> bool:
+        status = os.fstat(self._descriptor)
+        if (stamp := (status.st_size, status.st_ctime_ns)) != self._stamp:
+            if any(self._checksum(entry) != entry["checksum"] for entry in self._table.values()):
+                return False
+            self._stamp = stamp
+        return True
+
+    def _checksum(self, entry: dict[str, Any]) -> int | None:
+        """Reads past the map, which would otherwise hold every page."""
+        start, checksum = self._start + entry["offset"], 0
+        end = start + math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
+        while start < end:
+            if not (data := os.pread(self._descriptor, min(_CHUNK, end - start), start)):
+                return None
+            start, checksum = start + len(data), zlib.crc32(data, checksum)
+        return checksum
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[BufferedReader]:
     try:
         with located(str(path)), path.open("rb") as file:
-            header = _read_header(file, kind)
-            start, table = file.tell(), header["arrays"]
-            return header["content"], {
-                name: _read_array(file, start, table[name]) for name in table
-            }
+            yield file
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror or error}", str(path)) from None
 

@@ -11,7 +11,7 @@ overflow. So the input is scanned first, and one that has such values takes the 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -37,8 +37,8 @@ from ...support.sizes import Size
 from ...support.targets import Target
 from ..access import distance, offset_of
 from ..rewriting import function_of, ops_in
-from ..schedule.plan import Plan, memory_order
-from ..schedule.recorder import Recorder
+from ..schedule.plan import memory_order
+from ..schedule.steps import split_names
 
 _F32 = DType.f32
 _OUTPUTS, _TAPS, _PATCH = 4, 3, 6
@@ -184,9 +184,7 @@ class _Rewriter:
         self._fast(branch.then_body.block, weights)
         group.detach()
         branch.else_body.block.add_op(group)
-        plain = Recorder(Plan.of(group))
-        plain.each("parallel", (axis.name for axis in self.convolution.stage.axes))
-        group.schedule = loop.ScheduleAttr((plain.variant(),))
+        _set_schedule(group, (_step("parallel", x.name) for x in self.convolution.stage.axes))
 
     def _add(self, block: Block, stage: Stage, target: SSAValue | None = None) -> loop.GroupOp:
         if target is None:
@@ -271,17 +269,27 @@ class _Rewriter:
         self, group: loop.GroupOp, outer: Sequence[Axis], points: Sequence[Axis], lane: Axis
     ) -> None:
         """A whole tile at once, so that its elements share their loads and their sums."""
-        schedule, tasks = Recorder(Plan.of(group)), [axis.name for axis in outer]
-        cases = [axis.name for axis in points]
+        tasks, cases, steps = [axis.name for axis in outer], [axis.name for axis in points], []
         if points == self.convolution.places:
-            tiles, cases = zip(*(schedule.split(name, _OUTPUTS) for name in cases), strict=True)
+            steps = [_step("split", name, _OUTPUTS) for name in cases]
+            tiles, cases = zip(*map(split_names, cases), strict=True)
             tasks += tiles
-        vectors, lanes = schedule.split(lane.name, self.lanes)
-        schedule.reorder([*tasks, vectors, *cases, lanes])
-        schedule.each("parallel", tasks)
-        schedule.each("unroll", cases)
-        schedule.step("vectorize", lanes)
-        group.schedule = loop.ScheduleAttr((schedule.variant(),))
+        vectors, lanes = split_names(lane.name)
+        steps += (
+            _step("split", lane.name, self.lanes),
+            _step("reorder", *tasks, vectors, *cases, lanes),
+        )
+        steps += (_step("parallel", name) for name in tasks)
+        steps += (_step("unroll", name) for name in cases)
+        _set_schedule(group, [*steps, _step("vectorize", lanes)])
+
+
+def _step(name: str, *arguments: str | int) -> loop.Step:
+    return loop.Step(name, tuple(sizes.variable(x) if isinstance(x, str) else x for x in arguments))
+
+
+def _set_schedule(group: loop.GroupOp, steps: Iterable[loop.Step]) -> None:
+    group.schedule = loop.ScheduleAttr((loop.Variant(tuple(steps)),))
 
 
 def _read(group: loop.GroupOp, *indices: Size) -> Load:

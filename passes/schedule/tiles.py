@@ -217,7 +217,8 @@ class _Tiler:
                 yield [at_most(self.rows, _MAX_ROWS // 2), *fits.negated], self.sweep
             yield [at_most(self.rows, 2 * tile.rows)], partial(self.arrange, tile, copied=False)
         if not roles.packed and not isinstance(self.columns, int) and tile.vectors > 2:
-            narrow = Tile(_MAX_ROWS, 1, tile.lanes)
+            has_no_tail = self.schedule.plan.facts.multiple(self.rows) % tile.rows == 0
+            narrow = Tile(tile.rows if has_no_tail else _MAX_ROWS, 1, tile.lanes)
             yield [at_most(self.columns, tile.lanes)], partial(self.arrange, narrow)
         if roles.panels or isinstance(depth, int):
             shallow = at_most(depth, knobs.depth or cache // 2 // (tile.width * itemsize))

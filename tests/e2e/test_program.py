@@ -145,3 +145,23 @@ def test_a_program_for_another_machine_is_refused():
     program = lm.compile(as_graph(ops.relu, f32[N]), target=f"{foreign}-linux-gnu")
     with pytest.raises(lm.InputError, match=f"the program is for {foreign}"):
         program(A[0])
+
+
+def test_a_large_saved_program_never_runs_on_changed_weights(tmp_path):
+    weight, x = random_array((1100, 1024)), random_array((1, 1100))
+    path, other = tmp_path / "large.lam", tmp_path / "other.lam"
+    for each, scale in ((path, 1), (other, 2)):
+        lm.compile(as_graph(lambda x, s=scale: x @ (s * weight), f32[1, 1100])).save(each)
+    program = lm.load(path)
+    path.touch()
+    program.save(path)  # which puts a new file in its place
+    assert_same(program(x), x @ weight)
+
+    program = lm.load(path)
+    for content in (other.read_bytes(), b""):
+        path.write_bytes(content)
+        with pytest.raises(lm.InputError, match=r"large\.lam: the file was written over"):
+            program(x)
+    path.write_bytes(other.read_bytes()[:-999])
+    with pytest.raises(lm.InputError, match="damaged or cut short"):
+        lm.load(path)

@@ -213,3 +213,10 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
   %i = loop.index 0 : i64
   %r = loop.check %i, %i else "no" : i64, i64
 }
+
+// -----
+
+// CHECK: loop.prefetch: f32[N] takes 1 indices
+loop.func @f(%x: !loop.buffer<f32[N]>) {
+  loop.prefetch %x[0, 1]
+}

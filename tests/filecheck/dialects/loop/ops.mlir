@@ -63,3 +63,9 @@ loop.func @explicit(%x: !loop.buffer<f32[N]>) {
     }
   }
 }
+
+// CHECK-LABEL: @prefetch
+// CHECK-NEXT: loop.prefetch %x[N + 8]
+loop.func @prefetch(%x: !loop.buffer<f32[N]>) {
+  loop.prefetch %x[N + 8]
+}

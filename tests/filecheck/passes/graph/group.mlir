@@ -18,3 +18,13 @@ graph.func @a_read_of_other_rows(%x: !graph.tensor<f32[8, 8]>) {
   %y = graph.apply "add"(%x, %r) : !graph.tensor<f32[8, 8]>
   graph.return %y
 }
+
+// CHECK-LABEL: @attention_keeps_its_scores_inside
+// CHECK-NEXT: graph.group
+// CHECK-NOT: graph.group
+graph.func @attention_keeps_its_scores_inside(%q: !graph.tensor<f32[H, N, 64]>, %k: !graph.tensor<f32[H, 64, N]>, %v: !graph.tensor<f32[H, N, 64]>) {
+  %s = graph.apply "matmul"(%q, %k) : !graph.tensor<f32[H, N, N]>
+  %p = graph.apply "softmax"(%s) : !graph.tensor<f32[H, N, N]>
+  %y = graph.apply "matmul"(%p, %v) : !graph.tensor<f32[H, N, 64]>
+  graph.return %y
+}

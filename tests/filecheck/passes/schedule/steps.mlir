@@ -135,3 +135,47 @@ loop.func @pack(%a: !loop.buffer<f32[M, 4]>, %b: !loop.buffer<f32[4, 8], constan
     }
   }
 }
+
+// CHECK-LABEL: @tile
+// CHECK-NEXT: loop.for [#i.o < 2
+// CHECK: #j.o < 4
+// CHECK: #i.i < 4
+// CHECK: #j.i < 2
+loop.func @tile(%y: !loop.buffer<f32[8, 8]>) {
+  loop.group schedule [tile(#i, #j, 4, 2)] {
+    loop.compute %y[#i, #j] {
+      %one = arith.constant 1.0 : f32
+      loop.yield %one : f32
+    }
+  }
+}
+
+// CHECK-LABEL: @rfactor
+// CHECK: [[PARTS:%.*]] = loop.alloc : !loop.buffer<f32[4, M]>
+// CHECK: loop.for parallel [#k.i < 4
+// CHECK: loop.load [[PARTS]][#k.i.r, #i.r]
+loop.func @rfactor(%x: !loop.buffer<f32[M, K]>, %y: !loop.buffer<f32[M]>) {
+  loop.group schedule [split(#k, 4), rfactor(#k.i), reorder(#k.i, #i, #k.o), parallel(#k.i)] {
+    loop.compute %y[#i] {
+      %sum = loop.reduce addf [#k < K] : f32 {
+        %e = loop.load %x[#i, #k] : f32
+        loop.yield %e : f32
+      }
+      loop.yield %sum : f32
+    }
+  }
+}
+
+// CHECK-LABEL: @prefetch
+// CHECK: loop.prefetch %x[#i, #k + 16]
+loop.func @prefetch(%x: !loop.buffer<f32[M, K]>, %y: !loop.buffer<f32[M]>) {
+  loop.group schedule [prefetch(0, #k, 16)] {
+    loop.compute %y[#i] {
+      %sum = loop.reduce addf [#k < K] : f32 {
+        %e = loop.load %x[#i, #k] : f32
+        loop.yield %e : f32
+      }
+      loop.yield %sum : f32
+    }
+  }
+}
