@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 import secrets
 import threading
@@ -41,13 +42,11 @@ os.register_at_fork(
 class Image:
     signature: Signature
     target: Target
-    code: bytes
-    """An object file that defines the entry, and leaves the weights and the pool undefined."""
+    objects: tuple[bytes, ...]
+    """Object files, which define the entry, and leave the weights and the pool undefined."""
     weights: Mapping[str, np.ndarray]
     """By symbol: dense, and aligned to a cache line."""
     offload: Offload = field(default_factory=Offload)
-    objects: tuple[bytes, ...] = ()
-    """An object file for each of the offload's sources."""
     llvm_options: LLVMOptions = field(default_factory=LLVMOptions)
     remarks: tuple[Remark, ...] = ()
     file: MappedArchive | None = None
@@ -60,7 +59,7 @@ class Image:
         }
         content |= {"offload": self.offload.to_json(), "llvm": self.llvm_options.to_json()}
         content |= {"remarks": [*map(astuple, self.remarks)]}
-        files = enumerate((self.code, *self.objects))
+        files = enumerate(self.objects)
         code = {f"{_CODE}{n}": np.frombuffer(data, np.uint8) for n, data in files}
         if self.file:
             self.file.check()
@@ -75,14 +74,11 @@ class Image:
             Signature.from_json(content["signature"]),
             Offload.from_json(content["offload"]),
         )
-        code, *objects = (
-            arrays.pop(f"{_CODE}{n}").tobytes() for n in range(1 + len(offload.sources))
-        )
+        names = itertools.takewhile(arrays.__contains__, (f"{_CODE}{n}" for n in itertools.count()))
+        objects = tuple(arrays.pop(name).tobytes() for name in names)
         target, options = Target(**content["target"]), LLVMOptions.from_json(content["llvm"])
         remarks = tuple(Remark(*each) for each in content["remarks"])
-        return Image(
-            signature, target, code, arrays, offload, tuple(objects), options, remarks, file
-        )
+        return Image(signature, target, objects, arrays, offload, options, remarks, file)
 
 
 class Entry:
@@ -90,13 +86,14 @@ class Entry:
 
     def __init__(self, image: Image) -> None:
         _check_host(image.target)
-        builder = llvm.JITLibraryBuilder().add_object_img(image.code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for data in image.objects:
+            builder.add_object_img(data)
         for symbol, array in image.weights.items():
             builder.import_symbol(symbol, array.ctypes.data)
         for symbol, library in dict(image.signature.externs).items():
             builder.import_symbol(symbol, _address_of(symbol, library))
-        for source, data in zip(image.offload.sources, image.objects, strict=True):
-            builder.add_object_img(data)
+        for source in image.offload.sources:
             for library in source.libraries:
                 _open(library, source.backend)
         closers = [

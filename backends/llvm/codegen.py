@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +18,10 @@ from ...runtime.regions import Offload
 from ...support.archive import aligned
 from ...support.llvm_jobs import Job, run_apart, run_here
 from ...support.llvm_options import LLVMOptions, Remark
+from ...support.targets import usable_cores
 from ..c.compiler import compile_source
 from .metadata import Metadata
+from .parts import divide_functions
 from .printer import print_module
 
 _REMARKED = "loop-vectorize|slp-vectorizer|loop-unroll"
@@ -56,25 +59,41 @@ class MachineCode:
         }
 
     def run(self, *outputs: str, linked: tuple[str, ...] = (), **fields: Any) -> dict[str, bytes]:
-        target, options, metadata = (
-            self.target,
-            self.options,
-            Metadata(with_places=self.options.remarks),
-        )
+        metadata = Metadata(with_places=self.options.remarks)
+        job = self._job([print_module(self.module, metadata), *linked], outputs, **fields)
+        results = (run_apart if self._must_run_apart else run_here)(job)
+        self.remarks = metadata.remarks(results.get("messages", b"").decode(errors="replace"))
+        return results
+
+    @property
+    def _must_run_apart(self) -> bool:
+        return bool(_flags(self.options) or self.options.features)
+
+    def _job(self, texts: list[str], outputs: tuple[str, ...], **fields: Any) -> Job:
+        target, options = self.target, self.options
         # The loop vectorizer skips loops that a schedule has vectorized, and serves the rest.
         tuning = {
-            **dict.fromkeys(
-                ("loop_vectorization", "loop_interleaving"), bool(options.loop_vectorize)
-            ),
+            "loop_vectorization": bool(options.loop_vectorize),
+            "loop_interleaving": bool(options.loop_vectorize),
             "slp_vectorization": bool(options.slp_vectorize),
             "loop_unrolling": bool(options.unroll),
         }
-        texts = [print_module(self.module, metadata), *linked]
         machine = target.triple, target.cpu, target.features, target.abi
-        job = Job(texts, *machine, outputs, options.opt_level, tuning, _flags(options), **fields)
-        results = (run_apart if job.raw or options.features else run_here)(job)
-        self.remarks = metadata.remarks(results.get("messages", b"").decode(errors="replace"))
-        return results
+        return Job(texts, *machine, outputs, options.opt_level, tuning, _flags(options), **fields)
+
+    def _objects(self) -> list[bytes]:
+        first, *others = divide_functions(self.module, usable_cores())
+        if not others or self._must_run_apart:
+            return [self.run("object")["object"]]
+        moved = set[llvm.FuncOp]().union(*others)
+
+        def job(part: set[llvm.FuncOp]) -> Job:
+            text = print_module(self.module, elsewhere=(first | moved) - part, shared=moved)
+            return self._job([text], ("object",))
+
+        with ThreadPoolExecutor(len(others)) as executor:
+            futures = [executor.submit(run_apart, job(part)) for part in others]
+            return [run_here(job(first))["object"], *(x.result()["object"] for x in futures)]
 
     def text(self) -> str:
         return self.run("ll")["ll"].decode()
@@ -88,14 +107,16 @@ class MachineCode:
             offload_of(self.module),
             self.target,
         )
-        objects = tuple(compile_source(source, target) for source in offload.sources)
+        objects = [compile_source(source, target) for source in offload.sources]
+        with ThreadPoolExecutor(1) as executor:  # neither LLVM nor NumPy holds the GIL
+            weights = executor.map(aligned, self.weights.values())
+            objects = (*self._objects(), *objects)
         return Image(
             signature,
             target,
-            self.run("object")["object"],
-            {symbol: aligned(array) for symbol, array in self.weights.items()},
-            Offload.from_json(offload.to_json()),  # with nothing left that holds on to the IR
             objects,
+            dict(zip(self.weights, weights, strict=True)),
+            Offload.from_json(offload.to_json()),  # with nothing left that holds on to the IR
             replace(self.options, cpu=target.cpu, features=target.features),
             self.remarks,
         )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -110,14 +110,27 @@ class _Properties:
                 raise _unknown(f"{name} = {value} on {self.op.name}", self.op)
 
 
+def _header(properties: _Properties) -> tuple[llvm.LLVMFunctionType, str, str, str]:
+    """A function's type, name, linkage and attributes."""
+    type, name = properties.take("function_type"), _quoted(properties.take("sym_name").data)
+    if type.is_variadic:
+        raise _unknown("variadic functions", properties.op)
+    linkage = properties.take("linkage").linkage.data
+    attributes = "".join(f" {_attribute(each)}" for each in properties.take("passthrough") or ())
+    properties.finish()
+    return type, name, linkage, attributes
+
+
+def _declaration(function: llvm.FuncOp) -> str:
+    type, name, *_ = _header(_Properties(function))
+    return f"declare {_type(type.output)} @{name}({', '.join(map(_type, type.inputs))})"
+
+
 class _FunctionPrinter:
     def __init__(self, function: llvm.FuncOp, metadata: Metadata, *, fast_math: bool) -> None:
         self.function, self.metadata, self.fast_math = function, metadata, fast_math
-        self.subprogram = (
-            metadata.subprogram(function.sym_name.data)
-            if metadata.with_places and function.body.blocks
-            else None
-        )
+        name = function.sym_name.data
+        self.subprogram = metadata.subprogram(name) if metadata.with_places else None
         self.locations: dict[str | None, str] = {}
         self.labels = {block: f"b{n}" for n, block in enumerate(function.body.blocks)}
         self.names: dict[SSAValue, str] = {}
@@ -132,19 +145,9 @@ class _FunctionPrinter:
     def typed(self, *values: SSAValue) -> str:
         return ", ".join(f"{_type(value.type)} {self.names[value]}" for value in values)
 
-    def lines(self) -> Iterator[str]:
-        properties = _Properties(self.function)
-        type, name = properties.take("function_type"), _quoted(properties.take("sym_name").data)
-        if type.is_variadic:
-            raise _unknown("variadic functions", self.function)
-        linkage = properties.take("linkage").linkage.data
-        attributes = "".join(
-            f" {_attribute(each)}" for each in properties.take("passthrough") or ()
-        )
-        properties.finish()
-        if not self.labels:
-            yield f"declare {_type(type.output)} @{name}({', '.join(map(_type, type.inputs))})"
-            return
+    def lines(self, *, is_shared: bool) -> Iterator[str]:
+        type, name, linkage, attributes = _header(_Properties(self.function))
+        linkage = "external" if is_shared else linkage
         debug = f" !dbg {self.subprogram}" if self.subprogram else ""
         parameters = self.typed(*self.function.body.blocks[0].args)
         yield f"define {linkage} {_type(type.output)} @{name}({parameters}){attributes}{debug} {{"
@@ -306,7 +309,14 @@ def _global(op: llvm.GlobalOp) -> str:
     return text
 
 
-def print_module(module: ModuleOp, metadata: Metadata | None = None) -> str:
+def print_module(
+    module: ModuleOp,
+    metadata: Metadata | None = None,
+    *,
+    elsewhere: Collection[llvm.FuncOp] = (),
+    shared: Collection[llvm.FuncOp] = (),
+) -> str:
+    """To print a part: functions that are `elsewhere` are declared, and `shared` ones external."""
     lines: list[str] = []
     metadata, fast_math = (
         metadata or Metadata(with_places=False),
@@ -315,8 +325,11 @@ def print_module(module: ModuleOp, metadata: Metadata | None = None) -> str:
     for op in module.ops:
         if isinstance(op, llvm.GlobalOp):
             lines.append(_global(op))
-        elif isinstance(op, llvm.FuncOp):
-            lines += ("", *_FunctionPrinter(op, metadata, fast_math=fast_math).lines())
-        else:
+        elif not isinstance(op, llvm.FuncOp):
             raise _unknown(op.name, op)
+        elif op in elsewhere or not op.body.blocks:
+            lines += ("", _declaration(op))
+        else:
+            printer = _FunctionPrinter(op, metadata, fast_math=fast_math)
+            lines += ("", *printer.lines(is_shared=op in shared))
     return "\n".join((*lines, "", *metadata.text(), ""))
