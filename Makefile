@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test conformance fuzz lint bench clean
 
 demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
@@ -10,6 +10,15 @@ demo: .venv/.lamina
 test: .venv/.dev
 	$(BIN)/lit -sv tests/filecheck examples/norms/tests
 	$(BIN)/pytest tests -n auto
+
+# For some: make conformance ARGS=resize
+conformance: .venv/.dev
+	$(BIN)/python tests/helpers/conformance.py $(ARGS)
+
+# Long runs of the differential and the parsers' fuzzers: make fuzz SEEDS=5000
+SEEDS ?= 1000
+fuzz: .venv/.dev
+	LAMINA_FUZZ=$(SEEDS) $(BIN)/pytest tests -n auto -k 'random_graphs or damaged_files'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -11,12 +11,14 @@ from .support.dtypes import DType as _DType
 from .support.errors import CompileError, InputError, LaminaError, ScheduleError
 
 if TYPE_CHECKING:
-    from . import authoring, ops, pattern
+    from . import authoring, onnx_backend, ops, pattern
     from .driver.compile import compile
     from .driver.extensions import Extension
     from .driver.schedules import Schedule
     from .driver.tune.session import tune
+    from .frontends.torch import from_torch
     from .lang.compute import compute, reduce
+    from .lang.control import cond, loop
     from .lang.dim import dim
     from .lang.graph import graph
     from .lang.kernel.definitions import call, extern, kernel
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 bool_ = _DType.bool
 i8, i16, i32, i64 = _DType.i8, _DType.i16, _DType.i32, _DType.i64
 u8, u16, u32, u64 = _DType.u8, _DType.u16, _DType.u32, _DType.u64
-f32, f64 = _DType.f32, _DType.f64
+f16, bf16, f32, f64 = _DType.f16, _DType.bf16, _DType.f32, _DType.f64
 
 _HOMES = {
     "Backend": ".passes.partition.backend",
@@ -50,6 +52,9 @@ _HOMES = {
     "parallel": ".lang.kernel.statements",
     "compile": ".driver.compile",
     "compute": ".lang.compute",
+    "cond": ".lang.control",
+    "loop": ".lang.control",
+    "from_torch": ".frontends.torch",
     "dim": ".lang.dim",
     "graph": ".lang.graph",
     "load": ".runtime.program",
@@ -59,15 +64,15 @@ _HOMES = {
 
 __all__ = [
     "Backend", "Code", "CompileError", "Extension", "InputError", "LLVMOptions", "LaminaError",
-    "PipelineStep", "Program", "Region", "Schedule", "ScheduleError", "authoring", "bool_", "call",
-    "compile", "compute", "dim", "extern", "f32", "f64", "graph", "grid", "i8", "i16", "i32", "i64",
-    "kernel", "load", "operator", "ops", "parallel", "pattern", "reduce", "tune", "u8", "u16",
-    "u32", "u64",
+    "PipelineStep", "Program", "Region", "Schedule", "ScheduleError", "authoring", "bf16", "bool_",
+    "call", "compile", "compute", "cond", "dim", "extern", "f16", "f32", "f64", "from_torch",
+    "graph", "grid", "i8", "i16", "i32", "i64", "kernel", "load", "loop", "onnx_backend",
+    "operator", "ops", "parallel", "pattern", "reduce", "tune", "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("authoring", "ops", "pattern"):
+    if name in ("authoring", "onnx_backend", "ops", "pattern"):
         return import_module(f".{name}", __name__)
     if name in _HOMES:
         return getattr(import_module(_HOMES[name], __name__), name)

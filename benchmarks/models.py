@@ -38,8 +38,8 @@ class Model:
         return folder / "model.onnx"
 
 
-def _export(network: Any, inputs: Inputs, axes: dict[int, str], path: Path) -> None:
-    """Exports a `transformers` model's logits, with the given axes of each input symbolic."""
+def export(network: Any, inputs: Inputs, axes: dict[int, str], path: Path) -> None:
+    """Exports a `transformers` model's first result, with the given axes of each input symbolic."""
     import torch
 
     class Logits(torch.nn.Module):
@@ -48,7 +48,7 @@ def _export(network: Any, inputs: Inputs, axes: dict[int, str], path: Path) -> N
             self.network = network
 
         def forward(self, *arrays: torch.Tensor) -> torch.Tensor:
-            return self.network(**dict(zip(inputs, arrays, strict=True))).logits
+            return self.network(**dict(zip(inputs, arrays, strict=True)))[0]
 
     torch.onnx.export(
         Logits().eval(),
@@ -61,12 +61,12 @@ def _export(network: Any, inputs: Inputs, axes: dict[int, str], path: Path) -> N
     )
 
 
-def _images(batch: int, _length: int) -> Inputs:
+def images(batch: int, _length: int) -> Inputs:
     pixels = np.random.default_rng(0).standard_normal((batch, 3, 224, 224), dtype=np.float32)
     return {"pixel_values": pixels}
 
 
-def _tokens(batch: int, length: int) -> Inputs:
+def tokens(batch: int, length: int) -> Inputs:
     ids = np.random.default_rng(0).integers(1000, 30000, (batch, length), dtype=np.int64)
     mask = np.ones_like(ids)
     mask[1:, length - length // 4 :] = 0  # every row but the first is padded
@@ -74,7 +74,7 @@ def _tokens(batch: int, length: int) -> Inputs:
 
 
 def _typed_tokens(batch: int, length: int) -> Inputs:
-    return _tokens(batch, length) | {"token_type_ids": np.zeros((batch, length), np.int64)}
+    return tokens(batch, length) | {"token_type_ids": np.zeros((batch, length), np.int64)}
 
 
 def _minilm(path: Path) -> None:
@@ -87,14 +87,14 @@ def _resnet50(path: Path) -> None:
     from transformers import ResNetForImageClassification
 
     network = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
-    _export(network, _images(2, 0), {0: "batch"}, path)
+    export(network, images(2, 0), {0: "batch"}, path)
 
 
 def _distilgpt2(path: Path) -> None:
     from transformers import GPT2LMHeadModel
 
     network = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", use_cache=False)
-    _export(network, _tokens(2, 16), {0: "batch", 1: "length"}, path)
+    export(network, tokens(2, 16), {0: "batch", 1: "length"}, path)
 
 
 def _mobilenetv2(path: Path) -> None:
@@ -111,15 +111,15 @@ def _mobilenetv2(path: Path) -> None:
             module.momentum = 1.0
     with torch.no_grad():
         network.train()(torch.randn(8, 3, 224, 224))
-    _export(network, _images(2, 0), {0: "batch"}, path)
+    export(network, images(2, 0), {0: "batch"}, path)
 
 
 MODELS = {
     model.name: model
     for model in (
         Model("minilm", _minilm, _typed_tokens, has_length=True),
-        Model("resnet50", _resnet50, _images, has_length=False),
-        Model("distilgpt2", _distilgpt2, _tokens, has_length=True),
-        Model("mobilenetv2", _mobilenetv2, _images, has_length=False),
+        Model("resnet50", _resnet50, images, has_length=False),
+        Model("distilgpt2", _distilgpt2, tokens, has_length=True),
+        Model("mobilenetv2", _mobilenetv2, images, has_length=False),
     )
 }

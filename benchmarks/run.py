@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import inspect
 
+from breadth import families, quantized
 from compile_time import cold_compiles
 from exported import exported
 from hand_written import hand_written
@@ -13,6 +14,7 @@ from models import MODELS
 from partition import offload, partition_time
 from peak import peak_flops
 from products import contraction, single_kernels
+from scaling import scaling
 from scheduling import by_hand, tuning
 from startup import startup, tiny_call
 
@@ -21,12 +23,15 @@ from lamina.support.targets import resolve_target
 SECTIONS = {
     "agreement": agreement,
     "latency": latency,
+    "families": families,
+    "quantized": quantized,
     "symbolic": symbolic,
     "single": single_kernels,
     "contraction": contraction,
     "call": tiny_call,
     "startup": startup,
     "compile": cold_compiles,
+    "scaling": scaling,
     "tutorial": by_hand,
     "tuning": tuning,
     "kernels": hand_written,

@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
+from ..support import sizes
 from ..support.archive import raw_bytes
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
@@ -19,6 +20,16 @@ from .attributes import TextAttr
 
 _INLINE_ELEMENTS = 32
 _ELEMENTS = re.compile(r"\[([^\]]*)\]")
+
+MAX_EXPANDED_BYTES = 1 << 32
+
+
+def check_constant_size(spec: TensorSpec) -> None:
+    """For a constant that is stored in less than its size, and so could claim any."""
+    if sizes.estimate(spec.count) * spec.dtype.itemsize > MAX_EXPANDED_BYTES:
+        raise CompileError(
+            f"a constant {spec} would pass the limit of {MAX_EXPANDED_BYTES >> 30} GiB"
+        )
 
 
 class Constant:
@@ -89,6 +100,7 @@ class ConstantAttr(TextAttr[Constant]):
         elements = _ELEMENTS.match(parser.lexer.input.content, parser.pos)
         if elements is None:
             parser.raise_error("expected a list of values, or a name in quotes")
+        check_constant_size(spec)
         try:
             values = _read_elements(elements[1], spec.dtype)
             values = (

@@ -25,6 +25,8 @@ from .scalars import ir_type, is_scalar
 MAIN = "main"
 PRIVATE = "private"
 """Marks a graph function that is only called from inside the module."""
+TRIMMED = "shapes"
+"""On the entry: the outputs that give the true shape of the flat output before them."""
 
 
 class Function(IRDLOperation):

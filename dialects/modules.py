@@ -14,9 +14,11 @@ from xdsl.context import Context
 from xdsl.dialects import arith, builtin, llvm, math, vector
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnknownLoc
 from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ..support.archive import read_archive, write_archive
 from ..support.errors import CompileError, InputError, located
@@ -41,13 +43,19 @@ def load_dialects(context: Context) -> None:
         context.load_dialect(dialect)
 
 
+class _Lexer(MLIRLexer):
+    # Upstream's pattern backtracks, and takes exponential time to refuse a string with no end.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+
 class _LocatingParser(Parser):
     """Gives each op that has no location its line in the text."""
 
     def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
         self._name, self._first_line = name, first_line
         self._line_ends = [match.start() for match in re.finditer("\n", text)]
-        super().__init__(context, text, name)
+        super().__init__(context, "", name)
+        self._parser_state = ParserState(_Lexer(Input(text, name)))
 
     def line(self, position: int) -> int:
         return self._first_line + bisect.bisect_left(self._line_ends, position)

@@ -18,7 +18,7 @@ def ir_type(dtype: DType, lanes: int | None = None) -> Attribute:
     """The type of a value in a register: a scalar, or a vector of `lanes`."""
     if lanes is not None:
         return VectorType(ir_type(dtype), [lanes])
-    if dtype.kind == "f":
+    if dtype.signless.kind == "f":
         return {DType.f32: builtin.f32, DType.f64: builtin.f64}[dtype]
     return IntegerType(dtype.bits)
 

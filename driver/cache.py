@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import time
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -14,9 +15,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.modules import module_text
 from ..runtime.image import Image
-from ..support.errors import InputError
+from ..support.errors import CompileError, InputError
 
 _COMPILER = ("backends", "dialects", "driver", "lang", "ops", "passes", "runtime", "support")
+_DEFAULT_MB = 8192
+_DRAFT_SECONDS = 3600
 
 
 def cache_folder() -> Path:
@@ -53,6 +56,10 @@ def entry_for(module: ModuleOp, settings: str) -> Path:
 def fetch(entry: Path) -> Image | None:
     """A missing or damaged entry is a miss."""
     try:
+        with suppress(OSError):
+            os.utime(
+                entry, (time.time(), entry.stat().st_mtime)
+            )  # whatever the mount says of reads
         return Image.read(entry)
     except InputError:
         return None
@@ -60,6 +67,31 @@ def fetch(entry: Path) -> Image | None:
 
 def store(entry: Path, image: Image) -> None:
     """A cache that cannot be written only costs time, so that is no error."""
+    limit = _limit()
     with suppress(OSError, InputError):
         entry.parent.mkdir(parents=True, exist_ok=True)
-        image.save(entry)
+        if sum(array.nbytes for array in image.weights.values()) < limit:
+            image.save(entry)
+    with suppress(OSError):
+        _evict(entry.parent, limit)
+
+
+def _limit() -> int:
+    text = os.environ.get("LAMINA_CACHE_MB") or str(_DEFAULT_MB)
+    if not (text.isascii() and text.isdigit()):
+        raise CompileError(f"LAMINA_CACHE_MB must be a whole number, and not {text!r}")
+    return int(text) << 20
+
+
+def _evict(folder: Path, limit: int) -> None:
+    """Removes the entries that were used longest ago, and drafts that a killed process left."""
+    files: list[tuple[os.stat_result, Path]] = []
+    for path in (*folder.glob("*.lam"), *folder.glob(".*.partial")):
+        with suppress(FileNotFoundError):  # another process may be at the same work
+            files.append((path.stat(), path))
+    total = 0
+    for status, path in sorted(files, key=lambda pair: -pair[0].st_atime_ns):
+        is_entry = path.suffix == ".lam"
+        total += status.st_size * is_entry
+        if total > limit if is_entry else status.st_mtime < time.time() - _DRAFT_SECONDS:
+            path.unlink(missing_ok=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ from ..passes.partition.backend import Backend
 from ..passes.pipelines import STAGES, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.program import Program
-from ..support.errors import CompileError
+from ..support.errors import CompileError, ValuesNeededError
 from ..support.llvm_options import LLVMOptions
 from ..support.targets import Target, resolve_target
 from . import cache
@@ -30,6 +32,7 @@ from .export import export
 from .extensions import Extension, Toolchain
 from .schedules import Schedule, attach
 from .sources import load_source
+from .variants import Specializing
 
 Progress = Callable[[str, float], None]
 """Told the name of each step as it starts, and the share of the steps that are done."""
@@ -52,6 +55,7 @@ def compile(
     llvm: LLVMOptions | None = None,
     outputs: Sequence[str] = (),
     checks: bool = True,
+    values: Mapping[str, Any] | None = None,
 ) -> Program:
     """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
 
@@ -60,11 +64,12 @@ def compile(
     the program, the first first. `schedule` is one for the program's main work, several by name, or
     a file of tuning records. `outputs` names values to return in place of its results.
     `checks=False` drops the checks inside the program, so that an index out of range is a stray
-    access, as in C.
+    access, as in C. `values` makes constants of some of an ONNX model's inputs.
     """
     toolchain = Toolchain(backends, extensions)
     return compile_with_progress(
-        source, Options(target, threads, sizes, toolchain, llvm, outputs, checks, schedule)
+        source,
+        Options(target, threads, sizes, toolchain, llvm, outputs, checks, schedule, values or {}),
     )
 
 
@@ -78,6 +83,7 @@ class Options:
     outputs: Sequence[str] = ()
     checks: bool = True
     schedule: Any = None
+    values: Mapping[str, Any] = field(default_factory=dict)
 
 
 def prepare(source: Any, options: Options) -> ModuleOp:
@@ -89,7 +95,7 @@ def prepare(source: Any, options: Options) -> ModuleOp:
     if llvm.vector_width:
         target = replace(target, vector_bytes=4 * llvm.vector_width)
     outputs = [options.outputs] if isinstance(options.outputs, str) else list(options.outputs)
-    module = load_source(source, options.sizes, options.toolchain, outputs)
+    module = load_source(source, options.sizes, options.toolchain, outputs, options.values)
     is_named = options.target != "host" or bool(llvm.cpu or llvm.features or llvm.vector_width)
     _choose_target(module, target, is_named=is_named, threads=options.threads)
     if options.llvm:
@@ -105,7 +111,32 @@ def compile_with_progress(
 ) -> Program:
     with collector_paused():
         progress("read", 0)
-        return build(prepare(source, options), options.toolchain, progress)
+        try:
+            module = prepare(source, options)
+        except ValuesNeededError as need:
+            return Specializing(
+                need, options.values, partial(_with_values, _pinned(source), options)
+            )
+        return build(module, options.toolchain, progress)
+
+
+def _pinned(source: Any) -> Callable[[], Any]:
+    """Gives the model later, as it is now."""
+    if not isinstance(source, str | os.PathLike):
+        return partial(lambda model: model, copy.deepcopy(source))
+    path = Path(source).absolute()
+    stamp = path.stat().st_mtime_ns
+
+    def unchanged() -> Path:
+        if not path.exists() or path.stat().st_mtime_ns != stamp:
+            raise CompileError("the file has changed since it was compiled", str(path))
+        return path
+
+    return unchanged
+
+
+def _with_values(source: Callable[[], Any], options: Options, values: Mapping[str, Any]) -> Program:
+    return compile_with_progress(source(), replace(options, values={**options.values, **values}))
 
 
 def build(module: ModuleOp, toolchain: Toolchain, progress: Progress) -> Program:

@@ -98,7 +98,13 @@ class Profiler:
                 each.callee.sym_name.data if each.callee else "main",
                 each.nodes,
                 statistics.median(times),
-                None if each.flops is None else sizes.evaluate(each.flops, values),
+                _number(each.flops, values),
             )
             for each, times in zip(self._timers.work, zip(*samples, strict=True), strict=True)
         ]
+
+
+def _number(size: sizes.Size | None, values: Mapping[str, int]) -> int | None:
+    """None if it depends on data."""
+    found = None if size is None else sizes.substitute(size, values)
+    return found if isinstance(found, int) else None

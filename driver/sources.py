@@ -31,6 +31,7 @@ def load_source(
     sizes: Mapping[str, int] | None = None,
     toolchain: Toolchain | None = None,
     outputs: Sequence[str] = (),
+    values: Mapping[str, Any] | None = None,
 ) -> ModuleOp:
     toolchain = toolchain or Toolchain()
     fixed = _checked(sizes or {})
@@ -41,7 +42,9 @@ def load_source(
     if (path and path.suffix.lower() != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
         from ..frontends.onnx import import_model
 
-        return import_model(model, fixed, toolchain.converters, outputs)
+        return import_model(model, fixed, toolchain.converters, outputs, values or {})
+    if values:
+        raise CompileError("values= is for an ONNX model's inputs; a graph takes an array as it is")
     if path:
         module = _read_module(path, toolchain.context)
     elif isinstance(source, Typed):

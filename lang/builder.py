@@ -17,14 +17,16 @@ from ..dialects.constants import Constant
 from ..dialects.functions import MAIN, symbols_of
 from ..dialects.locations import describe
 from ..dialects.syntax import set_name
+from ..support import sizes
 from ..support.dtypes import TensorSpec
 from ..support.errors import CompileError, located
 from ..support.facts import Facts, Requirement, equal
+from ..support.sizes import Size
 from .known import known_results, sizes_stage
 from .operator import Definition, Operator, define, tensors_in
 from .tensor import Tensor, value_of
 from .tracer import Invocation, Tracer, Value
-from .unit import Unit
+from .unit import Unit, unused_name
 
 Locator = Callable[[], LocationAttr]
 
@@ -38,6 +40,8 @@ class GraphBuilder(Tracer):
         """Gives the source location of what is being traced."""
         self.block = Block()
         self.values: dict[Value, SSAValue] = {}
+        self.other_symbols: dict[str, None] = {}
+        """Those that no input's shape decides."""
         self._definitions: dict[Hashable, Definition] = {}
 
     def add_input(self, spec: TensorSpec, name: str | None = None) -> Tensor:
@@ -46,6 +50,15 @@ class GraphBuilder(Tracer):
             name if name and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else None
         )
         return Tensor(self.wrap(argument))
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*symbols_of(self.block.arg_types), *self.other_symbols)))
+
+    def new_symbol(self, *, signed: bool = False) -> Size:
+        name = unused_name("found", set(self.symbols), "$" * signed)
+        self.other_symbols[name] = None
+        return sizes.variable(name)
 
     def name_values(self, variables: Mapping[str, Any]) -> None:
         for name, tensor in variables.items():
@@ -147,8 +160,7 @@ class GraphBuilder(Tracer):
         self, results: Sequence[Value], attributes: Mapping[str, Attribute], name: str = MAIN
     ) -> graph.FuncOp:
         self.block.add_op(graph.ReturnOp.create(operands=[*map(self.result_of, results)]))
-        symbols = symbols_of(self.block.arg_types)
-        return graph.FuncOp.of(name, symbols, self.block, self.requirements, attributes)
+        return graph.FuncOp.of(name, self.symbols, self.block, self.requirements, attributes)
 
     def _define(self, operator: Operator, arguments: dict[str, Any]) -> Definition:
         if self.library.get(operator.name) is not operator:

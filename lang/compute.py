@@ -66,10 +66,14 @@ def reduce(kind: str, extent: Any, body: Callable[..., Any]) -> Scalar:
         term = _trace(body, axes)
     if term.dtype is DType.bool and kind in ("sum", "prod"):
         term = term.astype(DType.i64)
+    dtype, term = term.dtype, term.astype(DType.f32) if term.dtype.is_half else term
     combiner, expr = _COMBINERS[kind][term.dtype.kind], term.expr
     if isinstance(expr, Reduce) and expr.combiner == combiner:
         axes, expr = axes + expr.axes, expr.body
-    return Scalar(Reduce(expr.dtype, combiner, axes, expr) if axes else expr, term.dtype, term.weak)
+    total = Scalar(
+        Reduce(expr.dtype, combiner, axes, expr) if axes else expr, term.dtype, term.weak
+    )
+    return total.astype(dtype) if dtype.is_half else total
 
 
 def _extents(shape: Any) -> tuple[Size, ...]:

@@ -66,8 +66,7 @@ class Graph(Typed):
         builder = GraphBuilder(unit, locate)
         with located(self.place), builder.active():
             specs = {name: as_spec(type) for name, type in self.parameter_types().items()}
-            symbols, rules = symbols_and_rules(specs)
-            builder.assume(rules)
+            builder.assume(symbols_and_rules(specs)[1])
             inputs = {name: builder.add_input(spec, name) for name, spec in specs.items()}
             try:
                 outcome = self.function(**inputs)
@@ -86,7 +85,9 @@ class Graph(Typed):
                 )
         unit.functions.append(function)
         results, several = map(spec_of, returned(function.block)), isinstance(outcome, tuple | list)
-        return Callee(name, specs, symbols, function.requirements.data, tuple(results), several)
+        return Callee(
+            name, specs, builder.symbols, function.requirements.data, tuple(results), several
+        )
 
 
 def graph(function: Callable[..., Any]) -> Graph:

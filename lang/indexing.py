@@ -77,9 +77,10 @@ def padded_element(value: Value, indices: Sequence[Any], fill: Any) -> Scalar:
 
 
 def trusted_element(value: Value, indices: Sequence[Any]) -> Scalar:
-    """For the library's views, whose requirements keep them in range in ways too hard to prove."""
-    dtype = value.spec.dtype
-    return Scalar(Load(dtype.signless, value, _sizes(value, indices)), dtype)
+    """For the library's operators, which keep it in range in ways too hard to prove."""
+    dtype, scalars = value.spec.dtype, _scalars(value, indices)
+    positions = tuple(x.astype(DType.i64).expr if x.size is None else x.size for x in scalars)
+    return Scalar(Load(dtype.signless, value, positions), dtype)
 
 
 def _scalars(value: Value, indices: Sequence[Any]) -> list[Scalar]:

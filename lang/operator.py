@@ -75,9 +75,12 @@ class Operator:
                 tensor_follows = True
             elif is_option(value):
                 default = type(value) is type(parameter.default) and value == parameter.default
-                if not default or (value is None and tensor_follows):
+                if not default or (tensor_follows and self._takes_tensor(parameter)):
                     items.insert(0, (name, value))
         return Options(tuple(items))
+
+    def _takes_tensor(self, parameter: inspect.Parameter) -> bool:
+        return self.is_pointwise or parameter.default in (parameter.empty, None)
 
     def arguments_from(self, tensors: Sequence[Tensor], options: Options) -> dict[str, Any]:
         """The inverse of `options`: tensors fill, in order, the parameters that it leaves open."""
@@ -89,7 +92,7 @@ class Operator:
                 continue
             if name == _VARIADIC:
                 arguments[name], left = tuple(left), []
-            elif left and parameter.default in (parameter.empty, None):
+            elif left and self._takes_tensor(parameter):
                 arguments[name] = left.pop(0)
             elif parameter.default is parameter.empty:
                 raise CompileError(f"{self.name} is missing its argument {name!r}")

@@ -14,6 +14,7 @@ from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size, Symbolic
+from . import halves
 
 
 def _reflected(function: Callable[[Any, Any], Scalar]) -> Callable[[Any, Any], Scalar]:
@@ -59,9 +60,14 @@ def promote(*values: Any, at_least: Any = np.bool_) -> list[Scalar]:
     def vote(scalar: Scalar) -> Any:
         if scalar.weak and scalar.dtype.kind == "f":
             return 0.0
+        if scalar.dtype.is_half:  # NumPy has no rules for bfloat16
+            return np.float16
         return 0 if scalar.weak and (wide or isinstance(scalar.size, int)) else scalar.dtype.numpy
 
     dtype = DType.of(np.result_type(np.result_type(*map(vote, scalars)), at_least))
+    if dtype.is_half:
+        narrow = {scalar.dtype for scalar in scalars if scalar.dtype.is_half}
+        dtype = narrow.pop() if len(narrow) == 1 else DType.f32
     for scalar in scalars:
         if isinstance(value := scalar.size, int) and dtype.kind in "iu":
             limits = np.iinfo(dtype.numpy)
@@ -73,8 +79,11 @@ def promote(*values: Any, at_least: Any = np.bool_) -> list[Scalar]:
 
 def primitive(name: str, *arguments: Scalar) -> Scalar:
     """Applies a primitive to scalars of one dtype."""
-    expr = apply(name, *(argument.expr for argument in arguments))
     last = arguments[-1]
+    if last.dtype.is_half:
+        result = primitive(name, *map(halves.widened, arguments))
+        return result if result.dtype is DType.bool else result.astype(last.dtype)
+    expr = apply(name, *(argument.expr for argument in arguments))
     if expr.dtype is DType.bool:
         return Scalar(expr, DType.bool)
     return Scalar(expr, last.dtype, last.weak)
@@ -89,7 +98,8 @@ def binary(label: str, by_kind: dict[str, str], a: Any, b: Any) -> Scalar:
 
 def floating(name: str, *values: Any) -> Scalar:
     """Applies a primitive on floats, converting integers first."""
-    return primitive(name, *promote(*values, at_least=np.float32))
+    has_half = any(as_scalar(value).dtype.is_half for value in values)
+    return primitive(name, *promote(*values, at_least=np.bool_ if has_half else np.float32))
 
 
 def _on_sizes(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Scalar | None:
@@ -130,6 +140,9 @@ def _divmod(a: Any, b: Any) -> tuple[Scalar, Scalar]:
         quotient, rest = sizes.floordiv(a.size, b.size), sizes.mod(a.size, b.size)
         return as_scalar(quotient), as_scalar(rest)
     a, b = promote(a, b)
+    if a.dtype.is_half:
+        quotient, rest = _divmod(halves.widened(a), halves.widened(b))
+        return quotient.astype(a.dtype), rest.astype(a.dtype)
     if a.dtype.kind == "b":
         a, b = a.astype(DType.i8), b.astype(DType.i8)
     if a.dtype.kind == "u":
@@ -163,6 +176,8 @@ def truncating_divide(a: Any, b: Any) -> Scalar:
 def power(base: Any, exponent: Any) -> Scalar:
     known = as_scalar(exponent).constant
     base, exponent = promote(base, exponent)
+    if base.dtype.is_half:
+        return power(base.astype(DType.f32), exponent.astype(DType.f32)).astype(base.dtype)
     if known in (1, 2, 3, 4):
         return {1: base, 2: base * base, 3: base * base * base, 4: (base * base) * (base * base)}[
             known
@@ -268,13 +283,27 @@ class Scalar:
 
     def astype(self, dtype: Any) -> Scalar:
         dtype, constant = DType.of(dtype), self.constant
-        if dtype.signless is self.dtype.signless:
+        if dtype.signless is self.dtype.signless and (
+            dtype is self.dtype or "f" not in (dtype.kind, self.dtype.kind)
+        ):
             return Scalar(self.expr, dtype)
         if constant is not None and (self.dtype.kind != "f" or dtype.kind == "f"):
             return Scalar(Literal.of(constant, dtype), dtype)
         if dtype is DType.bool:
             return not_equal(self, 0)
+        if self.dtype.is_half:
+            return halves.widened(self).astype(dtype)
+        if dtype.is_half:
+            return halves.narrowed(self, dtype)
         return Scalar(Apply(dtype.signless, _conversion(self.dtype, dtype), (self.expr,)), dtype)
+
+    def bitcast(self, dtype: DType) -> Scalar:
+        """The same bits, as another dtype of their width."""
+        if dtype.bits != self.dtype.bits:
+            raise CompileError(f"{self.dtype} and {dtype} do not have the same number of bits")
+        if dtype.signless is self.dtype.signless:
+            return Scalar(self.expr, dtype)
+        return Scalar(Apply(dtype.signless, "bitcast", (self.expr,)), dtype)
 
     def _unknown(self) -> NoReturn:
         raise CompileError(

@@ -18,7 +18,7 @@ from ..support.errors import CompileError
 from ..support.facts import Condition, Requirement, equal
 from ..support.sizes import Size
 from .dim import declared_requirements
-from .tracer import require
+from .tracer import Tracer, require
 from .unit import Callee, Library
 
 
@@ -118,6 +118,9 @@ def bind_symbols(label: str, callee: Callee, given: Sequence[TensorSpec]) -> dic
     for spec, actual, reason in zip(wanted, given, reasons, strict=True):
         for size, extent in zip(spec.shape, actual.shape, strict=True):
             require(equal(sizes.substitute(size, values), extent), reason)
+    for name in callee.symbols:
+        if name not in values:  # the callee finds it in its data
+            values[name] = Tracer.current().new_symbol(signed=sizes.is_signed(name))
     for rule in callee.requirements:
         bound = ", ".join(f"{name} = {values[name]}" for name in sorted(rule.condition.variables))
         require(rule.condition.substitute(values), f"for {label} with {bound}, {rule.reason}")

@@ -41,7 +41,8 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return tuple(map(self._value.tracer.facts.simplify, self._value.spec.shape))
+        tracer, shape = self._value.tracer, self._value.spec.shape
+        return tuple(map(tracer.facts.simplify, shape)) if tracer else shape
 
     @property
     def ndim(self) -> int:
@@ -144,10 +145,8 @@ def _slice_option(index: Any) -> Any:
 
 
 def value_of(tensor: Tensor) -> Value:
-    value = tensor._value
-    if value.tracer is not Tracer.current():
-        raise CompileError(f"the tensor {tensor} comes from outside; pass it as an argument")
-    return value
+    value, tracer = tensor._value, Tracer.current()
+    return value if value.tracer is tracer else tracer.capture(value)
 
 
 def as_tensor(value: Any, dtype: Any = None) -> Tensor:

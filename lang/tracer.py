@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,14 +26,19 @@ if TYPE_CHECKING:
 _CURRENT: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
-@dataclass(eq=False)
 class Value:
     """A tensor's identity in a trace: what a traced stage's loads name as their source."""
 
-    spec: TensorSpec
-    tracer: Tracer
-    known: np.ndarray | None = None
-    """The contents, if tracing knows them. An array of objects holds sizes."""
+    def __init__(self, spec: TensorSpec, tracer: Tracer, known: np.ndarray | None = None) -> None:
+        self.spec = spec
+        self.known = known
+        """The contents, if tracing knows them. An array of objects holds sizes."""
+        # The table of expressions holds each source, and would keep the whole trace alive.
+        self._tracer = weakref.ref(tracer)
+
+    @property
+    def tracer(self) -> Tracer | None:
+        return self._tracer()
 
 
 @dataclass(frozen=True)
@@ -126,6 +132,16 @@ class Tracer(ABC):
 
     @abstractmethod
     def add_call(self, call: Invocation) -> None: ...
+
+    def capture(self, value: Value) -> Value:
+        """What stands here for another tracer's value."""
+        raise CompileError(f"the tensor {value.spec} comes from outside; pass it as an argument")
+
+    def new_symbol(self, *, signed: bool = False) -> Size:
+        """For a size that data will decide."""
+        raise CompileError(
+            "a size that depends on data belongs in a graph, and not in an operator or a kernel"
+        )
 
     def assign(self, target: Any, value: Any) -> None:
         """Serves an operator's `out=`."""

@@ -35,6 +35,7 @@ from .elementwise import (
     arctan,
     arctanh,
     astype,
+    bitcast,
     bitwise_and,
     bitwise_or,
     bitwise_xor,
@@ -92,6 +93,7 @@ from .elementwise import (
     where,
 )  # fmt: skip
 from .linalg import (
+    einsum,
     linear,
     matmul,
 )  # fmt: skip
@@ -113,6 +115,8 @@ from .normalization import (
     log_softmax,
     softmax,
 )  # fmt: skip
+from .ordering import argsort, compress, flatnonzero, nonzero, sort, topk, unique
+from .quantized import conv_integer, dequantize, matmul_integer, quantize
 from .reductions import (
     all,
     any,
@@ -125,6 +129,7 @@ from .reductions import (
     sum,
     var,
 )  # fmt: skip
+from .updates import cumprod, cumsum, scatter, scatter_nd
 from .views import (
     broadcast_to,
     expand_dims,
@@ -146,6 +151,10 @@ from .windows import (
     conv1d,
     conv2d,
     conv3d,
+    conv_transpose,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
     max_pool,
     max_pool1d,
     max_pool2d,

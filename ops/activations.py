@@ -8,6 +8,7 @@ from typing import Any
 from ..lang.scalar import Scalar
 from ..support.errors import CompileError
 from .elementwise import absolute, clip, elementwise, erf, exp, expm1, log1p, maximum, where
+from .precision import rounding_once
 
 
 @elementwise
@@ -16,42 +17,50 @@ def relu(x: Any) -> Scalar:
 
 
 @elementwise
+@rounding_once
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Scalar:
     return where(x < 0, x * negative_slope, x)
 
 
 @elementwise
+@rounding_once
 def elu(x: Any, alpha: float = 1.0) -> Scalar:
     return where(x < 0, alpha * expm1(x), x)
 
 
 @elementwise
+@rounding_once
 def sigmoid(x: Any) -> Scalar:
     small = exp(-absolute(x * 1.0))  # never overflows, so tiny results keep their digits
     return where(x < 0, small, 1) / (1 + small)
 
 
 @elementwise
+@rounding_once
 def silu(x: Any) -> Scalar:
     return x * sigmoid(x)
 
 
 @elementwise
+@rounding_once
 def softplus(x: Any) -> Scalar:
     return maximum(x, 0) + log1p(exp(-absolute(x * 1.0)))
 
 
 @elementwise
+@rounding_once
 def hardsigmoid(x: Any) -> Scalar:
     return clip(x / 6 + 0.5, 0, 1)
 
 
 @elementwise
+@rounding_once
 def hardswish(x: Any) -> Scalar:
     return x * hardsigmoid(x)
 
 
 @elementwise
+@rounding_once
 def gelu(x: Any, approximate: str = "none") -> Scalar:
     if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))

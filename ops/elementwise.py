@@ -14,6 +14,7 @@ from ..lang.scalar import Scalar, as_scalar
 from ..lang.tensor import Tensor, as_tensor
 from ..lang.tracer import Tracer
 from ..support.dtypes import DType
+from .precision import rounding_once
 from .shapes import broadcast_element, broadcast_shapes
 
 
@@ -133,6 +134,12 @@ def astype(x: Any, dtype: Any) -> Scalar:
 
 
 @elementwise
+def bitcast(x: Any, dtype: Any) -> Scalar:
+    """The same bits, as another dtype of their width."""
+    return as_scalar(x).bitcast(DType.of(dtype))
+
+
+@elementwise
 def copy(x: Any) -> Scalar:
     return as_scalar(x)
 
@@ -154,6 +161,7 @@ def reciprocal(x: Any) -> Scalar:
 
 
 @elementwise
+@rounding_once
 def rsqrt(x: Any) -> Scalar:
     return 1 / scalar.floating("sqrt", x)
 

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+
 from ..lang.compute import compute, reduce
 from ..lang.operator import operator
-from ..lang.scalar import Scalar
+from ..lang.scalar import Scalar, multiply
 from ..lang.tensor import Tensor
 from ..support.dtypes import DType
 from ..support.errors import CompileError
+from ..support.sizes import Size
+from .precision import rounding_once
 from .shapes import broadcast_shapes, element, require_equal, stretched
 
 
-@operator
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+def contract(a: Tensor, b: Tensor, product: Callable[[Scalar, Scalar], Scalar]) -> Tensor:
+    """`matmul`, with any product of two elements."""
     if not a.ndim or not b.ndim:
         raise CompileError(f"matmul takes vectors and matrices, not {a} and {b}")
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
@@ -22,20 +28,94 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     kind = "max" if a.dtype is b.dtype is DType.bool else "sum"
 
     def body(*at: Scalar) -> Scalar:
-        outer, row, column = (
-            at[: len(batch)],
-            at[len(batch) :][: len(rows)],
-            at[len(batch + rows) :],
-        )
+        outer, inner = at[: len(batch)], at[len(batch) :]
+        row, column = inner[: len(rows)], inner[len(rows) :]
         left, right = (stretched(x.shape[:-2], batch, outer) for x in (a, b))
-        return reduce(
-            kind, depth, lambda k: element(a, (*left, *row, k)) * element(b, (*right, k, *column))
-        )
+
+        def term(k: Scalar) -> Scalar:
+            return product(element(a, (*left, *row, k)), element(b, (*right, k, *column)))
+
+        return reduce(kind, depth, term)
 
     return compute(batch + rows + columns, body)
 
 
 @operator
+@rounding_once
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return contract(a, b, multiply)
+
+
+@operator
+@rounding_once
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     product = matmul(x, weight.T)
     return product if bias is None else product + bias
+
+
+_Labelled = tuple[Tensor, Sequence[str]]
+
+
+@operator
+@rounding_once
+def einsum(subscripts: str, *tensors: Tensor) -> Tensor:
+    """Several operands are contracted in pairs, from the left."""
+    inputs, output = _labels(subscripts.replace(" ", ""), tensors)
+    extents: dict[str, Size] = {}
+    for x, labels in zip(tensors, inputs, strict=True):
+        for label, size in zip(labels, x.shape, strict=True):
+            (extents[label],) = broadcast_shapes((extents.get(label, 1),), (size,))
+    left = list(zip(tensors, inputs, strict=True))
+    while len(left) > 2:
+        needed = {*output, *(label for _, labels in left[2:] for label in labels)}
+        kept = [label for label in dict.fromkeys((*left[0][1], *left[1][1])) if label in needed]
+        left[:2] = [(_summed(left[:2], kept, extents), kept)]
+    return _summed(left, output, extents)
+
+
+def _labels(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[list[str]], list[str]]:
+    """An ellipsis becomes digits, which count its axes from the end."""
+    given, arrow, wanted = subscripts.partition("->")
+    terms, term = given.split(","), r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
+    mismatch = CompileError(f"the subscripts {subscripts!r} do not fit {list(tensors)}")
+    if len(terms) != len(tensors) or not all(re.fullmatch(term, x) for x in (*terms, wanted)):
+        raise mismatch
+    spare = [x.ndim - len(text.replace("...", "")) for x, text in zip(tensors, terms, strict=True)]
+    if any(n < 0 or (n and "..." not in text) for n, text in zip(spare, terms, strict=True)):
+        raise mismatch
+
+    def spelled(text: str, count: int) -> list[str]:
+        before, dots, after = text.partition("...")
+        return [*before, *map(str, range(count if dots else 0, 0, -1)), *after]
+
+    if not arrow:
+        wanted = "..." + "".join(sorted(x for x in given if x.isalpha() and given.count(x) == 1))
+    inputs, output = [*map(spelled, terms, spare)], spelled(wanted, max(spare))
+    if len(set(output)) != len(output) or not set(output) <= {x for each in inputs for x in each}:
+        raise mismatch
+    return inputs, output
+
+
+def _summed(
+    factors: Sequence[_Labelled], kept: Sequence[str], extents: Mapping[str, Size]
+) -> Tensor:
+    summed = [x for x in dict.fromkeys(x for _, each in factors for x in each) if x not in kept]
+    kind = "max" if all(x.dtype is DType.bool for x, _ in factors) else "sum"
+
+    def term(*at: Scalar) -> Scalar:
+        index = dict(zip((*kept, *summed), at, strict=True))
+        elements = (
+            element(
+                x,
+                stretched(
+                    x.shape, tuple(map(extents.__getitem__, names)), [index[n] for n in names]
+                ),
+            )
+            for x, names in factors
+        )
+        return functools.reduce(multiply, elements)
+
+    def body(*at: Scalar) -> Scalar:
+        return reduce(kind, [extents[x] for x in summed], lambda *point: term(*at, *point))
+
+    return compute([extents[x] for x in kept], body)

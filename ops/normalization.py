@@ -9,21 +9,31 @@ from ..lang.tensor import Tensor
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from . import reductions
-from .elementwise import exp, log, rsqrt, square
-from .shapes import as_shape, require_equal
+from .elementwise import exp, log, log1p, rsqrt, square, where
+from .precision import rounding_once
+from .shapes import Axes, as_shape, require_equal
 from .views import reshape
 
 
 @operator
+@rounding_once
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     powers = exp(x - reductions.max(x, axis, keepdims=True))
     return powers * (1 / reductions.sum(powers, axis, keepdims=True))
 
 
 @operator
+@rounding_once
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = x - reductions.max(x, axis, keepdims=True)
-    return shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))
+    return shifted - log_of_exp_sum(shifted, axis, keepdims=True)
+
+
+def log_of_exp_sum(x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    """Terms that are exactly 1 are counted apart, so that tiny ones beside them are not lost."""
+    ones = reductions.sum(x == 0, axis, x.dtype, keepdims)
+    rest = reductions.sum(where(x == 0, 0, exp(x)), axis, keepdims=keepdims)
+    return where(ones == 1, log1p(rest), log(ones + rest))
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -44,6 +54,7 @@ def _standardized(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:
 
 
 @operator
+@rounding_once
 def layer_norm(
     x: Tensor,
     normalized_shape: Sequence[Size],
@@ -61,6 +72,7 @@ def layer_norm(
 
 
 @operator
+@rounding_once
 def group_norm(
     x: Tensor,
     num_groups: Size,
@@ -76,6 +88,7 @@ def group_norm(
 
 
 @operator
+@rounding_once
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,

@@ -15,6 +15,7 @@ from ..lang.tracer import require
 from ..support.dtypes import DType
 from ..support.facts import less
 from .elementwise import square
+from .precision import rounding_once
 from .shapes import Axes, normalize_axes, normalize_axis, replaced
 from .views import reshape, squeeze
 
@@ -40,7 +41,7 @@ def _reduction(
     return compute([1 if n in reduced else x.shape[n] for n in kept], body)
 
 
-def _widened(x: Tensor, dtype: Any) -> Tensor:
+def widened(x: Tensor, dtype: Any) -> Tensor:
     """NumPy sums narrow integers in 64 bits."""
     dtype = dtype or {"b": DType.i64, "i": DType.i64, "u": DType.u64}.get(x.dtype.kind, x.dtype)
     return x if dtype == x.dtype else x.astype(dtype)
@@ -48,12 +49,12 @@ def _widened(x: Tensor, dtype: Any) -> Tensor:
 
 @operator
 def sum(x: Tensor, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    return _reduction("sum", _widened(x, dtype), axis, keepdims)
+    return _reduction("sum", widened(x, dtype), axis, keepdims)
 
 
 @operator
 def prod(x: Tensor, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    return _reduction("prod", _widened(x, dtype), axis, keepdims)
+    return _reduction("prod", widened(x, dtype), axis, keepdims)
 
 
 @operator
@@ -79,12 +80,14 @@ def all(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
 
 
 @operator
+@rounding_once
 def mean(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     count = math.prod(x.shape[n] for n in normalize_axes(axis, x.ndim))
     return sum(x, axis, None if x.dtype.kind == "f" else DType.f64, keepdims) / count
 
 
 @operator
+@rounding_once
 def var(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     return mean(square(x - mean(x, axis, keepdims=True)), axis, keepdims)
 

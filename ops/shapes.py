@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..lang.indexing import trusted_element
@@ -127,3 +127,7 @@ def element(x: Tensor, indices: Sequence[Any]) -> Scalar:
 
 def broadcast_element(x: Tensor, result: Shape, indices: Sequence[Scalar]) -> Scalar:
     return element(x, stretched(x.shape, result, indices))
+
+
+def flat_position(indices: Iterable[Any], strides: Shape) -> Any:
+    return sum(index * stride for index, stride in zip(indices, strides, strict=True))

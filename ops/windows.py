@@ -11,18 +11,19 @@ import numpy as np
 
 from ..lang.compute import compute, reduce
 from ..lang.operator import operator
-from ..lang.scalar import Scalar
+from ..lang.scalar import Scalar, multiply, where
 from ..lang.tensor import Tensor
 from ..lang.tracer import require
 from ..support import sizes
 from ..support.errors import CompileError
 from ..support.facts import less
 from ..support.sizes import Shape, Size
+from .precision import rounding_once
 from .shapes import as_tuple, element, index_size, require_equal
 
 
 @dataclass(frozen=True)
-class _Window:
+class Window:
     """How a window slides along one axis."""
 
     extent: Size
@@ -32,8 +33,12 @@ class _Window:
     before: Size
     after: Size
 
+    @property
+    def span(self) -> Size:
+        return (self.taps - 1) * self.dilation + 1
+
     def count(self, ceil_mode: bool) -> Size:
-        room = self.before + self.extent + self.after - (self.taps - 1) * self.dilation - 1
+        room = self.before + self.extent + self.after - self.span
         if not ceil_mode:
             return room // self.stride + 1
         # A partial window is kept unless it would start in the padding after the end.
@@ -51,7 +56,7 @@ class _Window:
         return sizes.minimum(end, self.taps) - sizes.maximum(first, 0)
 
 
-def _windows(x: Tensor, taps: Any, stride: Any, padding: Any, dilation: Any) -> list[_Window]:
+def windows_over(x: Tensor, taps: Any, stride: Any, padding: Any, dilation: Any) -> list[Window]:
     """Each argument is one value, or one for each axis. A padding may be `(before, after)`."""
     extents = x.shape[2:]
     if not extents:
@@ -66,10 +71,10 @@ def _windows(x: Tensor, taps: Any, stride: Any, padding: Any, dilation: Any) -> 
     pads = [pad if isinstance(pad, tuple) else (pad, pad) for pad in each("padding", padding)]
     steps = each("stride", stride, positive=True), each("dilation", dilation, positive=True)
     columns = zip(extents, each("window", taps), *steps, pads, strict=True)
-    return [_Window(extent, size, step, gap, *pad) for extent, size, step, gap, pad in columns]
+    return [Window(extent, size, step, gap, *pad) for extent, size, step, gap, pad in columns]
 
 
-def _counts(x: Tensor, windows: Sequence[_Window], ceil_mode: bool = False) -> Shape:
+def window_counts(x: Tensor, windows: Sequence[Window], ceil_mode: bool = False) -> Shape:
     counts = tuple(window.count(ceil_mode) for window in windows)
     for count, window in zip(counts, windows, strict=True):
         require(less(0, window.taps), "a window cannot be empty")
@@ -77,7 +82,49 @@ def _counts(x: Tensor, windows: Sequence[_Window], ceil_mode: bool = False) -> S
     return counts
 
 
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    windows: Sequence[Window],
+    groups: int,
+    product: Callable[[Scalar, Scalar], Scalar],
+    bias: Tensor | None = None,
+) -> Tensor:
+    """`conv`, with any product of two elements."""
+    filters, depth = weight.shape[:2]
+
+    def body(n: Scalar, filter: Scalar, *at: Scalar) -> Scalar:
+        group = 0 if groups == 1 else sizes.floordiv(index_size(filter), filters // groups)
+
+        def term(*point: Scalar) -> Scalar:
+            *taps, channel = point
+            place = map(Window.position, windows, at, taps)
+            pixel = x.get((n, group * depth + channel, *place), 0)
+            return product(pixel, weight[(filter, channel, *taps)])
+
+        total = reduce("sum", (*weight.shape[2:], depth), term)
+        return total if bias is None else total + element(bias, (filter,))
+
+    return compute((x.shape[0], filters, *window_counts(x, windows)), body)
+
+
+def check_groups(x: Tensor, weight: Tensor, groups: int, *, transposed: bool = False) -> None:
+    if weight.ndim != x.ndim or x.ndim < 3 or groups < 1:
+        raise CompileError(f"conv of {x} cannot take a weight of {weight} in {groups} groups")
+    reason = f"conv of {x} with {weight} needs channels and filters that match in {groups} groups"
+    require_equal(x.shape[1], weight.shape[0] if transposed else weight.shape[1] * groups, reason)
+    require_equal(weight.shape[0] % groups, 0, reason)
+
+
+def _check_bias(bias: Tensor | None, filters: Size) -> None:
+    if bias is not None:
+        require_equal(
+            bias.size if bias.ndim == 1 else -1, filters, f"conv needs a bias of [{filters}]"
+        )
+
+
 @operator
+@rounding_once
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -88,48 +135,99 @@ def conv(
     groups: int = 1,
 ) -> Tensor:
     """`x` is `[batch, channels, ...]`, and `weight` is `[filters, channels / groups, ...]`."""
-    if weight.ndim != x.ndim or groups < 1:
-        raise CompileError(f"conv of {x} cannot take a weight of {weight} in {groups} groups")
-    windows = _windows(x, weight.shape[2:], stride, padding, dilation)
-    filters, depth = weight.shape[:2]
-    reason = f"conv of {x} with {weight} needs channels and filters that match in {groups} groups"
-    require_equal(x.shape[1], depth * groups, reason)
-    require_equal(filters % groups, 0, reason)
-    if bias is not None:
-        require_equal(
-            bias.size if bias.ndim == 1 else -1, filters, f"conv needs a bias of [{filters}]"
+    check_groups(x, weight, groups)
+    _check_bias(bias, weight.shape[0])
+    windows = windows_over(x, weight.shape[2:], stride, padding, dilation)
+    return convolve(x, weight, windows, groups, multiply, bias)
+
+
+@operator
+@rounding_once
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    """`weight` is `[channels, filters / groups, ...]`.
+
+    The outputs at each offset within a stride are a plain convolution with their share of the taps.
+    """
+    check_groups(x, weight, groups, transposed=True)
+    windows = windows_over(x, weight.shape[2:], stride, padding, dilation)
+    rank, depth, share = len(windows), x.shape[1] // groups, weight.shape[1]
+    _check_bias(bias, filters := share * groups)
+    extras = as_tuple(output_padding) * (rank if len(as_tuple(output_padding)) == 1 else 1)
+    ends = [
+        (w.extent - 1) * w.stride + w.span - w.after + n
+        for w, n in zip(windows, extras, strict=True)
+    ]
+    strides = [w.stride for w in windows]
+    steps = [sizes.ceildiv(w.span, w.stride) for w in windows]
+
+    def offsets(phase: Sequence[Scalar], step: Sequence[Scalar]) -> list[Scalar]:
+        return [r + j * s for r, j, s in zip(phase, step, strides, strict=True)]
+
+    def first_channel(filter: Scalar) -> Size:
+        return 0 if groups == 1 else sizes.floordiv(index_size(filter), share) * depth
+
+    def shared_tap(*at: Scalar) -> Scalar:
+        *point, channel, filter = at
+        taps = (
+            t // w.dilation
+            for t, w in zip(offsets(point[:rank], point[rank:]), windows, strict=True)
         )
+        own = filter if groups == 1 else sizes.mod(index_size(filter), share)
+        return weight.get((first_channel(filter) + channel, own, *taps), 0)
 
-    def body(n: Scalar, filter: Scalar, *at: Scalar) -> Scalar:
-        group = 0 if groups == 1 else sizes.floordiv(index_size(filter), filters // groups)
+    def phase_sum(n: Scalar, *at: Scalar) -> Scalar:
+        phase, place, filter = at[:rank], at[rank:-1], at[-1]
 
-        def product(*point: Scalar) -> Scalar:
-            *taps, channel = point
-            place = map(_Window.position, windows, at, taps)
-            pixel = x.get((n, group * depth + channel, *place), 0)
-            return pixel * weight[(filter, channel, *taps)]
+        def term(*point: Scalar) -> Scalar:
+            *step, channel = point
+            source = (q - j for q, j in zip(place, step, strict=True))
+            factors = [
+                x.get((n, first_channel(filter) + channel, *source), 0),
+                shares[(*phase, *step, channel, filter)],
+            ]
+            for t, w in zip(offsets(phase, step), windows, strict=True):
+                if w.dilation > 1 or w.span % w.stride != 0:  # a gap must not spread an infinity
+                    is_tap = (t < w.span) & (t % w.dilation == 0)
+                    factors = [where(is_tap, each, 0) for each in factors]
+            return multiply(*factors)
 
-        total = reduce("sum", (*weight.shape[2:], depth), product)
+        return reduce("sum", (*steps, depth), term)
+
+    def interleaved(n: Scalar, filter: Scalar, *at: Scalar) -> Scalar:
+        places = [(index + w.before, w.stride) for index, w in zip(at, windows, strict=True)]
+        total = sums.get((n, *(p % s for p, s in places), *(p // s for p, s in places), filter), 0)
         return total if bias is None else total + element(bias, (filter,))
 
-    return compute((x.shape[0], filters, *_counts(x, windows)), body)
+    shares = compute((*strides, *steps, depth, filters), shared_tap)
+    sums = compute((x.shape[0], *strides, *map(sizes.ceildiv, ends, strides), filters), phase_sum)
+    shape = (end - w.before for end, w in zip(ends, windows, strict=True))
+    return compute((x.shape[0], filters, *shape), interleaved)
 
 
-def _pool(
+def pool(
     kind: str,
     x: Tensor,
-    windows: Sequence[_Window],
+    windows: Sequence[Window],
     ceil_mode: bool,
     fill: float,
     finish: Callable[[Scalar, Sequence[Scalar]], Scalar] = lambda total, at: total,
 ) -> Tensor:
     def body(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
         def pixel(*taps: Scalar) -> Scalar:
-            return x.get((n, channel, *map(_Window.position, windows, at, taps)), fill)
+            return x.get((n, channel, *map(Window.position, windows, at, taps)), fill)
 
         return finish(reduce(kind, [window.taps for window in windows], pixel), at)
 
-    return compute((*x.shape[:2], *_counts(x, windows, ceil_mode)), body)
+    return compute((*x.shape[:2], *window_counts(x, windows, ceil_mode)), body)
 
 
 @operator
@@ -141,12 +239,15 @@ def max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    windows = _windows(x, kernel_size, kernel_size if stride is None else stride, padding, dilation)
+    windows = windows_over(
+        x, kernel_size, kernel_size if stride is None else stride, padding, dilation
+    )
     lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype.numpy).min)
-    return _pool("max", x, windows, ceil_mode, lowest)
+    return pool("max", x, windows, ceil_mode, lowest)
 
 
 @operator
+@rounding_once
 def avg_pool(
     x: Tensor,
     kernel_size: Any,
@@ -156,7 +257,9 @@ def avg_pool(
     count_include_pad: bool = True,
     dilation: Any = 1,
 ) -> Tensor:
-    windows = _windows(x, kernel_size, kernel_size if stride is None else stride, padding, dilation)
+    windows = windows_over(
+        x, kernel_size, kernel_size if stride is None else stride, padding, dilation
+    )
 
     def average(total: Scalar, at: Sequence[Scalar]) -> Scalar:
         counts = (
@@ -165,9 +268,10 @@ def avg_pool(
         )
         return total / math.prod(counts)
 
-    return _pool("sum", x, windows, ceil_mode, 0, average)
+    return pool("sum", x, windows, ceil_mode, 0, average)
 
 
 conv1d = conv2d = conv3d = conv
+conv_transpose1d = conv_transpose2d = conv_transpose3d = conv_transpose
 max_pool1d = max_pool2d = max_pool3d = max_pool
 avg_pool1d = avg_pool2d = avg_pool3d = avg_pool

@@ -26,6 +26,7 @@ from .graph.group import GroupPass
 from .graph.inline import InlineGraphsPass
 from .graph.layout import LayoutPass
 from .graph.pad import PadPass
+from .graph.results import BoundResultsPass
 from .graph.simplify import SimplifyPass
 from .llvm.lower import ConvertToLLVMPass
 from .loop.bufferize import BufferizePass
@@ -59,6 +60,7 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
     ),
     "loop": (
         GeneratePass(),
+        BoundResultsPass(),
         ExpandPass(),
         # Again, for the constant parts of an operator, such as a batch norm's scale.
         FoldPass(),

@@ -12,11 +12,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
-from ..support.archive import MappedArchive, read_archive, write_archive
+from ..support.archive import (
+    MappedArchive,
+    aligned,
+    malformed_as_damage,
+    read_archive,
+    write_archive,
+)
 from ..support.errors import InputError
 from ..support.llvm_options import LLVMOptions, Remark
 from ..support.targets import Target, is_described, resolve_target
@@ -53,32 +60,48 @@ class Image:
     """Where the weights lie, if they are not copies."""
 
     def save(self, path: Path) -> None:
-        content: dict[str, object] = {
-            "signature": self.signature.to_json(),
-            "target": asdict(self.target),
-        }
-        content |= {"offload": self.offload.to_json(), "llvm": self.llvm_options.to_json()}
-        content |= {"remarks": [*map(astuple, self.remarks)]}
-        files = enumerate(self.objects)
-        code = {f"{_CODE}{n}": np.frombuffer(data, np.uint8) for n, data in files}
-        if self.file:
-            self.file.check()
-        write_archive(path, _KIND, content, {**code, **self.weights})
+        write_archive(path, _KIND, *self._parts())
 
     @staticmethod
     def read(path: Path) -> Image:
         is_large = os.path.isfile(path) and path.stat().st_size >= _MAPPED_BYTES
         file = MappedArchive(path, _KIND) if is_large else None
-        content, arrays = (file.content, dict(file.arrays)) if file else read_archive(path, _KIND)
-        signature, offload = (
-            Signature.from_json(content["signature"]),
-            Offload.from_json(content["offload"]),
-        )
-        names = itertools.takewhile(arrays.__contains__, (f"{_CODE}{n}" for n in itertools.count()))
-        objects = tuple(arrays.pop(name).tobytes() for name in names)
-        target, options = Target(**content["target"]), LLVMOptions.from_json(content["llvm"])
-        remarks = tuple(Remark(*each) for each in content["remarks"])
-        return Image(signature, target, objects, arrays, offload, options, remarks, file)
+        parts = (file.content, file.arrays) if file else read_archive(path, _KIND)
+        with malformed_as_damage(path):
+            return _assembled(*parts, file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _assembled, self._parts()
+
+    def _parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        if self.file:
+            self.file.check()
+        content = {
+            "signature": self.signature.to_json(),
+            "target": asdict(self.target),
+            "offload": self.offload.to_json(),
+            "llvm": self.llvm_options.to_json(),
+            "remarks": [*map(astuple, self.remarks)],
+        }
+        code = {f"{_CODE}{n}": np.frombuffer(x, np.uint8) for n, x in enumerate(self.objects)}
+        return content, {**code, **self.weights}
+
+
+def _assembled(
+    content: Mapping[str, Any], arrays: Mapping[str, np.ndarray], file: MappedArchive | None = None
+) -> Image:
+    count = next(n for n in itertools.count(1) if f"{_CODE}{n}" not in arrays)
+    code = [f"{_CODE}{n}" for n in range(count)]
+    return Image(
+        Signature.from_json(content["signature"]),
+        Target(**content["target"]),
+        tuple(arrays[name].tobytes() for name in code),
+        {name: aligned(array) for name, array in arrays.items() if name not in code},
+        Offload.from_json(content["offload"]),
+        LLVMOptions.from_json(content["llvm"]),
+        tuple(Remark(*each) for each in content["remarks"]),
+        file,
+    )
 
 
 class Entry:

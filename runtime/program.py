@@ -31,6 +31,7 @@ from .results import LARGE_BYTES, Results
 from .signature import Signature
 
 _REMEMBERED_SHAPES = 256
+_MIN_CAPACITY = 1024
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Program:
         self._sizings: dict[tuple[Any, ...], _Sizing] = {}
         self._idle_workspaces: list[np.ndarray] = []
         self._results = [Results() for _ in image.signature.outputs]
+        self._capacities = dict.fromkeys(image.signature.capacities, _MIN_CAPACITY)
         self._gives_scalars = any(output.scalar for output in image.signature.outputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
@@ -85,6 +87,19 @@ class Program:
             sizing = self._sizing(inputs)
         if signature.written:
             check_aliasing(signature, given)
+        results = self._run(inputs, sizing)
+        if signature.trimmed:
+            results = self._trimmed(inputs, results)
+        for n in signature.written:
+            if inputs[n] is not given[n]:
+                given[n][...] = inputs[n]
+        if self._gives_scalars:
+            results = [
+                x[()] if p.scalar else x for p, x in zip(signature.outputs, results, strict=True)
+            ]
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _run(self, inputs: Sequence[np.ndarray], sizing: _Sizing) -> list[np.ndarray]:
         try:
             results = [make() for make in sizing.outputs]
             workspace = self._take_workspace(sizing.workspace_bytes)
@@ -97,15 +112,31 @@ class Program:
             file.check()
         self._idle_workspaces.append(workspace)
         if status:
-            raise InputError(signature.errors[status - 1])
-        for n in signature.written:
-            if inputs[n] is not given[n]:
-                given[n][...] = inputs[n]
-        if self._gives_scalars:
-            results = [
-                x[()] if p.scalar else x for p, x in zip(signature.outputs, results, strict=True)
-            ]
-        return results[0] if len(results) == 1 else tuple(results) or None
+            raise InputError(self._image.signature.errors[status - 1])
+        return results
+
+    def _trimmed(self, inputs: Sequence[np.ndarray], results: list[np.ndarray]) -> list[np.ndarray]:
+        """Gives each flat result its shape, after a second run if one had too little room."""
+        signature = self._image.signature
+        shapes = {n: results[n + 1].tolist() for n in signature.trimmed}
+        counts = {n: math.prod(shape) for n, shape in shapes.items()}
+        if any(
+            not count <= results[n].size <= 8 * count + _MIN_CAPACITY for n, count in counts.items()
+        ):
+            roomy = (max(2 * count, _MIN_CAPACITY) for count in counts.values())
+            self._capacities = capacities = dict(zip(signature.capacities, roomy, strict=True))
+            self._sizings.clear()
+            if any(count > results[n].size for n, count in counts.items()):
+                results = self._run(inputs, self._new_sizing(inputs, capacities))
+        return [
+            result[: counts[n]].reshape(shapes[n]).copy() if n in shapes else result
+            for n, result in enumerate(results)
+            if n - 1 not in shapes
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets what a saved program holds."""
+        return Program, (self._image,)
 
     @property
     def regions(self) -> tuple[Region, ...]:
@@ -161,12 +192,12 @@ class Program:
     def stats(self, /, **sizes: int) -> Stats:
         """What one call costs, given a value for each symbolic size."""
         signature = self._image.signature
-        if set(sizes) != set(signature.symbols):
-            wanted = ", ".join(signature.symbols)
+        if set(sizes) != set(signature.symbols).difference(signature.capacities):
+            wanted = ", ".join(x for x in signature.symbols if x not in signature.capacities)
             raise InputError(f"stats takes the sizes ({wanted}), but got ({', '.join(sizes)})")
         if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes.values()):
             raise InputError(f"sizes must be integers of at least 0, but got {sizes}")
-        values = {name: operator.index(size) for name, size in sizes.items()}
+        values = self._capacities | {name: operator.index(size) for name, size in sizes.items()}
         check_requirements(signature, values)
         workspace_bytes = evaluate(signature.workspace_bytes, values)
         return Stats(signature.kernels, signature.copies, workspace_bytes)
@@ -176,12 +207,20 @@ class Program:
         self._image.save(Path(path))
 
     def __repr__(self) -> str:
-        signature = self._image.signature
+        signature = self._signature
         inputs, outputs = (
             ", ".join(f"{parameter.name}: {parameter.spec}" for parameter in group)
-            for group in (signature.inputs, signature.outputs)
+            for group in (signature.inputs, signature.results)
         )
         return f"Program({inputs}) -> ({outputs})"
+
+    def _variant(self, /, **named: Any) -> tuple[Program, dict[str, Any]]:
+        """The program that really runs on these arguments, and those that it takes."""
+        return self, named
+
+    @property
+    def _signature(self) -> Signature:
+        return self._image.signature
 
     @cached_property
     def _entry(self) -> Entry:
@@ -192,25 +231,24 @@ class Program:
         forms = _forms(inputs)
         sizing = self._sizings.get(forms)
         if sizing is None:
-            signature = self._image.signature
-            values = solve_sizes(signature, [array.shape for array in inputs])
-            outputs = []
-            for output, results in zip(signature.outputs, self._results, strict=True):
-                shape, dtype = (
-                    tuple(evaluate(x, values) for x in output.spec.shape),
-                    output.spec.dtype.numpy,
-                )
-                is_large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
-                outputs.append(partial(results.empty if is_large else np.empty, shape, dtype))
-            sizing = _Sizing(
-                tuple(ctypes.c_int64(values[symbol]) for symbol in signature.symbols),
-                tuple(outputs),
-                evaluate(signature.workspace_bytes, values),
-            )
             if len(self._sizings) >= _REMEMBERED_SHAPES:
                 self._sizings.clear()
-            self._sizings[forms] = sizing
+            self._sizings[forms] = sizing = self._new_sizing(inputs, self._capacities)
         return sizing
+
+    def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> _Sizing:
+        signature, outputs = self._image.signature, []
+        values = {**solve_sizes(signature, [array.shape for array in inputs]), **capacities}
+        for output, results in zip(signature.outputs, self._results, strict=True):
+            shape = tuple(evaluate(size, values) for size in output.spec.shape)
+            dtype = output.spec.dtype.numpy
+            is_large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
+            outputs.append(partial(results.empty if is_large else np.empty, shape, dtype))
+        return _Sizing(
+            tuple(ctypes.c_int64(values[symbol]) for symbol in signature.symbols),
+            tuple(outputs),
+            evaluate(signature.workspace_bytes, values),
+        )
 
     def _take_workspace(self, size: int) -> np.ndarray:
         """Reuses an earlier call's pages. Calls in progress at once each hold their own."""
@@ -226,7 +264,11 @@ def _forms(values: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def signature_of(program: Program) -> Signature:
-    return program._image.signature
+    return program._signature
+
+
+def variant_for(program: Program, inputs: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
+    return program._variant(**inputs)
 
 
 def load(path: str | os.PathLike[str]) -> Program:

@@ -41,6 +41,20 @@ class Signature:
     copies: int
     externs: tuple[tuple[str, str | None], ...] = ()
     """The C functions that it calls, each with its library, or None for the process itself."""
+    trimmed: tuple[int, ...] = ()
+    """The outputs whose shapes depend on data. Each is flat, and the next output is its shape.
+
+    Its length is a symbol that the caller chooses. What does not fit is left out.
+    """
+
+    @cached_property
+    def capacities(self) -> tuple[str, ...]:
+        return tuple(min(sizes.variables(*self.outputs[n].spec.shape)) for n in self.trimmed)
+
+    @property
+    def results(self) -> list[Parameter]:
+        """The outputs that a caller in Python sees."""
+        return [x for n, x in enumerate(self.outputs) if n - 1 not in self.trimmed]
 
     @cached_property
     def input_names(self) -> tuple[str, ...]:
@@ -57,7 +71,7 @@ class Signature:
         ranges = (
             Requirement(x, why)
             for size, why in reasons.items()
-            for x in (at_most(0, size), at_most(size, 2**47))
+            for x in (at_most(0, size), at_most(size, sizes.LIMIT))
         )
         extents = (size for each in self.inputs for size in each.spec.shape)
         doubtful = Facts().simplify_all(map(Condition, extents))
@@ -84,6 +98,7 @@ class Signature:
             "kernels": self.kernels,
             "copies": self.copies,
             "externs": list(map(list, self.externs)),
+            "trimmed": list(self.trimmed),
         }
 
     @staticmethod
@@ -103,6 +118,7 @@ class Signature:
             data["kernels"],
             data["copies"],
             tuple((symbol, library) for symbol, library in data["externs"]),
+            tuple(data.get("trimmed", ())),
         )
 
 

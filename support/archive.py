@@ -18,7 +18,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from .errors import InputError, located
+from .dtypes import DType
+from .errors import CompileError, InputError, located
 
 ALIGNMENT = 64
 """Arrays start on a cache line, in files and in memory."""
@@ -120,7 +121,9 @@ class MappedArchive:
                 raise InputError(_DAMAGED)
             pages = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         self.arrays = {
-            name: np.ndarray(entry["shape"], entry["dtype"], pages, self._start + entry["offset"])
+            name: np.ndarray(
+                entry["shape"], DType(entry["dtype"]).numpy, pages, self._start + entry["offset"]
+            )
             for name, entry in self._table.items()
         }
 
@@ -140,7 +143,7 @@ class MappedArchive:
     def _checksum(self, entry: dict[str, Any]) -> int | None:
         """Reads past the map, which would otherwise hold every page."""
         start, checksum = self._start + entry["offset"], 0
-        end = start + math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
+        end = start + math.prod(entry["shape"]) * DType(entry["dtype"]).numpy.itemsize
         while start < end:
             if not (data := os.pread(self._descriptor, min(_CHUNK, end - start), start)):
                 return None
@@ -149,9 +152,28 @@ class MappedArchive:
 
 
 @contextmanager
+def malformed_as_damage(path: Path) -> Iterator[None]:
+    """For reading a header, which is taken at its word once its checksum is right."""
+    with located(str(path)):
+        try:
+            yield
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            ArithmeticError,
+            MemoryError,
+            RecursionError,
+            CompileError,
+        ) as error:
+            raise InputError(f"{_DAMAGED}: {error}") from None
+
+
+@contextmanager
 def _reading(path: Path) -> Iterator[BufferedReader]:
     try:
-        with located(str(path)), path.open("rb") as file:
+        with malformed_as_damage(path), path.open("rb") as file:
             yield file
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror or error}", str(path)) from None
@@ -174,7 +196,7 @@ def _read_header(file: BufferedReader, kind: str) -> dict[str, Any]:
 
 
 def _read_array(file: BufferedReader, start: int, entry: dict[str, Any]) -> np.ndarray:
-    array = aligned_empty(tuple(entry["shape"]), np.dtype(entry["dtype"]))
+    array = aligned_empty(tuple(entry["shape"]), DType(entry["dtype"]).numpy)
     data = raw_bytes(array)
     file.seek(start + entry["offset"])
     if file.readinto(data) != array.nbytes or zlib.crc32(data) != entry.get("checksum"):

@@ -65,7 +65,9 @@ def identifier(name: str) -> str:
 
 
 def type_name(dtype: DType) -> str:
-    """Of an element in memory. A bool takes a byte."""
+    """Of an element in memory. A bool takes a byte, and a half float is its bits."""
+    if dtype.is_half:
+        return "uint16_t"
     special = {DType.f32: "float", DType.f64: "double", DType.bool: "uint8_t"}
     return special.get(dtype) or f"{dtype.value}_t"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,10 @@ import numpy as np
 
 from .errors import CompileError
 from .sizes import Shape, Size, as_size, format_shape
+
+MAX_RANK = 32
+_MAX_ELEMENTS = 2**59
+"""So that no offset in bytes overflows."""
 
 
 class DType(Enum):
@@ -27,6 +32,8 @@ class DType(Enum):
     u16 = "uint16"
     u32 = "uint32"
     u64 = "uint64"
+    f16 = "float16"
+    bf16 = "bfloat16"
     f32 = "float32"
     f64 = "float64"
 
@@ -36,23 +43,32 @@ class DType(Enum):
         if isinstance(dtype, DType):
             return dtype
         try:
-            return DType(np.dtype(dtype).name)
+            return DType(
+                dtype if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype).name
+            )
         except (TypeError, ValueError):
             known = ", ".join(member.value for member in DType)
             raise CompileError(f"the dtype {dtype} is not supported; use one of {known}") from None
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        if self is DType.bf16:
+            import ml_dtypes  # noqa: F401  (slow to import; it gives NumPy the name)
         return np.dtype(self.value)
 
-    @property
+    @cached_property
+    def is_half(self) -> builtins.bool:
+        """A 16-bit float is only stored. Arithmetic widens it to `f32`, and rounds the result."""
+        return self in (DType.f16, DType.bf16)
+
+    @cached_property
     def kind(self) -> str:
         """NumPy's letter: `b`, `i`, `u` or `f`."""
-        return self.numpy.kind
+        return "f" if self.is_half else self.numpy.kind
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
-        return self.numpy.itemsize
+        return 2 if self.is_half else self.numpy.itemsize
 
     @property
     def bits(self) -> int:
@@ -60,8 +76,8 @@ class DType(Enum):
 
     @cached_property
     def signless(self) -> DType:
-        """The type in registers, where an operation and not its operand says what is unsigned."""
-        return DType[f"i{self.bits}"] if self.kind == "u" else self
+        """The type in registers, where an operation says if bits are unsigned, or a half float."""
+        return DType[f"i{self.bits}"] if self.kind == "u" or self.is_half else self
 
     def __getitem__(self, shape: Any) -> TensorSpec:
         sizes = shape if isinstance(shape, tuple) else (shape,)
@@ -81,6 +97,12 @@ class DType(Enum):
 class TensorSpec:
     dtype: DType
     shape: Shape
+
+    def __post_init__(self) -> None:
+        if len(self.shape) > MAX_RANK:
+            raise CompileError(f"a tensor has rank {len(self.shape)}, and the limit is {MAX_RANK}")
+        if math.prod(size for size in self.shape if isinstance(size, int)) > _MAX_ELEMENTS:
+            raise CompileError(f"a tensor of {self} has too many elements; the limit is 2^59")
 
     @property
     def count(self) -> Size:

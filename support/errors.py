@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .dtypes import TensorSpec
 
 
 class LaminaError(Exception):
@@ -22,6 +26,18 @@ class LaminaError(Exception):
 
 class CompileError(LaminaError):
     """The source cannot be compiled."""
+
+
+class ValuesNeededError(CompileError):
+    """The values of some of a model's `inputs` decide a rank or an axis."""
+
+    def __init__(self, names: Iterable[str], user: str, inputs: Mapping[str, TensorSpec]) -> None:
+        self.names, self.inputs = sorted(names), inputs
+        super().__init__(
+            f"{user} must be known at compile time, and comes from the input "
+            f"{' and '.join(map(repr, self.names))}; fix that with values={{...}}, or with "
+            "--constant NAME=FILE"
+        )
 
 
 class ScheduleError(LaminaError):

@@ -29,7 +29,10 @@ def run(job: Any) -> dict[str, bytes]:
     for name, value in job.tuning.items():
         setattr(tuning, name, value)
     builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite's own cleanup misses it
+    passes.detach()
 
     results = {"ll": str(module).encode()} if "ll" in job.outputs else {}
     if "asm" in job.outputs:

@@ -22,6 +22,9 @@ from typing import Any, NoReturn, TypeAlias
 
 from .errors import CompileError
 
+LIMIT = 2**47
+"""No array is this long. Integers from data are cut off here, so that sizes cannot overflow."""
+
 
 class Function(Enum):
     FLOORDIV = "floordiv"

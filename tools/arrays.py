@@ -37,6 +37,16 @@ def read_inputs(signature: Signature, arguments: Iterable[str]) -> dict[str, np.
     return inputs
 
 
+def read_constants(arguments: Iterable[str]) -> dict[str, np.ndarray]:
+    """Each argument is `name=file.npy`."""
+    constants = {}
+    for name, _, path in (argument.partition("=") for argument in arguments):
+        if not path or not isinstance(array := _read_arrays(path), np.ndarray):
+            raise InputError(f"--constant takes NAME=FILE, with a .npy file, for {name!r}")
+        constants[name] = array
+    return constants
+
+
 def _read_arrays(path: str) -> np.ndarray | dict[str, np.ndarray]:
     try:
         content = np.load(path, allow_pickle=False)

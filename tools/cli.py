@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.program import Program, load, signature_of
+from ..runtime.program import Program, load, signature_of, variant_for
 from ..runtime.samples import random_inputs
 from ..support.archive import is_archive, replacing
 from ..support.errors import InputError
@@ -64,11 +64,13 @@ def _inputs(program: Program, arguments: argparse.Namespace) -> dict[str, np.nda
 
 def _run(arguments: argparse.Namespace) -> None:
     program = _program(arguments)
-    inputs, signature = _inputs(program, arguments), signature_of(program)
+    inputs = _inputs(program, arguments)
+    program, inputs = variant_for(program, inputs)
+    signature = signature_of(program)
     results = program(**inputs)
     results = results if isinstance(results, tuple) else [results][: len(signature.outputs)]
     written = [parameter.name for parameter in signature.inputs if parameter.written]
-    names = [*written, *(output.name for output in signature.outputs)]
+    names = [*written, *(output.name for output in signature.results)]
     arrays = [*(inputs[name] for name in written), *map(np.asarray, results)]
     if arguments.output:
         write_outputs(arguments.output, names, arrays)

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..support.llvm_options import LLVMOptions
+from .arrays import read_constants
 
 if TYPE_CHECKING:
     from ..driver.compile import Options
 
 _LLVM = tuple(each.name for each in fields(LLVMOptions))
-_OTHERS = ("target", "threads", "backend", "value", "checks", "schedule")
+_OTHERS = ("target", "threads", "backend", "value", "checks", "schedule", "constant")
 
 
 def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) -> None:
@@ -26,6 +27,7 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
     add("--threads", type=int, metavar="N", help="default: the cores that may be used")
     add("--backend", action="append", metavar="NAME", help="c, or an installed back end")
     add("--value", action="append", metavar="NAME", help="give this value, in place of the results")
+    add("--constant", action="append", metavar="NAME=FILE", help="fix an input to a .npy file")
     add("--schedule", type=Path, metavar="FILE", help="tuning records; default: the cache's")
     add("--checks", action=switch, help="on indices; default: on")
     add = command.add_argument_group("LLVM").add_argument
@@ -71,4 +73,5 @@ def compile_options(
         arguments.value or (),
         arguments.checks is not False,
         arguments.schedule,
+        read_constants(arguments.constant or ()),
     )

@@ -55,6 +55,10 @@ class Interface:
         yield "Arrays are row-major and aligned to their elements. One that is written may not"
         yield "overlap another. It allocates nothing, and calls that have their own workspaces"
         yield "may run at once."
+        for n in signature.trimmed:
+            flat, shape = self.names[len(signature.inputs) + n :][:2]
+            yield from ("", f"The shape of {flat} depends on the data, and is written to {shape}.")
+            yield "You choose its capacity. If that is too small, it holds only the first elements."
         if signature.requirements:
             yield from (
                 "",

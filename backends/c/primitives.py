@@ -56,6 +56,9 @@ _HELPERS = {
     "maximumf": "a > b || a != a ? a : b",
     "fptosi": "a != a ? 0 : a <= -$half ? INT${result}_MIN : a >= $half ? INT${result}_MAX : ($R)a",
     "fptoui": "($R)(!(a > 0) ? 0 : a >= 2 * $half ? UINT${result}_MAX : (uint${result}_t)a)",
+    "dot": "($T)(($W)c"
+    + "".join(f" + ($W)((uint8_t)(a >> {n}) * (int8_t)(b >> {n}))" for n in (0, 8, 16, 24))
+    + ")",
     "bitcast": "((union { $T from; $R to; }){a}).to",
 }
 
@@ -117,7 +120,7 @@ class Primitives:
             result=result.bits,
             half=f"0x1p{result.bits - 1}",
         )
-        parameters = ", ".join(f"{types['T']} {x}" for x in "ab"[:count])
+        parameters = ", ".join(f"{types['T']} {x}" for x in "abc"[:count])
         self.helpers[symbol] = (
             f"#ifndef {symbol.upper()}\n#define {symbol.upper()}\n"
             f"static inline {types['R']} {symbol}({parameters}) {{ return {body}; }}\n#endif"

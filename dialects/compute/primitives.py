@@ -37,6 +37,10 @@ def _saturate(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     return np.where(low, dtype.type(limits.min), np.where(high, dtype.type(limits.max), inside))
 
 
+def _dot(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
+    return total + sum(((a >> n) & 0xFF) * ((b << (24 - n)) >> 24) for n in (0, 8, 16, 24))
+
+
 INTEGER_ARITHMETIC: Mapping[str, Evaluator] = {
     "addi": np.add,
     "subi": np.subtract,
@@ -136,6 +140,7 @@ EVALUATORS: Mapping[str, Evaluator] = {
     **MATH,
     **COMPARISONS,
     "remf": np.fmod,
+    "dot": _dot,
     "select": np.where,
 }
 

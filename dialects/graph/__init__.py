@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from .control import IfOp, LoopOp, MeasureOp, body_call, entry_facts, measured_names
 from .ops import (
     ApplyOp,
     CallOp,
@@ -18,6 +19,6 @@ from .types import Layout, TensorType, layout_of
 
 Graph = Dialect(
     "graph",
-    [FuncOp, CallOp, ReturnOp, ConstantOp, ApplyOp, ComputeOp, GroupOp],
+    [FuncOp, CallOp, ReturnOp, ConstantOp, ApplyOp, ComputeOp, GroupOp, IfOp, LoopOp, MeasureOp],
     [TensorType, OptionsAttr],
 )

@@ -58,12 +58,12 @@ def returned(block: Block) -> Sequence[SSAValue]:
     return block.last_op.operands
 
 
-def _all_fit(actual: Sequence[Attribute], expected: Sequence[Attribute]) -> bool:
+def all_fit(actual: Sequence[Attribute], expected: Sequence[Attribute]) -> bool:
     return len(actual) == len(expected) and all(map(fits, actual, expected))
 
 
 def _verify_returns(block: Block, types: Sequence[Attribute]) -> None:
-    if not _all_fit([value.type for value in returned(block)], types):
+    if not all_fit([value.type for value in returned(block)], types):
         raise VerifyException("the body must return the op's result types")
 
 
@@ -191,7 +191,7 @@ class ApplyOp(IRDLOperation):
             raise VerifyException("an operator gives at least one tensor")
         if self.definition is not None:
             block = self.definition.block
-            if not _all_fit(self.operand_types, block.arg_types):
+            if not all_fit(self.operand_types, block.arg_types):
                 raise VerifyException("the definition must take the op's operand types")
             _verify_returns(block, self.result_types)
             if any(isinstance(op, ApplyOp) or op.dialect_name() != "graph" for op in block.ops):

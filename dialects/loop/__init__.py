@@ -30,6 +30,7 @@ from .values import (
     CheckOp,
     CompareOp,
     ConvertOp,
+    DotOp,
     IndexOp,
     IndicesAttr,
     LoadOp,
@@ -48,7 +49,7 @@ Loop = Dialect(
         *(AllocOp, ConstantOp, ViewOp),
         *(GroupOp, ComputeOp, PackOp),
         *(LoadOp, StoreOp, PrefetchOp),
-        *(IndexOp, CheckOp, CompareOp, ConvertOp, SelectOp, RemfOp),
+        *(IndexOp, CheckOp, CompareOp, ConvertOp, SelectOp, RemfOp, DotOp),
     ],
     [
         *(BufferType, ConstantAttr, ScheduleAttr, IndicesAttr),

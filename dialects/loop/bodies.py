@@ -29,7 +29,17 @@ from ..compute.primitives import (
 )
 from ..scalars import attr_literal, dtype_of, ir_type, literal_attr
 from .control import ReduceOp, YieldOp, yielded
-from .values import CheckOp, CompareOp, ConvertOp, IndexOp, LoadOp, NamedPrimitive, RemfOp, SelectOp
+from .values import (
+    CheckOp,
+    CompareOp,
+    ConvertOp,
+    DotOp,
+    IndexOp,
+    LoadOp,
+    NamedPrimitive,
+    RemfOp,
+    SelectOp,
+)
 
 _UPSTREAM = {op.name: op for op in (*arith.Arith.operations, *math.Math.operations)}
 _OPS: Mapping[str, type[Operation]] = {
@@ -37,6 +47,7 @@ _OPS: Mapping[str, type[Operation]] = {
     **{name: _UPSTREAM[f"math.{name}"] for name in MATH},
     "select": SelectOp,
     "remf": RemfOp,
+    "dot": DotOp,
 }
 _PRIMITIVES = {op: name for name, op in _OPS.items()}
 

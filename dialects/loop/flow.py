@@ -123,7 +123,10 @@ class ContinueOp(IRDLOperation):
 
 @irdl_op_definition
 class LetOp(IRDLOperation):
-    """`loop.let #n$ = %v`: names an integer, so that the ops after it can use it in sizes."""
+    """`loop.let #n$ = %v`: names an integer, so that the ops after it can use it in sizes.
+
+    A name with no `#` is a size like the function's own, and so without a `$` is at least 0.
+    """
 
     name = "loop.let"
 
@@ -136,12 +139,14 @@ class LetOp(IRDLOperation):
 
     def verify_(self) -> None:
         names = self.variable.data
-        if len(names) != 1 or not (sizes.is_index(names[0]) and sizes.is_signed(names[0])):
-            raise VerifyException("it binds one index that may be negative, such as #n$")
+        if len(names) != 1 or (sizes.is_index(names[0]) and not sizes.is_signed(names[0])):
+            raise VerifyException("it binds one index that may be negative, such as #n$, or a size")
 
     @classmethod
     def parse(cls, parser: Parser) -> LetOp:
-        name = syntax.parse_variable(parser, index=True)
+        name = syntax.parse_variable(
+            parser, index=parser.lexer.input.content.startswith("#", parser.pos)
+        )
         parser.parse_punctuation("=")
         return cls.of(name, syntax.parse_value(parser))
 

@@ -382,6 +382,28 @@ class RemfOp(IRDLOperation):
 
 
 @irdl_op_definition
+class DotOp(IRDLOperation):
+    """`%z = loop.dot %a, %b, %c : i32`: adds to `%c` the products of four bytes with four.
+
+    Those of `%a` are unsigned, and those of `%b` signed.
+    """
+
+    name = "loop.dot"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    total = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$lhs `,` $rhs `,` $total attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        if dtype_of(self.result.type) is not DType.i32:
+            raise VerifyException("the operands must be i32")
+
+
+@irdl_op_definition
 class CheckOp(IRDLOperation):
     """`%w = loop.check %ok, %v else "message" : i1, i64`: gives `%v`, or ends the program."""
 

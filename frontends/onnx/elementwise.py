@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -30,7 +31,8 @@ _DIRECT = {
     "Round": ops.rint,
     "Sqrt": ops.sqrt,
     "Exp": ops.exp,
-    "Log": ops.log,
+    "Expm1": ops.expm1,
+    "Log1p": ops.log1p,
     "Sin": ops.sin,
     "Cos": ops.cos,
     "Tan": ops.tan,
@@ -65,6 +67,34 @@ _DIRECT = {
 }
 
 
+def bit_cast(x: Tensor, dtype: DType) -> Tensor:
+    """A bool takes a byte."""
+    if DType.bool in (x.dtype, dtype) and x.dtype.itemsize == dtype.itemsize:
+        return as_dtype(x, dtype)
+    return ops.bitcast(x, dtype)
+
+
+def in_single(converter: Converter) -> Converter:
+    """For a formula of several steps: 16-bit floats are widened, and the results rounded once."""
+
+    def convert(node: Node) -> Any:
+        if not (dtype := node[0].dtype).is_half:
+            return converter(node)
+        node = copy.copy(node)
+        node.operands = [
+            x.astype(DType.f32) if x is not None and x.dtype.is_half else x for x in node.operands
+        ]
+        results = converter(node)
+        results = [results] if isinstance(results, Tensor) else results
+        return [x.astype(dtype) if x.dtype is DType.f32 else x for x in results]
+
+    return convert
+
+
+def as_dtype(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else x.astype(dtype)
+
+
 def _direct(operator: Callable[..., Tensor]) -> Converter:
     return lambda node: operator(*node.inputs)
 
@@ -79,21 +109,18 @@ table = Table(
     Min=_folded(ops.minimum),
     Max=_folded(ops.maximum),
     Mean=lambda node: functools.reduce(ops.add, node.inputs) / len(node.inputs),
-    Identity=lambda node: node[0],
+    Identity=lambda node: node.operands[:1],
+    BitCast=lambda node: bit_cast(node[0], read_dtype(node.attribute("to"))),
     Erf=lambda node: as_dtype(ops.erf(node[0]), node[0].dtype),
     Mod=lambda node: (ops.fmod if node.attribute("fmod", 0) else ops.remainder)(*node.inputs),
     LeakyRelu=lambda node: ops.leaky_relu(node[0], node.attribute("alpha", 0.01)),
     PRelu=lambda node: ops.where(node[0] < 0, node[0] * node[1], node[0]),
     Elu=lambda node: ops.elu(node[0], node.attribute("alpha", 1.0)),
     Gelu=lambda node: ops.gelu(node[0], node.attribute("approximate", "none")),
-    Softsign=lambda node: node[0] / (1 + abs(node[0])),
-    Mish=lambda node: node[0] * ops.tanh(ops.softplus(node[0])),
+    Softsign=in_single(lambda node: node[0] / (1 + abs(node[0]))),
+    Mish=in_single(lambda node: node[0] * ops.tanh(ops.softplus(node[0]))),
     ThresholdedRelu=lambda node: ops.where(node[0] > node.attribute("alpha", 1.0), node[0], 0),
 )
-
-
-def as_dtype(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else x.astype(dtype)
 
 
 @table.converts("Cast", "CastLike")
@@ -133,17 +160,20 @@ def clip(node: Node) -> Tensor:
 
 
 @table.converts("HardSigmoid")
+@in_single
 def hard_sigmoid(node: Node) -> Tensor:
     return ops.clip(node[0] * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5), 0, 1)
 
 
 @table.converts("Selu")
+@in_single
 def selu(node: Node) -> Tensor:
     alpha = node.attribute("alpha", 1.67326319217681884765625)
     return ops.elu(node[0], alpha) * node.attribute("gamma", 1.05070102214813232421875)
 
 
 @table.converts("Celu")
+@in_single
 def celu(node: Node) -> Tensor:
     x, alpha = node[0], node.attribute("alpha", 1.0)
     return ops.maximum(x, 0) + ops.minimum(alpha * ops.expm1(x / alpha), 0)
@@ -152,7 +182,11 @@ def celu(node: Node) -> Tensor:
 @table.converts("Dropout")
 def dropout(node: Node) -> tuple[Tensor, Tensor]:
     node.ignore("ratio", "seed")
-    if node.optional(2) is not None and node.scalar(2):
-        raise CompileError("Dropout in training mode is not supported")
+    if (
+        node.optional(2) is not None
+        and node.scalar(2)
+        and (node.optional(1) is None or node.scalar(1))
+    ):
+        raise CompileError("Dropout in training mode is random, which is not supported")
     x = node[0]
     return x, ops.full(x.shape, 1, DType.bool if node.opset >= 10 else x.dtype)

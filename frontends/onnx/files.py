@@ -8,12 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
+from ...dialects.constants import check_constant_size
 from ...support.archive import aligned_empty, raw_bytes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+
+_UNREAD = ("metadata_props", "value_info")
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -25,6 +28,22 @@ def read_model(path: Path) -> onnx.ModelProto:
     except DecodeError:
         raise CompileError("the file is not an ONNX model, or is cut short") from None
     return model
+
+
+def check_text(message: Message) -> None:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type == field.TYPE_STRING and field.name != "doc_string":
+            value = getattr(message, field.name)
+            for text in [value] if isinstance(value, str | bytes) else value:
+                if isinstance(text, bytes):
+                    raise CompileError(f"the {field.name} {text!r} is not UTF-8")
+        elif field.type == field.TYPE_MESSAGE and field.name not in _UNREAD:
+            value = getattr(message, field.name)
+            for part in (
+                [value] * message.HasField(field.name) if isinstance(value, Message) else value
+            ):
+                check_text(part)
 
 
 def read_dtype(code: int) -> DType:
@@ -47,6 +66,19 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
         return numpy_helper.to_array(tensor)
     except ValueError:
         raise CompileError(f"the data of {tensor.name!r} does not match {dtype[shape]}") from None
+
+
+def read_sparse_tensor(sparse: onnx.SparseTensorProto, folder: Path | None) -> np.ndarray:
+    values, indices = read_tensor(sparse.values, folder), read_tensor(sparse.indices, folder)
+    check_constant_size(DType.of(values.dtype)[tuple(sparse.dims)])
+    try:
+        array = np.zeros(tuple(sparse.dims), values.dtype)
+        array.put(
+            indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, array.shape), values
+        )
+    except (ValueError, IndexError, TypeError):
+        raise CompileError(f"the indices of {sparse.values.name!r} do not fit its shape") from None
+    return array
 
 
 def _read_external(

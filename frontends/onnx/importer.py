@@ -1,21 +1,24 @@
-"""Walks a model's graph, and traces each node's converter."""
+"""From a model to a module: its opset, its inputs and outputs, and what it cannot use."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import onnx.inliner
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.functions import names_attr
-from ...dialects.locations import describe, node_location
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor, value_of
 from ...lang.unit import Unit
 from ...ops.library import LIBRARY
+from ...runtime.arguments import as_array
+from ...runtime.signature import Parameter
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import (
@@ -26,21 +29,19 @@ from ...support.errors import (
     located,
     unknown_name,
 )
+from ...support.facts import equal
 from ...support.sizes import Size
-from . import elementwise, layers, reductions, shapes
-from .files import read_dtype, read_model, read_tensor
-from .node import Converter, Node
+from .files import check_text, read_dtype, read_model
+from .functions import convert_function
+from .node import STANDARD, Converter, Node
+from .scopes import Model, Scope, kind_of, label
+from .table import CONVERTERS, RANDOM, defined_by_functions
 
-CONVERTERS: Mapping[str, Converter] = {
-    **elementwise.table,
-    **shapes.table,
-    **reductions.table,
-    **layers.table,
-}
-
-_STANDARD = ("", "ai.onnx")
 _OLDEST_OPSET = 7
 _NAMES_SHOWN = 3
+_MAX_NESTING = 16
+_SMALL_INPUT = 64
+"""The most elements in an input that a program may be compiled for the values of."""
 
 
 def import_model(
@@ -48,35 +49,46 @@ def import_model(
     fixed: Mapping[str, int],
     added: Mapping[str, Converter],
     outputs: Sequence[str],
+    values: Mapping[str, Any],
 ) -> ModuleOp:
     path = source if isinstance(source, Path) else None
     try:
         model = read_model(source) if isinstance(source, Path) else source
-        return _Importer(model, path and path.parent, fixed, added).run(outputs)
+        return _Importer(model, path and path.parent, fixed, added).run(outputs, values)
     except LaminaError as error:
         error.place = ": ".join(filter(None, (path and str(path), error.place))) or None
         raise
 
 
-def _label(node: onnx.NodeProto, position: int) -> str:
-    return node.name or f"{node.op_type} #{position}"
+def _all_nodes(graph: onnx.GraphProto, depth: int = 0) -> Iterator[tuple[int, onnx.NodeProto]]:
+    if depth > _MAX_NESTING:
+        raise CompileError(f"subgraphs are nested more than {_MAX_NESTING} deep")
+    for position, node in enumerate(graph.node):
+        yield position, node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _all_nodes(attribute.g, depth + 1)
 
 
-def _kind(node: onnx.NodeProto) -> str:
-    return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+def _is_unchanged(node: onnx.NodeProto, opset: int) -> bool:
+    """Whether it means in an older opset what it does in the oldest that converters know."""
+    has_schema = onnx.defs.has(node.op_type, _OLDEST_OPSET)
+    return has_schema and onnx.defs.get_schema(node.op_type, _OLDEST_OPSET).since_version <= opset
 
 
 def _opset(model: onnx.ModelProto) -> int:
     """A model that only calls its own functions may leave it to them to name the opset."""
     newest = onnx.defs.onnx_opset_version()
     own, *inner = (
-        [each.version for each in scope.opset_import if each.domain in _STANDARD]
+        [each.version for each in scope.opset_import if each.domain in STANDARD]
         for scope in (model, *model.functions)
     )
     versions = {max(own)} if own else {version for each in inner for version in each}
     if len(versions) > 1:
         raise CompileError(f"the model names no opset, and its functions name {sorted(versions)}")
     opset = max(versions, default=newest)
+    if opset < _OLDEST_OPSET and all(_is_unchanged(x, opset) for _, x in _all_nodes(model.graph)):
+        return _OLDEST_OPSET
     if not _OLDEST_OPSET <= opset <= newest:
         raise CompileError(f"opset {opset} is outside {_OLDEST_OPSET} to {newest}")
     return opset
@@ -94,45 +106,63 @@ class _Importer:
             raise CompileError(
                 "this is not an ONNX model, or is cut short: it lacks outputs or opsets"
             )
+        check_text(model)
         self.opset = _opset(model)
         if model.functions:
             try:
                 model = onnx.inliner.inline_local_functions(model)
             except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
                 raise CompileError(f"the model's functions cannot be inlined: {error}") from None
-        self.graph, self.folder, self.fixed = model.graph, folder, fixed
-        self.added = added
-        self.builder = GraphBuilder(Unit(LIBRARY))
-        self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
-        self.tensors: dict[str, Tensor] = {}
+        self.graph, self.fixed, self.added = model.graph, fixed, added
+        self.model = Model(folder, self._convert)
 
-    def run(self, outputs: Sequence[str]) -> ModuleOp:
-        """`outputs` name values or nodes to return, in place of the model's own results."""
+    def run(self, outputs: Sequence[str], values: Mapping[str, Any]) -> ModuleOp:
+        """`outputs` name values or nodes to return. `values` make constants of some inputs."""
         self._refuse_unsupported()
-        with self.builder.active():
-            specs = self._input_specs()
-            self.tensors |= {
-                name: self.builder.add_input(spec, name) for name, spec in specs.items()
-            }
-            for position, node in enumerate(self.graph.node):
-                location = node_location(_label(node, position))
-                self.builder.locate = lambda location=location: location
-                with located(describe(location)):
-                    self._convert(node)
-            tensors = map(self._named, outputs) if outputs else map(self._output, self.graph.output)
-            results, names = (
-                [*map(value_of, tensors)],
-                outputs or [x.name for x in self.graph.output],
-            )
-            attributes = {"inputs": names_attr(specs), "outputs": names_attr(names)}
-            main = self.builder.finish(results, attributes)
-            return ModuleOp([*self.builder.unit.functions, main])
+        builder = GraphBuilder(Unit(LIBRARY))
+        with builder.active():
+            scope = Scope(self.model, self.opset, {}, self.graph)
+            specs = self.model.inputs = self._input_specs(scope)
+            names = [name for name in specs if name not in values]
+            for name in names:
+                scope.values[name] = tensor = builder.add_input(specs[name], name)
+                if tensor.ndim <= 1 and sizes.estimate(tensor.size) <= _SMALL_INPUT:
+                    self.model.origins[value_of(tensor)] = frozenset([name])
+            for name, value in values.items():
+                scope.values[name] = self._constant_input(name, value, builder)
+            scope.convert(self.graph.node)
+            results = [self._named(scope, name) for name in outputs]
+            results = results or [self._output(scope, info) for info in self.graph.output]
+            labels = outputs or [info.name for info in self.graph.output]
+            attributes = {"inputs": names_attr(names), "outputs": names_attr(labels)}
+            main = builder.finish([*map(value_of, results)], attributes)
+            return ModuleOp([*builder.unit.functions, main])
+
+    def _constant_input(self, name: str, value: Any, builder: GraphBuilder) -> Tensor:
+        if (spec := self.model.inputs.get(name)) is None:
+            raise unknown_name("no input", name, self.model.inputs)
+        if isinstance(value, list | tuple):
+            value = np.array(value, spec.dtype.numpy)
+        array = as_array(value, Parameter(name, spec)).copy()
+        for size, given in zip(spec.shape, array.shape, strict=True):
+            if sizes.variables(size) <= set(builder.symbols):
+                reason = f"input {name!r} is {spec}, and is given the shape {list(array.shape)}"
+                builder.require(equal(size, given), reason)
+        return Tensor(builder.constant(array))
 
     def _refuse_unsupported(self) -> None:
         missing: dict[str, list[str]] = defaultdict(list)
-        for position, node in enumerate(self.graph.node):
-            if (kind := _kind(node)) not in CONVERTERS and kind not in self.added:
-                missing[kind].append(repr(_label(node, position)))
+        for position, node in _all_nodes(self.graph):
+            kind = kind_of(node)
+            if (
+                kind not in CONVERTERS
+                and kind not in self.added
+                and kind not in defined_by_functions()
+            ):
+                kind += " (random, and a program gives the same bits on every run)" * (
+                    kind in RANDOM
+                )
+                missing[kind].append(repr(label(node, position)))
         lines = [
             f"\n  {kind}: {', '.join(names[:_NAMES_SHOWN])}"
             + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
@@ -141,9 +171,9 @@ class _Importer:
         if lines:
             raise CompileError(f"unsupported operators, with their nodes:{''.join(lines)}")
 
-    def _input_specs(self) -> dict[str, TensorSpec]:
+    def _input_specs(self, scope: Scope) -> dict[str, TensorSpec]:
         """An input that has an initializer is a weight, as older exporters list them."""
-        inputs = [info for info in self.graph.input if info.name not in self.weights]
+        inputs = [info for info in self.graph.input if info.name not in scope.weights]
         given = {dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim}
         symbols: dict[str, Size] = {}
 
@@ -172,56 +202,37 @@ class _Importer:
         check_size_names(self.fixed, symbols)
         return specs
 
-    def _tensor(self, name: str) -> Tensor:
-        if name not in self.tensors:
-            if name not in self.weights:
-                if any(name == each.values.name for each in self.graph.sparse_initializer):
-                    raise CompileError(f"the weight {name!r} is sparse, which is not supported")
-                raise CompileError(f"no input, weight or earlier node gives the value {name!r}")
-            array = read_tensor(self.weights[name], self.folder)
-            self.tensors[name] = Tensor(self.builder.constant(array))
-        return self.tensors[name]
-
-    def _named(self, name: str) -> Tensor:
+    def _named(self, scope: Scope, name: str) -> Tensor:
         nodes = {node.name: node.output[0] for node in self.graph.node if node.name and node.output}
-        if name in self.tensors or name in self.weights:
-            return self._tensor(name)
-        if name not in nodes:
-            raise unknown_name("no value or node", name, (*self.tensors, *nodes))
-        return self._tensor(nodes[name])
+        if name not in scope.values and name not in scope.weights:
+            if name not in nodes:
+                raise unknown_name("no value or node", name, (*scope.values, *nodes))
+            name = nodes[name]
+        return self._output(scope, onnx.ValueInfoProto(name=name))
 
-    def _output(self, info: onnx.ValueInfoProto) -> Tensor:
+    def _output(self, scope: Scope, info: onnx.ValueInfoProto) -> Tensor:
         """Declared shapes are often stale, and are not used. A declared dtype must be right."""
         with located(f"output {info.name!r}"):
-            tensor, declared = self._tensor(info.name), info.type.tensor_type.elem_type
+            tensor, declared = scope[info.name], info.type.tensor_type.elem_type
+            if not isinstance(tensor, Tensor):
+                raise CompileError("it is a sequence or an optional, and must be a tensor")
             if declared and read_dtype(declared) is not tensor.dtype:
                 raise CompileError(f"it is declared {read_dtype(declared)}, but is {tensor.dtype}")
             return tensor
 
-    def _convert(self, proto: onnx.NodeProto) -> None:
-        inputs = [self._tensor(name) if name else None for name in proto.input]
-        node = Node(proto, inputs, self.opset, self.folder)
+    def _convert(self, node: Node) -> Any:
+        kind = kind_of(node.proto)
+        if converter := self.added.get(kind):
+            with blaming(f"the extension's converter for {kind}"):
+                return converter(node)
+        if kind not in CONVERTERS and kind not in defined_by_functions():
+            raise CompileError(f"its definition uses {kind}, which is not supported")
         try:
-            if converter := self.added.get(_kind(proto)):
-                with blaming(f"the extension's converter for {_kind(proto)}"):
-                    results = converter(node)
-            else:
+            if node.proto.domain in STANDARD:
                 node.check_inputs()
-                results = CONVERTERS[proto.op_type](node)
-        except (TypeError, ValueError, LookupError, ZeroDivisionError, AttributeError) as error:
+            return CONVERTERS.get(kind, convert_function)(node)
+        except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
             # Converters take the specification's word for the types and lengths of attributes.
             raise CompileError(
                 f"{node.kind} has malformed inputs or attributes: {error}"
             ) from error
-        if node.unread:
-            raise CompileError(
-                f"the attribute {min(node.unread)!r} of {node.kind} is not supported"
-            )
-        results = [results] if isinstance(results, Tensor) else results
-        for position, name in enumerate(proto.output):
-            if name and position >= len(results):
-                raise CompileError(f"output {position} of {node.kind} is not supported")
-            if name in self.tensors or name in self.weights:
-                raise CompileError(f"the value {name!r} is defined twice")
-            if name:
-                self.tensors[name] = results[position]

@@ -2,32 +2,51 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ... import ops
+from ...lang.compute import compute, reduce
+from ...lang.kernel.definitions import call
+from ...lang.scalar import Scalar
 from ...lang.tensor import Tensor
-from ...lang.tracer import known_facts
-from ...ops.shapes import normalize_axis, require_broadcast_to, require_equal
+from ...ops.shapes import flat_position, normalize_axis, require_broadcast_to
+from ...ops.windows import Window, pool, windows_over
 from ...support import sizes
+from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.sizes import Size
-from .elementwise import as_dtype
+from ...support.layouts import row_major
+from . import kernels, quantized
+from .elementwise import as_dtype, in_single
 from .files import read_dtype
 from .node import Node, Table
+from .windows import conv_options, window_options
 
-table = Table(MatMul=lambda node: ops.matmul(node[0], node[1]))
+table = Table(Einsum=lambda node: ops.einsum(node.attribute("equation"), *node.inputs))
+
+
+@table.converts("MatMul")
+def matmul(node: Node) -> Tensor:
+    a, b = (quantized.behind(node, position) for position in (0, 1))
+    if a and b and a.varies_only_along(None) and b.varies_only_along(-1) and b.values.ndim > 1:
+        return quantized.product(a, b)
+    return ops.matmul(node[0], node[1])
 
 
 @table.converts("Gemm")
+@in_single
 def gemm(node: Node) -> Tensor:
     a, b, c = node[0], node[1], node.optional(2)
     if b.ndim != 2 or (a.ndim != 2 and node.opset < 29):
         raise CompileError(f"Gemm takes two matrices, not {a} and {b}")
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
-    if node.attribute("transA", 0) and a.ndim > 1:
-        a = ops.swapaxes(a, -1, -2)
-    result = a @ (b.T if node.attribute("transB", 0) else b)
+    flips = bool(node.attribute("transA", 0)) and a.ndim > 1, bool(node.attribute("transB", 0))
+    left, right = (quantized.behind(node, n, transposed=flips[n]) for n in (0, 1))
+    if left and right and left.varies_only_along(None) and right.varies_only_along(-1):
+        result = quantized.product(left, right)
+    else:
+        result = (ops.swapaxes(a, -1, -2) if flips[0] else a) @ (b.T if flips[1] else b)
     result = result if alpha == 1 else result * alpha
     if c is not None and beta != 0:
         require_broadcast_to(c.shape, result.shape)
@@ -35,59 +54,122 @@ def gemm(node: Node) -> Tensor:
     return as_dtype(result, a.dtype)
 
 
-def _window(node: Node, taps: Sequence[Size]) -> dict[str, Any]:
-    """The stride, padding and dilation of a node that slides a window."""
-    extents, rank = node[0].shape[2:], len(taps)
-    strides, dilations = (node.attribute(name, [1] * rank) for name in ("strides", "dilations"))
-    pads, mode = node.attribute("pads", [0] * 2 * rank), node.attribute("auto_pad", "NOTSET")
-    if mode in ("NOTSET", ""):
-        padding = list(zip(pads[:rank], pads[rank:], strict=True))
-    elif mode == "VALID":
-        padding = [(0, 0)] * rank
-    elif mode in ("SAME_UPPER", "SAME_LOWER"):
-        padding = []
-        for extent, size, stride, dilation in zip(extents, taps, strides, dilations, strict=True):
-            covered = (sizes.ceildiv(extent, stride) - 1) * stride + (size - 1) * dilation + 1
-            total = known_facts().simplify(sizes.maximum(covered - extent, 0))
-            halves = (total // 2, total - total // 2)
-            padding.append(halves if mode == "SAME_UPPER" else halves[::-1])
-    else:
-        raise CompileError(f"auto_pad cannot be {mode!r}")
-    return {"stride": strides, "padding": padding, "dilation": dilations}
-
-
 @table.converts("Conv")
 def conv(node: Node) -> Tensor:
-    taps = node[1].shape[2:]
-    for given, size in zip(node.attribute("kernel_shape", taps), taps, strict=True):
-        require_equal(given, size, f"kernel_shape must match the weight, {node[1]}")
-    groups = node.attribute("group", 1)
-    return ops.conv(node[0], node[1], node.optional(2), groups=groups, **_window(node, taps))
+    bias, options = node.optional(2), conv_options(node, node[1])
+    x, weight = (quantized.behind(node, position) for position in (0, 1))
+    if not (x and weight and x.varies_only_along(None) and weight.varies_only_along(0)):
+        return ops.conv(node[0], node[1], bias, **options)
+    total, scale = quantized.convolution(x, weight, options)
+    result = ops.dequantize(total, scale)
+    return result if bias is None else result + quantized.per_channel(bias, total.ndim)
 
 
-@table.converts("MaxPool", "AveragePool")
-def pool(node: Node) -> Tensor:
+@table.converts("ConvTranspose")
+def conv_transpose(node: Node) -> Tensor:
+    x, weight, mode = node[0], node[1], node.attribute("auto_pad", "NOTSET")
+    options, rank = conv_options(node, weight), x.ndim - 2
+    extras, shape = (
+        node.attribute("output_padding", [0] * rank),
+        node.attribute("output_shape", None),
+    )
+    if shape is None and mode.startswith("SAME"):
+        shape = [n * stride for n, stride in zip(x.shape[2:], options["stride"], strict=True)]
+    if shape is not None:
+        windows = windows_over(x, weight.shape[2:], options["stride"], 0, options["dilation"])
+        full = (
+            (w.extent - 1) * w.stride + w.span + n for w, n in zip(windows, extras, strict=True)
+        )
+        totals = [size - wanted for size, wanted in zip(full, shape[-rank:], strict=True)]
+        before = [sizes.maximum(n // 2 if mode == "SAME_UPPER" else n - n // 2, 0) for n in totals]
+        options["padding"] = [(n, total - n) for n, total in zip(before, totals, strict=True)]
+    return ops.conv_transpose(x, weight, node.optional(2), output_padding=extras, **options)
+
+
+def _pool_options(node: Node) -> tuple[list[int], dict[str, Any]]:
     taps = node.attribute("kernel_shape")
-    options = _window(node, taps) | {"ceil_mode": bool(node.attribute("ceil_mode", 0))}
-    if node.kind == "MaxPool":
-        node.ignore("storage_order")  # it concerns only the indices
-        return ops.max_pool(node[0], taps, **options)
-    counted = bool(node.attribute("count_include_pad", 0))
+    return taps, window_options(node, taps) | {"ceil_mode": bool(node.attribute("ceil_mode", 0))}
+
+
+@table.converts("AveragePool")
+def average_pool(node: Node) -> Tensor:
+    (taps, options), counted = _pool_options(node), bool(node.attribute("count_include_pad", 0))
+    if counted and options["ceil_mode"] and node.attribute("pads", None) is None:
+        reason = "with no pads, runtimes disagree on a last window that is partial; give pads"
+        for window in windows_over(
+            node[0], tuple(taps), options["stride"], options["padding"], options["dilation"]
+        ):
+            require_equal(window.count(ceil_mode=True), window.count(ceil_mode=False), reason)
     return ops.avg_pool(node[0], taps, count_include_pad=counted, **options)
 
 
+@table.converts("LpPool")
+@in_single
+def lp_pool(node: Node) -> Tensor:
+    (taps, options), order = _pool_options(node), node.attribute("p", 2)
+    ceil_mode, powers = options.pop("ceil_mode"), abs(node[0]) ** order
+    return pool("sum", powers, windows_over(powers, taps, **options), ceil_mode, 0) ** (1 / order)
+
+
+@table.converts("MaxPool")
+def max_pool(node: Node) -> Sequence[Tensor]:
+    x, (taps, options), by_columns = (
+        node[0],
+        _pool_options(node),
+        node.attribute("storage_order", 0),
+    )
+    largest = ops.max_pool(x, taps, **options)
+    if node.first_output_only:
+        return [largest]
+    del options["ceil_mode"]
+    windows, extents = windows_over(x, taps, **options), x.shape[2:]
+    strides = row_major(extents[::-1])[::-1] if by_columns else row_major(extents)
+
+    def first_tap(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
+        def candidate(*point: Scalar) -> Scalar:
+            places = [*map(Window.position, windows, at, point)]
+            value = x.get((n, channel, *places), 0)
+            is_best = (value == largest[(n, channel, *at)]) | (value != value)
+            for place, extent in zip(places, extents, strict=True):
+                is_best &= (place >= 0) & (place < extent)
+            return ops.where(is_best, flat_position(point, row_major(taps)), math.prod(taps))
+
+        return reduce("min", taps, candidate)
+
+    def position(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
+        number = chosen[(n, channel, *at)]
+        point = (number // step % size for step, size in zip(row_major(taps), taps, strict=True))
+        start = (n * x.shape[1] + channel) * math.prod(extents)
+        return start + flat_position(map(Window.position, windows, at, point), strides)
+
+    chosen = compute(largest.shape, first_tap)
+    return largest, compute(largest.shape, position)
+
+
+@table.converts("LRN")
+@in_single
+def local_response_normalization(node: Node) -> Tensor:
+    x, size = node[0], node.attribute("size")
+
+    def body(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
+        return reduce("sum", size, lambda k: x.get((n, channel + k - (size - 1) // 2, *at), 0) ** 2)
+
+    scaled = compute(x.shape, body) * (node.attribute("alpha", 1e-4) / size)
+    return x / (node.attribute("bias", 1.0) + scaled) ** node.attribute("beta", 0.75)
+
+
 @table.converts("BatchNormalization")
-def batch_normalization(node: Node) -> Tensor:
-    node.ignore("momentum")
-    if (
-        node.attribute("training_mode", 0)
-        or not node.attribute("spatial", 1)
-        or not node.first_output_only
-    ):
-        raise CompileError("BatchNormalization is supported only for inference, by channel")
-    x, scale, bias, mean, variance = node.inputs
-    result = ops.batch_norm(x, mean, variance, scale, bias, node.attribute("epsilon", 1e-5))
-    return as_dtype(result, x.dtype)
+def batch_normalization(node: Node) -> Sequence[Tensor]:
+    (x, scale, bias, *statistics), epsilon = node.inputs, node.attribute("epsilon", 1e-5)
+    momentum, updated = node.attribute("momentum", 0.9), []
+    if node.attribute("training_mode", 0):
+        axes, old = (0, *range(2, x.ndim)), statistics
+        statistics = [ops.mean(x, axes), ops.var(x, axes)]
+        pairs = zip(old, statistics, strict=True)
+        updated = [as_dtype(a * momentum + b * (1 - momentum), a.dtype) for a, b in pairs]
+    if node.attribute("spatial", 1):
+        return as_dtype(ops.batch_norm(x, *statistics, scale, bias, epsilon), x.dtype), *updated
+    return [(x - statistics[0]) * ops.rsqrt(statistics[1] + epsilon) * scale + bias]
 
 
 @table.converts("InstanceNormalization")
@@ -106,3 +188,11 @@ def layer_normalization(node: Node) -> Sequence[Tensor]:
         return [result]
     mean, variance = ops.mean(x, axes, keepdims=True), ops.var(x, axes, keepdims=True)
     return result, as_dtype(mean, stash), as_dtype(ops.rsqrt(variance + epsilon), stash)
+
+
+@table.converts("Det")
+def determinant(node: Node) -> Tensor:
+    x = node[0]
+    matrices = x.astype(DType.f64).reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
+    _, results = call(kernels.eliminate, out=(matrices, DType.f64[matrices.shape[0]]))
+    return results.reshape(x.shape[:-2]).astype(x.dtype)

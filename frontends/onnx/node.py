@@ -3,53 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import onnx
 from onnx import helper
 
+from ...lang.measure import measure
 from ...lang.tensor import Tensor, value_of
+from ...support import sizes
 from ...support.errors import CompileError
-from .files import read_tensor
+from ...support.sizes import Size
+from .files import read_sparse_tensor, read_tensor
 
+if TYPE_CHECKING:
+    from .scopes import Scope
+
+STANDARD = ("", "ai.onnx")
 _REQUIRED: Any = object()
 
 
 class Node:
-    def __init__(
-        self,
-        proto: onnx.NodeProto,
-        inputs: Sequence[Tensor | None],
-        opset: int,
-        folder: Path | None,
-    ) -> None:
+    def __init__(self, proto: onnx.NodeProto, inputs: Sequence[Any], scope: Scope) -> None:
         self.kind = proto.op_type
-        self.opset = opset
+        self.opset = scope.opset
         self.output_count = len(proto.output)
         self.first_output_only = not any(proto.output[1:])
         self.unread = {attribute.name: attribute for attribute in proto.attribute}
         """An attribute that no converter asks for could change the meaning, so it is refused."""
+        self.scope, self.proto = scope, proto
+        self.operands = inputs
+        """Each is a tensor, a list of them, or None."""
         self._attributes = dict(self.unread)
-        self._inputs = inputs
-        self._folder = folder
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema:
+        return schema_for(self.kind, self.opset)
 
     def check_inputs(self) -> None:
         """Refuses what converters would let by: an input of another opset, and mixed dtypes."""
-        try:
-            schema = onnx.defs.get_schema(self.kind, self.opset)
-        except onnx.defs.SchemaError:  # some tools use an operator before the opset that adds it
-            schema = onnx.defs.get_schema(self.kind)
-        formals, first = schema.inputs, {}
-        for position, tensor in enumerate(self._inputs):
-            if tensor is None:
+        schema, first = self.schema, {}
+        for position, tensor in enumerate(self.operands):
+            if not isinstance(tensor, Tensor):
                 continue
             if position >= schema.max_input:
                 raise CompileError(f"{self.kind} has no input {position} in opset {self.opset}")
-            dtype = first.setdefault(
-                formals[min(position, len(formals) - 1)].type_str, tensor.dtype
-            )
-            if dtype is not tensor.dtype:
+            formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+            dtype = first.setdefault(formal.type_str, tensor.dtype)
+            if dtype is not tensor.dtype and formal.is_homogeneous:
                 raise CompileError(f"{self.kind} cannot mix {dtype} and {tensor.dtype}")
 
     def __getitem__(self, position: int) -> Tensor:
@@ -59,11 +60,19 @@ class Node:
         return tensor
 
     def optional(self, position: int) -> Tensor | None:
-        return self._inputs[position] if position < len(self._inputs) else None
+        value = self.operands[position] if position < len(self.operands) else None
+        if isinstance(value, list):
+            raise CompileError(f"input {position} of {self.kind} must be a tensor, not a sequence")
+        return value
+
+    def sequence(self, position: int) -> list[Tensor]:
+        if not isinstance(value := self.operands[position], list):
+            raise CompileError(f"input {position} of {self.kind} must be a sequence")
+        return value
 
     @property
     def inputs(self) -> list[Tensor]:
-        return [self[position] for position in range(max(len(self._inputs), 1))]
+        return [self[position] for position in range(max(len(self.operands), 1))]
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
         self.unread.pop(name, None)
@@ -73,7 +82,11 @@ class Node:
             return default
         value = helper.get_attribute_value(self._attributes[name])
         if isinstance(value, onnx.TensorProto):
-            return read_tensor(value, self._folder)
+            return read_tensor(value, self.scope.model.folder)
+        if isinstance(value, onnx.SparseTensorProto):
+            return read_sparse_tensor(value, self.scope.model.folder)
+        if isinstance(value, list) and value and isinstance(value[0], bytes):
+            return [each.decode(errors="replace") for each in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def ignore(self, *names: str) -> None:
@@ -87,13 +100,37 @@ class Node:
         return None if contents is None else contents.reshape(-1).tolist()
 
     def values(self, position: int) -> list[Any]:
+        """For an input that decides a rank or an axis. It may have the program compiled for it."""
         values = self.known(position)
         if values is None:
+            self.scope.model.ask_for(self[position], f"input {position} of {self.kind}")
             raise CompileError(
-                f"{self.kind} needs its input {position} at compile time, as a constant or as "
-                "arithmetic on shapes, but it depends on the values in a tensor"
+                f"{self.kind} needs its input {position} at compile time, but it depends on more "
+                "than constants, shapes and small inputs"
             )
         return values
+
+    def partly_known(self, position: int) -> list[Any]:
+        """None for each element that is not known, as a concatenation may have some that are."""
+        if (known := self.known(position)) is not None or not isinstance(self[position].size, int):
+            return known or self.values(position)
+        if (joined := self.maker(position, "Concat")) and self[position].ndim == 1:
+            return [x for n in range(len(joined.operands)) for x in joined.partly_known(n)]
+        return [None] * sizes.evaluate(self[position].size, {})
+
+    def maker(self, position: int, kind: str) -> Node | None:
+        """The node that gave an input, if it is of this kind."""
+        found = self.scope.model.makers.get(self[position]._value)
+        return found if found and found.kind == kind and found.proto.domain in STANDARD else None
+
+    def extents(self, position: int, *, signed: bool = False) -> list[Size]:
+        """For an input that holds sizes, or `signed` positions. Any that data decides is a symbol."""
+        return measured(self.partly_known(position), self[position], signed=signed)
+
+    def extent(self, position: int, *, signed: bool = False) -> Size:
+        if len(found := self.extents(position, signed=signed)) != 1:
+            raise CompileError(f"input {position} of {self.kind} must be a single number")
+        return found[0]
 
     def scalar(self, position: int) -> Any:
         values = self.values(position)
@@ -101,16 +138,47 @@ class Node:
             raise CompileError(f"input {position} of {self.kind} must be a single number")
         return values[0]
 
-    def sizes(self, name: str, position: int, since: int, default: Any = _REQUIRED) -> list[Any]:
+    def listed(
+        self,
+        name: str,
+        position: int,
+        since: int,
+        default: Any = _REQUIRED,
+        read: Callable[[int], list[Any]] | None = None,
+    ) -> list[Any]:
         """A list that was an attribute, and became an input in the opset `since`."""
         if self.opset < since:
             return self.attribute(name, default)
         if self.optional(position) is None and default is not _REQUIRED:
             return default
-        return self.values(position)
+        return (read or self.values)(position)
+
+    def offsets(self, position: int) -> list[Size]:
+        return self.extents(position, signed=True)
 
 
-Converter = Callable[[Node], "Tensor | Sequence[Tensor]"]
+@cache
+def schema_for(kind: str, opset: int) -> onnx.defs.OpSchema:
+    try:
+        return onnx.defs.get_schema(kind, opset)
+    except onnx.defs.SchemaError:  # some tools use an operator before the opset that adds it
+        found = (
+            x for x in onnx.defs.get_all_schemas_with_history() if (x.domain, x.name) == ("", kind)
+        )
+        return min(found, key=lambda schema: schema.since_version)
+
+
+def measured(known: Sequence[Any], values: Tensor, *, signed: bool = False) -> list[Size]:
+    """Fills the gaps in what is known of a tensor of sizes."""
+    gaps = [n for n, size in enumerate(known) if size is None]
+    if not gaps:
+        return list(known)
+    values = values.reshape(-1)
+    found = iter(measure(values if len(gaps) == len(known) else values[gaps], signed=signed))
+    return [next(found) if size is None else size for size in known]
+
+
+Converter = Callable[[Node], "Tensor | Sequence[Any]"]
 
 
 class Table(dict[str, Converter]):

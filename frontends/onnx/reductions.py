@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
+from typing import Any
 
 from ... import ops
 from ...lang.tensor import Tensor
+from ...ops.normalization import log_of_exp_sum
 from ...ops.shapes import normalize_axis
 from ...support.dtypes import DType
-from .elementwise import as_dtype
+from .elementwise import as_dtype, in_single
 from .node import Converter, Node, Table
 
 
@@ -23,13 +26,13 @@ def _log_sum_exp(x: Tensor, axes: list[int] | None, keepdims: bool) -> Tensor:
 
 def _reduction(operator: Callable[..., Tensor], axes_since: int = 18) -> Converter:
     def convert(node: Node) -> Tensor:
-        axes = node.sizes("axes", 1, since=axes_since, default=None)
+        axes = node.listed("axes", 1, since=axes_since, default=None)
         unreduced = node.attribute("noop_with_empty_axes", 0)
         keepdims = bool(node.attribute("keepdims", 1))
         result = operator(node[0], axes or ([] if unreduced else None), keepdims=keepdims)
         return as_dtype(result, node[0].dtype)
 
-    return convert
+    return in_single(convert)
 
 
 table = Table(
@@ -48,6 +51,16 @@ table = Table(
 )
 
 
+@table.converts("Log")
+def log(node: Node) -> Any:
+    """The logarithm of a softmax's sum keeps its digits, as it does in LogSoftmax."""
+    if not (total := node.maker(0, "ReduceSum")) or not (powers := total.maker(0, "Exp")):
+        return ops.log(node[0])
+    total = copy.copy(total)
+    total.operands = [powers[0], *total.operands[1:]]
+    return _reduction(log_of_exp_sum, axes_since=13)(total)
+
+
 @table.converts("ArgMax", "ArgMin")
 def arg_extreme(node: Node) -> Tensor:
     x, find = node[0], ops.argmax if node.kind == "ArgMax" else ops.argmin
@@ -58,10 +71,46 @@ def arg_extreme(node: Node) -> Tensor:
     return last - find(ops.flip(x, axis), axis, keepdims)
 
 
+def _softmax_in_halves(x: Tensor, axes: Any) -> Tensor:
+    """Rounds at each step of the standard's definition, but where the sum would overflow."""
+    powers = ops.exp(x - ops.max(x, axes, keepdims=True))
+    total = ops.sum(powers, axes, DType.f32, keepdims=True)
+    rounded = total.astype(x.dtype)
+    return (powers / ops.where(ops.isinf(rounded), total, rounded)).astype(x.dtype)
+
+
 @table.converts("Softmax", "LogSoftmax")
 def softmax(node: Node) -> Tensor:
     x, operator = node[0], ops.softmax if node.kind == "Softmax" else ops.log_softmax
+    if operator is ops.softmax and x.dtype is DType.f16:
+        operator = _softmax_in_halves
     if node.opset >= 13:
         return operator(x, node.attribute("axis", -1))
     # Before, it covered every axis from this one on.
     return operator(x, range(normalize_axis(node.attribute("axis", 1), x.ndim), x.ndim))
+
+
+@table.converts("Hardmax")
+def hardmax(node: Node) -> Tensor:
+    x = node[0]
+    axis = normalize_axis(node.attribute("axis", -1 if node.opset >= 13 else 1), x.ndim)
+    rows = x if node.opset >= 13 else x.reshape((*x.shape[:axis], math.prod(x.shape[axis:])))
+    places = ops.arange(rows.shape[axis]).reshape((-1, *[1] * (rows.ndim - axis - 1)))
+    return (ops.argmax(rows, axis, keepdims=True) == places).astype(x.dtype).reshape(x.shape)
+
+
+def _norm(x: Tensor, axes: Any, order: int) -> Tensor:
+    return ops.sum(abs(x) ** order, axes, keepdims=True) ** (1 / order)
+
+
+@table.converts("GlobalLpPool")
+@in_single
+def global_lp_pool(node: Node) -> Tensor:
+    return _norm(node[0], range(2, node[0].ndim), node.attribute("p", 2))
+
+
+@table.converts("LpNormalization")
+@in_single
+def lp_normalization(node: Node) -> Tensor:
+    norm = _norm(node[0], node.attribute("axis", -1), node.attribute("p", 2))
+    return ops.where(norm == 0, 0, node[0] / norm)

@@ -10,34 +10,39 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ...lang.measure import measure
 from ...lang.tensor import Tensor
 from ...lang.tracer import Tracer
 from ...ops.shapes import broadcast_shapes, normalize_axes, normalize_axis, require_equal
 from ...support import sizes
+from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
-from .node import Node, Table
+from .files import read_dtype
+from .node import Node, Table, measured
 
 table = Table(
     Size=lambda node: ops.asarray(node[0].size),
     Transpose=lambda node: ops.transpose(node[0], node.attribute("perm", None)),
     Concat=lambda node: ops.concatenate(node.inputs, node.attribute("axis")),
-    Unsqueeze=lambda node: ops.expand_dims(node[0], node.sizes("axes", 1, since=13)),
+    Unsqueeze=lambda node: ops.expand_dims(node[0], node.listed("axes", 1, since=13)),
     Squeeze=lambda node: ops.squeeze(
-        node[0], node.sizes("axes", 1, since=13, default=None) or None
+        node[0], node.listed("axes", 1, since=13, default=None) or None
     ),
-    GatherND=lambda node: ops.gather_nd(node[0], node[1], node.attribute("batch_dims", 0)),
+    Trilu=lambda node: (ops.triu if node.attribute("upper", 1) else ops.tril)(
+        node[0], 0 if node.optional(1) is None else node.extent(1, signed=True)
+    ),
 )
 
 
 @table.converts("Constant")
 def constant(node: Node) -> Tensor:
     forms = {"value": None, "value_int": np.int64, "value_ints": np.int64}
-    forms |= {"value_float": np.float32, "value_floats": np.float32}
+    forms |= {"value_float": np.float32, "value_floats": np.float32, "sparse_value": None}
     for name, dtype in forms.items():
         if (value := node.attribute(name, None)) is not None:
             return Tensor(Tracer.current().constant(np.asarray(value, dtype)))
-    raise CompileError("a Constant must hold dense numbers")
+    raise CompileError("a Constant must hold numbers")
 
 
 @table.converts("Shape")
@@ -49,21 +54,38 @@ def shape(node: Node) -> Tensor:
 @table.converts("ConstantOfShape")
 def constant_of_shape(node: Node) -> Tensor:
     value = node.attribute("value", np.zeros(1, np.float32))
-    return ops.full(node.values(0), value.item(), value.dtype)
+    return ops.full(node.extents(0), value.item(), value.dtype)
 
 
 @table.converts("Range")
 def arange(node: Node) -> Tensor:
-    node.ignore("stash_type")  # it concerns only 16-bit floats
-    return ops.arange(node.scalar(0), node.scalar(1), node.scalar(2), node[0].dtype)
+    node.ignore("stash_type")  # 16-bit floats are widened anyway
+    dtype, known = node[0].dtype, [node.known(n) for n in range(3)]
+    if all(known) and isinstance(node.scalar(2), int | float):
+        return ops.arange(*map(node.scalar, range(3)), dtype)
+    if dtype.kind != "f" and known[2] and isinstance(step := node.scalar(2), int):
+        return ops.arange(node.extent(0, signed=True), node.extent(1, signed=True), step, dtype)
+    wide = DType.f64 if dtype.kind == "f" else DType.i64
+    start, stop, step = (x.reshape(()).astype(wide) for x in node.inputs)
+    count = ops.ceil((stop - start) / step) if dtype.kind == "f" else -((start - stop) // step)
+    (count,) = measure(ops.maximum(count.astype(DType.i64), 0))
+    return (start + ops.arange(count) * step).astype(dtype)
 
 
 @table.converts("Reshape")
 def reshape(node: Node) -> Tensor:
-    x, wanted = node[0], node.sizes("shape", 1, since=5)
-    if not node.attribute("allowzero", 0):
+    x, wanted, keeps = node[0], node.partly_known(1), not node.attribute("allowzero", 0)
+    if keeps:
         wanted = [x.shape[axis] if size == 0 else size for axis, size in enumerate(wanted)]
-    return ops.reshape(x, wanted)
+    if None not in wanted:
+        return ops.reshape(x, wanted)
+    given, old = (
+        node[1].reshape(-1),
+        np.array((*x.shape, *[0] * len(wanted))[: len(wanted)], object),
+    )
+    given = ops.where(given == 0, ops.asarray(old), given) if keeps else given
+    given = ops.where(given == -1, x.size // -ops.prod(given), given)
+    return ops.reshape(x, measured(wanted, given))
 
 
 @table.converts("Flatten")
@@ -75,12 +97,12 @@ def flatten(node: Node) -> Tensor:
 
 @table.converts("Expand")
 def expand(node: Node) -> Tensor:
-    return ops.broadcast_to(node[0], broadcast_shapes(node[0].shape, tuple(node.values(1))))
+    return ops.broadcast_to(node[0], broadcast_shapes(node[0].shape, tuple(node.extents(1))))
 
 
 @table.converts("Tile")
 def tile(node: Node) -> Tensor:
-    if len(repeats := node.values(1)) != node[0].ndim:
+    if len(repeats := node.extents(1)) != node[0].ndim:
         raise CompileError(f"Tile of {node[0]} needs a count for each axis, not {repeats}")
     return ops.tile(node[0], repeats)
 
@@ -88,9 +110,10 @@ def tile(node: Node) -> Tensor:
 @table.converts("Slice")
 def slice_(node: Node) -> Tensor:
     x = node[0]
-    starts, ends = node.sizes("starts", 1, since=10), node.sizes("ends", 2, since=10)
-    axes = node.sizes("axes", 3, since=10, default=list(range(len(starts))))
-    steps = node.sizes("steps", 4, since=10, default=[1] * len(starts))
+    starts = node.listed("starts", 1, since=10, read=node.offsets)
+    ends = node.listed("ends", 2, since=10, read=node.offsets)
+    axes = node.listed("axes", 3, since=10, default=list(range(len(starts))))
+    steps = node.listed("steps", 4, since=10, default=[1] * len(starts))
     key = [slice(None)] * x.ndim
     for axis, start, end, step in zip(
         normalize_axes(axes, x.ndim), starts, ends, steps, strict=True
@@ -106,7 +129,7 @@ def split(node: Node) -> Sequence[Tensor]:
     x = node[0]
     axis = normalize_axis(node.attribute("axis", 0), x.ndim)
     extent, parts = x.shape[axis], node.attribute("num_outputs", node.output_count)
-    lengths: list[Size] | None = node.sizes("split", 1, since=13, default=None)
+    lengths: list[Size] | None = node.listed("split", 1, since=13, default=None, read=node.extents)
     if not lengths:
         if node.opset < 18:
             return ops.split(x, parts, axis)
@@ -119,25 +142,13 @@ def split(node: Node) -> Sequence[Tensor]:
     ]
 
 
-@table.converts("Gather")
-def gather(node: Node) -> Tensor:
-    single = node.known(1) if node[1].ndim == 0 else None
-    return ops.take(node[0], single[0] if single else node[1], node.attribute("axis", 0))
-
-
-@table.converts("GatherElements")
-def gather_elements(node: Node) -> Tensor:
-    x, indices = node[0], node[1]
-    axis = normalize_axis(node.attribute("axis", 0), x.ndim)
-    for other, size in enumerate(indices.shape):  # they may be shorter here, and never broadcast
-        if other != axis and size != x.shape[other]:
-            x = ops.narrow(x, other, 0, size)
-    return ops.take_along_axis(x, indices, axis)
-
-
 @table.converts("Pad")
 def pad(node: Node) -> Tensor:
-    x, pads, mode = node[0], node.sizes("pads", 1, since=11), node.attribute("mode", "constant")
+    x, pads, mode = (
+        node[0],
+        node.listed("pads", 1, since=11, read=node.offsets),
+        node.attribute("mode", "constant"),
+    )
     axes = normalize_axes(None if node.optional(3) is None else node.values(3), x.ndim)
     widths: list[Any] = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
@@ -153,7 +164,23 @@ def pad(node: Node) -> Tensor:
     return ops.where(ops.pad(ops.full(x.shape, True), widths), ops.pad(x, widths), node[2])
 
 
-@table.converts("Trilu")
-def trilu(node: Node) -> Tensor:
-    diagonal = 0 if node.optional(1) is None else node.scalar(1)
-    return (ops.triu if node.attribute("upper", 1) else ops.tril)(node[0], diagonal)
+@table.converts("EyeLike")
+def eye_like(node: Node) -> Tensor:
+    (rows, columns), code = node[0].shape, node.attribute("dtype", None)
+    diagonal = ops.arange(rows)[:, None] + node.attribute("k", 0) == ops.arange(columns)
+    return diagonal.astype(node[0].dtype if code is None else read_dtype(code))
+
+
+@table.converts("DepthToSpace", "SpaceToDepth")
+def move_blocks(node: Node) -> Tensor:
+    x, size = node[0], node.attribute("blocksize")
+    (batch, channels, height, width), mode = x.shape, node.attribute("mode", "DCR")
+    order = {"DCR": (0, 3, 4, 1, 5, 2), "CRD": (0, 1, 4, 2, 5, 3)}[mode]
+    if node.kind == "SpaceToDepth":
+        blocks = x.reshape(batch, channels, height // size, size, width // size, size)
+        blocks = blocks.transpose([order.index(axis) for axis in range(6)])
+        return blocks.reshape(batch, channels * size**2, height // size, width // size)
+    channels //= size**2
+    depth = (size, size, channels) if mode == "DCR" else (channels, size, size)
+    blocks = x.reshape(batch, *depth, height, width).transpose(order)
+    return blocks.reshape(batch, channels, height * size, width * size)

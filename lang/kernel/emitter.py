@@ -25,12 +25,9 @@ from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.extremes import greatest
 from ...support.facts import Condition, Facts, at_most, equal, less
-from ...support.sizes import Size
+from ...support.sizes import LIMIT, Size
 from ..scalar import Scalar, as_scalar, maximum, minimum
 from ..unit import unused_name
-
-LIMIT = 2**47
-"""No array is this long. Integers from data are cut off here, so that sizes cannot overflow."""
 
 _TESTS = {"slt": less, "sle": at_most, "eq": equal}
 _SHIFTS: dict[str, Callable[..., Size]] = {"addi": operator.add, "subi": operator.sub}

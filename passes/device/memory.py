@@ -30,7 +30,7 @@ from ...support.extremes import greatest
 from ...support.facts import Condition, Facts
 from ...support.sizes import Size
 from ..calls import CallGraph
-from ..rewriting import ancestors, ops_in
+from ..rewriting import ancestors, function_of, ops_in
 from .slots import Lifetime, assign_offsets
 
 _MAX_PRIVATE_BYTES = 16 * 1024
@@ -64,8 +64,8 @@ def _largest_size(op: loop.AllocOp, facts: Facts) -> Size | None:
     loops = {
         axis.name: axis.extent for each in outer if isinstance(each, AxesAttr) for axis in each.data
     }
-    data = filter(sizes.is_index, sizes.variables(*spec.shape, *loops.values()) - loops.keys())
-    ranges, total = {**dict.fromkeys(data), **loops}, spec.dtype.itemsize
+    data = sizes.variables(*spec.shape, *loops.values()) - {*loops, *function_of(op).symbols.data}
+    ranges, total = {**dict.fromkeys(sorted(data)), **loops}, spec.dtype.itemsize
     for extent in spec.shape:
         if (bound := greatest(extent, ranges, facts)) is None:
             return None

@@ -68,9 +68,18 @@ def expand_operators(
     assert isinstance(module, ModuleOp)
     expander = _Expander(Unit(library, functions(module)))
     with expander.active():
-        expander.assume(function.requirements.data)
+        pending = set(graph.measured_names(function))
+
+        def assume_checked() -> None:
+            rules = function.requirements.data
+            expander.assume(x for x in rules if x.condition.variables.isdisjoint(pending))
+
+        assume_checked()
         for op in list(function.block.ops):
-            if isinstance(op, graph.ApplyOp) and wanted(op):
+            if isinstance(op, graph.MeasureOp):
+                pending.difference_update(op.names)
+                assume_checked()
+            elif isinstance(op, graph.ApplyOp) and wanted(op):
                 with located(place_of(op)):
                     expander.expand(op)
     function.requirements = RequirementsAttr(tuple(expander.requirements))

@@ -48,36 +48,37 @@ def _substituted(load: Load, producer: Stage, reader: Stage) -> Expr:
     return load
 
 
-def _reads_once(load: Load, producer: Stage, reader: Stage) -> bool:
-    """Whether the reader evaluates the load no more often than the producer has elements."""
+def _visits(load: Load, reader: Stage) -> float:
+    """How often the reader evaluates the load. Infinite if it comes back to the same element."""
     around = [
         x for node in find(reader.body, Reduce) if load in find(node, Load) for x in node.axes
     ]
     axes = [axis for axis in (*reader.axes, *around) if axis.extent != 1]
-    if not all(axis.name in load.variables for axis in axes):
-        return False
-    visits = math.prod(sizes.estimate(axis.extent) for axis in axes)
-    return visits <= sizes.estimate(producer.spec.count)
+    if load.operands or load.guard or not all(axis.name in load.variables for axis in axes):
+        return math.inf
+    return math.prod(sizes.estimate(axis.extent) for axis in axes)
 
 
 def _pays(producer: Stage, source: SSAValue, reader: Stage) -> bool:
     loads = [load for load in reader.loads if load.source is source]
-    if len(loads) != 1 or loads[0].operands or loads[0].guard:
-        return False
-    nodes = sum(1 for stage in (producer, reader) for _ in postorder(stage.body))
+    nodes = sum(1 for stage in (*[producer] * len(loads), reader) for _ in postorder(stage.body))
     if nodes > _MAX_NODES or len({*producer.sources, *reader.sources}) > _MAX_SOURCES:
         return False
     if find(producer.body, Reduce):
         # The reader becomes the epilogue. The reduction's schedule needs linear indices.
-        linear = all(not any(sizes.calls(index)) for index in loads[0].direct_indices)
-        if not linear or find(reader.body, Reduce):
+        indices = (index for load in loads for index in load.direct_indices)
+        if (
+            len(loads) != 1
+            or any(any(sizes.calls(x)) for x in indices)
+            or find(reader.body, Reduce)
+        ):
             return False
-    return _reads_once(loads[0], producer, reader)
+    return sum(_visits(load, reader) for load in loads) <= sizes.estimate(producer.spec.count)
 
 
 class _Fuser:
     def __init__(self, function: graph.FuncOp) -> None:
-        self.facts = function.facts
+        self.facts = graph.entry_facts(function)
         self.ops = {op.output: op for op in function.block.ops if isinstance(op, graph.ComputeOp)}
         self.original = {value: op.stage for value, op in self.ops.items()}
         self.stages = dict(self.original)

@@ -83,9 +83,10 @@ class PadPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions_in(op, graph.FuncOp):
+            facts = graph.entry_facts(function)
             for compute in [x for x in function.block.ops if isinstance(x, graph.ComputeOp)]:
                 load = _tested_often(stage := compute.stage)
-                if load and (found := _padded(stage, load, function.facts)):
+                if load and (found := _padded(stage, load, facts)):
                     copy = graph.ComputeOp.of(found[0], graph.TensorType.of(found[0].spec))
                     read = Load(load.dtype, copy.result, tuple(found[1]))
                     stage = replace(stage, body=replace_node(stage.body, load, read))

@@ -31,6 +31,7 @@ from ...support.errors import CompileError
 from . import devices
 from .accesses import lower_load, lower_prefetch, lower_store, stored_dtype
 from .arithmetic import lower_primitive, reduce_lanes
+from .dots import lower_dot
 from .globals import Globals
 from .heap import Heap
 from .instructions import POINTER, Code
@@ -191,6 +192,10 @@ class FunctionLowering:
     @_lower.register
     def _(self, op: vector.BroadcastOp, scope: Scope) -> SSAValue:
         return scope.code.splat(self.values[op.source], lanes_of(op.vector.type))
+
+    @_lower.register
+    def _(self, op: loop.DotOp, scope: Scope) -> SSAValue:
+        return lower_dot(scope.code, self.shared.target, *self._operands(op))
 
     @_lower.register
     def _(self, op: loop.LoadOp, scope: Scope) -> SSAValue:

@@ -12,9 +12,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects import device, llvmx, loop
 from ...dialects.attributes import spec_of
-from ...dialects.functions import Function, entry_function
+from ...dialects.functions import TRIMMED, Function, entry_function
 from ...dialects.locations import place_of
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
+from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.errors import CompileError
 from ...support.targets import Target
@@ -62,7 +63,14 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
         for name, argument in zip((*inputs, *outputs), entry.block.args, strict=True)
     )
     readable = find_sources(parameter.spec.shape for parameter in parameters[: len(inputs)])
-    if unknown := set(entry.symbols.data) - {source.symbol for source in readable}:
+    trimmed = tuple(n for n, x in enumerate(outputs[1:]) if x in (entry.names(TRIMMED) or ()))
+    flat = [parameters[len(inputs) + n].spec.shape for n in trimmed]
+    if not all(len(shape) == 1 and sizes.as_variable(shape[0]) for shape in flat):
+        raise CompileError(
+            "an output before a shape needs a symbol for its length", place_of(entry)
+        )
+    chosen = sizes.variables(*(shape[0] for shape in flat))
+    if unknown := set(entry.symbols.data) - chosen - {source.symbol for source in readable}:
         raise CompileError(f"no input's shape decides the size {min(unknown)}", place_of(entry))
     arenas = (loop.buffer_of(op.result).bytes for op in ops_in(entry, device.WorkspaceOp))
     kernels = _work(entry, calls, frozenset())
@@ -77,6 +85,7 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
         kernels=len(kernels),
         copies=sum(COPY in x.attributes or isinstance(x, device.CopyOp) for x in kernels),
         externs=tuple((each.symbol, each.text("library")) for each in externs),
+        trimmed=trimmed,
     )
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue, Use
+from xdsl.ir import Block, Operation, Region, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -15,11 +15,12 @@ from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Axis, Load
 from ...dialects.compute.stage import Stage
-from ...dialects.functions import Function, names_attr, symbols_of
+from ...dialects.functions import TRIMMED, Function, names_attr, symbols_of
 from ...dialects.locations import fused, place_of
+from ...dialects.scalars import ir_type
 from ...support.errors import CompileError
 from ..calls import CallGraph, retarget
-from ..rewriting import functions_in, ops_in
+from ..rewriting import ops_in
 
 
 def _buffer(tensor: SSAValue) -> loop.Buffer:
@@ -34,10 +35,25 @@ def _copy(source: SSAValue, target: SSAValue) -> loop.GroupOp:
     return loop.GroupOp.of(Block([loop.ComputeOp.of(Stage(spec.dtype, axes, element), target)]))
 
 
+def _load(buffer: SSAValue, block: Block, *position: int) -> SSAValue:
+    block.add_op(load := loop.LoadOp.of(buffer, position, ir_type(spec_of(buffer).dtype)))
+    return load.result
+
+
+def _row(stack: SSAValue, axis: Axis, block: Block) -> SSAValue:
+    spec, (step, *strides) = spec_of(stack), loop.buffer_of(stack).strides
+    type = loop.BufferType(loop.Buffer(spec.dtype[spec.shape[1:]], tuple(strides)))
+    block.add_op(view := loop.ViewOp.of(stack, step * axis.index, type))
+    return view.result
+
+
 class _Bufferizer:
     """A function that kernels call takes views of any strides, and others take dense buffers."""
 
-    def __init__(self, function: graph.FuncOp, calls: CallGraph) -> None:
+    def __init__(
+        self, function: graph.FuncOp, calls: CallGraph, converted: Mapping[Function, loop.FuncOp]
+    ) -> None:
+        self.converted, self.unmeasured = converted, set(graph.measured_names(function))
         self.function, self.calls, self.is_called = function, calls, bool(calls.sites[function])
         self.results = graph.returned(function.block)
         inputs = function.block.args
@@ -54,7 +70,7 @@ class _Bufferizer:
             self.buffers[tensor].name_hint = tensor.name_hint
 
     def run(self) -> loop.FuncOp:
-        function = self.function
+        function, measured = self.function, set(self.unmeasured)
         for op in function.block.ops:
             self._convert(op)
         # A result shares memory with nothing else: not an input, a constant or another result.
@@ -64,8 +80,11 @@ class _Bufferizer:
         inputs = function.names("inputs") or (f"input{n}" for n in range(len(function.block.args)))
         outputs = function.names("outputs") or (f"output{n}" for n in range(len(self.results)))
         attributes = {"inputs": names_attr(inputs), "outputs": names_attr(outputs)}
+        attributes |= {key: x for key, x in function.attributes.items() if key == TRIMMED}
         symbols = dict.fromkeys((*function.symbols.data, *symbols_of(self.block.arg_types)))
-        name, requirements = function.sym_name.data, function.requirements.data
+        symbols, name = [x for x in symbols if x not in measured], function.sym_name.data
+        rules = function.requirements.data
+        requirements = [x for x in rules if x.condition.variables.isdisjoint(measured)]
         return loop.FuncOp.of(
             name, symbols, self.block, requirements, {} if self.is_called else attributes
         )
@@ -81,6 +100,12 @@ class _Bufferizer:
             self._add_group(op, [op], op.results)
         elif isinstance(op, graph.CallOp) and not isinstance(self.calls.callee(op), graph.FuncOp):
             self._add_call(op, self.calls.callee(op))
+        elif isinstance(op, graph.MeasureOp):
+            self._add_sizes(op)
+        elif isinstance(op, graph.IfOp):
+            self._add_branch(op)
+        elif isinstance(op, graph.LoopOp):
+            self._add_loop(op)
         elif not isinstance(op, graph.ReturnOp):
             raise CompileError(
                 f"{op.name} has no buffer form; a pass such as graph-expand must lower it first",
@@ -124,8 +149,7 @@ class _Bufferizer:
             self.buffers[result] = arguments[n]
         for n, type in enumerate(types):
             if not isinstance(type, loop.BufferType):
-                self.block.add_op(load := loop.LoadOp.of(arguments[n], (), type))
-                arguments[n] = load.result
+                arguments[n] = _load(arguments[n], self.block)
             elif type.data.is_dense and not loop.buffer_of(arguments[n]).is_dense:
                 self.block.add_op(
                     _copy(arguments[n], dense := self._allocate(op.operands[n], self.block))
@@ -134,6 +158,57 @@ class _Bufferizer:
         self.block.add_op(call := loop.CallOp.of(op.callee_name, (), arguments))
         call.location = op.location
         retarget(call, callee, op.bindings(callee))
+
+    def _add_sizes(self, op: graph.MeasureOp) -> None:
+        for position, name in enumerate(op.names):
+            value = _load(self.buffers[op.values], self.block, position)
+            self.block.add_op(loop.LetOp.of(name, value))
+        self.unmeasured.difference_update(op.names)
+        for rule in self.function.requirements.data:
+            names = rule.condition.variables
+            if names.isdisjoint(self.unmeasured) and not names.isdisjoint(op.names):
+                self.block.add_op(loop.RequireOp.of([rule.condition], rule.reason))
+
+    def _add_branch(self, op: graph.IfOp) -> None:
+        self.buffers |= {result: self._home(result) for result in op.results}
+        inputs, outputs = ([self.buffers[x] for x in each] for each in (op.arguments, op.results))
+        arms = [self._run_body(region, Block(), inputs, outputs) for region in op.regions]
+        test = _load(self.buffers[op.condition], self.block)
+        self.block.add_op(branch := loop.BranchOp.of(test, *arms))
+        branch.location = op.location
+
+    def _add_loop(self, op: graph.LoopOp) -> None:
+        """The state lives in the results. A step writes a spare one, which is then copied back."""
+        self.buffers |= {result: self._home(result) for result in op.results}
+        inputs, outputs = ([self.buffers[x] for x in each] for each in (op.operands, op.results))
+        count, (axis,), body = op.carried.value.data, op.axes.data, Block()
+        state, spare = outputs[:count], [self._allocate(x, self.block) for x in op.results[:count]]
+        self.block.add_ops(map(_copy, inputs, state))
+        if op.conditional:
+            leave = Block([loop.BreakOp.create()])
+            body.add_op(loop.BranchOp.of(_load(state[0], body), Block(), leave))
+        rows = [_row(stack, axis, body) for stack in outputs[count:]]
+        self._run_body(op.body, body, [*state, *inputs[count:]], [*spare, *rows])
+        body.add_ops(map(_copy, spare, state))
+        self.block.add_op(nest := loop.ForOp.of([axis], loop.Mode.SERIAL, Region(body)))
+        nest.location = op.location
+
+    def _run_body(
+        self, region: Region, block: Block, inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]
+    ) -> Block:
+        """A body's requirements hold only if it runs, so they are checked here."""
+        call = graph.body_call(region)
+        source = self.calls.callee(call)
+        if (callee := self.converted.get(source)) is None:
+            raise CompileError("a body must call a graph.func", place_of(call))
+        bindings, given = call.bindings(source), dict(zip(region.block.args, inputs, strict=True))
+        for rule in callee.requirements.data:
+            block.add_op(loop.RequireOp.of([rule.condition.substitute(bindings)], rule.reason))
+        arguments = [*map(given.__getitem__, call.operands), *outputs]
+        block.add_op(new := loop.CallOp.of(call.callee_name, (), arguments))
+        new.location = call.location
+        retarget(new, callee, bindings)
+        return block
 
     def _as_view(self, op: Operation, computes: list[graph.ComputeOp]) -> loop.ViewOp | None:
         """A stage that only kernels read needs no memory, if strides can express it."""
@@ -194,10 +269,11 @@ class BufferizePass(ModulePass):
     name = "loop-bufferize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        calls = CallGraph(op)
-        for function in functions_in(op, graph.FuncOp):
-            converted = _Bufferizer(function, calls).run()
-            for call in calls.sites[function]:
-                if isinstance(call, loop.CallOp):
-                    retarget(call, converted, call.bindings(function))
-            Rewriter.replace_op(function, converted)
+        calls, converted = CallGraph(op), dict[Function, loop.FuncOp]()
+        for function in calls.reached(calls.functions.values()):
+            if isinstance(function, graph.FuncOp):
+                converted[function] = new = _Bufferizer(function, calls, converted).run()
+                for call in calls.sites[function]:
+                    if isinstance(call, loop.CallOp):
+                        retarget(call, new, call.bindings(function))
+                Rewriter.replace_op(function, new)

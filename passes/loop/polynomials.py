@@ -17,7 +17,7 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects.compute.expressions import Apply, Given
+from ...dialects.compute.expressions import Given
 from ...dialects.loop import bodies
 from ...lang.scalar import Scalar, floating, where
 from ...support.dtypes import DType
@@ -59,17 +59,13 @@ def _horner(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     return total
 
 
-def _bitcast(x: Scalar, dtype: DType) -> Scalar:
-    return Scalar(Apply(dtype, "bitcast", (x.expr,)), dtype)
-
-
 def _at_most(x: Scalar, limit: float) -> Scalar:
     """One instruction, where `minimum` takes several to pass on a NaN from either side."""
     return where(x > limit, limit, x)
 
 
 def _power_of_two(exponent: Scalar) -> Scalar:
-    return _bitcast((exponent + _BIAS) << _MANTISSA_BITS, DType.f32)
+    return ((exponent + _BIAS) << _MANTISSA_BITS).bitcast(DType.f32)
 
 
 def _reduced_exp(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -77,7 +73,7 @@ def _reduced_exp(x: Scalar) -> tuple[Scalar, Scalar]:
     shifted = _fma(x, 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     rest = _fma(whole, -_LN2_LOW, _fma(whole, -_LN2_HIGH, x))
-    return _horner(rest, _EXP), _bitcast(shifted, DType.i32) - 0x4B400000
+    return _horner(rest, _EXP), shifted.bitcast(DType.i32) - 0x4B400000
 
 
 def _moderate_exp(x: Scalar) -> Scalar:
@@ -96,9 +92,9 @@ def _exp(x: Scalar) -> Scalar:
 
 def _log(x: Scalar) -> Scalar:
     subnormal = x < 2.0**-126
-    bits = _bitcast(where(subnormal, x * 2.0**_MANTISSA_BITS, x), DType.i32)
+    bits = where(subnormal, x * 2.0**_MANTISSA_BITS, x).bitcast(DType.i32)
     exponent = (bits - 0x3F3504F3) >> _MANTISSA_BITS  # the bits of sqrt(1/2)
-    fraction = _bitcast(bits - (exponent << _MANTISSA_BITS), DType.f32) - 1.0
+    fraction = (bits - (exponent << _MANTISSA_BITS)).bitcast(DType.f32) - 1.0
     whole = where(subnormal, exponent - _MANTISSA_BITS, exponent).astype(DType.f32)
     small = _fma(fraction * fraction, _horner(fraction, _LOG), whole * _LN2_LOW)
     result = _fma(whole, _LN2_HIGH, fraction + small)

@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import device, graph
-from ...dialects.functions import functions
+from ...dialects.functions import free_variables, functions
 from ...dialects.locations import place_of
 from ...support.errors import CompileError
 from ..rewriting import host_graphs
@@ -36,7 +36,14 @@ def _owner(op: Operation, owners: dict[str, str]) -> str | None:
 
 def _sources(ops: Sequence[Operation]) -> list[list[int]]:
     makers: dict[SSAValue, int] = {result: n for n, op in enumerate(ops) for result in op.results}
-    return [[makers[x] for inner in op.walk() for x in inner.operands if x in makers] for op in ops]
+    sources = [[makers[x] for y in op.walk() for x in y.operands if x in makers] for op in ops]
+    # An op also waits for the sizes that it uses.
+    measures = {
+        x: n for n, op in enumerate(ops) if isinstance(op, graph.MeasureOp) for x in op.names
+    }
+    for n, op in enumerate(ops if measures else ()):
+        sources[n] += {measures.get(name, n) for name in free_variables(op)} - {n}
+    return sources
 
 
 @dataclass(frozen=True)

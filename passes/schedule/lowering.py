@@ -231,6 +231,9 @@ def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence
 def _combined(combiner: str, partial: Expr, term: Expr) -> Expr:
     if combiner == "addf" and isinstance(term, Apply) and term.primitive == "mulf":
         return apply("fma", *term.arguments, partial)
+    if combiner == "addi" and isinstance(term, Apply) and term.primitive == "dot":
+        if term.arguments[2] is Literal.of(0, term.dtype):
+            return apply("dot", *term.arguments[:2], partial)
     return apply(combiner, partial, term)
 
 

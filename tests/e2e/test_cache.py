@@ -1,11 +1,17 @@
 """The compile cache is keyed on all that changes the code, and never needed."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
-from graphs import assert_same
+from graphs import as_graph, assert_same
 from onnx_models import dense_layer
 
 import lamina as lm
+from lamina.driver import cache
 from lamina.driver import compile as driver
 
 
@@ -48,3 +54,46 @@ def test_a_damaged_entry_is_replaced(folder):
 def test_a_folder_that_cannot_be_written_costs_only_time(folder):
     folder.write_text("a file in its place")
     compile_and_check()
+
+
+def in_a_process(prelude=""):
+    script = f"""if True:
+        import os, resource, signal, numpy, lamina as lm
+        {prelude}
+        program = lm.compile({str(Path(__file__).parents[1] / "fixtures" / "v1-graph.mlir")!r})
+        assert program(numpy.zeros((1, 6), "f4")).tolist() == [[1] * 8]"""
+    return subprocess.Popen([sys.executable, "-B", "-c", script])
+
+
+def test_writers_at_once(folder):
+    assert [each.wait() for each in [in_a_process() for _ in range(4)]] == [0] * 4
+    (entry,) = folder.iterdir()
+    assert cache.fetch(entry)
+
+
+def test_a_kill_in_the_middle_of_a_write_leaves_a_draft_that_is_swept_later(folder):
+    assert in_a_process("os.replace = lambda *_: os.kill(os.getpid(), 9)").wait() == -9
+    (draft,) = folder.iterdir()
+    os.utime(draft, (0, 0))
+    assert in_a_process().wait() == 0
+    assert [path.suffix for path in folder.iterdir()] == [".lam"]
+
+
+def test_a_write_that_runs_out_of_room_leaves_nothing(folder):
+    assert in_a_process("resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))").wait() == 0
+    assert list(folder.iterdir()) == []
+
+
+def test_past_its_limit_it_drops_what_was_used_longest_ago(folder, monkeypatch):
+    def entry_of(value):
+        before, weight = set(folder.glob("*")), np.full(100_000, value, np.float32)
+        lm.compile(as_graph(lambda x: x + weight, lm.f32[100_000]))
+        return set(folder.glob("*")) - before
+
+    monkeypatch.setenv("LAMINA_CACHE_MB", "1")
+    first, _ = entry_of(1), entry_of(2)
+    assert entry_of(1) == set()
+    assert entry_of(3) | first == set(folder.iterdir())
+    monkeypatch.setenv("LAMINA_CACHE_MB", "much")
+    with pytest.raises(lm.CompileError, match="LAMINA_CACHE_MB must be a whole number"):
+        entry_of(4)

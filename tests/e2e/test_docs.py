@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from lamina.frontends.onnx.importer import CONVERTERS
+from lamina.frontends.onnx.table import CONVERTERS
 from lamina.ops.library import LIBRARY
 from lamina.passes.pipelines import PASSES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-DOWNLOADS = {"embed_sentences.py"}
+DOWNLOADS = {"embed_sentences.py", "generate_text.py"}
 
 
 @pytest.mark.parametrize(

@@ -45,3 +45,9 @@ def test_a_later_version_is_refused(tmp_path):
     (tmp_path / "later.mlir").write_text(text.replace("lamina.version = 1", "lamina.version = 99"))
     with pytest.raises(lm.CompileError, match="version 99"):
         lm.compile(tmp_path / "later.mlir")
+
+
+def test_tuning_records_of_version_1():
+    records, target = FIXTURES / "v1-tuning.json", "x86_64-linux-gnu"
+    program = lm.compile(FIXTURES / "v1-graph.mlir", target=target, threads=2, schedule=records)
+    assert program.schedules == {"kernel0": lm.Schedule.parse("[split(#i0, 3), parallel(#i0.o)]")}

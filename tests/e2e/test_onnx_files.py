@@ -1,9 +1,10 @@
 """Models as files: side files of weights, and what is refused."""
 
 import numpy as np
+import onnx
 import pytest
 from graphs import assert_same
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx_models import Net, dense_layer
 
 import lamina as lm
@@ -72,6 +73,101 @@ def test_unsupported_operators_are_listed_at_once():
     ],
 )
 def test_a_wrong_node_is_named(build, message):
+    net = Net()
+    net.input("x", [2])
+    build(net)
+    with pytest.raises(lm.CompileError, match=message):
+        lm.compile(net.model())
+
+
+def test_a_model_as_exporters_leave_it():
+    """A weight among the inputs, odd and missing names, a stale shape, and an unused input."""
+    info, weight = helper.make_tensor_value_info, numpy_helper.from_array(np.float32([1, 2]), "0")
+    nodes = [
+        helper.make_node("Add", ["input:0 é", "0"], ['"%#x*/']),
+        helper.make_node("Dropout", ['"%#x*/', ""], ["class", ""]),
+    ]
+    inputs = [
+        info("input:0 é", 1, [None, 2]),
+        info("0", 1, [2]),
+        info("unused", 7, ["#n", "?", -1]),
+    ]
+    graph = helper.make_graph(nodes, "", inputs, [info("class", 1, [1, 9, 9])], [weight])
+    graph.value_info.append(info('"%#x*/', 1, [5]))
+    program = lm.compile(helper.make_model(graph))
+    given = {"input:0 é": np.ones((3, 2), np.float32), "unused": np.ones((1, 2, 3), np.int64)}
+    assert program(**given).tolist() == [[2, 3]] * 3
+
+
+def test_a_weight_of_over_2_gb_in_a_side_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAMINA_CACHE_MB", "100")
+    net, count = Net(), 2**29 + 2
+    net.output("Gather", "table", net.input("i", [1], np.int64))
+    net.weights.append(
+        table := onnx.TensorProto(name="table", data_type=1, dims=[count], data_location=1)
+    )
+    table.external_data.add(key="location", value="table.bin")
+    with (tmp_path / "table.bin").open("wb") as file:
+        file.seek(4 * count - 4)
+        file.write(np.float32(7).tobytes())
+    assert lm.compile(net.save(tmp_path / "m.onnx"))(np.array([count - 1])).tolist() == [7]
+
+
+def sparse(dims):
+    values, at = (
+        numpy_helper.from_array(np.float32([5]), "w"),
+        numpy_helper.from_array(np.int64([1])),
+    )
+    return helper.make_sparse_tensor(values, at, dims)
+
+
+def test_a_sparse_weight():
+    net = Net()
+    net.output("Add", net.input("x", [2]), "w")
+    (model := net.model()).graph.sparse_initializer.append(sparse([2]))
+    assert lm.compile(model)(np.float32([1, 1])).tolist() == [1, 6]
+
+
+def cycle(net):
+    net.nodes.append(helper.make_node("Add", ["x", "Relu1_0"], ["a"]))
+    net.output("Relu", "a")
+
+
+def short_tensor(net):
+    net.output("Add", "x", np.ones(2, np.float32))
+    net.weights[0].dims[:] = [2**40]
+
+
+def deep_branches(net):
+    node = helper.make_node("Identity", ["x"], ["y0"])
+    for n in range(20):
+        graph = helper.make_graph([node], "", [], [helper.make_empty_tensor_value_info(f"y{n}")])
+        node = helper.make_node(
+            "If", ["c"], [f"y{n + 1}"], then_branch=graph, else_branch=onnx.GraphProto()
+        )
+    net.nodes.append(node)
+    net.output("Relu", "y20")
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (cycle, "no input, weight or earlier node gives the value 'Relu1_0'"),
+        (short_tensor, "the data of 'w0' does not match"),
+        (deep_branches, "nested more than 16 deep"),
+        (lambda net: net.output("Unsqueeze", "x", list(range(40))), "rank 41, and the limit is 32"),
+        (lambda net: net.output("Constant", sparse_value=sparse([2**40])), "limit of 4 GiB"),
+        (
+            lambda net: net.output("ReduceSum", net.node("Expand", "x", [2**40, 2**40, 2])),
+            "too many elements",
+        ),
+        (
+            lambda net: net.output("RandomNormalLike", "x"),
+            "random, and a program gives the same bits",
+        ),
+    ],
+)
+def test_a_malformed_or_excessive_model(build, message):
     net = Net()
     net.input("x", [2])
     build(net)

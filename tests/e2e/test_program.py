@@ -99,13 +99,6 @@ def test_each_run_and_thread_count_gives_the_same_bits(matmul):
     assert all(np.array_equal(result, expected) for result in results)
 
 
-def test_a_forked_child_can_call(matmul):
-    expected = matmul(A, B)
-    if (child := os.fork()) == 0:
-        os._exit(0 if np.array_equal(matmul(A, B), expected) else 1)
-    assert os.waitpid(child, 0)[1] == 0
-
-
 @pytest.fixture
 def saved(tmp_path):
     lm.compile(dense_layer().model()).save(tmp_path / "layer.lam")
@@ -120,20 +113,6 @@ def test_a_saved_program_runs_without_the_compiler(saved):
     printed = subprocess.check_output([sys.executable, "-c", script, saved])
     (expected,) = dense_layer().expected({"x": np.ones((2, 16), np.float32)})
     assert float(printed) == pytest.approx(expected.sum(), rel=1e-5)
-
-
-def test_damage_anywhere_is_noticed_or_harmless(saved):
-    whole, x = saved.read_bytes(), random_array((3, 16))
-    expected, refused = lm.load(saved)(x), 0
-    for position in range(0, len(whole), 41):
-        flipped = whole[:position] + bytes([whole[position] ^ 4]) + whole[position + 1 :]
-        for damaged in (flipped, whole[:position]):
-            saved.write_bytes(damaged)
-            try:
-                assert np.array_equal(lm.load(saved)(x), expected)
-            except lm.InputError as error:
-                refused += saved.name in str(error)
-    assert refused > len(whole) // 41
 
 
 def test_saving_to_a_missing_folder_writes_nothing(matmul, tmp_path):

@@ -220,3 +220,10 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   loop.prefetch %x[0, 1]
 }
+
+// -----
+
+// CHECK: loop.dot: the operands must be i32
+loop.func @f(%a: i64) {
+  %c = loop.dot %a, %a, %a : i64
+}

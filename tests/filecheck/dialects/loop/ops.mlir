@@ -69,3 +69,9 @@ loop.func @explicit(%x: !loop.buffer<f32[N]>) {
 loop.func @prefetch(%x: !loop.buffer<f32[N]>) {
   loop.prefetch %x[N + 8]
 }
+
+// CHECK-LABEL: @dot
+// CHECK-NEXT: loop.dot %a, %b, %a : i32
+loop.func @dot(%a: i32, %b: i32) {
+  %c = loop.dot %a, %b, %a : i32
+}

@@ -1,0 +1,205 @@
+"""Branches, loops, and sizes that come from data.
+
+A region here holds one call, so each body is a function, which the passes treat like any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ...support import sizes
+from ...support.dtypes import DType
+from ...support.facts import Facts
+from .. import syntax
+from ..attributes import AxesAttr, SizesAttr, spec_of
+from ..compute.expressions import Axis
+from .ops import CallOp, FuncOp, ReturnOp, all_fit
+from .types import TensorType
+
+_TRUTH = TensorType.of(DType.bool[()])
+
+
+def body_call(region: Region) -> CallOp:
+    """What a body does: it passes its arguments to a function, and returns its results."""
+    match list(region.block.ops):
+        case [CallOp() as call, ReturnOp() as end] if tuple(end.operands) == tuple(call.results):
+            if set(call.operands) <= set(region.block.args):
+                return call
+    raise VerifyException("a body must be one graph.call on its arguments, and return its results")
+
+
+def _verify_body(region: Region, takes: Sequence[Attribute], gives: Sequence[Attribute]) -> None:
+    if not all_fit(region.block.arg_types, takes):
+        raise VerifyException("a body must take the op's operands")
+    if not all_fit(body_call(region).result_types, gives):
+        raise VerifyException(f"a body must give {', '.join(map(str, gives))}")
+
+
+@irdl_op_definition
+class IfOp(IRDLOperation):
+    """`%y = graph.if %b (%x) : !graph.tensor<f32[N]> { ... } else { ... }`."""
+
+    name = "graph.if"
+
+    condition = operand_def(TensorType)
+    arguments = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    then_body = region_def("single_block")
+    else_body = region_def("single_block")
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        if self.condition.type != _TRUTH:
+            raise VerifyException("the condition must be bool[]")
+        for region in self.regions:
+            _verify_body(region, self.operand_types[1:], self.result_types)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> IfOp:
+        operands = [syntax.parse_value(parser), *syntax.parse_operands(parser)]
+        types = syntax.parse_result_types(parser)
+        return cls.create(operands=operands, result_types=types, regions=syntax.parse_arms(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.condition)
+        printer.print_string(" ")
+        syntax.print_operands(printer, self.arguments)
+        syntax.print_result_types(printer, self)
+        for region, word in zip(self.regions, (" ", " else "), strict=True):
+            printer.print_string(word)
+            printer.print_region(region)
+        syntax.print_node_name(printer, self)
+
+
+@irdl_op_definition
+class LoopOp(IRDLOperation):
+    """`%h, %ys = graph.loop [#t < T] carrying 1 (%start, %xs) : ... { ... }`.
+
+    The first operands are a state, which each step replaces by the body's first results. Its other
+    results are stacked. With `while`, the state's first tensor is a bool, and the loop ends early
+    once that is false; the rows past the end are then not written.
+    """
+
+    name = "graph.loop"
+
+    axes = prop_def(AxesAttr)
+    carried = prop_def(IntegerAttr)
+    conditional = opt_prop_def(UnitAttr)
+    arguments = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    body = region_def("single_block")
+    traits = traits_def(Pure())
+
+    @staticmethod
+    def of(
+        axis: Axis,
+        carried: int,
+        arguments: Sequence[SSAValue],
+        types: Sequence[Attribute],
+        body: Block,
+        *,
+        conditional: bool,
+    ) -> LoopOp:
+        properties = {"axes": AxesAttr((axis,)), "carried": IntegerAttr(carried, i64)}
+        return LoopOp.create(
+            operands=arguments,
+            result_types=types,
+            properties={**properties, **({"conditional": UnitAttr()} if conditional else {})},
+            regions=[Region(body)],
+        )
+
+    def verify_(self) -> None:
+        count = self.carried.value.data
+        if len(self.axes.data) != 1 or not 0 <= count <= min(len(self.operands), len(self.results)):
+            raise VerifyException("it has one index, and an operand and a result for each carried")
+        if not all_fit(self.operand_types[:count], self.result_types[:count]):
+            raise VerifyException("the state must keep its types")
+        if self.conditional and (not count or self.operand_types[0] != _TRUTH):
+            raise VerifyException("with 'while', the state must start with a bool[]")
+        stacks = [spec_of(result) for result in self.results[count:]]
+        if any(spec.shape[:1] != (self.axes.data[0].extent,) for spec in stacks):
+            raise VerifyException("a stacked result must have a row for each step")
+        rows = (TensorType.of(spec.dtype[spec.shape[1:]]) for spec in stacks)
+        _verify_body(self.body, self.operand_types, [*self.result_types[:count], *rows])
+
+    @classmethod
+    def parse(cls, parser: Parser) -> LoopOp:
+        with parser.in_square_brackets():
+            axis = syntax.parse_axis(parser)
+        conditional = bool(parser.parse_optional_keyword("while"))
+        parser.parse_keyword("carrying")
+        carried, operands = parser.parse_integer(), syntax.parse_operands(parser)
+        types, body = syntax.parse_result_types(parser), syntax.parse_body(parser).detach_block(0)
+        return cls.of(axis, carried, operands, types, body, conditional=conditional)
+
+    def print(self, printer: Printer) -> None:
+        words = " while" * bool(self.conditional) + f" carrying {self.carried.value.data}"
+        printer.print_string(f" {self.axes.text()}{words} ")
+        syntax.print_operands(printer, self.operands)
+        syntax.print_result_types(printer, self)
+        printer.print_string(" ")
+        printer.print_region(self.body)
+        syntax.print_node_name(printer, self)
+
+
+@irdl_op_definition
+class MeasureOp(IRDLOperation):
+    """`graph.measure [n, m] = %counts`: gives some of the function's symbols their values.
+
+    No caller does, and only later ops may use them. The function's requirements on them are
+    checked here.
+    """
+
+    name = "graph.measure"
+
+    symbols = prop_def(SizesAttr)
+    values = operand_def(TensorType)
+
+    @property
+    def names(self) -> list[str]:
+        return [sizes.as_variable(size) or "" for size in self.symbols.data]
+
+    def verify_(self) -> None:
+        if not all(self.names) or spec_of(self.values) != DType.i64[len(self.names)]:
+            raise VerifyException("it takes a vector of i64, and a symbol for each element")
+        if not isinstance(self.parent_op(), FuncOp):
+            raise VerifyException("it must be directly in a graph.func")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> MeasureOp:
+        symbols = SizesAttr(SizesAttr.read(parser))
+        parser.parse_punctuation("=")
+        return cls.create(operands=[syntax.parse_value(parser)], properties={"symbols": symbols})
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.symbols.text()} = ")
+        printer.print_operand(self.values)
+
+
+def entry_facts(function: FuncOp) -> Facts:
+    """What holds all through a function: its requirements, less those that wait for data."""
+    measured, rules = set(measured_names(function)), function.requirements.data
+    return Facts.of(x.condition for x in rules if x.condition.variables.isdisjoint(measured))
+
+
+def measured_names(function: FuncOp) -> list[str]:
+    return [name for op in function.block.ops if isinstance(op, MeasureOp) for name in op.names]

@@ -1,0 +1,132 @@
+"""Converters for the nodes that pick, place or order elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ... import ops
+from ...lang.compute import compute
+from ...lang.measure import measure
+from ...lang.scalar import Scalar
+from ...lang.tensor import Tensor
+from ...ops.shapes import normalize_axis, replaced
+from ...support.dtypes import DType
+from .elementwise import as_dtype
+from .node import Node, Table
+
+_REDUCTIONS = {"none": None, "add": "sum", "mul": "prod", "min": "min", "max": "max"}
+
+table = Table(
+    GatherND=lambda node: ops.gather_nd(node[0], node[1], node.attribute("batch_dims", 0)),
+    Compress=lambda node: ops.compress(node[1], node[0], node.attribute("axis", None)),
+)
+
+
+@table.converts("Gather")
+def gather(node: Node) -> Tensor:
+    single = node.known(1) if node[1].ndim == 0 else None
+    return ops.take(node[0], single[0] if single else node[1], node.attribute("axis", 0))
+
+
+@table.converts("GatherElements")
+def gather_elements(node: Node) -> Tensor:
+    x, indices = node[0], node[1]
+    axis = normalize_axis(node.attribute("axis", 0), x.ndim)
+    for other, size in enumerate(indices.shape):  # they may be shorter here, and never broadcast
+        if other != axis and size != x.shape[other]:
+            x = ops.narrow(x, other, 0, size)
+    return ops.take_along_axis(x, indices, axis)
+
+
+@table.converts("Scatter", "ScatterElements", "ScatterND")
+def scatter(node: Node) -> Tensor:
+    (x, indices, updates), reduction = node.inputs, node.attribute("reduction", "none")
+
+    def put(x: Tensor, updates: Tensor, reduce: str | None) -> Tensor:
+        if node.kind == "ScatterND":
+            return ops.scatter_nd(x, indices, updates, reduce)
+        return ops.scatter(x, node.attribute("axis", 0), indices, updates, reduce)
+
+    if reduction != "mean":
+        return put(x, updates, _REDUCTIONS[reduction])
+    counts = put(ops.ones(x.shape, DType.i64), ops.ones(updates.shape, DType.i64), "sum")
+    if x.dtype.kind == "f":
+        return (put(x.astype(DType.f64), updates, "sum") / counts).astype(x.dtype)
+    wide = DType.u64 if x.dtype.kind == "u" else DType.i64
+    return (put(x.astype(wide), updates, "sum") // counts.astype(wide)).astype(x.dtype)
+
+
+@table.converts("TensorScatter")
+def tensor_scatter(node: Node) -> Tensor:
+    cache, update, starts = node[0], node[1], node.optional(2)
+    axis = normalize_axis(node.attribute("axis", -2), cache.ndim)
+    units = [1] * (cache.ndim - 1)
+    places = ops.arange(update.shape[axis]).reshape((-1, *units[axis:]))
+    places = places if starts is None else places + starts.reshape((-1, *units))
+    if {"linear": False, "circular": True}[node.attribute("mode", "linear")]:
+        places %= cache.shape[axis]
+    return ops.scatter(cache, axis, ops.broadcast_to(places, update.shape), update)
+
+
+@table.converts("NonZero")
+def non_zero(node: Node) -> Tensor:
+    if node[0].ndim == 0:
+        return ops.zeros((0, ops.flatnonzero(node[0]).size), DType.i64)
+    return ops.stack(ops.nonzero(node[0]))
+
+
+@table.converts("TopK")
+def top_k(node: Node) -> Sequence[Tensor]:
+    node.ignore("sorted")  # which allows any order
+    count = node.attribute("k") if node.opset < 10 else node.extent(1)
+    return ops.topk(node[0], count, node.attribute("axis", -1), bool(node.attribute("largest", 1)))
+
+
+@table.converts("Unique")
+def unique(node: Node) -> Sequence[Tensor]:
+    axis = node.attribute("axis", None)
+    values, index, inverse, counts = ops.unique(node[0], True, True, True, axis)
+    if node.attribute("sorted", 1):
+        return values, index, inverse, counts
+    order = ops.argsort(index)
+    return ops.take(values, order, axis), index[order], ops.argsort(order)[inverse], counts[order]
+
+
+@table.converts("OneHot")
+def one_hot(node: Node) -> Tensor:
+    indices, values = as_dtype(node[0], DType.i64), node[2]
+    (depth,) = measure(as_dtype(node[1], DType.i64))
+    axis = normalize_axis(node.attribute("axis", -1), indices.ndim + 1)
+    indices = ops.expand_dims(ops.where(indices < 0, indices + depth, indices), axis)
+    classes = ops.arange(depth).reshape(replaced([1] * indices.ndim, axis, depth))
+    return ops.where(indices == classes, values[1], values[0])
+
+
+@table.converts("ReverseSequence")
+def reverse_sequence(node: Node) -> Tensor:
+    x, lengths = node.inputs
+    batch, time = node.attribute("batch_axis", 1), node.attribute("time_axis", 0)
+
+    def body(*at: Scalar) -> Scalar:
+        length, step = lengths[at[batch]], at[time]
+        return x[replaced(at, time, ops.where(step < length, length - 1 - step, step))]
+
+    return compute(x.shape, body)
+
+
+def _running(operator: Callable[..., Tensor], identity: int) -> Callable[[Node], Tensor]:
+    def convert(node: Node) -> Tensor:
+        x = node[0]
+        axis = normalize_axis(node.scalar(1), x.ndim)
+        flipped = [axis] * bool(node.attribute("reverse", 0))
+        totals = as_dtype(operator(ops.flip(x, flipped), axis), x.dtype)
+        if node.attribute("exclusive", 0):
+            totals = ops.pad(
+                totals, replaced([(0, 0)] * x.ndim, axis, (1, -1)), "constant", identity
+            )
+        return ops.flip(totals, flipped)
+
+    return convert
+
+
+table.update(CumSum=_running(ops.cumsum, 0), CumProd=_running(ops.cumprod, 1))

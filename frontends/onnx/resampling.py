@@ -1,0 +1,317 @@
+"""Converters for the nodes that read between a tensor's elements: Resize and GridSample."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...lang import scalar
+from ...lang.compute import compute, reduce
+from ...lang.measure import measure
+from ...lang.scalar import Scalar, as_scalar
+from ...lang.tensor import Tensor
+from ...lang.tracer import require
+from ...ops.shapes import element, normalize_axes, replaced
+from ...support import sizes
+from ...support.dtypes import DType
+from ...support.errors import CompileError
+from ...support.facts import at_most
+from ...support.sizes import Size
+from .elementwise import as_dtype, in_single
+from .node import Node, Table
+
+table = Table()
+
+_F64, _I64 = DType.f64, DType.i64
+_RADII = {"linear": 1, "cubic": 2}
+_NEAREST: dict[str, Callable[[Scalar], Scalar]] = {
+    "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: ops.floor(x + 0.5),
+    "floor": ops.floor,
+    "ceil": ops.ceil,
+}
+
+
+def _weight(distance: Scalar, mode: str, a: float = -0.75) -> Scalar:
+    d = abs(distance)
+    if mode == "linear":
+        return ops.maximum(1 - d, 0)
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+    return ops.where(d <= 1, near, ops.where(d < 2, far, 0))
+
+
+def _total(terms: Any) -> Scalar:
+    return functools.reduce(scalar.add, terms)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    old: Size
+    new: Size
+    above: Size | Tensor
+    below: Size | Tensor
+    """The scale is `above / below`. Kept apart, they put a tie exactly where it belongs."""
+    region: tuple[Tensor, Tensor] | None = None
+
+    def _parts(self) -> list[Scalar]:
+        parts = (self.old, self.new, self.above, self.below)
+        return [as_scalar(x[()] if isinstance(x, Tensor) else x).astype(_F64) for x in parts]
+
+    @property
+    def scale(self) -> Scalar:
+        _, _, above, below = self._parts()
+        return above / below
+
+    @property
+    def repeats(self) -> int | None:
+        """The scale, if it is surely a whole number."""
+        if isinstance(self.above, Tensor) or isinstance(self.below, Tensor):
+            return None
+        times, rest = sizes.divide_terms(self.above, self.below) if self.below != 0 else (0, 1)
+        return times if rest == 0 and isinstance(times, int) and times > 0 else None
+
+    def source(self, index: Scalar, transform: str) -> Scalar:
+        """Where an output lies among the inputs."""
+        old, new, above, below = self._parts()
+        centred, exact = (index + 0.5) * below / above - 0.5, old * above / below
+        if self.region:
+            start, end = (x[()].astype(_F64) for x in self.region)
+            share = ops.where(new > 1, start + index * (end - start) / (new - 1), (start + end) / 2)
+            return share * (old - 1)
+        return {
+            "half_pixel": centred,
+            "half_pixel_symmetric": centred + old / 2 * (1 - new / exact),
+            "pytorch_half_pixel": ops.where(new > 1, centred, 0),
+            "align_corners": ops.where(new > 1, index * (old - 1) / (new - 1), 0),
+            "asymmetric": index * below / above,
+            "tf_half_pixel_for_nn": centred + 0.5,
+        }[transform]
+
+
+class _Resizer:
+    def __init__(self, node: Node) -> None:
+        is_old = node.opset < 11
+        self.mode = node.attribute("mode", "nearest").replace("bilinear", "linear")
+        self.transform = node.attribute(
+            "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
+        )
+        self.rounding = node.attribute("nearest_mode", "floor" if is_old else "round_prefer_floor")
+        self.is_old, self.cubic = is_old, node.attribute("cubic_coeff_a", -0.75)
+        self.excludes, self.smooths = (
+            node.attribute("exclude_outside", 0),
+            node.attribute("antialias", 0),
+        )
+        self.outside = node.attribute("extrapolation_value", 0.0)
+
+    def along(self, x: Tensor, n: int, axis: _Axis) -> Tensor:
+        if axis.repeats == 1 and not axis.region and self.transform != "tf_half_pixel_for_nn":
+            return x
+        require(
+            at_most(sizes.minimum(axis.new, 1), axis.old), f"axis {n} of {x} has nothing to resize"
+        )
+        shape = replaced(x.shape, n, axis.new)
+        if self.mode != "nearest":
+            return self._blended(x, n, axis)
+        is_centred = "half_pixel" in self.transform[:10] and self.rounding.startswith("round")
+        if (times := axis.repeats) and (
+            is_centred or (self.transform, self.rounding) == ("asymmetric", "floor")
+        ):
+            return compute(shape, lambda *at: element(x, replaced(at, n, at[n] // times)))
+
+        def nearest(index: Scalar) -> Scalar:
+            place = axis.source(index, self.transform)
+            whole = _NEAREST[self.rounding](place)
+            whole = ops.where(axis.scale < 1, ops.ceil(place), whole) if self.is_old else whole
+            return ops.clip(whole.astype(_I64), 0, axis.old - 1)
+
+        places = compute(axis.new, nearest)
+        return compute(shape, lambda *at: element(x, replaced(at, n, places[at[n]])))
+
+    def _blended(self, x: Tensor, n: int, axis: _Axis) -> Tensor:
+        radius: Size = _RADII[self.mode]
+        if self.smooths:
+            (radius,) = measure(
+                compute((), lambda: ops.ceil(radius / ops.minimum(axis.scale, 1)).astype(_I64)) + 0
+            )
+
+        def place(index: Scalar, tap: Scalar) -> Scalar:
+            return ops.floor(axis.source(index, self.transform)) + (tap + 1 - radius)
+
+        def weight(index: Scalar, tap: Scalar) -> Scalar:
+            distance = place(index, tap) - axis.source(index, self.transform)
+            value = _weight(
+                distance * (ops.minimum(axis.scale, 1) if self.smooths else 1),
+                self.mode,
+                self.cubic,
+            )
+            is_inside = (place(index, tap) >= 0) & (place(index, tap) < axis.old)
+            return ops.where(is_inside, value, 0) if self.excludes else value
+
+        grid = (axis.new, 2 * radius)
+        places = compute(grid, lambda *at: ops.clip(place(*at).astype(_I64), 0, axis.old - 1))
+        weights = compute(grid, weight)
+        if self.smooths or self.excludes:
+            weights = weights / ops.sum(weights, 1, keepdims=True)
+        weights = weights.astype(x.dtype)
+
+        def body(*at: Scalar) -> Scalar:
+            def term(tap: Any) -> Scalar:
+                return weights[at[n], tap] * element(x, replaced(at, n, places[at[n], tap]))
+
+            return (
+                reduce("sum", 2 * radius, term)
+                if self.smooths
+                else _total(map(term, range(2 * radius)))
+            )
+
+        return compute(replaced(x.shape, n, axis.new), body)
+
+    def cropped(self, x: Tensor, n: int, axis: _Axis) -> Tensor:
+        def body(*at: Scalar) -> Scalar:
+            place = axis.source(at[n], self.transform)
+            fill = as_scalar(self.outside).astype(x.dtype)
+            return ops.where((place < 0) | (place > axis.old - 1), fill, x[at])
+
+        return compute(x.shape, body)
+
+
+def _given(node: Node, position: int) -> bool:
+    return node.optional(position) is not None and node[position].size != 0
+
+
+def _by_scales(node: Node, old: Sequence[Size]) -> list[tuple[Any, ...]]:
+    position = 1 if node.opset < 11 else 2
+    if node.opset >= 9 and node.known(position) is None:
+        node.scope.model.ask_for(node[position], f"the scales of {node.kind}")
+        scales = node[position]
+        new = measure((ops.asarray(np.array(old, object), DType.f32) * scales).astype(_I64))
+        return [(size, scales[n], 1) for n, size in enumerate(new)]
+    found = []
+    for size, scale in zip(old, node.listed("scales", position, since=9), strict=True):
+        if not 0 < scale < math.inf:
+            raise CompileError(f"a scale must be positive, and not {scale}")
+        ratio = Fraction(scale)
+        if isinstance(size, int):
+            new = int(np.float32(size) * np.float32(scale))
+        else:  # as a product in float32 does, this rounds 0.7 * 10 up to 7
+            simple = ratio.limit_denominator(1000)
+            simple = simple if np.float32(simple) == np.float32(scale) else ratio
+            new = size * simple.numerator // simple.denominator
+        found.append((new, ratio.numerator, ratio.denominator))
+    return found
+
+
+def _by_sizes(node: Node, old: Sequence[Size], policy: str) -> list[tuple[Any, ...]]:
+    if policy == "stretch":
+        return [(new, new, size) for new, size in zip(node.extents(3), old, strict=True)]
+    extents = ops.asarray(np.array(old, object), _F64)
+    scale = {"not_larger": ops.min, "not_smaller": ops.max}[policy](node[3] / extents)
+    return [(new, scale, 1) for new in measure((scale * extents + 0.5).astype(_I64))]
+
+
+@table.converts("Resize", "Upsample")
+@in_single
+def resize(node: Node) -> Tensor:
+    x, resizer = node[0], _Resizer(node)
+    numbers = normalize_axes(node.attribute("axes", None), x.ndim)
+    old, policy = (
+        [x.shape[n] for n in numbers],
+        node.attribute("keep_aspect_ratio_policy", "stretch"),
+    )
+    changes = _by_sizes(node, old, policy) if _given(node, 3) else _by_scales(node, old)
+    crops, axes = resizer.transform == "tf_crop_and_resize", {}
+    for k, (n, change) in enumerate(zip(numbers, changes, strict=True)):
+        region = (node[1][k], node[1][len(numbers) + k]) if crops else None
+        axes[n] = _Axis(x.shape[n], *change, region=region)
+    rounds = x.dtype.kind != "f" and resizer.mode != "nearest"
+    result = x.astype(_F64) if rounds else x
+    for n in sorted(
+        axes, reverse=True
+    ):  # the costly gather along rows goes first, while they are few
+        result = resizer.along(result, n, axes[n])
+    for n in axes if crops else ():
+        result = resizer.cropped(result, n, axes[n])
+    return as_dtype(ops.rint(result) if rounds else result, x.dtype)
+
+
+def _reflected(place: Scalar, low: Any, high: Any) -> Scalar:
+    span = high - low
+    offset = abs(place - low)
+    offset -= 2 * span * ops.floor(offset / (2 * span))
+    return ops.where(span > 0, low + ops.minimum(offset, 2 * span - offset), low)
+
+
+def interpolated(
+    x: Tensor,
+    outer: Sequence[Any],
+    places: Sequence[Scalar],
+    mode: str = "linear",
+    fold: Callable[[Scalar, Size], Scalar] | None = None,
+) -> Scalar:
+    """`x[*outer, *places]`. A neighbour outside is zero, or where `fold` brings it back to."""
+    choices = []
+    for place, extent in zip(places, x.shape[len(outer) :], strict=True):
+        if mode == "nearest":
+            taps = [(ops.rint(place), None)]
+        else:
+            wholes = (ops.floor(place) + n for n in range(1 - _RADII[mode], 1 + _RADII[mode]))
+            taps = [(whole, _weight(whole - place, mode)) for whole in wholes]
+        choices.append(
+            [((fold(y, extent) if fold else y).astype(_I64), w, extent) for y, w in taps]
+        )
+
+    def term(corner: Sequence[tuple[Scalar, Scalar | None, Size]]) -> Scalar:
+        value = element(x, (*outer, *(ops.clip(index, 0, size - 1) for index, _, size in corner)))
+        for index, weight, size in corner:
+            value = (
+                value if fold else ops.where((index >= 0) & (index < size), value, value.dtype(0))
+            )
+            value = value if weight is None else value * weight
+        return value
+
+    return _total(map(term, itertools.product(*choices)))
+
+
+def require_pixels(x: Tensor) -> None:
+    for size in x.shape[2:]:
+        require(at_most(1, size), f"{x} has nothing to sample")
+
+
+@table.converts("GridSample")
+def grid_sample(node: Node) -> Tensor:
+    x, grid, rank = node[0], node[1], node[0].ndim - 2
+    mode, padding = (
+        node.attribute("mode", "linear").removeprefix("bi"),
+        node.attribute("padding_mode", "zeros"),
+    )
+    inset = 0 if node.attribute("align_corners", 0) else 0.5
+    grid = grid.astype(DType.f32) if grid.dtype.is_half else grid
+    if grid.ndim != x.ndim or grid.shape[-1] != rank:
+        raise CompileError(f"{grid} is no grid of points in {x}")
+    require_pixels(x)
+
+    def real(size: Size) -> Scalar:
+        return as_scalar(size).astype(grid.dtype)
+
+    fold = {
+        "zeros": None,
+        "border": lambda place, size: ops.clip(place, 0, real(size - 1)),
+        "reflection": lambda place, size: _reflected(place, -inset, real(size - 1) + inset),
+    }[padding]
+
+    def body(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
+        places = []
+        for axis, size in enumerate(x.shape[2:]):
+            place = (grid[(n, *at, rank - 1 - axis)] + 1) / 2 * (real(size - 1) + 2 * inset) - inset
+            places.append(fold(place, size) if fold and mode != "cubic" else place)
+        return interpolated(x, (n, channel), places, mode, fold).astype(x.dtype)
+
+    return compute((*x.shape[:2], *grid.shape[1:-1]), body)

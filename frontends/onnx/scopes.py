@@ -1,0 +1,132 @@
+"""Traces the nodes of a graph, a subgraph or a function body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from ...dialects.locations import describe, node_location
+from ...lang.builder import GraphBuilder
+from ...lang.tensor import Tensor
+from ...lang.tracer import Tracer, Value
+from ...support.dtypes import TensorSpec
+from ...support.errors import CompileError, ValuesNeededError, located
+from .files import read_sparse_tensor, read_tensor
+from .node import STANDARD, Node
+
+if TYPE_CHECKING:
+    from .quantized import Quantized
+
+
+def label(node: onnx.NodeProto, position: int) -> str:
+    return node.name or f"{node.op_type} #{position}"
+
+
+def kind_of(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
+
+
+@dataclass
+class Model:
+    """What all the scopes of one import share."""
+
+    folder: Path | None
+    convert: Callable[[Node], Any]
+    inputs: dict[str, TensorSpec] = field(default_factory=dict)
+    origins: dict[Value, frozenset[str]] = field(default_factory=dict)
+    """For a tensor that depends only on constants, shapes and small inputs: those inputs."""
+    makers: dict[Value, Node] = field(default_factory=dict)
+    quantized: dict[Value, Quantized] = field(default_factory=dict)
+    """For a dequantized tensor: the integers behind it."""
+
+    def origin(self, values: Iterable[Any]) -> frozenset[str] | None:
+        tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
+        found = [
+            self.origins.get(x._value) for x in tensors if x is not None and x._value.known is None
+        ]
+        return None if None in found else frozenset[str]().union(*filter(None, found))
+
+    def ask_for(self, tensor: Tensor, user: str) -> None:
+        """Raises, if fixing some inputs would make the tensor a constant."""
+        if names := self.origin([tensor]):
+            raise ValuesNeededError(names, user, self.inputs)
+
+
+class Scope:
+    def __init__(
+        self,
+        model: Model,
+        opset: int,
+        values: Mapping[str, Any],
+        graph: onnx.GraphProto | None = None,
+        outer: Scope | None = None,
+    ) -> None:
+        """With no `graph`, it is a function body, whose nodes count as the node that called it."""
+        self.model, self.opset, self.outer, self.values = model, opset, outer, dict(values)
+        self._builder, self._is_function = Tracer.current(), graph is None
+        self.weights: dict[str, Any] = {x.name: x for x in (graph.initializer if graph else ())}
+        self.weights |= {x.values.name: x for x in (graph.sparse_initializer if graph else ())}
+
+    def for_function(self, opset: int, values: Mapping[str, Any]) -> Scope:
+        return Scope(self.model, opset, values)
+
+    def run(self, graph: onnx.GraphProto, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Traces a subgraph, and returns its results."""
+        if len(arguments) != len(graph.input):
+            raise CompileError(
+                f"a subgraph takes {len(graph.input)} inputs, and gets {len(arguments)}"
+            )
+        given = {info.name: value for info, value in zip(graph.input, arguments, strict=True)}
+        scope = Scope(self.model, self.opset, given, graph, self)
+        scope._is_function = self._is_function
+        scope.convert(graph.node)
+        return [scope[info.name] for info in graph.output]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.values:
+            if name not in self.weights:
+                if self.outer:
+                    return self.outer[name]
+                raise CompileError(f"no input, weight or earlier node gives the value {name!r}")
+            is_dense = isinstance(weight := self.weights[name], onnx.TensorProto)
+            array = (read_tensor if is_dense else read_sparse_tensor)(weight, self.model.folder)
+            self.values[name] = Tensor(self._builder.constant(array))
+        return self.values[name]
+
+    def convert(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        builder = self._builder
+        assert isinstance(builder, GraphBuilder)
+        outer = builder.locate
+        for position, node in enumerate(nodes):
+            location = outer() if self._is_function else node_location(label(node, position))
+            builder.locate = lambda location=location: location
+            with located(describe(location)):
+                self._convert(node)
+        builder.locate = outer
+
+    def _convert(self, proto: onnx.NodeProto) -> None:
+        node = Node(proto, [self[name] if name else None for name in proto.input], self)
+        results = self.model.convert(node)
+        if node.unread:
+            raise CompileError(
+                f"the attribute {min(node.unread)!r} of {node.kind} is not supported"
+            )
+        results = [results] if isinstance(results, Tensor) else results
+        has_graphs = any(attribute.HasField("g") for attribute in proto.attribute)
+        origin = None if has_graphs else self.model.origin(node.operands)
+        for position, name in enumerate(proto.output):
+            if not name:
+                continue
+            if position >= len(results):
+                raise CompileError(f"output {position} of {node.kind} is not supported")
+            if name in self.values or name in self.weights:
+                raise CompileError(f"the value {name!r} is defined twice")
+            self.values[name] = result = results[position]
+            if isinstance(result, Tensor):
+                self.model.makers.setdefault(result._value, node)
+                if origin is not None:
+                    self.model.origins.setdefault(result._value, origin)

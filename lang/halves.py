@@ -1,0 +1,56 @@
+"""Conversions of 16-bit floats, in integer arithmetic, which every target has and vectorizes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..dialects.compute.expressions import Literal, apply
+from ..support.dtypes import DType
+
+if TYPE_CHECKING:
+    from .scalar import Scalar
+
+_REBIAS = (127 - 15) << 23
+"""From float16's exponent to float32's."""
+
+
+def _select(test: Scalar, a: Scalar | int, b: Scalar) -> Scalar:
+    chosen = Literal.of(a, b.dtype) if isinstance(a, int) else a.expr
+    return replace(b, expr=apply("select", test.expr, chosen, b.expr))
+
+
+def widened(x: Scalar) -> Scalar:
+    """To float32, exactly."""
+    bits = x.bitcast(DType.u16).astype(DType.i32)
+    if x.dtype is DType.bf16:
+        return (bits << 16).bitcast(DType.f32)
+    size = bits & 0x7FFF
+    normal = (size << 13) + _REBIAS
+    subnormal = (size.astype(DType.f32) * 2.0**-24).bitcast(DType.i32)
+    result = _select(size < 0x400, subnormal, _select(size >= 0x7C00, normal + _REBIAS, normal))
+    return (result | ((bits & 0x8000) << 16)).bitcast(DType.f32)
+
+
+def narrowed(x: Scalar, dtype: DType) -> Scalar:
+    """From any other dtype, to the nearest, with ties to even."""
+    if x.dtype.bits > 16 and x.dtype is not DType.f32:
+        x = _rounded_to_odd(x.astype(DType.f64))
+    x = x.astype(DType.f32)
+    bits = x.bitcast(DType.i32)
+    size = bits & 0x7FFFFFFF
+    if dtype is DType.bf16:
+        result = _select(x != x, 0x7FC0, (size + 0x7FFF + ((size >> 16) & 1)) >> 16)
+    else:
+        normal = (size - _REBIAS + 0xFFF + ((size >> 13) & 1)) >> 13
+        subnormal = (abs(x) + 0.5).bitcast(DType.i32) - 0x3F000000  # the sum does the rounding
+        finite = _select(size < 0x38800000, subnormal, normal)
+        result = _select(x != x, 0x7E00, _select(size >= 0x47800000, 0x7C00, finite))
+    return (result | ((bits >> 16) & 0x8000)).astype(DType.i16).bitcast(dtype)
+
+
+def _rounded_to_odd(x: Scalar) -> Scalar:
+    """A float32 that a second rounding takes to where one would have."""
+    nearest = x.astype(DType.f32)
+    bits = nearest.bitcast(DType.i32) - (abs(nearest) > abs(x)).astype(DType.i32)
+    return (bits | (nearest != x).astype(DType.i32)).bitcast(DType.f32)

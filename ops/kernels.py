@@ -1,0 +1,91 @@
+"""The loops behind the operators that no expression of indices can state."""
+
+# A kernel's types are values, which a type checker cannot follow.
+# pyright: reportInvalidTypeForm=false, reportIndexIssue=false
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from ..lang.dim import dim
+from ..lang.kernel.definitions import kernel
+from ..lang.kernel.statements import grid, parallel
+from ..lang.operator import Operator
+from ..support.dtypes import DType
+
+i64, bool_ = DType.i64, DType.bool
+R, N, K, L = map(dim, "RNKL")
+
+
+@cache
+def accumulator(dtype: DType, combine: Operator) -> Any:
+    @kernel
+    def accumulate(x: dtype[R, N, L]) -> None:
+        for r in parallel(R):
+            for n, j in grid(range(1, N), L):
+                x[r, n, j] = combine(x[r, n - 1, j], x[r, n, j])
+
+    return accumulate
+
+
+@cache
+def scatterer(dtype: DType, combine: Operator | None) -> Any:
+    @kernel
+    def scatter(rows: i64[N], updates: dtype[N, L], x: dtype[R, L]) -> None:
+        """In order, so that the last of equal rows wins, and sums are the same on every run."""
+        for n in range(N):
+            row = rows[n]
+            for j in range(L):
+                x[row, j] = updates[n, j] if combine is None else combine(x[row, j], updates[n, j])
+
+    return scatter
+
+
+@kernel
+def compact(mask: bool_[N], positions: i64[N], count: i64[1]) -> None:
+    found = 0
+    for n in range(N):
+        if mask[n]:
+            positions[found] = n
+            found += 1
+    count[0] = found
+
+
+@kernel(inline=True)
+def _comes_after(keys: i64[N, L], a: i64, b: i64) -> bool_:
+    for j in range(L):
+        if keys[a, j] != keys[b, j]:
+            return keys[a, j] > keys[b, j]
+    return a > b
+
+
+@kernel(inline=False)
+def _sink(keys: i64[N, L], heap: i64[K], start: i64, end: i64) -> None:
+    parent = start
+    while 2 * parent + 1 < end:
+        child = 2 * parent + 1
+        if child + 1 < end and _comes_after(keys, heap[child + 1], heap[child]):
+            child += 1
+        if _comes_after(keys, heap[parent], heap[child]):
+            break
+        heap[parent], heap[child] = heap[child], heap[parent]
+        parent = child
+
+
+@kernel
+def rank_smallest(keys: i64[R, N, L], order: i64[R, K]) -> None:
+    """A heap of the best so far, with the worst of them on top. Ties go by position."""
+    for r in parallel(R):
+        row, heap = keys[r], order[r]
+        for k in range(K):
+            heap[k] = k
+        for k in range(K // 2 - 1, -1, -1):
+            _sink(row, heap, k, K)
+        for n in range(K, N):
+            if K > 0 and _comes_after(row, heap[0], n):
+                heap[0] = n
+                _sink(row, heap, 0, K)
+        for k in range(K - 1, 0, -1):
+            heap[0], heap[k] = heap[k], heap[0]
+            _sink(row, heap, 0, k)

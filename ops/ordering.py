@@ -1,0 +1,109 @@
+"""Sorting, and the operators whose results have a size that depends on the data."""
+
+from __future__ import annotations
+
+import math
+
+from ..lang import scalar
+from ..lang.compute import compute, reduce
+from ..lang.kernel.definitions import call
+from ..lang.measure import measure
+from ..lang.operator import operator
+from ..lang.scalar import Scalar
+from ..lang.tensor import Tensor, as_tensor
+from ..lang.tracer import require
+from ..support.dtypes import DType
+from ..support.facts import at_most
+from ..support.layouts import row_major
+from ..support.sizes import Size
+from . import kernels
+from .creation import zeros
+from .elementwise import elementwise
+from .movement import take, take_along_axis
+from .shapes import element, normalize_axis
+from .updates import cumsum, scatter
+from .views import swapaxes
+
+_LARGEST = 2**63 - 1
+
+
+@elementwise
+def _sort_key(x: Scalar) -> Scalar:
+    """An integer that sorts as NumPy sorts `x`: NaN last, and both zeros together."""
+    if x.dtype.kind != "f":
+        return x.astype(DType.i64) ^ (~_LARGEST if x.dtype is DType.u64 else 0)
+    bits = x.astype(DType.f64).bitcast(DType.i64)
+    return scalar.where(x != x, _LARGEST, scalar.where(bits < 0, -(bits & _LARGEST), bits))
+
+
+def _ranked(x: Tensor, count: Size, axis: int, *, descending: bool) -> Tensor:
+    *outer, length = (keys := swapaxes(_sort_key(x), axis, -1)).shape
+    rows = (~keys if descending else keys).reshape(math.prod(outer), length, 1)
+    order = call(kernels.rank_smallest, rows, out=DType.i64[rows.shape[0], count])
+    return swapaxes(order.reshape((*outer, count)), axis, -1)
+
+
+@operator
+def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    """Equal elements keep their order."""
+    return _ranked(x, x.shape[normalize_axis(axis, x.ndim)], axis, descending=descending)
+
+
+@operator
+def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    return take_along_axis(x, argsort(x, axis, descending), axis)
+
+
+@operator
+def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The values, best first, and their positions."""
+    require(at_most(k, x.shape[normalize_axis(axis, x.ndim)]), f"{x} must have {k} along {axis}")
+    order = _ranked(x, k, axis, descending=largest)
+    return take_along_axis(x, order, axis), order
+
+
+def flatnonzero(x: Tensor) -> Tensor:
+    mask = as_tensor(x, DType.bool)
+    mask = mask.reshape(mask.size)
+    positions, count = call(kernels.compact, mask, out=(DType.i64[mask.size], DType.i64[1]))
+    return compute(measure(count, [mask.size]), lambda n: element(positions, (n,)))
+
+
+def nonzero(x: Tensor) -> tuple[Tensor, ...]:
+    flat, strides = flatnonzero(x), row_major(x.shape)
+    return tuple(flat // stride % extent for stride, extent in zip(strides, x.shape, strict=True))
+
+
+def compress(condition: Tensor, x: Tensor, axis: int | None = None) -> Tensor:
+    return take(x, flatnonzero(condition), axis)
+
+
+def unique(
+    x: Tensor,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Tensor | tuple[Tensor, ...]:
+    """The inverse is flat."""
+    x, axis = (x.reshape(x.size), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    others = [n for n in range(x.ndim) if n != axis]
+    length, width = x.shape[axis], math.prod(x.shape[n] for n in others)
+    keys = _sort_key(x).transpose((axis, *others)).reshape(length, width)
+    order = call(kernels.rank_smallest, keys[None], out=DType.i64[1, length])[0]
+    rows = take(keys, order, 0)
+
+    def differs(n: Scalar) -> Scalar:
+        return (n == 0) | reduce("max", width, lambda j: rows[n, j] != rows.get((n - 1, j), 0))
+
+    def count(n: Scalar) -> Scalar:
+        return scalar.where(n + 1 < starts.size, starts.get((n + 1,), 0), length) - starts[n]
+
+    starts = flatnonzero(is_first := compute((length,), differs))
+    index = take(order, starts)
+    extras = (
+        *[index] * return_index,
+        *[scatter(zeros(length, DType.i64), 0, order, cumsum(is_first) - 1)] * return_inverse,
+        *[compute(starts.shape, count)] * return_counts,
+    )
+    return (take(x, index, axis), *extras) if extras else take(x, index, axis)

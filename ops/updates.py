@@ -1,0 +1,102 @@
+"""Operators whose elements depend on those before them: running totals, and scatters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..lang.compute import compute
+from ..lang.indexing import checked_position
+from ..lang.kernel.definitions import call
+from ..lang.operator import Operator, operator
+from ..lang.scalar import Scalar, as_scalar
+from ..lang.tensor import Tensor
+from ..lang.tracer import require
+from ..support.dtypes import DType
+from ..support.errors import CompileError
+from ..support.facts import at_most
+from ..support.layouts import row_major
+from . import kernels
+from .elementwise import add, maximum, minimum, multiply
+from .precision import rounding_once
+from .reductions import widened
+from .shapes import normalize_axis, replaced, require_equal
+
+_COMBINERS = {None: None, "sum": add, "prod": multiply, "min": minimum, "max": maximum}
+
+
+def _running(combine: Operator, x: Tensor, axis: int | None) -> Tensor:
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+    return call(kernels.accumulator(x.dtype, combine), out=lines).reshape(x.shape)
+
+
+@operator
+@rounding_once
+def cumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None) -> Tensor:
+    return _running(add, widened(x, dtype), axis)
+
+
+@operator
+@rounding_once
+def cumprod(x: Tensor, axis: int | None = None, dtype: DType | None = None) -> Tensor:
+    return _running(multiply, widened(x, dtype), axis)
+
+
+def _row(x: Tensor, coordinates: Sequence[Scalar]) -> Scalar:
+    """Among the slices of `x` that so many coordinates pick."""
+    row, extents = as_scalar(0), x.shape[: len(coordinates)]
+    for axis, (index, stride) in enumerate(zip(coordinates, row_major(extents), strict=True)):
+        if index.dtype.kind not in "iu":
+            raise CompileError(f"an index must be an integer, not {index.dtype}")
+        if index.size is None:
+            message = f"an index is out of range for axis {axis} of {x}"
+            index = Scalar(checked_position(index, extents[axis], message), DType.i64)
+        row = row + index * stride
+    return row.astype(DType.i64)
+
+
+def _scattered(x: Tensor, depth: int, rows: Tensor, updates: Tensor, reduce: str | None) -> Tensor:
+    if reduce not in _COMBINERS:
+        raise CompileError(f"reduce is None, 'sum', 'prod', 'min' or 'max', and not {reduce!r}")
+    width = math.prod(x.shape[depth:])
+    return call(
+        kernels.scatterer(x.dtype, _COMBINERS[reduce]),
+        rows.reshape(rows.size),
+        updates.astype(x.dtype).reshape(rows.size, width),
+        out=x.reshape(math.prod(x.shape[:depth]), width),
+    ).reshape(x.shape)
+
+
+@operator
+def scatter(
+    x: Tensor, axis: int, indices: Tensor, updates: Tensor, reduce: str | None = None
+) -> Tensor:
+    """The inverse of `take_along_axis`: a copy of `x`, with `updates` put or combined into it."""
+    axis, reason = normalize_axis(axis, x.ndim), f"{indices} and {updates} must fit in {x}"
+    if not x.ndim == indices.ndim == updates.ndim:
+        raise CompileError(reason)
+    for n, size in enumerate(indices.shape):
+        require_equal(size, updates.shape[n], reason)
+        if n != axis:
+            require(at_most(size, x.shape[n]), reason)
+    rows = compute(indices.shape, lambda *at: _row(x, replaced(at, axis, indices[at])))
+    return _scattered(x, x.ndim, rows, updates, reduce)
+
+
+@operator
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduce: str | None = None) -> Tensor:
+    """The inverse of `gather_nd`."""
+    depth = indices.shape[-1] if indices.ndim else None
+    if not isinstance(depth, int) or depth > x.ndim:
+        raise CompileError(f"the last axis of {indices} must hold coordinates in {x}")
+    shape = (*indices.shape[:-1], *x.shape[depth:])
+    reason = f"the updates must have the shape {list(shape)}, and are {updates}"
+    if len(shape) != updates.ndim:
+        raise CompileError(reason)
+    for size, given in zip(shape, updates.shape, strict=True):
+        require_equal(size, given, reason)
+    rows = compute(
+        indices.shape[:-1], lambda *at: _row(x, [indices[(*at, n)] for n in range(depth)])
+    )
+    return _scattered(x, depth, rows, updates, reduce)

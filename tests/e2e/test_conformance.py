@@ -1,0 +1,34 @@
+"""A seeded slice of the ONNX standard's node tests. `make conformance` runs them all."""
+
+import random
+
+import conformance
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import lamina as lm
+
+SLICE = 200
+
+
+def test_a_slice_passes_or_is_refused():
+    """One test, since generating the cases takes longer than running these."""
+    names = random.Random(0).sample(sorted(conformance.cases()), SLICE)
+    outcomes = {name: conformance.outcome(name) for name in names}
+    assert {k: v for k, v in outcomes.items() if v[0] in ("wrong", "crashed")} == {}
+    assert sum(verdict == "passed" for verdict, _ in outcomes.values()) >= SLICE * 1800 / 1987
+
+
+def test_the_standard_interface():
+    x, node = np.array([-1, 2], np.float32), helper.make_node("Relu", ["x"], ["y"])
+    assert lm.onnx_backend.run_node(node, [x]).y.tolist() == [0, 2]
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> f (float[n] x) => (float[n] y) { y = Neg(x) }'
+    )
+    for inputs in (x, [x], {"x": x}):
+        assert lm.onnx_backend.run_model(model, inputs, threads=1)[0].tolist() == [1, -2]
+    assert not lm.onnx_backend.supports_device("CUDA")
+    with pytest.raises(lm.CompileError, match="'CUDA' is not supported"):
+        lm.onnx_backend.prepare(model, "CUDA")

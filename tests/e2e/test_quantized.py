@@ -1,0 +1,148 @@
+"""Integer kernels beside NumPy, and the output of ONNX Runtime's quantizer beside ONNX Runtime."""
+
+import platform
+
+import numpy as np
+import onnxruntime
+import pytest
+from graphs import K, M, N, as_graph, random_array
+from onnx_models import Net
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+import lamina as lm
+from lamina import f32, i8, ops, u8
+
+
+def any_bytes(shape, dtype, seed=0):
+    """Many at the limits, where a sum of two products overflows 16 bits."""
+    generator = np.random.default_rng(seed)
+    choices = np.append(np.arange(256), [0, 127, 128, 255] * 64).astype(np.uint8)
+    return np.asarray(generator.choice(choices, shape)).view(dtype.numpy)
+
+
+def check_product(left, right, **options):
+    source = as_graph(ops.matmul_integer, left[M, K], right[K, N], left[M, 1], right[N])
+    program = lm.compile(source, **options)
+    for m, k, n in ((1, 1, 1), (3, 0, 2), (9, 30, 70), (33, 1027, 17)):
+        a, b, p, q = arrays = [
+            any_bytes(*each, seed)
+            for seed, each in enumerate(
+                (((m, k), left), ((k, n), right), ((m, 1), left), (n, right))
+            )
+        ]
+        expected = (a.astype(np.int32) - p) @ (b.astype(np.int32) - q)
+        np.testing.assert_array_equal(program(*arrays), expected, strict=True)
+
+
+@pytest.mark.parametrize("left", [u8, i8], ids=str)
+@pytest.mark.parametrize("right", [u8, i8], ids=str)
+def test_integer_products_are_exact(left, right):
+    check_product(left, right)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are its features")
+@pytest.mark.parametrize(
+    "features", ["-avx512vnni,-avxvnni", "-avx512vnni,-avxvnni,-avx512f", "-avx"]
+)
+def test_and_without_dot_instructions(features):
+    check_product(u8, i8, llvm=lm.LLVMOptions(features=features))
+
+
+@pytest.mark.parametrize(
+    ("target", "features", "instruction"),
+    [
+        ("x86_64-linux-gnu:x86-64-v4", "+avx512vnni", "vpdpbusd"),
+        ("x86_64-linux-gnu:haswell", None, "vpmaddwd"),
+        ("aarch64-linux-gnu", "+dotprod", "\tsdot"),
+        ("aarch64-linux-gnu", "+i8mm", "usdot"),
+    ],
+)
+def test_each_target_uses_its_own_instruction(target, features, instruction):
+    source = as_graph(lambda a: ops.matmul_integer(a, any_bytes((64, 64), i8)), u8[M, 64])
+    assert instruction in lm.compile(
+        source, target=target, llvm=lm.LLVMOptions(features=features)
+    ).ir("asm")
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (20, 1), (12, 2), (6, 6)])
+def test_integer_convolutions_are_exact(channels, groups):
+    weight, points = any_bytes((6, channels // groups, 3, 2), u8), any_bytes(6, u8, 1)
+    options = {"stride": (2, 1), "padding": (1, (0, 2)), "dilation": (1, 2), "groups": groups}
+
+    def both(x, zero):
+        real = ops.conv(
+            x.astype(lm.f64) - zero, weight - points[:, None, None, None].astype(float), **options
+        )
+        return ops.conv_integer(x, weight, zero, points, **options), real
+
+    program = lm.compile(as_graph(both, i8[2, channels, M, N], i8[()]))
+    for height, width in ((1, 1), (9, 14)):
+        np.testing.assert_array_equal(
+            *program(any_bytes((2, channels, height, width), i8), np.int8(-7))
+        )
+
+
+def test_quantize_rounds_to_even_and_saturates():
+    program = lm.compile(as_graph(lambda x: ops.quantize(x, 0.5, 1, i8), f32[N]))
+    x = np.float32([0.25, 0.75, -0.25, 63, 64, -65, 1e30, -np.inf, np.inf])
+    assert program(x).tolist() == [1, 3, 1, 127, 127, -128, 127, -128, 127]
+
+
+def small_network():
+    net = Net()
+    x = net.node(
+        "Conv",
+        net.input("x", ["n", 3, 12, 12]),
+        random_array((16, 3, 3, 3)) / 5,
+        random_array(16),
+        pads=[1] * 4,
+    )
+    x = net.node("MaxPool", net.node("Relu", x), kernel_shape=[2, 2], strides=[2, 2])
+    y = net.node("Conv", x, random_array((16, 1, 3, 3)) / 3, group=16, pads=[1] * 4)
+    x = net.node(
+        "Concat", net.node("Add", x, y), net.node("Mul", x, net.node("Sigmoid", y)), axis=1
+    )
+    x = net.node("AveragePool", net.node("LeakyRelu", x), kernel_shape=[2, 2])
+    x = net.node("Flatten", net.node("GlobalAveragePool", x))
+    x = net.node("Gemm", x, random_array((24, 32)) / 6, random_array(24), transB=1)
+    net.output("Softmax", net.node("MatMul", x, random_array((24, 10)) / 9))
+    return net
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, net):
+        self.left = iter([net.feed(n=16)])
+
+    def get_next(self):
+        return next(self.left, None)
+
+
+@pytest.mark.parametrize(
+    ("form", "activations", "per_channel"),
+    [
+        (None, None, False),
+        (QuantFormat.QDQ, QuantType.QInt8, True),
+        (QuantFormat.QDQ, QuantType.QUInt8, False),
+        (QuantFormat.QOperator, QuantType.QUInt8, True),
+    ],
+    ids=["dynamic", "qdq-signed", "qdq", "qlinear"],
+)
+def test_what_onnx_runtimes_quantizer_writes(form, activations, per_channel, tmp_path):
+    import onnx
+
+    net, source, path = small_network(), tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    model = net.model()
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info(net.outputs[0], 1, ["n", 10]))
+    onnx.save(model, source)
+    if form is None:
+        quantization.quantize_dynamic(source, path, weight_type=QuantType.QUInt8)
+    else:  # 7-bit weights, since without VNNI ONNX Runtime's own sums saturate
+        options = {"activation_type": activations, "per_channel": per_channel, "reduce_range": True}
+        quantization.quantize_static(source, path, Samples(net), form, **options)
+    program, feed = lm.compile(path), net.feed(n=5)
+    (expected,) = onnxruntime.InferenceSession(path).run(None, feed)
+    np.testing.assert_allclose(
+        program(**feed), expected, atol=2.01 / 255
+    )  # two steps of the result
+    assert "loop.dot" in program.ir("loop")

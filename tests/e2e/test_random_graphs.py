@@ -1,0 +1,94 @@
+"""The differential fuzzer. `make fuzz` runs it long."""
+
+import os
+import random
+
+import numpy as np
+import onnx
+import pytest
+from graphs import VECTOR_UNITS, as_tuple, for_unit
+from random_graphs import Generator, as_net, is_float, shrink
+
+from lamina.backends.llvm.codegen import MachineCode
+from lamina.driver.extensions import Toolchain
+from lamina.passes.pipelines import PASSES, lower
+from lamina.runtime.program import Program
+
+FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "40")))
+OPTIMIZATIONS = """graph-simplify graph-fold graph-fuse graph-pad graph-layout graph-group loop-inline
+    loop-specialize loop-canonicalize-views loop-hoist-checks loop-raise loop-winograd loop-outline
+    loop-schedule loop-expand-math loop-vectorize device-outline""".split()
+
+
+def build(model, unit, off):
+    module = for_unit(model, unit)
+    lower(Toolchain().context, module, verify_each=True, without=tuple(PASSES[x] for x in off))
+    return Program(MachineCode(module).image())
+
+
+def compare(actual, expected, value):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if not is_float(value.dtype):
+        np.testing.assert_array_equal(actual, expected)
+        return
+    magnitudes = (
+        np.abs(y.astype(float)) for x in value.ancestors() if is_float(x.dtype) for y in x.arrays
+    )
+    scale = max(x[np.isfinite(x)].max(initial=1) for x in magnitudes)
+    bound = 0 if value.exact else {2: 2**-7, 4: 1e-4, 8: 1e-6}[value.dtype.itemsize] * scale
+    np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, bound)
+
+
+def failure(outputs, unit, off, *, with_peer=False):
+    net, feeds = as_net(outputs)
+    try:
+        program = build(net.model(), unit, off)
+        for n, feed in enumerate(feeds):
+            references = [
+                [value.arrays[n] for value in outputs],
+                *peer_results(net, feed, with_peer),
+            ]
+            for expected in references:
+                for each in zip(as_tuple(program(**feed)), expected, outputs, strict=True):
+                    compare(*each)
+    except Exception as error:
+        return error
+    return None
+
+
+def peer_results(net, feed, wanted):
+    """ONNX Runtime lacks many dtypes, and treats NaN, overflow and empty tensors in its own ways."""
+    try:
+        return [net.expected(feed)] if wanted else []
+    except Exception:
+        return []
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_graph(seed):
+    graph, choices = Generator(seed), random.Random(seed)
+    is_plain = all(
+        x.arrays[0].size and x.arrays[1].size and x.dtype.itemsize != 2 for x in graph.values
+    )
+    for off in ((), [name for name in OPTIMIZATIONS if choices.random() < 0.3]):
+        settings = choices.choice(list(VECTOR_UNITS)), off
+        peer = {"with_peer": is_plain and not graph.has_specials and not off}
+        if failure(graph.outputs, *settings, **peer):
+            small = shrink(graph.outputs, lambda x, s=settings, p=peer: failure(x, *s, **p))
+            net, feeds = as_net(small)
+            error = failure(small, *settings, **peer)
+            shapes = [{name: x.shape for name, x in feed.items()} for feed in feeds]
+            raise AssertionError(
+                f"{settings} {shapes}\n{onnx.printer.to_text(net.model())[:3000]}"
+            ) from error
+
+
+def test_a_failure_shrinks_to_the_node_that_causes_it():
+    def has_a_product(outputs):
+        return any(x.kind == "Mul" for output in outputs for x in output.ancestors())
+
+    graphs = (Generator(seed).outputs for seed in range(100))
+    large = next(x for x in graphs if has_a_product(x) and len(x[0].ancestors()) > 8)
+    (small,) = shrink(large, has_a_product)
+    assert [x.kind for x in small.ancestors() if x.operands] == ["Mul"]

@@ -1,0 +1,121 @@
+"""Runs the ONNX standard's node tests. As a script, it runs them all, and prints a report."""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import lamina as lm
+
+DTYPES = {
+    getattr(onnx.TensorProto, name)
+    for name in "BOOL FLOAT16 BFLOAT16 FLOAT DOUBLE".split()
+    + [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+}
+
+
+def nodes_in(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nodes_in(attribute.g)
+
+
+@cache
+def cases():
+    """Those that use only the default domain, and tensors of Lamina's dtypes, by name."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = collect_testcases(None)
+
+    def is_in_scope(graph):
+        values = (*graph.input, *graph.output)
+        return all(node.domain in ("", "ai.onnx") for node in nodes_in(graph)) and all(
+            info.type.tensor_type.elem_type in DTYPES for info in values
+        )
+
+    return {case.name: case for case in found if is_in_scope(case.model.graph)}
+
+
+def exact_inverse_dft(x):
+    result = np.fft.ifft(x[..., 0].astype(float) + 1j * x[..., 1], axis=1)
+    return np.stack([result.real, result.imag], -1).astype(x.dtype)
+
+
+CORRECTIONS = dict.fromkeys(("test_dft_inverse", "test_dft_inverse_opset19"), exact_inverse_dft)
+"""These expect the rounding of a float32 FFT, 1.9e-7 where the true value is 0, to within 1e-7.
+
+They do not count as passed, and are checked against the true values.
+"""
+
+
+def as_array(value):
+    return (
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    )
+
+
+def check(case):
+    """With the tolerances of the standard's own runner."""
+    prepared = lm.onnx_backend.prepare(case.model)
+    for inputs, outputs in case.data_sets:
+        results = prepared.run([*map(as_array, inputs)])
+        for actual, expected in zip(results, map(as_array, outputs), strict=True):
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            if expected.dtype.name == "bfloat16":
+                pair = actual.astype(np.float32), expected.astype(np.float32)
+                np.testing.assert_allclose(*pair, max(case.rtol, 2**-6), case.atol)
+            elif expected.dtype.kind == "f":
+                np.testing.assert_allclose(actual, expected, case.rtol, case.atol)
+            else:
+                np.testing.assert_array_equal(actual, expected)
+
+
+def outcome(name):
+    try:
+        if name in CORRECTIONS:
+            ((inputs, _),) = cases()[name].data_sets
+            check(replace(cases()[name], data_sets=[(inputs, [CORRECTIONS[name](inputs[0])])]))
+            return "inexact", "the expected values are off by more than the test's tolerance"
+        check(cases()[name])
+    except lm.LaminaError as error:
+        return "refused", str(error)
+    except AssertionError as error:
+        return "wrong", str(error)
+    except Exception as error:
+        return "crashed", repr(error)
+    return "passed", ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="of the tests' names")
+    pattern, counts = parser.parse_args().pattern, Counter()
+    names = [name for name in cases() if re.search(pattern, name)]
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor() as executor:
+        os.environ["LAMINA_CACHE_DIR"] = folder
+        for name, (verdict, why) in zip(
+            names, executor.map(outcome, names, chunksize=4), strict=True
+        ):
+            counts[verdict] += 1
+            if verdict != "passed":
+                print(f"{verdict} {name}: {' '.join(why.split())[:300]}", flush=True)
+    print(f"onnx {onnx.__version__}, {len(names)} tests:", *(f"{n} {x}" for x, n in counts.items()))
+    return bool(counts["wrong"] or counts["crashed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
