@@ -279,7 +279,7 @@ def _is_from_data(size: Size, builder: GraphBuilder) -> bool:
 def _counted_first(
     step: Step, state: Sequence[Tensor], count: Size | None, go: Tensor
 ) -> list[Tensor]:
-    """With no useful bound on the rows, the loop runs twice: to count its steps, and to keep them."""
+    """With no useful bound on the rows, the loop runs twice: to count them, and to keep them."""
 
     def counting(
         number: Size, _: Tensor, *now: Tensor

@@ -39,13 +39,14 @@ def narrowed(x: Scalar, dtype: DType) -> Scalar:
     x = x.astype(DType.f32)
     bits = x.bitcast(DType.i32)
     size = bits & 0x7FFFFFFF
+    is_nan = size > 0x7F800000
     if dtype is DType.bf16:
-        result = _select(x != x, 0x7FC0, (size + 0x7FFF + ((size >> 16) & 1)) >> 16)
+        result = _select(is_nan, 0x7FC0, (size + 0x7FFF + ((size >> 16) & 1)) >> 16)
     else:
         normal = (size - _REBIAS + 0xFFF + ((size >> 13) & 1)) >> 13
         subnormal = (abs(x) + 0.5).bitcast(DType.i32) - 0x3F000000  # the sum does the rounding
         finite = _select(size < 0x38800000, subnormal, normal)
-        result = _select(x != x, 0x7E00, _select(size >= 0x47800000, 0x7C00, finite))
+        result = _select(is_nan, 0x7E00, _select(size >= 0x47800000, 0x7C00, finite))
     return (result | ((bits >> 16) & 0x8000)).astype(DType.i16).bitcast(dtype)
 
 
@@ -53,4 +54,4 @@ def _rounded_to_odd(x: Scalar) -> Scalar:
     """A float32 that a second rounding takes to where one would have."""
     nearest = x.astype(DType.f32)
     bits = nearest.bitcast(DType.i32) - (abs(nearest) > abs(x)).astype(DType.i32)
-    return (bits | (nearest != x).astype(DType.i32)).bitcast(DType.f32)
+    return (bits | ((nearest < x) | (nearest > x)).astype(DType.i32)).bitcast(DType.f32)

@@ -126,6 +126,9 @@ def _element(
             return int(decide(_TESTS[name](*arguments)) != (name == "ne"))
         if name in _DIVISIONS and (natural or name == "floordivsi"):
             return _DIVISIONS[name](*arguments)
+        if name == "divsi" and facts.proves(less(0, divisor := arguments[1])):
+            above, below = (sizes.maximum(sign * arguments[0], 0) for sign in (1, -1))
+            return above // divisor - below // divisor
         raise _UnknownError
 
     def reduce(node: Reduce) -> Size:

@@ -1,7 +1,7 @@
 """The loops behind the operators that no expression of indices can state."""
 
 # A kernel's types are values, which a type checker cannot follow.
-# pyright: reportInvalidTypeForm=false, reportIndexIssue=false
+# pyright: reportInvalidTypeForm=false, reportIndexIssue=false, reportGeneralTypeIssues=false
 
 from __future__ import annotations
 

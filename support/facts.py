@@ -93,7 +93,8 @@ class _Range:
 
 _ANY_SIZE = _Range()
 _ANY_INTEGER = _Range(lower=())
-_PROOF_DEPTH = 12
+_PROOF_DEPTH, _PROOF_STEPS = 12, 300
+"""A search can take exponential time, so one that is past either gives up."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ class Facts:
     _conditions: tuple[Size, ...] = ()
     """Sizes that are at least 0, and bound no single variable."""
     _proofs: dict[Size, bool] = field(default_factory=dict, init=False, compare=False)
+    _limit: list[int] = field(default_factory=list, init=False, compare=False)
+    """The number of proofs at which the present search ends."""
     _simplified: dict[Factor, Size | None] = field(default_factory=dict, init=False, compare=False)
 
     @staticmethod
@@ -183,6 +186,10 @@ class Facts:
         return latest, isinstance(factor, Call)
 
     def _assume_bound(self, size: Size) -> Facts:
+        offset = dict(sizes.terms(size)).get((), 0)
+        quotient = sizes.as_call(size - offset, Function.FLOORDIV)
+        if quotient and isinstance(divisor := quotient.arguments[1], int):
+            return self._assume_bound(quotient.arguments[0] + offset * divisor)
         name = max(sizes.variables(size), key=self._rank)
         scale, known = sizes.slope(size, name), self._range(name)
         if not isinstance(scale, int):
@@ -213,7 +220,9 @@ class Facts:
         if isinstance(size, int):
             return size >= 0
         if size not in self._proofs:
-            if depth == 0:
+            if depth == _PROOF_DEPTH:
+                self._limit[:] = [len(self._proofs) + _PROOF_STEPS]
+            if depth == 0 or len(self._proofs) >= self._limit[0]:
                 return False
             self._proofs[size] = False  # an argument in a circle proves nothing
             self._proofs[size] = self._eliminate(size, depth - 1) or any(

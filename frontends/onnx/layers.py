@@ -11,7 +11,7 @@ from ...lang.compute import compute, reduce
 from ...lang.kernel.definitions import call
 from ...lang.scalar import Scalar
 from ...lang.tensor import Tensor
-from ...ops.shapes import flat_position, normalize_axis, require_broadcast_to
+from ...ops.shapes import flat_position, normalize_axis, require_broadcast_to, require_equal
 from ...ops.windows import Window, pool, windows_over
 from ...support import sizes
 from ...support.dtypes import DType
@@ -86,8 +86,8 @@ def conv_transpose(node: Node) -> Tensor:
     return ops.conv_transpose(x, weight, node.optional(2), output_padding=extras, **options)
 
 
-def _pool_options(node: Node) -> tuple[list[int], dict[str, Any]]:
-    taps = node.attribute("kernel_shape")
+def _pool_options(node: Node) -> tuple[tuple[int, ...], dict[str, Any]]:
+    taps = tuple(node.attribute("kernel_shape"))
     return taps, window_options(node, taps) | {"ceil_mode": bool(node.attribute("ceil_mode", 0))}
 
 
@@ -97,7 +97,7 @@ def average_pool(node: Node) -> Tensor:
     if counted and options["ceil_mode"] and node.attribute("pads", None) is None:
         reason = "with no pads, runtimes disagree on a last window that is partial; give pads"
         for window in windows_over(
-            node[0], tuple(taps), options["stride"], options["padding"], options["dilation"]
+            node[0], taps, options["stride"], options["padding"], options["dilation"]
         ):
             require_equal(window.count(ceil_mode=True), window.count(ceil_mode=False), reason)
     return ops.avg_pool(node[0], taps, count_include_pad=counted, **options)

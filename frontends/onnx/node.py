@@ -11,6 +11,7 @@ from onnx import helper
 
 from ...lang.measure import measure
 from ...lang.tensor import Tensor, value_of
+from ...lang.tracer import known_facts
 from ...support import sizes
 from ...support.errors import CompileError
 from ...support.sizes import Size
@@ -97,7 +98,10 @@ class Node:
     def known(self, position: int) -> list[Any] | None:
         """An input's numbers or sizes, if they are known before the program runs."""
         contents = value_of(self[position]).known
-        return None if contents is None else contents.reshape(-1).tolist()
+        if contents is None:
+            return None
+        values = contents.reshape(-1).tolist()
+        return [*map(known_facts().simplify, values)] if contents.dtype == object else values
 
     def values(self, position: int) -> list[Any]:
         """For an input that decides a rank or an axis. It may have the program compiled for it."""
@@ -124,7 +128,7 @@ class Node:
         return found if found and found.kind == kind and found.proto.domain in STANDARD else None
 
     def extents(self, position: int, *, signed: bool = False) -> list[Size]:
-        """For an input that holds sizes, or `signed` positions. Any that data decides is a symbol."""
+        """For an input of sizes, or of `signed` positions. Any that data decides is a symbol."""
         return measured(self.partly_known(position), self[position], signed=signed)
 
     def extent(self, position: int, *, signed: bool = False) -> Size:

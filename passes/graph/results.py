@@ -1,4 +1,4 @@
-"""`graph-bound-results`: gives a result whose shape depends on data a form that a caller can allocate.
+"""`graph-bound-results`: lets a caller allocate a result whose shape depends on data.
 
 It becomes a flat tensor of a length that the caller chooses, and its shape. As with C's `snprintf`,
 a caller who finds that it was cut short calls again with more room.

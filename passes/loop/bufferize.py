@@ -180,7 +180,7 @@ class _Bufferizer:
     def _add_loop(self, op: graph.LoopOp) -> None:
         """The state lives in the results. A step writes a spare one, which is then copied back."""
         self.buffers |= {result: self._home(result) for result in op.results}
-        inputs, outputs = ([self.buffers[x] for x in each] for each in (op.operands, op.results))
+        inputs, outputs = ([self.buffers[x] for x in each] for each in (op.arguments, op.results))
         count, (axis,), body = op.carried.value.data, op.axes.data, Block()
         state, spare = outputs[:count], [self._allocate(x, self.block) for x in op.results[:count]]
         self.block.add_ops(map(_copy, inputs, state))

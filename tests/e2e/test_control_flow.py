@@ -121,14 +121,16 @@ MODELS = {
         y = If(c) <then_branch = a () => (float[?] t) { t = Concat<axis = 0>(x, x) },
                    else_branch = b () => (float[?] e) { e = Neg(x) }> }""",
     "for": """f (float[n] x, int64 k) => (float[n] y, float[?, n] ys) {
-        y, ys = Loop(k, "", x) <body = b (int64 i, bool c, float[n] v) => (bool d, float[n] w, float[n] r) {
+        y, ys = Loop(k, "", x) <body = b (int64 i, bool c, float[n] v)
+                => (bool d, float[n] w, float[n] r) {
             d = Identity(c)  j = Cast<to = 1>(i)  w = Add(v, j)  r = Mul(w, x) }> }""",
     "while": """f (float[n] x, int64 k) => (int64 y, int64[?] ys) {
         one = Constant<value_int = 1>()  go = Greater(k, one)
         y, ys = Loop("", go, k) <body = b (int64 i, bool c, int64 v) => (bool d, int64 w, int64 r) {
             w = Sub(v, one)  d = Greater(w, one)  r = Mul(i, w) }> }""",
     "scan": """f (float[n] x, int64 k) => (float[2] y, float[2, n] ys) {
-        axes = Constant<value_ints = [0]>()  row = Unsqueeze(x, axes)  m = Concat<axis = 0>(row, row)
+        axes = Constant<value_ints = [0]>()  row = Unsqueeze(x, axes)
+        m = Concat<axis = 0>(row, row)
         start = Constant<value_floats = [1.0, 2.0]>()
         y, ys = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
                      scan_output_axes = [-1], scan_output_directions = [1],

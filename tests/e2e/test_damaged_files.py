@@ -1,4 +1,7 @@
-"""Fuzzes what Lamina parses. Damage must give a `LaminaError`, or do no harm. `make fuzz` runs it long."""
+"""Fuzzes what Lamina parses. Damage must give a `LaminaError`, or do no harm.
+
+`make fuzz` runs it long.
+"""
 
 import json
 import os
@@ -20,7 +23,11 @@ from lamina.driver.sources import load_source
 TESTS = Path(__file__).parents[1]
 ROUNDS = range(int(os.environ.get("LAMINA_FUZZ", "60")))
 X = np.ones((3, 6), np.float32)
-TOKENS = ["", "-1", "0", "99999999999999999999", "1e999", "[", "]", "{", "}", "(", ")", '"', "#i", "%0", "\0", "é", "f32", "i1", "N", "floordiv", ",", ":", "^bb0", "@main"]  # fmt: skip
+TOKENS = [
+    "",
+    "9" * 20,
+    *'-1 0 1e999 [ ] { } ( ) " #i %0 \0 é f32 i1 N floordiv , : ^bb0 @f'.split(),
+]
 VALUES = [None, True, -1, 2**70, 1.5, "", "x +", "[", [], [[]], {}, {"a": 1}]
 IR_FILES = [
     *sorted((TESTS / "fixtures").glob("*.mlir")),

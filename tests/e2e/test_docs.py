@@ -56,7 +56,11 @@ def test_a_pages_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     ("page", "names"),
-    [("operators.md", LIBRARY), ("onnx.md", CONVERTERS), ("architecture.md", PASSES)],
+    [
+        ("operators.md", LIBRARY),
+        ("onnx.md", [name.split(".")[-1] for name in CONVERTERS]),
+        ("architecture.md", PASSES),
+    ],
 )
 def test_a_page_lists_all_that_exists(page, names):
     words = set(re.findall(r"[\w-]+", (ROOT / "docs" / page).read_text()))

@@ -16,9 +16,11 @@ from lamina.runtime.program import Program
 
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "40")))
-OPTIMIZATIONS = """graph-simplify graph-fold graph-fuse graph-pad graph-layout graph-group loop-inline
+OPTIMIZATIONS = """
+    graph-simplify graph-fold graph-fuse graph-pad graph-layout graph-group loop-inline
     loop-specialize loop-canonicalize-views loop-hoist-checks loop-raise loop-winograd loop-outline
-    loop-schedule loop-expand-math loop-vectorize device-outline""".split()
+    loop-schedule loop-expand-math loop-vectorize device-outline
+""".split()
 
 
 def build(model, unit, off):
@@ -58,7 +60,7 @@ def failure(outputs, unit, off, *, with_peer=False):
 
 
 def peer_results(net, feed, wanted):
-    """ONNX Runtime lacks many dtypes, and treats NaN, overflow and empty tensors in its own ways."""
+    """ONNX Runtime lacks many dtypes, and has its own ways with NaN and with empty tensors."""
     try:
         return [net.expected(feed)] if wanted else []
     except Exception:
