@@ -12,10 +12,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..dialects import graph
+from ..dialects.attributes import NamesAttr, RequirementsAttr
 from ..dialects.functions import entry_function
 from ..dialects.locations import place_of
 from ..passes.partition.patterns import operator_name
 from ..passes.rewriting import erase
+from ..support.dtypes import DType
 from .compile import compile
 from .extensions import Extension, Toolchain
 from .sources import load_source
@@ -95,11 +97,17 @@ def _until(source: ModuleOp, last: int) -> ModuleOp:
         *nodes[last].results,
         *(x for op in nodes[:last] for x in op.results if is_read_later(x)),
     ]
+    measured = set(graph.measured_names(entry))
     while (tail := entry.block.last_op) is not nodes[last]:
         assert tail is not None
         erase(tail)
     entry.block.add_op(graph.ReturnOp.create(operands=live))
     entry.attributes.pop("outputs", None)
+    lost, rules = measured.difference(graph.measured_names(entry)), entry.requirements.data
+    entry.symbols = NamesAttr(tuple(name for name in entry.symbols.data if name not in lost))
+    entry.requirements = RequirementsAttr(
+        tuple(x for x in rules if not x.condition.variables & lost)
+    )
     return module
 
 
@@ -107,7 +115,8 @@ def _describe(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> str
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"it is {actual.dtype} {actual.shape}, and not {expected.dtype} {expected.shape}"
     agrees = actual == expected
-    if expected.dtype.kind == "f":
+    if DType.of(expected.dtype).kind == "f":
+        actual, expected = actual.astype(float), expected.astype(float)
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         agrees = np.isclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
     if np.all(agrees):

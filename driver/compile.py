@@ -208,9 +208,9 @@ class _Origin:
         groups = kernel_groups(module).items()
         return {name: Schedule.parse(x.schedule.text()) for name, x in groups if x.schedule}
 
-    def export(self, folder: Path, name: str, *, shared: bool, source: bool) -> list[Path]:
+    def export(self, folder: Path, name: str, *, source: bool, **options: Any) -> list[Path]:
         with collector_paused():
-            return export(self.context, self.module, folder, name, shared=shared, portable=source)
+            return export(self.context, self.module, folder, name, portable=source, **options)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
 
 from ..backends.c.compiler import compile_source, link
 from ..backends.c.header import Interface
@@ -20,6 +20,7 @@ from ..backends.llvm.codegen import MachineCode
 from ..backends.llvm.embedding import Embedding
 from ..dialects import device, llvmx, loop
 from ..dialects.locations import place_of
+from ..passes.device.memory import DATA_BYTES
 from ..passes.pipelines import NOT_FOR_C, lower
 from ..passes.rewriting import ops_in
 from ..runtime.pool import PARALLEL_FOR, pool_source
@@ -43,19 +44,30 @@ _C_LIBRARY = (
 
 
 def export(
-    context: Context, source: ModuleOp, folder: Path, name: str, *, shared: bool, portable: bool
+    context: Context,
+    source: ModuleOp,
+    folder: Path,
+    name: str,
+    *,
+    shared: bool,
+    portable: bool,
+    max_bytes: int | None,
 ) -> list[Path]:
     if not isinstance(name, str) or not c_text.is_identifier(name) or name in _C_LIBRARY:
         raise InputError(f"the name {name!r} is not a C identifier that is free to use")
     _check_writable(folder)
+    if max_bytes is not None:
+        if type(max_bytes) is not int or not 0 < max_bytes < 2**31:
+            raise InputError(f"max_bytes must be a number from 1 to 2^31 - 1, not {max_bytes!r}")
+        source = source.clone()
+        source.attributes[DATA_BYTES] = IntegerAttr(max_bytes, i64)
     module = source.clone()
     lower(context, module, "device")
     for op in ops_in(module, device.HeapOp):
         if not loop.buffer_of(op.result).space:
             raise CompileError(
-                "an export allocates nothing, but this buffer is in a recursive kernel, or "
-                "its size "
-                "depends on data; give the size a bound, as in min(n, 1000)",
+                "an export allocates nothing, but a buffer is in a recursive kernel, or its size "
+                "depends on data; give the size a bound, as in min(n, 1000), or declare max_bytes",
                 place_of(op),
             )
     module.attributes[llvmx.EXPORT] = StringAttr(name)

@@ -50,7 +50,9 @@ def read(path: Path) -> Records:
         if data["format"] != _FORMAT:
             raise ValueError("its format has another name")
         if data["version"] != _VERSION:
-            message = f"the file has format version {data['version']}; this Lamina reads {_VERSION}"
+            message = (
+                f"the file has format version {data['version']!r}; this Lamina reads {_VERSION}"
+            )
             raise InputError(message, str(path))
         found = {key: Record(**fields) for key, fields in data["records"].items()}
         if not all(isinstance(record.schedule, str) for record in found.values()):

@@ -61,7 +61,7 @@ class Origin(Protocol):
 
     def schedules(self) -> Mapping[str, Any]: ...
 
-    def export(self, folder: Path, name: str, *, shared: bool, source: bool) -> list[Path]: ...
+    def export(self, folder: Path, name: str, *, source: bool, **options: Any) -> list[Path]: ...
 
 
 class Program:
@@ -174,13 +174,16 @@ class Program:
         *,
         shared: bool = False,
         source: bool = False,
+        max_bytes: int | None = None,
     ) -> list[Path]:
-        """Writes a header, an object, assembly and LLVM text for C callers, and returns their
-        paths.
+        """Writes a header, an object, assembly and LLVM text for C callers. Returns their paths.
 
-        `shared` adds a shared library, and `source` portable C.
+        `shared` adds a shared library, and `source` portable C. `max_bytes` bounds each buffer
+        whose size depends on data, and has no other bound.
         """
-        return self._source().export(Path(folder), name, shared=shared, source=source)
+        return self._source().export(
+            Path(folder), name, shared=shared, source=source, max_bytes=max_bytes
+        )
 
     def _source(self) -> Origin:
         if self._origin is None:

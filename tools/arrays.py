@@ -10,6 +10,7 @@ import numpy as np
 
 from ..runtime.signature import Signature
 from ..support.archive import replacing
+from ..support.dtypes import DType
 from ..support.errors import InputError
 
 
@@ -34,6 +35,13 @@ def read_inputs(signature: Signature, arguments: Iterable[str]) -> dict[str, np.
         if repeated := found.keys() & inputs.keys():
             raise InputError(f"input {min(repeated)!r} is given twice")
         inputs |= found
+    for each in signature.inputs:  # a .npy file has no name for bfloat16
+        if (
+            each.spec.dtype is DType.bf16
+            and each.name in inputs
+            and inputs[each.name].dtype == "V2"
+        ):
+            inputs[each.name] = inputs[each.name].view(DType.bf16.numpy)
     return inputs
 
 

@@ -93,7 +93,11 @@ def _export(arguments: argparse.Namespace) -> None:
     options = compile_options(arguments, dict(arguments.size))
     with collector_paused():
         module, context = prepare(_source(arguments), options), options.toolchain.context
-        forms = {"shared": arguments.shared, "portable": arguments.source}
+        forms = {
+            "shared": arguments.shared,
+            "portable": arguments.source,
+            "max_bytes": arguments.max_bytes,
+        }
         print(*export(context, module, arguments.output, arguments.name, **forms), sep="\n")
 
 
@@ -238,6 +242,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--name", default="model", help="of the C function and the files")
     export.add_argument("--shared", action="store_true", help="also a shared library")
     export.add_argument("--source", action="store_true", help="also portable C")
+    export.add_argument("--max-bytes", type=int, metavar="N", help="for a buffer that data sizes")
     explain.add_argument(
         "-o", "--output", type=Path, help="a .html page, or text; default: print it"
     )

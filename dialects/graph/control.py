@@ -31,6 +31,7 @@ from ...support.facts import Facts
 from .. import syntax
 from ..attributes import AxesAttr, SizesAttr, spec_of
 from ..compute.expressions import Axis
+from ..functions import Function
 from .ops import CallOp, FuncOp, ReturnOp, all_fit
 from .types import TensorType
 
@@ -201,5 +202,5 @@ def entry_facts(function: FuncOp) -> Facts:
     return Facts.of(x.condition for x in rules if x.condition.variables.isdisjoint(measured))
 
 
-def measured_names(function: FuncOp) -> list[str]:
+def measured_names(function: Function) -> list[str]:
     return [name for op in function.block.ops if isinstance(op, MeasureOp) for name in op.names]

@@ -28,10 +28,8 @@ table = Table(Einsum=lambda node: ops.einsum(node.attribute("equation"), *node.i
 
 @table.converts("MatMul")
 def matmul(node: Node) -> Tensor:
-    a, b = (quantized.behind(node, position) for position in (0, 1))
-    if a and b and a.varies_only_along(None) and b.varies_only_along(-1) and b.values.ndim > 1:
-        return quantized.product(a, b)
-    return ops.matmul(node[0], node[1])
+    pair = quantized.factors(node, -1)
+    return quantized.product(*pair) if pair else ops.matmul(node[0], node[1])
 
 
 @table.converts("Gemm")
@@ -42,9 +40,8 @@ def gemm(node: Node) -> Tensor:
         raise CompileError(f"Gemm takes two matrices, not {a} and {b}")
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
     flips = bool(node.attribute("transA", 0)) and a.ndim > 1, bool(node.attribute("transB", 0))
-    left, right = (quantized.behind(node, n, transposed=flips[n]) for n in (0, 1))
-    if left and right and left.varies_only_along(None) and right.varies_only_along(-1):
-        result = quantized.product(left, right)
+    if pair := quantized.factors(node, -1, flips):
+        result = quantized.product(*pair)
     else:
         result = (ops.swapaxes(a, -1, -2) if flips[0] else a) @ (b.T if flips[1] else b)
     result = result if alpha == 1 else result * alpha
@@ -57,10 +54,9 @@ def gemm(node: Node) -> Tensor:
 @table.converts("Conv")
 def conv(node: Node) -> Tensor:
     bias, options = node.optional(2), conv_options(node, node[1])
-    x, weight = (quantized.behind(node, position) for position in (0, 1))
-    if not (x and weight and x.varies_only_along(None) and weight.varies_only_along(0)):
+    if not (pair := quantized.factors(node, 0)):
         return ops.conv(node[0], node[1], bias, **options)
-    total, scale = quantized.convolution(x, weight, options)
+    total, scale = quantized.convolution(*pair, options)
     result = ops.dequantize(total, scale)
     return result if bias is None else result + quantized.per_channel(bias, total.ndim)
 

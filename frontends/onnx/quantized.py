@@ -5,6 +5,7 @@ In the QDQ form, a product or a convolution of dequantized tensors reads the int
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from ... import ops
 from ...lang.tensor import Tensor, value_of
 from ...ops.shapes import normalize_axis, replaced
+from ...support import sizes
 from ...support.dtypes import DType
 from .elementwise import as_dtype
 from .files import read_dtype
@@ -78,10 +80,20 @@ def per_channel(x: Tensor, rank: int) -> Tensor:
     return x.reshape((-1, *[1] * (rank - 2)))
 
 
-def behind(node: Node, position: int, *, transposed: bool = False) -> Quantized | None:
-    """The bytes that an input was dequantized from."""
-    found = node.scope.model.quantized.get(node[position]._value)
-    return found.transposed if found and transposed else found
+def factors(
+    node: Node, axis: int, flips: Sequence[bool] = (False, False)
+) -> tuple[Quantized, Quantized] | None:
+    """The bytes behind its first two inputs, if their sums can stand for the sums of floats.
+
+    Only the second may have a scale for each output, along `axis`.
+    """
+    a, b = (node.scope.model.quantized.get(node[n]._value) for n in (0, 1))
+    if a is None or b is None or b.values.ndim < 2:
+        return None
+    a, b = (x.transposed if flip else x for x, flip in zip((a, b), flips, strict=True))
+    terms = math.prod(b.values.shape[1:]) if axis == 0 else b.values.shape[-2]
+    fits = sizes.estimate(terms) * 255 * 255 < 2**31
+    return (a, b) if fits and a.varies_only_along(None) and b.varies_only_along(axis) else None
 
 
 def _integer_product(a: Quantized, b: Quantized) -> tuple[Tensor, Tensor]:

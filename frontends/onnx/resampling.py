@@ -78,6 +78,15 @@ class _Axis:
         times, rest = sizes.divide_terms(self.above, self.below) if self.below != 0 else (0, 1)
         return times if rest == 0 and isinstance(times, int) and times > 0 else None
 
+    def widened(self, radius: Size) -> Size:
+        """In inputs, for a filter that is as wide as this in outputs, when those are fewer."""
+        if isinstance(self.above, Tensor) or isinstance(self.below, Tensor):
+            width = compute((), lambda: ops.ceil(radius / ops.minimum(self.scale, 1)).astype(_I64))
+            return measure(width)[0]
+        return sizes.maximum(
+            sizes.ceildiv(radius * self.below, sizes.maximum(self.above, 1)), radius
+        )
+
     def source(self, index: Scalar, transform: str) -> Scalar:
         """Where an output lies among the inputs."""
         old, new, above, below = self._parts()
@@ -138,9 +147,7 @@ class _Resizer:
     def _blended(self, x: Tensor, n: int, axis: _Axis) -> Tensor:
         radius: Size = _RADII[self.mode]
         if self.smooths:
-            (radius,) = measure(
-                compute((), lambda: ops.ceil(radius / ops.minimum(axis.scale, 1)).astype(_I64)) + 0
-            )
+            radius = axis.widened(radius)
 
         def place(index: Scalar, tap: Scalar) -> Scalar:
             return ops.floor(axis.source(index, self.transform)) + (tap + 1 - radius)
@@ -198,14 +205,9 @@ def _by_scales(node: Node, old: Sequence[Size]) -> list[tuple[Any, ...]]:
     for size, scale in zip(old, node.listed("scales", position, since=9), strict=True):
         if not 0 < scale < math.inf:
             raise CompileError(f"a scale must be positive, and not {scale}")
-        ratio = Fraction(scale)
-        if isinstance(size, int):
-            new = int(np.float32(size) * np.float32(scale))
-        else:  # as a product in float32 does, this rounds 0.7 * 10 up to 7
-            simple = ratio.limit_denominator(1000)
-            simple = simple if np.float32(simple) == np.float32(scale) else ratio
-            new = size * simple.numerator // simple.denominator
-        found.append((new, ratio.numerator, ratio.denominator))
+        ratio = Fraction(scale).limit_denominator(1000)  # 0.7 means 7 / 10, and not a hair less
+        ratio = ratio if np.float32(ratio) == np.float32(scale) else Fraction(scale)
+        found.append((size * ratio.numerator // ratio.denominator, *ratio.as_integer_ratio()))
     return found
 
 

@@ -8,12 +8,14 @@ function.
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -27,11 +29,14 @@ from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.extremes import greatest
-from ...support.facts import Condition, Facts
+from ...support.facts import Condition, Facts, at_most
 from ...support.sizes import Size
 from ..calls import CallGraph
 from ..rewriting import ancestors, function_of, ops_in
 from .slots import Lifetime, assign_offsets
+
+DATA_BYTES = "lamina.max_bytes"
+"""On a module: the room that a buffer gets, and must fit in, if data decides its size."""
 
 _MAX_PRIVATE_BYTES = 16 * 1024
 _MAX_FRAME_BYTES = 256
@@ -78,6 +83,8 @@ class _Planner:
         self.calls, self.entry = CallGraph(module), entry_function(module)
         self.recursive = self.calls.recursive()
         self.threads = device.target_of(module).threads
+        bound = module.attributes.get(DATA_BYTES)
+        self.data_bytes = bound.value.data if isinstance(bound, IntegerAttr) else None
         self.needs: dict[Function, Size] = {}
         """Each planned function's arena size, in its own symbols."""
 
@@ -102,7 +109,7 @@ class _Planner:
             buffer = loop.buffer_of(op.result)
             if isinstance(buffer.bytes, int) and buffer.bytes <= limit and not buffer.space:
                 Rewriter.replace_op(op, device.PrivateOp.create(result_types=op.result_types))
-            elif recursive or (largest := _largest_size(op, facts)) is None:
+            elif recursive or (largest := self._room_for(op, facts)) is None:
                 heap = device.HeapOp.create(result_types=op.result_types, location=op.location)
                 Rewriter.replace_op(op, heap)
             else:
@@ -112,6 +119,19 @@ class _Planner:
             x: self._fill(function, x, spaces[x]) for x in sorted(spaces, key=lambda x: not x)
         }
         return totals.get(None, 0)
+
+    def _room_for(self, op: loop.AllocOp, facts: Facts) -> Size | None:
+        if (largest := _largest_size(op, facts)) is not None or self.data_bytes is None:
+            return largest
+        spec = loop.buffer_of(op.result).spec
+        # Each factor and each partial product, since the whole could wrap around.
+        products = itertools.accumulate(spec.shape, operator.mul, initial=spec.dtype.itemsize)
+        conditions = (at_most(size, self.data_bytes) for size in (*spec.shape, *products))
+        message = f"a buffer needs more than the {self.data_bytes} bytes that were declared"
+        Rewriter.insert_op(
+            loop.RequireOp.of(facts.simplify_all(conditions), message), InsertPoint.before(op)
+        )
+        return self.data_bytes
 
     def _fill(
         self, function: Function, space: str | None, allocations: Mapping[loop.AllocOp, Size]

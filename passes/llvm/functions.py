@@ -81,7 +81,7 @@ class FunctionLowering:
             if is_entry:
                 raise CompileError("the entry cannot call itself", place_of(function))
             self.stack_limit = parameters[-1]
-            exhausted = scope.code.compare("ult", _stack_pointer(scope.code), self.stack_limit)
+            exhausted = scope.code.compare("ult", scope.code.stack_pointer(), self.stack_limit)
             self._fail_if(exhausted, f"{place_of(function)}: the recursion is too deep", scope)
         self.workspace = parameters[-1] if is_entry else None
         values = self._until(loop.ReturnOp, function.block, scope, results)
@@ -206,7 +206,7 @@ class FunctionLowering:
 
     @_lower.register
     def _(self, op: loop.StoreOp, scope: Scope) -> None:
-        lower_store(op, scope, self.values)
+        lower_store(op, scope, self.values, self.shared.target)
 
     @_lower.register
     def _(self, op: loop.PrefetchOp, scope: Scope) -> None:
@@ -356,7 +356,7 @@ class FunctionLowering:
         arguments = [*self._arguments(op, scope), *cells]
         if callee in self.module.recursive:
             arguments.append(
-                self.stack_limit or code.binary("sub", _stack_pointer(code), _STACK_BYTES)
+                self.stack_limit or code.binary("sub", code.stack_pointer(), _STACK_BYTES)
             )
         (status,) = code.call(symbol_of(callee), arguments, i32)
         self._propagate(status, callee, scope)
@@ -414,10 +414,6 @@ def _parameter_types(function: Function) -> list[Attribute]:
 
 def _holds(block: Block, kind: type[Operation]) -> bool:
     return any(isinstance(op, kind) for op in block.walk())
-
-
-def _stack_pointer(code: Code) -> SSAValue:
-    return code.op(llvm.PtrToIntOp, [code.intrinsic("stacksave", [], POINTER)], i64)
 
 
 def _task_count(kernel: device.KernelOp) -> sizes.Size:

@@ -117,6 +117,20 @@ def test_a_size_from_data_that_is_too_large_raises_and_does_not_export(tmp_path)
         program.export(tmp_path)
 
 
+def test_a_declared_bound_lets_it_export_and_is_checked(tmp_path):
+    HOST.require()
+    net = Net()
+    steps = net.node("Range", np.int64(0), net.input("n", [], np.int64), np.int64(1))
+    net.output("ReduceMax", net.node("CumSum", steps, np.int64(0)), keepdims=0)
+    lm.compile(net.model(), threads=1).export(tmp_path, "total", shared=True, max_bytes=800)
+    library, out = ctypes.CDLL(tmp_path / "libtotal.so"), np.zeros((), np.int64)
+    library.total_error.restype = ctypes.c_char_p
+    workspace = np.empty(library.total_workspace_size(), np.uint8)
+    codes = [library.total(np.array(n).ctypes, out.ctypes, workspace.ctypes) for n in (100, 101)]
+    assert (codes[0], out) == (0, 4950)
+    assert b"more than the 800 bytes" in library.total_error(codes[1])
+
+
 def test_an_axis_that_is_an_input_is_compiled_at_the_call(tmp_path, capsys):
     net = Net()
     total = net.node(

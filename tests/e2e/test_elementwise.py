@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from graphs import K, M, N, all_pairs, as_graph, check, run, special_values
+from graphs import K, M, N, all_pairs, as_graph, check, run, spec_of, special_values
 
 import lamina as lm
 from lamina import f32, i32, ops
@@ -179,3 +179,22 @@ def test_bools():
 def test_a_number_that_does_not_fit_is_refused():
     with pytest.raises(lm.CompileError, match=r"test_elementwise.py:\d+: 300 does not fit in i8"):
         lm.compile(as_graph(lambda x: x + 300, lm.i8[4]))
+
+
+@pytest.mark.parametrize("narrow", [np.int8, np.int16, np.int32])
+@pytest.mark.parametrize("length", [9, 17, 33])
+def test_a_narrowing_store_of_one_lane_writes_only_that_lane(narrow, length):
+    wide, spec = (
+        np.dtype(f"i{max(4, 2 * np.dtype(narrow).itemsize)}"),
+        spec_of(np.zeros((3, length), narrow)),
+    )
+    source = spec_of(x := np.full((3, length), -1, wide))
+    eye = np.eye(length, dtype=wide)
+
+    @lm.kernel
+    def store(x: source, y: spec.dtype[3, 40]):
+        y[:, :length] = (x @ eye >> 1).astype(narrow)
+
+    y = np.full((3, 40), 7, narrow)
+    lm.compile(store)(x, y)
+    assert y.tolist() == [[-1] * length + [7] * (40 - length)] * 3

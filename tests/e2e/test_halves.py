@@ -8,6 +8,7 @@ from graphs import K, M, N, as_graph, random_array
 import lamina as lm
 from lamina import bf16, f16, f32, f64, i32, ops
 from lamina.backends.c import CBackend
+from lamina.tools import cli
 
 both = pytest.mark.parametrize("dtype", [f16, bf16], ids=str)
 
@@ -96,3 +97,11 @@ def test_in_a_kernel_a_file_and_c(dtype, tmp_path):
     others = lm.load(tmp_path / "a.lam"), lm.compile(tmp_path / "a.mlir")
     for each in (program, *others, lm.compile(source, backends=[CBackend()])):
         assert_identical(each(x), expected)
+
+
+def test_bfloat16_files_on_the_command_line(tmp_path):
+    (tmp_path / "a.mlir").write_text(lm.compile(as_graph(lambda x: x * 2, bf16[N])).ir("graph"))
+    np.save(tmp_path / "x.npy", np.ones(2, bf16.numpy))
+    model, x, y = (str(tmp_path / name) for name in ("a.mlir", "x.npy", "y.npy"))
+    assert cli.main(["run", model, "--input", x, "-o", y]) == 0
+    assert np.load(y).view(bf16.numpy).tolist() == [2, 2]

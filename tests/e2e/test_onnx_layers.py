@@ -16,6 +16,7 @@ IMAGES = ({"h": 1, "w": 1}, {"h": 5, "w": 8}, {"h": 10, "w": 30})
     [
         ([10, 20, 30], 2.5, "round_prefer_floor", [10, 10, 10, 20, 20, 30, 30]),
         ([10, 20], 2.0, "floor", [10, 10, 10, 20]),
+        ([0, 1, 2, 3, 4, 5], 0.6, "floor", [0, 2, 3]),
     ],
 )
 def test_nearest_at_half_pixels(x, scale, rounding, expected):

@@ -146,3 +146,10 @@ def test_what_onnx_runtimes_quantizer_writes(form, activations, per_channel, tmp
         program(**feed), expected, atol=2.01 / 255
     )  # two steps of the result
     assert "loop.dot" in program.ir("loop")
+
+
+def test_a_sum_of_dequantized_bytes_does_not_wrap():
+    net, depth = Net(), 70_000
+    a = net.node("DequantizeLinear", net.input("a", [1, depth], np.uint8), 1.0)
+    net.output("MatMul", a, net.node("DequantizeLinear", np.full((depth, 1), -128, np.int8), 1.0))
+    assert net.run(a=np.full((1, depth), 255)) == [[[pytest.approx(-128 * 255 * depth, rel=1e-3)]]]

@@ -2,6 +2,8 @@
 
 import os
 import random
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -23,10 +25,30 @@ OPTIMIZATIONS = """
 """.split()
 
 
+class Fenced(Program):
+    """Its results and workspace start as garbage, and end in a fence that must stay whole."""
+
+    def _run(self, inputs, sizing):
+        self.fences = []
+        results = super()._run(
+            inputs, replace(sizing, outputs=[partial(self.fenced, x()) for x in sizing.outputs])
+        )
+        assert all((fence == 0xA5).all() for fence in self.fences), "a write past the end"
+        return results
+
+    def _take_workspace(self, size):
+        return self.fenced(np.empty(size, np.uint8))
+
+    def fenced(self, like):
+        memory = np.full(like.nbytes + 64, 0xA5, np.uint8)
+        self.fences.append(memory[like.nbytes :])
+        return memory[: like.nbytes].view(like.dtype).reshape(like.shape)
+
+
 def build(model, unit, off):
     module = for_unit(model, unit)
     lower(Toolchain().context, module, verify_each=True, without=tuple(PASSES[x] for x in off))
-    return Program(MachineCode(module).image())
+    return Fenced(MachineCode(module).image())
 
 
 def compare(actual, expected, value):
@@ -76,10 +98,10 @@ def test_a_random_graph(seed):
     for off in ((), [name for name in OPTIMIZATIONS if choices.random() < 0.3]):
         settings = choices.choice(list(VECTOR_UNITS)), off
         peer = {"with_peer": is_plain and not graph.has_specials and not off}
-        if failure(graph.outputs, *settings, **peer):
+        if first := failure(graph.outputs, *settings, **peer):
             small = shrink(graph.outputs, lambda x, s=settings, p=peer: failure(x, *s, **p))
             net, feeds = as_net(small)
-            error = failure(small, *settings, **peer)
+            error = failure(small, *settings, **peer) or first  # a race may not show again
             shapes = [{name: x.shape for name, x in feed.items()} for feed in feeds]
             raise AssertionError(
                 f"{settings} {shapes}\n{onnx.printer.to_text(net.model())[:3000]}"
