@@ -10,7 +10,6 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ from ..support.archive import (
 from ..support.errors import InputError
 from ..support.llvm_options import LLVMOptions, Remark
 from ..support.targets import Target, is_described, resolve_target
-from .pool import PARALLEL_FOR, start_pool
+from .pool import PARALLEL_FOR, POOL, compiled_pool, pool_name, start_pool
 from .regions import Offload, device_function
 from .signature import ENTRY, Signature
 
@@ -38,6 +37,8 @@ _MAPPED_BYTES = 4 << 20
 _DATA = object.__basicsize__
 """Where NumPy's ABI has an array's address. `array.ctypes.data` takes ten times as long."""
 _pointer_at = ctypes.c_void_p.from_address
+_STARTED: list[tuple[llvm.LLJIT, llvm.ResourceTracker]] = []
+"""The process's linker and its thread pool, once a program has run."""
 _LINKING = threading.Lock()
 # A child that is forked in the middle of a link would find the lock held for ever.
 os.register_at_fork(
@@ -56,6 +57,8 @@ class Image:
     offload: Offload = field(default_factory=Offload)
     llvm_options: LLVMOptions = field(default_factory=LLVMOptions)
     remarks: tuple[Remark, ...] = ()
+    pool: bytes | None = None
+    """The thread pool's code, if the program was compiled on this kind of machine."""
     file: MappedArchive | None = None
     """Where the weights lie, if they are not copies."""
 
@@ -84,6 +87,7 @@ class Image:
             "remarks": [*map(astuple, self.remarks)],
         }
         code = {f"{_CODE}{n}": np.frombuffer(x, np.uint8) for n, x in enumerate(self.objects)}
+        code |= {pool_name(): np.frombuffer(self.pool, np.uint8)} if self.pool else {}
         return content, {**code, **self.weights}
 
 
@@ -96,10 +100,15 @@ def _assembled(
         Signature.from_json(content["signature"]),
         Target(**content["target"]),
         tuple(arrays[name].tobytes() for name in code),
-        {name: aligned(array) for name, array in arrays.items() if name not in code},
+        {
+            name: aligned(array)
+            for name, array in arrays.items()
+            if name not in code and not name.startswith(POOL)
+        },
         Offload.from_json(content["offload"]),
         LLVMOptions.from_json(content["llvm"]),
         tuple(Remark(*each) for each in content["remarks"]),
+        arrays[pool_name()].tobytes() if pool_name() in arrays else None,
         file,
     )
 
@@ -125,7 +134,7 @@ class Entry:
         for symbol in (ENTRY, *closers):
             builder.export_symbol(symbol)
         with _LINKING:
-            jit, pool = _process_jit()
+            jit, pool = _process_jit(image)
             builder.import_symbol(PARALLEL_FOR, pool[PARALLEL_FOR])
             try:
                 self._library = builder.link(jit, secrets.token_hex(8))
@@ -143,12 +152,13 @@ class Entry:
         return self._function(*sizes, *[_pointer_at(id(array) + _DATA) for array in arrays])
 
 
-@cache
-def _process_jit() -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    jit = llvm.create_lljit_compiler()
-    return jit, start_pool(jit)
+def _process_jit(first: Image) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
+    if not _STARTED:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        jit = llvm.create_lljit_compiler()
+        _STARTED.append((jit, start_pool(jit, first.pool or compiled_pool())))
+    return _STARTED[0]
 
 
 def _close(library: llvm.ResourceTracker, closers: Sequence[str]) -> None:

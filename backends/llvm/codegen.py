@@ -14,6 +14,7 @@ from ...dialects import llvmx
 from ...dialects.constants import ConstantAttr
 from ...dialects.device import offload_of, target_of
 from ...runtime.image import Image
+from ...runtime.pool import compiled_pool
 from ...runtime.regions import Offload
 from ...support.archive import aligned
 from ...support.llvm_jobs import Job, run_apart, run_here
@@ -119,4 +120,5 @@ class MachineCode:
             Offload.from_json(offload.to_json()),  # with nothing left that holds on to the IR
             replace(self.options, cpu=target.cpu, features=target.features),
             self.remarks,
+            compiled_pool(),
         )
