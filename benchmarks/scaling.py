@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,11 @@ import numpy as np
 from models import Model
 
 _NODES = (300, 3000)
+_COMMAND = """
+from lamina.tools.cli import main
+assert main() == 0
+print(open("/proc/self/status").read())
+"""
 
 
 def _residual_layers(count: int) -> Any:
@@ -51,20 +57,11 @@ def _cost(count: int) -> tuple[float, float]:
     """The seconds and the peak MiB of a whole command."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "a.onnx")).write_bytes(_residual_layers(count).SerializeToString())
-        command = [
-            Path(sys.executable).with_name("lamina"),
-            "compile",
-            path,
-            "-o",
-            Path(folder, "a.lam"),
-        ]
+        command = [sys.executable, "-c", _COMMAND, "compile", path, "-o", Path(folder, "a.lam")]
         start, environment = time.perf_counter(), os.environ | {"LAMINA_CACHE_DIR": folder}
-        _, status, usage = os.wait4(
-            subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL).pid, 0
-        )
-        if status:
-            raise SystemExit(f"the graph of {count} nodes does not compile")
-        return time.perf_counter() - start, usage.ru_maxrss / 1024
+        printed = subprocess.check_output(command, env=environment, text=True)
+        (kib,) = re.findall(r"VmHWM:\s*(\d+)", printed)
+        return time.perf_counter() - start, int(kib) / 1024
 
 
 def scaling(_: Iterable[Model]) -> Iterator[tuple[str, ...]]:

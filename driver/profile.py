@@ -54,10 +54,8 @@ class _AddTimers(ModulePass):
             InsertPoint.at_end(entry.block),
         ]
         for n, point in enumerate(points):
-            kind, view = (
-                arith.ConstantOp(IntegerAttr(time.CLOCK_MONOTONIC, i32)),
-                loop.ViewOp.of(stamps, 2 * n, stamp),
-            )
+            kind = arith.ConstantOp(IntegerAttr(time.CLOCK_MONOTONIC, i32))
+            view = loop.ViewOp.of(stamps, 2 * n, stamp)
             Rewriter.insert_op(
                 [kind, view, loop.CallOp.of(_CLOCK, (), [kind.result, view.result], [i32])], point
             )

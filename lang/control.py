@@ -273,7 +273,9 @@ def repeat(step: Step, state: Sequence[Tensor], count: Size | None, go: Tensor) 
 
 
 def _is_from_data(size: Size, builder: GraphBuilder) -> bool:
-    return not sizes.variables(size).isdisjoint(builder.other_symbols)
+    while isinstance(builder, _Body):
+        builder = builder.outer
+    return not sizes.variables(size) <= set(builder.symbols).difference(builder.other_symbols)
 
 
 def _counted_first(

@@ -147,10 +147,8 @@ def conv_integer(
     if weight.shape[1] == 1:  # a word would be mostly padding
         weight = _centred(weight, None if weight_zero is None else weight_zero[:, None])
         return conv(_centred(x, x_zero), weight, None, stride, padding, dilation, groups)
-    (x, left), (weight, right) = (
-        _as_bytes(x, x_zero, DType.u8),
-        _as_bytes(weight, weight_zero, DType.i8),
-    )
+    (x, left) = _as_bytes(x, x_zero, DType.u8)
+    (weight, right) = _as_bytes(weight, weight_zero, DType.i8)
     windows = windows_over(x, weight.shape[2:], stride, padding, dilation)
     words = _words(_padded(x, windows, left), 1, groups)
     windows = [

@@ -22,10 +22,8 @@ def random_inputs(signature: Signature, sizes: Mapping[str, int]) -> dict[str, n
         raise InputError(f"{error}; choose sizes with --size") from None
     generator, inputs = np.random.default_rng(0), {}
     for parameter in signature.inputs:
-        shape, dtype = (
-            [evaluate(size, values) for size in parameter.spec.shape],
-            parameter.spec.dtype,
-        )
+        shape = [evaluate(size, values) for size in parameter.spec.shape]
+        dtype = parameter.spec.dtype
         try:
             floats = dtype.kind == "f"
             array = generator.standard_normal(shape) if floats else generator.integers(0, 2, shape)

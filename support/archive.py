@@ -110,11 +110,9 @@ class MappedArchive:
         self._path = path
         with _reading(path) as file:
             header = _read_header(file, kind)
-            self.content, self._table, self._start = (
-                header["content"],
-                header["arrays"],
-                file.tell(),
-            )
+            self.content = header["content"]
+            self._table = header["arrays"]
+            self._start = file.tell()
             self._descriptor, self._stamp = os.dup(file.fileno()), None
             weakref.finalize(self, os.close, self._descriptor)
             if not self._is_intact():

@@ -74,10 +74,8 @@ def link(
             f"this export needs a C compiler for {target.triple}; install one, or set CC"
         )
     with tempfile.TemporaryDirectory() as folder:
-        paths, result = (
-            [Path(folder, f"{n}.o") for n in range(len(objects))],
-            Path(folder, "linked"),
-        )
+        paths = [Path(folder, f"{n}.o") for n in range(len(objects))]
+        result = Path(folder, "linked")
         for path, data in zip(paths, objects, strict=True):
             path.write_bytes(data)
         commands = [[*compiler, *paths, *flags, "-o", result]]

@@ -235,10 +235,8 @@ class FunctionEmitter:
 
     @_emit.register
     def _(self, op: loop.ViewOp | device.PlaceOp) -> None:
-        base, hint = (
-            self.texts[op.operands[0]],
-            "view" if isinstance(op, loop.ViewOp) else "temporary",
-        )
+        base = self.texts[op.operands[0]]
+        hint = "view" if isinstance(op, loop.ViewOp) else "temporary"
         self._point(
             op,
             base if op.offset.data == 0 else f"{base} + {bracketed(self._size(op.offset.data))}",

@@ -103,11 +103,9 @@ class MachineCode:
         return self.run("asm")["asm"].decode()
 
     def image(self) -> Image:
-        signature, offload, target = (
-            llvmx.signature_of(self.module),
-            offload_of(self.module),
-            self.target,
-        )
+        signature = llvmx.signature_of(self.module)
+        offload = offload_of(self.module)
+        target = self.target
         objects = [compile_source(source, target) for source in offload.sources]
         with ThreadPoolExecutor(1) as executor:  # neither LLVM nor NumPy holds the GIL
             weights = executor.map(aligned, self.weights.values())

@@ -45,10 +45,8 @@ class Embedding:
         """`externally_initialized` keeps LLVM from reading the zeros."""
         lines = []
         for symbol, data in self.large.items():
-            (type, mark), rest = (
-                _bytes_constant(self._mark(symbol)),
-                f"[{len(data) - _MARK_BYTES} x i8]",
-            )
+            (type, mark) = _bytes_constant(self._mark(symbol))
+            rest = f"[{len(data) - _MARK_BYTES} x i8]"
             value = f"<{{ {type} {mark}, {rest} zeroinitializer }}>"
             lines.append(
                 _definition(symbol, f"<{{ {type}, {rest} }}>", value, "externally_initialized")

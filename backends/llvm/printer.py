@@ -294,10 +294,8 @@ def _edges(op: Operation | None) -> list[tuple[Block, Sequence[SSAValue]]]:
 def _global(op: llvm.GlobalOp) -> str:
     properties = _Properties(op)
     type, value = properties.take("global_type"), properties.take("value")
-    name, linkage = (
-        _quoted(properties.take("sym_name").data),
-        properties.take("linkage").linkage.data,
-    )
+    name = _quoted(properties.take("sym_name").data)
+    linkage = properties.take("linkage").linkage.data
     kind = "global" if properties.take("constant") is None else "constant"
     initializer = "" if value is None else f" {_constant(value, type)}"
     linkage += " hidden" * (properties.take(llvmx.EXPORT) is not None)
@@ -318,10 +316,8 @@ def print_module(
 ) -> str:
     """To print a part: functions that are `elsewhere` are declared, and `shared` ones external."""
     lines: list[str] = []
-    metadata, fast_math = (
-        metadata or Metadata(with_places=False),
-        llvmx.options_of(module).fast_math,
-    )
+    metadata = metadata or Metadata(with_places=False)
+    fast_math = llvmx.options_of(module).fast_math
     for op in module.ops:
         if isinstance(op, llvm.GlobalOp):
             lines.append(_global(op))

@@ -41,10 +41,8 @@ class BranchOp(IRDLOperation):
 
     @staticmethod
     def of(condition: SSAValue, *arms: Block, rare: bool = False) -> BranchOp:
-        regions, properties = (
-            [Region(block) for block in arms],
-            {"rare": UnitAttr()} if rare else {},
-        )
+        regions = [Region(block) for block in arms]
+        properties = {"rare": UnitAttr()} if rare else {}
         return BranchOp.create(operands=[condition], properties=properties, regions=regions)
 
     def verify_(self) -> None:

@@ -150,19 +150,15 @@ class _Importer:
                 builder.require(equal(size, given), reason)
         return Tensor(builder.constant(array))
 
+    def _supports(self, kind: str) -> bool:
+        return kind in CONVERTERS or kind in self.added or kind in defined_by_functions()
+
     def _refuse_unsupported(self) -> None:
         missing: dict[str, list[str]] = defaultdict(list)
         for position, node in _all_nodes(self.graph):
-            kind = kind_of(node)
-            if (
-                kind not in CONVERTERS
-                and kind not in self.added
-                and kind not in defined_by_functions()
-            ):
-                kind += " (random, and a program gives the same bits on every run)" * (
-                    kind in RANDOM
-                )
-                missing[kind].append(repr(label(node, position)))
+            if not self._supports(kind := kind_of(node)):
+                reason = " (random, and a program gives the same bits on every run)"
+                missing[kind + reason * (kind in RANDOM)].append(repr(label(node, position)))
         lines = [
             f"\n  {kind}: {', '.join(names[:_NAMES_SHOWN])}"
             + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
@@ -225,7 +221,7 @@ class _Importer:
         if converter := self.added.get(kind):
             with blaming(f"the extension's converter for {kind}"):
                 return converter(node)
-        if kind not in CONVERTERS and kind not in defined_by_functions():
+        if not self._supports(kind):
             raise CompileError(f"its definition uses {kind}, which is not supported")
         try:
             if node.proto.domain in STANDARD:

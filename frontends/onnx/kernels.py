@@ -55,12 +55,10 @@ def region_aligner(dtype: DType, *, averages: bool, ratio: int) -> Any:
             return dtype(0)
         y, x = min(max(row, 0), H - 1), min(max(column, 0), W - 1)
         top, left = int(y), int(x)
-        bottom, right, down, across = (
-            min(top + 1, H - 1),
-            min(left + 1, W - 1),
-            y - dtype(top),
-            x - dtype(left),
-        )
+        bottom = min(top + 1, H - 1)
+        right = min(left + 1, W - 1)
+        down = y - dtype(top)
+        across = x - dtype(left)
         a, b = (1 - down) * (1 - across) * image[top, left], (1 - down) * across * image[top, right]
         c, d = down * (1 - across) * image[bottom, left], down * across * image[bottom, right]
         return a + b + c + d if averages else max(a, b, c, d)

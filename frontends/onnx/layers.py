@@ -65,10 +65,8 @@ def conv(node: Node) -> Tensor:
 def conv_transpose(node: Node) -> Tensor:
     x, weight, mode = node[0], node[1], node.attribute("auto_pad", "NOTSET")
     options, rank = conv_options(node, weight), x.ndim - 2
-    extras, shape = (
-        node.attribute("output_padding", [0] * rank),
-        node.attribute("output_shape", None),
-    )
+    extras = node.attribute("output_padding", [0] * rank)
+    shape = node.attribute("output_shape", None)
     if shape is None and mode.startswith("SAME"):
         shape = [n * stride for n, stride in zip(x.shape[2:], options["stride"], strict=True)]
     if shape is not None:
@@ -109,11 +107,9 @@ def lp_pool(node: Node) -> Tensor:
 
 @table.converts("MaxPool")
 def max_pool(node: Node) -> Sequence[Tensor]:
-    x, (taps, options), by_columns = (
-        node[0],
-        _pool_options(node),
-        node.attribute("storage_order", 0),
-    )
+    x = node[0]
+    (taps, options) = _pool_options(node)
+    by_columns = node.attribute("storage_order", 0)
     largest = ops.max_pool(x, taps, **options)
     if node.first_output_only:
         return [largest]

@@ -115,10 +115,8 @@ def _run(
 @table.converts(*_DEFAULTS)
 @in_single
 def recurrent(node: Node) -> Sequence[Tensor]:
-    by_batch, directions = (
-        node.attribute("layout", 0),
-        _DIRECTIONS[node.attribute("direction", "forward")],
-    )
+    by_batch = node.attribute("layout", 0)
+    directions = _DIRECTIONS[node.attribute("direction", "forward")]
 
     def by_time(x: Any) -> Any:
         return ops.swapaxes(x, 0, 1) if by_batch and x is not None else x

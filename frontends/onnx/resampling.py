@@ -114,11 +114,16 @@ class _Resizer:
         )
         self.rounding = node.attribute("nearest_mode", "floor" if is_old else "round_prefer_floor")
         self.is_old, self.cubic = is_old, node.attribute("cubic_coeff_a", -0.75)
-        self.excludes, self.smooths = (
-            node.attribute("exclude_outside", 0),
-            node.attribute("antialias", 0),
-        )
+        self.excludes = node.attribute("exclude_outside", 0)
+        self.smooths = node.attribute("antialias", 0)
         self.outside = node.attribute("extrapolation_value", 0.0)
+
+    @property
+    def _repeats_evenly(self) -> bool:
+        """Whether, at a whole scale, the nearest input is simply the quotient."""
+        if self.transform in ("half_pixel", "half_pixel_symmetric"):
+            return self.rounding.startswith("round")
+        return (self.transform, self.rounding) == ("asymmetric", "floor")
 
     def along(self, x: Tensor, n: int, axis: _Axis) -> Tensor:
         if axis.repeats == 1 and not axis.region and self.transform != "tf_half_pixel_for_nn":
@@ -129,10 +134,7 @@ class _Resizer:
         shape = replaced(x.shape, n, axis.new)
         if self.mode != "nearest":
             return self._blended(x, n, axis)
-        is_centred = "half_pixel" in self.transform[:10] and self.rounding.startswith("round")
-        if (times := axis.repeats) and (
-            is_centred or (self.transform, self.rounding) == ("asymmetric", "floor")
-        ):
+        if (times := axis.repeats) and self._repeats_evenly:
             return compute(shape, lambda *at: element(x, replaced(at, n, at[n] // times)))
 
         def nearest(index: Scalar) -> Scalar:
@@ -154,11 +156,8 @@ class _Resizer:
 
         def weight(index: Scalar, tap: Scalar) -> Scalar:
             distance = place(index, tap) - axis.source(index, self.transform)
-            value = _weight(
-                distance * (ops.minimum(axis.scale, 1) if self.smooths else 1),
-                self.mode,
-                self.cubic,
-            )
+            distance *= ops.minimum(axis.scale, 1) if self.smooths else 1
+            value = _weight(distance, self.mode, self.cubic)
             is_inside = (place(index, tap) >= 0) & (place(index, tap) < axis.old)
             return ops.where(is_inside, value, 0) if self.excludes else value
 
@@ -173,11 +172,9 @@ class _Resizer:
             def term(tap: Any) -> Scalar:
                 return weights[at[n], tap] * element(x, replaced(at, n, places[at[n], tap]))
 
-            return (
-                reduce("sum", 2 * radius, term)
-                if self.smooths
-                else _total(map(term, range(2 * radius)))
-            )
+            if self.smooths:
+                return reduce("sum", 2 * radius, term)
+            return _total(map(term, range(2 * radius)))
 
         return compute(replaced(x.shape, n, axis.new), body)
 
@@ -224,10 +221,8 @@ def _by_sizes(node: Node, old: Sequence[Size], policy: str) -> list[tuple[Any, .
 def resize(node: Node) -> Tensor:
     x, resizer = node[0], _Resizer(node)
     numbers = normalize_axes(node.attribute("axes", None), x.ndim)
-    old, policy = (
-        [x.shape[n] for n in numbers],
-        node.attribute("keep_aspect_ratio_policy", "stretch"),
-    )
+    old = [x.shape[n] for n in numbers]
+    policy = node.attribute("keep_aspect_ratio_policy", "stretch")
     changes = _by_sizes(node, old, policy) if _given(node, 3) else _by_scales(node, old)
     crops, axes = resizer.transform == "tf_crop_and_resize", {}
     for k, (n, change) in enumerate(zip(numbers, changes, strict=True)):
@@ -235,9 +230,8 @@ def resize(node: Node) -> Tensor:
         axes[n] = _Axis(x.shape[n], *change, region=region)
     rounds = x.dtype.kind != "f" and resizer.mode != "nearest"
     result = x.astype(_F64) if rounds else x
-    for n in sorted(
-        axes, reverse=True
-    ):  # the costly gather along rows goes first, while they are few
+    # The costly gather along the rows goes first, while they are few.
+    for n in sorted(axes, reverse=True):
         result = resizer.along(result, n, axes[n])
     for n in axes if crops else ():
         result = resizer.cropped(result, n, axes[n])
@@ -273,9 +267,8 @@ def interpolated(
     def term(corner: Sequence[tuple[Scalar, Scalar | None, Size]]) -> Scalar:
         value = element(x, (*outer, *(ops.clip(index, 0, size - 1) for index, _, size in corner)))
         for index, weight, size in corner:
-            value = (
-                value if fold else ops.where((index >= 0) & (index < size), value, value.dtype(0))
-            )
+            if not fold:
+                value = ops.where((index >= 0) & (index < size), value, value.dtype(0))
             value = value if weight is None else value * weight
         return value
 
@@ -290,10 +283,8 @@ def require_pixels(x: Tensor) -> None:
 @table.converts("GridSample")
 def grid_sample(node: Node) -> Tensor:
     x, grid, rank = node[0], node[1], node[0].ndim - 2
-    mode, padding = (
-        node.attribute("mode", "linear").removeprefix("bi"),
-        node.attribute("padding_mode", "zeros"),
-    )
+    mode = node.attribute("mode", "linear").removeprefix("bi")
+    padding = node.attribute("padding_mode", "zeros")
     inset = 0 if node.attribute("align_corners", 0) else 0.5
     grid = grid.astype(DType.f32) if grid.dtype.is_half else grid
     if grid.ndim != x.ndim or grid.shape[-1] != rank:

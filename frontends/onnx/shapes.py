@@ -79,10 +79,8 @@ def reshape(node: Node) -> Tensor:
         wanted = [x.shape[axis] if size == 0 else size for axis, size in enumerate(wanted)]
     if None not in wanted:
         return ops.reshape(x, wanted)
-    given, old = (
-        node[1].reshape(-1),
-        np.array((*x.shape, *[0] * len(wanted))[: len(wanted)], object),
-    )
+    given = node[1].reshape(-1)
+    old = np.array((*x.shape, *[0] * len(wanted))[: len(wanted)], object)
     given = ops.where(given == 0, ops.asarray(old), given) if keeps else given
     given = ops.where(given == -1, x.size // -ops.prod(given), given)
     return ops.reshape(x, measured(wanted, given))
@@ -144,11 +142,9 @@ def split(node: Node) -> Sequence[Tensor]:
 
 @table.converts("Pad")
 def pad(node: Node) -> Tensor:
-    x, pads, mode = (
-        node[0],
-        node.listed("pads", 1, since=11, read=node.offsets),
-        node.attribute("mode", "constant"),
-    )
+    x = node[0]
+    pads = node.listed("pads", 1, since=11, read=node.offsets)
+    mode = node.attribute("mode", "constant")
     axes = normalize_axes(None if node.optional(3) is None else node.values(3), x.ndim)
     widths: list[Any] = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):

@@ -112,23 +112,17 @@ def _occurrences(rows: Tensor, grams: Tensor, skips: int) -> Tensor:
 
 @table.converts("TfIdfVectorizer")
 def tf_idf_vectorizer(node: Node) -> Tensor:
-    rows, pool = (
-        node[0] if node[0].ndim == 2 else node[0][None],
-        np.array(node.attribute("pool_int64s")),
-    )
+    rows = node[0] if node[0].ndim == 2 else node[0][None]
+    pool = np.array(node.attribute("pool_int64s"))
     lengths = range(node.attribute("min_gram_length"), node.attribute("max_gram_length") + 1)
-    bounds, skips, parts = (
-        [*node.attribute("ngram_counts"), pool.size],
-        node.attribute("max_skip_count"),
-        [],
-    )
+    bounds = [*node.attribute("ngram_counts"), pool.size]
+    skips = node.attribute("max_skip_count")
+    parts = []
     for size, (start, end) in enumerate(itertools.pairwise(bounds), 1):
         grams = ops.asarray(pool[start:end].reshape(-1, size))
         parts.append(_occurrences(rows, grams, skips) * (size in lengths))
-    counts, places = (
-        ops.concatenate(parts, 1).astype(DType.f32),
-        np.array(node.attribute("ngram_indexes")),
-    )
+    counts = ops.concatenate(parts, 1).astype(DType.f32)
+    places = np.array(node.attribute("ngram_indexes"))
     zeros = ops.zeros((rows.shape[0], int(places.max()) + 1), DType.f32)
     counts = ops.scatter(zeros, 1, ops.broadcast_to(places, counts.shape), counts, "sum")
     weights = np.array(node.attribute("weights", 1), np.float32)

@@ -68,15 +68,11 @@ def deform_conv(node: Node) -> Tensor:
     options, taps, rank = conv_options(node, weight), weight.shape[2:], x.ndim - 2
     check_groups(x, weight, groups := options.pop("groups"))
     require_pixels(x)
-    windows, share = (
-        windows_over(x, taps, **options),
-        x.shape[1] // node.attribute("offset_group", 1),
-    )
-    counts, (batch, channels), (filters, depth) = (
-        window_counts(x, windows),
-        x.shape[:2],
-        weight.shape[:2],
-    )
+    windows = windows_over(x, taps, **options)
+    share = x.shape[1] // node.attribute("offset_group", 1)
+    counts = window_counts(x, windows)
+    (batch, channels) = x.shape[:2]
+    (filters, depth) = weight.shape[:2]
 
     def sample(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
         tap, place = at[:rank], at[rank:]

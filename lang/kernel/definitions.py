@@ -115,16 +115,12 @@ class Kernel(Routine):
         own, known, first = self._declare(unit, lessons), set(lessons.written), len(unit.functions)
         function = self._function(loop.FuncOp, own, inline=self._inline)
         emitter = Emitter(function.block, own.all_symbols, (x.condition for x in own.requirements))
-        tracer, variables = (
-            KernelTracer(unit, Arrays(emitter, lessons)),
-            Variables(emitter, lessons),
-        )
+        tracer = KernelTracer(unit, Arrays(emitter, lessons))
+        variables = Variables(emitter, lessons)
         for (name, spec), argument in zip(own.parameters.items(), function.block.args, strict=True):
             if name in own.scalars:
-                variables.values[name], variables.declared[name] = (
-                    given(argument, spec.dtype),
-                    spec.dtype,
-                )
+                variables.values[name] = given(argument, spec.dtype)
+                variables.declared[name] = spec.dtype
             else:
                 variables.values[name] = tracer.tensor(tracer.arrays.parameter(argument, name))
         with tracer.active():

@@ -95,10 +95,8 @@ class Evaluator:
                 raise CompileError(str(error)) from error  # from Python's work on constants
         except LaminaError as error:
             if error.place is None:
-                error.place, error.message = (
-                    describe(self.source.location(node)),
-                    f"{error.message}\n    {line}",
-                )
+                error.place = describe(self.source.location(node))
+                error.message = f"{error.message}\n    {line}"
             raise
         finally:
             emitter.location, emitter.source_line = outer
@@ -197,10 +195,8 @@ class Evaluator:
     def apply(self, function: Operator, /, *positional: Any, **named: Any) -> Any:
         """An operator, on scalars or on arrays. A result of rank 0 is a scalar."""
         target = named.pop("out", None) if "out" not in function.signature.parameters else None
-        positional, named = (
-            tuple(map(self.as_tensor, positional)),
-            {k: self.as_tensor(v) for k, v in named.items()},
-        )
+        positional = tuple(map(self.as_tensor, positional))
+        named = {k: self.as_tensor(v) for k, v in named.items()}
         tensors = list(tensors_in((positional, named)))
         if function.is_pointwise and not tensors:
             result = function.function(*positional, **named)

@@ -8,8 +8,7 @@ function.
 
 from __future__ import annotations
 
-import itertools
-import operator
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -125,7 +124,9 @@ class _Planner:
             return largest
         spec = loop.buffer_of(op.result).spec
         # Each factor and each partial product, since the whole could wrap around.
-        products = itertools.accumulate(spec.shape, operator.mul, initial=spec.dtype.itemsize)
+        products = (
+            spec.dtype.itemsize * math.prod(spec.shape[: n + 1]) for n in range(len(spec.shape))
+        )
         conditions = (at_most(size, self.data_bytes) for size in (*spec.shape, *products))
         message = f"a buffer needs more than the {self.data_bytes} bytes that were declared"
         Rewriter.insert_op(

@@ -146,10 +146,8 @@ def _chained(groups: list[_Group]) -> list[_Group]:
         rows, column = middle.rows_in(last), tile_axis(last)
         others = {n for n, x in enumerate(last.axes) if x.name != column and x.extent != 1}
         if rows and set(rows) == others:
-            after.members, after.is_chain = (
-                befores[0].members | middle.members | after.members,
-                True,
-            )
+            after.members = befores[0].members | middle.members | after.members
+            after.is_chain = True
             groups = [group for group in groups if group not in (middle, *befores)]
     return groups
 

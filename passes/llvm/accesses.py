@@ -98,10 +98,8 @@ class _Access:
 
         if self.step is None or isinstance(self.step, int):
             return each(self.code)
-        first, unit = (
-            self.pointer(self.start),
-            self.code.compare("eq", self.scope.value(self.step), 1),
-        )
+        first = self.pointer(self.start)
+        unit = self.code.compare("eq", self.scope.value(self.step), 1)
         return self.code.choose(unit, lambda code: adjacent(code, first), each)
 
 

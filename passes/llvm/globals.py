@@ -70,10 +70,8 @@ class Globals:
                 ops[-1].attributes[llvmx.EXPORT] = UnitAttr()
         for text, name in self._strings.items():
             data = np.frombuffer(text.encode(errors="replace") + b"\0", np.int8).tolist()
-            value, type = (
-                dense_attr(TensorType(i8, [len(data)]), data),
-                llvm.LLVMArrayType(len(data), i8),
-            )
+            value = dense_attr(TensorType(i8, [len(data)]), data)
+            type = llvm.LLVMArrayType(len(data), i8)
             ops.append(llvm.GlobalOp(type, name, "private", constant=True, value=value))
         for fill, count in self._tables.items():
             bits = DType[f"i{fill.dtype.bits}"]

@@ -63,10 +63,8 @@ class Heap:
                 block.erase_op(last)
         code.enter(end)
         for cell, space in self.cells:
-            pointer, release = (
-                code.load(cell, POINTER, 8),
-                device_function(space, "release") if space else "free",
-            )
+            pointer = code.load(cell, POINTER, 8)
+            release = device_function(space, "release") if space else "free"
             held, done = Block(), Block()
             code.branch(
                 code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0),

@@ -201,7 +201,8 @@ class _Bufferizer:
         source = self.calls.callee(call)
         if (callee := self.converted.get(source)) is None:
             raise CompileError("a body must call a graph.func", place_of(call))
-        bindings, given = call.bindings(source), dict(zip(region.block.args, inputs, strict=True))
+        bindings = call.bindings(source)
+        given = dict[SSAValue, SSAValue](zip(region.block.args, inputs, strict=True))
         for rule in callee.requirements.data:
             block.add_op(loop.RequireOp.of([rule.condition.substitute(bindings)], rule.reason))
         arguments = [*map(given.__getitem__, call.operands), *outputs]

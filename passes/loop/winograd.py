@@ -167,11 +167,9 @@ class _Convolution:
 
 class _Rewriter:
     def __init__(self, group: loop.GroupOp, convolution: _Convolution, target: Target) -> None:
-        self.group, self.convolution, self.lanes = (
-            group,
-            convolution,
-            max(target.vector_bytes // 4, 1),
-        )
+        self.group = group
+        self.convolution = convolution
+        self.lanes = max(target.vector_bytes // 4, 1)
         self.facts = function_of(group).facts
 
     def run(self, weights: np.ndarray) -> None:
@@ -216,11 +214,9 @@ class _Rewriter:
         tiles = tuple(
             Axis(f"#t{n}", sizes.ceildiv(x.extent, _OUTPUTS)) for n, x in enumerate(found.places)
         )
-        points, channel, filter = (
-            (Axis("#a", _PATCH), Axis("#b", _PATCH)),
-            found.channel,
-            found.filter,
-        )
+        points = (Axis("#a", _PATCH), Axis("#b", _PATCH))
+        channel = found.channel
+        filter = found.filter
         outer = (*found.batch, *tiles, *points)
         at = [axis.index for axis in outer]
 
@@ -240,10 +236,8 @@ class _Rewriter:
         def product(a: int, b: int) -> Expr:
             return _read(products, *batch, y // _OUTPUTS, x // _OUTPUTS, a, b, filter.index)
 
-        total, stage = (
-            _transformed(_output_transform, product, y % _OUTPUTS, x % _OUTPUTS),
-            found.stage,
-        )
+        total = _transformed(_output_transform, product, y % _OUTPUTS, x % _OUTPUTS)
+        stage = found.stage
         assert stage.reduction is not None
         stage = replace(stage, body=expressions.replace_node(stage.body, stage.reduction, total))
         self._schedule(

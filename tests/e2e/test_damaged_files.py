@@ -127,10 +127,8 @@ def test_a_malformed_header_with_a_right_checksum_is_refused_or_opens(tmp_path):
 
 
 def test_damaged_tuning_records_are_refused_or_leave_results_right(tmp_path):
-    source, text = (
-        TESTS / "fixtures" / "v1-graph.mlir",
-        (TESTS / "fixtures" / "v1-tuning.json").read_text(),
-    )
+    source = TESTS / "fixtures" / "v1-graph.mlir"
+    text = (TESTS / "fixtures" / "v1-tuning.json").read_text()
     options = {"target": "x86_64-linux-gnu", "threads": 2, "schedule": tmp_path / "a.json"}
     expected = lm.compile(source)(X)
     for seed in ROUNDS:

@@ -69,11 +69,9 @@ def test_c_chooses_the_room_and_is_told_the_size(tmp_path):
     assert "You choose its capacity" in (tmp_path / "keep.h").read_text()
     library, x = ctypes.CDLL(tmp_path / "libkeep.so"), np.float32([1, -2, 3, 4])
     for room, expected in ((2, [1, 3, 9, 9]), (3, [1, 3, 4, 9])):
-        out, shape, sizes = (
-            np.full(4, 9, np.float32),
-            np.zeros(1, np.int64),
-            [*map(ctypes.c_int64, (4, room))],
-        )
+        out = np.full(4, 9, np.float32)
+        shape = np.zeros(1, np.int64)
+        sizes = [*map(ctypes.c_int64, (4, room))]
         workspace = np.empty(library.keep_workspace_size(*sizes), np.uint8)
         assert library.keep(*sizes, *(each.ctypes for each in (x, out, shape, workspace))) == 0
         assert (out.tolist(), shape.tolist()) == (expected, [3])

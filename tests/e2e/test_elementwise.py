@@ -184,10 +184,8 @@ def test_a_number_that_does_not_fit_is_refused():
 @pytest.mark.parametrize("narrow", [np.int8, np.int16, np.int32])
 @pytest.mark.parametrize("length", [9, 17, 33])
 def test_a_narrowing_store_of_one_lane_writes_only_that_lane(narrow, length):
-    wide, spec = (
-        np.dtype(f"i{max(4, 2 * np.dtype(narrow).itemsize)}"),
-        spec_of(np.zeros((3, length), narrow)),
-    )
+    wide = np.dtype(f"i{max(4, 2 * np.dtype(narrow).itemsize)}")
+    spec = spec_of(np.zeros((3, length), narrow))
     source = spec_of(x := np.full((3, length), -1, wide))
     eye = np.eye(length, dtype=wide)
 

@@ -114,10 +114,8 @@ def test_a_weight_of_over_2_gb_in_a_side_file(tmp_path, monkeypatch):
 
 
 def sparse(dims):
-    values, at = (
-        numpy_helper.from_array(np.float32([5]), "w"),
-        numpy_helper.from_array(np.int64([1])),
-    )
+    values = numpy_helper.from_array(np.float32([5]), "w")
+    at = numpy_helper.from_array(np.int64([1]))
     return helper.make_sparse_tensor(values, at, dims)
 
 

@@ -1,8 +1,10 @@
 """A program in a long-lived process: threads, forks, workers, idleness and memory."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -75,28 +77,45 @@ def test_an_idle_pool_sleeps(program):
     assert max(running() for _ in range(20)) == 1
 
 
-def growth(action, warm_up, count):
-    """In bytes."""
+class Heap(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
 
-    def resident():
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+
+def growth(action, warm_up, count):
+    """In live bytes of the C heap, Python's blocks, and mappings.
+
+    The resident size would also count what the allocators keep in reserve.
+    """
+    if not (mallinfo := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        pytest.skip("it needs glibc 2.33")
+    mallinfo.restype = Heap
+
+    def live():
         gc.collect()
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        counts, maps = mallinfo().counts, Path("/proc/self/maps").read_text()
+        return np.array([counts[4] + counts[7], sys.getallocatedblocks(), maps.count("\n")])
 
     for n in range(warm_up):
         action(n)
-    before = resident()
+    before = live()
     for n in range(warm_up, warm_up + count):
         action(n)
-    return resident() - before
+    return live() - before
 
 
 def test_ten_thousand_calls_leak_nothing(program):
-    assert growth(lambda n: program(X[: n % 70]), 500, 10_000) < 500_000
+    np.testing.assert_array_less(
+        growth(lambda n: program(X[: n % 70]), 500, 10_000), [500_000, 2000, 20]
+    )
 
 
-def test_a_hundred_compiles_leak_nothing():
+def test_a_hundred_compiles_keep_only_the_linkers_records():
+    """Those are about 12 KB each. The weight alone is 256 KB."""
+
     def compile_and_call(n):
         weight = np.full(1 << 16, n, np.float32)
         lm.compile(as_graph(lambda x: x[:, None] + weight + n, f32[N]))(X[0, :1])
 
-    assert growth(compile_and_call, 20, 100) < 4_000_000
+    np.testing.assert_array_less(growth(compile_and_call, 20, 100), [3_000_000, 5000, 20])

@@ -123,10 +123,8 @@ class Generator:
         dtype = np.dtype(dtype or tensors[-1].dtype)
         if max(x.size for x in found) > MAX_ELEMENTS or found[0].ndim != found[1].ndim:
             raise ValueError
-        arrays, exact = (
-            tuple(x.astype(dtype) for x in found),
-            exact and all(x.exact for x in tensors),
-        )
+        arrays = tuple(x.astype(dtype) for x in found)
+        exact = exact and all(x.exact for x in tensors)
         if is_float(dtype):
             finite = np.concatenate([x[np.isfinite(x)].astype(float) for x in found])
             if np.abs(finite).max(initial=0) > 500 or (dtype.itemsize == 2 and not exact):
@@ -187,10 +185,8 @@ class Generator:
         return kind, [x], attributes, function, None, False
 
     def _rule_compare(self, x):
-        y, (kind, function) = (
-            self.partner(x),
-            self.random.choice([("Less", np.less), ("Equal", np.equal)]),
-        )
+        y = self.partner(x)
+        (kind, function) = self.random.choice([("Less", np.less), ("Equal", np.equal)])
         self.need(x.exact, y.exact, x.dtype.kind != "b")
         return kind, [x, y], {}, function, bool
 
@@ -244,18 +240,14 @@ class Generator:
         )
 
     def _rule_gather(self, x):
-        axis, indices = (
-            self.axis(x),
-            [self.random.randint(-2, 1) for _ in range(self.random.choice([1, 5, 20]))],
-        )
+        axis = self.axis(x)
+        indices = [self.random.randint(-2, 1) for _ in range(self.random.choice([1, 5, 20]))]
         self.need(*(each.shape[axis] > 1 for each in x.arrays))
         return "Gather", [x, indices], {"axis": axis}, lambda x: np.take(x, indices, axis)
 
     def _rule_reduce(self, x):
-        axes, keeps = (
-            self.random.sample(range(x.rank), self.random.randint(1, x.rank)),
-            self.random.randint(0, 1),
-        )
+        axes = self.random.sample(range(x.rank), self.random.randint(1, x.rank))
+        keeps = self.random.randint(0, 1)
         kind, function = self.random.choice(
             [("ReduceSum", np.sum), ("ReduceMax", np.max), ("ReduceMin", np.min)]
         )

@@ -23,10 +23,8 @@ def random_size(rng, depth=3):
             return leaf, lambda values: leaf
         return sizes.variable(leaf), lambda values: values[leaf]
     symbolic, plain = rng.choice(OPERATIONS)
-    (left, f), (right, g) = (
-        random_size(rng, depth - 1),
-        random_size(rng, rng.choice([0, depth - 1])),
-    )
+    (left, f) = random_size(rng, depth - 1)
+    (right, g) = random_size(rng, rng.choice([0, depth - 1]))
     return symbolic(left, right), lambda values: plain(f(values), g(values))
 
 
