@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .support.dtypes import DType as _DType
-from .support.errors import CompileError, InputError, LaminaError, ScheduleError
+from .support.errors import CompileError, DeviceError, InputError, LaminaError, ScheduleError
 
 if TYPE_CHECKING:
     from . import authoring, onnx_backend, ops, pattern
@@ -63,11 +63,12 @@ _HOMES = {
 }
 
 __all__ = [
-    "Backend", "Code", "CompileError", "Extension", "InputError", "LLVMOptions", "LaminaError",
-    "PipelineStep", "Program", "Region", "Schedule", "ScheduleError", "authoring", "bf16", "bool_",
-    "call", "compile", "compute", "cond", "dim", "extern", "f16", "f32", "f64", "from_torch",
-    "graph", "grid", "i8", "i16", "i32", "i64", "kernel", "load", "loop", "onnx_backend",
-    "operator", "ops", "parallel", "pattern", "reduce", "tune", "u8", "u16", "u32", "u64",
+    "Backend", "Code", "CompileError", "DeviceError", "Extension", "InputError", "LLVMOptions",
+    "LaminaError", "PipelineStep", "Program", "Region", "Schedule", "ScheduleError", "authoring",
+    "bf16", "bool_", "call", "compile", "compute", "cond", "dim", "extern", "f16", "f32", "f64",
+    "from_torch", "graph", "grid", "i8", "i16", "i32", "i64", "kernel", "load", "loop",
+    "onnx_backend", "operator", "ops", "parallel", "pattern", "reduce", "tune", "u8", "u16", "u32",
+    "u64",
 ]  # fmt: skip
 
 

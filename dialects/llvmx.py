@@ -19,6 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
+from ..runtime.gpu.code import GpuCode
 from ..runtime.signature import Signature
 from ..support.errors import CompileError
 from ..support.llvm_options import LLVMOptions
@@ -32,6 +33,10 @@ OPTIONS = "lamina.llvm"
 """On the module: how LLVM is to treat it."""
 EXPORT = "lamina.export"
 """On the module: the name under which C calls it."""
+GPU_CODE = "lamina.gpu"
+"""On a module inside the program's: it holds the GPU's kernels, and this describes them."""
+CONVENTION = "lamina.convention"
+"""On a function: a calling convention that upstream does not know."""
 UNROLL = "lamina.unroll"
 """On a loop's back edge: unroll it fully."""
 
@@ -48,6 +53,20 @@ class OptionsAttr(JsonAttr[LLVMOptions]):
     name = "llvmx.options"
 
     KIND: ClassVar[Any] = LLVMOptions
+
+
+@irdl_attr_definition
+class GpuCodeAttr(JsonAttr[GpuCode]):
+    name = "llvmx.gpu"
+
+    KIND: ClassVar[Any] = GpuCode
+
+
+def gpu_kernels_of(module: ModuleOp) -> tuple[ModuleOp, GpuCode] | None:
+    for op in module.ops:
+        if isinstance(op, ModuleOp) and isinstance(x := op.attributes.get(GPU_CODE), GpuCodeAttr):
+            return op, x.data
+    return None
 
 
 def options_of(module: ModuleOp) -> LLVMOptions:
@@ -105,6 +124,16 @@ class UIToFPOp(IRDLOperation):
 
 
 @irdl_op_definition
+class AddrSpaceCastOp(IRDLOperation):
+    name = "llvmx.addrspacecast"
+
+    operand = operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = "$operand attr-dict `:` type($operand) `to` type($result)"
+
+
+@irdl_op_definition
 class VectorGEPOp(IRDLOperation):
     """`getelementptr` with a vector of offsets, which gives a vector of pointers."""
 
@@ -120,4 +149,8 @@ class VectorGEPOp(IRDLOperation):
     )
 
 
-LLVMX = Dialect("llvmx", [FCmpOp, SelectOp, UIToFPOp, VectorGEPOp], [SignatureAttr, OptionsAttr])
+LLVMX = Dialect(
+    "llvmx",
+    [FCmpOp, SelectOp, UIToFPOp, AddrSpaceCastOp, VectorGEPOp],
+    [SignatureAttr, OptionsAttr, GpuCodeAttr],
+)

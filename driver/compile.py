@@ -23,7 +23,7 @@ from ..passes.loop.checks import UNCHECKED
 from ..passes.partition.backend import Backend
 from ..passes.pipelines import STAGES, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
-from ..runtime.program import Program
+from ..runtime.program import Program, program_of
 from ..support.errors import CompileError, ValuesNeededError
 from ..support.llvm_options import LLVMOptions
 from ..support.targets import Target, resolve_target
@@ -91,7 +91,9 @@ def prepare(source: Any, options: Options) -> ModuleOp:
     if not isinstance(llvm := options.llvm or LLVMOptions(), LLVMOptions):
         raise CompileError(f"llvm takes an lm.LLVMOptions, and not {llvm!r}")
     # First, since a mistake in it should not wait for a large import.
-    target = resolve_target(options.target, options.threads, llvm.cpu, llvm.features)
+    target = resolve_target(
+        _with_architecture(options.target), options.threads, llvm.cpu, llvm.features
+    )
     if llvm.vector_width:
         target = replace(target, vector_bytes=4 * llvm.vector_width)
     outputs = [options.outputs] if isinstance(options.outputs, str) else list(options.outputs)
@@ -104,6 +106,15 @@ def prepare(source: Any, options: Options) -> ModuleOp:
         module.attributes[UNCHECKED] = UnitAttr()
     attach(module, options.schedule)
     return module
+
+
+def _with_architecture(target: str) -> str:
+    """Plain "cuda" means this machine's GPU, as "host" means its CPU."""
+    if target != "cuda":
+        return target
+    from ..runtime.gpu.session import open_cuda
+
+    return f"cuda:{open_cuda().architecture}"
 
 
 def compile_with_progress(
@@ -156,7 +167,7 @@ def build(module: ModuleOp, toolchain: Toolchain, progress: Progress) -> Program
             if entry:
                 with announce("save"):
                     cache.store(entry, image)
-    return Program(image, _Origin(context, module))
+    return program_of(image, _Origin(context, module))
 
 
 def _choose_target(

@@ -55,6 +55,8 @@ def export(
 ) -> list[Path]:
     if not isinstance(name, str) or not c_text.is_identifier(name) or name in _C_LIBRARY:
         raise InputError(f"the name {name!r} is not a C identifier that is free to use")
+    if device.gpu_of(source):
+        raise CompileError("an export has no runtime, and so cannot drive a GPU; use save")
     _check_writable(folder)
     if max_bytes is not None:
         if type(max_bytes) is not int or not 0 < max_bytes < 2**31:

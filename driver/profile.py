@@ -15,13 +15,14 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..dialects import loop
+from ..dialects import device, loop
 from ..dialects.functions import entry_function, names_attr
 from ..passes.plugins import PipelineStep
 from ..runtime.arguments import solve_sizes
 from ..runtime.program import Program, signature_of
 from ..support import sizes
 from ..support.dtypes import DType
+from ..support.errors import CompileError
 from .compile import Progress, build
 from .extensions import Extension, Toolchain
 from .nodes import Work, entry_work, name_nodes
@@ -74,6 +75,8 @@ class Profiler:
         self, module: ModuleOp, toolchain: Toolchain, progress: Progress = lambda step, done: None
     ) -> None:
         """Takes a module that `prepare` gave."""
+        if device.gpu_of(module):
+            raise CompileError("only a CPU's kernels can be profiled or tuned, and not a GPU's")
         self._timers = _AddTimers()
         name_nodes(module)
         step = PipelineStep(self._timers, after="loop-outline")

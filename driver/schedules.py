@@ -19,7 +19,7 @@ from ..lang.kernel.definitions import Routine
 from ..lang.unit import Unit
 from ..ops.library import LIBRARY
 from ..passes.schedule.replay import parse_variants
-from ..passes.schedule.steps import Tail, fused_name, split_names
+from ..passes.schedule.steps import Level, Tail, fused_name, split_names
 from ..support import sizes
 from ..support.errors import CompileError, ScheduleError, located
 from ..support.sizes import Size
@@ -86,6 +86,14 @@ class Schedule:
         """Spreads outermost loops over the threads."""
         for each in loops:
             self._add("parallel", _loop(each))
+
+    def bind(self, loop: str, level: str) -> None:
+        """Spreads a loop over a GPU's blocks ("block"), or over each block's threads ("thread")."""
+        if level not in tuple(Level):
+            raise ScheduleError(
+                f"bind({loop}): the level is {' or '.join(Level)}, and not {level!r}"
+            )
+        self._add("bind", _loop(loop), sizes.variable(level))
 
     def vectorize(self, loop: str) -> None:
         """Runs an innermost loop of fixed length in the lanes of a vector."""
@@ -164,13 +172,14 @@ def attach(module: ModuleOp, given: Any) -> None:
     """`given` is what `lm.compile` takes as its `schedule`."""
     if not any(
         isinstance(op, graph.FuncOp | loop.GroupOp | loop.ForOp) for op in module.walk()
-    ) or any(isinstance(op, device.KernelOp) for op in module.ops):
+    ) or any(isinstance(op, device.KernelOp | device.GpuKernelOp) for op in module.ops):
         if given is not None:
             raise ScheduleError("the source has no loops left to schedule")
         return
     is_file = isinstance(given, str | os.PathLike)
     path = Path(given) if is_file else None
-    tuned = records.read_or_default(path).schedules(device.target_of(module))
+    known = records.read_or_default(path)
+    tuned = {} if device.gpu_of(module) else known.schedules(device.target_of(module))
     with located(str(path or records.default_path())):
         set_tuned(module, {key: ScheduleAttr(parse_variants(x)) for key, x in tuned.items()})
     if given is None or is_file:

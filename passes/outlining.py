@@ -3,8 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..dialects import loop
+from ..dialects.attributes import AxesAttr
+from ..dialects.functions import Call, Function, captured_values, free_variables, substitute_sizes
+from ..support import sizes
+from .rewriting import function_of
+
+F = TypeVar("F", bound=Function)
 
 
 def moved_to_block(ops: Iterable[Operation], captured: Sequence[SSAValue]) -> Block:
@@ -18,3 +28,24 @@ def moved_to_block(ops: Iterable[Operation], captured: Sequence[SSAValue]) -> Bl
         if not arguments.keys().isdisjoint(op.operands):
             op.operands = [arguments.get(value, value) for value in op.operands]
     return block
+
+
+def outline_nest(
+    nest: loop.ForOp, name: str, kind: type[F], call: type[Call], **properties: Attribute
+) -> tuple[F, Call]:
+    """Makes a nest's body a kernel, whose `properties` bind its indices. A launch replaces it."""
+    host, captured = function_of(nest), captured_values(nest)
+    bound = {
+        x.name for each in properties.values() if isinstance(each, AxesAttr) for x in each.data
+    }
+    used = sorted(set(free_variables(nest)) - bound)
+    symbols = [f"outer.{each[1:]}" if sizes.is_index(each) else each for each in used]
+    block = moved_to_block(nest.body.ops, captured)
+    kernel = kind.of(name, symbols, block, host.requirements_on(symbols), None, **properties)
+    if symbols != used:
+        substitute_sizes(kernel, dict(zip(used, map(sizes.variable, symbols), strict=True)))
+    Rewriter.insert_op(kernel, InsertPoint.before(host))
+    launch = call.of(name, map(sizes.variable, used), captured)
+    kernel.location = launch.location = nest.location
+    Rewriter.replace_op(nest, launch)
+    return kernel, launch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from xdsl.context import Context
@@ -19,6 +19,10 @@ from ..support.targets import resolve_target
 from .device.memory import PlanMemoryPass
 from .device.outline import OutlineKernelsPass
 from .device.transfers import PlaceTransfersPass
+from .gpu.choose import ChoosePass
+from .gpu.outline import OutlineGpuKernelsPass
+from .gpu.transfers import PlaceGpuTransfersPass
+from .gpu.weights import TransposeWeightsPass
 from .graph.expand import ExpandPass
 from .graph.fold import FoldPass
 from .graph.fuse import FusePass
@@ -79,6 +83,8 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
         AssignSchedulesPass(),
         RaisePass(),
         WinogradPass(),
+        ChoosePass(),
+        TransposeWeightsPass(),
         # Before scheduling, so that the work from here on is done once for equal kernels.
         OutlinePass(),
         SchedulePass(),
@@ -90,6 +96,9 @@ STAGES: Mapping[str, tuple[ModulePass, ...]] = {
     ),
     "device": (
         PlaceTransfersPass(),
+        OutlineGpuKernelsPass(),
+        # While the host's loops are still in their functions, where their accesses show.
+        PlaceGpuTransfersPass(),
         OutlineKernelsPass(),
         # After outlining, so that memory inside a kernel becomes each thread's own.
         PlanMemoryPass(),
@@ -106,6 +115,16 @@ PLAIN_LOOPS = (
 
 NOT_FOR_C = (ExpandMathPass, VectorizePass, OutlineKernelsPass)
 """Portable C keeps the schedules' tiles, and leaves vectors and `exp` to its compiler."""
+
+_ON_GPUS: Mapping[type[ModulePass], tuple[ModulePass, ...]] = {
+    # A block has no room for rows of scores whose length is not fixed.
+    GroupPass: (GroupPass(chains=False),),
+    # Only a stage can be given threads that its author did not ask for.
+    RaisePass: (RaisePass(any_nest=True),),
+    # Its scan and its schedules are for CPUs.
+    WinogradPass: (),
+}
+"""What takes the place of a pass, if the target is a GPU."""
 
 _PLACED = tuple(op for op in device.Device.operations if op is not device.FunctionOp)
 
@@ -147,8 +166,13 @@ def remaining_steps(context: Context, module: ModuleOp, last: str = "llvm") -> l
         start = names.index("device") if any(isinstance(x, _PLACED) for x in module.walk()) else 0
     if min(start, len(names) - 1) > names.index(last):
         raise CompileError(f"the source is past the stage {last!r} already")
+    steps = [x for x in _pipeline(context) if x.stage in names[start : names.index(last) + 1]]
+    if not device.gpu_of(module):
+        return steps
     return [
-        step for step in _pipeline(context) if step.stage in names[start : names.index(last) + 1]
+        replace(step, action=action)
+        for step in steps
+        for action in _ON_GPUS.get(type(step.action), (step.action,))
     ]
 
 

@@ -55,16 +55,22 @@ def as_array(value: Any, parameter: Parameter) -> np.ndarray:
     else:
         wanted = "a number" if parameter.scalar else "an array"
         raise InputError(f"input {name!r} must be {wanted} of {dtype}, not {type(value).__name__}")
-    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
-        raise InputError(f"input {name!r} must have dtype {dtype}, but has {array.dtype}")
-    if array.ndim != len(spec.shape):
-        raise InputError(
-            f"input {name!r} must have rank {len(spec.shape)}, as in {spec}, "
-            f"but has shape {list(array.shape)}"
-        )
+    if array.dtype != dtype or array.ndim != len(spec.shape):
+        check_form(str(array.dtype.newbyteorder("=")), array.shape, parameter)
     if parameter.written and (np.isscalar(value) or not array.flags.writeable):
         raise InputError(f"input {name!r} is read-only, and the kernel writes it")
     return array
+
+
+def check_form(dtype: str, shape: tuple[int, ...], parameter: Parameter) -> None:
+    name, spec = parameter.name, parameter.spec
+    if dtype != spec.dtype.value:
+        raise InputError(f"input {name!r} must have dtype {spec.dtype.value}, but has {dtype}")
+    if len(shape) != len(spec.shape):
+        raise InputError(
+            f"input {name!r} must have rank {len(spec.shape)}, as in {spec}, "
+            f"but has shape {list(shape)}"
+        )
 
 
 def dense(array: np.ndarray) -> np.ndarray:

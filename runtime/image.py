@@ -26,6 +26,7 @@ from ..support.archive import (
 from ..support.errors import InputError
 from ..support.llvm_options import LLVMOptions, Remark
 from ..support.targets import Target, is_described, resolve_target
+from .gpu.code import GpuCode
 from .pool import PARALLEL_FOR, POOL, compiled_pool, pool_name, start_pool
 from .regions import Offload, device_function
 from .signature import ENTRY, Signature
@@ -61,6 +62,7 @@ class Image:
     """The thread pool's code, if the program was compiled on this kind of machine."""
     file: MappedArchive | None = None
     """Where the weights lie, if they are not copies."""
+    gpu: GpuCode | None = None
 
     def save(self, path: Path) -> None:
         write_archive(path, _KIND, *self._parts())
@@ -85,6 +87,7 @@ class Image:
             "offload": self.offload.to_json(),
             "llvm": self.llvm_options.to_json(),
             "remarks": [*map(astuple, self.remarks)],
+            **({"gpu": self.gpu.to_json()} if self.gpu else {}),
         }
         code = {f"{_CODE}{n}": np.frombuffer(x, np.uint8) for n, x in enumerate(self.objects)}
         code |= {pool_name(): np.frombuffer(self.pool, np.uint8)} if self.pool else {}
@@ -110,15 +113,18 @@ def _assembled(
         tuple(Remark(*each) for each in content["remarks"]),
         arrays[pool_name()].tobytes() if pool_name() in arrays else None,
         file,
+        GpuCode.from_json(content["gpu"]) if "gpu" in content else None,
     )
 
 
 class Entry:
     """An image's code, linked into this process for as long as this object lives."""
 
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, symbols: Mapping[str, int] | None = None) -> None:
         _check_host(image.target)
         builder = llvm.JITLibraryBuilder().add_current_process()
+        for symbol, address in (symbols or {}).items():
+            builder.import_symbol(symbol, address)
         for data in image.objects:
             builder.add_object_img(data)
         for symbol, array in image.weights.items():
@@ -145,11 +151,11 @@ class Entry:
                 ) from None
         weakref.finalize(self, _close, self._library, closers)
         self._weights = image.weights
-        self._function = ctypes.CFUNCTYPE(ctypes.c_int)(self._library[ENTRY])
+        self.function = ctypes.CFUNCTYPE(ctypes.c_int)(self._library[ENTRY])
 
     def call(self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[np.ndarray]) -> int:
         """Releases the GIL. As a method, it keeps the code linked until it returns."""
-        return self._function(*sizes, *[_pointer_at(id(array) + _DATA) for array in arrays])
+        return self.function(*sizes, *[_pointer_at(id(array) + _DATA) for array in arrays])
 
 
 def _process_jit(first: Image) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:

@@ -45,11 +45,12 @@ class Stats:
 
 
 @dataclass(frozen=True)
-class _Sizing:
+class Sizing:
     """All that follows from the shapes of a call's arguments."""
 
     symbols: tuple[ctypes.c_int64, ...]
-    outputs: tuple[Callable[[], np.ndarray], ...]
+    shapes: tuple[tuple[int, ...], ...]
+    outputs: tuple[Callable[[], Any], ...]
     """Each makes room for a result."""
     workspace_bytes: int
 
@@ -70,7 +71,7 @@ class Program:
     def __init__(self, image: Image, origin: Origin | None = None) -> None:
         self._image = image
         self._origin = origin
-        self._sizings: dict[tuple[Any, ...], _Sizing] = {}
+        self._sizings: dict[tuple[Any, ...], Sizing] = {}
         self._idle_workspaces: list[np.ndarray] = []
         self._results = [Results() for _ in image.signature.outputs]
         self._capacities = dict.fromkeys(image.signature.capacities, _MIN_CAPACITY)
@@ -84,10 +85,16 @@ class Program:
         if sizing is None:
             given = [*map(as_array, given, signature.inputs)]
             inputs = [*map(dense, given)]
-            sizing = self._sizing(inputs)
+            sizing = self._sizing(inputs, _forms(inputs))
         if signature.written:
             check_aliasing(signature, given)
-        results = self._run(inputs, sizing)
+        return self._finish(given, inputs, sizing)
+
+    def _finish(
+        self, given: Sequence[np.ndarray], inputs: Sequence[np.ndarray], sizing: Sizing
+    ) -> Any:
+        """Runs on `inputs`, which are the `given` arrays or dense copies of them."""
+        signature, results = self._image.signature, self._run(inputs, sizing)
         if signature.trimmed:
             results = self._trimmed(inputs, results)
         for n in signature.written:
@@ -99,7 +106,7 @@ class Program:
             ]
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _run(self, inputs: Sequence[np.ndarray], sizing: _Sizing) -> list[np.ndarray]:
+    def _run(self, inputs: Sequence[np.ndarray], sizing: Sizing) -> list[np.ndarray]:
         try:
             results = [make() for make in sizing.outputs]
             workspace = self._take_workspace(sizing.workspace_bytes)
@@ -136,7 +143,12 @@ class Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets what a saved program holds."""
-        return Program, (self._image,)
+        return program_of, (self._image,)
+
+    @property
+    def device(self) -> str:
+        """What it runs on. For a GPU target, this opens the device."""
+        return "the host"
 
     @property
     def regions(self) -> tuple[Region, ...]:
@@ -145,7 +157,7 @@ class Program:
 
     @property
     def placements(self) -> tuple[Placement, ...]:
-        """If back ends were given: where each node runs, and why it stayed on the host."""
+        """With back ends or a GPU: where each node runs, and why it stayed on the host."""
         return self._image.offload.placements
 
     @property
@@ -164,7 +176,10 @@ class Program:
         return self._source().schedules()
 
     def ir(self, stage: str) -> str:
-        """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm"."""
+        """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm".
+
+        For a GPU, "asm" is the kernels: PTX, or OpenCL C.
+        """
         return self._source().listing(stage)
 
     def export(
@@ -230,8 +245,7 @@ class Program:
         """Linked at the first call, so that a program for another machine can still be saved."""
         return Entry(self._image)
 
-    def _sizing(self, inputs: Sequence[np.ndarray]) -> _Sizing:
-        forms = _forms(inputs)
+    def _sizing(self, inputs: Sequence[np.ndarray], forms: tuple[Any, ...]) -> Sizing:
         sizing = self._sizings.get(forms)
         if sizing is None:
             if len(self._sizings) >= _REMEMBERED_SHAPES:
@@ -239,16 +253,17 @@ class Program:
             self._sizings[forms] = sizing = self._new_sizing(inputs, self._capacities)
         return sizing
 
-    def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> _Sizing:
+    def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> Sizing:
         signature, outputs = self._image.signature, []
         values = {**solve_sizes(signature, [array.shape for array in inputs]), **capacities}
-        for output, results in zip(signature.outputs, self._results, strict=True):
-            shape = tuple(evaluate(size, values) for size in output.spec.shape)
+        shapes = tuple(tuple(evaluate(n, values) for n in x.spec.shape) for x in signature.outputs)
+        for output, shape, results in zip(signature.outputs, shapes, self._results, strict=True):
             dtype = output.spec.dtype.numpy
             is_large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
             outputs.append(partial(results.empty if is_large else np.empty, shape, dtype))
-        return _Sizing(
+        return Sizing(
             tuple(ctypes.c_int64(values[symbol]) for symbol in signature.symbols),
+            shapes,
             tuple(outputs),
             evaluate(signature.workspace_bytes, values),
         )
@@ -266,6 +281,14 @@ def _forms(values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([type(x) is np.ndarray and (x.shape, x.dtype, x.flags.num) for x in values])
 
 
+def program_of(image: Image, origin: Origin | None = None) -> Program:
+    if image.gpu is None:
+        return Program(image, origin)
+    from .gpu.program import GpuProgram
+
+    return GpuProgram(image, origin)
+
+
 def signature_of(program: Program) -> Signature:
     return program._signature
 
@@ -276,4 +299,4 @@ def variant_for(program: Program, inputs: dict[str, Any]) -> tuple[Program, dict
 
 def load(path: str | os.PathLike[str]) -> Program:
     """Opens a file that `Program.save` wrote. It is machine code: trust it like a library."""
-    return Program(Image.read(Path(path)))
+    return program_of(Image.read(Path(path)))

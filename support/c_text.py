@@ -27,14 +27,7 @@ _RESERVED = re.compile(
 )
 """What a header may define as a macro, and what generated code uses."""
 
-PRELUDE = """\
-#ifndef LM_PRELUDE
-#define LM_PRELUDE
-#include <math.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdlib.h>
-
+SIZE_FUNCTIONS = """\
 static inline int64_t lm_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t lm_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t lm_broadcast(int64_t a, int64_t b) { return a == 1 ? b : a; }
@@ -46,7 +39,16 @@ static inline int64_t lm_floordiv(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return (int64_t)((uint64_t)a * (uint64_t)b);
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
-#endif
+"""
+PRELUDE = f"""\
+#ifndef LM_PRELUDE
+#define LM_PRELUDE
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+{SIZE_FUNCTIONS}#endif
 """
 
 

@@ -48,6 +48,10 @@ class InputError(LaminaError):
     """A program cannot be loaded, saved, or called with these arguments."""
 
 
+class DeviceError(LaminaError):
+    """A GPU is missing, lacks what a program needs, or has failed."""
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> CompileError:
     close = difflib.get_close_matches(name, list(known), n=3)
     hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""

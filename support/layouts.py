@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from .sizes import Call, Function, Shape, Size, calls, factors, floordiv, isolate
+from .sizes import Call, Function, Shape, Size, calls, factors, floordiv, isolate, mod
 
 
 def linearize(indices: Iterable[Size], strides: Iterable[Size]) -> Size:
@@ -24,3 +24,12 @@ def linearize(indices: Iterable[Size], strides: Iterable[Size]) -> Size:
 def row_major(shape: Shape) -> Shape:
     """The strides, in elements, of a dense array in C's order."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def delinearize(position: Size, shape: Sequence[Size]) -> list[Size]:
+    """The indices of a position in row-major order. The first is not wrapped around."""
+    indices = list[Size]()
+    for extent in reversed(shape[1:]):
+        indices.insert(0, mod(position, extent))
+        position = floordiv(position, extent)
+    return [position, *indices][: len(shape)]

@@ -42,6 +42,8 @@ class Job:
     public: Sequence[str] = ()
     late_text: str = ""
     """Definitions that join the object after it is optimized."""
+    bitcode: Sequence[bytes] = ()
+    """Libraries, which are linked with the texts."""
 
 
 def run_here(job: Job) -> dict[str, bytes]:

@@ -20,6 +20,9 @@ def run(job: Any) -> dict[str, bytes]:
     context = llvm.create_context()
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     module, *others = (llvm.parse_assembly(header + text, context) for text in job.texts)
+    for library in job.bitcode:
+        others.append(other := llvm.parse_bitcode(library, context))
+        other.triple, other.data_layout = module.triple, module.data_layout
     for other in others:
         module.link_in(other)
     module.verify()
@@ -48,7 +51,7 @@ def run(job: Any) -> dict[str, bytes]:
 
 def _keep_private(module: llvm.ModuleRef, prefix: str, public: list[str]) -> None:
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name not in public:
+        if not (value.is_declaration or value.name in public or value.name.startswith("llvm.")):
             value.linkage, value.visibility = "internal", "default"
             if not value.name.startswith(prefix):
                 value.name = prefix + re.sub(r"^lamina[._]", "", value.name)

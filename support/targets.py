@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from .errors import CompileError
+from .gpus import Gpu, is_gpu
 from .llvm_jobs import Job, run_apart
 
 KIB = 1024
@@ -29,6 +30,8 @@ class Target:
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     threads: int = 1
+    gpu: str = ""
+    """The GPU that the kernels are for, as `Gpu.named` reads it. The rest describes the host."""
 
     @property
     def architecture(self) -> str:
@@ -105,10 +108,13 @@ def resolve_target(
     cpu: str | None = None,
     features: str | None = None,
 ) -> Target:
-    """Reads `"host"`, or a triple with an optional CPU: `"aarch64-linux-gnu:cortex-a72"`.
+    """Reads `"host"`, a GPU, or a triple with an optional CPU: `"aarch64-linux-gnu:cortex-a72"`.
 
     `cpu` takes the place of that CPU, and `features` adds to its own or takes from them.
     """
+    if is_gpu(str(name)):
+        Gpu.named(name)
+        return replace(resolve_target("host", threads, cpu, features), gpu=name)
     if threads is None:
         threads = min(usable_cores(), MAX_THREADS)
     if type(threads) is not int or not 1 <= threads <= MAX_THREADS:
@@ -143,8 +149,8 @@ def _normalized(triple: str) -> str:
     architecture, system = _architecture(triple), triple[len(triple.partition("-")[0]) :]
     if architecture not in _CPUS or not (match := _SYSTEM.fullmatch(system)):
         raise CompileError(
-            f"unknown target {triple!r}; use 'host', or a triple for {', '.join(_CPUS)}, "
-            "such as 'aarch64-linux-gnu:cortex-a72'"
+            f"unknown target {triple!r}; use 'host', 'opencl', 'cuda', or a triple for "
+            f"{', '.join(_CPUS)}, such as 'aarch64-linux-gnu:cortex-a72'"
         )
     return f"{architecture}{match[1] or '-unknown'}-{match[2]}"
 

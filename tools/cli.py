@@ -235,7 +235,7 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="NAME=FILE",
                 help="a .npy file, or a .npz of named inputs; without any, inputs are random",
             )
-        add_compile_flags(command, with_target=command not in (run, bench, tune))
+        add_compile_flags(command, with_target=command is not tune)
     run.add_argument("-o", "--output", type=Path, help="write the results to a .npz or .npy file")
     compile.add_argument("-o", "--output", type=Path, help="default: the model's name with .lam")
     export.add_argument("-o", "--output", type=Path, required=True, help="a folder")

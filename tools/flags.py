@@ -23,7 +23,7 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
     switch = argparse.BooleanOptionalAction
     add = command.add_argument_group("compiling").add_argument
     if with_target:
-        add("--target", help="host, or TRIPLE[:CPU]")
+        add("--target", help="host, opencl, cuda[:ARCHITECTURE], or TRIPLE[:CPU]")
     add("--threads", type=int, metavar="N", help="default: the cores that may be used")
     add("--backend", action="append", metavar="NAME", help="c, or an installed back end")
     add("--value", action="append", metavar="NAME", help="give this value, in place of the results")

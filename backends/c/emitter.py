@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -28,14 +29,26 @@ _ESCAPES = np.array([b"\\%03o" % byte for byte in range(256)])
 class ModuleEmitter:
     """Each function returns a status: 0, or the number of one of `errors`."""
 
-    def __init__(self, module: ModuleOp, prefix: str) -> None:
-        self.calls, self.entry, self.prefix = CallGraph(module), entry_function(module), prefix
+    def __init__(
+        self,
+        module: ModuleOp,
+        prefix: str,
+        primitives: Primitives | None = None,
+        errors: Sequence[str] = (),
+    ) -> None:
+        self.module, self.calls, self.prefix = module, CallGraph(module), prefix
         self.recursive = self.calls.recursive()
-        self.primitives = Primitives()
-        self.errors: list[str] = []
+        self.primitives = primitives or Primitives()
+        self.errors = list(errors)
         self._constants: dict[Constant, str] = {}
-        arenas = ops_in(self.entry, device.WorkspaceOp)
-        self.workspace_bytes: Size = sum(loop.buffer_of(op.result).bytes for op in arenas)
+
+    @cached_property
+    def entry(self) -> Function:
+        return entry_function(self.module)
+
+    @property
+    def workspace_bytes(self) -> Size:
+        return sum(loop.buffer_of(op.result).bytes for op in ops_in(self.entry, device.WorkspaceOp))
 
     def symbol(self, function: Function) -> str:
         if isinstance(function, loop.ExternOp):

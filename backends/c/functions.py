@@ -99,10 +99,13 @@ class FunctionEmitter:
     def _fresh(self, hint: str) -> str:
         stem = re.sub(r"[\W_]+", "_", hint, flags=re.ASCII).strip("_")
         stem = stem if all(c_text.identifier(x) == x for x in (stem, f"{stem}_1")) else "v"
-        candidates = (f"{stem}_{n}" if n else stem for n in itertools.count())
+        candidates = (self._spelled(f"{stem}_{n}" if n else stem) for n in itertools.count())
         name = next(x for x in candidates if x not in self.taken)
         self.taken.add(name)
         return name
+
+    def _spelled(self, stem: str) -> str:
+        return stem
 
     def _size(self, size: Size) -> str:
         return c_text.expression(size, self.facts, self.variables.__getitem__)

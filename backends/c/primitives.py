@@ -83,7 +83,9 @@ def literal(value: Literal) -> str:
 class Primitives:
     """Spells primitives, and collects the small functions that they need."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, overloaded: bool = False) -> None:
+        self.overloaded = overloaded
+        """Whether one math function serves every type, as in OpenCL."""
         self.helpers: dict[str, str] = {}
 
     def spell(self, name: str, arguments: Sequence[str], source: DType, result: DType) -> str:
@@ -97,9 +99,8 @@ class Primitives:
                 *operands
             )
         if name in MATH or name in _RENAMED:
-            return (
-                f"{_RENAMED.get(name, name)}{'f' * (source is DType.f32)}({', '.join(arguments)})"
-            )
+            suffix = "f" * (source is DType.f32 and not self.overloaded)
+            return f"{_RENAMED.get(name, name)}{suffix}({', '.join(arguments)})"
         unsigned = (
             f"({_unsigned(source)})" if name in ("extui", "uitofp") and source.bits > 1 else ""
         )
@@ -118,7 +119,7 @@ class Primitives:
             W=f"uint{max(source.bits, 32)}_t",
             bits=source.bits,
             result=result.bits,
-            half=f"0x1p{result.bits - 1}",
+            half=f"0x1p{result.bits - 1}f",
         )
         parameters = ", ".join(f"{types['T']} {x}" for x in "abc"[:count])
         self.helpers[symbol] = (

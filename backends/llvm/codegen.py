@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import llvmx
 from ...dialects.constants import ConstantAttr
-from ...dialects.device import offload_of, target_of
+from ...dialects.device import gpu_of, offload_of, target_of
 from ...runtime.image import Image
 from ...runtime.pool import compiled_pool
 from ...runtime.regions import Offload
@@ -21,6 +21,8 @@ from ...support.llvm_jobs import Job, run_apart, run_here
 from ...support.llvm_options import LLVMOptions, Remark
 from ...support.targets import usable_cores
 from ..c.compiler import compile_source
+from ..cuda.ptx import for_gpu
+from ..opencl.source import opencl_source
 from .metadata import Metadata
 from .parts import divide_functions
 from .printer import print_module
@@ -62,6 +64,20 @@ class MachineCode:
     def run(self, *outputs: str, linked: tuple[str, ...] = (), **fields: Any) -> dict[str, bytes]:
         metadata = Metadata(with_places=self.options.remarks)
         job = self._job([print_module(self.module, metadata), *linked], outputs, **fields)
+        return self._results(job, metadata)
+
+    def run_kernels(self, *outputs: str) -> dict[str, bytes]:
+        """As `run`, but for a GPU's kernels if there is one. OpenCL's "asm" is its C."""
+        gpu, found = gpu_of(self.module), llvmx.gpu_kernels_of(self.module)
+        if not gpu or not found:
+            return self.run(*outputs)
+        if gpu.api == "opencl":
+            source = opencl_source(found[0], llvmx.signature_of(self.module).errors)
+            return {**(self.run("ll") if "ll" in outputs else {}), "asm": source.encode()}
+        job = for_gpu(self._job([print_module(found[0])], outputs), found[0], gpu)
+        return self._results(job, Metadata(with_places=False))
+
+    def _results(self, job: Job, metadata: Metadata) -> dict[str, bytes]:
         results = (run_apart if self._must_run_apart else run_here)(job)
         self.remarks = metadata.remarks(results.get("messages", b"").decode(errors="replace"))
         return results
@@ -97,15 +113,16 @@ class MachineCode:
             return [run_here(job(first))["object"], *(x.result()["object"] for x in futures)]
 
     def text(self) -> str:
-        return self.run("ll")["ll"].decode()
+        return self.run_kernels("ll")["ll"].decode()
 
     def assembly(self) -> str:
-        return self.run("asm")["asm"].decode()
+        return self.run_kernels("asm")["asm"].decode()
 
     def image(self) -> Image:
         signature = llvmx.signature_of(self.module)
         offload = offload_of(self.module)
-        target = self.target
+        target, kernels = self.target, llvmx.gpu_kernels_of(self.module)
+        gpu = kernels and replace(kernels[1], text=self.assembly())
         objects = [compile_source(source, target) for source in offload.sources]
         with ThreadPoolExecutor(1) as executor:  # neither LLVM nor NumPy holds the GIL
             weights = executor.map(aligned, self.weights.values())
@@ -119,4 +136,5 @@ class MachineCode:
             replace(self.options, cpu=target.cpu, features=target.features),
             self.remarks,
             compiled_pool(),
+            gpu=gpu,
         )

@@ -48,7 +48,9 @@ def _type(type: Attribute) -> str:
             return f"[{type.size.data} x {_type(type.type)}]"
         case llvm.LLVMVoidType():
             return "void"
-        case llvm.LLVMPointerType() if type == llvm.LLVMPointerType():
+        case llvm.LLVMPointerType(addr_space=builtin.IntAttr(data=space)):
+            return f"ptr addrspace({space})"
+        case llvm.LLVMPointerType():
             return "ptr"
     raise _unknown(f"the type {type}")
 
@@ -116,6 +118,8 @@ def _header(properties: _Properties) -> tuple[llvm.LLVMFunctionType, str, str, s
     if type.is_variadic:
         raise _unknown("variadic functions", properties.op)
     linkage = properties.take("linkage").linkage.data
+    if convention := properties.take(llvmx.CONVENTION):
+        linkage += f" {convention.data}"
     attributes = "".join(f" {_attribute(each)}" for each in properties.take("passthrough") or ())
     properties.finish()
     return type, name, linkage, attributes
@@ -252,6 +256,7 @@ _FORMS = {
     _FunctionPrinter.cast: (
         *(llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp),
         *(llvm.SIToFPOp, llvmx.UIToFPOp, llvm.BitcastOp, llvm.PtrToIntOp, llvm.IntToPtrOp),
+        llvmx.AddrSpaceCastOp,
     ),
     _FunctionPrinter.compare: (llvm.ICmpOp, llvmx.FCmpOp),
     _FunctionPrinter.shuffle: (llvm.ShuffleVectorOp,),
@@ -299,6 +304,8 @@ def _global(op: llvm.GlobalOp) -> str:
     kind = "global" if properties.take("constant") is None else "constant"
     initializer = "" if value is None else f" {_constant(value, type)}"
     linkage += " hidden" * (properties.take(llvmx.EXPORT) is not None)
+    if space := properties.take("addr_space").value.data:  # a GPU's shared memory
+        linkage, initializer = f"{linkage} addrspace({space})", initializer or " undef"
     text = f"@{name} = {linkage} {kind} {_type(type)}{initializer}{properties.alignment()}"
     properties.take(llvmx.WEIGHT)  # the loader's concern
     properties.finish()
@@ -317,10 +324,13 @@ def print_module(
     """To print a part: functions that are `elsewhere` are declared, and `shared` ones external."""
     lines: list[str] = []
     metadata = metadata or Metadata(with_places=False)
-    fast_math = llvmx.options_of(module).fast_math
+    outer = module.parent_op()
+    fast_math = llvmx.options_of(outer if isinstance(outer, ModuleOp) else module).fast_math
     for op in module.ops:
         if isinstance(op, llvm.GlobalOp):
             lines.append(_global(op))
+        elif llvmx.GPU_CODE in op.attributes:
+            continue
         elif not isinstance(op, llvm.FuncOp):
             raise _unknown(op.name, op)
         elif op in elsewhere or not op.body.blocks:

@@ -1,17 +1,18 @@
-"""The ops for devices that back ends drive: their functions, and transfers to their memory."""
+"""The functions that back ends run, and transfers to a device's memory."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, ModuleOp
+from xdsl.dialects.builtin import I64, IntegerAttr, ModuleOp, UnitAttr
 from xdsl.ir import Attribute
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -23,6 +24,8 @@ from ...runtime.regions import Offload
 from ..attributes import JsonAttr
 from ..functions import Call, Function
 from ..loop import BufferType, buffer_of
+from ..loop.memory import verify_owned
+from .gpu import GPU, WaitOp
 
 BACKEND = "backend"
 """On a function: the back end that runs it."""
@@ -72,20 +75,37 @@ class CallOp(Call):
 
 @irdl_op_definition
 class CopyOp(IRDLOperation):
-    """`device.copy %from, %to : types`: a transfer between the host and a device."""
+    """`device.copy %from, %to : types`: a transfer between the host and a device.
+
+    A GPU's is `async`: it joins the queue. The host may change what it has sent at once, but has
+    what it asked for only after a `device.wait`.
+    """
 
     name = "device.copy"
 
     source = operand_def(BufferType)
     target = operand_def(BufferType)
-    assembly_format = "$source `,` $target attr-dict `:` type($source) `->` type($target)"
+    queued = opt_prop_def(UnitAttr)
+    assembly_format = (
+        "(`async` $queued^)? $source `,` $target attr-dict `:` type($source) `->` type($target)"
+    )
 
     def verify_(self) -> None:
         source, target = buffer_of(self.source), buffer_of(self.target)
-        if source.spec != target.spec or not (source.is_dense and target.is_dense):
-            raise VerifyException("both buffers are row-major, and of one shape")
+        if source.spec != target.spec or not (
+            source.strides == target.strides or (source.is_dense and target.is_dense)
+        ):
+            raise VerifyException("both buffers are of one shape, and in one order")
         if bool(source.space) == bool(target.space) or target.constant:
             raise VerifyException("it writes to a device from the host, or to the host from one")
+        verify_owned(target)
+        if bool(self.queued) != (GPU in (source.space, target.space)):
+            raise VerifyException("a GPU's transfers are async, and only those")
+        following = self.next_op
+        while isinstance(following, CopyOp) and self.target not in following.operands:
+            following = following.next_op
+        if source.space == GPU and not isinstance(following, WaitOp):
+            raise VerifyException("the host must wait for it before it does anything but copy")
 
 
 @irdl_op_definition

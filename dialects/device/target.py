@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
+from ...support.gpus import Gpu
 from ...support.targets import Target, resolve_target
 from .. import syntax
 from ..attributes import TextAttr
@@ -17,7 +18,10 @@ _KEY = "lamina.target"
 
 @irdl_attr_definition
 class TargetAttr(TextAttr[Target]):
-    """`#device.target<triple = "...", cpu = "...", ..., threads = 2>`, with each field in order."""
+    """`#device.target<triple = "...", cpu = "...", ..., threads = 2>`, with each field in order.
+
+    The last, `gpu`, is left out if there is none.
+    """
 
     name = "device.target"
 
@@ -25,7 +29,9 @@ class TargetAttr(TextAttr[Target]):
     def read(cls, parser: AttrParser) -> Target:
         values = {}
         for field in fields(Target):
-            if values:
+            if field.name == "gpu" and not parser.parse_optional_punctuation(","):
+                break
+            if values and field.name != "gpu":
                 parser.parse_punctuation(",")
             parser.parse_keyword(field.name)
             parser.parse_punctuation("=")
@@ -40,6 +46,7 @@ class TargetAttr(TextAttr[Target]):
         return ", ".join(
             f"{name} = {syntax.format_string(value) if isinstance(value, str) else value}"
             for name, value in asdict(self.data).items()
+            if value or name != "gpu"
         )
 
 
@@ -53,6 +60,11 @@ def target_of(module: ModuleOp) -> Target:
     target = declared_target(module) or resolve_target()
     set_target(module, target)
     return target
+
+
+def gpu_of(module: ModuleOp) -> Gpu | None:
+    target = declared_target(module)
+    return Gpu.named(target.gpu) if target and target.gpu else None
 
 
 def set_target(module: ModuleOp, target: Target) -> None:

@@ -20,7 +20,7 @@ from .calls import (
     strided,
 )
 from .control import ForOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
-from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp
+from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp, around_branches
 from .memory import AllocOp, ConstantOp, ViewOp, aliases, underlying
 from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Step, Variant, schedules_in
 from .structured import Compute, ComputeOp, GroupOp, PackOp

@@ -42,12 +42,19 @@ MAX_LANES = 256
 
 
 class Mode(StrEnum):
-    """How a loop runs. `PARALLEL` and `VECTORIZE` promise that its iterations are independent."""
+    """How a loop runs. All but `SERIAL` and `UNROLL` promise independent iterations."""
 
     SERIAL = "serial"
     PARALLEL = "parallel"
     UNROLL = "unroll"
     VECTORIZE = "vectorize"
+    BLOCK = "block"
+    THREAD = "thread"
+    """These two are a GPU's. A block's threads all finish one such loop before the next."""
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self in (Mode.PARALLEL, Mode.BLOCK, Mode.THREAD)
 
 
 def verify_no_arguments(*regions: Region) -> None:
@@ -93,7 +100,9 @@ class ForOp(IRDLOperation):
         if self.mode in (Mode.UNROLL, Mode.VECTORIZE):
             _verify_lane_count(axes)
         own = {axis.name for axis in axes}
-        if self.mode is Mode.PARALLEL and own & sizes.variables(*(axis.extent for axis in axes)):
+        if self.mode is Mode.THREAD and not all(isinstance(axis.extent, int) for axis in axes):
+            raise VerifyException("a loop over threads has fixed extents")
+        if self.mode.is_concurrent and own & sizes.variables(*(axis.extent for axis in axes)):
             raise VerifyException("the extents of a parallel loop cannot use its own axes")
 
     @classmethod

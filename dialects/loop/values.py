@@ -91,9 +91,15 @@ class Access(IRDLOperation):
             result_types=result_types,
         )
 
+    def _is_on_gpu(self) -> bool:
+        parent = self.parent_op()
+        while parent and parent.name != "device.gpu_kernel":
+            parent = parent.parent_op()
+        return parent is not None
+
     def _verify_access(self, type: Attribute, computed: Sequence[SSAValue]) -> None:
         spec, source = spec_of(self.accessed), self.accessed.type
-        if isinstance(source, BufferType) and source.data.space:
+        if isinstance(source, BufferType) and source.data.space and not self._is_on_gpu():
             raise VerifyException(f"the host cannot touch the memory of {source.data.space}")
         if len(self.indices.data) != len(spec.shape) or self.indices.data.count(None) != len(
             computed

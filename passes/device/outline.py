@@ -9,15 +9,13 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
 from ...dialects.attributes import NamesAttr, SizeAttr
-from ...dialects.functions import captured_values, free_variables, substitute_sizes
 from ...support import sizes
 from ...support.sizes import Size
 from ..calls import CallGraph
-from ..outlining import moved_to_block
+from ..outlining import outline_nest
 from ..rewriting import fresh_names, function_of, ops_in
 
 _MIN_OPS = 16384
@@ -50,24 +48,12 @@ def _ops_run(block: Block) -> Size:
 
 
 def _outline(nest: loop.ForOp, grain: Size, name: str) -> None:
-    host, captured, used = function_of(nest), captured_values(nest), sorted(free_variables(nest))
-    symbols = [f"outer.{each[1:]}" if sizes.is_index(each) else each for each in used]
-    kernel = device.KernelOp.of(
-        name,
-        symbols,
-        moved_to_block(nest.body.ops, captured),
-        host.requirements_on(symbols),
-        grid=nest.axes,
-        thread=NamesAttr((device.THREAD,)),
-        grain=SizeAttr(grain),
-    )
-    kernel.location = nest.location
-    if symbols != used:
-        substitute_sizes(kernel, dict(zip(used, map(sizes.variable, symbols), strict=True)))
-    Rewriter.insert_op(kernel, InsertPoint.before(host))
-    launch = device.LaunchOp.of(name, map(sizes.variable, used), captured)
-    launch.location = nest.location
-    Rewriter.replace_op(nest, launch)
+    properties = {
+        "grid": nest.axes,
+        "thread": NamesAttr((device.THREAD,)),
+        "grain": SizeAttr(grain),
+    }
+    outline_nest(nest, name, device.KernelOp, device.LaunchOp, **properties)
 
 
 @dataclass(frozen=True)

@@ -205,9 +205,13 @@ class GroupPass(ModulePass):
 
     name = "graph-group"
 
+    chains: bool = True
+    """Whether products join the rows between them."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions_in(op, graph.FuncOp):
-            for group in _chained(_find_groups(function.block)):
+            groups = _find_groups(function.block)
+            for group in _chained(groups) if self.chains else groups:
                 # Wrapping an earlier group replaced some sources, so the stages are read afresh.
                 members = [replace(each, stage=each.op.stage) for each in group.members.values()]
                 _wrap(members, (_chained_stages if group.is_chain else _named_stages)(members))

@@ -122,6 +122,23 @@ def lower_load(
     return access.code.compare("ne", value, 0) if access.dtype is DType.bool else value
 
 
+def lower_scalar_load(
+    op: loop.LoadOp, scope: Scope, values: Mapping[SSAValue, SSAValue]
+) -> SSAValue:
+    """With a branch for its guard, which a GPU turns into a predicate."""
+    access = _Access(op, op.result.type, scope, values)
+    pointer = access.pointer(access.start)
+
+    def read(code: Code) -> SSAValue:
+        value = code.load(pointer, access.type, access.alignment)
+        return code.compare("ne", value, 0) if access.dtype is DType.bool else value
+
+    if op.fill is None:
+        return read(access.code)
+    fill = access.code.literal(attr_literal(op.fill))
+    return access.code.choose(scope.test(access.guard), read, lambda code: fill) or fill
+
+
 def _redirected(access: _Access, fill: Literal, table: FillTable) -> SSAValue:
     """The address to read: the element's, or where the guard fails, one in a table of fill values.
 

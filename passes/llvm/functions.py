@@ -23,12 +23,13 @@ from ...dialects.locations import place_of
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.loop.control import yielded
 from ...dialects.scalars import attr_literal, ir_type, lanes_of, unpack_type
+from ...runtime.gpu.code import Verb
 from ...runtime.pool import PARALLEL_FOR
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from . import devices
+from . import devices, gpu
 from .accesses import lower_load, lower_prefetch, lower_store, stored_dtype
 from .arithmetic import lower_primitive, reduce_lanes
 from .dots import lower_dot
@@ -58,6 +59,8 @@ class ModuleFacts:
     """Those that may return an error."""
     recursive: Collection[Function]
     threads: int
+    gpu_kernels: Mapping[Function, int]
+    """Each one's number."""
 
 
 class FunctionLowering:
@@ -73,7 +76,7 @@ class FunctionLowering:
         """Where a break, a continue and a return go from here."""
 
     def host(self, function: Function, *, is_entry: bool) -> Region:
-        types, results = _parameter_types(function), function.scalar_results
+        types, results = parameter_types(function), function.scalar_results
         extra = [POINTER] * is_entry + [i64] * (function in self.module.recursive)
         scope, parameters = self._begin(function, [*types, *[POINTER] * len(results), *extra])
         self._bind(function, scope, parameters)
@@ -93,7 +96,7 @@ class FunctionLowering:
         """`(context, begin, end, thread)`: runs some of the grid. `context` holds arguments."""
         scope, (context, begin, end, thread) = self._begin(kernel, [POINTER, i64, i64, i64])
         code, grid = scope.code, kernel.grid.data
-        types = _parameter_types(kernel)
+        types = parameter_types(kernel)
         slots = (code.advance(context, code.number(n), i64) for n in range(len(types)))
         self._bind(kernel, scope, [*map(code.load, slots, types, [_SLOT_BYTES] * len(types))])
         scope.bind(kernel.thread.data[0], thread)
@@ -386,6 +389,18 @@ class FunctionLowering:
         self._propagate(status, kernel, scope)
 
     @_lower.register
+    def _(self, op: device.EnqueueOp, scope: Scope) -> None:
+        kernel = self.module.functions[op.callee_name]
+        assert isinstance(kernel, device.GpuKernelOp)
+        grid = self.module.gpu_kernels[kernel], sizes.substitute(kernel.blocks, op.bindings(kernel))
+        words = [*map(scope.value, grid), *self._arguments(op, scope)]
+        gpu.require(scope.code, self.shared, Verb.LAUNCH, words)
+
+    @_lower.register
+    def _(self, op: device.WaitOp, scope: Scope) -> None:
+        gpu.require(scope.code, self.shared, Verb.WAIT)
+
+    @_lower.register
     def _(self, op: device.CallOp, scope: Scope) -> None:
         function = self.module.functions[op.callee_name]
         assert isinstance(function, device.FunctionOp)
@@ -407,7 +422,7 @@ class FunctionLowering:
             scope.code.leave_if(scope.code.compare("ne", status, 0), status)
 
 
-def _parameter_types(function: Function) -> list[Attribute]:
+def parameter_types(function: Function) -> list[Attribute]:
     types = (POINTER if isinstance(x, loop.BufferType) else x for x in function.block.arg_types)
     return [*[i64] * len(function.symbols.data), *types]
 

@@ -59,6 +59,10 @@ class Globals:
             self._declarations[name] = llvm.FuncOp(name, type, llvm.LinkageAttr("external"))
         return name
 
+    def undeclare(self, name: str) -> bool:
+        """For a function that the module is to define. Returns whether anything calls it."""
+        return self._declarations.pop(name, None) is not None
+
     def ops(self) -> list[Operation]:
         ops: list[Operation] = []
         for constant, name in self._weights.items():

@@ -37,7 +37,8 @@ class Heap:
         fits = code.compare("olt", estimate, 2**60)
         size = code.select(fits, code.extreme("smax", scope.value(buffer.bytes), 1), -1)
         old, size = code.load(cell, POINTER, 8), self.shared.size_t(code, size)
-        if space := buffer.space:  # a device's arena is allocated once, as its function starts
+        if space := buffer.space:
+            self._release(code, cell, space)
             (block,) = call_c(
                 code, self.shared, device_function(space, "allocate"), [size], POINTER
             )
@@ -63,16 +64,16 @@ class Heap:
                 block.erase_op(last)
         code.enter(end)
         for cell, space in self.cells:
-            pointer = code.load(cell, POINTER, 8)
-            release = device_function(space, "release") if space else "free"
-            held, done = Block(), Block()
-            code.branch(
-                code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0),
-                (held, ()),
-                (done, ()),
-            )
-            code.enter(held)
-            call_c(code, self.shared, release, [pointer], None)
-            code.jump(done)
-            code.enter(done)
+            self._release(code, cell, space)
         code.leave(end.args[0])
+
+    def _release(self, code: Code, cell: SSAValue, space: str | None) -> None:
+        pointer = code.load(cell, POINTER, 8)
+
+        def release(code: Code) -> None:
+            function = device_function(space, "release") if space else "free"
+            call_c(code, self.shared, function, [pointer], None)
+            code.store(code.op(llvm.IntToPtrOp, [code.number(0)], POINTER), cell, 8)
+
+        is_held = code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0)
+        code.choose(is_held, release, lambda code: None)

@@ -21,13 +21,18 @@ from ...support.errors import CompileError
 from ...support.targets import Target
 from ..calls import CallGraph
 from ..loop.outline import COPY, KERNEL
-from ..rewriting import erase, ops_in
+from ..rewriting import erase, functions_in, ops_in
 from .export import public_functions
 from .functions import FunctionLowering, ModuleFacts, symbol_of
 from .globals import Globals
+from .gpu import describe_kernels, table_functions
+from .nvptx import TRIPLE, KernelLowering
 
-_LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp, device.FunctionOp)
-_FALLIBLE = (loop.CheckOp, loop.RequireOp, device.HeapOp, device.CallOp)
+_LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp, device.GpuKernelOp, device.FunctionOp)
+_FALLIBLE = (
+    *(*device.FAILING, device.HeapOp, device.CallOp),
+    *(device.CopyOp, device.ResidentOp, device.EnqueueOp, device.WaitOp),
+)
 
 
 def _failing(calls: CallGraph, recursive: set[Function]) -> set[Function]:
@@ -55,7 +60,9 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
         raise CompileError("the entry needs distinct 'inputs', and 'outputs'", place_of(entry))
     for argument in entry.block.args:
         type = argument.type
-        if not isinstance(type, loop.BufferType) or type.data != loop.Buffer.dense(type.spec):
+        if not isinstance(type, loop.BufferType) or type.data not in (
+            replace(loop.Buffer.dense(type.spec), space=space) for space in (None, device.GPU)
+        ):
             raise CompileError("the entry takes only row-major buffers", place_of(entry))
     written, scalars = entry.names("written") or (), entry.names("scalars") or ()
     parameters = tuple(
@@ -107,6 +114,23 @@ def _function(name: str, body: Region, target: Target, *, is_recursive: bool) ->
     )
 
 
+def _gpu_module(program: ModuleOp, module: ModuleFacts, host: Globals) -> ModuleOp:
+    """The kernels: lowered for CUDA, and as they are for OpenCL, whose driver compiles C."""
+    kernels, gpu = functions_in(program, device.GpuKernelOp), device.gpu_of(program)
+    if gpu is None or not all(kernel.is_placed for kernel in kernels):
+        raise CompileError("a GPU kernel needs a GPU target and its memory", place_of(kernels[0]))
+    code = llvmx.GpuCodeAttr(describe_kernels(kernels, entry_function(program)))
+    for check in (op for kernel in kernels for op in kernel.walk()):
+        if isinstance(check, device.FAILING):
+            host.status(check.message.data)
+    if gpu.api == "opencl":
+        return ModuleOp([kernel.clone() for kernel in kernels], {llvmx.GPU_CODE: code})
+    shared = Globals(replace(host.target, triple=TRIPLE, features=""), None)
+    shared.errors = host.errors
+    ops = [op for kernel in kernels for op in KernelLowering(module, shared).kernel(kernel)]
+    return ModuleOp([*shared.ops(), *ops], {llvmx.GPU_CODE: code})
+
+
 @dataclass(frozen=True)
 class ConvertToLLVMPass(ModulePass):
     """Lowers loops, vectors, arithmetic and launches to the LLVM dialect."""
@@ -123,7 +147,14 @@ class ConvertToLLVMPass(ModulePass):
             name.data if isinstance(name := op.attributes.get(llvmx.EXPORT), StringAttr) else None
         )
         recursive, shared, lowered = calls.recursive(), Globals(target, export), list[llvm.FuncOp]()
-        module = ModuleFacts(calls.functions, _failing(calls, recursive), recursive, target.threads)
+        grids = functions_in(op, device.GpuKernelOp)
+        module = ModuleFacts(
+            calls.functions,
+            _failing(calls, recursive),
+            recursive,
+            target.threads,
+            {kernel: number for number, kernel in enumerate(grids)},
+        )
         signature = find_signature(entry, calls)
         for function in calls.calls:
             lowering = FunctionLowering(module, shared)
@@ -136,9 +167,11 @@ class ConvertToLLVMPass(ModulePass):
             name = ENTRY if function is entry else symbol_of(function)
             lowered.append(_function(name, body, target, is_recursive=function in recursive))
         lowered += public_functions(export, signature, shared) if export else ()
+        lowered += table_functions(shared) if target.gpu else ()
+        nested = [_gpu_module(op, module, shared)] if target.gpu or grids else []
         op.attributes[llvmx.SIGNATURE] = llvmx.SignatureAttr(
             replace(signature, errors=tuple(shared.errors))
         )
-        for function in calls.calls:
+        for function in list(op.ops):
             erase(function)
-        op.body.block.add_ops([*shared.ops(), *lowered])
+        op.body.block.add_ops([*shared.ops(), *lowered, *nested])

@@ -38,6 +38,11 @@ class InlineCall(RewritePattern):
     chosen: set[Function]
     numbers: Iterator[int]
 
+    @staticmethod
+    def within(module: ModuleOp, calls: CallGraph) -> InlineCall:
+        """With no function chosen yet."""
+        return InlineCall(calls.functions, set(), itertools.count(_first_free_number(module)))
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: loop.CallOp, rewriter: PatternRewriter) -> None:
         callee = self.functions[op.callee_name]
@@ -74,7 +79,7 @@ class InlinePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         calls = CallGraph(op)
         recursive = calls.recursive()
-        pattern = InlineCall(calls.functions, set(), itertools.count(_first_free_number(op)))
+        pattern = InlineCall.within(op, calls)
         for function in calls.reached(calls.functions.values()):
             if any(calls.callee(call) in pattern.chosen for call in calls.calls[function]):
                 apply_patterns(function, pattern, repeat=False)

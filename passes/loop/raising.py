@@ -83,13 +83,17 @@ class RaisePass(ModulePass):
 
     name = "loop-raise"
 
+    any_nest: bool = False
+    """Whether to raise all those that can be stages, and not only contractions."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for nest in hand_written_nests(op):
             if not any(isinstance(x, loop.ForOp | loop.RepeatOp) for x in ancestors(nest)):
                 with suppress(NotAStage):
                     write = summarize(nest)
                     stage = Stage(write.value.dtype, write.axes, write.value)
-                    if stage.factors and stage.reuses_elements and not _is_small(stage):
+                    is_wanted = self.any_nest or (stage.factors and stage.reuses_elements)
+                    if is_wanted and not _is_small(stage):
                         raise_nest(nest, write)
 
 

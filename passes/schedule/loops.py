@@ -40,7 +40,7 @@ class Scope:
     own: frozenset[str] = frozenset()
     """The plan's loops, as opposed to sizes and the indices of loops around the group."""
     spread: frozenset[str] = frozenset()
-    """Those of them that are unrolled or vectorized."""
+    """Those of them that are unrolled, vectorized or bound to threads."""
     opened: frozenset[str] = frozenset()
     clamps: Mapping[str, Size] = field(default_factory=dict)
     """For an unrolled index that may be past a tail, the index to read with."""
@@ -49,6 +49,7 @@ class Scope:
     cached: Mapping[Load, Load] = field(default_factory=dict)
     compact: bool = False
     """Whether an unrolled loop that may stop early is one plain loop, with no copy for the rest."""
+    on_gpu: bool = False
 
     def add(self, op: Operation) -> Operation:
         self.block.add_op(op)
@@ -121,9 +122,12 @@ def run_loops(scope: Scope, loops: Sequence[Loop], body: Body, *, in_full: bool 
             scope = replace(scope, masks=masks)
     if not loops:
         body(scope)
-    elif loops[0].mode is Mode.PARALLEL:
-        grid = [each for each in loops if each.mode is Mode.PARALLEL]
-        run_loops(_open(scope, grid, Mode.PARALLEL), loops[len(grid) :], body, in_full=in_full)
+    elif (mode := loops[0].mode).is_concurrent:
+        grid = [each for each in loops if each.mode is mode]
+        run_loops(_open(scope, grid, mode), loops[len(grid) :], body, in_full=in_full)
+    elif scope.on_gpu and mode is Mode.UNROLL and not loops[0].reduces:
+        # It tests each iteration, since registers can be indexed only by constants.
+        run_loops(_open(scope, loops[:1], mode), loops[1:], body, in_full=in_full)
     else:
         first = loops[0]
         if first.mode is Mode.UNROLL and (first.reduces or not in_full) and not scope.compact:

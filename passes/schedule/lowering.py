@@ -8,7 +8,7 @@ loops index with constants, so LLVM keeps it in registers.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product, takewhile
 
@@ -38,13 +38,21 @@ from .loops import Body, Scope, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
 from .plan import Loop, Nest, Plan, Reduction, memory_order
 from .tensorize import TileCall
+from .threads import combine_threads, share_operand
 
 _MAX_CASES = 64
 
 
 def _entered(scope: Scope, nest: Nest) -> Scope:
-    spread = frozenset(each.name for each in nest.loops if each.is_spread)
+    spread = frozenset(
+        each.name for each in nest.loops if each.is_spread or each.mode is Mode.THREAD
+    )
     return replace(scope, limits=nest.limits, own=frozenset(nest.names), spread=spread)
+
+
+def _cells(loops: Sequence[Loop]) -> list[Loop]:
+    """Those whose iterations each have a partial result."""
+    return [x for x in loops if not x.reduces or x.mode in (Mode.VECTORIZE, Mode.THREAD)]
 
 
 class _NestBuilder:
@@ -73,6 +81,13 @@ class _NestBuilder:
             self._descend(scope, loops, lambda x: x in stops or self._starts_call(x), self._write)
             return
 
+        has_tree = any(each.reduces and each.mode is Mode.THREAD for each in loops)
+
+        def starts(each: Loop) -> bool:
+            return (
+                each.reduces or (has_tree and each.mode is Mode.THREAD) or self._starts_call(each)
+            )
+
         def finish(scope: Scope, partial: Load, total: Expr) -> None:
             value = expressions.replace_node(nest.value, reduction.total, total)
             scope.store(nest.store, scope.reading(value, [partial]), scope.masks)
@@ -82,10 +97,12 @@ class _NestBuilder:
             total: Expr = partial
             if (lane := rest[-1]).reduces and lane.mode is Mode.VECTORIZE:
                 total = Reduce(partial.dtype, reduction.combiner, (lane.axis,), partial)
+            elif has_tree:
+                total = combine_threads(scope, partial, _cells(rest), reduction.combiner)
             spatial = [each for each in rest if not each.reduces]
             run_loops(replace(scope, compact=True), spatial, lambda s: finish(s, partial, total))
 
-        self._descend(scope, loops, lambda each: each.reduces or self._starts_call(each), reduce)
+        self._descend(scope, loops, starts, reduce)
 
     def _cases(self, loops: Sequence[Loop]) -> list[Loop]:
         """The innermost unrolled loops, if the value chooses by their indices."""
@@ -132,7 +149,7 @@ class _NestBuilder:
 
     def _accumulate(self, scope: Scope, loops: Sequence[Loop], reduction: Reduction) -> Load:
         """Runs loops that start with a reduction into new partial results, and returns those."""
-        cells = [each for each in loops if not each.reduces or each.mode is Mode.VECTORIZE]
+        cells = _cells(loops)
         partial = scope.allocate(reduction.term.dtype, cells)
         start = identity(reduction.combiner, partial.dtype)
         self._each_cell(scope, cells, lambda scope: scope.store(partial, start))
@@ -163,8 +180,11 @@ class _NestBuilder:
 
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
         """A whole tile can be computed past a tail along which only caches vary: they have room."""
+        roomy = {*scope.cached}
+        if scope.on_gpu:  # shared memory is filled with zeros past a tail, which a check may refuse
+            roomy = set() if find(reduction.term, Check) else set(self._shared_loads())
         rest = expressions.map_loads(
-            reduction.term, lambda x: Literal.of(0, x.dtype) if x in scope.cached else x
+            reduction.term, lambda x: Literal.of(0, x.dtype) if x in roomy else x
         )
         reducing = {each.name for each in self.nest.loops if each.reduces}
 
@@ -173,6 +193,13 @@ class _NestBuilder:
             return bool(names & (rest.variables | reducing) or names - scope.opened - scope.spread)
 
         return tuple(filter(matters, scope.limits))
+
+    def _shared_loads(self) -> Iterator[Load]:
+        """Those that are cached outside the loops over threads."""
+        first = next((n for n, x in enumerate(self.nest.loops) if x.mode is Mode.THREAD), 0)
+        for cache in self.plan.caches:
+            if cache.loop in self.nest.names[:first]:
+                yield from self.plan.cacheable_loads(cache.operand)
 
     @staticmethod
     def _each_cell(scope: Scope, cells: Sequence[Loop], body: Body) -> None:
@@ -187,13 +214,15 @@ class _NestBuilder:
             for load in self.plan.cacheable_loads(cache.operand)
             if load in self.nest.term_loads
         )
-        made = {
-            load: copy_operand(scope, load, inner)
-            if place
-            else pack_operand(scope, load, self.nest.loops, self.packs)
-            for load in loads
-        }
-        scope = replace(scope, cached={**scope.cached, **made})
+
+        def cached(load: Load) -> Load:
+            if place is None:
+                return pack_operand(scope, load, self.nest.loops, self.packs)
+            if load in self._shared_loads():
+                return share_operand(scope, load, inner, self.nest.limits)
+            return copy_operand(scope, load, inner)
+
+        scope = replace(scope, cached={**scope.cached, **{load: cached(load) for load in loads}})
         for request in self.plan.prefetches:
             if request.loop == place:
                 for load in self.nest.direct_loads(request.operand):
@@ -270,12 +299,22 @@ def _local_buffer(writer: Nest, shared: set[str], scope: Scope) -> Callable[[Loa
     return moved
 
 
+def _in_a_block(scope: Scope, loops: Sequence[Loop]) -> Scope:
+    """On a GPU, loops of which none is over blocks run in a single one."""
+    if not scope.on_gpu or any(each.mode is Mode.BLOCK for each in loops):
+        return scope
+    scope.add(single := loop.ForOp.of((), Mode.BLOCK))
+    return replace(scope, block=single.body.block)
+
+
 def lower_plan(plan: Plan, block: Block, packs: Block) -> None:
     """Appends the plan's loops to `block`, and what it packs at compile time to `packs`."""
     shared = plan.shared_loops
 
     def stages(scope: Scope) -> None:
         for nest in _localized(plan, scope):
-            _NestBuilder(plan, nest, packs).build(scope, shared)
+            inner = scope if shared else _in_a_block(scope, nest.loops)
+            _NestBuilder(plan, nest, packs).build(inner, shared)
 
-    run_loops(_entered(Scope(block, plan.facts), plan.nests[-1]), shared, stages)
+    scope = _entered(Scope(block, plan.facts, on_gpu=plan.on_gpu), plan.nests[-1])
+    run_loops(_in_a_block(scope, shared) if shared else scope, shared, stages)

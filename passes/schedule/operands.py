@@ -35,7 +35,7 @@ def copy_operand(scope: Scope, load: Load, inner: Sequence[Loop]) -> Load:
     """Copies what the inner loops will read, and returns the load that takes its place."""
     loops = _moving(load, inner)
     target = copy = scope.allocate(load.dtype, loops)
-    if found := _blocked_order(load, loops):
+    if not scope.on_gpu and (found := _blocked_order(load, loops)):
         loops, cut, (blocks, within) = found
         values = {cut.name: blocks.index * within.extent + within.index}
         limits = (x.substitute(values) for x in (*scope.limits, less(cut.index, cut.extent)))

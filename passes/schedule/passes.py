@@ -12,11 +12,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
-from ...dialects.device import target_of
+from ...dialects.device import gpu_of, target_of
 from ...dialects.functions import Function, functions
 from ...dialects.locations import place_of
 from ...dialects.modules import module_text
 from ...support.errors import ScheduleError, located
+from ...support.gpus import Gpu
 from ...support.targets import Target
 from ..access import tile_axis
 from ..calls import scheduled_callees
@@ -24,6 +25,8 @@ from ..loop.outline import KERNEL
 from ..loop.specialize import SpecializePass
 from ..rewriting import erase, function_of, ops_in
 from .chains import schedule_chain
+from .gpu_rows import schedule_gpu_rows
+from .gpu_tiles import schedule_gpu_tiles
 from .knobs import Knobs
 from .lowering import lower_plan
 from .plan import Plan
@@ -37,6 +40,11 @@ def default_schedule(group: loop.GroupOp, target: Target, knobs: Knobs) -> loop.
     """Goes by axes and index maps alone, so a user's operator gets what the library's gets."""
     columns = [tile_axis(compute.stage) for compute in group.computes]
     schedule = Recorder(Plan.of(group))
+    if target.gpu:
+        column, gpu = columns[0] if len(columns) == 1 else None, Gpu.named(target.gpu)
+        tiles = column and schedule_gpu_tiles(schedule, column, gpu)
+        slides = bool(group.computes[0].stage.window_axes)
+        return loop.ScheduleAttr(tiles or schedule_gpu_rows(schedule, slides=slides))
     if column := columns[-1]:
         if len(columns) > 1:
             return loop.ScheduleAttr((schedule_chain(schedule, columns, target, knobs),))
@@ -108,7 +116,10 @@ class ApplySchedulesPass(ModulePass):
                     block.add_op(choice)
                     body, block = choice.then_body.block, choice.else_body.block
                 with located(place_of(group)):
-                    lower_plan(apply_steps(plan, variant.steps), body, packs)
+                    arranged = apply_steps(plan, variant.steps)
+                    if arranged.on_gpu and not gpu_of(op):
+                        raise ScheduleError("bind: it needs the target 'opencl' or 'cuda'")
+                    lower_plan(arranged, body, packs)
             for built in (packs, loops):
                 for each in built.ops:
                     each.location = group.location

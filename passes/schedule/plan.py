@@ -158,6 +158,7 @@ class Plan:
     """The shared loops, once a temporary has shrunk to what one of their iterations reads."""
     functions: Mapping[str, Function] = field(default_factory=dict)
     """Those that a step may name."""
+    on_gpu: bool = False
 
     @staticmethod
     def of(group: loop.GroupOp, functions: Mapping[str, Function] | None = None) -> Plan:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from xdsl.ir import SSAValue
 
@@ -14,7 +14,10 @@ from ...support.sizes import Size
 from ..access import offset_of
 from .plan import Plan
 from .replay import apply_step
-from .steps import fused_name, split_names
+from .steps import Level, fused_name, split_names
+
+Option = tuple[list[Condition], Callable[[], "Recorder"]]
+"""An arrangement, and the sizes that it suits."""
 
 
 class Recorder:
@@ -27,6 +30,16 @@ class Recorder:
 
     def variant(self, *conditions: Condition) -> Variant:
         return Variant(tuple(self.steps), conditions)
+
+    def variants(self, options: Iterable[Option]) -> tuple[Variant, ...]:
+        """Those of the options that some sizes can reach."""
+        facts, variants = self.plan.facts, list[Variant]()
+        for conditions, arrange in options:
+            if not any(map(facts.refutes, conditions)):
+                variants.append(arrange().variant(*facts.simplify_all(conditions)))
+                if not variants[-1].conditions:
+                    break
+        return tuple(variants)
 
     def step(self, name: str, *arguments: str | SSAValue | Size) -> None:
         """Loops are given by name."""
@@ -46,6 +59,10 @@ class Recorder:
     def each(self, name: str, loops: Iterable[str]) -> None:
         for loop in loops:
             self.step(name, loop)
+
+    def bind(self, loops: Iterable[str], level: Level) -> None:
+        for loop in loops:
+            self.step("bind", loop, level.value)
 
     def extent(self, loop: str) -> Size:
         return self.plan.loop(loop).extent

@@ -15,20 +15,23 @@ from ...dialects.functions import Function
 from ...dialects.loop import Mode, ScheduleAttr, Step, Variant
 from ...support import sizes
 from ...support.errors import ScheduleError
+from ...support.gpus import MAX_THREADS
 from ...support.sizes import Size
 from . import stages, steps
 from .plan import Loop, Nest, Plan
 from .stages import stays_in_rows
+from .threads import thread_count
 
 STEPS: Mapping[str, Callable[..., Plan]] = {
     step.__name__: step
     for step in (
         *(steps.split, steps.tile, steps.fuse, steps.reorder),
-        *(steps.parallel, steps.vectorize, steps.unroll),
+        *(steps.parallel, steps.vectorize, steps.unroll, steps.bind, steps.offload),
         *(steps.cache_write, steps.cache_read, steps.pack, steps.prefetch, steps.tensorize),
         *(stages.inline, stages.compute_at, stages.rfactor),
     )
 }
+_OUTERMOST = (Mode.PARALLEL, Mode.BLOCK)
 
 
 def parse_variants(text: str) -> tuple[Variant, ...]:
@@ -62,6 +65,7 @@ def apply_steps(plan: Plan, schedule: Iterable[Step]) -> Plan:
     for step in schedule:
         plan = apply_step(plan, step)
     _check_order(plan)
+    _check_bindings(plan)
     _check_caches(plan)
     _check_sharing(plan)
     return plan
@@ -76,7 +80,7 @@ def _arguments(
     plan: Plan, parameters: Sequence[inspect.Parameter], given: Sequence[Size]
 ) -> list[object]:
     """Reads each argument as its parameter's annotation says."""
-    if parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+    if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
         parameters = [*parameters] * len(given)
     if not sum(x.default is x.empty for x in parameters) <= len(given) <= len(parameters):
         raise ScheduleError(f"it takes ({', '.join(parameter.name for parameter in parameters)})")
@@ -85,6 +89,7 @@ def _arguments(
         Nest.__name__: ("stage", dict(enumerate(plan.nests))),
         Function.__name__: ("function", {**plan.functions}),
         steps.Tail.__name__: ("tail", {each.value: each for each in steps.Tail}),
+        steps.Level.__name__: ("level", {each.value: each for each in steps.Level}),
     }
 
     def read(kind: str, value: Size) -> object:
@@ -121,6 +126,33 @@ def _check_order(plan: Plan) -> None:
             raise ScheduleError(f"prefetch at {each.loop}: it takes a plain loop")
 
 
+def _check_bindings(plan: Plan) -> None:
+    if not plan.on_gpu:
+        return
+    if plan.prefetches or plan.tensorized:
+        raise ScheduleError("bind: prefetch and tensorize are for CPUs")
+    read_at = {plan.shared, *(cache.loop for cache in plan.caches)}
+    for nest in plan.nests:
+        for position, each in enumerate(nest.loops):
+            if each.mode in (Mode.PARALLEL, Mode.VECTORIZE):
+                raise ScheduleError(f"{each.mode}({each.name}): it is for CPUs; use bind or unroll")
+            if each.mode is Mode.BLOCK and any(x.mode != each.mode for x in nest.loops[:position]):
+                raise ScheduleError(f"bind({each.name}): the loops around it must be blocks")
+        threads = [each for each in nest.loops if each.mode is Mode.THREAD]
+        if not threads:
+            continue
+        step, start = f"bind({threads[-1].name})", nest.loops.index(threads[0])
+        if list(nest.loops[start : start + len(threads)]) != threads:
+            raise ScheduleError(f"{step}: the loops over threads must be next to each other")
+        if (count := thread_count(threads)) > MAX_THREADS:
+            raise ScheduleError(f"{step}: it makes {count} threads, of at most {MAX_THREADS}")
+        if sum(each.reduces for each in threads) > 1:
+            raise ScheduleError(f"{step}: threads share one reduction loop; fuse them first")
+        for each in threads:
+            if each.name in plan.accumulators or (each.name in read_at and each != threads[-1]):
+                raise ScheduleError(f"bind({each.name}): a cache or a stage cannot be made there")
+
+
 def _check_caches(plan: Plan) -> None:
     for cache in plan.caches:
         step = f"cache_read at {cache.loop}" if cache.loop else "pack"
@@ -135,7 +167,7 @@ def _check_caches(plan: Plan) -> None:
                 if cache.loop not in nest.names or plan.loop(cache.loop).is_spread:
                     raise ScheduleError(f"{step}: it takes a plain loop around the reads")
                 following = nest.loops[nest.names.index(cache.loop) + 1 :]
-                if any(each.mode is Mode.PARALLEL for each in following):
+                if any(each.mode in _OUTERMOST for each in following):
                     raise ScheduleError(f"{step}: no parallel loop may be inside it")
 
 
@@ -152,7 +184,7 @@ def _check_sharing(plan: Plan) -> None:
         raise ScheduleError(f"{step}: the loops around it must stay there")
     if any(each.reduces or each.is_spread for each in shared):
         raise ScheduleError(f"{step}: the loops around it cannot reduce, unroll or vectorize")
-    if any(x.mode is Mode.PARALLEL for nest in plan.nests for x in nest.loops[len(shared) :]):
+    if any(x.mode in _OUTERMOST for nest in plan.nests for x in nest.loops[len(shared) :]):
         raise ScheduleError(f"{step}: no parallel loop may be inside it")
     if not stays_in_rows(plan, {each.name for each in shared}):
         raise ScheduleError(f"{step}: a stage reads what another iteration of the loop writes")

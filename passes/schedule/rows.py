@@ -34,16 +34,16 @@ def schedule_rows(schedule: Recorder, target: Target, knobs: Knobs) -> tuple[Var
     common = [x.name for x in nests[0].loops if not x.reduces and all(x in n.loops for n in nests)]
     if not stays_in_rows(schedule.plan, set(common)):
         return (schedule.variant(),)
-    rows = schedule.merge(_in_memory_order(schedule, nests[0], common))
+    rows = schedule.merge(in_memory_order(schedule, nests[0], common))
     owns = [_own_loops(schedule, position, rows) for position in range(len(nests))]
     first = schedule.plan.nests[0]
-    innermost = _in_memory_order(schedule, first, [*rows, *owns[0]])[-1:]
+    innermost = in_memory_order(schedule, first, [*rows, *owns[0]])[-1:]
     if innermost and innermost[0] in rows:
         rows, tile = _vectorize_across(schedule, rows, innermost[0], target, knobs)
         owns = [[*own, *tile] for own in owns]
     else:
         owns = [_vectorize_along(schedule, n, own, target, knobs) for n, own in enumerate(owns)]
-    owns = [_sum_in_blocks(schedule, n, own) for n, own in enumerate(owns)]
+    owns = [sum_in_blocks(schedule, n, own) for n, own in enumerate(owns)]
     tile_last = list(
         reversed(dict.fromkeys(name for own in reversed(owns) for name in reversed(own)))
     )
@@ -66,7 +66,7 @@ def _guide(nest: Nest) -> Load:
     return lead or nest.store
 
 
-def _in_memory_order(schedule: Recorder, nest: Nest, loops: Sequence[str]) -> list[str]:
+def in_memory_order(schedule: Recorder, nest: Nest, loops: Sequence[str]) -> list[str]:
     """Outermost first, without the loops that run once."""
     offset = offset_of(_guide(nest))
     moving = (name for name in loops if schedule.extent(name) != 1)
@@ -83,7 +83,7 @@ def _own_loops(schedule: Recorder, position: int, rows: Sequence[str]) -> list[s
             name for other in schedule.plan.nests if other is not nest for name in other.names
         }
         own += schedule.merge(
-            _in_memory_order(schedule, nest, [x for x in nest.names if x in alone])
+            in_memory_order(schedule, nest, [x for x in nest.names if x in alone])
         )
     return own
 
@@ -94,10 +94,10 @@ def _vectorize_across(
     """Neighbouring rows share a vector. Returns the loops over tasks, and those within one."""
     nests = schedule.plan.nests
     rows = [name for name in rows if name != innermost]
-    lanes = _fitted(lanes_for(nests[0], target), schedule.extent(innermost))
+    lanes = fitted(lanes_for(nests[0], target), schedule.extent(innermost))
     if any(nest.reduction for nest in nests):  # several vectors, whose sums overlap in time
         vectors, lane = schedule.split(
-            innermost, _fitted((knobs.vectors or 4) * lanes, schedule.extent(innermost))
+            innermost, fitted((knobs.vectors or 4) * lanes, schedule.extent(innermost))
         )
         schedule.step("vectorize", lane)
         return [*rows, vectors], [lane]
@@ -155,12 +155,12 @@ def _vectorize_along(
     lanes = lanes_for(nest, target)
     if schedule.plan.loop(own[-1]).reduces:
         lanes *= knobs.vectors or (4 if isinstance(extent, int) and extent >= 16 * lanes else 2)
-    vectors, lane = schedule.split(own[-1], _fitted(lanes, extent))
+    vectors, lane = schedule.split(own[-1], fitted(lanes, extent))
     schedule.step("vectorize", lane)
     return [*own[:-1], vectors, lane]
 
 
-def _sum_in_blocks(schedule: Recorder, position: int, own: list[str]) -> list[str]:
+def sum_in_blocks(schedule: Recorder, position: int, own: list[str]) -> list[str]:
     """Gives a long sum of floats partial sums, on two levels. Returns the stage's loops."""
     reduction, facts = schedule.plan.nests[position].reduction, schedule.plan.facts
     steps = [x for x in map(schedule.plan.loop, own) if x.reduces and not x.is_spread]
@@ -176,6 +176,6 @@ def _sum_in_blocks(schedule: Recorder, position: int, own: list[str]) -> list[st
     return [*own[:at], *blocks, *own[at + 1 :]]
 
 
-def _fitted(lanes: int, extent: sizes.Size) -> int:
+def fitted(lanes: int, extent: sizes.Size) -> int:
     """No more lanes than the power of two that covers a short, fixed extent."""
     return min(lanes, 1 << max(extent - 1, 0).bit_length()) if isinstance(extent, int) else lanes

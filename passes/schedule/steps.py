@@ -16,6 +16,7 @@ from ...dialects.loop.control import MAX_LANES
 from ...support import sizes
 from ...support.errors import ScheduleError
 from ...support.facts import Condition, Facts, at_most, less
+from ...support.gpus import MAX_THREADS
 from ...support.sizes import Size
 from .plan import Cache, Loop, Nest, Plan, Prefetch, Tensorized
 
@@ -136,6 +137,28 @@ def parallel(plan: Plan, loop: Loop) -> Plan:
     if loop.reduces:
         raise ScheduleError("threads would race on a reduction's partial result; use rfactor")
     return _with_mode(plan, loop, Mode.PARALLEL)
+
+
+class Level(StrEnum):
+    BLOCK = "block"
+    THREAD = "thread"
+
+
+def bind(plan: Plan, loop: Loop, level: Level) -> Plan:
+    """Spreads a loop's iterations over a GPU's blocks, or over the threads of each block.
+
+    Threads that share a reduction combine their results in a tree.
+    """
+    if level is Level.BLOCK and loop.reduces:
+        raise ScheduleError("blocks would race on a reduction's partial result; use rfactor")
+    if level is Level.THREAD and loop.extent not in range(1, MAX_THREADS + 1):
+        raise ScheduleError(f"its extent is {loop.extent}; split it by at most {MAX_THREADS} first")
+    return offload(_with_mode(plan, loop, Mode(level.value)))
+
+
+def offload(plan: Plan) -> Plan:
+    """Runs the kernel on the GPU, as `bind` does. One thread runs a stage with no bound loop."""
+    return replace(plan, on_gpu=True)
 
 
 def vectorize(plan: Plan, loop: Loop) -> Plan:

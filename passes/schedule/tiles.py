@@ -8,7 +8,7 @@ them by a scalar of the other for each row.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import attrgetter
@@ -19,12 +19,12 @@ from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant, buffer_of
 from ...support import sizes
-from ...support.facts import Condition, Facts, at_most
+from ...support.facts import Facts, at_most
 from ...support.sizes import Size
 from ...support.targets import Target
 from ..access import distance, is_constant, offset_of
 from .knobs import Knobs
-from .recorder import Recorder
+from .recorder import Option, Recorder
 from .rows import lanes_for
 from .steps import split_names
 
@@ -202,7 +202,7 @@ class _Tiler:
             )
         ]
 
-    def options(self) -> Iterator[tuple[list[Condition], Callable[[], Recorder]]]:
+    def options(self) -> Iterator[Option]:
         """Arrangements, each with the sizes that it suits. The last suits all."""
         roles, tile, knobs, cache = self.roles, self.tile, self.knobs, self.target.l2_bytes
         depth = math.prod(map(self.schedule.extent, roles.reductions))
@@ -322,15 +322,8 @@ class _Tiler:
 def schedule_tiles(
     schedule: Recorder, column: str, target: Target, knobs: Knobs
 ) -> tuple[Variant, ...]:
-    facts, variants = schedule.plan.facts, list[Variant]()
-    for conditions, arrange in _Tiler(
-        schedule, _assign_roles(schedule, column), target, knobs
-    ).options():
-        if not any(map(facts.refutes, conditions)):
-            variants.append(arrange().variant(*facts.simplify_all(conditions)))
-            if not variants[-1].conditions:
-                break
-    return tuple(variants)
+    tiler = _Tiler(schedule, _assign_roles(schedule, column), target, knobs)
+    return schedule.variants(tiler.options())
 
 
 def tiles_within_a_task(schedule: Recorder, column: str, target: Target, knobs: Knobs) -> Variant:

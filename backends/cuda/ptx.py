@@ -1,0 +1,39 @@
+"""From kernels in the LLVM dialect to PTX, which needs neither a GPU nor NVIDIA's compiler."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ModuleOp
+
+from ...passes.llvm.nvptx import LIBRARY_PREFIX, TRIPLE
+from ...passes.rewriting import functions_in
+from ...support.errors import CompileError
+from ...support.gpus import Gpu
+from ...support.llvm_jobs import Job
+
+
+def for_gpu(job: Job, kernels: ModuleOp, gpu: Gpu) -> Job:
+    """The same work as for the host's code, with the same options."""
+    functions = functions_in(kernels, llvm.FuncOp)
+    missing = [each.sym_name.data for each in functions if not each.body.blocks]
+    job = replace(job, triple=TRIPLE, cpu=gpu.architecture, features="", abi="")
+    job = replace(job, tuning={**job.tuning, "loop_vectorization": False})
+    if not missing:
+        return job
+    public = [each.sym_name.data for each in functions if each.body.blocks]
+    return replace(job, bitcode=[_libdevice(missing[0])], prefix="lamina_", public=public)
+
+
+def _libdevice(needed: str) -> bytes:
+    try:
+        from cuda.pathfinder import find_bitcode_lib
+
+        return Path(find_bitcode_lib("device")).read_bytes()
+    except (ImportError, RuntimeError, OSError):
+        raise CompileError(
+            f"{needed.removeprefix(LIBRARY_PREFIX)} on CUDA needs NVIDIA's libdevice, which "
+            "Lamina's extra 'cuda' has, as in pip install '.[cuda]'"
+        ) from None

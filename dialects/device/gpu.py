@@ -1,0 +1,197 @@
+"""The ops for GPUs: kernels over blocks of threads, their shared memory, and the queue.
+
+The host puts launches and transfers in one queue, which the GPU works through in order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Operation
+from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, result_def, traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, MemoryAllocEffect, NoTerminator, SymbolOpInterface
+from xdsl.utils.exceptions import VerifyException
+
+from ...support import sizes
+from ...support.gpus import MAX_BLOCKS, MAX_THREADS, Gpu
+from ...support.sizes import Size
+from .. import loop
+from ..attributes import AxesAttr
+from ..compute.expressions import Axis
+from ..functions import Call, Function, ScopeError, symbols_of
+from ..loop.flow import around_branches
+from ..loop.memory import verify_owned
+from .ops import HeapOp, PlaceOp
+from .target import declared_target
+
+GPU = "gpu"
+"""The space of a buffer in the GPU's own memory."""
+FAILING = (loop.CheckOp, loop.RequireOp)
+
+
+@irdl_op_definition
+class GpuKernelOp(Function):
+    """`device.gpu_kernel @k[N](...) grid [#block < N] threads [#thread < 256] { ... }`.
+
+    The body is one thread. A launch runs a block of threads for each point of the grid. A check
+    that fails sets the program's status word, and its thread leaves what `left_on_failure` gives.
+    """
+
+    name = "device.gpu_kernel"
+
+    grid = prop_def(AxesAttr)
+    threads = prop_def(AxesAttr)
+
+    ARGUMENT: ClassVar[type[Attribute]] = loop.BufferType
+    TAKES_SCALARS: ClassVar[bool] = False
+    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
+
+    @property
+    def blocks(self) -> Size:
+        return math.prod(axis.extent for axis in self.grid.data)
+
+    @property
+    def thread(self) -> Axis:
+        return self.threads.data[0]
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether its buffers are in the GPU's memory, which `gpu-place-transfers` sees to."""
+        return all(loop.buffer_of(argument).space for argument in self.block.args)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if any(map(sizes.is_index, sizes.variables(*(axis.extent for axis in self.grid.data)))):
+            raise VerifyException("the grid depends only on the kernel's symbols")
+        if {loop.buffer_of(x).space for x in self.block.args} not in (set(), {None}, {GPU}):
+            raise VerifyException(f'its buffers must all be in "{GPU}", or none be placed yet')
+        self._verify_limits()
+        for op in self.block.walk():
+            if isinstance(op, Call | loop.ConstantOp | loop.AllocOp | HeapOp | PlaceOp | WaitOp):
+                raise ScopeError(op, "it cannot be in a GPU kernel")
+            if (left := _left_by(op, self)) and _holds_barrier(left):
+                raise ScopeError(op, "a thread that leaves here would miss a barrier")
+
+    def _verify_limits(self) -> None:
+        if len(self.threads.data) != 1 or self.thread.extent not in range(1, MAX_THREADS + 1):
+            raise VerifyException(f"a block has one axis of threads, and from 1 to {MAX_THREADS}")
+        if isinstance(self.blocks, int) and self.blocks > MAX_BLOCKS:
+            raise VerifyException(f"it has {self.blocks} blocks, and a grid at most {MAX_BLOCKS}")
+        root = self.get_toplevel_object()
+        target = declared_target(root) if isinstance(root, ModuleOp) else None
+        gpu = Gpu.named((target and target.gpu) or "opencl")
+        shared = sum(op.bytes for op in self.block.ops if isinstance(op, SharedOp))
+        if shared > gpu.shared_bytes:
+            raise VerifyException(
+                f"it needs {shared} bytes of shared memory, and {gpu.api} has {gpu.shared_bytes}"
+            )
+        if not gpu.takes(len(self.symbols.data), len(self.block.args)):
+            raise VerifyException(f"it has more arguments than {gpu.api} can pass")
+
+    @classmethod
+    def parse_extras(cls, parser: Parser) -> dict[str, Attribute]:
+        return {
+            parser.parse_keyword(keyword): AxesAttr(AxesAttr.read(parser))
+            for keyword in ("grid", "threads")
+        }
+
+    def print_extras(self, printer: Printer) -> None:
+        printer.print_string(f" grid {self.grid.text()} threads {self.threads.text()}")
+
+
+def _inside_kernel(op: Operation) -> Iterator[Operation]:
+    """The ops around this one, innermost first, up to its function."""
+    while (parent := op.parent_op()) and not isinstance(parent, Function):
+        yield (op := parent)
+
+
+def left_on_failure(check: Operation) -> loop.ScopeOp | None:
+    """The outermost scope around a check that gives no results. None means the whole kernel."""
+    scopes = [x for x in _inside_kernel(check) if isinstance(x, loop.ScopeOp) and not x.results]
+    return scopes[-1] if scopes else None
+
+
+def _left_by(op: Operation, kernel: GpuKernelOp) -> Operation | None:
+    if isinstance(op, FAILING):
+        return left_on_failure(op) or kernel
+    if isinstance(op, loop.ReturnOp):
+        return op.left
+    return around_branches(op) if isinstance(op, loop.BreakOp | loop.ContinueOp) else None
+
+
+def _holds_barrier(op: Operation) -> bool:
+    return any(isinstance(inner, BarrierOp) for inner in op.walk())
+
+
+@irdl_op_definition
+class SharedOp(IRDLOperation):
+    """`%t = device.shared : !loop.buffer<f32[16, 64]>`: one buffer for all a block's threads."""
+
+    name = "device.shared"
+
+    result = result_def(loop.BufferType)
+    traits = traits_def(MemoryAllocEffect())
+    assembly_format = "attr-dict `:` type($result)"
+
+    @property
+    def bytes(self) -> int:
+        return sizes.evaluate(loop.buffer_of(self.result).bytes, {})
+
+    def verify_(self) -> None:
+        buffer = loop.buffer_of(self.result)
+        verify_owned(buffer)
+        if not isinstance(buffer.bytes, int) or buffer.space:
+            raise VerifyException("shared memory has a fixed size, and no other space")
+        if not isinstance(self.parent_op(), GpuKernelOp):
+            raise VerifyException("it must be directly in a device.gpu_kernel")
+
+
+@irdl_op_definition
+class BarrierOp(IRDLOperation):
+    """`device.barrier`: waits for all of the block's threads, and for what they have written."""
+
+    name = "device.barrier"
+
+    assembly_format = "attr-dict"
+
+    def verify_(self) -> None:
+        around = list(_inside_kernel(self))
+        kernel = (around[-1] if around else self).parent_op()
+        if not isinstance(kernel, GpuKernelOp):
+            raise VerifyException("it must be in a device.gpu_kernel")
+        uniform = {*kernel.symbols.data, *(axis.name for axis in kernel.grid.data)}
+        for op in reversed(around):
+            if isinstance(op, loop.ForOp):
+                uniform.update(axis.name for axis in op.axes.data)
+            if op.operands or not uniform.issuperset(symbols_of(op.properties.values())):
+                raise VerifyException(f"the threads of a block may diverge at the {op.name}")
+
+
+@irdl_op_definition
+class EnqueueOp(Call):
+    """`device.enqueue @k[sizes](%buffers)`: queues a GPU kernel's grid, and does not wait."""
+
+    name = "device.enqueue"
+
+    CALLEES: ClassVar = (GpuKernelOp.name,)
+
+    def verify_against(self, callee: Function) -> None:
+        super().verify_against(callee)
+        assert isinstance(callee, GpuKernelOp)
+        blocks = sizes.substitute(callee.blocks, self.bindings(callee))
+        if isinstance(blocks, int) and blocks > MAX_BLOCKS:
+            raise VerifyException(f"it has {blocks} blocks, and a grid at most {MAX_BLOCKS}")
+
+
+@irdl_op_definition
+class WaitOp(IRDLOperation):
+    """`device.wait`: waits for the GPU's queue to empty. Ends the program if a kernel failed."""
+
+    name = "device.wait"
+
+    assembly_format = "attr-dict"

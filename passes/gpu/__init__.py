@@ -1,0 +1,1 @@
+"""Passes for a GPU target. Each does nothing for any other."""

@@ -1,0 +1,121 @@
+"""`gpu-choose`: decides which of the hand-written loops, and of the groups in them, go to the GPU.
+
+Any other group goes there by its default schedule.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import device, loop
+from ...dialects.compute.expressions import Axis
+from ...dialects.functions import Call, Function, captured_values, free_variables, substitute_sizes
+from ...dialects.locations import place_of
+from ...dialects.loop import Mode
+from ...support import sizes
+from ...support.errors import located
+from ...support.facts import less
+from ...support.gpus import Gpu
+from ...support.layouts import delinearize
+from ..calls import CallGraph
+from ..rewriting import ancestors, function_of, ops_in
+from ..schedule.knobs import Knobs
+from ..schedule.passes import default_schedule
+
+_THREADS = 128
+_MAX_PRIVATE_BYTES = 4096
+
+
+class Obstacles:
+    """Why work has to stay on the host."""
+
+    def __init__(self, module: ModuleOp, gpu: Gpu) -> None:
+        self.calls, self.gpu = CallGraph(module), gpu
+        self.callers = dict.fromkeys(self.calls.recursive(), "it is in a recursive kernel")
+        for function in reversed(self.calls.reached(self.calls.functions.values())):
+            if reason := next(filter(None, map(self.around, self.calls.sites[function])), None):
+                self.callers.setdefault(function, reason)
+
+    def around(self, op: Operation) -> str | None:
+        """From where it runs. Between a host loop's own accesses, buffers would go to and fro."""
+        for parent in ancestors(op):
+            if isinstance(parent, loop.ForOp) and parent.mode.is_concurrent:
+                return "it is in a parallel loop on the host"
+            if isinstance(parent, loop.ForOp | loop.RepeatOp) and _writes_elements(parent):
+                if not (isinstance(op, loop.ForOp) and op.mode.is_concurrent):
+                    return "it is in a serial loop that writes elements on the host"
+        return self.callers.get(function_of(op))
+
+    def to(self, op: loop.ForOp | loop.GroupOp) -> str | None:
+        if isinstance(op, loop.GroupOp):
+            return self.around(op) or self.arguments(op)
+        if op.mode is not Mode.PARALLEL:
+            return "its loops are serial"
+        if ops_in(op, Call) or ops_in(op, loop.GroupOp):
+            return "its parallel loop calls a function that is not inlined, or an operator"
+        needed = sum(loop.buffer_of(each.result).bytes for each in ops_in(op, loop.AllocOp))
+        if not isinstance(needed, int) or needed > _MAX_PRIVATE_BYTES:
+            return f"its parallel loop may need more than {_MAX_PRIVATE_BYTES} bytes of buffers"
+        return self.around(op) or self.arguments(op)
+
+    def arguments(self, op: Operation) -> str | None:
+        buffers = len(captured_values(op)) + len(ops_in(op, loop.AllocOp)) + 1
+        fits = self.gpu.takes(len(free_variables(op)), buffers)
+        return None if fits else "it has more operands than a launch can pass"
+
+
+def grids_in(root: Operation) -> list[loop.ForOp]:
+    return [op for op in ops_in(root, loop.ForOp) if op.mode is Mode.BLOCK]
+
+
+def _writes_elements(nest: Operation) -> bool:
+    """In serial code, and not only to scalar variables."""
+    return any(
+        loop.buffer_of(store.target).spec.shape
+        and not any(isinstance(x, loop.ForOp) and x.mode.is_concurrent for x in ancestors(store))
+        for store in ops_in(nest, loop.StoreOp)
+    )
+
+
+def _bind(nest: loop.ForOp, function: Function) -> None:
+    """One thread for each iteration."""
+    axes = nest.axes.data
+    extents = [function.facts.simplify(sizes.maximum(axis.extent, 0)) for axis in axes]
+    count = math.prod(extents)
+    block = Axis(f"{axes[0].name}.block", sizes.ceildiv(count, _THREADS))
+    thread = Axis(f"{axes[0].name}.thread", _THREADS)
+    position = block.index * _THREADS + thread.index
+    body = nest.detach_region(nest.body).detach_block(0)
+    guarded = loop.IfOp.of([less(position, count)], body, Block())
+    names = (axis.name for axis in axes)
+    substitute_sizes(guarded, dict(zip(names, delinearize(position, extents), strict=True)))
+    threads = loop.ForOp.of([thread], Mode.THREAD, Region(Block([guarded])))
+    blocks = loop.ForOp.of([block], Mode.BLOCK, Region(Block([threads])))
+    blocks.location = nest.location
+    Rewriter.replace_op(nest, blocks)
+
+
+@dataclass(frozen=True)
+class ChoosePass(ModulePass):
+    """Binds parallel loops to a GPU's threads, and keeps on the host what cannot go there."""
+
+    name = "gpu-choose"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not (gpu := device.gpu_of(op)):
+            return
+        obstacles, host = Obstacles(op, gpu), replace(device.target_of(op), gpu="")
+        for group in ops_in(op, loop.GroupOp):
+            if group.schedule is None and obstacles.to(group):
+                with located(place_of(group)):
+                    group.schedule = default_schedule(group, host, Knobs())
+        for nest in ops_in(op, loop.ForOp):
+            if nest.mode is Mode.PARALLEL and not obstacles.to(nest):
+                _bind(nest, function_of(nest))

@@ -1,0 +1,94 @@
+"""`gpu-outline`: makes each loop over blocks a GPU kernel, and reports where all the work runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import device, loop
+from ...dialects.attributes import AxesAttr
+from ...dialects.functions import captured_values
+from ...dialects.locations import place_of
+from ...dialects.loop import Mode
+from ...dialects.scalars import dtype_of, is_scalar
+from ...support import sizes
+from ...support.errors import CompileError, ScheduleError
+from ...support.facts import at_most
+from ...support.gpus import MAX_BLOCKS
+from ..outlining import outline_nest
+from ..rewriting import fresh_names, function_of, ops_in
+from .blocks import distribute
+from .choose import Obstacles, grids_in
+from .report import placements
+
+
+def _capture_only_buffers(nest: loop.ForOp) -> None:
+    """A weight becomes an argument, and a scalar comes in a buffer of its own."""
+    for constant in ops_in(nest, loop.ConstantOp):
+        constant.detach()
+        Rewriter.insert_op(constant, InsertPoint.before(nest))
+    for value in (x for x in captured_values(nest) if is_scalar(x.type)):
+        source = value.owner
+        if not isinstance(source, arith.ConstantOp):
+            cell = loop.AllocOp.of(loop.Buffer.dense(dtype_of(value.type)[()]))
+            store = loop.StoreOp.of(value, cell.result, ())
+            Rewriter.insert_op([cell, store], InsertPoint.before(nest))
+            Rewriter.insert_op(
+                source := loop.LoadOp.of(cell.result, (), value.type), InsertPoint.before(nest)
+            )
+        for user in [use.operation for use in value.uses if nest.is_ancestor(use.operation)]:
+            Rewriter.insert_op(again := source.clone(), InsertPoint.before(user))
+            user.operands = [again.results[0] if x is value else x for x in user.operands]
+
+
+def _outline(nest: loop.ForOp, name: str) -> None:
+    facts = function_of(nest).facts
+    _capture_only_buffers(nest)
+    threads = AxesAttr((distribute(nest),))
+    kernel, launch = outline_nest(
+        nest, name, device.GpuKernelOp, device.EnqueueOp, grid=nest.axes, threads=threads
+    )
+    blocks = sizes.substitute(kernel.blocks, launch.bindings(kernel))
+    if doubtful := facts.simplify_all([at_most(blocks, MAX_BLOCKS)]):
+        message = f"a kernel needs more than the {MAX_BLOCKS} blocks that a GPU's grid can have"
+        Rewriter.insert_op(loop.RequireOp.of(doubtful, message), InsertPoint.before(launch))
+
+
+def _check_context(module: ModuleOp, obstacles: Obstacles) -> None:
+    """The thread pool cannot launch, and a recursion's buffers cannot be followed."""
+    calls = obstacles.calls
+    parallel = (op for op in ops_in(module, loop.ForOp) if op.mode.is_concurrent)
+    inner = [x for op in parallel for x in op.body.walk()]
+    called = (calls.callee(op) for op in inner if isinstance(op, loop.CallOp))
+    inner += (x for f in calls.reached([*called, *calls.recursive()]) for x in f.walk())
+    for op in inner:
+        if isinstance(op, loop.ForOp) and op.mode is Mode.BLOCK:
+            raise ScheduleError(
+                "bind: a GPU kernel cannot start from a parallel loop, or in a recursive kernel",
+                place_of(op),
+            )
+
+
+@dataclass(frozen=True)
+class OutlineGpuKernelsPass(ModulePass):
+    """Makes each loop over blocks a GPU kernel, with its shared memory and its barriers."""
+
+    name = "gpu-outline"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        grids = grids_in(op)
+        if not (gpu := device.gpu_of(op)):
+            if grids:
+                raise CompileError("a loop over blocks needs a GPU target", place_of(grids[0]))
+            return
+        if not ops_in(op, device.GpuKernelOp):
+            _check_context(op, obstacles := Obstacles(op, gpu))
+            found = (*device.offload_of(op).placements, *placements(op, obstacles))
+            device.update_offload(op, placements=tuple(dict.fromkeys(found)))
+        for nest, name in zip(grids, fresh_names(op, "grid"), strict=False):
+            _outline(nest, name)

@@ -1,0 +1,130 @@
+"""The default GPU schedule for kernels that read each element about once.
+
+Neighbouring threads take neighbouring elements, so that their accesses coalesce. Where memory runs
+across the rows, as in elementwise work, a thread takes a whole row. Where it runs along them,
+several threads share a row, and combine their results in a tree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from ...dialects.loop import Variant
+from ...support import sizes
+from ...support.errors import ScheduleError
+from ...support.facts import at_most
+from ...support.sizes import Size
+from .plan import Nest
+from .recorder import Option, Recorder
+from .rows import fitted, in_memory_order, sum_in_blocks
+from .stages import stays_in_rows
+from .steps import Level
+
+_THREADS = 256
+_WARP = 32
+_MIN_SHARED_ROW = 16
+"""One thread is faster on a shorter row."""
+_MAX_WARP_ROW = 1024
+_MAX_KEPT_ELEMENTS = 16
+"""Of one row's temporary, in shared or private memory."""
+_BUSY_THREADS = 32768
+_CHUNK_STEPS = 64
+"""A thread's share of a reduction that is cut into chunks, for lack of rows."""
+
+
+def _rows(schedule: Recorder) -> list[str]:
+    nests = schedule.plan.nests
+    return [x.name for x in nests[0].loops if not x.reduces and all(x in n.loops for n in nests)]
+
+
+def _own(schedule: Recorder, position: int, *, reduces: bool) -> list[str]:
+    """The loops that only this stage has, and that are not rows. Outermost in memory first."""
+    nest = schedule.plan.nests[position]
+    others = {name for other in schedule.plan.nests if other is not nest for name in other.names}
+    own = (x.name for x in nest.loops if x.reduces == reduces and x.name not in others)
+    return in_memory_order(schedule, nest, [x for x in own if x not in _rows(schedule)])
+
+
+def _count(schedule: Recorder, loops: Sequence[str]) -> Size:
+    return math.prod(map(schedule.extent, loops))
+
+
+def _runs_along(schedule: Recorder) -> bool:
+    """Whether memory runs along the first stage's reduction, and that is worth sharing."""
+    steps = _own(schedule, 0, reduces=True)
+    order = in_memory_order(schedule, schedule.plan.nests[0], [*_rows(schedule), *steps])
+    is_long = sizes.estimate(_count(schedule, steps)) >= _MIN_SHARED_ROW
+    return is_long and order[-1] in steps
+
+
+def _arrange(schedule: Recorder, lanes: int) -> Recorder:
+    """Gives each row this many threads."""
+    schedule = schedule.copy()
+    positions = range(len(schedule.plan.nests))
+    owns = [[_own(schedule, n, reduces=kind) for kind in (False, True)] for n in positions]
+    can_join = len(positions) > 1 and stays_in_rows(schedule.plan, set(_rows(schedule)))
+    can_join &= all(_is_kept_small(schedule, nest) for nest in schedule.plan.nests)
+    blocks, threads, serial = list[str](), list[str](), list[str]()
+    if rows := in_memory_order(schedule, schedule.plan.nests[0], _rows(schedule)):
+        blocks = [schedule.fuse(rows)]
+        if (height := fitted(_THREADS // lanes, schedule.extent(blocks[0]))) > 1:
+            blocks[0], *threads = schedule.split(blocks[0], height)
+    joint = [*blocks, *threads][-1:] if lanes == 1 else blocks
+    for position, (spatial, steps) in enumerate(owns):
+        if lanes > 1 and (shared := steps or spatial):
+            turns, lane = schedule.split(schedule.fuse(shared), lanes)
+            shared[:] = [turns]
+            threads.append(lane)
+        serial += [*spatial, *sum_in_blocks(schedule, position, steps)]
+    units = [name for name in schedule.plan.names if name not in (*blocks, *threads, *serial)]
+    schedule.reorder([*blocks, *threads, *units, *serial])
+    schedule.bind(blocks, Level.BLOCK)
+    schedule.bind(threads, Level.THREAD)
+    if not blocks and not threads:
+        schedule.step("offload")
+    if can_join and joint:
+        schedule.step("compute_at", joint[0])
+    return schedule
+
+
+def _is_kept_small(schedule: Recorder, nest: Nest) -> bool:
+    own = (x.name for x in nest.loops if not x.reduces and x.name not in _rows(schedule))
+    count = _count(schedule, list(own)) if nest.target in schedule.plan.temporaries else 0
+    return isinstance(count, int) and count <= _MAX_KEPT_ELEMENTS
+
+
+def _in_chunks(schedule: Recorder, lanes: int) -> Recorder:
+    """Two kernels: one reduces each chunk, and the other the chunks' results."""
+    schedule = schedule.copy()
+    steps = schedule.fuse(_own(schedule, 0, reduces=True))
+    schedule.step("rfactor", schedule.split(steps, lanes * _CHUNK_STEPS)[0])
+    for nest in schedule.plan.nests:
+        alone = Recorder(replace(schedule.plan, nests=(nest,)))
+        schedule.replay(_arrange(alone, lanes).steps)
+    return schedule
+
+
+def _options(schedule: Recorder, *, slides: bool) -> Iterator[Option]:
+    """Arrangements, each with the sizes that it suits. The last suits all."""
+    along, steps = not slides and _runs_along(schedule), _own(schedule, 0, reduces=True)
+    depth, lanes = _count(schedule, steps), _THREADS if along else 1
+    if steps and len(schedule.plan.nests) == 1:
+        is_idle = at_most(_count(schedule, _rows(schedule)) * lanes, _BUSY_THREADS)
+        is_deep = at_most(4 * lanes * _CHUNK_STEPS, depth)
+        yield [is_idle, is_deep], partial(_in_chunks, schedule, lanes)
+    if along:
+        yield [at_most(depth, _MAX_WARP_ROW)], partial(_arrange, schedule, _WARP)
+    yield [], partial(_arrange, schedule, lanes)
+
+
+def schedule_gpu_rows(schedule: Recorder, *, slides: bool) -> tuple[Variant, ...]:
+    """`slides` says that neighbouring results read overlapping windows."""
+    for position in reversed(range(len(schedule.plan.nests))):
+        with suppress(ScheduleError):  # arithmetic is cheaper than memory that has no fixed size
+            schedule.step("inline", position)
+    schedule.linearize()
+    return schedule.variants(_options(schedule, slides=slides))

@@ -1,0 +1,139 @@
+"""Arrays in a CUDA device's memory, which come and go through DLPack with no copy."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import weakref
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...support.dtypes import DType
+from ...support.errors import InputError
+from ..arguments import check_form
+from ..signature import Parameter
+from .cuda import Cuda
+
+_CUDA, _CUDA_MANAGED = 2, 13
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
+_BFLOAT = 4
+_READ_ONLY = 1
+
+
+class _Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _tensor_in(capsule: Any) -> _Tensor:
+    return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+
+
+def is_on_gpu(value: Any) -> bool:
+    locate = None if type(value) is np.ndarray else getattr(value, "__dlpack_device__", None)
+    return locate is not None and locate()[0] in (_CUDA, _CUDA_MANAGED)
+
+
+@dataclass(frozen=True, eq=False)
+class GpuArray:
+    """Dense and row-major. Give it to `torch.from_dlpack`, `cupy.from_dlpack` or a program."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    _address: int
+    _owner: Any = None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"GpuArray({self.dtype}{list(self.shape)})"
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CUDA, Cuda.ORDINAL
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """No stream has to wait, since the call that made the array has."""
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a GpuArray is shared where it is; its consumer can copy it")
+        # NumPy makes the capsule, since a deleter that is written in Python cannot be safe.
+        is_bfloat = self.dtype == DType.bf16.numpy
+        capsule = np.asarray(_Disguise(self, "u2" if is_bfloat else self.dtype.str)).__dlpack__()
+        tensor = _tensor_in(capsule)
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        tensor.code = _BFLOAT if is_bfloat else tensor.code
+        return capsule
+
+
+class _Disguise:
+    """Shows NumPy an array on the GPU as if it were the host's. Nothing may read it."""
+
+    def __init__(self, array: GpuArray, dtype: str) -> None:
+        self.array = array
+        self.__array_interface__ = {
+            "shape": array.shape,
+            "typestr": np.dtype(dtype).str,
+            "data": (array._address, False),
+            "version": 3,
+        }
+
+
+def address_of(array: GpuArray) -> int:
+    return array._address
+
+
+def empty(driver: Cuda, shape: tuple[int, ...], dtype: np.dtype[Any]) -> GpuArray:
+    array = GpuArray(shape, dtype, driver.allocate(math.prod(shape) * dtype.itemsize))
+    weakref.finalize(array, driver.later, partial(driver.take_back, array._address))
+    return array
+
+
+def borrow(value: Any, parameter: Parameter, driver: Cuda) -> GpuArray:
+    """Its owner makes the driver's stream wait for whatever is still writing it."""
+    name = parameter.name
+    if (ordinal := value.__dlpack_device__()[1]) != Cuda.ORDINAL:
+        raise InputError(
+            f"input {name!r} is on GPU {ordinal}, and the program runs on {Cuda.ORDINAL}; "
+            "CUDA_VISIBLE_DEVICES chooses which that is"
+        )
+    try:
+        tensor = _tensor_in(capsule := value.__dlpack__(stream=int(driver.stream)))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"input {name!r} cannot be read through DLPack: {error}") from None
+    shape, kind = tuple(tensor.shape[: tensor.ndim]), _KINDS.get(tensor.code, "unknown")
+    dtype = kind if kind == "bool" else f"{kind}{tensor.bits}"
+    check_form(dtype if tensor.lanes == 1 else f"{dtype}x{tensor.lanes}", shape, parameter)
+    array = GpuArray(shape, parameter.spec.dtype.numpy, tensor.data + tensor.byte_offset, capsule)
+    steps = enumerate(tensor.strides[: tensor.ndim] if tensor.strides else ())
+    is_dense = all(shape[n] == 1 or step == math.prod(shape[n + 1 :]) for n, step in steps)
+    if array.nbytes and (not is_dense or array._address % array.dtype.itemsize):
+        raise InputError(f"input {name!r} is on the GPU, so it must be contiguous and aligned")
+    return array

@@ -1,0 +1,176 @@
+"""CUDA's driver, through NVIDIA's `cuda-bindings`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ...support.errors import DeviceError
+from ...support.gpus import ARCHITECTURES
+from .code import GpuCode
+from .driver import Driver, Launch, Module, failed_launch, import_bindings
+
+_MAX_GRAPHS = 32
+_MIN_GRAPH_LAUNCHES = 2
+
+
+class Cuda(Driver):
+    """It uses the first visible device's primary context, which other libraries share."""
+
+    ORDINAL = 0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cu = cu = import_bindings("cuda.bindings.driver", "cuda")
+        self.name = "CUDA"
+        try:
+            (result,) = cu.cuInit(0)
+        except RuntimeError as error:
+            raise DeviceError(f"NVIDIA's driver is not installed: {error}") from None
+        if result == cu.CUresult.CUDA_ERROR_NO_DEVICE:
+            raise DeviceError("CUDA finds no device; is CUDA_VISIBLE_DEVICES empty?")
+        self._check("cuInit", result)
+        device = self.call("cuDeviceGet", self.ORDINAL)
+        name = self.call("cuDeviceGetName", 256, device).partition(b"\0")[0]
+        self.name = f"the CUDA device {name.decode(errors='replace')!r}"
+        attributes = cu.CUdevice_attribute
+        major, minor = (
+            self.call("cuDeviceGetAttribute", attribute, device)
+            for attribute in (
+                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        self.capability: int = 10 * major + minor
+        self._context = self.call("cuDevicePrimaryCtxRetain", device)
+        with self._current():
+            self.stream = self.call("cuStreamCreate", int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+    @property
+    def architecture(self) -> str:
+        """The latest that it runs."""
+        if self.capability < ARCHITECTURES[0]:
+            raise DeviceError(f"{self.name} is sm_{self.capability}, below sm_{ARCHITECTURES[0]}")
+        return f"sm_{max(each for each in ARCHITECTURES if each <= self.capability)}"
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        result, *values = getattr(self.cu, function)(*arguments)
+        self._check(function, result)
+        return values[0] if values else None
+
+    def _check(self, function: str, result: Any) -> None:
+        if result != self.cu.CUresult.CUDA_SUCCESS:
+            raise DeviceError(f"{self.name} gives {result.name} in {function}")
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        self.call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            self.cu.cuCtxPopCurrent()
+
+    def load(self, code: GpuCode, status: int) -> Module:
+        needed = int(code.text.partition(".target sm_")[2].split()[0])
+        if needed > self.capability:
+            raise DeviceError(
+                f"the program is for sm_{needed}, and {self.name} is sm_{self.capability}; "
+                "compile it again here"
+            )
+        return _Module(self, code, status)
+
+    def upload(self, address: int, data: np.ndarray) -> None:
+        self.call("cuMemcpyHtoDAsync", address, data.ctypes.data, data.nbytes, self.stream)
+
+    def download(self, data: np.ndarray, address: int) -> None:
+        self.call("cuMemcpyDtoHAsync", data.ctypes.data, address, data.nbytes, self.stream)
+
+    def wait(self) -> None:
+        self.call("cuStreamSynchronize", self.stream)
+
+    def take_back(self, address: int) -> None:
+        """Releases what another library has had, whose own streams may still be reading it."""
+        self.call("cuCtxSynchronize")
+        self.release(address)
+
+    def _allocate(self, size: int) -> int | None:
+        result, address = self.cu.cuMemAlloc(size)
+        if result == self.cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            return None
+        self._check("cuMemAlloc", result)
+        return int(address)
+
+    def _free(self, address: int) -> None:
+        self.call("cuMemFree", address)
+
+
+class _Module(Module):
+    """Launches that come a second time become a graph, which starts them all with one call.
+
+    They are its key, with every size and address, so a graph is never stale.
+    """
+
+    def __init__(self, driver: Cuda, code: GpuCode, status: int) -> None:
+        super().__init__(code, status)
+        self.driver = driver
+        text = np.frombuffer(code.text.encode() + b"\0", np.uint8)
+        self.handle = driver.call("cuModuleLoadData", text.ctypes.data)
+        self.functions = [
+            driver.call("cuModuleGetFunction", self.handle, kernel.name.encode())
+            for kernel in code.kernels
+        ]
+        self.graphs: dict[tuple[Launch, ...], Any] = {}
+        """The least recently used first. None stands for launches that have come once."""
+
+    def run(self, launches: Sequence[Launch]) -> None:
+        if len(launches) < _MIN_GRAPH_LAUNCHES:
+            self._launch(launches)
+            return
+        if (key := tuple(launches)) in self.graphs:
+            if (graph := self.graphs.pop(key)) is None:
+                graph = self._captured(launches)
+            self.graphs[key] = graph
+            self.driver.call("cuGraphLaunch", graph, self.driver.stream)
+        else:
+            self._launch(launches)
+            self.graphs[key] = None
+            self._forget(keep=_MAX_GRAPHS)
+
+    def _launch(self, launches: Sequence[Launch]) -> None:
+        for number, blocks, *words in launches:
+            kernel, values = self.code.kernels[number], np.array([self.status, *words], np.int64)
+            pointers = values.ctypes.data + values.itemsize * np.arange(len(values), dtype=np.int64)
+            grid, block = (blocks, 1, 1), (kernel.threads, 1, 1)
+            rest = 0, self.driver.stream, pointers.ctypes.data, 0
+            try:
+                self.driver.call("cuLaunchKernel", self.functions[number], *grid, *block, *rest)
+            except DeviceError as error:
+                raise failed_launch(kernel, error) from None
+
+    def _captured(self, launches: Sequence[Launch]) -> Any:
+        cu, call, stream = self.driver.cu, self.driver.call, self.driver.stream
+        # The other modes would refuse what other threads, or finalizers on this one, ask of CUDA.
+        call("cuStreamBeginCapture", stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            self._launch(launches)
+        except BaseException:
+            if (ended := cu.cuStreamEndCapture(stream))[0] == cu.CUresult.CUDA_SUCCESS:
+                cu.cuGraphDestroy(ended[1])
+            raise
+        graph = call("cuStreamEndCapture", stream)
+        try:
+            return call("cuGraphInstantiate", graph, 0)
+        finally:
+            cu.cuGraphDestroy(graph)
+
+    def _forget(self, *, keep: int) -> None:
+        while len(self.graphs) > keep:
+            if (graph := self.graphs.pop(next(iter(self.graphs)))) is not None:
+                self.driver.call("cuGraphExecDestroy", graph)
+
+    def unload(self) -> None:
+        self._forget(keep=0)
+        self.driver.call("cuModuleUnload", self.handle)

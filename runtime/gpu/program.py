@@ -1,0 +1,81 @@
+"""A program whose kernels run on a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ...support.errors import InputError
+from ...support.sizes import evaluate
+from ..arguments import as_array, check_aliasing, dense, match_arguments
+from ..program import Program, Stats
+from . import arrays
+from .arrays import GpuArray, address_of
+from .code import GpuCode
+from .cuda import Cuda
+from .session import Session
+
+
+class GpuProgram(Program):
+    """With CUDA, if any argument is on the GPU, so are the results."""
+
+    @property
+    def device(self) -> str:
+        return self._entry.driver.name
+
+    def stats(self, /, **sizes: int) -> Stats:
+        stats, moved = super().stats(**sizes), len(self._code.arguments)
+        moved += len(set(self._code.arguments).intersection(self._signature.written))
+        workspace = evaluate(self._code.workspace_bytes, self._capacities | sizes)
+        return Stats(stats.kernels + moved, stats.copies + moved, stats.workspace_bytes + workspace)
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        given = match_arguments(self._signature, positional, named)
+        driver = self._entry.driver
+        if not isinstance(driver, Cuda) or not any(map(arrays.is_on_gpu, given)):
+            return super().__call__(*given)
+        with driver.held():
+            return self._call_on_gpu(driver, given)
+
+    def _call_on_gpu(self, driver: Cuda, given: Any) -> Any:
+        signature = self._signature
+        given = [
+            arrays.borrow(x, parameter, driver) if arrays.is_on_gpu(x) else as_array(x, parameter)
+            for x, parameter in zip(given, signature.inputs, strict=True)
+        ]
+        self._check_aliasing(given)
+        inputs: list[Any] = [x if isinstance(x, GpuArray) else dense(x) for x in given]
+        sizing = self._sizing(inputs, ("gpu", *(x.shape for x in inputs)))
+        makers = [*sizing.outputs]
+        for n, output in enumerate(signature.outputs):
+            if not (output.scalar or n in signature.trimmed or n - 1 in signature.trimmed):
+                makers[n] = partial(arrays.empty, driver, sizing.shapes[n], output.spec.dtype.numpy)
+        return self._finish(given, inputs, replace(sizing, outputs=tuple(makers)))
+
+    def _check_aliasing(self, given: list[Any]) -> None:
+        signature = self._signature
+        check_aliasing(signature, [np.empty(0) if isinstance(x, GpuArray) else x for x in given])
+        spans = {
+            n: (address_of(x), address_of(x) + x.nbytes)
+            for n, x in enumerate(given)
+            if isinstance(x, GpuArray)
+        }
+        for n in spans.keys() & signature.written:
+            for m, (start, end) in spans.items():
+                if m != n and max(start, spans[n][0]) < min(end, spans[n][1]):
+                    names = signature.input_names
+                    raise InputError(
+                        f"the kernel writes {names[n]!r}, so it must not overlap {names[m]!r}"
+                    )
+
+    @property
+    def _code(self) -> GpuCode:
+        assert self._image.gpu is not None
+        return self._image.gpu
+
+    @cached_property
+    def _entry(self) -> Session:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return Session(self._image, self._code)
