@@ -61,6 +61,7 @@ def _flops(model: Model) -> Callable[[Inputs], int]:
 def latency(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
     """Median milliseconds (and spread), Lamina's ratio to each peer, and each share of the peak."""
     yield "Model", "Size", *ENGINES, *(f"To {name}" for name in list(ENGINES)[1:]), "Of the peak"
+    peak = peak_flops()
     for model in models:
         lengths = (16, 128, 512) if model.has_length else (224,)
         shapes = [(batch, length) for batch in (1, 8) for length in lengths]
@@ -68,7 +69,8 @@ def latency(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
         setups = {name: partial(engine, model.path()) for name, engine in ENGINES.items()}
         for timings, case, shape in zip(contest(setups, cases), cases, shapes, strict=True):
             ours, *peers = medians = [timing.median for timing in timings.values()]
-            least = flops(case()) / peak_flops()
+            peak = max(peak, peak_flops())  # a busy moment would flatter everyone
+            least = flops(case()) / peak
             yield (
                 model.name,
                 "{} x {}".format(*shape),

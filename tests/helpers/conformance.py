@@ -9,7 +9,7 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -68,9 +68,9 @@ def as_array(value):
     )
 
 
-def check(case):
+def check(case, target):
     """With the tolerances of the standard's own runner."""
-    prepared = lm.onnx_backend.prepare(case.model)
+    prepared = lm.onnx_backend.prepare(case.model, target=target)
     for inputs, outputs in case.data_sets:
         results = prepared.run([*map(as_array, inputs)])
         for actual, expected in zip(results, map(as_array, outputs), strict=True):
@@ -84,13 +84,14 @@ def check(case):
                 np.testing.assert_array_equal(actual, expected)
 
 
-def outcome(name):
+def outcome(name, target="host"):
     try:
         if name in CORRECTIONS:
             ((inputs, _),) = cases()[name].data_sets
-            check(replace(cases()[name], data_sets=[(inputs, [CORRECTIONS[name](inputs[0])])]))
+            exact = [(inputs, [CORRECTIONS[name](inputs[0])])]
+            check(replace(cases()[name], data_sets=exact), target)
             return "inexact", "the expected values are off by more than the test's tolerance"
-        check(cases()[name])
+        check(cases()[name], target)
     except lm.LaminaError as error:
         return "refused", str(error)
     except AssertionError as error:
@@ -103,12 +104,15 @@ def outcome(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="of the tests' names")
-    pattern, counts = parser.parse_args().pattern, Counter()
-    names = [name for name in cases() if re.search(pattern, name)]
+    parser.add_argument("--target", default="host")
+    arguments, counts = parser.parse_args(), Counter()
+    names = [name for name in cases() if re.search(arguments.pattern, name)]
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor() as executor:
         os.environ["LAMINA_CACHE_DIR"] = folder
         for name, (verdict, why) in zip(
-            names, executor.map(outcome, names, chunksize=4), strict=True
+            names,
+            executor.map(partial(outcome, target=arguments.target), names, chunksize=4),
+            strict=True,
         ):
             counts[verdict] += 1
             if verdict != "passed":
