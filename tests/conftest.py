@@ -1,3 +1,4 @@
+import gpus
 import pytest
 
 
@@ -8,3 +9,10 @@ def isolated_compiler(tmp_path_factory):
         patch.setenv("LAMINA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("LAMINA_VERIFY_EACH", "1")
         yield
+
+
+@pytest.fixture(params=gpus.TARGETS)
+def target(request):
+    """Each kind of GPU in turn."""
+    gpus.driver_for(request.param)
+    return request.param

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime.gpu.program import GpuProgram
 from ..runtime.program import Program, load, signature_of, variant_for
 from ..runtime.samples import random_inputs
 from ..support.archive import is_archive, replacing
@@ -62,10 +63,17 @@ def _inputs(program: Program, arguments: argparse.Namespace) -> dict[str, np.nda
     return inputs
 
 
+def _report_placement(program: Program) -> None:
+    if isinstance(program, GpuProgram):
+        lines = (f"running on {program.device}", *(x for x in program.placements if not x.backend))
+        print(*lines, sep="\n", file=sys.stderr)
+
+
 def _run(arguments: argparse.Namespace) -> None:
     program = _program(arguments)
     inputs = _inputs(program, arguments)
     program, inputs = variant_for(program, inputs)
+    _report_placement(program)
     signature = signature_of(program)
     results = program(**inputs)
     results = results if isinstance(results, tuple) else [results][: len(signature.outputs)]
@@ -144,6 +152,7 @@ def _bench(arguments: argparse.Namespace) -> None:
         return
     program = _program(arguments)
     inputs = _inputs(program, arguments)
+    _report_placement(variant_for(program, inputs)[0])
     program(**inputs)  # the first call links the code and touches the memory
     times: list[float] = []
     deadline = time.perf_counter() + arguments.seconds

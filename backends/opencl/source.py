@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import device, loop
 from ...passes.llvm.gpu import kernel_symbol
@@ -15,6 +15,7 @@ from ..c.emitter import ModuleEmitter
 from ..c.functions import FunctionEmitter, parameter_type
 from ..c.primitives import Primitives, bracketed
 
+_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 _TYPES = {8: "char", 16: "short", 32: "int", 64: "long"}
 _PRELUDE = "".join(
     (
@@ -81,11 +82,18 @@ class _KernelEmitter(FunctionEmitter):
         record = f"if (!*status) *status = {self.module.status(message)};"
         self._line(f"if ({test}) {{ {record} {leave} }}")
 
+    def _block(self, block: Block) -> None:
+        """From a branch's last barrier to its end, PoCL 3 gives all threads the first's path."""
+        super()._block(block)
+        if isinstance(block.parent_op(), loop.IfOp):
+            if any(isinstance(op, device.BarrierOp) for op in block.walk()):
+                self._line(_BARRIER)
+
     def _emit(self, op: Operation) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
         self.current = op
         match op:
             case device.BarrierOp():
-                self._line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);")
+                self._line(_BARRIER)
             case device.SharedOp():
                 dtype, self.texts[op.result] = op.result.type.spec.dtype, self._fresh("shared")
                 array = f"{self.texts[op.result]}[{max(op.bytes // dtype.itemsize, 1)}]"

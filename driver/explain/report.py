@@ -20,6 +20,7 @@ from ...dialects.attributes import spec_of
 from ...dialects.functions import Call, entry_function, functions
 from ...passes.calls import CallGraph
 from ...passes.llvm.functions import symbol_of
+from ...passes.llvm.gpu import kernel_symbol
 from ...passes.partition.patterns import operator_name
 from ...passes.partition.sources import region_text
 from ...passes.pipelines import lower, remaining_steps
@@ -31,6 +32,7 @@ from ...support.llvm_options import LLVMOptions
 from ..compile import Options, Progress, collector_paused, prepare
 from ..nodes import entry_work, name_nodes, node_names
 
+_GPU_KERNEL = re.compile(r"(?ms)^(?:\.visible \.entry|void) (\w+)\(.*?^}")
 _TYPICAL_SIZE = 16
 
 
@@ -163,7 +165,9 @@ class _Recorder:
                 for x in variants
             )
             schedule = "\n".join(lines).removeprefix("in all other cases:\n")
-            report.kernels[name] = Kernel(name, function.text(device.BACKEND) or "host", schedule)
+            gpu = device.gpu_of(self.module) if re.search(r"bind\(|offload\(", schedule) else None
+            place = function.text(device.BACKEND) or (gpu.api if gpu else "host")
+            report.kernels[name] = Kernel(name, place, schedule)
         for n, work in enumerate(entry_work(self.module)):
             kernel = (work.callee or entry_function(self.module)).sym_name.data
             report.steps.append(Step(kernel, work.nodes))
@@ -177,7 +181,9 @@ class _Recorder:
             tasks = (
                 calls.callee(x) for x in calls.calls[function] if isinstance(x, device.LaunchOp)
             )
+            grids = (x for x in calls.calls[function] if isinstance(x, device.EnqueueOp))
             self.symbols[name] = [
+                *dict.fromkeys(kernel_symbol(calls.callee(x)) for x in grids),
                 *dict.fromkeys(map(symbol_of, tasks)),
                 ENTRY if function is entry else symbol_of(function),
             ]
@@ -201,7 +207,9 @@ class _Recorder:
 
     def read_machine_code(self) -> None:
         code, start = MachineCode(self.module), time.perf_counter()
+        on_gpu = code.run_kernels("ll", "asm") if device.gpu_of(self.module) else {}
         results = code.run("ll", "asm")
+        results["ll"] += on_gpu.get("ll", b"")
         self.report.passes.append(Snapshot("LLVM", time.perf_counter() - start, {}))
         ll = {
             x[1]: x[0]
@@ -217,6 +225,7 @@ class _Recorder:
             name: re.sub(r"(?m)^\t\.(cfi|loc).*\n|\n\.?Lfunc_end$", "", text)
             for name, text in asm.items()
         }
+        asm |= {x[1]: x[0] for x in _GPU_KERNEL.finditer(on_gpu.get("asm", b"").decode())}
         ll = {name: re.sub(r",? !dbg !\d+", "", text) for name, text in ll.items()}
         sources = {each.backend: each for each in device.offload_of(self.module).sources}
         for name, kernel in self.report.kernels.items():
@@ -253,7 +262,8 @@ def explain(source: Any, options: Options, given: Mapping[str, int], progress: P
     report.facts = {
         "Inputs": ", ".join(f"{x.name}: {x.spec}" for x in signature.inputs),
         "Outputs": ", ".join(f"{x.name}: {x.spec}" for x in signature.outputs),
-        "Target": f"{target.triple}, {target.cpu}, {target.threads} threads",
+        "Target": f"{target.triple}, {target.cpu}, {target.threads} threads"
+        + f", and {target.gpu}" * bool(target.gpu),
         "Vectors": f"{8 * target.vector_bytes} bits",
         "Features": " ".join(sorted(target.enabled_features)),
         "LLVM options": ", ".join(f"{name}={value}" for name, value in shown.items()),

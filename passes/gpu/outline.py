@@ -13,7 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import device, loop
 from ...dialects.attributes import AxesAttr
 from ...dialects.functions import captured_values
-from ...dialects.locations import place_of
+from ...dialects.locations import describe, place_of
 from ...dialects.loop import Mode
 from ...dialects.scalars import dtype_of, is_scalar
 from ...support import sizes
@@ -21,7 +21,7 @@ from ...support.errors import CompileError, ScheduleError
 from ...support.facts import at_most
 from ...support.gpus import MAX_BLOCKS
 from ..outlining import outline_nest
-from ..rewriting import fresh_names, function_of, ops_in
+from ..rewriting import ancestors, fresh_names, function_of, ops_in
 from .blocks import distribute
 from .choose import Obstacles, grids_in
 from .report import placements
@@ -48,6 +48,8 @@ def _capture_only_buffers(nest: loop.ForOp) -> None:
 
 def _outline(nest: loop.ForOp, name: str) -> None:
     facts = function_of(nest).facts
+    around = (op.location for op in (nest, *ancestors(nest)))
+    nest.location = next(filter(describe, around), nest.location)
     _capture_only_buffers(nest)
     threads = AxesAttr((distribute(nest),))
     kernel, launch = outline_nest(

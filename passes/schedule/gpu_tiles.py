@@ -2,7 +2,8 @@
 
 A block of 16 by 16 threads computes a tile of the result, and each thread keeps a few rows and
 columns of it in registers. For every few steps of the reduction, the block copies both operands'
-parts to shared memory. The epilogue runs on the registers.
+parts to shared memory, and reads the next ones while it computes. The epilogue runs on the
+registers.
 """
 
 from __future__ import annotations
@@ -107,6 +108,8 @@ def _arrange(schedule: Recorder, roles: _Roles, tile: _Tile, gpu: Gpu) -> Record
         needed *= tile.depth * (_SIDE * tile.each + _VECTOR)
         if loads and needed <= room:
             schedule.step("cache_read", operand, slices)
+            if schedule.extent(slices) != 1:
+                schedule.step("prefetch", operand, slices, 1)
             room -= needed
     return schedule
 

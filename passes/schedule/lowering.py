@@ -38,7 +38,7 @@ from .loops import Body, Scope, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
 from .plan import Loop, Nest, Plan, Reduction, memory_order
 from .tensorize import TileCall
-from .threads import combine_threads, share_operand
+from .threads import SharedCopy, combine_threads
 
 _MAX_CASES = 64
 
@@ -60,6 +60,8 @@ class _NestBuilder:
         self.plan, self.nest, self.packs = plan, nest, packs
         tile = plan.tensorized
         self.call = TileCall(plan, nest) if tile and tile.loop in nest.names else None
+        self.ahead: dict[Load, SharedCopy] = {}
+        """The copies whose next elements are in registers, in the loop that is being built."""
 
     def _starts_call(self, each: Loop) -> bool:
         return self.call is not None and each == self.call.loops[0]
@@ -145,7 +147,17 @@ class _NestBuilder:
             scope = self._start_iteration(scope, loops[pause - 1].name, loops[pause:])
             self._descend(scope, loops[pause:], stops, body, in_full=in_full)
 
-        run_loops(scope, loops[:pause], resume, in_full=in_full)
+        def pipeline(scope: Scope) -> None:
+            for load in ahead:
+                self.ahead[load] = SharedCopy(scope, load, self.nest, loops[pause - 1])
+                self.ahead[load].prefetch(scope)
+            run_loops(scope, loops[pause - 1 : pause], resume, in_full=in_full)
+
+        asked = {x.operand for x in self.plan.prefetches if x.loop == loops[pause - 1].name}
+        if ahead := [load for load in self._shared_loads() if load.source in asked]:
+            run_loops(scope, loops[: pause - 1], pipeline, in_full=in_full)
+        else:
+            run_loops(scope, loops[:pause], resume, in_full=in_full)
 
     def _accumulate(self, scope: Scope, loops: Sequence[Loop], reduction: Reduction) -> Load:
         """Runs loops that start with a reduction into new partial results, and returns those."""
@@ -199,7 +211,8 @@ class _NestBuilder:
         first = next((n for n, x in enumerate(self.nest.loops) if x.mode is Mode.THREAD), 0)
         for cache in self.plan.caches:
             if cache.loop in self.nest.names[:first]:
-                yield from self.plan.cacheable_loads(cache.operand)
+                loads = self.plan.cacheable_loads(cache.operand)
+                yield from (load for load in loads if load in self.nest.term_loads)
 
     @staticmethod
     def _each_cell(scope: Scope, cells: Sequence[Loop], body: Body) -> None:
@@ -218,12 +231,14 @@ class _NestBuilder:
         def cached(load: Load) -> Load:
             if place is None:
                 return pack_operand(scope, load, self.nest.loops, self.packs)
-            if load in self._shared_loads():
-                return share_operand(scope, load, inner, self.nest.limits)
-            return copy_operand(scope, load, inner)
+            if load not in self._shared_loads():
+                return copy_operand(scope, load, inner)
+            copy = self.ahead.get(load) or SharedCopy(scope, load, self.nest, self.plan.loop(place))
+            copy.fill(scope)
+            return copy.element
 
         scope = replace(scope, cached={**scope.cached, **{load: cached(load) for load in loads}})
-        for request in self.plan.prefetches:
+        for request in () if self.plan.on_gpu else self.plan.prefetches:
             if request.loop == place:
                 for load in self.nest.direct_loads(request.operand):
                     prefetch_operand(scope, scope.cached.get(load, load), request, inner)

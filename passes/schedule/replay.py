@@ -18,7 +18,7 @@ from ...support.errors import ScheduleError
 from ...support.gpus import MAX_THREADS
 from ...support.sizes import Size
 from . import stages, steps
-from .plan import Loop, Nest, Plan
+from .plan import Cache, Loop, Nest, Plan
 from .stages import stays_in_rows
 from .threads import thread_count
 
@@ -126,11 +126,26 @@ def _check_order(plan: Plan) -> None:
             raise ScheduleError(f"prefetch at {each.loop}: it takes a plain loop")
 
 
+def _is_shared(plan: Plan, name: str) -> bool:
+    insides = (x.loops[x.names.index(name) :] for x in plan.nests if name in x.names)
+    return plan.loop(name) not in plan.shared_loops and all(
+        loops[0].mode is Mode.SERIAL and any(each.mode is Mode.THREAD for each in loops)
+        for loops in insides
+    )
+
+
 def _check_bindings(plan: Plan) -> None:
     if not plan.on_gpu:
         return
-    if plan.prefetches or plan.tensorized:
-        raise ScheduleError("bind: prefetch and tensorize are for CPUs")
+    if plan.tensorized:
+        raise ScheduleError("bind: tensorize is for CPUs")
+    for each in plan.prefetches:
+        is_cached = Cache(each.operand, each.loop) in plan.caches
+        if each.distance != 1 or not is_cached or not _is_shared(plan, each.loop):
+            raise ScheduleError(
+                f"prefetch at {each.loop}: on a GPU it takes a distance of 1, and an operand that "
+                "is cached at that loop, which is a plain one outside the threads"
+            )
     read_at = {plan.shared, *(cache.loop for cache in plan.caches)}
     for nest in plan.nests:
         for position, each in enumerate(nest.loops):

@@ -199,7 +199,10 @@ def _with_cache(plan: Plan, cache: Cache) -> Plan:
 
 
 def prefetch(plan: Plan, operand: SSAValue, loop: Loop, distance: Size) -> Plan:
-    """In each iteration of a loop, asks for what one `distance` later will read of an operand."""
+    """In each iteration of a loop, asks for what one `distance` later will read of an operand.
+
+    On a GPU, the threads read a shared cache's next elements into their registers.
+    """
     if not isinstance(distance, int) or distance < 1:
         raise ScheduleError("the distance must be a positive number")
     loads = (

@@ -14,16 +14,17 @@ from ...dialects.compute.expressions import Axis, Expr, Load, apply
 from ...dialects.loop import Mode
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.facts import Condition, less
+from ...support.facts import less
 from ...support.layouts import delinearize, linearize, row_major
 from ...support.sizes import Size
 from ..access import offset_of
 from .loops import Scope, run_loops
-from .plan import Loop
+from .plan import Loop, Nest
 
 _ROW_PADDING = 4
 """It spreads a column over the banks of shared memory, and keeps each row aligned for vectors."""
 _TYPICAL_SIZE = 1000
+_MAX_UNROLLED = 32
 
 
 def thread_count(loops: Sequence[Loop]) -> int:
@@ -41,47 +42,66 @@ def _flattened(loops: Sequence[Loop]) -> Size:
     return linearize((x.index for x in loops), row_major(tuple(x.extent for x in loops)))
 
 
-def share_operand(
-    scope: Scope, load: Load, inner: Sequence[Loop], limits: Sequence[Condition]
-) -> Load:
-    """Has all the threads copy what the inner loops will read. Returns the load from the copy.
+class SharedCopy:
+    """What a loop's iteration reads of an operand, copied to shared memory by all the threads.
 
     Neighbouring threads read neighbouring elements. The copy has a row for each step of the
     reduction, and holds zeros past a tail.
     """
-    moving = [each for each in inner if each.name in load.variables]
-    if symbolic := [each.name for each in moving if not isinstance(each.extent, int)]:
-        raise ScheduleError(f"cache_read: shared memory has a fixed size, so split {symbolic[0]}")
-    moving.sort(key=lambda each: -_step(load, each))
-    steps, cells = ([x for x in moving if x.reduces is kind] for kind in (True, False))
-    depth, width = (math.prod(sizes.estimate(x.extent) for x in part) for part in (steps, cells))
-    padding = _ROW_PADDING if steps and cells and moving[-1].reduces else 0
-    copy = replace(
-        scope.allocate(load.dtype, [Loop("", depth), Loop("", width + padding)]),
-        indices=(_flattened(steps), _flattened(cells)),
-    )
-    tails = replace(scope, limits=tuple(limits)).limits_on({each.name for each in moving})
-    source = load.guarded((*load.guard, *tails))
 
-    count, threads = depth * width, thread_count(inner)
-    thread = Loop("#share.t", min(threads, count), mode=Mode.THREAD)
-    turn = Loop("#share.n", -(-count // threads), mode=Mode.UNROLL)
-    position = turn.index * threads + thread.index
-    values = _coordinates(position, moving, (source, copy))
-
-    def store(scope: Scope) -> None:
-        if doubtful := scope.facts.simplify_all([less(position, count)]):
-            scope, _ = scope.branch(doubtful)
-        target, value = (
-            expressions.simplify(expressions.substitute(x, values), scope.facts)
-            for x in (copy, source)
+    def __init__(self, scope: Scope, load: Load, nest: Nest, at: Loop) -> None:
+        inner = nest.loops[nest.loops.index(at) + 1 :]
+        moving = [each for each in inner if each.name in load.variables]
+        if loose := [each.name for each in moving if not isinstance(each.extent, int)]:
+            raise ScheduleError(f"cache_read: shared memory has a fixed size, so split {loose[0]}")
+        moving.sort(key=lambda each: -_step(load, each))
+        steps, cells = ([x for x in moving if x.reduces is kind] for kind in (True, False))
+        depth, width = (
+            math.prod(sizes.estimate(x.extent) for x in part) for part in (steps, cells)
         )
-        assert isinstance(target, Load)
-        scope.store(target, value)
+        padding = _ROW_PADDING if steps and cells and moving[-1].reduces else 0
+        rows = scope.allocate(load.dtype, [Loop("", depth), Loop("", width + padding)])
+        self.element = replace(rows, indices=(_flattened(steps), _flattened(cells)))
+        """Takes the load's place."""
+        around = replace(scope, limits=nest.limits, opened=scope.opened | {at.name})
+        tails = around.limits_on({at.name, *(each.name for each in moving)})
+        self.source, self.at = load.guarded((*load.guard, *tails)), at
+        self.count, threads = depth * width, thread_count(inner)
+        turns = max(-(-self.count // threads), 1)
+        self.loops = [
+            Loop("#share.t", max(min(threads, self.count), 1), mode=Mode.THREAD),
+            Loop("#share.n", turns, mode=Mode.UNROLL if turns <= _MAX_UNROLLED else Mode.SERIAL),
+        ]
+        self.position = self.loops[1].index * threads + self.loops[0].index
+        self.indices = _coordinates(self.position, moving, (self.source, self.element))
+        self.registers: Load | None = None
 
-    if count:
-        run_loops(replace(scope, limits=()), [thread, turn], store)
-    return copy
+    def prefetch(self, scope: Scope) -> None:
+        """Before the loop. From here on, each iteration's elements are read one iteration early."""
+        self.registers = scope.allocate(self.source.dtype, self.loops)
+        self._fetch(scope, self.registers, 0)
+
+    def fill(self, scope: Scope) -> None:
+        self._move(scope, self.element, self.registers or self.source)
+        if self.registers:
+            self._fetch(scope, self.registers, self.at.index + 1)
+
+    def _fetch(self, scope: Scope, registers: Load, iteration: Size) -> None:
+        source = self.source.guarded((*self.source.guard, less(self.at.index, self.at.extent)))
+        self._move(scope, registers, expressions.substitute(source, {self.at.name: iteration}))
+
+    def _move(self, scope: Scope, target: Load, value: Expr) -> None:
+        def store(scope: Scope) -> None:
+            if doubtful := scope.facts.simplify_all([less(self.position, self.count)]):
+                scope, _ = scope.branch(doubtful)
+            place, element = (
+                expressions.simplify(expressions.substitute(x, self.indices), scope.facts)
+                for x in (target, value)
+            )
+            assert isinstance(place, Load)
+            scope.store(place, element)
+
+        run_loops(replace(scope, limits=()), self.loops, store)
 
 
 def _coordinates(position: Size, loops: Sequence[Loop], users: Sequence[Expr]) -> dict[str, Size]:

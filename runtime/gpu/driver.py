@@ -99,6 +99,10 @@ class Driver(ABC):
                 self._chores.popleft()()
             yield
 
+    @property
+    def held_bytes(self) -> int:
+        return sum(self._sizes.values())
+
     def later(self, chore: Callable[[], None]) -> None:
         """For a finalizer, which may run on any thread and in the middle of a call."""
         self._chores.append(chore)
@@ -119,7 +123,7 @@ class Driver(ABC):
             wanted = f"{size:,} more bytes" if size >= 0 else "a buffer of that size"
             raise DeviceError(
                 f"{self.name} has too little memory for {wanted}; "
-                f"Lamina holds {sum(self._sizes.values()):,} bytes there"
+                f"Lamina holds {self.held_bytes:,} bytes there"
             )
         self._sizes[address] = rounded
         return address

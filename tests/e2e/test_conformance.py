@@ -6,6 +6,7 @@ import conformance
 import numpy as np
 import onnx
 import pytest
+from gpus import driver_for
 from onnx import helper
 
 import lamina as lm
@@ -13,10 +14,13 @@ import lamina as lm
 SLICE = 200
 
 
-def test_a_slice_passes_or_is_refused():
+@pytest.mark.parametrize("where", ["host", "opencl"])
+def test_a_slice_passes_or_is_refused(where):
     """One test, since generating the cases takes longer than running these."""
+    if where != "host":
+        driver_for(where)
     names = random.Random(0).sample(sorted(conformance.cases()), SLICE)
-    outcomes = {name: conformance.outcome(name) for name in names}
+    outcomes = {name: conformance.outcome(name, where) for name in names}
     assert {k: v for k, v in outcomes.items() if v[0] in ("wrong", "crashed")} == {}
     assert sum(verdict == "passed" for verdict, _ in outcomes.values()) >= SLICE * 1800 / 1987
 

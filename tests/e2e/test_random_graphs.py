@@ -11,6 +11,7 @@ import pytest
 from graphs import VECTOR_UNITS, as_tuple, for_unit
 from random_graphs import Generator, as_net, is_float, shrink
 
+import lamina as lm
 from lamina.backends.llvm.codegen import MachineCode
 from lamina.driver.extensions import Toolchain
 from lamina.passes.pipelines import PASSES, lower
@@ -46,6 +47,9 @@ class Fenced(Program):
 
 
 def build(model, unit, off):
+    """`unit` is a CPU's vector unit, or a GPU target."""
+    if unit not in VECTOR_UNITS:
+        return lm.compile(model, target=unit)
     module = for_unit(model, unit)
     lower(Toolchain().context, module, verify_each=True, without=tuple(PASSES[x] for x in off))
     return Fenced(MachineCode(module).image())
@@ -89,6 +93,16 @@ def peer_results(net, feed, wanted):
         return []
 
 
+def require_no_failure(graph, *settings, **peer):
+    if first := failure(graph.outputs, *settings, **peer):
+        small = shrink(graph.outputs, lambda x: failure(x, *settings, **peer))
+        net, feeds = as_net(small)
+        error = failure(small, *settings, **peer) or first  # a race may not show again
+        shapes = [{name: x.shape for name, x in feed.items()} for feed in feeds]
+        text = onnx.printer.to_text(net.model())[:3000]
+        raise AssertionError(f"{settings} {shapes}\n{text}") from error
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph(seed):
     graph, choices = Generator(seed), random.Random(seed)
@@ -98,14 +112,12 @@ def test_a_random_graph(seed):
     for off in ((), [name for name in OPTIMIZATIONS if choices.random() < 0.3]):
         settings = choices.choice(list(VECTOR_UNITS)), off
         peer = {"with_peer": is_plain and not graph.has_specials and not off}
-        if first := failure(graph.outputs, *settings, **peer):
-            small = shrink(graph.outputs, lambda x, s=settings, p=peer: failure(x, *s, **p))
-            net, feeds = as_net(small)
-            error = failure(small, *settings, **peer) or first  # a race may not show again
-            shapes = [{name: x.shape for name, x in feed.items()} for feed in feeds]
-            raise AssertionError(
-                f"{settings} {shapes}\n{onnx.printer.to_text(net.model())[:3000]}"
-            ) from error
+        require_no_failure(graph, *settings, **peer)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::8])
+def test_a_random_graph_on_a_gpu(seed, target):
+    require_no_failure(Generator(seed), target, ())
 
 
 def test_a_failure_shrinks_to_the_node_that_causes_it():

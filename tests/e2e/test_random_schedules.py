@@ -3,8 +3,10 @@
 `LAMINA_FUZZ=500` runs that many for each program.
 """
 
+import itertools
 import os
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -88,9 +90,26 @@ def random_step(draw, plan):
     )
 
 
-def random_schedule(draw, plan):
+def random_gpu_step(draw, plan):
+    nest = draw.choice(plan.nests)
+    names = [*map(variable, nest.names or plan.names)]
+    fixed = [x.index for x in nest.loops if isinstance(x.extent, int)] or names
+    operand, at = draw.randrange(max(len(plan.operands), 1)), draw.choice(names)
+    cached = [(plan.operands.index(x.operand), variable(x.loop), 1) for x in plan.caches if x.loop]
+    return draw.choice(
+        [
+            *[random_step(draw, plan)] * 6,
+            Step("bind", (draw.choice(names[:2]), variable("block"))),
+            *[Step("bind", (draw.choice(fixed), variable("thread")))] * 2,
+            Step("cache_read", (operand, at)),
+            Step("prefetch", draw.choice(cached or [(operand, at, 1)])),
+        ]
+    )
+
+
+def random_schedule(draw, plan, random_step=random_step, steps=()):
     """Draws steps, and keeps those that are accepted."""
-    steps, current = [], plan
+    current = apply_steps(plan, steps)
     for _ in range(draw.randrange(10, 50)):
         step = random_step(draw, current)
         try:
@@ -103,17 +122,38 @@ def random_schedule(draw, plan):
     return f"[{', '.join(map(str, steps))}]"
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_random_schedules(name):
+def source_and_plan(name):
     function, specs = PROGRAMS[name]
     source = as_graph(lambda *tensors: function(ops, *tensors), *specs)
     module = prepare(source, Options(schedule=lm.Schedule()))
     lower_through(Toolchain().context, module, AssignSchedulesPass)
     (plan,) = (Plan.of(group) for group in ops_in(module, GroupOp) if group.schedule)
+    return source, plan
+
+
+def check(name, source, text, **options):
+    print(text)
+    function, specs = PROGRAMS[name]
+    program = lm.compile(source, schedule=lm.Schedule.parse(text), **options)
+    for sizes in SIZES:
+        inputs = make_inputs(specs, sizes)
+        assert_same(program(*inputs), function(np, *inputs), f"{text} at {sizes}")
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_random_schedules(name):
+    source, plan = source_and_plan(name)
     for seed in range(COUNT):
-        text = random_schedule(random.Random(f"{name}{seed}"), plan)
-        print(seed, text)
-        program = lm.compile(source, schedule=lm.Schedule.parse(text), threads=2)
-        for sizes in SIZES:
-            inputs = make_inputs(specs, sizes)
-            assert_same(program(*inputs), function(np, *inputs), f"{text} at {sizes}")
+        check(name, source, random_schedule(random.Random(f"{name}{seed}"), plan), threads=2)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_random_schedules_on_a_gpu(name, target):
+    (source, plan), checked = source_and_plan(name), 0
+    for seed in itertools.takewhile(lambda _: checked < COUNT // 6, range(10 * COUNT)):
+        draw = random.Random(f"{name}{seed}")
+        text = random_schedule(draw, plan, random_gpu_step, [Step("offload", ())])
+        with suppress(lm.ScheduleError):  # its buffers may not fit in a block
+            check(name, source, text, target=target)
+            checked += 1
+    assert checked == COUNT // 6

@@ -81,13 +81,13 @@ def make_inputs(specs, sizes):
     ]
 
 
-def check(function, specs, *cases, reference=None, unit=None):
+def check(function, specs, *cases, reference=None, unit=None, target="host"):
     """Compiles `function(ops, ...)` once, and compares it with `function(np, ...)` in each case.
 
     A case gives the symbolic sizes, or the arrays themselves.
     """
     source = as_graph(lambda *tensors: function(ops, *tensors), *specs)
-    program = lm.compile(for_unit(source, unit) if unit else source, threads=2)
+    program = lm.compile(for_unit(source, unit) if unit else source, threads=2, target=target)
     for case in cases or [{}]:
         inputs = make_inputs(specs, case) if isinstance(case, dict) else case
         with np.errstate(all="ignore"):

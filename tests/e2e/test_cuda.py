@@ -1,0 +1,228 @@
+"""What is particular to CUDA. Without NVIDIA's driver, these run on `cuda_stand_in`."""
+
+import ctypes
+import gc
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+
+import cuda_stand_in
+import numpy as np
+import pytest
+from gpus import driver_for, transfers
+from graphs import K, M, N, assert_same, random_array
+
+import lamina as lm
+from lamina import f32, ops
+
+WEIGHT = random_array((32, 16, 3, 3))
+
+
+@lm.graph
+def layer(a: f32[M, K], b: f32[K, N]):
+    return ops.softmax(a @ b, axis=-1)
+
+
+def expected(a, b):
+    powers = np.exp(a @ b)
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+@pytest.fixture
+def cuda():
+    return driver_for("cuda")
+
+
+@pytest.fixture
+def stand_in(cuda):
+    if "stand-in" not in cuda.name:
+        pytest.skip("a real driver cannot be made to fail")
+    yield (found := cuda_stand_in.installed())
+    found.refusals.clear()
+
+
+def test_ptx_assembles_with_no_spills_and_needs_no_gpu(tmp_path):
+    ptxas = pytest.importorskip("cuda.pathfinder").find_nvidia_binary_utility("ptxas")
+    if ptxas is None:
+        pytest.skip("ptxas is not installed")
+
+    @lm.graph
+    def contractions(a: f32[M, K], b: f32[K, N], x: f32[M, 16, 28, 28]):
+        return ops.gelu(a @ b), ops.relu(ops.conv2d(x, WEIGHT, padding=1))
+
+    (path := tmp_path / "a.ptx").write_text(lm.compile(contractions, target="cuda:sm_90").ir("asm"))
+    command = [ptxas, "-arch=sm_90", "-v", path, "-o", tmp_path / "a.cubin"]
+    report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    assert re.findall(r"(\d+) bytes stack frame", report) == ["0"] * path.read_text().count(
+        ".entry"
+    )
+
+
+def test_repeated_calls_replay_a_graph(cuda, monkeypatch):
+    program, calls, call = lm.compile(layer, target="cuda"), Counter(), cuda.call
+    monkeypatch.setattr(cuda, "call", lambda name, *x: (calls.update([name]), call(name, *x))[1])
+    for seed, rows in enumerate([3, 3, 5, 3, 3, 5]):
+        a, b = random_array((rows, 4), seed=seed), random_array((4, 6))
+        assert_same(program(a, b), expected(a, b))
+    wanted = {"cuLaunchKernel": 8, "cuGraphInstantiate": 2, "cuGraphLaunch": 4}
+    assert {name: calls[name] for name in wanted} == wanted
+
+
+class Lent:
+    """Another library's tensor on the GPU. It writes its `DLManagedTensor` as the header has it."""
+
+    def __init__(self, cuda, array, strides=None, ordinal=0):
+        self.cuda, self.ordinal, self.streams = cuda, ordinal, []
+        with cuda.held():
+            address = cuda.allocate(array.nbytes + 16)
+            cuda.upload(address + 16, array)
+            cuda.wait()
+        self.extents = np.array([*array.shape, *(strides or ())], np.int64)
+        shape, code = self.extents.ctypes.data, "iuf".index(array.dtype.kind)
+        dtype = code | 8 * array.itemsize << 8 | 1 << 16
+        steps = shape + 8 * array.ndim if strides else 0
+        words = [address, 2 | ordinal << 32, array.ndim | dtype << 32, shape, steps, 16, 0, 0]
+        self.words = np.array(words, np.uint64)
+
+    def __dlpack_device__(self):
+        return 2, self.ordinal
+
+    def __dlpack__(self, stream=None):
+        self.streams.append(stream)
+        kind = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+        return kind(("PyCapsule_New", ctypes.pythonapi))(self.words.ctypes.data, b"dltensor", None)
+
+
+def fetched(cuda, tensor):
+    """As a consumer would read a float32 tensor."""
+    kind = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p)
+    capsule = tensor.__dlpack__(stream=1)
+    address, device, form, shape, _, offset = kind(("PyCapsule_GetPointer", ctypes.pythonapi))(
+        capsule, b"dltensor"
+    )[:6]
+    assert (device, form >> 32) == (2, 2 | 32 << 8 | 1 << 16)
+    array = np.empty((ctypes.c_int64 * (form & 0xFF)).from_address(shape)[:], np.float32)
+    with cuda.held():
+        cuda.download(array, address + offset)
+        cuda.wait()
+    return array
+
+
+def test_tensors_on_the_gpu_are_not_copied(cuda):
+    program, a, b = lm.compile(layer, target="cuda"), random_array((3, 4)), random_array((4, 4))
+    left, right = Lent(cuda, a), Lent(cuda, b, strides=(4, 1))
+    program(a, b)
+    with transfers("cuda") as counts:
+        first = program(left, right)
+        second = program(first, right)
+    assert counts == {"up": {}, "down": {}}
+    assert left.streams == [int(cuda.stream)]
+    assert_same(fetched(cuda, second), expected(expected(a, b), b))
+    assert_same(fetched(cuda, program(left, b)), expected(a, b))
+
+
+def test_a_result_lives_as_long_as_its_consumer_holds_it(cuda):
+    program, b = lm.compile(layer, target="cuda"), Lent(cuda, random_array((4, 4)))
+    result = program(b, b)
+    address, capsule = result._address, result.__dlpack__()
+    del result
+    gc.collect()
+    assert program(b, b)._address != address
+    del capsule
+    assert program(b, b)._address == address
+
+
+def test_a_kernel_writes_a_tensor_on_the_gpu_from_either_side(cuda):
+    @lm.kernel
+    def update(a: f32[N], b: f32[N]):
+        a[:] = a * 2
+        for i in range(1, N):
+            b[i] += b[i - 1]
+
+    program, x = lm.compile(update, target="cuda"), random_array(5)
+    a, b = Lent(cuda, x), Lent(cuda, x)
+    program(a, b)
+    assert_same(fetched(cuda, a), 2 * x)
+    assert_same(fetched(cuda, b), np.cumsum(x))
+    with pytest.raises(lm.InputError, match="must not overlap"):
+        program(a, a)
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "message"),
+    [
+        (np.ones((4, 4)), {}, "must have dtype float32, but has float64"),
+        (np.ones(4, np.float32), {}, "must have rank 2"),
+        (np.ones((4, 4), np.float32), {"strides": (1, 4)}, "must be contiguous"),
+        (np.ones((4, 4), np.float32), {"ordinal": 1}, "is on GPU 1"),
+        (np.ones((4, 3), np.float32), {}, "its axis 0 must be K"),
+    ],
+)
+def test_a_tensor_of_the_wrong_form(cuda, array, options, message):
+    with pytest.raises(lm.InputError, match=message):
+        lm.compile(layer, target="cuda")(Lent(cuda, array, **options), random_array((4, 4)))
+
+
+def test_pytorch_tensors(cuda):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    program = lm.compile(layer, target="cuda")
+    for _ in range(3):
+        a, b = (torch.randn(300, 300, device="cuda") / 9 for _ in range(2))
+        result = torch.from_dlpack(program(a, b))
+        assert result.is_cuda
+        assert_same(result.cpu().numpy(), expected(a.cpu().numpy(), b.cpu().numpy()))
+
+
+@pytest.mark.parametrize(
+    ("function", "code", "message"),
+    [
+        ("cuLaunchKernel", 701, r"test_cuda.py:\d+: the launch of \w+ failed: .*OUT_OF_RESOURCES"),
+        ("cuStreamSynchronize", 700, "ILLEGAL_ADDRESS in cuStreamSynchronize"),
+        ("cuModuleLoadData", 222, "UNSUPPORTED_PTX_VERSION in cuModuleLoadData"),
+    ],
+)
+def test_the_drivers_errors_are_named(stand_in, function, code, message):
+    program, a = lm.compile(layer, target="cuda"), random_array((2, 2))
+    stand_in.refusals[function] = code
+    with pytest.raises(lm.DeviceError, match=message):
+        program(a, a)
+    stand_in.refusals.clear()
+    stand_in.queue.clear()  # a fault ends what was queued
+
+
+def test_a_launch_that_fails_in_a_capture_ends_it(stand_in):
+    program, a = lm.compile(layer, target="cuda"), random_array((2, 2))
+    program(a, a)
+    stand_in.refusals["cuLaunchKernel"] = 701
+    with pytest.raises(lm.DeviceError, match="the launch of"):
+        program(a, a)
+    stand_in.refusals.clear()
+    assert_same(program(a, a), expected(a, a))
+
+
+def test_a_program_for_a_later_gpu(stand_in):
+    with pytest.raises(lm.DeviceError, match=r"is for sm_120, and .* is sm_90"):
+        lm.compile(layer, target="cuda:sm_120")(*[random_array((2, 2))] * 2)
+    with pytest.raises(lm.CompileError, match="unknown GPU target 'cuda:h100'"):
+        lm.compile(layer, target="cuda:h100")
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        ("sys.modules['cuda.bindings'] = None", "needs Lamina's extra of that name"),
+        ("", "NVIDIA's driver is not installed"),
+        ("import cuda_stand_in; cuda_stand_in.installed().refusals['cuInit'] = 100", "no device"),
+    ],
+)
+def test_what_is_missing_is_named(stand_in, start, message):
+    script = f"import sys\n{start}\nfrom lamina.tools.cli import main\nsys.exit(main(sys.argv[1:]))"
+    model = os.path.join(os.path.dirname(__file__), "../../examples/dense.mlir")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", script, "run", model, "--target", "cuda"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr

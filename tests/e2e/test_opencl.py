@@ -1,0 +1,66 @@
+"""What is particular to OpenCL."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gpus import driver_for
+
+import lamina as lm
+from lamina import f32, f64
+
+SCRIPT = """
+import sys, numpy as np, lamina as lm
+{}
+try:
+    lm.load(sys.argv[1])(np.ones(3, np.float32))
+except lm.DeviceError as error:
+    print(error)
+"""
+
+
+@lm.graph
+def double(x: f32[lm.dim("global")]):
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    ("start", "environment", "message"),
+    [
+        ("sys.modules['pyopencl'] = None", {}, "needs Lamina's extra of that name"),
+        ("", {"OCL_ICD_VENDORS": "/nowhere"}, "no OpenCL driver is installed"),
+        ("", {"PYOPENCL_CTX": "no such platform"}, "PYOPENCL_CTX names no OpenCL device"),
+    ],
+)
+def test_what_is_missing_is_named(tmp_path, start, environment, message):
+    driver_for("opencl")
+    lm.compile(double, target="opencl").save(path := tmp_path / "double.lam")
+    command = [sys.executable, "-c", SCRIPT.format(start), path]
+    assert message in subprocess.check_output(command, text=True, env=os.environ | environment)
+
+
+def test_a_size_may_have_the_name_of_a_keyword():
+    driver_for("opencl")
+    assert lm.compile(double, target="opencl")(np.ones(2, np.float32)).tolist() == [2, 2]
+
+
+def test_a_device_without_float64(monkeypatch):
+    monkeypatch.setattr(type(driver_for("opencl")), "has_f64", False)
+
+    @lm.graph
+    def widened(x: f32[3]):
+        return (x.astype(f64) / 3).astype(f32)
+
+    with pytest.raises(lm.DeviceError, match=r"test_opencl.py:\d+: the OpenCL .* has no float64"):
+        lm.compile(widened, target="opencl")(np.ones(3, np.float32))
+
+
+def test_a_failed_launch(monkeypatch):
+    cl = driver_for("opencl").cl
+    launch = cl.enqueue_nd_range_kernel
+    with monkeypatch.context() as patch:
+        patch.setattr(cl, "enqueue_nd_range_kernel", lambda q, k, *_: launch(q, k, (7,), (7,)))
+        with pytest.raises(lm.DeviceError, match=r"launch of \w+ failed: .*WORK_GROUP_SIZE"):
+            lm.compile(double, target="opencl")(np.ones(3, np.float32))
