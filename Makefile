@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test conformance fuzz lint bench clean
+.PHONY: demo test conformance fuzz lint bench wheels cuda clean
 
 demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
@@ -11,7 +11,7 @@ test: .venv/.dev
 	$(BIN)/lit -sv tests/filecheck examples/norms/tests
 	$(BIN)/pytest tests -n auto
 
-# For some: make conformance ARGS=resize
+# For some: make conformance ARGS=resize. On a GPU: make conformance ARGS='--target opencl'
 conformance: .venv/.dev
 	$(BIN)/python tests/helpers/conformance.py $(ARGS)
 
@@ -30,6 +30,15 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
+# All that `make cuda` installs, for a machine with this Python and no network.
+wheels: | $(BIN)/python
+	$(BIN)/python -m pip download -q -d wheels '.[cuda-check]' 'setuptools>=68'
+
+# On a machine with an NVIDIA GPU. It takes its packages from `wheels`, if that folder exists.
+cuda: .venv/.cuda
+	LAMINA_TEST_GPUS=cuda $(BIN)/pytest tests -k cuda
+	$(BIN)/python benchmarks/gpu.py --seeded $(ARGS)
+
 clean:
 	rm -rf .venv build dist *.egg-info
 
@@ -42,6 +51,11 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml examples/norms/pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev]' -e examples/norms
+	touch $@
+
+.venv/.cuda: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q $(if $(wildcard wheels),--no-index --find-links wheels) \
+		-e '.[cuda-check]'
 	touch $@
 
 # OpenVINO comes without its telemetry package. IREE is optional: it has no wheel for some platforms.

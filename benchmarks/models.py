@@ -103,15 +103,20 @@ def _mobilenetv2(path: Path) -> None:
 
     torch.manual_seed(0)
     config = MobileNetV2Config(num_labels=1000, tf_padding=False)
-    network = MobileNetV2ForImageClassification(config)
-    # With random weights and default statistics the activations fade to zero, and any
-    # compiler would pass. One pass in training mode gives each batch norm real statistics.
+    export(calibrated(MobileNetV2ForImageClassification(config)), images(2, 0), {0: "batch"}, path)
+
+
+def calibrated(network: Any) -> Any:
+    """With random weights and default statistics the activations fade to zero, and any compiler
+    would pass. One pass in training mode gives each batch norm real statistics."""
+    import torch
+
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
         network.train()(torch.randn(8, 3, 224, 224))
-    export(network, images(2, 0), {0: "batch"}, path)
+    return network.eval()
 
 
 MODELS = {

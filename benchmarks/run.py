@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import inspect
 
 from breadth import families, quantized
 from compile_time import cold_compiles
@@ -17,6 +16,7 @@ from products import contraction, single_kernels
 from scaling import scaling
 from scheduling import by_hand, tuning
 from startup import startup, tiny_call
+from tables import print_table
 
 from lamina.support.targets import resolve_target
 
@@ -51,11 +51,7 @@ def main() -> None:
     print(f"CPU {target.cpu}, {8 * target.vector_bytes}-bit vectors, {target.threads} cores")
     print(f"Multiply-add peak: {peak_flops() / 1e9:.0f} GFLOP/s")
     for name in arguments.only or SECTIONS:
-        print(f"\n{name}: {inspect.getdoc(SECTIONS[name])}\n")
-        for number, row in enumerate(SECTIONS[name](models)):
-            print(f"| {' | '.join(row)} |", flush=True)
-            if number == 0:
-                print("|---" * len(row) + "|")
+        print_table(name, SECTIONS[name], models)
 
 
 if __name__ == "__main__":

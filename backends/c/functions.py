@@ -50,7 +50,7 @@ class FunctionEmitter:
         self, module: ModuleEmitter, function: Function, names: Sequence[str] = ()
     ) -> None:
         self.module, self.function, self.facts = module, function, function.facts
-        self.variables = {name: c_text.identifier(name) for name in function.symbols.data}
+        self.variables = {x: self._spelled(c_text.identifier(x)) for x in function.symbols.data}
         self.taken = {*self.variables.values(), *names, "depth"}
         hints = (self._fresh(x.name_hint or "buffer") for x in function.block.args)
         self.texts: dict[SSAValue, str] = dict(

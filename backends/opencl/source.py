@@ -43,7 +43,6 @@ class _KernelEmitter(FunctionEmitter):
     def __init__(self, module: ModuleEmitter, kernel: device.GpuKernelOp) -> None:
         super().__init__(module, kernel)
         self.kernel = kernel
-        self.variables = {name: self._fresh(name) for name in kernel.symbols.data}
 
     def text(self) -> str:
         kernel, grid, thread = self.kernel, self.kernel.grid.data, self.kernel.thread

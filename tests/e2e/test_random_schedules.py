@@ -3,7 +3,6 @@
 `LAMINA_FUZZ=500` runs that many for each program.
 """
 
-import itertools
 import os
 import random
 from contextlib import suppress
@@ -150,7 +149,9 @@ def test_random_schedules(name):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_random_schedules_on_a_gpu(name, target):
     (source, plan), checked = source_and_plan(name), 0
-    for seed in itertools.takewhile(lambda _: checked < COUNT // 6, range(10 * COUNT)):
+    for seed in range(10 * COUNT):
+        if checked == COUNT // 6:
+            break
         draw = random.Random(f"{name}{seed}")
         text = random_schedule(draw, plan, random_gpu_step, [Step("offload", ())])
         with suppress(lm.ScheduleError):  # its buffers may not fit in a block
