@@ -67,10 +67,16 @@ def scheduled_callees(module: ModuleOp) -> list[Function]:
 
 
 def retarget(call: Call, callee: Function, bindings: Mapping[str, Size]) -> None:
-    """Makes a `loop.call` call this function, with arguments of exactly its types."""
+    """Makes a call of any kind call this function, with arguments of exactly its types."""
     name, symbols = callee.sym_name.data, callee.symbols.data
     ops = loop.call_ops(
-        name, symbols, callee.parameter_types, call.result_types, bindings, call.operands
+        name,
+        symbols,
+        callee.parameter_types,
+        call.result_types,
+        bindings,
+        call.operands,
+        type(call),
     )
     ops[-1].location = call.location
     Rewriter.replace_op(call, ops)

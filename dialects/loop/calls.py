@@ -195,6 +195,7 @@ def call_ops(
     results: Sequence[Attribute],
     bindings: Mapping[str, Size],
     arguments: Sequence[SSAValue],
+    kind: type[Call] = CallOp,
 ) -> list[Operation]:
     """A call, which comes last, and views that give its arguments exactly the callee's types.
 
@@ -213,4 +214,4 @@ def call_ops(
             if (type := parameter.substitute(values)) != operands[n].type:
                 ops.append(ViewOp.of(operands[n], 0, type))
                 operands[n] = ops[-1].results[0]
-    return [*ops, CallOp.of(name, (values[each] for each in symbols), operands, results)]
+    return [*ops, kind.of(name, (values[each] for each in symbols), operands, results)]

@@ -57,7 +57,7 @@ class _Placer:
         self.mixed = {root for root, use in found.items() if len(use) == 2} - weights
         inputs = function.block.args[: len(function.names("inputs") or ())]
         arguments = [x for x in function.block.args if x in self.mixed]
-        current = {x: {Side.HOST} if x in inputs else set(Side) for x in arguments}
+        current: _Current = {x: {Side.HOST} if x in inputs else set(Side) for x in arguments}
         self._follow(function.block, current, arguments)
         for op, position in launches:
             if loop.underlying(op.operands[position]) in (*self.mixed, *weights):

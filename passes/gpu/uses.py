@@ -50,7 +50,7 @@ class Uses:
         for position, operand in enumerate(op.operands):
             if not isinstance(operand.type, loop.BufferType) or isinstance(op, loop.ViewOp):
                 continue
-            if callee in self.parameters:
+            if callee and callee in self.parameters:
                 yield position, self.parameters[callee][position]
             elif isinstance(callee, device.FunctionOp):
                 yield position, {Side.HOST: position >= callee.reads}

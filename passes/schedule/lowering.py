@@ -73,8 +73,7 @@ class _NestBuilder:
         if self.plan.attached:  # its part may lie wholly in a reader's padding
             first = {each.name: 0 for each in loops if not each.reduces}
             parts = (x for x in nest.limits if x.variables & self.plan.attached)
-            starts = (limit.substitute(first) for limit in parts)
-            if doubtful := scope.facts.simplify_all(starts):
+            if doubtful := scope.facts.simplify_all(limit.substitute(first) for limit in parts):
                 scope, _ = scope.branch(doubtful)
         for place in (None, *(each.name for each in done)):
             scope = self._start_iteration(scope, place, loops)

@@ -20,6 +20,7 @@ from .code import GpuCode, Kernel
 Launch = tuple[int, ...]
 """A kernel's number, its blocks, its sizes, and its buffers' addresses."""
 
+_MAX_BYTES = 1 << 48
 _MIN_BLOCK_BYTES = 256
 _MIN_IDLE_BYTES = 256 << 20
 """What may stay allocated though nothing uses it."""
@@ -107,22 +108,26 @@ class Driver(ABC):
         """For a finalizer, which may run on any thread and in the middle of a call."""
         self._chores.append(chore)
 
+    def check_size(self, size: int) -> None:
+        """The host code asks for -1 bytes in place of more than it can count."""
+        if not 0 <= size < _MAX_BYTES:
+            raise DeviceError(f"{self.name} has too little memory for a buffer of over 2^48 bytes")
+
     def allocate(self, size: int) -> int:
         """Equal calls get equal addresses, which lets their launches be replayed."""
+        self.check_size(size)
         step = max(1 << max(size.bit_length() - 4, 0), _MIN_BLOCK_BYTES)
         rounded = max(-(-size // step), 1) * step
         if idle := self._idle[rounded]:
             return heapq.heappop(idle)
         if sum(n * len(blocks) for n, blocks in self._idle.items()) > max(size, _MIN_IDLE_BYTES):
             self.trim()
-        address = self._allocate(rounded) if 0 <= size < 2**48 else None
-        if address is None and 0 <= size < 2**48:
+        if (address := self._allocate(rounded)) is None:
             self.trim()
-            address, rounded = self._allocate(size), size
+            address, rounded = self._allocate(max(size, 1)), size
         if address is None:
-            wanted = f"{size:,} more bytes" if size >= 0 else "a buffer of that size"
             raise DeviceError(
-                f"{self.name} has too little memory for {wanted}; "
+                f"{self.name} has too little memory for {size:,} more bytes; "
                 f"Lamina holds {self.held_bytes:,} bytes there"
             )
         self._sizes[address] = rounded

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 
 from ...support.errors import InputError
 from ...support.sizes import evaluate
-from ..arguments import as_array, check_aliasing, dense, match_arguments
-from ..program import Program, Stats
+from ..arguments import as_array, check_aliasing, dense, match_arguments, solve_sizes
+from ..program import Program, Sizing, Stats
 from . import arrays
 from .arrays import GpuArray, address_of
 from .code import GpuCode
@@ -54,6 +55,12 @@ class GpuProgram(Program):
             if not (output.scalar or n in signature.trimmed or n - 1 in signature.trimmed):
                 makers[n] = partial(arrays.empty, driver, sizing.shapes[n], output.spec.dtype.numpy)
         return self._finish(given, inputs, replace(sizing, outputs=tuple(makers)))
+
+    def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> Sizing:
+        """The host code counts the workspace in 64 bits, which could wrap around."""
+        values = {**solve_sizes(self._signature, [x.shape for x in inputs]), **capacities}
+        self._entry.driver.check_size(evaluate(self._code.workspace_bytes, values))
+        return super()._new_sizing(inputs, capacities)
 
     def _check_aliasing(self, given: list[Any]) -> None:
         signature = self._signature

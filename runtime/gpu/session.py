@@ -43,7 +43,7 @@ def open_cuda() -> Cuda:
 
 
 def _bytes_at(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:
@@ -138,9 +138,9 @@ class _Queue:
         finally:
             self.driver.wait()
             self.sent.clear()
-        if status[0]:
+        if number := int(status[0]):
             self.send(self.status, np.zeros(4, np.uint8))
-            raise InputError(self.errors[status[0] - 1])
+            raise InputError(self.errors[number - 1])
 
 
 class Session:

@@ -200,6 +200,36 @@ def test_too_little_memory(target):
     assert program(np.ones(4, np.float32)) == 4
 
 
+def test_sizes_that_would_wrap_around(target):
+    @lm.kernel
+    def cubes(x: f32[N], n: i64):
+        first, second = ops.zeros((N, N, N), f32), ops.zeros((n, n, n), f32)
+        x[0] = first.sum() + second.sum()
+
+    program = lm.compile(cubes, target=target)
+    program(np.ones(2, np.float32), 2)
+    for length, n in ((2**22, 2), (2, 2**22)):
+        with pytest.raises(lm.DeviceError, match="too little memory"):
+            program(np.ones(length, np.float32), n)
+
+
+def test_a_callee_that_uses_both_sides(target):
+    @lm.kernel(inline=False)
+    def step(a: f32[N]):
+        a[0] = a[0] + 1
+        for i in lm.parallel(N):
+            a[i] = a[i] * 2
+
+    @lm.kernel
+    def twice(a: f32[M, 4]):
+        step(a[0])
+        step(a[:, 1])
+
+    a = np.ones((2, 4), np.float32)
+    lm.compile(twice, target=target)(a)
+    assert a.tolist() == [[4, 6, 2, 2], [1, 2, 1, 1]]
+
+
 def test_the_command_line(target, tmp_path, capsys):
     model = tmp_path / "embed.mlir"
     model.write_text(lm.compile(embed).ir("graph"))

@@ -106,6 +106,12 @@ def _arithmetic(name, flags, kind, a="", b="", c=""):
         return f"{a} {_INFIX[name]} {b}"
     if name in ("min", "max") and is_float:
         return f"isunordered({a}, {b}) ? NAN : " * ("NaN" in flags) + f"f{name}({a}, {b})"
+    if name == "shf":
+        pair, by = (
+            f"((u64){b} << 32 | {a})",
+            f"({c} & 31)" if "wrap" in flags else f"({c} < 32 ? {c} : 32)",
+        )
+        return f"{pair} << {by} >> 32" if "l" in flags else f"{pair} >> {by}"
     suffix = "f" * (bits == 32)
     return {
         "min": f"{a} < {b} ? {a} : {b}",
@@ -141,9 +147,9 @@ class _Kernel:
             self.addresses[symbol] = start = -(-self.sizes[space] // 16) * 16
             self.sizes[space] = start + int(bits) // 8 * int(count or 1)
         self.slots |= {f"local{n}": n + 1 for n in range(-(-self.sizes["local"] // 8))}
-        lines = (line.partition("//")[0].strip() for line in body.splitlines())
-        statements = (x.strip(" {}") if ".reg" in x else x for x in lines)
-        self.lines = [self.statement(x) for x in statements if x and x[0] not in ".{}"]
+        text = re.sub(r"//.*", "", body).replace(":\n", ":;")
+        statements = (each.lstrip("{} \t\n").strip() for each in text.split(";"))
+        self.lines = [self.statement(each) for each in statements if each and each[0] != "."]
 
     def text(self):
         resumes = "".join(f"case {n}: goto after{n};" for n in range(1, self.barriers + 1))
@@ -161,7 +167,7 @@ class _Kernel:
         special = {"%tid.x": "number", "%ctaid.x": "block", **self.addresses}
         if operand in special:
             return str(special[operand])
-        assert re.fullmatch(r"%\w+|tmp", operand), f"unknown operand {operand}"
+        assert re.fullmatch(r"%\w+|tmp|_", operand), f"unknown operand {operand}"
         return f"r[{self.slots.setdefault(operand, len(self.slots))}]"
 
     def read(self, operand, kind):
@@ -177,7 +183,7 @@ class _Kernel:
             return f"{line.replace('$', '')};"
         if match := re.match(r"@(!?)(%\w+)\s+(.*)", line):
             return f"if ({match[1]}{self.raw(match[2])}) {{ {self.statement(match[3])} }}"
-        opcode, *rest = line.rstrip(";").split(None, 1)
+        opcode, *rest = line.split(None, 1)
         name, *flags = opcode.split(".")
         operands = re.findall(r"\{.*?\}|\[.*?\]|[^\s,]+", "".join(rest))
         kinds = [x.replace("b", "u").replace("pred", "u8") for x in flags if _TYPE.fullmatch(x)]
@@ -201,12 +207,22 @@ class _Kernel:
             return self.write(target, "u8", _comparison(flags[0], *values, kind))
         if name == "cvt":
             return self.write(target, kind, _conversion(*values, flags, *kinds))
+        if "cc" in flags or name in ("addc", "subc", "madc"):
+            return self.with_carry(name, flags, kind.replace("s", "u"), target, operands)
         if "wide" in flags:
             result = f"{kind[0]}{2 * int(kind[1:])}"
         if len(operands) == 3 and (name == "selp" or "wide" in flags):
             values[2] = self.raw(operands[2])
         value = _arithmetic(name, flags, kind, *values)
         return self.write(target, result, f"({value}) & 1" if "pred" in flags else value)
+
+    def with_carry(self, name, flags, kind, target, operands):
+        *first, last = (self.read(x, kind) for x in operands)
+        start = _arithmetic("mul", flags, kind, *first) if name.startswith("mad") else first[0]
+        sign, carry = "-" if name.startswith("sub") else "+", self.raw("%carry")
+        total = f"(u128)({kind})({start}) {sign} {last} {sign} {carry if name[3:] else 0}"
+        kept = f"{carry} = t >> {kind[1:]} & 1;" * ("cc" in flags)
+        return f"{{ u128 t = {total}; {self.write(target, kind, 't')} {kept} }}"
 
     def access(self, name, flags, kind, registers, place):
         base, _, offset = place.strip("[]").partition("+")
