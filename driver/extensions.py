@@ -12,6 +12,7 @@ from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
 
 from ..backends.c import CBackend
+from ..dialects.device import GPU
 from ..dialects.modules import load_dialects
 from ..lang.operator import Operator
 from ..ops.library import LIBRARY
@@ -100,6 +101,10 @@ class Toolchain:
                 raise CompileError(
                     f"the back end {name!r} needs a name of its own that is a C identifier"
                 )
+        if any(backend.has_memory and backend.name == GPU for backend in used):
+            raise CompileError(
+                f"the back end {GPU!r} needs another name, since the GPU targets' memory has that"
+            )
         self.context.plugins = replace(plugins, backends=used)
 
     def extended(self, extension: Extension) -> Toolchain:

@@ -144,6 +144,7 @@ def test_only_a_fingerprint_lets_the_cache_serve():
             "back end negate, in negate_region0: generate must return C",
         ),
         ({"name": "my device"}, "back end 'my device' needs a name"),
+        ({"name": "gpu", "has_memory": True}, "back end 'gpu' needs another name"),
     ],
 )
 def test_a_broken_back_end_is_named(members, message):

@@ -16,12 +16,19 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 X = np.linspace(-3, 2, 18, dtype=np.float32).reshape(3, 6)
 EXPECTED = np.maximum(X @ (np.arange(48).reshape(6, 8) / 8) + 1, 0)
 
-
-@pytest.mark.skipif(
+on_x86_linux = pytest.mark.skipif(
     (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it is for x86-64 Linux"
 )
+
+
+@on_x86_linux
 def test_a_saved_program_of_version_1():
     np.testing.assert_allclose(lm.load(FIXTURES / "v1.lam")(x=X), EXPECTED, rtol=1e-5)
+
+
+@on_x86_linux
+def test_a_saved_gpu_program_of_version_1(target):
+    np.testing.assert_allclose(lm.load(FIXTURES / f"v1-{target}.lam")(x=X), EXPECTED, rtol=1e-5)
 
 
 @pytest.mark.parametrize("stage", ["graph", "loop", "device"])
