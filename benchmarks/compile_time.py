@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -13,6 +14,8 @@ from pathlib import Path
 
 from models import Model
 from turns import THREADS
+
+import lamina
 
 _ROUNDS = 3
 _TOOLS = Path(sys.executable).parent
@@ -66,6 +69,9 @@ def _round(model: Model, folder: Path, flags: list[object]) -> list[float | None
 
 def cold_compiles(models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
     """From the ONNX file to a saved program: Lamina's for all sizes, IREE's for fixed ones."""
+    # A checkout may have no bytecode, which pip has written for IREE, and would for a user.
+    for folder in Path(lamina.__file__).parent.glob("*/__init__.py"):
+        compileall.compile_dir(folder.parent, quiet=1)
     yield "Model", "Lamina, s", "IREE import, s", "IREE compile, s", "Ratio to both"
     for model in models:
         with tempfile.TemporaryDirectory() as scratch:

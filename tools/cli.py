@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import math
 import statistics
 import sys
@@ -266,4 +268,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if argv is None and arguments.action not in (_bench, _tune):
+        # The process ends after one compile, so collecting its IR would only cost time.
+        gc.disable()
+        atexit.register(gc.freeze)
     return run_reporting("lamina", lambda: arguments.action(arguments))
