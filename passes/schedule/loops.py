@@ -29,6 +29,9 @@ from ...support.facts import Condition, Facts
 from ...support.sizes import Size
 from .plan import Loop
 
+_MIN_HALVED_ROWS = 8
+"""Half of a lower tile has too few sums to keep the multiply-adds busy."""
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -139,6 +142,23 @@ def run_loops(scope: Scope, loops: Sequence[Loop], body: Body, *, in_full: bool 
                 run_loops(inner, loops[1:], body, in_full=in_full)
                 scope = replace(scope, compact=True)
         run_loops(_open_one(scope, first, in_full), loops[1:], body, in_full=in_full)
+
+
+def heights(scope: Scope, tile: Sequence[Loop]) -> list[tuple[Scope, Sequence[Loop]]]:
+    """A register tile, and one of half its rows for where a symbolic size leaves no more."""
+    row = next((each for each in tile if each.mode is Mode.UNROLL and not each.reduces), None)
+    if scope.on_gpu or row is None or sizes.estimate(row.extent) < _MIN_HALVED_ROWS:
+        return [(scope, tile)]
+    half = replace(row, extent=row.extent // 2)
+    needs_more = scope.facts.simplify_all(
+        limit.substitute({row.name: half.extent})
+        for limit in scope.limits_on({row.name})
+        if sizes.slope(limit.size, row.name) == -1 and not all(map(sizes.is_index, limit.variables))
+    )
+    if not needs_more:
+        return [(scope, tile)]
+    full, short = scope.branch(needs_more)
+    return [(full, tile), (short, [half if each is row else each for each in tile])]
 
 
 def _open_one(scope: Scope, each: Loop, in_full: bool) -> Scope:

@@ -34,7 +34,7 @@ from ...dialects.loop import Mode, bodies
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.facts import Condition
-from .loops import Body, Scope, run_loops
+from .loops import Body, Scope, heights, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
 from .plan import Loop, Nest, Plan, Reduction, memory_order
 from .tensorize import TileCall
@@ -103,7 +103,11 @@ class _NestBuilder:
             spatial = [each for each in rest if not each.reduces]
             run_loops(replace(scope, compact=True), spatial, lambda s: finish(s, partial, total))
 
-        self._descend(scope, loops, starts, reduce)
+        def reduce_by_height(scope: Scope, rest: Sequence[Loop]) -> None:
+            for case in [(scope, rest)] if self.call else heights(scope, rest):
+                reduce(*case)
+
+        self._descend(scope, loops, starts, reduce_by_height)
 
     def _cases(self, loops: Sequence[Loop]) -> list[Loop]:
         """The innermost unrolled loops, if the value chooses by their indices."""

@@ -31,6 +31,7 @@ from .steps import split_names
 _MAX_ROWS = 8
 """Each row needs a pointer, and x86-64 has few general registers."""
 _TAIL_FREE_RATE = 0.75
+_TYPICAL_EXTENT = 128
 _BLOCK_ROWS = 256
 """The rows that share one pass over a panel."""
 _PANELS_PER_COPY = 8
@@ -59,10 +60,12 @@ def choose_tile(rows: Size, columns: Size, lanes: int, target: Target, schedule:
     def filled(extent: Size, step: int) -> float:
         if isinstance(extent, int):
             return extent / max(1, sizes.evaluate(sizes.ceildiv(extent, step), {}) * step)
-        if facts.multiple(extent) % step == 0:
+        if (multiple := facts.multiple(extent)) % step == 0:
             return 1
-        typical = max(facts.multiple(extent), 128)
-        return typical / (typical + step / 2)
+        # A size is as likely to be a power of two as to be anything else.
+        typical = max(multiple, _TYPICAL_EXTENT)
+        doubled = multiple << ((typical - 1) // multiple).bit_length()
+        return (filled(doubled, step) + typical / (typical + step / 2)) / 2
 
     def rate(tile: Tile) -> float:
         sums = tile.rows * tile.vectors

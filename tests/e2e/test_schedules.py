@@ -193,6 +193,15 @@ def test_tail_policies():
     assert_same(compiled(whole, "[split(#i0, 8, exact)]")(x := random_array(16)), x * 2)
 
 
+@pytest.mark.parametrize("cache", ["", ", cache_read(0, #i0.o)", ", cache_read(0, #k0)"])
+def test_a_short_tail_gets_a_tile_of_half_the_height(cache):
+    steps = "tile(#i0, #i1, 9, 4), reorder(#k0, #i0.i, #i1.i), unroll(#i0.i), vectorize(#i1.i)"
+    program = compiled(product, f"[{steps}{cache}]")
+    assert {"f32[9, 4]", "f32[4, 4]"} <= set(re.findall(r"f32\[.*?\]", program.ir("loop")))
+    for rows in range(20):
+        assert_same(program(a := random_array((rows, 21)), B), np.maximum(a @ B, 0))
+
+
 TILES = "tile(#i0, #i1, 4, 8), split(#k0, 5), reorder(#k0.o, #i0.i, #i1.i, #k0.i)"
 
 

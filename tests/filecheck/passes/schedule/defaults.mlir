@@ -14,8 +14,8 @@ graph.func @elementwise(%x: !graph.tensor<f32[N]>) {
 // A tile fills the registers, and the constant is packed.
 // CHECK-LABEL: @product
 // AVX2: [split(#i1, 24), split(#i1.i, 8), split(#i0, 4){{.*}}pack(1)]
-// AVX512: [split(#i1, 64), split(#i1.i, 16), split(#i0, 6){{.*}}pack(1)]
-// NEON: [split(#i1, 16), split(#i1.i, 4), split(#i0, 6){{.*}}pack(1)]
+// AVX512: [split(#i1, 48), split(#i1.i, 16), split(#i0, 8){{.*}}pack(1)]
+// NEON: [split(#i1, 12), split(#i1.i, 4), split(#i0, 8){{.*}}pack(1)]
 graph.func @product(%x: !graph.tensor<f32[M, 4]>) {
   %w = graph.constant f32[4, 192] [0.5]
   %y = graph.apply "matmul"(%x, %w) : !graph.tensor<f32[M, 192]>
