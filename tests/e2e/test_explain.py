@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from graphs import N, assert_same, random_array
 from onnx_models import dense_layer
-from playwright.sync_api import expect, sync_playwright
 
 import lamina as lm
 from lamina import f32, ops
@@ -26,6 +25,8 @@ def model(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_a_click_leads_from_a_node_to_its_assembly(model, tmp_path):
+    from playwright.sync_api import expect, sync_playwright  # `make cuda` goes without it
+
     report = tmp_path / "report.html"
     assert (
         cli.main(["explain", model, "-o", str(report), "--target", "x86_64-linux-gnu:haswell"]) == 0
