@@ -56,6 +56,10 @@ class GpuKernelOp(Function):
         return math.prod(axis.extent for axis in self.grid.data)
 
     @property
+    def can_fail(self) -> bool:
+        return any(isinstance(op, FAILING) for op in self.walk())
+
+    @property
     def thread(self) -> Axis:
         return self.threads.data[0]
 

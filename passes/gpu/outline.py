@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
 from ...dialects.attributes import AxesAttr
-from ...dialects.functions import captured_values
+from ...dialects.functions import captured_values, find_entry
 from ...dialects.locations import describe, place_of
 from ...dialects.loop import Mode
 from ...dialects.scalars import dtype_of, is_scalar
@@ -20,8 +20,9 @@ from ...support import sizes
 from ...support.errors import CompileError, ScheduleError
 from ...support.facts import at_most
 from ...support.gpus import MAX_BLOCKS
+from ..calls import CallGraph
 from ..outlining import outline_nest
-from ..rewriting import ancestors, fresh_names, function_of, ops_in
+from ..rewriting import ancestors, fresh_names, function_of, functions_in, ops_in
 from .blocks import distribute
 from .choose import Obstacles, grids_in
 from .report import placements
@@ -61,6 +62,27 @@ def _outline(nest: loop.ForOp, name: str) -> None:
         Rewriter.insert_op(loop.RequireOp.of(doubtful, message), InsertPoint.before(launch))
 
 
+def _may_run_past_a_failure(module: ModuleOp) -> bool:
+    """Whether all that could follow is bounded work on the GPU, for results that are dropped."""
+    entry = find_entry(module)
+    if entry is None or entry.names("written") or ops_in(module, loop.ExternOp):
+        return False
+    if ops_in(module, loop.RepeatOp) or ops_in(module, device.CallOp):
+        return False
+    in_kernels = (ops_in(x, loop.LetOp) for x in functions_in(module, device.GpuKernelOp))
+    on_host = (ops_in(x, loop.LoadOp) for x in functions_in(module, loop.FuncOp))
+    return not any(in_kernels) and not any(on_host)
+
+
+def _wait_for_checks(module: ModuleOp) -> None:
+    """A failed check only sets the status word, and the program ends at its next wait."""
+    calls = CallGraph(module)
+    for kernel in functions_in(module, device.GpuKernelOp):
+        if kernel.can_fail:
+            for launch in calls.sites[kernel]:
+                Rewriter.insert_op(device.WaitOp(), InsertPoint.after(launch))
+
+
 def _check_context(module: ModuleOp, obstacles: Obstacles) -> None:
     """The thread pool cannot launch, and a recursion's buffers cannot be followed."""
     calls = obstacles.calls
@@ -94,3 +116,5 @@ class OutlineGpuKernelsPass(ModulePass):
             device.update_offload(op, placements=tuple(dict.fromkeys(found)))
         for nest, name in zip(grids, fresh_names(op, "grid"), strict=False):
             _outline(nest, name)
+        if grids and not _may_run_past_a_failure(op):
+            _wait_for_checks(op)

@@ -36,7 +36,9 @@ def _work(block: Block, obstacles: Obstacles) -> Iterator[tuple[Operation, str, 
 
 
 def _computes_on_host(nest: Operation) -> bool:
-    return bool(ops_in(nest, loop.StoreOp)) and not grids_in(nest)
+    """A loop that only reads, to decide on its launches, does not."""
+    searches = ops_in(nest, loop.LoadOp) and not ops_in(nest, loop.CallOp)
+    return bool(searches or ops_in(nest, loop.StoreOp)) and not grids_in(nest)
 
 
 def placements(module: ModuleOp, obstacles: Obstacles) -> Iterator[Placement]:

@@ -87,7 +87,7 @@ def describe_kernels(kernels: Sequence[device.GpuKernelOp], entry: Function) -> 
             )
             for kernel in kernels
         ),
-        any(isinstance(op, device.FAILING) for kernel in kernels for op in kernel.walk()),
+        any(kernel.can_fail for kernel in kernels),
         tuple(x.index for x in entry.block.args if loop.buffer_of(x).space == device.GPU),
         sum(size for size in arenas if sizes.variables(size) <= set(entry.symbols.data)),
     )

@@ -7,7 +7,7 @@ import math
 import weakref
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from .cuda import Cuda
 _CUDA, _CUDA_MANAGED = 2, 13
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
 _BFLOAT = 4
-_READ_ONLY = 1
+_ADVICE = "give it to torch.from_dlpack or cupy.from_dlpack first"
 
 
 class _Tensor(ctypes.Structure):
@@ -69,6 +69,13 @@ class GpuArray:
 
     def __repr__(self) -> str:
         return f"GpuArray({self.dtype}{list(self.shape)})"
+
+    def __reduce__(self) -> NoReturn:
+        """A copy would have the address, and not keep its memory."""
+        raise TypeError(f"a GpuArray cannot be copied or pickled; {_ADVICE}")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(f"a GpuArray is not in the host's memory; {_ADVICE}")
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CUDA, Cuda.ORDINAL
@@ -119,6 +126,8 @@ def empty(driver: Cuda, shape: tuple[int, ...], dtype: np.dtype[Any]) -> GpuArra
 def borrow(value: Any, parameter: Parameter, driver: Cuda) -> GpuArray:
     """Its owner makes the driver's stream wait for whatever is still writing it."""
     name = parameter.name
+    if isinstance(value, GpuArray):  # it does not know its consumers' streams
+        driver.wait_for_all()
     if (ordinal := value.__dlpack_device__()[1]) != Cuda.ORDINAL:
         raise InputError(
             f"input {name!r} is on GPU {ordinal}, and the program runs on {Cuda.ORDINAL}; "

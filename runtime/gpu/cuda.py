@@ -91,9 +91,13 @@ class Cuda(Driver):
     def wait(self) -> None:
         self.call("cuStreamSynchronize", self.stream)
 
-    def take_back(self, address: int) -> None:
-        """Releases what another library has had, whose own streams may still be reading it."""
+    def wait_for_all(self) -> None:
+        """For other libraries' streams too."""
         self.call("cuCtxSynchronize")
+
+    def take_back(self, address: int) -> None:
+        """Releases what another library has had, and may still be reading."""
+        self.wait_for_all()
         self.release(address)
 
     def _allocate(self, size: int) -> int | None:

@@ -21,7 +21,7 @@ from .session import Session
 
 
 class GpuProgram(Program):
-    """With CUDA, if any argument is on the GPU, so are the results."""
+    """With CUDA, if any argument is on the GPU, so are the results whose shapes are known."""
 
     @property
     def device(self) -> str:

@@ -1,8 +1,10 @@
 """What is particular to CUDA. Without NVIDIA's driver, these run on `cuda_stand_in`."""
 
+import copy
 import ctypes
 import gc
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -134,6 +136,13 @@ def test_a_result_lives_as_long_as_its_consumer_holds_it(cuda):
     assert program(b, b)._address == address
 
 
+@pytest.mark.parametrize("misuse", [copy.copy, pickle.dumps, np.asarray])
+def test_a_result_leaves_only_through_dlpack(cuda, misuse):
+    b = Lent(cuda, random_array((4, 4)))
+    with pytest.raises(TypeError, match="from_dlpack"):
+        misuse(lm.compile(layer, target="cuda")(b, b))
+
+
 def test_a_kernel_writes_a_tensor_on_the_gpu_from_either_side(cuda):
     @lm.kernel
     def update(a: f32[N], b: f32[N]):
@@ -175,6 +184,9 @@ def test_pytorch_tensors(cuda):
         result = torch.from_dlpack(program(a, b))
         assert result.is_cuda
         assert_same(result.cpu().numpy(), expected(a.cpu().numpy(), b.cpu().numpy()))
+    doubled = torch.from_dlpack(result := program(a, b)).mul_(2)  # on PyTorch's stream
+    again = torch.from_dlpack(program(result, b))
+    assert_same(again.cpu().numpy(), expected(doubled.cpu().numpy(), b.cpu().numpy()))
 
 
 @pytest.mark.parametrize(

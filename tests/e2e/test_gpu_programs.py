@@ -58,6 +58,37 @@ def test_a_check_between_barriers(target):
         program(x, ids)
 
 
+def test_nothing_runs_after_a_failed_check(target):
+    @lm.kernel
+    def checked(x: i64[N], halvings: i64[N], done: i64[1]):
+        for i in lm.parallel(N):
+            assert x[i] > 0
+        done[0] = 1
+        for i in lm.parallel(N):
+            left = x[i]
+            while left % 2 == 0:  # for ever, on a zero
+                left //= 2
+                halvings[i] += 1
+
+    program, halvings, done = lm.compile(checked, target=target), *np.zeros((2, 3), np.int64)
+    with pytest.raises(lm.InputError, match="x\\[i\\] > 0"):
+        program(np.array([4, 0, 7]), halvings, done[:1])
+    assert not halvings.any() and not done.any()
+    program(np.array([4, 6, 7]), halvings, done[:1])
+    assert (halvings.tolist(), done[0]) == ([2, 1, 0], 1)
+
+
+def test_a_search_on_the_host_is_reported():
+    @lm.kernel
+    def first_above_one(x: f32[N]) -> i64:
+        for i in range(N):
+            if x[i] > 1:
+                return i
+        return -1
+
+    assert on_host(lm.compile(first_above_one, target="cuda:sm_90")) == ["its loops are serial"]
+
+
 @lm.kernel
 def running_maximum(x: f32[N], out: f32[N]):
     best = f32(-np.inf)
