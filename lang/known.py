@@ -20,6 +20,7 @@ from ..dialects.compute.expressions import (
     Load,
     Reduce,
     apply,
+    find,
     postorder,
 )
 from ..dialects.compute.stage import Stage
@@ -66,7 +67,7 @@ def known_results(
             if isinstance(step, Invocation):
                 return None
             value, stage = step
-            if not isinstance(stage.work, int) or stage.work > _MAX_WORK:
+            if not _is_small(stage):
                 return None
             if all(array(each).dtype != object for each in stage.sources) and can_evaluate(stage):
                 contents[value] = evaluate(stage, array)
@@ -75,6 +76,13 @@ def known_results(
         return [array(value) for value in definition.results]
     except _UnknownError:
         return None
+
+
+def _is_small(stage: Stage) -> bool:
+    """Its work alone would not tell, since a symbolic extent times an empty one is 0."""
+    axes = (*stage.axes, *(axis for node in find(stage.body, Reduce) for axis in node.axes))
+    extents = [axis.extent for axis in axes]
+    return all(isinstance(x, int) for x in extents) and sizes.estimate(stage.work) <= _MAX_WORK
 
 
 def _evaluate_sizes(

@@ -148,3 +148,12 @@ def test_an_axis_that_is_an_input_is_compiled_at_the_call(tmp_path, capsys):
     np.save(axes := tmp_path / "axes.npy", [0])
     assert cli.main(["run", str(net.save(tmp_path / "a.onnx")), "--constant", f"axes={axes}"]) == 0
     assert "float32 [" in capsys.readouterr().out
+
+
+def test_an_empty_result_with_a_symbolic_axis():
+    @lm.graph
+    def nothing(x: lm.i64[0, N]):
+        return ops.compress(np.zeros(0, bool), x, 0), ops.sum(x, axis=1), ops.sum(x, axis=0)
+
+    kept, rows, columns = lm.compile(nothing)(np.zeros((0, 3), np.int64))
+    assert (kept.shape, rows.shape, columns.tolist()) == ((0, 3), (0,), [0, 0, 0])
