@@ -75,7 +75,9 @@ def _arrange(schedule: Recorder, lanes: int) -> Recorder:
             blocks[0], *threads = schedule.split(blocks[0], height)
     joint = [*blocks, *threads][-1:] if lanes == 1 else blocks
     for position, (spatial, steps) in enumerate(owns):
-        if lanes > 1 and (shared := steps or spatial):
+        # A tree has a cell in shared memory for each of the row's results.
+        has_tree = steps and _count(schedule, spatial) == 1
+        if lanes > 1 and (shared := steps if has_tree else spatial):
             turns, lane = schedule.split(schedule.fuse(shared), lanes)
             shared[:] = [turns]
             threads.append(lane)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gpus import on_host
-from graphs import B, K, M, N, all_pairs, check, random_array
+from graphs import B, K, M, N, all_pairs, assert_same, check, random_array
 from random_graphs import windows
 
 import lamina as lm
@@ -50,6 +50,16 @@ def test_reductions(target, axis):
     cases = sizes((5, 33), (3, 1500), (2, 70001), (1000, 7), (0, 3), (3, 0))
     program = check(function, [f32[M, N]], *cases, target=target)
     assert "rfactor" in variants(program)[0][0]
+
+
+@pytest.mark.parametrize("width", [300, K], ids=str)
+def test_a_rows_reduction_feeds_many_more(target, width):
+    @lm.graph
+    def nearest(x: f32[M, 64], y: f32[M, width, 3]):
+        return ops.max(ops.sum(x, axis=1)[:, None, None] * y, axis=2)
+
+    x, y = random_array((5, 64)), random_array((5, 300, 3), seed=1)
+    assert_same(lm.compile(nearest, target=target)(x, y), (x.sum(1)[:, None, None] * y).max(2))
 
 
 def test_a_maximum_keeps_a_nan_wherever_it_is(target):
