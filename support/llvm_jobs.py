@@ -44,6 +44,8 @@ class Job:
     """Definitions that join the object after it is optimized."""
     bitcode: Sequence[bytes] = ()
     """Libraries, which are linked with the texts."""
+    hides_masks: bool = False
+    """From a fault in LLVM's code for AVX-512."""
 
 
 def run_here(job: Job) -> dict[str, bytes]:

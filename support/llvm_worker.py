@@ -9,6 +9,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+_NARROW_STORE = r"llvm\.masked\.store\.v\d+i(?:8|16|32)\."
+_MASKED = re.compile(rf"^(.* call void @{_NARROW_STORE}.*, )(<\d+ x i1>) (%[^)]+|<[^>]+>)\)", re.M)
+
 
 def run(job: Any) -> dict[str, bytes]:
     """Takes a `llvm_jobs.Job`, or anything with its fields."""
@@ -36,6 +39,8 @@ def run(job: Any) -> dict[str, bytes]:
     passes.run(module, builder)
     llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite's own cleanup misses it
     passes.detach()
+    if job.hides_masks and any(re.match(_NARROW_STORE, each.name) for each in module.functions):
+        module = llvm.parse_assembly(_MASKED.sub(_with_hidden_mask, str(module)), context)
 
     results = {"ll": str(module).encode()} if "ll" in job.outputs else {}
     if "asm" in job.outputs:
@@ -47,6 +52,21 @@ def run(job: Any) -> dict[str, bytes]:
             _keep_private(module, job.prefix, job.public)
         results["object"] = machine.emit_object(module)
     return results
+
+
+def _with_hidden_mask(store: re.Match[str]) -> str:
+    """LLVM 22 folds a truncation into a masked store on AVX-512, and if it then sees that the mask
+    has one lane, stores that at its old width, over its neighbour.
+
+    Its own vectorizer makes such stores too, so the masks are hidden after it has run.
+    """
+    (call, type, mask), n = store.groups(), store.start()
+    return (
+        f"  %stack.{n} = call ptr @llvm.stacksave.p0()\n"
+        f"  %true.{n} = icmp ne ptr %stack.{n}, inttoptr (i64 64 to ptr)\n"
+        f"  %mask.{n} = select i1 %true.{n}, {type} {mask}, {type} zeroinitializer\n"
+        f"{call}{type} %mask.{n})"
+    )
 
 
 def _keep_private(module: llvm.ModuleRef, prefix: str, public: list[str]) -> None:

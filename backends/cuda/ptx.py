@@ -19,7 +19,7 @@ def for_gpu(job: Job, kernels: ModuleOp, gpu: Gpu) -> Job:
     """The same work as for the host's code, with the same options."""
     functions = functions_in(kernels, llvm.FuncOp)
     missing = [each.sym_name.data for each in functions if not each.body.blocks]
-    job = replace(job, triple=TRIPLE, cpu=gpu.architecture, features="", abi="")
+    job = replace(job, triple=TRIPLE, cpu=gpu.architecture, features="", abi="", hides_masks=False)
     job = replace(job, tuning={**job.tuning, "loop_vectorization": False})
     if not missing:
         return job

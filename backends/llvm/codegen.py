@@ -19,7 +19,7 @@ from ...runtime.regions import Offload
 from ...support.archive import aligned
 from ...support.llvm_jobs import Job, run_apart, run_here
 from ...support.llvm_options import LLVMOptions, Remark
-from ...support.targets import usable_cores
+from ...support.targets import Target, is_described, usable_cores
 from ..c.compiler import compile_source
 from ..cuda.ptx import for_gpu
 from ..opencl.source import opencl_source
@@ -42,6 +42,12 @@ def _flags(options: LLVMOptions) -> list[str]:
             "-pass-remarks-analysis=loop-vectorize",
         )
     return [*flags, *options.raw]
+
+
+def _may_have_avx512(target: Target) -> bool:
+    """A CPU that is only named may have it, though its features do not say so."""
+    may_have = "avx512f" in target.enabled_features or not is_described(target)
+    return target.architecture == "x86_64" and may_have
 
 
 class MachineCode:
@@ -96,6 +102,7 @@ class MachineCode:
             "loop_unrolling": bool(options.unroll),
         }
         machine = target.triple, target.cpu, target.features, target.abi
+        fields["hides_masks"] = _may_have_avx512(target)
         return Job(texts, *machine, outputs, options.opt_level, tuning, _flags(options), **fields)
 
     def _objects(self) -> list[bytes]:

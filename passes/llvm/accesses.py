@@ -15,7 +15,6 @@ from ...dialects.scalars import attr_literal, ir_type, unpack_type
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.sizes import Size
-from ...support.targets import Target, is_described
 from .instructions import Code
 from .scopes import Scope
 
@@ -162,15 +161,7 @@ def _redirected(access: _Access, fill: Literal, table: FillTable) -> SSAValue:
     return chosen if inner == 0 else code.advance(chosen, scope.value(inner), access.element)
 
 
-def _may_have_avx512(target: Target) -> bool:
-    """A CPU that is only named may have it, though its features do not say so."""
-    may_have = "avx512f" in target.enabled_features or not is_described(target)
-    return target.architecture == "x86_64" and may_have
-
-
-def lower_store(
-    op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAValue], target: Target
-) -> None:
+def lower_store(op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAValue]) -> None:
     access, value = _Access(op, op.value.type, scope, values), values[op.value]
     code = access.code
     if access.dtype is DType.bool:
@@ -187,10 +178,6 @@ def lower_store(
             store(code)
         return
     mask = access.mask()
-    if access.dtype.kind != "f" and _may_have_avx512(target):
-        # LLVM 22 folds a truncation into a masked store, and if it then sees that the mask has one
-        # lane, stores that at its old width, over its neighbour. So it must not see the mask.
-        mask = code.binary("and", mask, code.opaque_true())
 
     def masked(name: str) -> Callable[[Code, SSAValue], None]:
         def write(code: Code, address: SSAValue) -> None:

@@ -209,7 +209,7 @@ class FunctionLowering:
 
     @_lower.register
     def _(self, op: loop.StoreOp, scope: Scope) -> None:
-        lower_store(op, scope, self.values, self.shared.target)
+        lower_store(op, scope, self.values)
 
     @_lower.register
     def _(self, op: loop.PrefetchOp, scope: Scope) -> None:

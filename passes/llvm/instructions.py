@@ -136,13 +136,6 @@ class Code:
     def stack_pointer(self) -> SSAValue:
         return self.op(llvm.PtrToIntOp, [self.intrinsic("stacksave", [], POINTER)], i64)
 
-    def opaque_true(self) -> SSAValue:
-        """A truth that LLVM cannot fold."""
-        if "true" not in self._constants:
-            entry = self.at(self.region.blocks[0])
-            self._constants["true"] = entry.compare("ne", entry.stack_pointer(), 64)
-        return self._constants["true"]
-
     def address_of(self, symbol: str) -> SSAValue:
         return self.in_entry(symbol, lambda: llvm.AddressOfOp(symbol, POINTER))
 

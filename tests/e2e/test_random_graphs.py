@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import VECTOR_UNITS, as_tuple, for_unit
+from onnx_models import Net
 from random_graphs import Generator, as_net, is_float, shrink
 
 import lamina as lm
@@ -118,6 +119,14 @@ def test_a_random_graph(seed):
 @pytest.mark.parametrize("seed", SEEDS[::8])
 def test_a_random_graph_on_a_gpu(seed, target):
     require_no_failure(Generator(seed), target, ())
+
+
+def test_a_narrowing_store_that_llvm_vectorizes_writes_only_its_lanes():
+    net = Net()
+    a, b = net.input("a", ["m", 3, 17, "k"], np.float16), net.input("b", ["k", "n"], np.float16)
+    net.output("Transpose", net.node("MatMul", a, b), perm=[3, 1, 0, 2])
+    program = build(net.model(), "sse", ["loop-vectorize"])
+    assert (program(np.ones((1, 3, 17, 5), np.float16), np.ones((5, 2), np.float16)) == 5).all()
 
 
 def test_a_failure_shrinks_to_the_node_that_causes_it():
