@@ -12,7 +12,7 @@ _PEERS = {"ONNX Runtime": "#2b6cb0", "OpenVINO": "#dd6b20"}
 
 
 def _rows() -> list[dict[str, str]]:
-    section = (_DOCS / "performance.md").read_text().split("## Latency")[1].split("\n## ")[0]
+    section = (_DOCS / "performance.md").read_text().split("## Latency")[1].split("\n#")[0]
     lines = (line.strip("| ").split(" | ") for line in section.splitlines() if line[:2] == "| ")
     header = next(lines)
     return [dict(zip(header, cells, strict=True)) for cells in lines]
