@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +21,7 @@ def from_torch(module: Any, example_inputs: Any, dynamic_shapes: Any = None) -> 
     """
     if not (find_spec("torch") and find_spec("onnxscript")):
         raise CompileError("lm.from_torch needs an extra: pip install 'lamina[torch]'")
-    import torch  # pyright: ignore[reportMissingImports]
-
+    torch: Any = import_module("torch")
     if not isinstance(module, torch.nn.Module):
         raise CompileError(
             f"lm.from_torch takes a torch.nn.Module, and not a {type(module).__name__}"

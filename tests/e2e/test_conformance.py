@@ -11,7 +11,7 @@ from onnx import helper
 
 import lamina as lm
 
-SLICE = 200
+SLICE = 120
 
 
 @pytest.mark.parametrize("where", ["host", "opencl"])

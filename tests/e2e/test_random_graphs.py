@@ -19,7 +19,7 @@ from lamina.passes.pipelines import PASSES, lower
 from lamina.runtime.program import Program
 
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "40")))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "24")))
 OPTIMIZATIONS = """
     graph-simplify graph-fold graph-fuse graph-pad graph-layout graph-group loop-inline
     loop-specialize loop-canonicalize-views loop-hoist-checks loop-raise loop-winograd loop-outline

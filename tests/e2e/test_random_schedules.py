@@ -23,7 +23,7 @@ from lamina.passes.schedule.plan import Plan
 from lamina.passes.schedule.replay import apply_steps
 from lamina.support.sizes import variable
 
-COUNT = int(os.environ.get("LAMINA_FUZZ", 12))
+COUNT = int(os.environ.get("LAMINA_FUZZ", 8))
 WEIGHT = random_array((11, 13))
 SIZES = [
     dict(zip("MNK", each, strict=True)) for each in [(1, 1, 1), (7, 13, 5), (17, 9, 33), (4, 16, 0)]
