@@ -25,8 +25,8 @@ from ..passes.pipelines import NOT_FOR_C, lower
 from ..passes.rewriting import ops_in
 from ..runtime.pool import PARALLEL_FOR, pool_source
 from ..support import c_text
-from ..support.archive import replacing
 from ..support.errors import CompileError, InputError
+from ..support.files import replacing
 
 _Files = dict[str, Sequence[bytes | bytearray | memoryview]]
 _C_LIBRARY = (

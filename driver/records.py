@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from ..support.archive import replacing
 from ..support.errors import InputError
+from ..support.files import replacing
 from ..support.targets import Target
 from .cache import cache_folder
 

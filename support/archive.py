@@ -6,7 +6,6 @@ import json
 import math
 import mmap
 import os
-import secrets
 import struct
 import weakref
 import zlib
@@ -14,12 +13,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from .dtypes import DType
 from .errors import CompileError, InputError, located
+from .files import replacing
 
 ALIGNMENT = 64
 """Arrays start on a cache line, in files and in memory."""
@@ -49,29 +49,6 @@ def aligned(array: np.ndarray) -> np.ndarray:
 
 def raw_bytes(array: np.ndarray) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-
-
-def is_stream(path: Path) -> bool:
-    """A pipe or a device, such as /dev/stdout, which can only be written through."""
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file that takes the place of `path`, or of what it links to, once it is whole."""
-    final = Path(os.path.realpath(path))
-    draft = None if is_stream(path) else final.parent / f".{secrets.token_hex(8)}.partial"
-    try:
-        with (draft or path).open("wb") as file:
-            yield file
-        if draft:
-            os.replace(draft, final)
-    except OSError as error:
-        raise InputError(f"cannot write the file: {error.strerror}", str(path)) from None
-    finally:
-        if draft:
-            with suppress(OSError):
-                draft.unlink()
 
 
 def write_archive(path: Path, kind: str, content: Any, arrays: Mapping[str, np.ndarray]) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ..runtime.signature import Signature
-from ..support.archive import replacing
 from ..support.dtypes import DType
 from ..support.errors import InputError
+from ..support.files import replacing
 
 
 def read_inputs(signature: Signature, arguments: Iterable[str]) -> dict[str, np.ndarray]:

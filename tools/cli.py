@@ -21,8 +21,9 @@ import numpy as np
 from ..runtime.gpu.program import GpuProgram
 from ..runtime.program import Program, load, signature_of, variant_for
 from ..runtime.samples import random_inputs
-from ..support.archive import is_archive, replacing
+from ..support.archive import is_archive
 from ..support.errors import InputError
+from ..support.files import replacing
 from .arrays import read_inputs, write_outputs
 from .failures import run_reporting
 from .flags import add_compile_flags, compile_options, has_compile_flags

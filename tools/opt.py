@@ -26,8 +26,8 @@ from ..driver.cache import weights_folder
 from ..driver.extensions import Toolchain
 from ..driver.sources import load_source
 from ..passes.pipelines import PASSES, LowerPass
-from ..support.archive import replacing
 from ..support.errors import CompileError, LaminaError
+from ..support.files import replacing
 from .failures import run_reporting
 from .universe import factory
 
