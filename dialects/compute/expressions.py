@@ -17,6 +17,7 @@ import numpy as np
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.facts import Condition, Facts
+from ...support.forks import free_in_child
 from ...support.sizes import Size
 from .primitives import COMBINERS, COMPARISONS
 
@@ -41,13 +42,17 @@ def inside(facts: Facts, axes: Iterable[Axis]) -> Facts:
 
 class _Interned(type):
     _live: ClassVar[WeakValueDictionary[Hashable, Any]] = WeakValueDictionary()
+    _adding = free_in_child()
 
     def __call__(cls, *positional: Any, **named: Any) -> Any:
         node = super().__call__(*positional, **named)
-        known = cls._live.setdefault((cls, *vars(node).values()), node)
-        if known is node:
-            object.__setattr__(node, "variables", node.find_variables())
-        return known
+        key = (cls, *vars(node).values())
+        if (known := cls._live.get(key)) is not None:
+            return known
+        # Other threads see the node as soon as it is in the table, so it is finished first.
+        object.__setattr__(node, "variables", node.find_variables())
+        with cls._adding:
+            return cls._live.setdefault(key, node)
 
 
 class Expr(metaclass=_Interned):
