@@ -1,15 +1,63 @@
-"""Writing a file so that a reader sees the old one or the new one, and never a part."""
+"""Writing a file whole or not at all, and never over one that it was made from."""
 
 from __future__ import annotations
 
+import fcntl
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
 from .errors import InputError
+
+
+class FilesRead:
+    """The files that a compile or a command has read. None of its outputs may replace one."""
+
+    def __init__(self) -> None:
+        self.paths: set[str] = set()
+
+    def check_output(self, output: Path) -> None:
+        if not is_stream(output):
+            for path in self.paths:
+                if is_same_file(path, output):
+                    raise InputError(
+                        f"cannot write the file, since that would replace the input {path}",
+                        str(output),
+                    )
+
+
+_RECORDERS = ContextVar[tuple[FilesRead, ...]]("recorders", default=())
+
+
+@contextmanager
+def recording_reads() -> Iterator[FilesRead]:
+    """Collects the paths that `note_read` is given inside. Recordings may nest."""
+    files = FilesRead()
+    token = _RECORDERS.set((*_RECORDERS.get(), files))
+    try:
+        yield files
+    finally:
+        _RECORDERS.reset(token)
+
+
+def note_read(path: str | os.PathLike[str]) -> None:
+    """Called by whatever opens a user's file, so that no output replaces it."""
+    for files in _RECORDERS.get():
+        with suppress(OSError):  # a relative path names nothing if the working folder is gone
+            files.paths.add(str(Path(path).absolute()))
+
+
+def is_same_file(first: str | Path, second: str | Path) -> bool:
+    """Whether both exist and are one file, by whatever links."""
+    try:
+        return os.path.samefile(first, second)
+    except (OSError, ValueError):
+        return False
 
 
 def is_stream(path: Path) -> bool:
@@ -18,18 +66,76 @@ def is_stream(path: Path) -> bool:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns an `OSError` raised inside into an error that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write the file: {error.strerror or error}", str(path)) from None
+
+
+class Draft:
+    """A hidden file that can take the place of `path`, or of what that links to.
+
+    It has the permissions of the file that it replaces. Leaving its context removes it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.target = Path(os.path.realpath(path))
+        self._path = self.target.parent / f".{secrets.token_hex(8)}.partial"
+
+    def __enter__(self) -> Draft:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+    def open(self) -> IO[bytes]:
+        if not self.target.exists():
+            return self._path.open("xb")
+        old = self.target.stat()
+        self._path.touch(0o600, exist_ok=False)
+        file = self._path.open("wb")
+        # Only root may give a file away, and some file systems have no owners or modes.
+        for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(self._path, *owner)
+        lost_group = self._path.stat().st_gid != old.st_gid
+        with suppress(OSError):
+            self._path.chmod(stat.S_IMODE(old.st_mode) & ~(stat.S_IRWXG if lost_group else 0))
+        return file
+
+    def commit(self) -> None:
+        os.replace(self._path, self.target)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that takes the place of `path`, or of what it links to, once it is whole."""
-    final = Path(os.path.realpath(path))
-    draft = None if is_stream(path) else final.parent / f".{secrets.token_hex(8)}.partial"
+    with writing(path):
+        if is_stream(path):
+            with path.open("wb") as file:
+                yield file
+            return
+        with Draft(path) as draft:
+            with draft.open() as file:
+                yield file
+            draft.commit()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Waits for other threads and processes that have locked the folder.
+
+    A lock on a file would not outlast its replacement, and a lock file would be left behind.
+    """
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with (draft or path).open("wb") as file:
-            yield file
-        if draft:
-            os.replace(draft, final)
-    except OSError as error:
-        raise InputError(f"cannot write the file: {error.strerror}", str(path)) from None
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
     finally:
-        if draft:
-            with suppress(OSError):
-                draft.unlink()
+        os.close(descriptor)
