@@ -17,7 +17,7 @@ from ..dialects.compute.stage import Stage
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.facts import Condition, Facts, Requirement
-from ..support.sizes import Size
+from ..support.sizes import Shape, Size
 from .unit import Library, Unit
 
 if TYPE_CHECKING:
@@ -58,6 +58,8 @@ class Tracer(ABC):
         self.requirements: list[Requirement] = []
         self.bodies: list[Facts] = []
         """For each `compute` and `reduce` being traced, what is known inside it."""
+        self.shapes: set[Shape] = set()
+        """Those of some tensors that exist here. The product of each one's sizes cannot wrap."""
         self._indices = 0
 
     @property

@@ -109,7 +109,8 @@ def stretched(shape: Shape, result: Shape, indices: Sequence[Scalar]) -> tuple[A
             return 0
         if facts.proves(equal(size, extent)) or facts.refutes(equal(size, 1)):
             return index
-        return index * sizes.minimum(size - 1, 1)  # a stride of 0, when the size is 1
+        stride = sizes.minimum(size - 1, 1)  # which is 0 when the size is 1
+        return index * stride if index.size is None else index.size * stride
 
     return tuple(map(position, shape, result[skipped:], indices[skipped:]))
 

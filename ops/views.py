@@ -154,7 +154,8 @@ def strided_slice(x: Tensor, key: Sequence[Any]) -> Tensor:
             maps.append((from_start(entry, extent), 0, None))
 
     def body(*at: Scalar) -> Scalar:
-        return element(x, [start if n is None else start + step * at[n] for start, step, n in maps])
+        steps = (0 if n is None else step * index_size(at[n]) for _, step, n in maps)
+        return element(x, [start + step for (start, *_), step in zip(maps, steps, strict=True)])
 
     return compute(shape, body)
 
@@ -194,7 +195,13 @@ def _one_way(extent: Size, start: Any, stop: Any, sign: int, length: Size) -> tu
 
     ends, clamps = (low, high)[::sign], (sizes.maximum, sizes.minimum)[::sign]
     first, last = map(clamped, (start, stop), ends, clamps)
-    return first, facts.simplify(sizes.maximum(sizes.ceildiv(sign * (last - first), length), 0))
+    count = facts.simplify(sizes.maximum(sizes.ceildiv(sign * (last - first), length), 0))
+    # The clamps can hide that x[n : n + 4] has at most 4 elements, which bounds its buffers.
+    if start is not None and stop is not None and isinstance(gap := sign * (stop - start), int):
+        if 0 <= gap < sizes.LIMIT:
+            most = sizes.ceildiv(gap, length)
+            count = count if facts.proves(at_most(count, most)) else sizes.minimum(count, most)
+    return first, count
 
 
 @_View
@@ -218,4 +225,4 @@ def narrow(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
     for condition in (Condition(start), at_most(start + length, x.shape[axis])):
         require(condition, f"{length} elements from {start} must fit in axis {axis} of {x}")
     shape = replaced(x.shape, axis, length)
-    return compute(shape, lambda *at: element(x, replaced(at, axis, at[axis] + start)))
+    return compute(shape, lambda *at: element(x, replaced(at, axis, index_size(at[axis]) + start)))

@@ -143,6 +143,11 @@ class Facts:
         size = self.simplify(self._resolve(condition.size))
         return self._nonnegative(-size - 1) or (condition.exact and self._nonnegative(size - 1))
 
+    def bounds(self, name: str) -> tuple[tuple[Size, ...], tuple[Size, ...]]:
+        """The sizes that a variable is known to be at least, and those that it is at most."""
+        known = self._range(name)
+        return known.lower, known.upper
+
     def multiple(self, size: Size) -> int:
         """The largest number known to divide `size`."""
 

@@ -42,12 +42,13 @@ class Function(Enum):
 class Call:
     """A factor that is not a plain variable."""
 
-    __slots__ = ("arguments", "function", "key", "variables")
+    __slots__ = ("arguments", "function", "key", "variables", "weight")
 
     def __init__(self, function: Function, arguments: tuple[Size, ...]) -> None:
         self.function, self.arguments = function, arguments
         self.key = f"{function.value}({','.join(map(_key, arguments))})"
         self.variables = variables(*arguments)
+        self.weight: int = 1 + weight(*arguments)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Call) and self.key == other.key
@@ -365,6 +366,12 @@ def factor_variables(factor: Factor) -> frozenset[str]:
 
 def variables(*sizes: Size) -> frozenset[str]:
     return frozenset[str]().union(*(s.variables for s in sizes if isinstance(s, Symbolic)))
+
+
+def weight(*sizes: Size) -> int:
+    """How many variables and calls their text has. Any work on a size takes time in proportion."""
+    monomials = (monomial for size in sizes for monomial, _ in terms(size))
+    return sum(1 if isinstance(x, str) else x.weight for monomial in monomials for x in monomial)
 
 
 def _as_factor(size: Size) -> Factor | None:
