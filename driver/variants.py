@@ -1,52 +1,45 @@
-"""A program whose inputs' values decide a rank or an axis, and so is compiled at its calls."""
+"""Programs whose arguments decide a rank or an axis, and which are so compiled at their calls."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import cache, cached_property
 from typing import Any, NoReturn
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
-from ..runtime.arguments import as_array, match_arguments
-from ..runtime.program import Program
+from ..runtime.arguments import as_array, match_arguments, solve_sizes
+from ..runtime.image import Image
+from ..runtime.program import Origin, Program, Stats
 from ..runtime.signature import Parameter, Signature
 from ..support import sizes
-from ..support.errors import CompileError, ValuesNeededError
+from ..support.dtypes import TensorSpec
+from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
 
 _MAX_VARIANTS = 64
 
 
-class Specializing(Program):
-    """It keeps a program for each set of those values. All but calling it needs them fixed."""
+class _Variants(Program):
+    """Compiles a program for each kind of call, and keeps it."""
 
-    def __init__(
-        self,
-        need: ValuesNeededError,
-        fixed: Mapping[str, Any],
-        build: Callable[[dict[str, np.ndarray]], Program],
-    ) -> None:
-        inputs = tuple(Parameter(name, x) for name, x in need.inputs.items() if name not in fixed)
-        symbols = sizes.variables(*(size for each in inputs for size in each.spec.shape))
-        self._inputs = Signature(tuple(sorted(symbols)), inputs, (), (), 0, (), 0, 0)
-        self._names, self._message, self._place = need.names, need.message, need.place
-        self._build, self._variants = build, dict[Hashable, Program]()
+    def __init__(self, inputs: Mapping[str, TensorSpec]) -> None:
+        symbols = sizes.variables(*(size for spec in inputs.values() for size in spec.shape))
+        parameters = tuple(Parameter(name, spec) for name, spec in inputs.items())
+        self._inputs = Signature(tuple(sorted(symbols)), parameters, (), (), 0, (), 0, 0)
+        self._variants: dict[Hashable, Program] = {}
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        program, rest = self._variant(*positional, **named)
+        given = match_arguments(self._inputs, positional, named)
+        program, rest = self._variant(**dict(zip(self._inputs.input_names, given, strict=True)))
         return program(**rest)
 
-    def _variant(self, /, *positional: Any, **named: Any) -> tuple[Program, dict[str, Any]]:
-        pairs = zip(
-            match_arguments(self._inputs, positional, named), self._inputs.inputs, strict=True
-        )
-        rest = {parameter.name: as_array(value, parameter) for value, parameter in pairs}
-        values = {name: rest.pop(name) for name in self._names}
-        key = tuple((x.dtype.str, x.shape, x.tobytes()) for x in values.values())
+    def _kept(self, key: Hashable, build: Callable[[], Program]) -> Program:
         if (program := self._variants.get(key)) is None:
             if len(self._variants) >= _MAX_VARIANTS:
                 self._variants.clear()
-            program = self._variants[key] = self._build(values)
-        return program._variant(**rest)
+            program = self._variants[key] = build()
+        return program
 
     @property
     def remarks(self) -> tuple[()]:
@@ -56,7 +49,76 @@ class Specializing(Program):
     def _signature(self) -> Signature:
         return self._inputs
 
+
+class Specializing(_Variants):
+    """Has a program for each set of values of some inputs. All but calling it needs them fixed."""
+
+    def __init__(
+        self,
+        need: ValuesNeededError,
+        fixed: Mapping[str, Any],
+        build: Callable[[dict[str, np.ndarray]], Program],
+    ) -> None:
+        super().__init__({name: x for name, x in need.inputs.items() if name not in fixed})
+        self._names, self._message, self._place = need.names, need.message, need.place
+        self._build = build
+
+    def _variant(self, /, **named: Any) -> tuple[Program, dict[str, Any]]:
+        rest = {x.name: as_array(named[x.name], x) for x in self._inputs.inputs}
+        values = {name: rest.pop(name) for name in self._names}
+        key = tuple((x.dtype.str, x.shape, x.tobytes()) for x in values.values())
+        return self._kept(key, lambda: self._build(values))._variant(**rest)
+
     def _source(self) -> NoReturn:
         raise CompileError(self._message, self._place)
 
     _image = property(_source)  # pyright: ignore[reportAssignmentType]
+
+
+class Answering(_Variants):
+    """Has a program for each answer to the importer's question, such as whether a size is 1.
+
+    All but calling it uses the one program that the importer makes when it may ask nothing.
+    """
+
+    def __init__(
+        self,
+        need: AnswerNeededError,
+        build: Callable[[Answer], Program],
+        build_single: Callable[[], Program],
+        build_probe: Callable[[ModuleOp], Program],
+    ) -> None:
+        super().__init__(need.inputs)
+        self._question, self._build = need.question, build
+        self._single, self._build_probe = cache(build_single), build_probe
+
+    def _variant(self, /, **named: Any) -> tuple[Program, dict[str, Any]]:
+        answer = self._answer(named)
+        return self._kept(answer, lambda: self._build(answer))._variant(**named)
+
+    def _answer(self, arguments: Mapping[str, Any]) -> Answer:
+        if isinstance(self._question, ModuleOp):
+            return tuple(self._probe(**arguments).reshape(-1).tolist())
+        shapes = [_shape(arguments[x.name], x) for x in self._inputs.inputs]
+        return (sizes.evaluate(self._question, solve_sizes(self._inputs, shapes)),)
+
+    @cached_property
+    def _probe(self) -> Program:
+        assert isinstance(self._question, ModuleOp)
+        return self._build_probe(self._question)
+
+    def stats(self, /, **sizes: int) -> Stats:
+        return self._single().stats(**sizes)
+
+    def _source(self) -> Origin:
+        return self._single()._source()
+
+    @property
+    def _image(self) -> Image:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self._single()._image
+
+
+def _shape(argument: Any, parameter: Parameter) -> tuple[int, ...]:
+    """Without reading an array, which may be on a GPU."""
+    shape = tuple(getattr(argument, "shape", ()))
+    return shape if len(shape) == len(parameter.spec.shape) else as_array(argument, parameter).shape

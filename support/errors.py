@@ -8,7 +8,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
     from .dtypes import TensorSpec
+    from .sizes import Size
+
+Answer = tuple[int | float, ...]
+"""The numbers that a call gives for the question of an `AnswerNeededError`."""
 
 
 class LaminaError(Exception):
@@ -38,6 +44,14 @@ class ValuesNeededError(CompileError):
             f"{' and '.join(map(repr, self.names))}; fix that with values={{...}}, or with "
             "--constant NAME=FILE"
         )
+
+
+class AnswerNeededError(CompileError):
+    """A size, or the result of a module, decides a rank or an axis. Both follow from `inputs`."""
+
+    def __init__(self, question: Size | ModuleOp, inputs: Mapping[str, TensorSpec]) -> None:
+        self.question, self.inputs = question, inputs
+        super().__init__("a rank or an axis depends on the arguments of a call")
 
 
 class ScheduleError(LaminaError):

@@ -13,45 +13,86 @@ from ...lang.control import RankError, cond, repeat
 from ...lang.measure import measure
 from ...lang.tensor import Tensor
 from ...ops.shapes import normalize_axis, require_equal
+from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
-from .node import Node, Table
+from .node import Converter, Node, Table
+from .precision import declared_as, widened
 
 table = Table()
 
 
-def _tensors(node: Node, graph: onnx.GraphProto, *arguments: Tensor) -> list[Tensor]:
-    results = node.scope.run(graph, arguments)
-    if not all(isinstance(result, Tensor) for result in results):
-        raise CompileError(f"a sequence or an optional cannot pass through {node.kind}")
-    return results
+class _Subgraph:
+    """Traces a node's subgraphs. 16-bit floats go in and come out as float32."""
+
+    def __init__(self, node: Node, inputs: Sequence[DType] = ()) -> None:
+        self._node, self._inputs = node, inputs
+        self._outputs: list[DType] | None = None
+
+    def trace(self, graph: onnx.GraphProto, *arguments: Tensor) -> list[Tensor]:
+        kind = self._node.kind
+        results = self._node.scope.run(graph, [*map(declared_as, arguments, self._inputs)])
+        if not all(isinstance(result, Tensor) for result in results):
+            raise CompileError(f"a sequence or an optional cannot pass through {kind}")
+        dtypes = [result.dtype for result in results]
+        if self._outputs not in (None, dtypes):
+            raise CompileError(
+                f"the branches give {self._outputs} and {dtypes}, "
+                "which must agree in number and dtype"
+            )
+        self._outputs = dtypes
+        return widened(results)
+
+    def declared(self, results: Sequence[Tensor], start: int = 0) -> list[Tensor]:
+        """The node's results, in the dtypes of the subgraph's outputs from `start` on."""
+        return [*map(declared_as, results, (self._outputs or [])[start:])]
+
+
+def _fixing_sizes(converter: Converter) -> Converter:
+    """If a rank inside a loop depends on sizes, the model is compiled for those of each call."""
+
+    def convert(node: Node) -> Any:
+        try:
+            return converter(node)
+        except RankError:
+            if not node.scope.model.questions.fix_input_sizes():
+                raise
+        return converter(node)
+
+    return convert
 
 
 @table.converts("If")
 def branch(node: Node) -> Sequence[Any]:
     first, second = node.attribute("then_branch"), node.attribute("else_branch")
-    if known := node.known(0):
-        return node.scope.run(first if known[0] else second)
-    try:
-        return cond(node[0], lambda: _tensors(node, first), lambda: _tensors(node, second))
-    except RankError as error:
-        node.scope.model.ask_for(node[0], "the condition of If")
-        error.message += "; if sizes decide the condition, fix them"
-        raise
+    if not (known := node.known(0)):
+        subgraph = _Subgraph(node)
+        try:
+            results = cond(node[0], lambda: subgraph.trace(first), lambda: subgraph.trace(second))
+            return subgraph.declared(results)
+        except RankError as error:
+            node.scope.model.ask_for(node[0], "the condition of If")
+            if not (known := node.scope.model.questions.values(node[0])):
+                error.message += "; if sizes decide the condition, fix them"
+                raise
+    return node.scope.run(first if known[0] else second)
 
 
 @table.converts("Loop")
+@_fixing_sizes
 def loop(node: Node) -> Sequence[Tensor]:
     body, go = node.attribute("body"), node.optional(1)
     state = [node[position] for position in range(2, len(node.operands))]
+    subgraph = _Subgraph(node, [DType.i64, DType.bool, *(x.dtype for x in state)])
 
     def step(number: Size, *now: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        true = ops.asarray(True)
-        more, *results = _tensors(node, body, ops.asarray(np.array(number, object)), true, *now)
-        return true if go is None else more, results[: len(now)], results[len(now) :]
+        arguments = ops.asarray(np.array(number, object)), ops.asarray(True), *now
+        more, *results = subgraph.trace(body, *arguments)
+        return more, results[: len(now)], results[len(now) :]
 
     (count,) = [None] if node.optional(0) is None else measure(node[0], signed=True)
-    return repeat(step, state, count, ops.asarray(True) if go is None else go)
+    results = repeat(step, widened(state), count, ops.asarray(True) if go is None else go)
+    return subgraph.declared(results, 1)
 
 
 def _moved(x: Tensor, source: int, target: int) -> Tensor:
@@ -61,7 +102,7 @@ def _moved(x: Tensor, source: int, target: int) -> Tensor:
 
 
 def _scanned(
-    node: Node, body: onnx.GraphProto, state: Sequence[Tensor], inputs: Sequence[Tensor]
+    subgraph: _Subgraph, body: onnx.GraphProto, state: Sequence[Tensor], inputs: Sequence[Tensor]
 ) -> list[Tensor]:
     """Along the first axis."""
     count = inputs[0].shape[0]
@@ -69,7 +110,7 @@ def _scanned(
         count = require_equal(count, x.shape[0], "the inputs of Scan must have one length")
 
     def step(number: Size, *now: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        results = _tensors(node, body, *now, *(x[number] for x in inputs))
+        results = subgraph.trace(body, *now, *(x[number] for x in inputs))
         return ops.asarray(True), results[: len(now)], results[len(now) :]
 
     return repeat(step, state, count, ops.asarray(True))
@@ -81,17 +122,20 @@ def _directed(node: Node, name: str, tensors: Sequence[Tensor], axis: int = 0) -
 
 
 @table.converts("Scan")
+@_fixing_sizes
 def scan(node: Node) -> Sequence[Tensor]:
     body, count = node.attribute("body"), node.attribute("num_scan_inputs")
     if node.opset < 9:
         return _batched_scan(node, body, count)
-    state, inputs = node.inputs[:-count], node.inputs[-count:]
+    subgraph, given = _Subgraph(node, [x.dtype for x in node.inputs]), widened(node.inputs)
+    state, inputs = given[:-count], given[-count:]
     axes = node.attribute("scan_input_axes", [0] * count)
     inputs = [_moved(x, axis, 0) for x, axis in zip(inputs, axes, strict=True)]
-    results = _scanned(node, body, state, _directed(node, "scan_input_directions", inputs))
+    results = _scanned(subgraph, body, state, _directed(node, "scan_input_directions", inputs))
     stacks = _directed(node, "scan_output_directions", results[len(state) :])
     axes = node.attribute("scan_output_axes", [0] * len(stacks))
-    return *results[: len(state)], *(_moved(x, 0, n) for x, n in zip(stacks, axes, strict=True))
+    stacks = [_moved(x, 0, n) for x, n in zip(stacks, axes, strict=True)]
+    return subgraph.declared([*results[: len(state)], *stacks])
 
 
 def _batched_scan(node: Node, body: onnx.GraphProto, count: int) -> Sequence[Tensor]:
@@ -99,10 +143,11 @@ def _batched_scan(node: Node, body: onnx.GraphProto, count: int) -> Sequence[Ten
     if node.optional(0) is not None:
         raise CompileError("Scan with sequence_lens is not supported")
     given = [node[position] for position in range(1, len(node.operands))]
+    subgraph, given = _Subgraph(node, [x.dtype for x in given]), widened(given)
     state, inputs = given[:-count], _directed(node, "directions", given[-count:], axis=1)
 
     def step(row: Size) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        results = _scanned(node, body, [x[row] for x in state], [x[row] for x in inputs])
+        results = _scanned(subgraph, body, [x[row] for x in state], [x[row] for x in inputs])
         return ops.asarray(True), [], results
 
-    return repeat(step, [], inputs[0].shape[0], ops.asarray(True))
+    return subgraph.declared(repeat(step, [], inputs[0].shape[0], ops.asarray(True)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from ...support.dtypes import DType
 from ...support.errors import CompileError
 from .files import read_dtype
 from .node import Converter, Node, Table
+from .precision import Unrounded
 
 _DIRECT = {
     "Add": ops.add,
@@ -74,23 +74,6 @@ def bit_cast(x: Tensor, dtype: DType) -> Tensor:
     return ops.bitcast(x, dtype)
 
 
-def in_single(converter: Converter) -> Converter:
-    """For a formula of several steps: 16-bit floats are widened, and the results rounded once."""
-
-    def convert(node: Node) -> Any:
-        if not (dtype := node[0].dtype).is_half:
-            return converter(node)
-        node = copy.copy(node)
-        node.operands = [
-            x.astype(DType.f32) if x is not None and x.dtype.is_half else x for x in node.operands
-        ]
-        results = converter(node)
-        results = [results] if isinstance(results, Tensor) else results
-        return [x.astype(dtype) if x.dtype is DType.f32 else x for x in results]
-
-    return convert
-
-
 def as_dtype(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else x.astype(dtype)
 
@@ -117,8 +100,8 @@ table = Table(
     PRelu=lambda node: ops.where(node[0] < 0, node[0] * node[1], node[0]),
     Elu=lambda node: ops.elu(node[0], node.attribute("alpha", 1.0)),
     Gelu=lambda node: ops.gelu(node[0], node.attribute("approximate", "none")),
-    Softsign=in_single(lambda node: node[0] / (1 + abs(node[0]))),
-    Mish=in_single(lambda node: node[0] * ops.tanh(ops.softplus(node[0]))),
+    Softsign=lambda node: node[0] / (1 + abs(node[0])),
+    Mish=lambda node: node[0] * ops.tanh(ops.softplus(node[0])),
     ThresholdedRelu=lambda node: ops.where(node[0] > node.attribute("alpha", 1.0), node[0], 0),
 )
 
@@ -127,7 +110,12 @@ table = Table(
 def cast(node: Node) -> Tensor:
     node.ignore("saturate", "round_mode")  # they concern only 8-bit floats
     dtype = read_dtype(node.attribute("to")) if node.kind == "Cast" else node[1].dtype
-    return as_dtype(node[0], dtype)
+    x = node[0]
+    if isinstance(x, Unrounded):
+        x = x.single
+    elif dtype.kind == "f" and (exact := node.scope.model.exact_sums.get(x._value)):
+        x = exact()
+    return as_dtype(x, dtype)
 
 
 @table.converts("Pow")
@@ -160,23 +148,37 @@ def clip(node: Node) -> Tensor:
 
 
 @table.converts("HardSigmoid")
-@in_single
 def hard_sigmoid(node: Node) -> Tensor:
     return ops.clip(node[0] * node.attribute("alpha", 0.2) + node.attribute("beta", 0.5), 0, 1)
 
 
 @table.converts("Selu")
-@in_single
 def selu(node: Node) -> Tensor:
     alpha = node.attribute("alpha", 1.67326319217681884765625)
     return ops.elu(node[0], alpha) * node.attribute("gamma", 1.05070102214813232421875)
 
 
 @table.converts("Celu")
-@in_single
 def celu(node: Node) -> Tensor:
     x, alpha = node[0], node.attribute("alpha", 1.0)
     return ops.maximum(x, 0) + ops.minimum(alpha * ops.expm1(x / alpha), 0)
+
+
+@table.converts("Shrink")
+def shrink(node: Node) -> Tensor:
+    x, limit, bias = node[0], node.attribute("lambd", 0.5), node.attribute("bias", 0.0)
+    if x.dtype.kind == "f":
+        return ops.where(x < -limit, x + bias, ops.where(x > limit, x - bias, 0))
+    # In integers, which keeps every digit. A fraction in the result is cut off towards 0.
+    wide = x if x.dtype is DType.u64 else x.astype(DType.i64)
+
+    def shifted(amount: float) -> Tensor:
+        whole = math.floor(amount)
+        result = wide + whole if whole >= 0 else wide - -whole
+        return result if whole == amount else ops.where(result < 0, result + 1, result)
+
+    above = ops.where(wide > math.floor(limit), shifted(-bias), 0)
+    return ops.where(wide < math.ceil(-limit), shifted(bias), above).astype(x.dtype)
 
 
 @table.converts("Dropout")

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
@@ -15,22 +18,53 @@ from ...dialects.constants import check_constant_size
 from ...support.archive import aligned_empty, raw_bytes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+from ...support.files import note_read
 
 _UNREAD = ("metadata_props", "value_info")
+_TEXT_ERRORS = (
+    *(json_format.ParseError, text_format.ParseError, onnx.parser.ParseError),
+    *(ValueError, IndexError, RuntimeError),  # from decoding, from numbers, and from deep nesting
+)
+_MAX_QUOTED = 300
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    model = onnx.ModelProto()
+    """In the format that `onnx` takes the file's suffix to mean: binary, text or JSON."""
     try:
-        model.ParseFromString(path.read_bytes())
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # it calls its own text format experimental
+            return onnx.load_model(path, load_external_data=False)
     except OSError as error:
         raise CompileError(f"cannot read the file: {error.strerror}") from None
     except DecodeError:
         raise CompileError("the file is not an ONNX model, or is cut short") from None
-    return model
+    except _TEXT_ERRORS as error:
+        reason = " ".join(str(error).split())[:_MAX_QUOTED]
+        raise CompileError(f"the file is not an ONNX model, or is cut short: {reason}") from None
 
 
-def check_text(message: Message) -> None:
+def _parts(message: Message) -> Iterator[Message]:
+    """The message and all those in it, but for those that the importer never reads."""
+    yield message
+    for field in message.DESCRIPTOR.fields:
+        if field.type == field.TYPE_MESSAGE and field.name not in _UNREAD:
+            value = getattr(message, field.name)
+            for part in (
+                [value] * message.HasField(field.name) if isinstance(value, Message) else value
+            ):
+                yield from _parts(part)
+
+
+def check_model(model: onnx.ModelProto, folder: Path | None) -> None:
+    """Refuses names that are not UTF-8, and keeps commands from replacing any side file."""
+    for part in _parts(model):
+        _check_text(part)
+        is_entry = isinstance(part, onnx.StringStringEntryProto)
+        if folder and is_entry and part.key == "location" and "\0" not in part.value:
+            note_read(folder / part.value)
+
+
+def _check_text(message: Message) -> None:
     """Protobuf gives bytes for a name that is not UTF-8."""
     for field in message.DESCRIPTOR.fields:
         if field.type == field.TYPE_STRING and field.name != "doc_string":
@@ -38,12 +72,6 @@ def check_text(message: Message) -> None:
             for text in [value] if isinstance(value, str | bytes) else value:
                 if isinstance(text, bytes):
                     raise CompileError(f"the {field.name} {text!r} is not UTF-8")
-        elif field.type == field.TYPE_MESSAGE and field.name not in _UNREAD:
-            value = getattr(message, field.name)
-            for part in (
-                [value] * message.HasField(field.name) if isinstance(value, Message) else value
-            ):
-                check_text(part)
 
 
 def read_dtype(code: int) -> DType:

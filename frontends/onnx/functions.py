@@ -1,7 +1,8 @@
-"""Converts an operator by the function body that the standard gives it."""
+"""Inlines functions: the bodies that the standard gives some operators, and a model's own."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from onnx import helper
 from ...lang.tensor import Tensor
 from ...support.errors import CompileError
 from .node import Node
+from .scopes import Scope
+from .structure import opset_of
 
 
 def _type(value: Any) -> bytes:
@@ -69,11 +72,37 @@ def _attributes(node: Node) -> Iterator[tuple[str, onnx.AttributeProto]]:
             yield name, formal.default_value
 
 
+def _inlined(
+    node: Node,
+    function: onnx.FunctionProto,
+    attributes: Mapping[str, onnx.AttributeProto],
+    prefix: str | None,
+) -> Scope:
+    """Traces a function on the node's inputs. It changes the function's attributes."""
+    _bind_attributes(function.node, attributes)
+    operands = [*node.operands, *[None] * len(function.input)]
+    values = dict(zip(function.input, operands, strict=False))
+    scope = node.scope.for_function(opset_of(function, node.opset), values, prefix)
+    graphs = (x.g.SerializeToString() for x in node.proto.attribute if x.HasField("g"))
+    scope.closures = {graph: node.scope.closures.get(graph, node.scope) for graph in graphs}
+    scope.convert(function.node)
+    return scope
+
+
 def convert_function(node: Node) -> list[Any]:
+    """Converts a standard operator by its function body."""
     body = _body(node)
-    _bind_attributes(body.node, dict(_attributes(node)))
-    opset = max((each.version for each in body.opset_import if not each.domain), default=node.opset)
-    operands = [*node.operands, *[None] * len(body.input)]
-    scope = node.scope.for_function(opset, dict(zip(body.input, operands, strict=False)))
-    scope.convert(body.node)
+    scope = _inlined(node, body, dict(_attributes(node)), None)
     return [scope.values.get(name) for name in body.output]
+
+
+def call_function(node: Node, function: onnx.FunctionProto) -> list[Any]:
+    """Inlines one of the model's own functions. Its nodes are named `call/node`."""
+    if len(node.operands) > len(function.input):
+        raise CompileError(
+            f"{node.kind} takes {len(function.input)} inputs, and gets {len(node.operands)}"
+        )
+    attributes = {default.name: default for default in function.attribute_proto} | node.unread
+    node.ignore(*node.unread)
+    scope = _inlined(node, copy.deepcopy(function), attributes, f"{node.label}/")
+    return [scope[name] for name in function.output[: node.output_count]]

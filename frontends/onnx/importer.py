@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.functions import names_attr
@@ -22,6 +21,7 @@ from ...runtime.signature import Parameter
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import (
+    Answer,
     CompileError,
     LaminaError,
     blaming,
@@ -31,17 +31,18 @@ from ...support.errors import (
 )
 from ...support.facts import equal
 from ...support.sizes import Size
-from .files import check_text, read_dtype, read_model
-from .functions import convert_function
+from .files import check_model, read_dtype, read_model
+from .functions import call_function, convert_function
 from .node import STANDARD, Converter, Node
+from .precision import convert_in_single
+from .questions import MAX_NUMBERS, Questions
 from .scopes import Model, Scope, kind_of, label
+from .structure import all_nodes, called_functions, callee_of, opset_of
 from .table import CONVERTERS, RANDOM, defined_by_functions
 
-_OLDEST_OPSET = 7
 _NAMES_SHOWN = 3
-_MAX_NESTING = 16
-_SMALL_INPUT = 64
-"""The most elements in an input that a program may be compiled for the values of."""
+_PLACEHOLDERS = ("none", "null", "nan", "unk", "unknown", "dynamic", "any", "n/a")
+"""What converters write as the name of a dimension that has none."""
 
 
 def import_model(
@@ -50,48 +51,20 @@ def import_model(
     added: Mapping[str, Converter],
     outputs: Sequence[str],
     values: Mapping[str, Any],
+    answers: Sequence[Answer] | None = None,
 ) -> ModuleOp:
+    """With `answers`, even none, the module may serve only some calls: see `Questions`."""
     path = source if isinstance(source, Path) else None
     try:
         model = read_model(source) if isinstance(source, Path) else source
-        return _Importer(model, path and path.parent, fixed, added).run(outputs, values)
+        return _Importer(model, path and path.parent, fixed, added, answers).run(outputs, values)
     except LaminaError as error:
         error.place = ": ".join(filter(None, (path and str(path), error.place))) or None
         raise
 
 
-def _all_nodes(graph: onnx.GraphProto, depth: int = 0) -> Iterator[tuple[int, onnx.NodeProto]]:
-    if depth > _MAX_NESTING:
-        raise CompileError(f"subgraphs are nested more than {_MAX_NESTING} deep")
-    for position, node in enumerate(graph.node):
-        yield position, node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _all_nodes(attribute.g, depth + 1)
-
-
-def _is_unchanged(node: onnx.NodeProto, opset: int) -> bool:
-    """Whether it means in an older opset what it does in the oldest that converters know."""
-    has_schema = onnx.defs.has(node.op_type, _OLDEST_OPSET)
-    return has_schema and onnx.defs.get_schema(node.op_type, _OLDEST_OPSET).since_version <= opset
-
-
-def _opset(model: onnx.ModelProto) -> int:
-    """A model that only calls its own functions may leave it to them to name the opset."""
-    newest = onnx.defs.onnx_opset_version()
-    own, *inner = (
-        [each.version for each in scope.opset_import if each.domain in STANDARD]
-        for scope in (model, *model.functions)
-    )
-    versions = {max(own)} if own else {version for each in inner for version in each}
-    if len(versions) > 1:
-        raise CompileError(f"the model names no opset, and its functions name {sorted(versions)}")
-    opset = max(versions, default=newest)
-    if opset < _OLDEST_OPSET and all(_is_unchanged(x, opset) for _, x in _all_nodes(model.graph)):
-        return _OLDEST_OPSET
-    if not _OLDEST_OPSET <= opset <= newest:
-        raise CompileError(f"opset {opset} is outside {_OLDEST_OPSET} to {newest}")
-    return opset
+def _is_placeholder(name: str) -> bool:
+    return name.lower() in _PLACEHOLDERS or not any(map(str.isalpha, name))
 
 
 class _Importer:
@@ -101,32 +74,31 @@ class _Importer:
         folder: Path | None,
         fixed: Mapping[str, int],
         added: Mapping[str, Converter],
+        answers: Sequence[Answer] | None,
     ) -> None:
         if not model.graph.output or not model.opset_import:
             raise CompileError(
                 "this is not an ONNX model, or is cut short: it lacks outputs or opsets"
             )
-        check_text(model)
-        self.opset = _opset(model)
-        if model.functions:
-            try:
-                model = onnx.inliner.inline_local_functions(model)
-            except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-                raise CompileError(f"the model's functions cannot be inlined: {error}") from None
+        check_model(model, folder)
+        self.opset = opset_of(model, onnx.defs.onnx_opset_version())
         self.graph, self.fixed, self.added = model.graph, fixed, added
-        self.model = Model(folder, self._convert)
+        self.functions = called_functions(model)
+        self.builder = GraphBuilder(Unit(LIBRARY))
+        self.model = Model(folder, self._convert, Questions(self.builder, answers))
 
     def run(self, outputs: Sequence[str], values: Mapping[str, Any]) -> ModuleOp:
         """`outputs` name values or nodes to return. `values` make constants of some inputs."""
         self._refuse_unsupported()
-        builder = GraphBuilder(Unit(LIBRARY))
+        builder = self.builder
         with builder.active():
             scope = Scope(self.model, self.opset, {}, self.graph)
             specs = self.model.inputs = self._input_specs(scope)
             names = [name for name in specs if name not in values]
+            self.model.questions.inputs = {name: specs[name] for name in names}
             for name in names:
                 scope.values[name] = tensor = builder.add_input(specs[name], name)
-                if tensor.ndim <= 1 and sizes.estimate(tensor.size) <= _SMALL_INPUT:
+                if tensor.ndim <= 1 and sizes.estimate(tensor.size) <= MAX_NUMBERS:
                     self.model.origins[value_of(tensor)] = frozenset([name])
             for name, value in values.items():
                 scope.values[name] = self._constant_input(name, value, builder)
@@ -155,8 +127,9 @@ class _Importer:
 
     def _refuse_unsupported(self) -> None:
         missing: dict[str, list[str]] = defaultdict(list)
-        for position, node in _all_nodes(self.graph):
-            if not self._supports(kind := kind_of(node)):
+        bodies = (self.graph, *self.functions.values())
+        for position, node in (each for body in bodies for each in all_nodes(body.node)):
+            if not self._supports(kind := kind_of(node)) and callee_of(node) not in self.functions:
                 reason = " (random, and a program gives the same bits on every run)"
                 missing[kind + reason * (kind in RANDOM)].append(repr(label(node, position)))
         lines = [
@@ -177,7 +150,7 @@ class _Importer:
             if dim.HasField("dim_value") and dim.dim_value >= 0:
                 return dim.dim_value
             name = dim.dim_param
-            if name in ("", "?"):
+            if _is_placeholder(name) and name not in self.fixed:
                 name = fallback
                 while name in given or name in symbols:
                     name += "_"
@@ -218,6 +191,8 @@ class _Importer:
 
     def _convert(self, node: Node) -> Any:
         kind = kind_of(node.proto)
+        if function := self.functions.get(callee_of(node.proto)):
+            return call_function(node, function)
         if converter := self.added.get(kind):
             with blaming(f"the extension's converter for {kind}"):
                 return converter(node)
@@ -226,7 +201,7 @@ class _Importer:
         try:
             if node.proto.domain in STANDARD:
                 node.check_inputs()
-            return CONVERTERS.get(kind, convert_function)(node)
+            return convert_in_single(CONVERTERS.get(kind, convert_function), node)
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
             # Converters take the specification's word for the types and lengths of attributes.
             raise CompileError(

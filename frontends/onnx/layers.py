@@ -1,4 +1,4 @@
-"""Converters for products, convolution, pooling and normalization."""
+"""Converters for products, convolution and pooling."""
 
 from __future__ import annotations
 
@@ -11,15 +11,14 @@ from ...lang.compute import compute, reduce
 from ...lang.kernel.definitions import call
 from ...lang.scalar import Scalar
 from ...lang.tensor import Tensor
-from ...ops.shapes import flat_position, normalize_axis, require_broadcast_to, require_equal
+from ...ops.shapes import flat_position, require_broadcast_to, require_equal
 from ...ops.windows import Window, pool, windows_over
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.layouts import row_major
 from . import kernels, quantized
-from .elementwise import as_dtype, in_single
-from .files import read_dtype
+from .elementwise import as_dtype
 from .node import Node, Table
 from .windows import conv_options, window_options
 
@@ -33,7 +32,6 @@ def matmul(node: Node) -> Tensor:
 
 
 @table.converts("Gemm")
-@in_single
 def gemm(node: Node) -> Tensor:
     a, b, c = node[0], node[1], node.optional(2)
     if b.ndim != 2 or (a.ndim != 2 and node.opset < 29):
@@ -98,7 +96,6 @@ def average_pool(node: Node) -> Tensor:
 
 
 @table.converts("LpPool")
-@in_single
 def lp_pool(node: Node) -> Tensor:
     (taps, options), order = _pool_options(node), node.attribute("p", 2)
     ceil_mode, powers = options.pop("ceil_mode"), abs(node[0]) ** order
@@ -139,7 +136,6 @@ def max_pool(node: Node) -> Sequence[Tensor]:
 
 
 @table.converts("LRN")
-@in_single
 def local_response_normalization(node: Node) -> Tensor:
     x, size = node[0], node.attribute("size")
 
@@ -148,38 +144,6 @@ def local_response_normalization(node: Node) -> Tensor:
 
     scaled = compute(x.shape, body) * (node.attribute("alpha", 1e-4) / size)
     return x / (node.attribute("bias", 1.0) + scaled) ** node.attribute("beta", 0.75)
-
-
-@table.converts("BatchNormalization")
-def batch_normalization(node: Node) -> Sequence[Tensor]:
-    (x, scale, bias, *statistics), epsilon = node.inputs, node.attribute("epsilon", 1e-5)
-    momentum, updated = node.attribute("momentum", 0.9), []
-    if node.attribute("training_mode", 0):
-        axes, old = (0, *range(2, x.ndim)), statistics
-        statistics = [ops.mean(x, axes), ops.var(x, axes)]
-        pairs = zip(old, statistics, strict=True)
-        updated = [as_dtype(a * momentum + b * (1 - momentum), a.dtype) for a, b in pairs]
-    if node.attribute("spatial", 1):
-        return as_dtype(ops.batch_norm(x, *statistics, scale, bias, epsilon), x.dtype), *updated
-    return [(x - statistics[0]) * ops.rsqrt(statistics[1] + epsilon) * scale + bias]
-
-
-@table.converts("InstanceNormalization")
-def instance_normalization(node: Node) -> Tensor:
-    x, scale, bias = node.inputs
-    return ops.group_norm(x, x.shape[1], scale, bias, node.attribute("epsilon", 1e-5))
-
-
-@table.converts("LayerNormalization")
-def layer_normalization(node: Node) -> Sequence[Tensor]:
-    x, epsilon = node[0], node.attribute("epsilon", 1e-5)
-    axes = range(normalize_axis(node.attribute("axis", -1), x.ndim), x.ndim)
-    stash = read_dtype(node.attribute("stash_type", 1))
-    result = ops.layer_norm(x, x.shape[axes.start :], node[1], node.optional(2), epsilon)
-    if node.first_output_only:
-        return [result]
-    mean, variance = ops.mean(x, axes, keepdims=True), ops.var(x, axes, keepdims=True)
-    return result, as_dtype(mean, stash), as_dtype(ops.rsqrt(variance + epsilon), stash)
 
 
 @table.converts("Det")

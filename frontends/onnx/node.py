@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from ...lang.measure import measure
 from ...lang.tensor import Tensor, value_of
 from ...lang.tracer import known_facts
 from ...support import sizes
+from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
 from .files import read_sparse_tensor, read_tensor
@@ -25,21 +26,39 @@ _REQUIRED: Any = object()
 
 
 class Node:
-    def __init__(self, proto: onnx.NodeProto, inputs: Sequence[Any], scope: Scope) -> None:
-        self.kind = proto.op_type
+    def __init__(
+        self, proto: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, label: str
+    ) -> None:
+        self.kind, self.label = proto.op_type, label
         self.opset = scope.opset
         self.output_count = len(proto.output)
         self.first_output_only = not any(proto.output[1:])
         self.unread = {attribute.name: attribute for attribute in proto.attribute}
         """An attribute that no converter asks for could change the meaning, so it is refused."""
         self.scope, self.proto = scope, proto
-        self.operands = inputs
-        """Each is a tensor, a list of them, or None."""
+        self.declared = list(inputs)
+        """Its inputs, in the model's dtypes. Each is a tensor, a list of them, or None."""
+        self.operands = self.declared
+        """What the converter works on, which may have float32 in place of 16-bit floats."""
         self._attributes = dict(self.unread)
 
     @property
     def schema(self) -> onnx.defs.OpSchema:
         return schema_for(self.kind, self.opset)
+
+    def tensors(self) -> Iterator[Tensor]:
+        """All among its declared inputs, also those in sequences."""
+        for value in self.declared:
+            yield from value if isinstance(value, list) else [] if value is None else [value]
+
+    def result_dtype(self, position: int) -> DType | None:
+        """The dtype of the input that the schema gives the same type as this result, if any."""
+        inputs, outputs = self.schema.inputs, self.schema.outputs
+        wanted = outputs[min(position, len(outputs) - 1)].type_str
+        for n, value in enumerate(self.declared):
+            if isinstance(value, Tensor) and inputs[min(n, len(inputs) - 1)].type_str == wanted:
+                return value.dtype
+        return None
 
     def check_inputs(self) -> None:
         """Refuses what converters would let by: an input of another opset, and mixed dtypes."""
@@ -107,10 +126,12 @@ class Node:
         """For an input that decides a rank or an axis. It may have the program compiled for it."""
         values = self.known(position)
         if values is None:
-            self.scope.model.ask_for(self[position], f"input {position} of {self.kind}")
+            self.scope.model.ask_for(self.declared[position], f"input {position} of {self.kind}")
+            values = self.scope.model.questions.values(self[position])
+        if values is None:
             raise CompileError(
                 f"{self.kind} needs its input {position} at compile time, but it depends on more "
-                "than constants, shapes and small inputs"
+                "than constants, fixed sizes and small inputs"
             )
         return values
 
@@ -124,7 +145,9 @@ class Node:
 
     def maker(self, position: int, kind: str) -> Node | None:
         """The node that gave an input, if it is of this kind."""
-        found = self.scope.model.makers.get(self[position]._value)
+        if self.optional(position) is None:
+            return None
+        found = self.scope.model.makers.get(self.declared[position]._value)
         return found if found and found.kind == kind and found.proto.domain in STANDARD else None
 
     def extents(self, position: int, *, signed: bool = False) -> list[Size]:

@@ -11,7 +11,6 @@ from ...lang.control import loop
 from ...lang.tensor import Tensor
 from ...ops.shapes import require_equal
 from ...support.sizes import Size
-from .elementwise import in_single
 from .node import Node, Table
 
 table = Table()
@@ -113,7 +112,6 @@ def _run(
 
 
 @table.converts(*_DEFAULTS)
-@in_single
 def recurrent(node: Node) -> Sequence[Tensor]:
     by_batch = node.attribute("layout", 0)
     directions = _DIRECTIONS[node.attribute("direction", "forward")]

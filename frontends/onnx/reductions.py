@@ -12,7 +12,7 @@ from ...lang.tensor import Tensor
 from ...ops.normalization import log_of_exp_sum
 from ...ops.shapes import normalize_axis
 from ...support.dtypes import DType
-from .elementwise import as_dtype, in_single
+from .elementwise import as_dtype
 from .node import Converter, Node, Table
 
 
@@ -32,7 +32,7 @@ def _reduction(operator: Callable[..., Tensor], axes_since: int = 18) -> Convert
         result = operator(node[0], axes or ([] if unreduced else None), keepdims=keepdims)
         return as_dtype(result, node[0].dtype)
 
-    return in_single(convert)
+    return convert
 
 
 table = Table(
@@ -71,19 +71,9 @@ def arg_extreme(node: Node) -> Tensor:
     return last - find(ops.flip(x, axis), axis, keepdims)
 
 
-def _softmax_in_halves(x: Tensor, axes: Any) -> Tensor:
-    """Rounds at each step of the standard's definition, but where the sum would overflow."""
-    powers = ops.exp(x - ops.max(x, axes, keepdims=True))
-    total = ops.sum(powers, axes, DType.f32, keepdims=True)
-    rounded = total.astype(x.dtype)
-    return (powers / ops.where(ops.isinf(rounded), total, rounded)).astype(x.dtype)
-
-
 @table.converts("Softmax", "LogSoftmax")
 def softmax(node: Node) -> Tensor:
     x, operator = node[0], ops.softmax if node.kind == "Softmax" else ops.log_softmax
-    if operator is ops.softmax and x.dtype is DType.f16:
-        operator = _softmax_in_halves
     if node.opset >= 13:
         return operator(x, node.attribute("axis", -1))
     # Before, it covered every axis from this one on.
@@ -104,13 +94,11 @@ def _norm(x: Tensor, axes: Any, order: int) -> Tensor:
 
 
 @table.converts("GlobalLpPool")
-@in_single
 def global_lp_pool(node: Node) -> Tensor:
     return _norm(node[0], range(2, node[0].ndim), node.attribute("p", 2))
 
 
 @table.converts("LpNormalization")
-@in_single
 def lp_normalization(node: Node) -> Tensor:
     norm = _norm(node[0], node.attribute("axis", -1), node.attribute("p", 2))
     return ops.where(norm == 0, 0, node[0] / norm)

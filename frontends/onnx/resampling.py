@@ -25,7 +25,7 @@ from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.facts import at_most
 from ...support.sizes import Size
-from .elementwise import as_dtype, in_single
+from .elementwise import as_dtype
 from .node import Node, Table
 
 table = Table()
@@ -217,7 +217,6 @@ def _by_sizes(node: Node, old: Sequence[Size], policy: str) -> list[tuple[Any, .
 
 
 @table.converts("Resize", "Upsample")
-@in_single
 def resize(node: Node) -> Tensor:
     x, resizer = node[0], _Resizer(node)
     numbers = normalize_axes(node.attribute("axes", None), x.ndim)
@@ -286,7 +285,6 @@ def grid_sample(node: Node) -> Tensor:
     mode = node.attribute("mode", "linear").removeprefix("bi")
     padding = node.attribute("padding_mode", "zeros")
     inset = 0 if node.attribute("align_corners", 0) else 0.5
-    grid = grid.astype(DType.f32) if grid.dtype.is_half else grid
     if grid.ndim != x.ndim or grid.shape[-1] != rank:
         raise CompileError(f"{grid} is no grid of points in {x}")
     require_pixels(x)

@@ -17,6 +17,7 @@ from ...support.dtypes import TensorSpec
 from ...support.errors import CompileError, ValuesNeededError, located
 from .files import read_sparse_tensor, read_tensor
 from .node import STANDARD, Node
+from .questions import Questions
 
 if TYPE_CHECKING:
     from .quantized import Quantized
@@ -36,12 +37,15 @@ class Model:
 
     folder: Path | None
     convert: Callable[[Node], Any]
+    questions: Questions
     inputs: dict[str, TensorSpec] = field(default_factory=dict)
     origins: dict[Value, frozenset[str]] = field(default_factory=dict)
     """For a tensor that depends only on constants, shapes and small inputs: those inputs."""
     makers: dict[Value, Node] = field(default_factory=dict)
     quantized: dict[Value, Quantized] = field(default_factory=dict)
     """For a dequantized tensor: the integers behind it."""
+    exact_sums: dict[Value, Callable[[], Tensor]] = field(default_factory=dict)
+    """For an int32 sum of products of bytes that may wrap: what gives the same sum in int64."""
 
     def origin(self, values: Iterable[Any]) -> frozenset[str] | None:
         tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
@@ -65,14 +69,19 @@ class Scope:
         graph: onnx.GraphProto | None = None,
         outer: Scope | None = None,
     ) -> None:
-        """With no `graph`, it is a function body, whose nodes count as the node that called it."""
         self.model, self.opset, self.outer, self.values = model, opset, outer, dict(values)
-        self._builder, self._is_function = Tracer.current(), graph is None
+        self._builder = Tracer.current()
+        self.prefix: str | None = outer.prefix if outer else ""
+        """What its nodes' names start with. With None, they count as the node that called it."""
+        self.closures: Mapping[bytes, Scope] = outer.closures if outer else {}
+        """For each subgraph that a function got as an attribute, the scope that wrote it."""
         self.weights: dict[str, Any] = {x.name: x for x in (graph.initializer if graph else ())}
         self.weights |= {x.values.name: x for x in (graph.sparse_initializer if graph else ())}
 
-    def for_function(self, opset: int, values: Mapping[str, Any]) -> Scope:
-        return Scope(self.model, opset, values)
+    def for_function(self, opset: int, values: Mapping[str, Any], prefix: str | None) -> Scope:
+        scope = Scope(self.model, opset, values)
+        scope.prefix = prefix
+        return scope
 
     def run(self, graph: onnx.GraphProto, arguments: Sequence[Any] = ()) -> list[Any]:
         """Traces a subgraph, and returns its results."""
@@ -81,8 +90,8 @@ class Scope:
                 f"a subgraph takes {len(graph.input)} inputs, and gets {len(arguments)}"
             )
         given = {info.name: value for info, value in zip(graph.input, arguments, strict=True)}
-        scope = Scope(self.model, self.opset, given, graph, self)
-        scope._is_function = self._is_function
+        outer = self.closures.get(graph.SerializeToString(), self) if self.closures else self
+        scope = Scope(self.model, outer.opset, given, graph, outer)
         scope.convert(graph.node)
         return [scope[info.name] for info in graph.output]
 
@@ -102,14 +111,15 @@ class Scope:
         assert isinstance(builder, GraphBuilder)
         outer = builder.locate
         for position, node in enumerate(nodes):
-            location = outer() if self._is_function else node_location(label(node, position))
+            name = (self.prefix or "") + label(node, position)
+            location = outer() if self.prefix is None else node_location(name)
             builder.locate = lambda location=location: location
             with located(describe(location)):
-                self._convert(node)
+                self._convert(node, name)
         builder.locate = outer
 
-    def _convert(self, proto: onnx.NodeProto) -> None:
-        node = Node(proto, [self[name] if name else None for name in proto.input], self)
+    def _convert(self, proto: onnx.NodeProto, label: str) -> None:
+        node = Node(proto, [self[name] if name else None for name in proto.input], self, label)
         results = self.model.convert(node)
         if node.unread:
             raise CompileError(
@@ -117,7 +127,7 @@ class Scope:
             )
         results = [results] if isinstance(results, Tensor) else results
         has_graphs = any(attribute.HasField("g") for attribute in proto.attribute)
-        origin = None if has_graphs else self.model.origin(node.operands)
+        origin = None if has_graphs else self.model.origin(node.declared)
         for position, name in enumerate(proto.output):
             if not name:
                 continue

@@ -62,7 +62,9 @@ def split_to_sequence(node: Node) -> Sequence[list[Tensor]]:
         require_equal(sum(lengths), x.shape[axis], f"the lengths must add up to axis {axis} of {x}")
     else:
         step = 1 if given is None else node.scalar(1)
-        lengths = [min(step, x.shape[axis] - start) for start in range(0, x.shape[axis], step)]
+        if (extent := node.scope.model.questions.fix(x.shape[axis])) is None:
+            raise CompileError(f"a sequence's length must be known, so fix axis {axis} of {x}")
+        lengths = [min(step, extent - start) for start in range(0, extent, step)]
     starts = itertools.accumulate(lengths, initial=0)
     parts = [
         ops.narrow(x, axis, start, length) for length, start in zip(lengths, starts, strict=False)

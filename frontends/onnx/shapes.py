@@ -12,7 +12,7 @@ import numpy as np
 from ... import ops
 from ...lang.measure import measure
 from ...lang.tensor import Tensor
-from ...lang.tracer import Tracer
+from ...lang.tracer import Tracer, known_facts
 from ...ops.shapes import broadcast_shapes, normalize_axes, normalize_axis, require_equal
 from ...support import sizes
 from ...support.dtypes import DType
@@ -26,9 +26,6 @@ table = Table(
     Transpose=lambda node: ops.transpose(node[0], node.attribute("perm", None)),
     Concat=lambda node: ops.concatenate(node.inputs, node.attribute("axis")),
     Unsqueeze=lambda node: ops.expand_dims(node[0], node.listed("axes", 1, since=13)),
-    Squeeze=lambda node: ops.squeeze(
-        node[0], node.listed("axes", 1, since=13, default=None) or None
-    ),
     Trilu=lambda node: (ops.triu if node.attribute("upper", 1) else ops.tril)(
         node[0], 0 if node.optional(1) is None else node.extent(1, signed=True)
     ),
@@ -49,6 +46,17 @@ def constant(node: Node) -> Tensor:
 def shape(node: Node) -> Tensor:
     kept = node[0].shape[node.attribute("start", 0) : node.attribute("end", None)]
     return ops.asarray(np.array(kept, object))
+
+
+@table.converts("Squeeze")
+def squeeze(node: Node) -> Tensor:
+    x = node[0]
+    if axes := node.listed("axes", 1, since=13, default=None):
+        return ops.squeeze(x, axes)
+    # Every size above 1 gives the same answer, and so shares one program.
+    capped = (known_facts().simplify(sizes.minimum(size, 2)) for size in x.shape)
+    found = [*map(node.scope.model.questions.size, capped)]
+    return ops.squeeze(x, None if None in found else [n for n, k in enumerate(found) if k == 1])
 
 
 @table.converts("ConstantOfShape")

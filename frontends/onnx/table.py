@@ -12,6 +12,7 @@ from . import (
     elementwise,
     indexing,
     layers,
+    normalization,
     quantized,
     recurrent,
     reductions,
@@ -24,8 +25,8 @@ from . import (
 from .node import Converter
 
 _FAMILIES = (
-    *(elementwise, shapes, indexing, reductions, layers, recurrent, quantized),
-    *(resampling, vision, signals, control, sequences),
+    *(elementwise, shapes, indexing, reductions, layers, normalization, recurrent),
+    *(quantized, resampling, vision, signals, control, sequences),
 )
 CONVERTERS: Mapping[str, Converter] = {k: v for x in _FAMILIES for k, v in x.table.items()}
 

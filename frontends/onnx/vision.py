@@ -16,7 +16,6 @@ from ...ops.windows import Window, check_groups, window_counts, windows_over
 from ...support.dtypes import DType
 from ...support.layouts import row_major
 from . import kernels
-from .elementwise import in_single
 from .node import Node, Table
 from .resampling import interpolated, require_pixels
 from .windows import conv_options, window_options
@@ -41,7 +40,6 @@ def non_max_suppression(node: Node) -> Tensor:
 
 
 @table.converts("RoiAlign")
-@in_single
 def roi_align(node: Node) -> Tensor:
     x, regions = node[0], node[1] * node.attribute("spatial_scale", 1.0)
     require_pixels(x)
@@ -62,7 +60,6 @@ def roi_align(node: Node) -> Tensor:
 
 
 @table.converts("DeformConv")
-@in_single
 def deform_conv(node: Node) -> Tensor:
     x, weight, offsets, bias, mask = node[0], node[1], node[2], node.optional(3), node.optional(4)
     options, taps, rank = conv_options(node, weight), weight.shape[2:], x.ndim - 2
