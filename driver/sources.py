@@ -22,7 +22,7 @@ from ..dialects.modules import adopt, parse_module, verify
 from ..dialects.syntax import name_of
 from ..lang.signatures import Typed
 from ..ops.library import LIBRARY
-from ..support.errors import CompileError, check_size_names, located, unknown_name
+from ..support.errors import Answer, CompileError, check_size_names, located, unknown_name
 from .extensions import Toolchain
 
 
@@ -32,6 +32,7 @@ def load_source(
     toolchain: Toolchain | None = None,
     outputs: Sequence[str] = (),
     values: Mapping[str, Any] | None = None,
+    answers: Sequence[Answer] | None = None,
 ) -> ModuleOp:
     toolchain = toolchain or Toolchain()
     fixed = _checked(sizes or {})
@@ -42,7 +43,7 @@ def load_source(
     if (path and path.suffix.lower() != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
         from ..frontends.onnx import import_model
 
-        return import_model(model, fixed, toolchain.converters, outputs, values or {})
+        return import_model(model, fixed, toolchain.converters, outputs, values or {}, answers)
     if values:
         raise CompileError("values= is for an ONNX model's inputs; a graph takes an array as it is")
     if path:
