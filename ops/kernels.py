@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..lang.kernel.statements import grid, parallel
 from ..lang.operator import Operator
 from ..support.dtypes import DType
 
-i64, bool_ = DType.i64, DType.bool
+f32, i64, bool_ = DType.f32, DType.i64, DType.bool
 R, N, K, L = map(dim, "RNKL")
 
 
@@ -27,6 +28,25 @@ def accumulator(dtype: DType, combine: Operator) -> Any:
                 x[r, n, j] = combine(x[r, n - 1, j], x[r, n, j])
 
     return accumulate
+
+
+SUM_BLOCK = 1024
+"""The terms that a running sum of floats adds one by one, before it carries them into a total."""
+
+
+@kernel
+def running_sum(x: f32[R, N, L], total: f32[R, L], recent: f32[R, L]) -> None:
+    """What a carry rounds off stays in `recent`, so the error does not grow with `N`."""
+    for r in parallel(R):
+        for start in range(0, N, SUM_BLOCK):
+            for n, j in grid(range(start, min(start + SUM_BLOCK, N)), L):
+                recent[r, j] += x[r, n, j]
+                x[r, n, j] = total[r, j] + recent[r, j]
+            for j in range(L if start + SUM_BLOCK < N else 0):
+                joined = total[r, j] + recent[r, j]
+                lost = recent[r, j] - (joined - total[r, j])
+                total[r, j] = joined
+                recent[r, j] = lost if abs(lost) < math.inf else 0
 
 
 @cache

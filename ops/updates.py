@@ -17,6 +17,7 @@ from ..support.errors import CompileError
 from ..support.facts import at_most
 from ..support.layouts import row_major
 from . import kernels
+from .creation import full
 from .elementwise import add, maximum, minimum, multiply
 from .precision import rounding_once
 from .reductions import widened
@@ -28,6 +29,11 @@ _COMBINERS = {None: None, "sum": add, "prod": multiply, "min": minimum, "max": m
 def _running(combine: Operator, x: Tensor, axis: int | None) -> Tensor:
     x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+    rows, length, width = lines.shape
+    is_short = isinstance(length, int) and length <= kernels.SUM_BLOCK
+    if combine is add and x.dtype is DType.f32 and not is_short:
+        start = full((rows, width), -0.0, x.dtype)  # the one number that changes no term
+        return call(kernels.running_sum, out=(lines, start, start))[0].reshape(x.shape)
     return call(kernels.accumulator(x.dtype, combine), out=lines).reshape(x.shape)
 
 

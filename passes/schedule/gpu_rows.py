@@ -20,7 +20,7 @@ from ...support.facts import at_most
 from ...support.sizes import Size
 from .plan import Nest
 from .recorder import Option, Recorder
-from .rows import fitted, in_memory_order, sum_in_blocks
+from .rows import fitted, in_memory_order
 from .stages import stays_in_rows
 from .steps import Level
 
@@ -74,14 +74,14 @@ def _arrange(schedule: Recorder, lanes: int) -> Recorder:
         if (height := fitted(_THREADS // lanes, schedule.extent(blocks[0]))) > 1:
             blocks[0], *threads = schedule.split(blocks[0], height)
     joint = [*blocks, *threads][-1:] if lanes == 1 else blocks
-    for position, (spatial, steps) in enumerate(owns):
+    for spatial, steps in owns:
         # A tree has a cell in shared memory for each of the row's results.
         has_tree = steps and _count(schedule, spatial) == 1
         if lanes > 1 and (shared := steps if has_tree else spatial):
             turns, lane = schedule.split(schedule.fuse(shared), lanes)
             shared[:] = [turns]
             threads.append(lane)
-        serial += [*spatial, *sum_in_blocks(schedule, position, steps)]
+        serial += [*spatial, *steps]
     units = [name for name in schedule.plan.names if name not in (*blocks, *threads, *serial)]
     schedule.reorder([*blocks, *threads, *units, *serial])
     schedule.bind(blocks, Level.BLOCK)

@@ -37,6 +37,7 @@ from ...support.facts import Condition
 from .loops import Body, Scope, heights, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
 from .plan import Loop, Nest, Plan, Reduction, memory_order
+from .sums import BlockedSum, nested_in_blocks
 from .tensorize import TileCall
 from .threads import SharedCopy, combine_threads
 
@@ -51,8 +52,7 @@ def _entered(scope: Scope, nest: Nest) -> Scope:
 
 
 def _cells(loops: Sequence[Loop]) -> list[Loop]:
-    """Those whose iterations each have a partial result."""
-    return [x for x in loops if not x.reduces or x.mode in (Mode.VECTORIZE, Mode.THREAD)]
+    return [each for each in loops if each.has_cells]
 
 
 class _NestBuilder:
@@ -186,11 +186,30 @@ class _NestBuilder:
                 term = apply("select", holds(scope.masks), term, start)
             scope.store(partial, _combined(reduction.combiner, partial, term))
 
+        def stops(each: Loop) -> bool:
+            return each.name in restarts or self._starts_call(each)
+
+        def add_terms(scope: Scope, rest: Sequence[Loop]) -> None:
+            self._descend(scope, rest, stops, update, in_full=True)
+
         scope = replace(scope, limits=self._limits_that_matter(scope, reduction))
         restarts = self.plan.accumulators - {loops[0].name}
-        self._descend(
-            scope, loops, lambda x: x.name in restarts or self._starts_call(x), update, in_full=True
-        )
+        end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
+        is_call = end < len(loops) and self._starts_call(loops[end])
+        is_sum = reduction.combiner == "addf"
+        blocked = is_sum and BlockedSum.of(loops, end, scope.facts, is_call=is_call)
+        if not blocked:
+            add_terms(scope, loops)
+            return partial
+
+        def add_blocks(scope: Scope, rest: Sequence[Loop]) -> None:
+            inner_cells = [each for each in cells if each in rest]
+            blocked.build(scope, partial, total, inner_cells, lambda s: add_terms(s, rest))
+
+        total = scope.allocate(partial.dtype, cells)
+        blocked.if_long(scope, cells, lambda scope: scope.store(total, start))
+        self._descend(scope, loops, lambda each: each == blocked.cut, add_blocks, in_full=True)
+        blocked.if_long(scope, cells, lambda s: s.store(partial, apply("addf", total, partial)))
         return partial
 
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
@@ -331,6 +350,7 @@ def lower_plan(plan: Plan, block: Block, packs: Block) -> None:
 
     def stages(scope: Scope) -> None:
         for nest in _localized(plan, scope):
+            nest = nest.map_expressions(lambda root: nested_in_blocks(root, plan.facts))
             inner = scope if shared else _in_a_block(scope, nest.loops)
             _NestBuilder(plan, nest, packs).build(inner, shared)
 

@@ -34,6 +34,11 @@ class Loop(Axis):
         """Whether its iterations are laid out side by side, in registers or in lanes."""
         return self.mode in (Mode.UNROLL, Mode.VECTORIZE)
 
+    @property
+    def has_cells(self) -> bool:
+        """Whether each of its iterations has a partial result of its own, inside a reduction."""
+        return not self.reduces or self.mode in (Mode.VECTORIZE, Mode.THREAD)
+
 
 @dataclass(frozen=True)
 class Reduction:

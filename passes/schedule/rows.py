@@ -3,13 +3,11 @@ reductions, and groups of stages over the same rows. It follows memory, in vecto
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant
 from ...support import sizes
-from ...support.facts import at_most
 from ...support.targets import Target
 from ..access import distance, leading_load, offset_of
 from .knobs import Knobs
@@ -19,8 +17,6 @@ from .stages import stays_in_rows
 
 _TASK_VECTORS = 256
 """The vectors in one elementwise task: enough to hide the cost of finding its place."""
-_SUM_BLOCK = 256
-"""A longer run of additions into one lane is summed in blocks, to bound its rounding error."""
 
 
 def lanes_for(nest: Nest, target: Target) -> int:
@@ -43,7 +39,6 @@ def schedule_rows(schedule: Recorder, target: Target, knobs: Knobs) -> tuple[Var
         owns = [[*own, *tile] for own in owns]
     else:
         owns = [_vectorize_along(schedule, n, own, target, knobs) for n, own in enumerate(owns)]
-    owns = [sum_in_blocks(schedule, n, own) for n, own in enumerate(owns)]
     tile_last = list(
         reversed(dict.fromkeys(name for own in reversed(owns) for name in reversed(own)))
     )
@@ -158,22 +153,6 @@ def _vectorize_along(
     vectors, lane = schedule.split(own[-1], fitted(lanes, extent))
     schedule.step("vectorize", lane)
     return [*own[:-1], vectors, lane]
-
-
-def sum_in_blocks(schedule: Recorder, position: int, own: list[str]) -> list[str]:
-    """Gives a long sum of floats partial sums, on two levels. Returns the stage's loops."""
-    reduction, facts = schedule.plan.nests[position].reduction, schedule.plan.facts
-    steps = [x for x in map(schedule.plan.loop, own) if x.reduces and not x.is_spread]
-    if not reduction or reduction.combiner != "addf":
-        return own
-    if facts.proves(at_most(math.prod(each.extent for each in steps), _SUM_BLOCK)):
-        return own
-    at, blocks = own.index(steps[-1].name), [steps[-1].name]
-    for size in (_SUM_BLOCK**2, _SUM_BLOCK):
-        if not facts.proves(at_most(schedule.extent(blocks[-1]), size)):
-            blocks[-1:] = schedule.split(blocks[-1], size)
-    schedule.each("cache_write", blocks)
-    return [*own[:at], *blocks, *own[at + 1 :]]
 
 
 def fitted(lanes: int, extent: sizes.Size) -> int:

@@ -1,0 +1,143 @@
+"""Keeps the rounding error of a long sum of floats small, whatever the order of its loops.
+
+Each addition to a float32 may be off by 2^-24 of the sum so far, and past 2^24 equal terms it adds
+nothing at all. So a long sum runs in blocks. After each, the partial result is carried into a
+total, and what that addition rounds off stays behind for the next block. The error is then that of
+one block, however many there are.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.ir import Block, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import loop
+from ...dialects.attributes import AxesAttr
+from ...dialects.compute import expressions
+from ...dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, apply
+from ...dialects.functions import substitute_sizes
+from ...dialects.loop import Mode, bodies
+from ...support import sizes
+from ...support.facts import Condition, Facts, less
+from ...support.sizes import Size
+from ..rewriting import ops_in
+from .loops import Scope, run_loops
+from .plan import Loop
+
+_BLOCK = 256
+"""The additions to one partial result between two carries."""
+_TILE_BLOCK = 1536
+"""The same for a register tile, whose carries go through memory. Its error is below 1e-4."""
+_OUTER_BLOCK = 64
+"""The same for a sum of other partial results, whose errors add to its own."""
+
+
+@dataclass(frozen=True)
+class BlockedSum:
+    """How the loops of one partial result are cut into blocks."""
+
+    cut: Loop
+    """The loop that carries after each `length` of its iterations."""
+    length: int
+    is_long: Condition
+    """A sum that is no longer than a block does not carry."""
+
+    @staticmethod
+    def of(loops: Sequence[Loop], end: int, facts: Facts, *, is_call: bool) -> BlockedSum | None:
+        """None if the sum is short. The loops from `end` on are a call, or a sum of their own."""
+        steps = [each for each in loops[:end] if not each.has_cells]
+        if is_call:
+            terms = math.prod(each.extent for each in loops[end:] if each.reduces)
+            room = max(_TILE_BLOCK // max(sizes.estimate(terms), 1), 1)
+        elif loops[end:]:
+            room = _OUTER_BLOCK
+        else:
+            is_tile = any(each.has_cells and each.mode is Mode.UNROLL for each in loops)
+            room = _TILE_BLOCK if is_tile else _BLOCK
+        is_long = less(room, math.prod(each.extent for each in steps))
+        if facts.refutes(is_long):
+            return None
+        *outer, cut = steps
+        while outer and isinstance(cut.extent, int) and cut.extent <= room:
+            room, cut = room // cut.extent, outer.pop()
+        return BlockedSum(cut, 1 if cut.mode is Mode.UNROLL else room, is_long)
+
+    def build(
+        self,
+        scope: Scope,
+        partial: Load,
+        total: Load,
+        cells: Sequence[Loop],
+        loops: Callable[[Scope], None],
+    ) -> None:
+        """Has `loops` build the cut loop, and adds the carries. `cells` are those inside it."""
+
+        def carry(scope: Scope) -> None:
+            joined = apply("addf", total, partial)
+            lost = apply("subf", partial, apply("subf", joined, total))
+            infinity, zero = (Literal.of(x, partial.dtype) for x in (math.inf, 0))
+            lost = apply("select", apply("olt", apply("absf", lost), infinity), lost, zero)
+            bodies.emit(lost, scope.block, values := dict[Expr, SSAValue]())
+            for place, value in ((partial, lost), (total, joined)):
+                scope.add(loop.StoreOp.of(values[value], place.source, place.direct_indices))
+
+        loops(replace(scope, block=(built := Block())))
+        found = (op for top in built.ops for op in ops_in(top, loop.ForOp))
+        for op in [op for op in found if op.axes.data[0].name == self.cut.name]:
+            body = op.body.block if self.length == 1 else _in_blocks(op, self.length)
+            self.if_long(replace(scope, block=body), cells, carry)
+        Rewriter.inline_block(built, InsertPoint.at_end(scope.block))
+
+    def if_long(self, scope: Scope, cells: Sequence[Loop], body: Callable[[Scope], None]) -> None:
+        """Builds `body` for each cell, to run only where the sum carries."""
+        if doubtful := scope.facts.simplify_all([self.is_long]):
+            scope, _ = scope.branch(doubtful)
+        run_loops(replace(scope, limits=(), masks=()), cells, body)
+
+
+def _blocks(axis: Axis, length: int) -> tuple[Axis, Axis, Size]:
+    """An axis over blocks of an axis, one within a block, and the old index in terms of them."""
+    blocks = Axis(f"{axis.name}.block", sizes.ceildiv(axis.extent, length))
+    start, is_exact = blocks.index * length, sizes.mod(axis.extent, length) == 0
+    within = Axis(axis.name, length if is_exact else sizes.minimum(length, axis.extent - start))
+    return blocks, within, start + axis.index
+
+
+def _in_blocks(op: loop.ForOp, length: int) -> Block:
+    """Makes a loop run one block, in a new loop over the blocks. Returns the new loop's body."""
+    blocks, within, index = _blocks(op.axes.data[0], length)
+    for inner in op.body.ops:
+        substitute_sizes(inner, {within.name: index})
+    op.axes = AxesAttr((within,))
+    Rewriter.insert_op(outer := loop.ForOp.of([blocks]), InsertPoint.before(op))
+    op.detach()
+    outer.body.block.add_op(op)
+    return outer.body.block
+
+
+def nested_in_blocks(root: Expr, facts: Facts) -> Expr:
+    """Makes each long sum inside an expression a sum of sums of sums, each of which is short.
+
+    These are the reductions that no schedule arranges, such as one inside another's term.
+    """
+
+    def image(node: Expr) -> Expr:
+        if not isinstance(node, Reduce) or node.combiner != "addf":
+            return node
+        if facts.refutes(less(_BLOCK, math.prod(axis.extent for axis in node.axes))):
+            return node
+        body = node.body
+        for axis in reversed(node.axes):
+            for _ in range(2):
+                if not facts.refutes(less(_BLOCK, axis.extent)):
+                    axis, within, index = _blocks(axis, _BLOCK)
+                    term = expressions.substitute(body, {within.name: index})
+                    body = replace(node, axes=(within,), body=term)
+            body = replace(node, axes=(axis,), body=body)
+        return body
+
+    return expressions.rewrite(root, image)
