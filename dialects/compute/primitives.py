@@ -134,6 +134,12 @@ CONVERSIONS: Mapping[str, Callable[[np.ndarray, np.dtype[Any]], np.ndarray]] = {
     "bitcast": np.ndarray.view,
 }
 
+STEEP = frozenset(
+    "ceil floor trunc roundeven remf copysign fptosi fptoui bitcast "
+    "sqrt powf log log1p asin acos acosh atanh".split()
+)
+"""Those of floats that jump somewhere, or whose slope has no bound at the edge of their domain."""
+
 EVALUATORS: Mapping[str, Evaluator] = {
     **INTEGER_ARITHMETIC,
     **FLOAT_ARITHMETIC,

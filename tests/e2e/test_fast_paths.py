@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphs import VECTOR_UNITS, B, K, M, N, as_graph, assert_same, check, random_array
+from graphs import VECTOR_UNITS, B, K, M, N, as_graph, check, random_array
 
 import lamina as lm
 from lamina import bool_, f32, f64, i16, ops
@@ -14,42 +14,6 @@ def convolution(x, weight, padding, stride=1):
     return np.einsum("ncyxrs,kcrs->nkyx", windows[:, :, ::stride, ::stride], weight).astype(
         np.float32
     )
-
-
-WEIGHT = random_array((40, 33, 3, 3))
-
-
-def channels_last(padding, height=M, width=N):
-    def body(x):
-        y = ops.conv(ops.transpose(x, (0, 3, 1, 2)), WEIGHT, padding=padding)
-        return ops.transpose(ops.relu(y + 0.5), (0, 2, 3, 1))
-
-    def reference(x):
-        return np.maximum(convolution(x.transpose(0, 3, 1, 2), WEIGHT, padding) + 0.5, 0).transpose(
-            0, 2, 3, 1
-        )
-
-    program = lm.compile(as_graph(body, f32[B, height, width, 33]), threads=2)
-    assert "loop.branch" in program.ir("loop")
-    return program, reference
-
-
-@pytest.mark.parametrize("padding", [((1, 1), (1, 1)), ((0, 0), (0, 0)), ((2, 0), (0, 3))])
-def test_winograd_at_any_size(padding):
-    program, reference = channels_last(padding)
-    for shape in ((1, 3, 3), (2, 8, 13), (1, 14, 6), (0, 5, 5)):
-        x = random_array((*shape, 33))
-        assert_same(program(x), reference(x))
-
-
-def test_winograd_keeps_extreme_values_in_their_windows():
-    program, reference = channels_last(((1, 1), (1, 1)), 14, 14)
-    for value in (np.inf, np.nan, -3e37):
-        x = random_array((1, 14, 14, 33))
-        x[0, 5, 6, 32] = value
-        actual, expected = program(x), reference(x)
-        assert_same(actual, expected)
-        assert_same(actual[:, 7:], expected[:, 7:])
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,9 @@ def test_a_deep_product_on_a_gpu(target):
 
 def test_deep_weights():
     weight, filters = np.ones((100_003, 5), np.float32), np.ones((2, 20_000, 3, 3), np.float32)
-    assert_sums(lm.compile(as_graph(lambda x: x @ weight, f32[M, 100_003]))(terms(9, 100_003)), 100_003)
+    assert_sums(
+        lm.compile(as_graph(lambda x: x @ weight, f32[M, 100_003]))(terms(9, 100_003)), 100_003
+    )
     program = lm.compile(as_graph(lambda x: ops.conv(x, filters), f32[1, 20_000, 4, 4]))
     assert_sums(program(terms(1, 20_000, 4, 4)), 180_000)
 

@@ -6,7 +6,7 @@
 // CHECK: } else {
 // CHECK: loop.reduce addf
 graph.func @with_the_plain_form_behind_a_scan(%pixels: !graph.tensor<f32[N, 16, 16, 32]>) {
-  %w = graph.constant f32[32, 32, 3, 3] [0.5]
+  %w = graph.constant f32[32, 32, 3, 3] [0.3]
   %x = graph.apply "transpose"(%pixels) {axes = [0, 3, 1, 2]} : !graph.tensor<f32[N, 32, 16, 16]>
   %y = graph.apply "conv"(%x, %w) {padding = 1} : !graph.tensor<f32[N, 32, 16, 16]>
   %z = graph.apply "transpose"(%y) {axes = [0, 2, 3, 1]} : !graph.tensor<f32[N, 16, 16, 32]>
@@ -16,7 +16,7 @@ graph.func @with_the_plain_form_behind_a_scan(%pixels: !graph.tensor<f32[N, 16, 
 // CHECK-LABEL: @a_stride
 // CHECK-NOT: loop.branch
 graph.func @a_stride(%pixels: !graph.tensor<f32[N, 32, 32, 32]>) {
-  %w = graph.constant f32[32, 32, 3, 3] [0.5]
+  %w = graph.constant f32[32, 32, 3, 3] [0.3]
   %x = graph.apply "transpose"(%pixels) {axes = [0, 3, 1, 2]} : !graph.tensor<f32[N, 32, 32, 32]>
   %y = graph.apply "conv"(%x, %w) {padding = 1, stride = 2} : !graph.tensor<f32[N, 32, 16, 16]>
   %z = graph.apply "transpose"(%y) {axes = [0, 2, 3, 1]} : !graph.tensor<f32[N, 16, 16, 32]>

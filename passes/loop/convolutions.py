@@ -1,0 +1,76 @@
+"""Recognizes a 3 by 3 convolution with constant weights, from a stage's index maps alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...dialects import loop
+from ...dialects.compute import expressions
+from ...dialects.compute.evaluate import evaluate
+from ...dialects.compute.expressions import Apply, Axis, Load
+from ...dialects.compute.stage import Stage
+from ...support.dtypes import DType
+
+TAPS = 3
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A stage with `sum(image[..., y + r + ?, x + s + ?, c] * weight[k, r, s, c])`."""
+
+    stage: Stage
+    image: Load
+    weight: Load
+    places: tuple[Axis, Axis]
+    taps: tuple[Axis, Axis]
+    channel: Axis
+    filter: Axis
+
+    @property
+    def batch(self) -> tuple[Axis, ...]:
+        return tuple(x for x in self.stage.axes if x not in (*self.places, self.filter))
+
+    @staticmethod
+    def match(stage: Stage) -> Convolution | None:
+        total = stage.reduction
+        if not total or (total.combiner, total.dtype, len(total.axes)) != ("addf", DType.f32, 3):
+            return None
+        match total.body:
+            case Apply(primitive="mulf", arguments=(Load() as image, Load() as weight)):
+                if isinstance(image.source.owner, loop.ConstantOp):
+                    image, weight = weight, image
+            case _:
+                return None
+        if not isinstance(weight.source.owner, loop.ConstantOp) or weight.guard:
+            return None
+        if image.operands or weight.operands or (image.fill and image.fill.value != 0):
+            return None
+        # A tap slides with a place if the read depends only on their sum.
+        windows = [
+            (place, tap)
+            for place in stage.axes
+            for tap in total.axes
+            if tap.extent == TAPS
+            and tap.name in image.variables
+            and image
+            == expressions.substitute(image, {place.name: place.index + 1, tap.name: tap.index - 1})
+        ]
+        filters = [x for x in stage.axes if x.name in weight.variables]
+        if len(windows) != 2 or len(filters) != 1 or filters[0].name in image.variables:
+            return None
+        (y, r), (x, s) = windows
+        if (
+            y == x
+            or r == s
+            or not weight.variables <= {each.name for each in (*filters, *total.axes)}
+        ):
+            return None
+        (channel,) = (axis for axis in total.axes if axis not in (r, s))
+        return Convolution(stage, image, weight, (y, x), (r, s), channel, filters[0])
+
+    def weights(self) -> np.ndarray:
+        """With the axes (row, column, channel, filter)."""
+        stage = Stage(DType.f32, (*self.taps, self.channel, self.filter), self.weight)
+        return evaluate(stage, lambda source: source.owner.value.data.values)

@@ -1,0 +1,96 @@
+"""When Winograd's result is the plain convolution's, up to rounding.
+
+The transforms mix a whole 6 by 6 patch and all nine taps, and then cancel what an output does not
+need. So each output is rounded at the scale of the largest of those, and not at that of its own
+window. The two scales are close only if the weights, and each patch, are of even magnitude.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+
+from ...dialects import loop
+from ...dialects.compute import expressions
+from ...dialects.compute.expressions import Apply, Axis, Expr, Literal, Load, Reduce, apply
+from ...dialects.compute.stage import Stage
+from ...dialects.constants import Constant
+from ...dialects.loop import bodies
+from ...support import sizes
+from ...support.dtypes import DType
+from .convolutions import TAPS, Convolution
+
+OUTPUTS, PATCH = 4, 6
+"""The sides of a tile of results, and of the patch of pixels that it reads."""
+
+_F32 = DType.f32
+_PIXEL_RANGE = 8
+"""How much larger than any of its windows a patch may be."""
+_TAP_RANGE, _CHANNEL_RANGE = 32, 256
+_MAX_PIXEL, _MAX_WEIGHT, _MIN_SHARE = 1e12, 1e9, 1e-6
+"""Together, these keep the transforms from overflowing."""
+_WHOLE_BITS = 8
+
+
+def channel_shares(weights: np.ndarray) -> np.ndarray | None:
+    """How much each channel can matter to a filter, up to 1. None if the weights are uneven.
+
+    `weights` has the axes (row, column, channel, filter).
+    """
+    magnitudes = np.abs(weights).reshape(TAPS**2, *weights.shape[2:])
+    taps, channels = magnitudes.sum(axis=1), magnitudes.max(axis=0)
+    largest = channels.max(axis=0)
+    if not 0 < largest.max() < _MAX_WEIGHT or _are_whole_numbers(magnitudes):
+        return None
+    has_even_taps = taps.max(axis=0) <= _TAP_RANGE * taps.min(axis=0)
+    uses_most_channels = (_CHANNEL_RANGE * channels >= largest).mean(axis=0) >= 0.5
+    if not (has_even_taps & uses_most_channels).all():
+        return None
+    shares = channels[:, largest > 0] / largest[largest > 0]
+    return shares.max(axis=1, initial=_MIN_SHARE)
+
+
+def _are_whole_numbers(magnitudes: np.ndarray) -> bool:
+    """Small ones, times a power of two. With these, a plain convolution counts exactly."""
+    scaled = np.ldexp(magnitudes, _WHOLE_BITS - np.frexp(magnitudes.max())[1])
+    return bool((scaled == np.rint(scaled)).all())
+
+
+def scan(
+    found: Convolution, shares: np.ndarray, block: Block, add: Callable[[Stage], Load]
+) -> SSAValue:
+    """Appends a test of whether the image is of even magnitude. NaN and infinity fail it.
+
+    `add` appends a stage, and gives the load of its element.
+    """
+    block.add_op(constant := loop.ConstantOp.of(Constant.of(shares)))
+    pixels = [Axis(x.name, x.extent + TAPS - 1) for x in found.places]
+    pixel = expressions.substitute(found.image, {tap.name: 0 for tap in found.taps})
+    share = Load(_F32, constant.result, (found.channel.index,))
+    total = Reduce(_F32, "addf", (found.channel,), apply("mulf", apply("absf", pixel), share))
+    magnitude = add(Stage(_F32, (*found.batch, *pixels), total))
+
+    tiles = [Axis(f"#t{n}", sizes.ceildiv(x.extent, OUTPUTS)) for n, x in enumerate(found.places)]
+    outputs = tuple(Axis(f"#o{n}", OUTPUTS) for n in range(2))
+    corner = {
+        place.name: sizes.minimum(OUTPUTS * tile.index + output.index, place.extent - 1) + tap.index
+        for place, tile, output, tap in zip(found.places, tiles, outputs, found.taps, strict=True)
+    }
+    # As integers, magnitudes compare faster, and a NaN is the largest.
+    bits = Apply(DType.i32, "bitcast", (apply("absf", expressions.substitute(magnitude, corner)),))
+    window = Reduce(DType.i32, "maxsi", found.taps, bits)
+    largest, smallest = (
+        Apply(_F32, "bitcast", (Reduce(DType.i32, combiner, outputs, window),))
+        for combiner in ("maxsi", "minsi")
+    )
+    limit = apply("mulf", smallest, Literal.of(_PIXEL_RANGE, _F32))
+    is_even = apply("ole", largest, apply("minimumf", limit, Literal.of(_MAX_PIXEL, _F32)))
+    rows = (*found.batch, tiles[0])
+    row = add(Stage(DType.bool, rows, _for_all((tiles[1],), is_even)))
+    return bodies.emit(_for_all(rows, row), block)
+
+
+def _for_all(axes: tuple[Axis, ...], test: Expr) -> Expr:
+    return Reduce(DType.bool, "andi", axes, test)
