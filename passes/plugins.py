@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,6 +13,7 @@ from xdsl.passes import ModulePass
 
 from ..lang.unit import Library
 from ..ops.library import LIBRARY
+from ..runtime.program import Program
 from ..support.errors import CompileError
 from .partition.backend import Backend
 
@@ -23,6 +25,10 @@ class PipelineStep:
     action: ModulePass
     before: str | None = None
     after: str | None = None
+
+
+def _cannot_build(module: ModuleOp) -> NoReturn:
+    raise CompileError("this step runs code as it compiles, so it needs lamina-opt or lm.compile")
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Plugins:
         nullcontext()
     )
     """Entered around each pass that `lamina-lower` runs."""
+    build_for_host: Callable[[ModuleOp], Program] = _cannot_build
+    """Compiles a module so that a pass can run it, as `tensorize` does to test its function."""
 
     def backend(self, name: str) -> Backend:
         found = {**self.known_backends, **{each.name: each for each in self.backends}}
