@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .support.dtypes import DType as _DType
 from .support.errors import CompileError, DeviceError, InputError, LaminaError, ScheduleError
+from .support.forks import importing as _importing
 
 if TYPE_CHECKING:
     from . import authoring, onnx_backend, ops, pattern
@@ -74,9 +75,12 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in ("authoring", "onnx_backend", "ops", "pattern"):
-        return import_module(f".{name}", __name__)
+        with _importing():
+            return import_module(f".{name}", __name__)
     if name in _HOMES:
-        return getattr(import_module(_HOMES[name], __name__), name)
+        with _importing():
+            value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

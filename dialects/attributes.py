@@ -6,7 +6,6 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
@@ -14,6 +13,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from ..support.caching import cached_property
 from ..support.dtypes import TensorSpec
 from ..support.facts import Condition, Requirement
 from ..support.size_text import IR

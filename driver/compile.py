@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import copy
-import gc
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
@@ -24,8 +23,11 @@ from ..passes.partition.backend import Backend
 from ..passes.pipelines import STAGES, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.program import Program, program_of
+from ..support.collector import collector_paused
 from ..support.errors import CompileError, ValuesNeededError
+from ..support.forks import importing
 from ..support.llvm_options import LLVMOptions
+from ..support.stacks import COMPILER_BYTES, with_stack
 from ..support.targets import Target, resolve_target
 from . import cache
 from .export import export
@@ -34,6 +36,9 @@ from .schedules import Schedule, attach
 from .sources import load_source
 from .variants import Specializing
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 Progress = Callable[[str, float], None]
 """Told the name of each step as it starts, and the share of the steps that are done."""
 
@@ -41,6 +46,17 @@ MACHINE_STAGES: Mapping[str, Callable[[MachineCode], str]] = {
     "ll": MachineCode.text,
     "asm": MachineCode.assembly,
 }
+
+
+def _compiling(function: Callable[P, T]) -> Callable[P, T]:
+    """Makes it run with the collector paused, on a stack that is large enough for the compiler."""
+
+    @wraps(function)
+    def wrapped(*positional: P.args, **named: P.kwargs) -> T:
+        with collector_paused():
+            return with_stack(COMPILER_BYTES, partial(function, *positional, **named))
+
+    return wrapped
 
 
 def compile(
@@ -112,23 +128,22 @@ def _with_architecture(target: str) -> str:
     """Plain "cuda" means this machine's GPU, as "host" means its CPU."""
     if target != "cuda":
         return target
-    from ..runtime.gpu.session import open_cuda
+    with importing():
+        from ..runtime.gpu.session import open_cuda
 
     return f"cuda:{open_cuda().architecture}"
 
 
+@_compiling
 def compile_with_progress(
     source: Any, options: Options, progress: Progress = lambda step, done: None
 ) -> Program:
-    with collector_paused():
-        progress("read", 0)
-        try:
-            module = prepare(source, options)
-        except ValuesNeededError as need:
-            return Specializing(
-                need, options.values, partial(_with_values, _pinned(source), options)
-            )
-        return build(module, options.toolchain, progress)
+    progress("read", 0)
+    try:
+        module = prepare(source, options)
+    except ValuesNeededError as need:
+        return Specializing(need, options.values, partial(_with_values, _pinned(source), options))
+    return build(module, options.toolchain, progress)
 
 
 def _pinned(source: Any) -> Callable[[], Any]:
@@ -150,23 +165,23 @@ def _with_values(source: Callable[[], Any], options: Options, values: Mapping[st
     return compile_with_progress(source(), replace(options, values={**options.values, **values}))
 
 
+@_compiling
 def build(module: ModuleOp, toolchain: Toolchain, progress: Progress) -> Program:
-    with collector_paused():
-        context, fingerprint = toolchain.context, toolchain.fingerprint
-        entry = None if fingerprint is None else cache.entry_for(module, fingerprint)
-        image = entry and cache.fetch(entry)
-        if image is None:
-            steps, done = len(remaining_steps(context, module)) + 3, itertools.count(1)
+    context, fingerprint = toolchain.context, toolchain.fingerprint
+    entry = None if fingerprint is None else cache.entry_for(module, fingerprint)
+    image = entry and cache.fetch(entry)
+    if image is None:
+        steps, done = len(remaining_steps(context, module)) + 3, itertools.count(1)
 
-            def announce(name: str) -> AbstractContextManager[None]:
-                return nullcontext(progress(name, next(done) / steps))
+        def announce(name: str) -> AbstractContextManager[None]:
+            return nullcontext(progress(name, next(done) / steps))
 
-            lowered = _lowered(context, module, "llvm", announce)
-            with announce("machine code"):
-                image = MachineCode(lowered).image()
-            if entry:
-                with announce("save"):
-                    cache.store(entry, image)
+        lowered = _lowered(context, module, "llvm", announce)
+        with announce("machine code"):
+            image = MachineCode(lowered).image()
+        if entry:
+            with announce("save"):
+                cache.store(entry, image)
     return program_of(image, _Origin(context, module))
 
 
@@ -201,36 +216,25 @@ class _Origin:
     context: Context
     module: ModuleOp
 
+    @_compiling
     def listing(self, stage: str) -> str:
         if stage not in (*STAGES, *MACHINE_STAGES):
             raise CompileError(
                 f"unknown stage {stage!r}; use {', '.join((*STAGES, *MACHINE_STAGES))}"
             )
-        with collector_paused():
-            module = _lowered(self.context, self.module, stage if stage in STAGES else "llvm")
-            if stage in MACHINE_STAGES:
-                return MACHINE_STAGES[stage](MachineCode(module))
-            with standalone(module, cache.weights_folder(), shared=True):
-                return module_text(module)
+        module = _lowered(self.context, self.module, stage if stage in STAGES else "llvm")
+        if stage in MACHINE_STAGES:
+            return MACHINE_STAGES[stage](MachineCode(module))
+        with standalone(module, cache.weights_folder(), shared=True):
+            return module_text(module)
 
+    @_compiling
     def schedules(self) -> dict[str, Schedule]:
         module = self.module.clone()
         lower_through(self.context, module, SchedulePass)
         groups = kernel_groups(module).items()
         return {name: Schedule.parse(x.schedule.text()) for name, x in groups if x.schedule}
 
+    @_compiling
     def export(self, folder: Path, name: str, *, source: bool, **options: Any) -> list[Path]:
-        with collector_paused():
-            return export(self.context, self.module, folder, name, portable=source, **options)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Python's cycle collector would scan the growing IR again and again, and free little."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        return export(self.context, self.module, folder, name, portable=source, **options)

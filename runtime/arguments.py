@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ..support import sizes
 from ..support.errors import InputError
+from .dlpack import host_array
 from .signature import Parameter, Signature, Source, find_sources
 
 _MAX_OVERLAP_WORK = 1 << 20
@@ -48,10 +49,7 @@ def as_array(value: Any, parameter: Parameter) -> np.ndarray:
         except OverflowError:
             raise InputError(f"input {name!r} is {dtype}, which cannot hold {value}") from None
     elif hasattr(value, "__dlpack__"):
-        try:
-            array = np.from_dlpack(cast(Any, value))
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"input {name!r} cannot be read through DLPack: {error}") from None
+        array = host_array(value, parameter)
     else:
         wanted = "a number" if parameter.scalar else "an array"
         raise InputError(f"input {name!r} must be {wanted} of {dtype}, not {type(value).__name__}")

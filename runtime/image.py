@@ -6,7 +6,6 @@ import ctypes
 import itertools
 import os
 import secrets
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, field
@@ -24,8 +23,10 @@ from ..support.archive import (
     write_archive,
 )
 from ..support.errors import InputError
+from ..support.llvm_jobs import LLVM_LOCK
 from ..support.llvm_options import LLVMOptions, Remark
 from ..support.targets import Target, is_described, resolve_target
+from .calls import UNPACKING_ENTRY, needs_unpacking, packing, unpacking_object
 from .gpu.code import GpuCode
 from .pool import PARALLEL_FOR, POOL, compiled_pool, pool_name, start_pool
 from .regions import Offload, device_function
@@ -40,11 +41,6 @@ _DATA = object.__basicsize__
 _pointer_at = ctypes.c_void_p.from_address
 _STARTED: list[tuple[llvm.LLJIT, llvm.ResourceTracker]] = []
 """The process's linker and its thread pool, once a program has run."""
-_LINKING = threading.Lock()
-# A child that is forked in the middle of a link would find the lock held for ever.
-os.register_at_fork(
-    before=_LINKING.acquire, after_in_parent=_LINKING.release, after_in_child=_LINKING.release
-)
 
 
 @dataclass(frozen=True)
@@ -68,9 +64,10 @@ class Image:
         write_archive(path, _KIND, *self._parts())
 
     @staticmethod
-    def read(path: Path) -> Image:
-        is_large = os.path.isfile(path) and path.stat().st_size >= _MAPPED_BYTES
-        file = MappedArchive(path, _KIND) if is_large else None
+    def read(path: Path, *, mmap: bool = False) -> Image:
+        """With `mmap`, a large file's weights stay in it, and it must not be written over."""
+        is_mapped = mmap and os.path.isfile(path) and path.stat().st_size >= _MAPPED_BYTES
+        file = MappedArchive(path, _KIND) if is_mapped else None
         parts = (file.content, file.arrays) if file else read_archive(path, _KIND)
         with malformed_as_damage(path):
             return _assembled(*parts, file)
@@ -122,25 +119,32 @@ class Entry:
 
     def __init__(self, image: Image, symbols: Mapping[str, int] | None = None) -> None:
         _check_host(image.target)
-        builder = llvm.JITLibraryBuilder().add_current_process()
+        builder, signature = llvm.JITLibraryBuilder().add_current_process(), image.signature
+        if unpacks := needs_unpacking(signature):
+            builder.add_object_img(unpacking_object(signature, image.target))
+        entry = UNPACKING_ENTRY if unpacks else ENTRY
         for symbol, address in (symbols or {}).items():
             builder.import_symbol(symbol, address)
         for data in image.objects:
             builder.add_object_img(data)
         for symbol, array in image.weights.items():
             builder.import_symbol(symbol, array.ctypes.data)
-        for symbol, library in dict(image.signature.externs).items():
-            builder.import_symbol(symbol, _address_of(symbol, library))
+        for name, extern in dict(
+            zip(signature.extern_names, signature.externs, strict=True)
+        ).items():
+            builder.import_symbol(name, _address_of(*extern))
         for source in image.offload.sources:
             for library in source.libraries:
                 _open(library, source.backend)
         closers = [
             device_function(x.backend, "close") for x in image.offload.sources if x.has_memory
         ]
-        for symbol in (ENTRY, *closers):
+        for symbol in (entry, *closers):
             builder.export_symbol(symbol)
-        with _LINKING:
-            jit, pool = _process_jit(image)
+        # Outside the lock, since LLVM may have to run on another thread.
+        pool_code = b"" if _STARTED else image.pool or compiled_pool()
+        with LLVM_LOCK:
+            jit, pool = _process_jit(pool_code)
             builder.import_symbol(PARALLEL_FOR, pool[PARALLEL_FOR])
             try:
                 self._library = builder.link(jit, secrets.token_hex(8))
@@ -151,19 +155,21 @@ class Entry:
                 ) from None
         weakref.finalize(self, _close, self._library, closers)
         self._weights = image.weights
-        self.function = ctypes.CFUNCTYPE(ctypes.c_int)(self._library[ENTRY])
+        function = ctypes.CFUNCTYPE(ctypes.c_int)(self._library[entry])
+        self.function = packing(function) if unpacks else function
 
     def call(self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[np.ndarray]) -> int:
         """Releases the GIL. As a method, it keeps the code linked until it returns."""
         return self.function(*sizes, *[_pointer_at(id(array) + _DATA) for array in arrays])
 
 
-def _process_jit(first: Image) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
+def _process_jit(pool: bytes) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
     if not _STARTED:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        jit = llvm.create_lljit_compiler()
-        _STARTED.append((jit, start_pool(jit, first.pool or compiled_pool())))
+        # The other linker maps each section apart, and aborts if two land over 2 GiB apart.
+        jit = llvm.create_lljit_compiler(use_jit_link=True)
+        _STARTED.append((jit, start_pool(jit, pool)))
     return _STARTED[0]
 
 

@@ -4,9 +4,12 @@
 ; successive kernels find their rows in its cache, and then takes chunks from the others'
 ; shares, since cores run at uneven speeds. The caller works too, and never waits for a
 ; thread that has not joined: a job ends even if every worker is asleep or gone.
+;
+; `pool.py` adds the type %size_t, and the small functions that depend on the machine.
 
-; The task function, its context, count, chunk, threads, each share's next task, the status.
-%job = type { ptr, ptr, i64, i64, i64, ptr, i32 }
+; The task function, its context, count, chunk, threads, each share's next task, the status, and
+; the caller's floating-point mode.
+%job = type { ptr, ptr, i64, i64, i64, ptr, i32, i64 }
 
 ; Bits 0 to 15 count the workers inside the job, bit 16 says that more may enter, and the
 ; bits above number the job.
@@ -14,11 +17,16 @@
 @job = internal global %job zeroinitializer, align 128
 @owned = internal global i32 0, align 128
 @workers = internal global i64 0
+@is_set_up = internal global i1 false
 @sleepers = internal global i64 0, align 128
 ; Room for any system's pthread_mutex_t and pthread_cond_t.
 @mutex = internal global [128 x i8] zeroinitializer, align 64
 @wake = internal global [128 x i8] zeroinitializer, align 64
 
+declare i32 @pthread_atfork(ptr, ptr, ptr)
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, %size_t)
+declare i32 @pthread_attr_destroy(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
@@ -56,7 +64,9 @@ prepare:
   %job.3 = insertvalue %job %job.2, i64 %chunk, 3
   %job.4 = insertvalue %job %job.3, i64 %threads, 4
   %job.5 = insertvalue %job %job.4, ptr %cursors, 5
-  store %job %job.5, ptr @job
+  %mode = call i64 @float_mode()
+  %job.7 = insertvalue %job %job.5, i64 %mode, 7
+  store %job %job.7, ptr @job
   br label %share
 
 share:
@@ -106,6 +116,11 @@ define void @lamina_pool_reset() {
   store i32 0, ptr @owned
   store i64 0, ptr @workers
   store i64 0, ptr @sleepers
+  call void @initialize_locks()
+  ret void
+}
+
+define internal void @initialize_locks() {
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
   call i32 @pthread_cond_init(ptr @wake, ptr null)
   ret void
@@ -168,6 +183,14 @@ done:
 define internal void @hire(i64 %threads) {
 entry:
   %handle = alloca i64
+  %attributes = alloca [128 x i8], align 16
+  %is_set_up = load i1, ptr @is_set_up
+  br i1 %is_set_up, label %count, label %set_up
+
+set_up:
+  call void @initialize_locks()
+  call void @reset_after_forks()
+  store i1 true, ptr @is_set_up
   br label %count
 
 count:
@@ -176,9 +199,13 @@ count:
   %short = icmp ult i64 %thread, %threads
   br i1 %short, label %start, label %done
 
-start:
+start:                    ; a system's own choice of stack may be as small as 128 KiB
   %argument = inttoptr i64 %thread to ptr
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %argument)
+  %stack_bytes = call %size_t @stack_bytes()
+  call i32 @pthread_attr_init(ptr %attributes)
+  call i32 @pthread_attr_setstacksize(ptr %attributes, %size_t %stack_bytes)
+  %error = call i32 @pthread_create(ptr %handle, ptr %attributes, ptr @worker, ptr %argument)
+  call i32 @pthread_attr_destroy(ptr %attributes)
   %started = icmp eq i32 %error, 0
   br i1 %started, label %record, label %done
 
@@ -220,7 +247,9 @@ enter:
   %inside = extractvalue { i64, i1 } %attempt, 1
   br i1 %inside, label %work, label %poll
 
-work:
+work:                     ; in the caller's mode, so that no result depends on who computes it
+  %mode = load i64, ptr getelementptr (%job, ptr @job, i32 0, i32 7)
+  call void @set_float_mode(i64 %mode)
   call void @work(i64 %thread)
   atomicrmw sub ptr @gate, i64 1 release
   br label %poll

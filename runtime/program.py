@@ -8,15 +8,18 @@ import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from ..support.caching import cached_property
 from ..support.errors import InputError, LaminaError
+from ..support.forks import importing
 from ..support.llvm_options import LLVMOptions, Remark
 from ..support.sizes import evaluate
+from ..support.stacks import stack, with_stack
 from .arguments import (
     as_array,
     check_aliasing,
@@ -26,12 +29,14 @@ from .arguments import (
     solve_sizes,
 )
 from .image import Entry, Image
+from .memory import LARGE_BYTES, PERIOD, Results, Workspaces
 from .regions import Placement, Region
-from .results import LARGE_BYTES, Results
 from .signature import Signature
 
 _REMEMBERED_SHAPES = 256
 _MIN_CAPACITY = 1024
+_SPARE_STACK_BYTES = 384 << 10
+"""For Python, the linker, and what the code spills or calls."""
 
 
 @dataclass(frozen=True)
@@ -72,12 +77,16 @@ class Program:
         self._image = image
         self._origin = origin
         self._sizings: dict[tuple[Any, ...], Sizing] = {}
-        self._idle_workspaces: list[np.ndarray] = []
+        self._stack_bytes = image.signature.stack_bytes + _SPARE_STACK_BYTES
+        self._calls_left_in_period = PERIOD
+        self._workspaces = Workspaces()
         self._results = [Results() for _ in image.signature.outputs]
         self._capacities = dict.fromkeys(image.signature.capacities, _MIN_CAPACITY)
         self._gives_scalars = any(output.scalar for output in image.signature.outputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        if stack.bytes < self._stack_bytes:
+            return with_stack(self._stack_bytes, partial(self, *positional, **named))
         signature = self._image.signature
         given = inputs = match_arguments(signature, positional, named)
         # Arrays of a form that an earlier call has checked need no more looking at.
@@ -109,7 +118,7 @@ class Program:
     def _run(self, inputs: Sequence[np.ndarray], sizing: Sizing) -> list[np.ndarray]:
         try:
             results = [make() for make in sizing.outputs]
-            workspace = self._take_workspace(sizing.workspace_bytes)
+            workspace = self._workspaces.take(sizing.workspace_bytes)
         except (MemoryError, ValueError) as error:
             raise InputError(f"the results and workspace do not fit in memory: {error}") from None
         if file := self._image.file:
@@ -117,10 +126,19 @@ class Program:
         status = self._entry.call(sizing.symbols, (*inputs, *results, workspace))
         if file:
             file.check()
-        self._idle_workspaces.append(workspace)
+        self._workspaces.give_back(workspace)
+        self._calls_left_in_period -= 1
+        if self._calls_left_in_period <= 0:
+            self._free_unused()
         if status:
             raise InputError(self._image.signature.errors[status - 1])
         return results
+
+    def _free_unused(self) -> None:
+        """Frees the memory that recent calls have not needed."""
+        self._calls_left_in_period = PERIOD
+        for memory in (self._workspaces, *self._results):
+            memory.free_unused()
 
     def _trimmed(self, inputs: Sequence[np.ndarray], results: list[np.ndarray]) -> list[np.ndarray]:
         """Gives each flat result its shape, after a second run if one had too little room."""
@@ -268,14 +286,6 @@ class Program:
             evaluate(signature.workspace_bytes, values),
         )
 
-    def _take_workspace(self, size: int) -> np.ndarray:
-        """Reuses an earlier call's pages. Calls in progress at once each hold their own."""
-        try:
-            workspace = self._idle_workspaces.pop()
-        except IndexError:
-            return np.empty(size, np.uint8)
-        return workspace if workspace.size >= size else np.empty(size, np.uint8)
-
 
 def _forms(values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([type(x) is np.ndarray and (x.shape, x.dtype, x.flags.num) for x in values])
@@ -284,7 +294,8 @@ def _forms(values: Sequence[Any]) -> tuple[Any, ...]:
 def program_of(image: Image, origin: Origin | None = None) -> Program:
     if image.gpu is None:
         return Program(image, origin)
-    from .gpu.program import GpuProgram
+    with importing():
+        from .gpu.program import GpuProgram
 
     return GpuProgram(image, origin)
 
@@ -297,6 +308,10 @@ def variant_for(program: Program, inputs: dict[str, Any]) -> tuple[Program, dict
     return program._variant(**inputs)
 
 
-def load(path: str | os.PathLike[str]) -> Program:
-    """Opens a file that `Program.save` wrote. It is machine code: trust it like a library."""
-    return program_of(Image.read(Path(path)))
+def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Program:
+    """Opens a file that `Program.save` wrote. It is machine code: trust it like a library.
+
+    With `mmap`, the weights are the file's own pages, which processes share. The file must then
+    not be written over while the program lives; renaming another over it is safe.
+    """
+    return program_of(Image.read(Path(path), mmap=mmap))

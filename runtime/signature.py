@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from ..support import sizes
+from ..support.caching import cached_property
 from ..support.dtypes import DType, TensorSpec
 from ..support.facts import Condition, Facts, Requirement, at_most
 from ..support.size_text import IR, SizeReader
@@ -16,6 +17,8 @@ from ..support.sizes import Shape, Size
 ENTRY = "lamina_main"
 """`int lamina_main(int64_t sizes..., void *inputs..., void *outputs..., void *workspace)`."""
 UNKNOWN_ERROR = "unknown error code"
+RECURSION_BYTES = 2 << 20
+"""The stack that a recursion may use."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class Signature:
 
     Its length is a symbol that the caller chooses. What does not fit is left out.
     """
+    extern_names: tuple[str, ...] = ()
+    """The name under which the code calls each of the `externs`."""
+    stack_bytes: int = 0
+    """The most stack that its private buffers and its recursion take, on any one thread."""
 
     @cached_property
     def capacities(self) -> tuple[str, ...]:
@@ -99,6 +106,8 @@ class Signature:
             "copies": self.copies,
             "externs": list(map(list, self.externs)),
             "trimmed": list(self.trimmed),
+            "extern_names": list(self.extern_names),
+            "stack_bytes": self.stack_bytes,
         }
 
     @staticmethod
@@ -119,6 +128,8 @@ class Signature:
             data["copies"],
             tuple((symbol, library) for symbol, library in data["externs"]),
             tuple(data.get("trimmed", ())),
+            tuple(data.get("extern_names", (symbol for symbol, _ in data["externs"]))),
+            operator.index(data.get("stack_bytes", RECURSION_BYTES)),
         )
 
 

@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .caching import cached_property
 from .errors import CompileError
 from .sizes import Shape, Size, as_size, format_shape
 

@@ -22,36 +22,48 @@ def free_in_child() -> AbstractContextManager[bool]:
     return lock
 
 
-def hold_during_fork(lock: Any) -> None:
-    """For data that is valid only between changes. A fork waits for the lock's holder."""
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
-
-
-class _Imports:
-    """The threads that are importing part of Lamina. A fork waits until there are no others."""
+class _Gate:
+    """A fork waits until no other thread is importing part of Lamina, and then takes the locks."""
 
     def __init__(self) -> None:
-        self._threads, self._changed = list[int](), threading.Condition()
-        release = self._changed.release
-        os.register_at_fork(before=self._wait, after_in_parent=release, after_in_child=release)
+        self._importers, self._changed = list[int](), threading.Condition()
+        self._locks = list[Any]()
+        os.register_at_fork(
+            before=self._close, after_in_parent=self._open, after_in_child=self._reset
+        )
 
-    def _wait(self) -> None:
-        self._changed.acquire()
-        self._changed.wait_for(lambda: set(self._threads) <= {threading.get_ident()})
+    def hold_during_fork(self, lock: Any) -> None:
+        """For a reentrant lock on data that is valid only between changes."""
+        with self._changed:
+            self._locks.append(lock)
 
     @contextmanager
-    def __call__(self) -> Iterator[None]:
+    def importing(self) -> Iterator[None]:
+        """Goes around an import on first use, since a half-imported module stays locked."""
         with self._changed:
-            self._threads.append(threading.get_ident())
+            self._importers.append(threading.get_ident())
         try:
             yield
         finally:
             with self._changed:
-                self._threads.remove(threading.get_ident())
+                self._importers.remove(threading.get_ident())
                 self._changed.notify_all()
 
+    def _close(self) -> None:
+        self._changed.acquire()
+        self._changed.wait_for(lambda: set(self._importers) <= {threading.get_ident()})
+        for lock in self._locks:
+            lock.acquire()
 
-importing = _Imports()
-"""Goes around an import on first use. A child would wait for ever on a half-imported module."""
+    def _open(self) -> None:
+        for lock in (*self._locks, self._changed):
+            lock.release()
+
+    def _reset(self) -> None:
+        for lock in self._locks:
+            lock._at_fork_reinit()
+        self._changed = threading.Condition()
+
+
+_GATE = _Gate()
+hold_during_fork, importing = _GATE.hold_during_fork, _GATE.importing

@@ -14,11 +14,19 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+
+from llvmlite.binding import ffi
 
 from . import llvm_worker
 from .errors import CompileError, unknown_name
+from .forks import hold_during_fork
+from .stacks import COMPILER_BYTES, with_stack
+
+LLVM_LOCK = ffi.lib._lock._lock
+"""llvmlite holds it during each call of LLVM. It is reentrant."""
+hold_during_fork(LLVM_LOCK)
 
 _UNKNOWN = re.compile(r"'(.*)' is not a recognized (processor|feature)")
 _BAD_VALUE = re.compile(r"^llvm: (for the .*)", re.MULTILINE)
@@ -50,7 +58,7 @@ class Job:
 
 def run_here(job: Job) -> dict[str, bytes]:
     try:
-        return llvm_worker.run(job)
+        return with_stack(COMPILER_BYTES, partial(llvm_worker.run, job))
     except RuntimeError as error:
         raise CompileError(f"LLVM rejects the module: {str(error).strip()}") from None
 

@@ -13,8 +13,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import llvmx
 from ...dialects.constants import ConstantAttr
 from ...dialects.device import gpu_of, offload_of, target_of
+from ...passes.llvm.stack import STACK_END
 from ...runtime.image import Image
-from ...runtime.pool import compiled_pool
+from ...runtime.pool import compiled_pool, stack_source
 from ...runtime.regions import Offload
 from ...support.archive import aligned
 from ...support.llvm_jobs import Job, run_apart, run_here
@@ -69,6 +70,10 @@ class MachineCode:
 
     def run(self, *outputs: str, linked: tuple[str, ...] = (), **fields: Any) -> dict[str, bytes]:
         metadata = Metadata(with_places=self.options.remarks)
+        if any(
+            isinstance(x, llvm.FuncOp) and x.sym_name.data == STACK_END for x in self.module.ops
+        ):
+            linked += (stack_source(),)
         job = self._job([print_module(self.module, metadata), *linked], outputs, **fields)
         return self._results(job, metadata)
 

@@ -112,22 +112,37 @@ class _Properties:
                 raise _unknown(f"{name} = {value} on {self.op.name}", self.op)
 
 
-def _header(properties: _Properties) -> tuple[llvm.LLVMFunctionType, str, str, str]:
-    """A function's type, name, linkage and attributes."""
+def _marks(properties: _Properties, name: str, count: int) -> list[str]:
+    """For each parameter or result of a function, its attributes, each after a space."""
+    groups = [each.data for each in properties.take(name) or ()] or [{}] * count
+    if unknown := {key for group in groups for key in group} - {llvmx.SIGN_EXTENDED}:
+        raise _unknown(min(unknown), properties.op)
+    return [" signext" * bool(group) for group in groups]
+
+
+def _header(function: llvm.FuncOp, names: Sequence[str]) -> tuple[str, str, str]:
+    """A function's linkage; its result, name and parameters; and its attributes."""
+    properties = _Properties(function)
     type, name = properties.take("function_type"), _quoted(properties.take("sym_name").data)
     if type.is_variadic:
-        raise _unknown("variadic functions", properties.op)
+        raise _unknown("variadic functions", function)
     linkage = properties.take("linkage").linkage.data
     if convention := properties.take(llvmx.CONVENTION):
         linkage += f" {convention.data}"
+    marks = _marks(properties, "arg_attrs", len(names))
+    parameters = (
+        f"{_type(x)}{mark} {value}".rstrip()
+        for x, mark, value in zip(type.inputs, marks, names, strict=True)
+    )
+    result = f"{''.join(_marks(properties, 'res_attrs', 1))} {_type(type.output)}".lstrip()
     attributes = "".join(f" {_attribute(each)}" for each in properties.take("passthrough") or ())
     properties.finish()
-    return type, name, linkage, attributes
+    return linkage, f"{result} @{name}({', '.join(parameters)})", attributes
 
 
 def _declaration(function: llvm.FuncOp) -> str:
-    type, name, *_ = _header(_Properties(function))
-    return f"declare {_type(type.output)} @{name}({', '.join(map(_type, type.inputs))})"
+    _, head, attributes = _header(function, [""] * len(function.function_type.inputs))
+    return f"declare {head}{attributes}"
 
 
 class _FunctionPrinter:
@@ -150,11 +165,11 @@ class _FunctionPrinter:
         return ", ".join(f"{_type(value.type)} {self.names[value]}" for value in values)
 
     def lines(self, *, is_shared: bool) -> Iterator[str]:
-        type, name, linkage, attributes = _header(_Properties(self.function))
+        names = [self.names[x] for x in self.function.body.blocks[0].args]
+        linkage, head, attributes = _header(self.function, names)
         linkage = "external" if is_shared else linkage
         debug = f" !dbg {self.subprogram}" if self.subprogram else ""
-        parameters = self.typed(*self.function.body.blocks[0].args)
-        yield f"define {linkage} {_type(type.output)} @{name}({parameters}){attributes}{debug} {{"
+        yield f"define {linkage} {head}{attributes}{debug} {{"
         for position, (block, label) in enumerate(self.labels.items()):
             yield f"{label}:"
             for value in block.args if position else ():
@@ -227,7 +242,12 @@ class _FunctionPrinter:
         callee = properties.take("callee")
         name = _quoted(callee.string_value() if callee else properties.take("intrin").data)
         result = _type(op.results[0].type) if op.results else "void"
-        return f"call{properties.flags()} {result} @{name}({self.typed(*op.operands)})"
+        alignment = properties.take(llvmx.ALIGNMENT)
+        mark = "" if alignment is None else f" align {alignment.value.data}"
+        operands = ", ".join(
+            f"{_type(x.type)}{mark * _is_address(x.type)} {self.names[x]}" for x in op.operands
+        )
+        return f"call{properties.flags()} {result} @{name}({operands})"
 
     def branch(self, op: Operation, properties: _Properties) -> str:
         condition = [self.typed(op.operands[0])] if isinstance(op, llvm.CondBrOp) else []
@@ -270,6 +290,11 @@ _FORMS = {
 _INSTRUCTIONS: Mapping[
     type[Operation], Callable[[_FunctionPrinter, Operation, _Properties], str]
 ] = {kind: form for form, kinds in _FORMS.items() for kind in kinds}
+
+
+def _is_address(type: Attribute) -> bool:
+    element = type.element_type if isinstance(type, VectorType) else type
+    return isinstance(element, llvm.LLVMPointerType)
 
 
 def _mnemonic(op: Operation) -> str:

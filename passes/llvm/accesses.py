@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i32
@@ -13,6 +12,7 @@ from ...dialects import loop
 from ...dialects.compute.expressions import Literal
 from ...dialects.scalars import attr_literal, ir_type, unpack_type
 from ...support import sizes
+from ...support.caching import cached_property
 from ...support.dtypes import DType
 from ...support.sizes import Size
 from .instructions import Code
@@ -113,10 +113,11 @@ def lower_load(
         value = access.code.load(pointer, access.type, access.alignment)
     else:
         rest = [access.mask(), access.code.literal(fill, access.lanes)]
-        value = access.by_step(
-            lambda code, first: code.intrinsic("masked.load", [first, *rest], access.type),
-            lambda code, each: code.intrinsic("masked.gather", [each, *rest], access.type),
-        )
+
+        def masked(name: str) -> Callable[[Code, SSAValue], SSAValue]:
+            return lambda code, at: code.intrinsic(name, [at, *rest], access.type, access.alignment)
+
+        value = access.by_step(masked("masked.load"), masked("masked.gather"))
         assert value is not None
     return access.code.compare("ne", value, 0) if access.dtype is DType.bool else value
 
@@ -181,7 +182,7 @@ def lower_store(op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAVal
 
     def masked(name: str) -> Callable[[Code, SSAValue], None]:
         def write(code: Code, address: SSAValue) -> None:
-            code.intrinsic(name, [value, address, mask], None)
+            code.intrinsic(name, [value, address, mask], None, access.alignment)
 
         return write
 

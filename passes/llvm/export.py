@@ -76,7 +76,8 @@ def public_functions(name: str, signature: Signature, shared: Globals) -> Iterat
     ):
         type = llvm.LLVMFunctionType(body.blocks[0].arg_types, result)
         attributes: dict[str, Attribute | None] = {
-            "passthrough": ArrayAttr([StringAttr("nounwind")])
+            "passthrough": ArrayAttr([StringAttr("nounwind")]),
+            **shared.c_abi(type),
         }
         yield llvm.FuncOp(
             name + suffix, type, llvm.LinkageAttr("external"), body=body, other_props=attributes

@@ -37,11 +37,10 @@ from .globals import Globals
 from .heap import Heap
 from .instructions import POINTER, Code
 from .scopes import Scope
+from .stack import recursion_limit
 from .transposes import load_square, transposed_loads
 
 _SLOT_BYTES = 8
-_STACK_BYTES = 2 << 20
-"""What a recursion may use, of the 8 MiB that a thread has on Linux."""
 _TASK = "#task number"  # the space keeps it apart from any index that text can name
 
 
@@ -61,6 +60,9 @@ class ModuleFacts:
     threads: int
     gpu_kernels: Mapping[Function, int]
     """Each one's number."""
+    extern_names: Mapping[Function, str]
+    reserved_bytes: int
+    """The stack that a recursion leaves for private buffers."""
 
 
 class FunctionLowering:
@@ -205,7 +207,8 @@ class FunctionLowering:
         if op not in self.squares:
             return lower_load(op, scope, self.values, self.shared.table)
         (square, row), type = self.squares[op], op.result.type
-        return scope.code.load(scope.code.advance(square, scope.value(row.index), type), type, 1)
+        pointer = scope.code.advance(square, scope.value(row.index), type)
+        return scope.code.load(pointer, type, unpack_type(type)[0].itemsize)
 
     @_lower.register
     def _(self, op: loop.StoreOp, scope: Scope) -> None:
@@ -352,14 +355,15 @@ class FunctionLowering:
         code, callee = scope.code, self.module.functions[op.callee_name]
         if isinstance(callee, loop.ExternOp):
             type = next(iter(op.result_types), None)
-            results = devices.call_c(code, self.shared, callee.symbol, self._operands(op), type)
-            self.values.update(zip(op.results, results, strict=True))
+            operands, name = self._operands(op), self.module.extern_names[callee]
+            self.shared.declare(name, [x.type for x in operands], type, is_extern=True)
+            self.values.update(zip(op.results, code.call(name, operands, type), strict=True))
             return
         cells = [code.alloca(type, 1, _SLOT_BYTES) for type in op.result_types]
         arguments = [*self._arguments(op, scope), *cells]
         if callee in self.module.recursive:
             arguments.append(
-                self.stack_limit or code.binary("sub", code.stack_pointer(), _STACK_BYTES)
+                self.stack_limit or recursion_limit(code, self.shared, self.module.reserved_bytes)
             )
         (status,) = code.call(symbol_of(callee), arguments, i32)
         self._propagate(status, callee, scope)

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import TensorType, UnitAttr, i8, i32
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    StringAttr,
+    TensorType,
+    UnitAttr,
+    i8,
+    i32,
+)
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import llvmx
@@ -41,7 +49,7 @@ class Globals:
         )
 
     def string(self, text: str) -> str:
-        return self._strings.setdefault(text, f"text{len(self._strings)}")
+        return self._strings.setdefault(text, f"text.{len(self._strings)}")
 
     def size_t(self, code: Code, count: SSAValue) -> SSAValue:
         """A count of bytes, as C takes it. One that is too large becomes the largest."""
@@ -53,11 +61,40 @@ class Globals:
         self._tables[fill] = max(count, self._tables.get(fill, 0))
         return _table_name(fill)
 
-    def declare(self, name: str, parameters: Sequence[Attribute], result: Attribute | None) -> str:
+    def declare(
+        self,
+        name: str,
+        parameters: Sequence[Attribute],
+        result: Attribute | None,
+        *,
+        is_extern: bool = False,
+    ) -> str:
+        """LLVM assumes nothing of an extern from its name, as it does of the C library's."""
         if name not in self._declarations:
             type = llvm.LLVMFunctionType(parameters, result)
-            self._declarations[name] = llvm.FuncOp(name, type, llvm.LinkageAttr("external"))
+            self._declarations[name] = llvm.FuncOp(
+                name, type, llvm.LinkageAttr("external"), other_props=self.c_abi(type)
+            )
+        if is_extern:
+            self._declarations[name].properties["passthrough"] = ArrayAttr(
+                [StringAttr("nobuiltin")]
+            )
         return name
+
+    def c_abi(self, type: llvm.LLVMFunctionType) -> dict[str, Attribute | None]:
+        """The properties of a function that C calls or defines.
+
+        RISC-V passes a 32-bit integer sign-extended to 64 bits, also when it is unsigned.
+        """
+        if self.target.architecture != "riscv64":
+            return {}
+
+        def marks(types: Iterable[Attribute]) -> Attribute:
+            return ArrayAttr(
+                DictionaryAttr({llvmx.SIGN_EXTENDED: UnitAttr()} if x == i32 else {}) for x in types
+            )
+
+        return {"arg_attrs": marks(type.inputs), "res_attrs": marks([type.output])}
 
     def undeclare(self, name: str) -> bool:
         """For a function that the module is to define. Returns whether anything calls it."""

@@ -187,7 +187,7 @@ class Code:
         return self.op(kind, [condition, *operands], operands[0].type)
 
     def intrinsic(
-        self, name: str, operands: Sequence[SSAValue], type: Attribute | None
+        self, name: str, operands: Sequence[SSAValue], type: Attribute | None, alignment: int = 0
     ) -> SSAValue:
         """Returns the result, or for an intrinsic that has none, the first operand."""
         properties = {
@@ -199,6 +199,8 @@ class Code:
         op = llvm.CallIntrinsicOp.create(
             operands=operands, result_types=types, properties=properties
         )
+        if alignment:
+            op.attributes[llvmx.ALIGNMENT] = _integer(alignment)
         return (*self.add(op).results, *operands)[0]
 
     def extreme(self, name: str, left: SSAValue | int, right: SSAValue | int) -> SSAValue:

@@ -23,10 +23,12 @@ from ..calls import CallGraph
 from ..loop.outline import COPY, KERNEL
 from ..rewriting import erase, functions_in, ops_in
 from .export import public_functions
+from .externs import extern_names
 from .functions import FunctionLowering, ModuleFacts, symbol_of
 from .globals import Globals
 from .gpu import describe_kernels, table_functions
 from .nvptx import TRIPLE, KernelLowering
+from .stack import private_bytes, stack_bytes
 
 _LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp, device.GpuKernelOp, device.FunctionOp)
 _FALLIBLE = (
@@ -52,6 +54,10 @@ def _work(function: Function, calls: CallGraph, callers: frozenset[Function]) ->
         *ops_in(function, device.CopyOp),
         *found,
     ]
+
+
+def _externs(calls: CallGraph) -> list[loop.ExternOp]:
+    return [each for each in calls.calls if isinstance(each, loop.ExternOp)]
 
 
 def find_signature(entry: Function, calls: CallGraph) -> Signature:
@@ -81,7 +87,6 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
         raise CompileError(f"no input's shape decides the size {min(unknown)}", place_of(entry))
     arenas = (loop.buffer_of(op.result).bytes for op in ops_in(entry, device.WorkspaceOp))
     kernels = _work(entry, calls, frozenset())
-    externs = (each for each in calls.calls if isinstance(each, loop.ExternOp))
     return Signature(
         symbols=entry.symbols.data,
         inputs=parameters[: len(inputs)],
@@ -91,8 +96,9 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
         errors=(),
         kernels=len(kernels),
         copies=sum(COPY in x.attributes or isinstance(x, device.CopyOp) for x in kernels),
-        externs=tuple((each.symbol, each.text("library")) for each in externs),
+        externs=tuple((each.symbol, each.text("library")) for each in _externs(calls)),
         trimmed=trimmed,
+        stack_bytes=stack_bytes(entry, calls),
     )
 
 
@@ -154,8 +160,11 @@ class ConvertToLLVMPass(ModulePass):
             recursive,
             target.threads,
             {kernel: number for number, kernel in enumerate(grids)},
+            extern_names(_externs(calls), is_export=bool(export)),
+            sum(map(private_bytes, calls.calls)) if recursive else 0,
         )
-        signature = find_signature(entry, calls)
+        names = tuple(module.extern_names.values())
+        signature = replace(find_signature(entry, calls), extern_names=names)
         for function in calls.calls:
             lowering = FunctionLowering(module, shared)
             if isinstance(function, device.KernelOp):

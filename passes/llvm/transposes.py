@@ -64,7 +64,7 @@ def load_square(
         column.erase()
     square = code.alloca(type, len(columns), ALIGNMENT)
     for number, vector in enumerate(_transposed(code, columns)):
-        code.store(vector, code.advance(square, code.number(number), type), 1)
+        code.store(vector, code.advance(square, code.number(number), type), dtype_of(type).itemsize)
     return square
 
 

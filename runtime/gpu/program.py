@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ...support.caching import cached_property
 from ...support.errors import InputError
 from ...support.sizes import evaluate
 from ..arguments import as_array, check_aliasing, dense, match_arguments, solve_sizes

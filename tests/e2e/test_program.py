@@ -1,11 +1,13 @@
 """Calling a program: its arguments, its results, threads, and saving it."""
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx.parser
 import pytest
 from graphs import K, M, N, as_graph, assert_same, random_array
 from onnx_models import dense_layer
@@ -133,19 +135,25 @@ def test_a_large_saved_program_never_runs_on_changed_weights(tmp_path):
     path, other = tmp_path / "large.lam", tmp_path / "other.lam"
     for each, scale in ((path, 1), (other, 2)):
         lm.compile(as_graph(lambda x, s=scale: x @ (s * weight), f32[1, 1100])).save(each)
-    program = lm.load(path)
+    program, original = lm.load(path), path.read_bytes()
+    for content in (other.read_bytes(), b"", original):
+        path.write_bytes(content)
+        assert_same(program(x), x @ weight)
+
+    program = lm.load(path, mmap=True)
     path.touch()
     program.save(path)  # which puts a new file in its place
     assert_same(program(x), x @ weight)
 
-    program = lm.load(path)
+    program = lm.load(path, mmap=True)
     for content in (other.read_bytes(), b""):
         path.write_bytes(content)
         with pytest.raises(lm.InputError, match=r"large\.lam: the file was written over"):
             program(x)
     path.write_bytes(other.read_bytes()[:-999])
-    with pytest.raises(lm.InputError, match="damaged or cut short"):
-        lm.load(path)
+    for mmap in (False, True):
+        with pytest.raises(lm.InputError, match="damaged or cut short"):
+            lm.load(path, mmap=mmap)
 
 
 def test_a_program_that_llvm_compiles_in_parts(monkeypatch, tmp_path):
@@ -158,3 +166,21 @@ def test_a_program_that_llvm_compiles_in_parts(monkeypatch, tmp_path):
     weights, tripled = lm.load(tmp_path / "parts.lam")(A, B)
     assert_same(weights, powers / powers.sum(1, keepdims=True))
     assert_same(tripled, A * 3)
+
+
+@pytest.mark.parametrize(("count", "dim"), [(1030, "n"), (520, "n{}")])
+def test_more_arguments_than_ctypes_passes(count, dim, tmp_path):
+    inputs = ", ".join(f"float[{dim.format(n)}] x{n}" for n in range(count))
+    text = f"g ({inputs}) => (float[?] y) {{ y = Concat<axis = 0>(x{count - 1}, x1) }}"
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {text}')
+    lm.compile(model).save(tmp_path / "wide.lam")
+    x = np.arange(2 * count, dtype=np.float32).reshape(-1, 2)
+    assert lm.load(tmp_path / "wide.lam")(*x).tolist() == [*x[-1], *x[1]]
+
+
+def test_masked_accesses_are_as_aligned_as_their_elements():
+    source = as_graph(lambda x, y: (x * 2, y[:, 1] + 1), f32[N], f32[N, 9])
+    program = lm.compile(source, target="riscv64-linux-gnu", llvm=lm.LLVMOptions(features="+v"))
+    calls = re.findall(r"call .*@llvm\.masked\..*", program.ir("ll"))
+    assert calls and all(" align 4 " in call for call in calls)
+    assert not re.search(r"\b(lbu|sb)\b", program.ir("asm"))

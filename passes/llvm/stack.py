@@ -1,0 +1,63 @@
+"""How much stack a program needs, and where a recursion must stop."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import i64
+from xdsl.ir import SSAValue
+
+from ...dialects import device, loop
+from ...dialects.functions import Function
+from ...dialects.locations import place_of
+from ...runtime.signature import RECURSION_BYTES
+from ...support import sizes
+from ...support.archive import ALIGNMENT
+from ...support.errors import CompileError
+from ...support.stacks import THREAD_BYTES
+from ..calls import CallGraph
+from ..rewriting import ops_in
+from .globals import Globals
+from .instructions import Code
+
+STACK_END = "lamina.stack_end"
+"""`uint64_t ()`: the lowest address of this thread's stack, or 0 if that is not known."""
+_MAX_BYTES = THREAD_BYTES - (1 << 20)
+_SPARE_BYTES = 16 << 10
+"""For one more frame, and what it calls in the C library."""
+
+
+def private_bytes(function: Function) -> int:
+    buffers = (loop.buffer_of(op.result) for op in ops_in(function, device.PrivateOp))
+    return sum(sizes.evaluate(each.bytes, {}) + ALIGNMENT for each in buffers)
+
+
+def stack_bytes(entry: Function, calls: CallGraph) -> int:
+    """Along the deepest chain of calls. Each call into a recursion adds what that may use."""
+    depths, recursive = dict[Function, int](), calls.recursive()
+    for function in calls.reached([entry]):
+        below = (
+            depths.get(x, 0) + RECURSION_BYTES * (x in recursive and function not in recursive)
+            for x in map(calls.callee, calls.calls[function])
+        )
+        depths[function] = private_bytes(function) + max(below, default=0)
+    if depths[entry] > _MAX_BYTES:
+        raise CompileError(
+            f"small local buffers and recursions need {depths[entry]:,} bytes of stack, of at most "
+            f"{_MAX_BYTES:,}",
+            place_of(entry),
+        )
+    return depths[entry]
+
+
+def recursion_limit(code: Code, shared: Globals, reserved_bytes: int) -> SSAValue:
+    """The lowest address that a recursion which starts here may reach.
+
+    Python gives a call the stack that it needs. An export gets whatever its caller has, so it
+    also stops `reserved_bytes` before that ends.
+    """
+    limit = code.binary("sub", code.stack_pointer(), RECURSION_BYTES)
+    if not shared.export or "linux" not in shared.target.triple:
+        return limit
+    (end,) = code.call(shared.declare(STACK_END, [], i64), [], i64)
+    # A coroutine's stack may lie anywhere, also below its thread's.
+    end = code.select(code.compare("ult", end, code.stack_pointer()), end, 0)
+    return code.extreme("umax", limit, code.binary("add", end, reserved_bytes + _SPARE_BYTES))

@@ -1,0 +1,128 @@
+"""Takes another library's tensor through DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..support.errors import InputError
+from .signature import Parameter
+
+_VERSION = (1, 0)
+_READ_ONLY, _IS_COPIED = 1, 2
+_FAILURES = (BufferError, RuntimeError, TypeError, ValueError)
+
+
+class Tensor(ctypes.Structure):
+    """`DLTensor`, with which an unversioned capsule starts."""
+
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """`DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager_context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", Tensor),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def contents(capsule: Any) -> tuple[Tensor, int]:
+    """Its tensor and its flags. An unversioned capsule has no flags, and its memory is writable."""
+    if (name := _capsule_name(capsule)) != b"dltensor_versioned":
+        return Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
+    managed = _Versioned.from_address(_capsule_pointer(capsule, name))
+    if managed.major != _VERSION[0]:
+        raise BufferError(f"it has version {managed.major}, and not {_VERSION[0]}")
+    return managed.tensor, managed.flags
+
+
+def capsule_of(value: Any, parameter: Parameter, **options: Any) -> Any:
+    """For an input that is written, it holds the producer's own memory, which is writable."""
+    name, copy = parameter.name, False if parameter.written else None
+    try:
+        try:
+            capsule = value.__dlpack__(max_version=_VERSION, copy=copy, **options)
+        except TypeError:  # the protocol's way to find a producer from before its version 1
+            capsule = value.__dlpack__(**options)
+        _, flags = contents(capsule)
+    except _FAILURES as error:
+        raise _refusal(parameter, error) from None
+    if parameter.written and flags & (_READ_ONLY | _IS_COPIED):
+        problem = "is read-only" if flags & _READ_ONLY else "gives DLPack only a copy"
+        raise InputError(f"input {name!r} {problem}, and the kernel writes it")
+    return capsule
+
+
+def with_true_sign(value: Any, parameter: Parameter) -> Any:
+    """PyTorch negates some views only by a mark, which DLPack drops."""
+    if not (hasattr(value, "resolve_neg") and value.is_neg()):
+        return value
+    if parameter.written:
+        raise InputError(
+            f"input {parameter.name!r} is a lazily negated view, and the kernel writes it; "
+            "pass its resolve_neg()"
+        )
+    return value.resolve_neg()
+
+
+def host_array(value: Any, parameter: Parameter) -> np.ndarray:
+    """In the producer's memory."""
+    value = with_true_sign(value, parameter)
+    try:
+        if not parameter.written:
+            return np.from_dlpack(value)
+        array = np.from_dlpack(_Exported(capsule_of(value, parameter)))  # pyright: ignore[reportArgumentType]
+    except _FAILURES as error:
+        raise _refusal(parameter, error) from None
+    return np.asarray(_Writable(array))
+
+
+def _refusal(parameter: Parameter, error: Exception) -> InputError:
+    verb = "written" if parameter.written else "read"
+    return InputError(f"input {parameter.name!r} cannot be {verb} through DLPack: {error}")
+
+
+@dataclass(frozen=True)
+class _Exported:
+    """Hands NumPy a capsule that has been checked."""
+
+    capsule: Any
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
+class _Writable:
+    """The same memory as an array's. NumPy takes that of an unversioned capsule as read-only."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}

@@ -1,0 +1,36 @@
+"""Pauses Python's cycle collector, which would scan a growing IR many times and free little."""
+
+from __future__ import annotations
+
+import gc
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_PAUSERS = set[int]()
+"""The threads that have paused it."""
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """The setting is the whole process's, so only a thread that finds it on touches it."""
+    if not gc.isenabled():
+        yield
+        return
+    _PAUSERS.add(threading.get_ident())
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        _PAUSERS.discard(threading.get_ident())
+
+
+def _resume_in_child() -> None:
+    if _PAUSERS:
+        _PAUSERS.clear()
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_resume_in_child)
