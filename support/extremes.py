@@ -12,6 +12,9 @@ from .sizes import Factor, Function, Size
 Ranges = Mapping[str, Size | None]
 """Outermost first: each variable's extent, which may use those before it. None is unbounded."""
 
+_MAX_WEIGHT = 24
+"""Moving terms inside a call repeats them, so it is for small sizes alone."""
+
 
 def greatest(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
     """An upper bound without those variables, if one can be found. `facts` hold inside them."""
@@ -20,7 +23,8 @@ def greatest(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
         if slope == 0:
             continue
         if extent is None or not isinstance(slope, int):
-            return _by_terms(size, ranges, facts)
+            inner = _moved_inside(size, ranges)
+            return _by_terms(size if inner is None else inner, ranges, facts)
         size = sizes.substitute(size, {name: extent - 1 if slope > 0 else 0})
     return size
 
@@ -28,6 +32,21 @@ def greatest(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
 def least(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
     bound = greatest(-size, ranges, facts)
     return None if bound is None else -bound
+
+
+def _moved_inside(size: Size, ranges: Ranges) -> Size | None:
+    """`min(i + 4, N) - i` as `min(4, N - i)`, so that terms which move together cancel."""
+    if sizes.weight(size) > _MAX_WEIGHT:
+        return None
+    for factor in sizes.factors(size):
+        if isinstance(factor, str) or factor.function not in (Function.MIN, Function.MAX):
+            continue
+        scale, rest = sizes.isolate(size, factor)
+        if isinstance(scale, int) and factor.variables & sizes.variables(rest) & ranges.keys():
+            is_least = (factor.function is Function.MIN) == (scale > 0)
+            moved = (scale * argument + rest for argument in factor.arguments)
+            return (sizes.minimum if is_least else sizes.maximum)(*moved)
+    return None
 
 
 def _by_terms(size: Size, ranges: Ranges, facts: Facts) -> Size | None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -101,23 +104,53 @@ class PrivateOp(IRDLOperation):
 class HeapOp(IRDLOperation):
     """`%t = device.heap : !loop.buffer<f32[#n$]>`: from `malloc`, or from its device.
 
-    It is released when its function returns.
+    It is released when its function returns, or when a later op with the same `slot` runs. With
+    `%t = device.heap or %room : ...`, it lies in that arena if it fits there.
     """
 
     name = "device.heap"
 
+    room = opt_operand_def(BufferType)
+    slot = opt_prop_def(IntegerAttr)
     result = result_def(BufferType)
     traits = traits_def(MemoryAllocEffect())
-    assembly_format = "attr-dict `:` type($result)"
+
+    @staticmethod
+    def of(type: Attribute, slot: int | None = None, room: SSAValue | None = None) -> HeapOp:
+        properties = {} if slot is None else {"slot": IntegerAttr(slot, i64)}
+        operands = [] if room is None else [room]
+        return HeapOp.create(operands=operands, properties=properties, result_types=[type])
 
     def verify_(self) -> None:
         verify_owned(buffer_of(self.result))
+        if self.room:
+            _verify_placed(self.result, self.room)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> HeapOp:
+        slot = parser.parse_integer() if parser.parse_optional_keyword("slot") else None
+        room = syntax.parse_value(parser) if parser.parse_optional_keyword("or") else None
+        return cls.of(syntax.parse_result_type(parser), slot, room)
+
+    def print(self, printer: Printer) -> None:
+        if self.slot is not None:
+            printer.print_string(f" slot {self.slot.value.data}")
+        if self.room:
+            printer.print_string(" or ")
+            printer.print_operand(self.room)
+        syntax.print_result_type(printer, self.result)
 
 
 def _verify_bytes(value: SSAValue) -> None:
     spec = buffer_of(value).spec
     if spec.dtype != DType.u8 or len(spec.shape) != 1:
         raise VerifyException("an arena is a row of u8")
+
+
+def _verify_placed(buffer: SSAValue, arena: SSAValue) -> None:
+    _verify_bytes(arena)
+    if buffer_of(arena).space != buffer_of(buffer).space:
+        raise VerifyException("a buffer is in its arena's memory")
 
 
 @irdl_op_definition
@@ -154,9 +187,7 @@ class PlaceOp(IRDLOperation):
         return PlaceOp.create(operands=[arena], properties=properties, result_types=[type])
 
     def verify_(self) -> None:
-        _verify_bytes(self.arena)
-        if buffer_of(self.arena).space != buffer_of(self.result).space:
-            raise VerifyException("a buffer is in its arena's memory")
+        _verify_placed(self.result, self.arena)
         verify_owned(buffer_of(self.result))
 
     @classmethod
