@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import Rewriter
@@ -21,31 +21,49 @@ class CallGraph:
         self.functions = functions(module)
         self.calls = {function: ops_in(function, Call) for function in self.functions.values()}
         self.sites: dict[Function, list[Call]] = defaultdict(list)
-        for calls in self.calls.values():
-            for call in calls:
-                self.sites[self.callee(call)].append(call)
+        self._homes = {call: function for function, calls in self.calls.items() for call in calls}
+        for call in self._homes:
+            self.sites[self.callee(call)].append(call)
 
     def callee(self, call: Call) -> Function:
         return self.functions[call.callee_name]
 
     def reached(self, roots: Iterable[Function]) -> list[Function]:
         """The roots and all that they call. Outside a cycle, a callee is before its callers."""
-        seen: set[Function] = set()
-        order: list[Function] = []
+        return _postorder(roots, lambda function: map(self.callee, self.calls[function]))
 
-        def visit(function: Function) -> None:
-            if function not in seen:
-                seen.add(function)
-                for call in self.calls[function]:
-                    visit(self.callee(call))
-                order.append(function)
-
-        for root in roots:
-            visit(root)
-        return order
+    def reaching(self, targets: Iterable[Function]) -> set[Function]:
+        """The targets, and all that call them."""
+        return set(_postorder(targets, self._callers))
 
     def recursive(self) -> set[Function]:
-        return {f for f, calls in self.calls.items() if f in self.reached(map(self.callee, calls))}
+        """Kosaraju's algorithm: in this order, a search through callers finds one cycle's."""
+        seen: set[Function] = set()
+        found = {f for f, calls in self.calls.items() if f in map(self.callee, calls)}
+        for function in reversed(self.reached(self.calls)):
+            component = _postorder([function], self._callers, seen)
+            found.update(component if len(component) > 1 else ())
+        return found
+
+    def _callers(self, function: Function) -> Iterator[Function]:
+        return (self._homes[call] for call in self.sites[function])
+
+
+def _postorder(
+    roots: Iterable[Function],
+    neighbours: Callable[[Function], Iterator[Function]],
+    seen: set[Function] | None = None,
+) -> list[Function]:
+    """Depth first. It leaves out those that are `seen`, and adds to them."""
+    seen, order = set() if seen is None else seen, list[Function]()
+    stack: list[tuple[Function | None, Iterator[Function]]] = [(None, iter(roots))]
+    while stack:
+        if (new := next((x for x in stack[-1][1] if x not in seen), None)) is not None:
+            seen.add(new)
+            stack.append((new, neighbours(new)))
+        elif (done := stack.pop()[0]) is not None:
+            order.append(done)
+    return order
 
 
 def remove_unused_functions(module: ModuleOp) -> None:
