@@ -24,7 +24,7 @@ from ..passes.pipelines import STAGES, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.program import Program, program_of
 from ..support.collector import collector_paused
-from ..support.errors import CompileError, ValuesNeededError
+from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
 from ..support.forks import importing
 from ..support.llvm_options import LLVMOptions
 from ..support.stacks import COMPILER_BYTES, with_stack
@@ -34,7 +34,7 @@ from .export import export
 from .extensions import Extension, Toolchain
 from .schedules import Schedule, attach
 from .sources import load_source
-from .variants import Specializing
+from .variants import Answering, Specializing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -100,6 +100,8 @@ class Options:
     checks: bool = True
     schedule: Any = None
     values: Mapping[str, Any] = field(default_factory=dict)
+    answers: tuple[Answer, ...] | None = None
+    """To the importer's questions about a call. With None, one program must serve all calls."""
 
 
 def prepare(source: Any, options: Options) -> ModuleOp:
@@ -113,7 +115,9 @@ def prepare(source: Any, options: Options) -> ModuleOp:
     if llvm.vector_width:
         target = replace(target, vector_bytes=4 * llvm.vector_width)
     outputs = [options.outputs] if isinstance(options.outputs, str) else list(options.outputs)
-    module = load_source(source, options.sizes, options.toolchain, outputs, options.values)
+    module = load_source(
+        source, options.sizes, options.toolchain, outputs, options.values, options.answers
+    )
     is_named = options.target != "host" or bool(llvm.cpu or llvm.features or llvm.vector_width)
     _choose_target(module, target, is_named=is_named, threads=options.threads)
     if options.llvm:
@@ -140,9 +144,11 @@ def compile_with_progress(
 ) -> Program:
     progress("read", 0)
     try:
-        module = prepare(source, options)
+        module = prepare(source, replace(options, answers=options.answers or ()))
     except ValuesNeededError as need:
         return Specializing(need, options.values, partial(_with_values, _pinned(source), options))
+    except AnswerNeededError as need:
+        return _answering(need, _pinned(source), options)
     return build(module, options.toolchain, progress)
 
 
@@ -162,7 +168,22 @@ def _pinned(source: Any) -> Callable[[], Any]:
 
 
 def _with_values(source: Callable[[], Any], options: Options, values: Mapping[str, Any]) -> Program:
-    return compile_with_progress(source(), replace(options, values={**options.values, **values}))
+    # The values may settle a question that was asked, so the answers start again.
+    fixed = replace(options, values={**options.values, **values}, answers=None)
+    return compile_with_progress(source(), fixed)
+
+
+def _answering(need: AnswerNeededError, source: Callable[[], Any], options: Options) -> Program:
+    def variant(answer: Answer) -> Program:
+        answers = (*(options.answers or ()), answer)
+        return compile_with_progress(source(), replace(options, answers=answers))
+
+    @_compiling
+    def single() -> Program:
+        return build(prepare(source(), options), options.toolchain, lambda step, done: None)
+
+    on_host = Options(threads=options.threads, toolchain=options.toolchain)
+    return Answering(need, variant, single, partial(compile_with_progress, options=on_host))
 
 
 @_compiling
