@@ -13,6 +13,7 @@ import numpy as np
 
 from .caching import cached_property
 from .errors import CompileError
+from .forks import importing
 from .sizes import Shape, Size, as_size, format_shape
 
 MAX_RANK = 32
@@ -53,7 +54,8 @@ class DType(Enum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bf16:
-            import ml_dtypes  # noqa: F401  (slow to import; it gives NumPy the name)
+            with importing():
+                import ml_dtypes  # noqa: F401  (slow to import; it gives NumPy the name)
         return np.dtype(self.value)
 
     @cached_property

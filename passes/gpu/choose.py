@@ -26,8 +26,8 @@ from ...support.gpus import Gpu
 from ...support.layouts import delinearize
 from ..calls import CallGraph
 from ..rewriting import ancestors, function_of, ops_in
+from ..schedule.defaults import default_schedule
 from ..schedule.knobs import Knobs
-from ..schedule.passes import default_schedule
 
 _THREADS = 128
 _MAX_PRIVATE_BYTES = 4096
