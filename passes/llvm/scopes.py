@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 
 from xdsl.dialects import llvm
@@ -13,9 +14,23 @@ from ...dialects.compute.expressions import Axis
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.facts import Condition, Facts, less
+from ...support.magnitudes import Magnitudes, wrapped
 from ...support.sizes import Call, Factor, Function, Size
 from .arithmetic import divide
 from .instructions import Code
+
+
+def _moduli(magnitude: int) -> Iterator[int]:
+    """Enough coprime numbers below 2^31 to tell a number of this magnitude from its low 64 bits.
+
+    By the Chinese remainder theorem, the two are equal if they agree modulo each.
+    """
+    covered, modulus = 2**63, 2**31 - 1
+    while covered <= magnitude:
+        if math.gcd(covered, modulus) == 1:
+            covered *= modulus
+            yield modulus
+        modulus -= 2
 
 
 class Scope:
@@ -44,7 +59,7 @@ class Scope:
     def value(self, size: Size) -> SSAValue:
         """An i64, or a vector of them if the size varies with the lane."""
         if isinstance(size, int):
-            return self.code.number(size)
+            return self.code.number(wrapped(size))
         owner = max((self.owners[name] for name in size.variables), key=lambda scope: scope.depth)
         if size not in owner._values:
             owner._values[size] = owner._compute(size)
@@ -53,6 +68,28 @@ class Scope:
     def test(self, conditions: Iterable[Condition]) -> SSAValue:
         """Whether all hold: an i1, or a vector of them."""
         return reduce(partial(self.code.binary, "and"), map(self._test, conditions))
+
+    def test_exactly(self, conditions: Sequence[Condition]) -> SSAValue:
+        """Like `test`, but a condition fails if its size passes 64 bits."""
+        magnitudes = Magnitudes(self.facts)
+        tests = (
+            self._agrees(condition.size, modulus)
+            for condition in conditions
+            for modulus in _moduli(magnitudes.of(condition.size))
+        )
+        return reduce(partial(self.code.binary, "and"), tests, self.test(conditions))
+
+    def _agrees(self, size: Size, modulus: int) -> SSAValue:
+        """Whether its 64-bit value and its true one leave the same remainder."""
+        code = self.code
+        difference = code.binary("srem", self.value(size), modulus)
+        for monomial, scale in sizes.terms(size):
+            term = code.number(scale % modulus)
+            for factor in monomial:
+                rest = code.binary("srem", self.value(sizes.of_factor(factor)), modulus)
+                term = code.binary("srem", code.binary("mul", term, rest), modulus)
+            difference = code.binary("sub", difference, term)
+        return code.compare("eq", code.binary("srem", difference, modulus), 0)
 
     def _test(self, condition: Condition) -> SSAValue:
         code, lane = self.code, self.lane
