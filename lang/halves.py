@@ -34,8 +34,10 @@ def widened(x: Scalar) -> Scalar:
 
 def narrowed(x: Scalar, dtype: DType) -> Scalar:
     """From any other dtype, to the nearest, with ties to even."""
-    if x.dtype.bits > 16 and x.dtype is not DType.f32:
-        x = _rounded_to_odd(x.astype(DType.f64))
+    if x.dtype is DType.f64:
+        x = _rounded_to_odd(x)
+    elif x.dtype.kind in "iu" and x.dtype.bits > 16 and dtype is DType.bf16:
+        x = _integer_rounded_to_odd(x)  # for float16, what float32 would round is infinite anyway
     x = x.astype(DType.f32)
     bits = x.bitcast(DType.i32)
     size = bits & 0x7FFFFFFF
@@ -55,3 +57,14 @@ def _rounded_to_odd(x: Scalar) -> Scalar:
     nearest = x.astype(DType.f32)
     bits = nearest.bitcast(DType.i32) - (abs(nearest) > abs(x)).astype(DType.i32)
     return (bits | ((nearest < x) | (nearest > x)).astype(DType.i32)).bitcast(DType.f32)
+
+
+def _integer_rounded_to_odd(x: Scalar) -> Scalar:
+    """Likewise, without float64: the bits that float32 would lose become one, above them."""
+    size = (
+        abs(x.astype(DType.i64)).astype(DType.u64) if x.dtype.kind == "i" else x.astype(DType.u64)
+    )
+    for start in (24, 36, 48, 60):  # from 2^start on, it keeps at least 12 bits, and at most 24
+        low = (1 << (start - 12)) - 1
+        size = _select(size >= 1 << start, (size | ((size & low) + low)) & (2**64 - 1 - low), size)
+    return _select(x < 0, -size.astype(DType.f32), size.astype(DType.f32))

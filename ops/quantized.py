@@ -1,4 +1,6 @@
-"""Operators on 8-bit integers that stand for real numbers. Their sums are exact, in `i32`.
+"""Operators on 8-bit integers that stand for real numbers. Their sums are exact.
+
+They are `i32`, which wraps, or `i64` if that is asked for.
 
 Four bytes along the summed axis are packed into a word. A product of words is one `dot`, so the
 contraction is over `i32` and gets the tiles that any other does.
@@ -19,9 +21,12 @@ from ..lang.compute import compute
 from ..lang.operator import operator
 from ..lang.scalar import Scalar, as_scalar
 from ..lang.tensor import Tensor
+from ..lang.tracer import known_facts
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
+from ..support.facts import at_most
+from ..support.sizes import Size
 from . import reductions
 from .creation import full, ones
 from .elementwise import bitcast, clip, elementwise
@@ -33,6 +38,9 @@ _I32 = DType.i32
 _ROUNDER = 1.5 * 2**23
 """Adding it to a smaller float32 leaves the nearest integer in the low bits."""
 _BEYOND = 2.0**20
+_LARGEST_TERM = 255 * 255
+_BLOCK_WORDS = 1 << 14
+"""An `i32` holds the sum of this many dots, each of four products of at most 255 * 128."""
 
 
 @elementwise
@@ -50,8 +58,22 @@ def quantize(x: Any, scale: Any, zero_point: Any = 0, dtype: Any = DType.u8) -> 
 @elementwise
 def dequantize(x: Any, scale: Any, zero_point: Any = 0) -> Scalar:
     """`(x - zero_point) * scale`, in float32."""
-    steps = as_scalar(x).astype(_I32) - as_scalar(zero_point).astype(_I32)
+    x, zero_point = as_scalar(x), as_scalar(zero_point)
+    fits = x.dtype.bits < 32 or (x.dtype is _I32 and zero_point.constant == 0)
+    working = _I32 if fits else DType.i64
+    steps = x.astype(working) - zero_point.astype(working)
     return steps.astype(DType.f32) * as_scalar(scale).astype(DType.f32)
+
+
+def sum_fits_i32(depth: Size, offset: int = 0) -> bool:
+    """Whether `depth` products of bytes, less their zero points, surely do so beside `offset`."""
+    return known_facts().proves(at_most(depth, (2**31 - 1 - offset) // _LARGEST_TERM))
+
+
+def _sum_dtype(dtype: Any) -> DType:
+    if (dtype := DType.of(dtype)) not in (_I32, DType.i64):
+        raise CompileError(f"an integer product sums in i32 or i64, and not in {dtype}")
+    return dtype
 
 
 def _dot(a: Scalar, b: Scalar) -> Scalar:
@@ -89,17 +111,39 @@ def _words(x: Tensor, axis: int, groups: int = 1) -> Tensor:
     return compute(replaced(x.shape, axis, groups * quarter), body)
 
 
-def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
-    return x.astype(_I32) if zero is None else x.astype(_I32) - zero.astype(_I32)
+def _centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    return x.astype(dtype) if zero is None else x.astype(dtype) - zero.astype(dtype)
+
+
+def _blocks(words: Tensor, axis: int) -> Tensor:
+    """Cuts an axis of a matrix into blocks, which become the last batch axis."""
+    axis %= words.ndim
+    count = words.shape[axis]
+    shape = replaced(words.shape, axis, sizes.minimum(count, _BLOCK_WORDS))
+
+    def body(*at: Scalar) -> Scalar:
+        *batch, block, row, column = at
+        place = (*batch, row, column)
+        return words.get(replaced(place, axis, block * _BLOCK_WORDS + place[axis]), 0)
+
+    return compute((*shape[:-2], sizes.ceildiv(count, _BLOCK_WORDS), *shape[-2:]), body)
 
 
 @operator
 def matmul_integer(
-    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+    a: Tensor,
+    b: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    dtype: Any = _I32,
 ) -> Tensor:
-    """`(a - a_zero) @ (b - b_zero)`. A zero point may vary along all axes but the summed one."""
+    """`(a - a_zero) @ (b - b_zero)`. A zero point may vary along all axes but the summed one.
+
+    With `dtype=i64`, blocks of the depth are summed in `i32`, and then added up.
+    """
+    dtype = _sum_dtype(dtype)
     if a.ndim < 2 or b.ndim < 2:
-        return matmul(_centred(a, a_zero), _centred(b, b_zero))
+        return matmul(_centred(a, a_zero, dtype), _centred(b, b_zero, dtype))
     depth = require_equal(
         a.shape[-1], b.shape[-2], f"matmul of {a} and {b} needs equal inner sizes"
     )
@@ -107,11 +151,15 @@ def matmul_integer(
         if zero is not None and zero.ndim >= -axis:
             require_equal(zero.shape[axis], 1, f"the zero point {zero} cannot vary along the sum")
     (a, left), (b, right) = _as_bytes(a, a_zero, DType.u8), _as_bytes(b, b_zero, DType.i8)
-    total = contract(_words(a, -1), _words(b, -2), _dot)
+    first, second = _words(a, -1), _words(b, -2)
+    if dtype is _I32:
+        total = contract(first, second, _dot)
+    else:
+        total = reductions.sum(contract(_blocks(first, -1), _blocks(second, -2), _dot), -3, dtype)
     if right is not None:
-        rows = reductions.sum(a, -1, _I32, keepdims=True)
-        total = total - right * (rows if left is None else rows - left * full((), depth, _I32))
-    return total if left is None else total - left * reductions.sum(b, -2, _I32, keepdims=True)
+        rows = reductions.sum(a, -1, dtype, keepdims=True)
+        total = total - right * (rows if left is None else rows - left * full((), depth, dtype))
+    return total if left is None else total - left * reductions.sum(b, -2, dtype, keepdims=True)
 
 
 def _padded(x: Tensor, windows: Sequence[Window], zero: Tensor | None) -> Tensor:
@@ -138,15 +186,17 @@ def conv_integer(
     padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
+    dtype: Any = _I32,
 ) -> Tensor:
     """`conv(x - x_zero, weight - weight_zero)`. The weight's zero point may vary by filter."""
     check_groups(x, weight, groups)
     units, filters = (1,) * (x.ndim - 2), weight.shape[0]
     x_zero = None if x_zero is None else x_zero.reshape(())
     weight_zero = None if weight_zero is None else weight_zero.reshape((-1, *units))
-    if weight.shape[1] == 1:  # a word would be mostly padding
-        weight = _centred(weight, None if weight_zero is None else weight_zero[:, None])
-        return conv(_centred(x, x_zero), weight, None, stride, padding, dilation, groups)
+    # With one channel, a word would be mostly padding.
+    if (dtype := _sum_dtype(dtype)) is not _I32 or weight.shape[1] == 1:
+        weight = _centred(weight, None if weight_zero is None else weight_zero[:, None], dtype)
+        return conv(_centred(x, x_zero, dtype), weight, None, stride, padding, dilation, groups)
     (x, left) = _as_bytes(x, x_zero, DType.u8)
     (weight, right) = _as_bytes(weight, weight_zero, DType.i8)
     windows = windows_over(x, weight.shape[2:], stride, padding, dilation)

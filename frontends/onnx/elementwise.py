@@ -110,12 +110,10 @@ table = Table(
 def cast(node: Node) -> Tensor:
     node.ignore("saturate", "round_mode")  # they concern only 8-bit floats
     dtype = read_dtype(node.attribute("to")) if node.kind == "Cast" else node[1].dtype
-    x = node[0]
-    if isinstance(x, Unrounded):
-        x = x.single
-    elif dtype.kind == "f" and (exact := node.scope.model.exact_sums.get(x._value)):
-        x = exact()
-    return as_dtype(x, dtype)
+    if dtype is node[0].dtype:  # as on ONNX Runtime, it does not round either
+        return node[0]
+    x = node.scope.model.unwrapped(node[0]) if dtype.kind == "f" else node[0]
+    return as_dtype(x.single if isinstance(x, Unrounded) else x, dtype)
 
 
 @table.converts("Pow")

@@ -51,7 +51,7 @@ def scatter(node: Node) -> Tensor:
         return put(x, updates, _REDUCTIONS[reduction])
     counts = put(ops.ones(x.shape, DType.i64), ops.ones(updates.shape, DType.i64), "sum")
     if x.dtype.kind == "f":
-        return (put(x.astype(DType.f64), updates, "sum") / counts).astype(x.dtype)
+        return put(x, updates, "sum") / counts.astype(x.dtype)
     wide = DType.u64 if x.dtype.kind == "u" else DType.i64
     return (put(x.astype(wide), updates, "sum") // counts.astype(wide)).astype(x.dtype)
 

@@ -14,7 +14,7 @@ from ...lang.kernel.definitions import kernel
 from ...lang.kernel.statements import grid, parallel
 from ...support.dtypes import DType
 
-f32, f64, i64, bool_ = DType.f32, DType.f64, DType.i64, DType.bool
+f32, i64, bool_ = DType.f32, DType.i64, DType.bool
 B, C, N, H, W, P, Q = map(dim, "BCNHWPQ")
 
 
@@ -84,20 +84,24 @@ def region_aligner(dtype: DType, *, averages: bool, ratio: int) -> Any:
     return align
 
 
-@kernel
-def eliminate(matrices: f64[B, N, N], determinants: f64[B]) -> None:
-    """Gaussian elimination, with partial pivoting."""
-    for b in parallel(B):
-        a, result = matrices[b], 1.0
-        for k in range(N):
-            pivot = k
-            for i in range(k + 1, N):
-                if abs(a[i, k]) > abs(a[pivot, k]):
-                    pivot = i
-            for j in range(k, N):
-                a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
-            result *= a[k, k] if pivot == k else -a[k, k]
-            if a[k, k] != 0:
-                for i, j in grid(range(k + 1, N), range(k + 1, N)):
-                    a[i, j] -= a[i, k] / a[k, k] * a[k, j]
-        determinants[b] = result
+@cache
+def eliminator(dtype: DType) -> Any:
+    @kernel
+    def eliminate(matrices: dtype[B, N, N], determinants: dtype[B]) -> None:
+        """Gaussian elimination, with partial pivoting."""
+        for b in parallel(B):
+            a, result = matrices[b], dtype(1)
+            for k in range(N):
+                pivot = k
+                for i in range(k + 1, N):
+                    if abs(a[i, k]) > abs(a[pivot, k]):
+                        pivot = i
+                for j in range(k, N):
+                    a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
+                result *= a[k, k] if pivot == k else -a[k, k]
+                if a[k, k] != 0:
+                    for i, j in grid(range(k + 1, N), range(k + 1, N)):
+                        a[i, j] -= a[i, k] / a[k, k] * a[k, j]
+            determinants[b] = result
+
+    return eliminate

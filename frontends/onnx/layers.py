@@ -14,7 +14,6 @@ from ...lang.tensor import Tensor
 from ...ops.shapes import flat_position, require_broadcast_to, require_equal
 from ...ops.windows import Window, pool, windows_over
 from ...support import sizes
-from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.layouts import row_major
 from . import kernels, quantized
@@ -149,6 +148,6 @@ def local_response_normalization(node: Node) -> Tensor:
 @table.converts("Det")
 def determinant(node: Node) -> Tensor:
     x = node[0]
-    matrices = x.astype(DType.f64).reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
-    _, results = call(kernels.eliminate, out=(matrices, DType.f64[matrices.shape[0]]))
-    return results.reshape(x.shape[:-2]).astype(x.dtype)
+    matrices = x.reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
+    _, results = call(kernels.eliminator(x.dtype), out=(matrices, x.dtype[matrices.shape[0]]))
+    return results.reshape(x.shape[:-2])

@@ -58,7 +58,8 @@ class Node:
         for n, value in enumerate(self.declared):
             if isinstance(value, Tensor) and inputs[min(n, len(inputs) - 1)].type_str == wanted:
                 return value.dtype
-        return None
+        # Without a past state, LinearAttention's state has the type of its query.
+        return self.declared[0].dtype if self.kind == "LinearAttention" else None
 
     def check_inputs(self) -> None:
         """Refuses what converters would let by: an input of another opset, and mixed dtypes."""

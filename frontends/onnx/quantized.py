@@ -8,16 +8,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ... import ops
 from ...lang.tensor import Tensor, value_of
+from ...ops.quantized import sum_fits_i32
 from ...ops.shapes import normalize_axis, replaced
 from ...support import sizes
 from ...support.dtypes import DType
+from ...support.sizes import Size
 from .elementwise import as_dtype
 from .files import read_dtype
 from .node import Converter, Node, Table
+from .precision import declared_as, widened
 from .windows import conv_options, window_options
 
 table = Table()
@@ -91,15 +97,35 @@ def factors(
     if a is None or b is None or b.values.ndim < 2:
         return None
     a, b = (x.transposed if flip else x for x, flip in zip((a, b), flips, strict=True))
-    terms = math.prod(b.values.shape[1:]) if axis == 0 else b.values.shape[-2]
-    fits = sizes.estimate(terms) * 255 * 255 < 2**31
-    return (a, b) if fits and a.varies_only_along(None) and b.varies_only_along(axis) else None
+    if axis == 0 and not sum_fits_i32(_filter_size(b.values)):
+        return None  # a convolution in float32 is faster than one in int64
+    return (a, b) if a.varies_only_along(None) and b.varies_only_along(axis) else None
+
+
+def _inner_size(a: Tensor, b: Tensor) -> Size:
+    return sizes.minimum(a.shape[-1], b.shape[-min(b.ndim, 2)])
+
+
+def _filter_size(weight: Tensor) -> Size:
+    return math.prod(weight.shape[1:])
+
+
+def _sums(summing: Callable[..., Tensor], depth: Size) -> Tensor:
+    """Calls a product or a convolution, in 64 bits unless 32 surely hold its sums."""
+    return summing() if sum_fits_i32(depth) else summing(dtype=DType.i64)
+
+
+def _biased(total: Tensor, bias: Tensor, depth: Size, known: np.ndarray | None) -> Tensor:
+    """A quantizer lets a bias reach the limits of int32. `known` has its values, if any."""
+    fits = known is not None and sum_fits_i32(depth, int(abs(known.astype(int)).max(initial=0)))
+    return (total if fits else as_dtype(total, DType.i64)) + bias
 
 
 def _integer_product(a: Quantized, b: Quantized) -> tuple[Tensor, Tensor]:
     """The exact sums, and their scale."""
     scale = as_dtype(a.scale, DType.f32) * as_dtype(b.scale, DType.f32)
-    total = ops.matmul_integer(a.values, b.values, a.zero, b.zero)
+    summing = partial(ops.matmul_integer, a.values, b.values, a.zero, b.zero)
+    total = _sums(summing, _inner_size(a.values, b.values))
     return total, scale if scale.ndim <= total.ndim else scale.reshape(scale.shape[-total.ndim :])
 
 
@@ -111,7 +137,8 @@ def convolution(
     x: Quantized, weight: Quantized, options: Mapping[str, Any]
 ) -> tuple[Tensor, Tensor]:
     """The exact sums, and their scale."""
-    total = ops.conv_integer(x.values, weight.values, x.zero, weight.zero, **options)
+    summing = partial(ops.conv_integer, x.values, weight.values, x.zero, weight.zero, **options)
+    total = _sums(summing, _filter_size(weight.values))
     return total, x.scale * per_channel(weight.scale, total.ndim)
 
 
@@ -124,7 +151,7 @@ def _requantized(x: Tensor, node: Node, position: int, dtype: DType) -> Tensor:
 
 def _parameters(node: Node) -> list[Any]:
     axis, block = node.attribute("axis", 1), node.attribute("block_size", 0)
-    return [_along(node.optional(position), node[0], axis, block) for position in (1, 2)]
+    return [_along(widened(node.optional(n)), node[0], axis, block) for n in (1, 2)]
 
 
 @table.converts("QuantizeLinear", _CONTRIB + "QuantizeLinear")
@@ -132,19 +159,19 @@ def quantize_linear(node: Node) -> Tensor:
     node.ignore("saturate")  # it concerns only 8-bit floats
     (scale, zero), code = _parameters(node), node.attribute("output_dtype", 0)
     dtype = read_dtype(code) if code else DType.u8 if zero is None else zero.dtype
-    working = read_dtype(code) if (code := node.attribute("precision", 0)) else scale.dtype
-    x, scale = as_dtype(node[0], working), as_dtype(scale, working)
+    working = read_dtype(code) if (code := node.attribute("precision", 0)) else DType.f32
+    x, scale = as_dtype(widened(node[0]), working), as_dtype(scale, working)
     return ops.quantize(x, scale, 0 if zero is None else zero, dtype)
 
 
 @table.converts("DequantizeLinear", _CONTRIB + "DequantizeLinear")
 def dequantize_linear(node: Node) -> Tensor:
     (scale, zero), code = _parameters(node), node.attribute("output_dtype", 0)
-    source = Quantized(node[0], scale, _unless_zero(zero))
-    result = as_dtype(source.real, read_dtype(code) if code else scale.dtype)
-    if node[0].dtype.bits == 8 and result.dtype is scale.dtype is DType.f32:
+    source = Quantized(node.scope.model.unwrapped(node[0]), scale, _unless_zero(zero))
+    result = source.real
+    if node[0].dtype.bits == 8:
         node.scope.model.quantized[result._value] = source
-    return result
+    return declared_as(result, read_dtype(code) if code else node[1].dtype)
 
 
 @table.converts("DynamicQuantizeLinear")
@@ -157,16 +184,26 @@ def dynamic_quantize_linear(node: Node) -> Sequence[Tensor]:
     return ops.quantize(x, scale, zero), scale, zero
 
 
+def _wrapping(node: Node, summing: Callable[..., Tensor], depth: Size) -> Tensor:
+    """The int32 result of a node. What turns it into floats gets the sums before they wrap."""
+    total = summing()
+    if not sum_fits_i32(depth):
+        node.scope.model.exact_sums[total._value] = partial(summing, dtype=DType.i64)
+    return total
+
+
 @table.converts("MatMulInteger")
 def matmul_integer(node: Node) -> Tensor:
     zeros = (_along(node.optional(2 + n), node[n], axis) for n, axis in enumerate((-2, -1)))
-    return ops.matmul_integer(node[0], node[1], *map(_unless_zero, zeros))
+    summing = partial(ops.matmul_integer, node[0], node[1], *map(_unless_zero, zeros))
+    return _wrapping(node, summing, _inner_size(node[0], node[1]))
 
 
 @table.converts("ConvInteger")
 def conv_integer(node: Node) -> Tensor:
     zeros = (_unless_zero(node.optional(position)) for position in (2, 3))
-    return ops.conv_integer(node[0], node[1], *zeros, **conv_options(node, node[1]))
+    summing = partial(ops.conv_integer, node[0], node[1], *zeros, **conv_options(node, node[1]))
+    return _wrapping(node, summing, _filter_size(node[1]))
 
 
 def _rescaled(total: Tensor, scale: Tensor, node: Node, position: int) -> Tensor:
@@ -184,7 +221,9 @@ def qlinear_matmul(node: Node) -> Tensor:
 def qlinear_conv(node: Node) -> Tensor:
     options = conv_options(node, node[3])
     total, scale = convolution(Quantized.at(node, 0), Quantized.at(node, 3, 0), options)
-    total = total if node.optional(8) is None else total + per_channel(node[8], total.ndim)
+    if (bias := node.optional(8)) is not None:
+        known = value_of(bias).known
+        total = _biased(total, per_channel(bias, total.ndim), _filter_size(node[3]), known)
     return _rescaled(total, scale, node, 6)
 
 
@@ -192,10 +231,10 @@ def qlinear_conv(node: Node) -> Tensor:
 def qgemm(node: Node) -> Tensor:
     flips = node.attribute("transA", 0), node.attribute("transB", 0)
     a, b = Quantized.at(node, 0), Quantized.at(node, 3, 0 if flips[1] else 1)
-    total, scale = _integer_product(
-        a.transposed if flips[0] else a, b.transposed if flips[1] else b
-    )
-    total = total if node.optional(6) is None else total + node[6]
+    a, b = a.transposed if flips[0] else a, b.transposed if flips[1] else b
+    total, scale = _integer_product(a, b)
+    if (bias := node.optional(6)) is not None:
+        total = _biased(total, bias, _inner_size(a.values, b.values), value_of(bias).known)
     scale = scale * node.attribute("alpha", 1.0)
     return (
         ops.dequantize(total, scale)

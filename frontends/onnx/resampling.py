@@ -25,19 +25,13 @@ from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.facts import at_most
 from ...support.sizes import Size
-from .elementwise import as_dtype
 from .node import Node, Table
 
 table = Table()
 
-_F64, _I64 = DType.f64, DType.i64
+_I64 = DType.i64
 _RADII = {"linear": 1, "cubic": 2}
-_NEAREST: dict[str, Callable[[Scalar], Scalar]] = {
-    "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: ops.floor(x + 0.5),
-    "floor": ops.floor,
-    "ceil": ops.ceil,
-}
+_MAX_DENOMINATOR = 2**61
 
 
 def _weight(distance: Scalar, mode: str, a: float = -0.75) -> Scalar:
@@ -53,22 +47,59 @@ def _total(terms: Any) -> Scalar:
 
 
 @dataclass(frozen=True)
+class _Place:
+    """`whole + rest / unit`. In integers, it puts a tie exactly where it belongs."""
+
+    whole: Scalar
+    rest: Scalar
+    unit: Scalar
+
+    @staticmethod
+    def of_ratio(above: Any, below: Any) -> _Place:
+        above, below = _integer(above), ops.maximum(_integer(below), 1)
+        return _Place(above // below, above % below, below)
+
+    @staticmethod
+    def of_real(x: Scalar) -> _Place:
+        return _Place(ops.floor(x).astype(_I64), x - ops.floor(x), as_scalar(1).astype(x.dtype))
+
+    def fraction(self, dtype: DType) -> Scalar:
+        return self.rest.astype(dtype) / self.unit.astype(dtype)
+
+    def rounded(self, how: str) -> Scalar:
+        goes_up = {
+            "round_prefer_floor": 2 * self.rest > self.unit,
+            "round_prefer_ceil": 2 * self.rest >= self.unit,
+            "floor": as_scalar(False),
+            "ceil": self.rest > 0,
+        }[how]
+        return self.whole + goes_up.astype(_I64)
+
+
+def _integer(x: Any) -> Scalar:
+    return as_scalar(x[()] if isinstance(x, Tensor) else x).astype(_I64)
+
+
+@dataclass(frozen=True)
 class _Axis:
     old: Size
     new: Size
     above: Size | Tensor
     below: Size | Tensor
-    """The scale is `above / below`. Kept apart, they put a tie exactly where it belongs."""
+    """The scale is `above / below`, both integers. Many GPUs have no float64 to hold it."""
     region: tuple[Tensor, Tensor] | None = None
 
     def _parts(self) -> list[Scalar]:
-        parts = (self.old, self.new, self.above, self.below)
-        return [as_scalar(x[()] if isinstance(x, Tensor) else x).astype(_F64) for x in parts]
+        return [*map(_integer, (self.old, self.new, self.above, self.below))]
 
     @property
-    def scale(self) -> Scalar:
+    def shrinks(self) -> Scalar:
         _, _, above, below = self._parts()
-        return above / below
+        return above < below
+
+    def scale(self, dtype: DType) -> Scalar:
+        _, _, above, below = self._parts()
+        return above.astype(dtype) / below.astype(dtype)
 
     @property
     def repeats(self) -> int | None:
@@ -81,28 +112,36 @@ class _Axis:
     def widened(self, radius: Size) -> Size:
         """In inputs, for a filter that is as wide as this in outputs, when those are fewer."""
         if isinstance(self.above, Tensor) or isinstance(self.below, Tensor):
-            width = compute((), lambda: ops.ceil(radius / ops.minimum(self.scale, 1)).astype(_I64))
-            return measure(width)[0]
+            width = -(-radius * self.below // ops.maximum(self.above, 1))
+            return measure(ops.maximum(width, radius))[0]
         return sizes.maximum(
             sizes.ceildiv(radius * self.below, sizes.maximum(self.above, 1)), radius
         )
 
-    def source(self, index: Scalar, transform: str) -> Scalar:
+    def source(self, index: Scalar, transform: str) -> _Place:
         """Where an output lies among the inputs."""
         old, new, above, below = self._parts()
-        centred, exact = (index + 0.5) * below / above - 0.5, old * above / below
         if self.region:
-            start, end = (x[()].astype(_F64) for x in self.region)
-            share = ops.where(new > 1, start + index * (end - start) / (new - 1), (start + end) / 2)
-            return share * (old - 1)
-        return {
-            "half_pixel": centred,
-            "half_pixel_symmetric": centred + old / 2 * (1 - new / exact),
-            "pytorch_half_pixel": ops.where(new > 1, centred, 0),
-            "align_corners": ops.where(new > 1, index * (old - 1) / (new - 1), 0),
-            "asymmetric": index * below / above,
-            "tf_half_pixel_for_nn": centred + 0.5,
+            return _Place.of_real(self.in_region(index))
+        centre = (2 * index + 1) * below
+        ratio = {
+            "half_pixel": (centre - above, 2 * above),
+            "half_pixel_symmetric": (centre + (old - 1) * above - new * below, 2 * above),
+            "pytorch_half_pixel": (ops.where(new > 1, centre - above, 0), 2 * above),
+            "align_corners": (index * (old - 1), new - 1),
+            "asymmetric": (index * below, above),
+            "tf_half_pixel_for_nn": (centre, 2 * above),
         }[transform]
+        return _Place.of_ratio(*ratio)
+
+    def in_region(self, index: Scalar) -> Scalar:
+        """The place of an output, where the outputs span a region from end to end."""
+        assert self.region
+        start, end = (x[()] for x in self.region)
+        last, steps = (as_scalar(n - 1).astype(start.dtype) for n in (self.old, self.new))
+        inner = start * last + index.astype(start.dtype) * (end - start) * last / steps
+        place = ops.where(index == self.new - 1, end * last, inner)
+        return ops.where(steps > 0, place, (start + end) / 2 * last)
 
 
 class _Resizer:
@@ -139,9 +178,9 @@ class _Resizer:
 
         def nearest(index: Scalar) -> Scalar:
             place = axis.source(index, self.transform)
-            whole = _NEAREST[self.rounding](place)
-            whole = ops.where(axis.scale < 1, ops.ceil(place), whole) if self.is_old else whole
-            return ops.clip(whole.astype(_I64), 0, axis.old - 1)
+            whole = place.rounded(self.rounding)
+            whole = ops.where(axis.shrinks, place.rounded("ceil"), whole) if self.is_old else whole
+            return ops.clip(whole, 0, axis.old - 1)
 
         places = compute(axis.new, nearest)
         return compute(shape, lambda *at: element(x, replaced(at, n, places[at[n]])))
@@ -152,21 +191,21 @@ class _Resizer:
             radius = axis.widened(radius)
 
         def place(index: Scalar, tap: Scalar) -> Scalar:
-            return ops.floor(axis.source(index, self.transform)) + (tap + 1 - radius)
+            return axis.source(index, self.transform).whole + (tap + 1 - radius)
 
         def weight(index: Scalar, tap: Scalar) -> Scalar:
-            distance = place(index, tap) - axis.source(index, self.transform)
-            distance *= ops.minimum(axis.scale, 1) if self.smooths else 1
+            fraction = axis.source(index, self.transform).fraction(x.dtype)
+            distance = (tap + 1 - radius).astype(x.dtype) - fraction
+            distance *= ops.minimum(axis.scale(x.dtype), 1) if self.smooths else 1
             value = _weight(distance, self.mode, self.cubic)
             is_inside = (place(index, tap) >= 0) & (place(index, tap) < axis.old)
             return ops.where(is_inside, value, 0) if self.excludes else value
 
         grid = (axis.new, 2 * radius)
-        places = compute(grid, lambda *at: ops.clip(place(*at).astype(_I64), 0, axis.old - 1))
+        places = compute(grid, lambda *at: ops.clip(place(*at), 0, axis.old - 1))
         weights = compute(grid, weight)
         if self.smooths or self.excludes:
             weights = weights / ops.sum(weights, 1, keepdims=True)
-        weights = weights.astype(x.dtype)
 
         def body(*at: Scalar) -> Scalar:
             def term(tap: Any) -> Scalar:
@@ -180,8 +219,8 @@ class _Resizer:
 
     def cropped(self, x: Tensor, n: int, axis: _Axis) -> Tensor:
         def body(*at: Scalar) -> Scalar:
-            place = axis.source(at[n], self.transform)
-            fill = as_scalar(self.outside).astype(x.dtype)
+            place = axis.in_region(at[n])
+            fill = as_scalar(np.float32(self.outside)).astype(x.dtype)
             return ops.where((place < 0) | (place > axis.old - 1), fill, x[at])
 
         return compute(x.shape, body)
@@ -191,19 +230,28 @@ def _given(node: Node, position: int) -> bool:
     return node.optional(position) is not None and node[position].size != 0
 
 
+def _as_ratios(scales: Tensor) -> tuple[Tensor, Tensor]:
+    """Each positive float32 as its significand over a power of two."""
+    bits = ops.bitcast(scales, DType.i32).astype(_I64)
+    significand, shift = bits & 0x7FFFFF | 0x800000, 150 - (bits >> 23)
+    return significand << ops.clip(-shift, 0, 32), 1 << ops.clip(shift, 0, 61)
+
+
 def _by_scales(node: Node, old: Sequence[Size]) -> list[tuple[Any, ...]]:
     position = 1 if node.opset < 11 else 2
     if node.opset >= 9 and node.known(position) is None:
         node.scope.model.ask_for(node[position], f"the scales of {node.kind}")
         scales = node[position]
         new = measure((ops.asarray(np.array(old, object), DType.f32) * scales).astype(_I64))
-        return [(size, scales[n], 1) for n, size in enumerate(new)]
+        above, below = _as_ratios(scales)
+        return [(size, above[n], below[n]) for n, size in enumerate(new)]
     found = []
     for size, scale in zip(old, node.listed("scales", position, since=9), strict=True):
         if not 0 < scale < math.inf:
             raise CompileError(f"a scale must be positive, and not {scale}")
         ratio = Fraction(scale).limit_denominator(1000)  # 0.7 means 7 / 10, and not a hair less
         ratio = ratio if np.float32(ratio) == np.float32(scale) else Fraction(scale)
+        ratio = ratio.limit_denominator(_MAX_DENOMINATOR)
         found.append((size * ratio.numerator // ratio.denominator, *ratio.as_integer_ratio()))
     return found
 
@@ -211,9 +259,13 @@ def _by_scales(node: Node, old: Sequence[Size]) -> list[tuple[Any, ...]]:
 def _by_sizes(node: Node, old: Sequence[Size], policy: str) -> list[tuple[Any, ...]]:
     if policy == "stretch":
         return [(new, new, size) for new, size in zip(node.extents(3), old, strict=True)]
-    extents = ops.asarray(np.array(old, object), _F64)
-    scale = {"not_larger": ops.min, "not_smaller": ops.max}[policy](node[3] / extents)
-    return [(new, scale, 1) for new in measure((scale * extents + 0.5).astype(_I64))]
+    wanted, extents = node[3], ops.asarray(np.array(old, object))
+    is_better = {"not_larger": ops.less, "not_smaller": ops.greater}[policy]
+    above, below = wanted[0], extents[0]
+    for n in range(1, len(old)):
+        better = is_better(wanted[n] * below, above * extents[n])
+        above, below = ops.where(better, wanted[n], above), ops.where(better, extents[n], below)
+    return [(new, above, below) for new in measure((2 * above * extents + below) // (2 * below))]
 
 
 @table.converts("Resize", "Upsample")
@@ -228,13 +280,19 @@ def resize(node: Node) -> Tensor:
         region = (node[1][k], node[1][len(numbers) + k]) if crops else None
         axes[n] = _Axis(x.shape[n], *change, region=region)
     rounds = x.dtype.kind != "f" and resizer.mode != "nearest"
-    result = x.astype(_F64) if rounds else x
+    result = x.astype(DType.f32 if x.dtype.bits <= 16 else DType.f64) if rounds else x
     # The costly gather along the rows goes first, while they are few.
     for n in sorted(axes, reverse=True):
         result = resizer.along(result, n, axes[n])
     for n in axes if crops else ():
         result = resizer.cropped(result, n, axes[n])
-    return as_dtype(ops.rint(result) if rounds else result, x.dtype)
+    return _saturated(ops.rint(result), x.dtype) if rounds else result
+
+
+def _saturated(x: Tensor, dtype: DType) -> Tensor:
+    """A cubic filter overshoots, and a narrow integer must not wrap around."""
+    limits = np.iinfo(dtype.numpy)
+    return ops.clip(x, float(limits.min), float(limits.max)).astype(dtype)
 
 
 def _reflected(place: Scalar, low: Any, high: Any) -> Scalar:

@@ -54,6 +54,11 @@ class Model:
         ]
         return None if None in found else frozenset[str]().union(*filter(None, found))
 
+    def unwrapped(self, x: Tensor) -> Tensor:
+        """The tensor itself, or the true sums if it is an int32 product that may have wrapped."""
+        exact = self.exact_sums.get(x._value)
+        return exact() if exact else x
+
     def ask_for(self, tensor: Tensor, user: str) -> None:
         """Raises, if fixing some inputs would make the tensor a constant."""
         if names := self.origin([tensor]):

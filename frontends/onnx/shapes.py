@@ -73,11 +73,11 @@ def arange(node: Node) -> Tensor:
         return ops.arange(*map(node.scalar, range(3)), dtype)
     if dtype.kind != "f" and known[2] and isinstance(step := node.scalar(2), int):
         return ops.arange(node.extent(0, signed=True), node.extent(1, signed=True), step, dtype)
-    wide = DType.f64 if dtype.kind == "f" else DType.i64
+    wide = dtype if dtype.kind == "f" else DType.i64
     start, stop, step = (x.reshape(()).astype(wide) for x in node.inputs)
-    count = ops.ceil((stop - start) / step) if dtype.kind == "f" else -((start - stop) // step)
-    (count,) = measure(ops.maximum(count.astype(DType.i64), 0))
-    return (start + ops.arange(count) * step).astype(dtype)
+    # Rounding the quotient before its ceiling could lose the last element.
+    (count,) = measure(ops.maximum(-((start - stop) // step).astype(DType.i64), 0))
+    return (start + ops.arange(count).astype(wide) * step).astype(dtype)
 
 
 @table.converts("Reshape")

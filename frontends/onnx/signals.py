@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import ops
 from ...lang.compute import compute, reduce
-from ...lang.scalar import Scalar
+from ...lang.scalar import Scalar, as_scalar
 from ...lang.tensor import Tensor
 from ...ops.shapes import normalize_axis, replaced
 from ...support.dtypes import DType
@@ -20,24 +20,38 @@ from .node import Node, Table
 
 table = Table()
 
-_F64 = DType.f64
+
+def _unit_circle(length: Size, dtype: DType) -> Tensor:
+    """The cosine and the sine of `length` even steps around the circle.
+
+    Whole quarter turns are taken out in integers, so that the angle loses no digits, and the points
+    on the axes are exact.
+    """
+
+    def body(n: Scalar, part: Scalar) -> Scalar:
+        quarters = (8 * n + length) // (2 * length)
+        rest = (4 * n - quarters * length).astype(dtype) / as_scalar(length).astype(dtype)
+        angle, turn = rest * (math.pi / 2), (quarters + 3 * part) % 4
+        value = ops.where(turn % 2 == 0, ops.cos(angle), ops.sin(angle))
+        return ops.where((turn == 1) | (turn == 2), -value, value)
+
+    return compute((length, 2), body)
 
 
 def _fourier(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
     """The first `count` frequencies of `x`, which ends in an axis of time and one of components.
 
-    It is a matrix product, in float64, which takes `length * count` steps.
+    It is a matrix product, which takes `length * count` steps.
     """
     if x.shape[-1] not in (1, 2):
         raise CompileError(f"the last axis of {x} must hold a real or a complex number")
-    angles = ops.arange(length, dtype=_F64) * (sign * 2 * math.pi) / length
-    circle = ops.stack([ops.cos(angles), ops.sin(angles)], 1)
+    circle = _unit_circle(length, x.dtype)
 
     def factor(n: Scalar, given: Scalar, k: Scalar, wanted: Scalar) -> Scalar:
         value = circle[(n * k).astype(DType.u64) % length, (given + wanted) % 2]
-        return ops.where(given > wanted, -value, value)
+        return ops.where(given > wanted if sign > 0 else given < wanted, -value, value)
 
-    x = ops.pad(x.astype(_F64), replaced([(0, 0)] * x.ndim, x.ndim - 2, (0, length - x.shape[-2])))
+    x = ops.pad(x, replaced([(0, 0)] * x.ndim, x.ndim - 2, (0, length - x.shape[-2])))
     return ops.einsum("...nc,nckd->...kd", x, compute((length, x.shape[-1], count, 2), factor))
 
 
@@ -52,18 +66,18 @@ def dft(node: Node) -> Tensor:
         else node.scalar(2)
     )
     axis = normalize_axis(axis, x.ndim)
-    signal, restores = ops.swapaxes(x, axis, -2).astype(_F64), is_inverse and is_half
+    signal, restores = ops.swapaxes(x, axis, -2), is_inverse and is_half
     length = 2 * x.shape[axis] - 2 if restores else x.shape[axis]
     length = length if node.optional(1) is None else node.extent(1)
     if restores:  # each frequency but the ends stands for its mirror image too
         doubled = 2 * ops.arange(x.shape[axis])[:, None]
         signal *= ops.where(
             doubled > length, 0, ops.where((doubled == 0) | (doubled == length), 1, 2)
-        )
+        ).astype(x.dtype)
     count = length // 2 + 1 if is_half and not restores else length
     result = _fourier(signal, length, count, 1 if is_inverse else -1)
     result = (result[..., :1] if restores else result) / (length if is_inverse else 1)
-    return ops.swapaxes(result, axis, -2).astype(x.dtype)
+    return ops.swapaxes(result, axis, -2)
 
 
 @table.converts("STFT")
@@ -72,25 +86,30 @@ def stft(node: Node) -> Tensor:
     x = x if x.ndim == 3 else x[..., None]
     length = node.extent(3) if window is None else window.shape[0]
     shape = (x.shape[0], (x.shape[1] - length) // step + 1, length, x.shape[2])
-    frames = compute(shape, lambda b, frame, n, part: x[b, frame * step + n, part].astype(_F64))
+    frames = compute(shape, lambda b, frame, n, part: x[b, frame * step + n, part])
     frames = frames if window is None else frames * window[:, None]
     count = length // 2 + 1 if node.attribute("onesided", 1) else length
-    return _fourier(frames, length, count, -1).astype(x.dtype)
+    return _fourier(frames, length, count, -1)
 
 
 @table.converts("MelWeightMatrix")
 def mel_weight_matrix(node: Node) -> Tensor:
-    bands, length, rate = node.extent(0), node.extent(1), node[2].astype(_F64)
-    low, high = (ops.log(1 + node[n].astype(_F64) / 700) for n in (3, 4))
-    hertz = 700 * (ops.exp(low + ops.arange(bands + 2) * (high - low) / (bands + 2)) - 1)
-    edges = ops.floor((length + 1) * hertz / rate)
+    bands, length = node.extent(0), node.extent(1)
+    # Float64 decides best which bin an edge falls in, but many GPUs have none. Constants fold away.
+    is_constant = all(node.known(n) for n in range(5)) and isinstance(bands + length, int)
+    working = DType.f64 if is_constant else node[3].dtype
+    low, high = (ops.log(1 + node[n].astype(working) / 700) for n in (3, 4))
+    steps = ops.arange(bands + 2).astype(working)
+    hertz = 700 * (ops.exp(low + steps * (high - low) / (bands + 2)) - 1)
+    dtype = read_dtype(node.attribute("output_datatype", 1))
+    edges = ops.floor((length + 1) * hertz / node[2].astype(working))
+    edges = edges.astype(dtype if dtype is DType.f64 else DType.f32)
 
     def body(n: Scalar, band: Scalar) -> Scalar:
         left, centre, right = (edges[band + k] for k in range(3))
         slope = ops.where(n < centre, (n - left) / (centre - left), (right - n) / (right - centre))
         return ops.where(n == centre, 1, ops.maximum(slope, 0))
 
-    dtype = read_dtype(node.attribute("output_datatype", 1))
     return compute((length // 2 + 1, bands), body).astype(dtype)
 
 
