@@ -35,14 +35,18 @@ def operator_name(op: Any) -> str | None:
 
 
 def options_of(op: Any) -> dict[str, Any]:
-    """With the library's defaults."""
+    """With the library's defaults, for the parameters that no operand fills."""
     if not isinstance(op, graph.ApplyOp):
         return {}
+    options = dict(op.options.data.items)
     operator = LIBRARY.get(op.operator.data) if op.definition is None else None
-    parameters = operator.signature.parameters.values() if operator else ()
-    return {x.name: x.default for x in parameters if x.default is not x.empty} | dict(
-        op.options.data.items
-    )
+    if operator is None:
+        return options
+    operands: Any = op.operands
+    filled = operator.arguments_from(operands, op.options.data)
+    parameters = operator.signature.parameters.values()
+    omitted = (x for x in parameters if x.default is not x.empty and x.name not in filled)
+    return {x.name: x.default for x in omitted} | options
 
 
 @dataclass(frozen=True)
@@ -112,9 +116,10 @@ class Pattern(ABC):
             if shape is not None and not _has_shape(node.shape, shape):
                 return f"it needs the shape {list(shape)}, and not {format_shape(node.shape)}"
             for name, wanted in options.items():
-                if (found := node.options.get(name)) != (
-                    tuple(wanted) if isinstance(wanted, list) else wanted
-                ):
+                if name not in node.options:  # it may be an operand, which `None` must not match
+                    return f"it needs {name}={wanted!r}, and has no such option"
+                found = node.options[name]
+                if found != (tuple(wanted) if isinstance(wanted, list) else wanted):
                     return f"it needs {name}={wanted!r}, and not {found!r}"
             return None if test is None or test(node) else "its test says no"
 
