@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from xdsl.parser import AttrParser
 
 from ..support import sizes
 from ..support.archive import raw_bytes
+from ..support.caching import cached_property
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from . import syntax
@@ -56,13 +56,14 @@ class Constant:
     @property
     def values(self) -> np.ndarray:
         if self._values is None:
-            raise CompileError(f"the constant {self.name!r} is in no side file of weights")
+            raise CompileError(f"the constant {self.name!r} has no values")
         return self._values
 
     def load(self, values: np.ndarray) -> None:
         if (found := Constant.of(values).spec) != self.spec:
             raise CompileError(f"the constant {self.name!r} is {found}, and not {self.spec}")
         self._values = values
+        del self.name  # a file may hold other values under it, and a name must pin its values
 
     @cached_property
     def name(self) -> str:
@@ -114,13 +115,15 @@ class ConstantAttr(TextAttr[Constant]):
     def text(self) -> str:
         constant = self.data
         if constant.is_inline:
-            content = syntax.format_list(str(value).lower() for value in constant.values.flat)
+            content = syntax.format_list(map(syntax.format_number, constant.values.flat))
         else:
             content = syntax.format_string(constant.name)
         return f"{syntax.format_spec(constant.spec)} {content}"
 
 
 def _read_elements(text: str, dtype: DType) -> np.ndarray:
-    read = {"b": {"true": True, "false": False}.__getitem__, "f": float}.get(dtype.kind, int)
-    words = text.split(",") if text.strip() else []
-    return np.array([read(word.strip()) for word in words], dtype.numpy)
+    words = [word.strip() for word in text.split(",")] if text.strip() else []
+    if dtype.kind == "f":
+        return np.array([syntax.read_float(word, dtype) for word in words], dtype.numpy)
+    read = {"true": True, "false": False}.__getitem__ if dtype is DType.bool else int
+    return np.array([*map(read, words)], dtype.numpy)

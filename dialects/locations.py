@@ -22,6 +22,7 @@ def node_location(name: str) -> LocationAttr:
 
 
 def file_location(file: str, line: int, column: int = 0) -> LocationAttr:
+    file = file.encode(errors="backslashreplace").decode()  # a path need not be UTF-8
     return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
 
 

@@ -1,41 +1,39 @@
-"""Whole modules: parsing, printing with a side file of weights, and verifying."""
+"""Whole modules: parsing, printing and verifying."""
 
 from __future__ import annotations
 
 import bisect
-import hashlib
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import StringIO
 from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, llvm, math, vector
-from xdsl.dialects.builtin import ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import BytesAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Operation
 from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
-from xdsl.utils.lexer import Input
-from xdsl.utils.mlir_lexer import MLIRLexer
+from xdsl.utils.lexer import Input, Token
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
-from ..support.archive import read_archive, write_archive
-from ..support.errors import CompileError, InputError, located
-from .constants import Constant, ConstantAttr
+from ..support.errors import CompileError, located
 from .device import Device
 from .functions import Call, ScopeError, functions
 from .graph import Graph
 from .llvmx import LLVMX
 from .locations import file_location, place_of
 from .loop import Loop
+from .weights import SIDE_FILE, DataOp, Lamina, large_constants, load_weights
 
-DIALECTS = (Graph, Loop, Device, LLVMX)
+DIALECTS = (Graph, Loop, Device, LLVMX, Lamina)
 _UPSTREAM = (builtin.Builtin, arith.Arith, math.Math, vector.Vector, llvm.LLVM)
 
-IR_VERSION = 1
+IR_VERSION = 2
 _VERSION = "lamina.version"
-_WEIGHTS = "lamina.weights"
 
 
 def load_dialects(context: Context) -> None:
@@ -44,8 +42,25 @@ def load_dialects(context: Context) -> None:
 
 
 class _Lexer(MLIRLexer):
+    # An option has the name of a Python parameter, which need not be ASCII.
+    bare_identifier_suffix_regex = re.compile(r"(?:[\w$.]|[^\0-\x7f\s])*+")
     # Upstream's pattern backtracks, and takes exponential time to refuse a string with no end.
-    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+    # Any escape passes here, since the name of a size has those of JSON.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\.)*+"')
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        """Upstream takes a string with an escaped accent for bytes, though it prints one so."""
+        match = self._unescaped_characters_regex.match(self.input.content, start_pos)
+        if match is None:
+            return super()._lex_string_literal(start_pos)  # which raises the error
+        self.pos = match.end()
+        literal, kind = StringLiteral(start_pos, self.pos, self.input), MLIRTokenKind.STRING_LIT
+        try:
+            with suppress(ParseError):  # a bad escape is reported when the string is used
+                literal.bytes_contents.decode()
+        except UnicodeDecodeError:
+            kind = MLIRTokenKind.BYTES_LIT
+        return Token(kind, literal)
 
 
 class _LocatingParser(Parser):
@@ -93,40 +108,15 @@ def parse_module(
 
 
 def adopt(module: ModuleOp, folder: Path) -> None:
-    """Checks the version of a module that came from text, and loads its side file."""
+    """Checks the version of a module that came from text, and loads its large constants."""
     version = module.attributes.pop(_VERSION, None)
-    if version is not None and version != _version_attr():
-        raise CompileError(f"the IR has version {version}; this Lamina reads {IR_VERSION}")
-    side_file = module.attributes.pop(_WEIGHTS, None)
-    missing = [constant for constant in _constants(module) if not constant.is_loaded]
-    if not missing:
-        return
-    if not isinstance(side_file, StringAttr):
-        raise CompileError(f"the constant {missing[0].name!r} needs a side file: set {_WEIGHTS}")
-    path = folder / side_file.data
-    try:
-        _, arrays = read_archive(path, "weights")
-    except InputError as error:
-        raise CompileError(f"its side file {path}: {error.message}") from None
-    for constant in missing:
-        if constant.name not in arrays:
-            raise CompileError(f"its side file {path} has no constant {constant.name!r}")
-        constant.load(arrays[constant.name])
+    if version is not None and version not in map(_version_attr, range(1, IR_VERSION + 1)):
+        raise CompileError(f"the IR has version {version}; this Lamina reads 1 to {IR_VERSION}")
+    load_weights(module, folder)
 
 
-def _constants(module: ModuleOp) -> Iterator[Constant]:
-    for op in module.walk():
-        for attribute in (*op.properties.values(), *op.attributes.values()):
-            if isinstance(attribute, ConstantAttr):
-                yield attribute.data
-
-
-def large_constants(module: ModuleOp) -> dict[str, Constant]:
-    return {constant.name: constant for constant in _constants(module) if not constant.is_inline}
-
-
-def _version_attr() -> builtin.IntegerAttr:
-    return builtin.IntegerAttr(IR_VERSION, builtin.i64)
+def _version_attr(version: int) -> builtin.IntegerAttr:
+    return builtin.IntegerAttr(version, builtin.i64)
 
 
 def module_text(module: ModuleOp, *, locations: bool = False) -> str:
@@ -136,26 +126,25 @@ def module_text(module: ModuleOp, *, locations: bool = False) -> str:
 
 
 @contextmanager
-def standalone(module: ModuleOp, side_file: Path, *, shared: bool) -> Iterator[None]:
-    """Writes the module's large constants, and has the module name their file while it is printed.
+def standalone(module: ModuleOp, weights: Path | bool = True) -> Iterator[None]:
+    """While it is printed, the module says its version and where its large constants are.
 
-    A `shared` path is a folder, where the file is named after its contents and written once.
-    Otherwise the text names the file alone, and must be kept beside it.
+    They follow its last function if `weights` is true. A path is a side file beside the text, which
+    the caller writes. Text with neither is only for people to read.
     """
-    module.attributes[_VERSION] = _version_attr()
-    if constants := large_constants(module):
-        if shared:
-            digest = hashlib.sha256(" ".join(sorted(constants)).encode()).hexdigest()[:24]
-            side_file = side_file.absolute() / f"{digest}.weights"
-        if not (shared and side_file.exists()):
-            arrays = {name: constant.values for name, constant in constants.items()}
-            write_archive(side_file, "weights", None, arrays)
-        module.attributes[_WEIGHTS] = StringAttr(str(side_file) if shared else side_file.name)
+    module.attributes[_VERSION] = _version_attr(IR_VERSION)
+    constants = large_constants(module) if weights else {}
+    data = [*map(DataOp.of, constants.values())] if weights is True else []
+    module.body.block.add_ops(data)
+    if constants and isinstance(weights, Path):
+        module.attributes[SIDE_FILE] = BytesAttr(os.fsencode(weights.name))
     try:
         yield
     finally:
         module.attributes.pop(_VERSION)
-        module.attributes.pop(_WEIGHTS, None)
+        module.attributes.pop(SIDE_FILE, None)
+        for op in data:
+            op.detach()
 
 
 def verify(module: ModuleOp) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from io import StringIO
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 from xdsl.dialects.builtin import NameLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser import AttrParser, Parser
@@ -21,6 +22,9 @@ from .compute.expressions import Axis
 from .locations import parts
 
 T = TypeVar("T")
+
+NAN_BITS = r"nan\(0x([0-9a-f]+)\)"
+"""Any NaN but the usual one prints with its bits, which a program can read."""
 
 
 def _read(parser: AttrParser, read: Callable[[SizeReader], T]) -> T:
@@ -92,6 +96,21 @@ def parse_spec(parser: AttrParser) -> TensorSpec:
 
 def format_spec(spec: TensorSpec) -> str:
     return f"{spec.dtype}{format_sizes(spec.shape)}"
+
+
+def format_number(value: Any) -> str:
+    """A NumPy scalar, as text that tells it from every other of its dtype."""
+    if value != value and value.tobytes() != value.dtype.type("nan").tobytes():
+        return f"nan({value.view(f'u{value.itemsize}').item():#x})"
+    with np.printoptions(legacy=False):  # the user's choice would drop digits
+        return str(value).lower()
+
+
+def read_float(text: str, dtype: DType) -> Any:
+    """The inverse of `format_number`. Raises `ValueError` or `OverflowError`."""
+    if bits := re.fullmatch(NAN_BITS, text):
+        return np.array(int(bits[1], 16), f"u{dtype.itemsize}").view(dtype.numpy)[()]
+    return dtype.numpy.type(float(text))
 
 
 def format_string(text: str) -> str:

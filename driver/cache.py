@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import stat
 import time
 from contextlib import suppress
 from functools import cache
@@ -13,9 +14,12 @@ from pathlib import Path
 import platformdirs
 from xdsl.dialects.builtin import ModuleOp
 
+from ..backends.c.compiler import compiler_identity
+from ..dialects.device import offload_of, target_of
 from ..dialects.modules import module_text
 from ..runtime.image import Image
 from ..support.errors import CompileError, InputError
+from .extensions import Toolchain
 
 _COMPILER = ("backends", "dialects", "driver", "lang", "ops", "passes", "runtime", "support")
 _DEFAULT_MB = 8192
@@ -26,12 +30,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("LAMINA_CACHE_DIR") or platformdirs.user_cache_dir("lamina"))
 
 
-def weights_folder() -> Path:
-    """Holds the side files of IR that was printed to no file."""
-    folder = cache_folder() / "weights"
-    with suppress(OSError):  # writing there will say what is wrong
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def make_cache_folder() -> None:
+    """It holds weights, so it is for its owner alone. A folder that exists keeps its mode."""
+    cache_folder().mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
 
 
 @cache
@@ -39,15 +40,20 @@ def _compiler_digest() -> bytes:
     digest, root = hashlib.sha256(), Path(__file__).parents[1]
     for path in sorted(path for folder in _COMPILER for path in (root / folder).rglob("*.py")):
         digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
-    digest.update(" ".join(map(version, ("xdsl", "llvmlite", "numpy"))).encode())
+    digest.update(" ".join(map(version, ("xdsl", "llvmlite", "numpy", "ml_dtypes"))).encode())
     return digest.digest()
 
 
-def entry_for(module: ModuleOp, settings: str) -> Path:
-    """A module's text holds its target and threads, and a digest of each weight.
+def entry_for(module: ModuleOp, toolchain: Toolchain) -> Path | None:
+    """The file for the module's program, or None if the toolchain does not allow caching.
 
-    Locations count too, since they go into the program's error messages.
+    A module's text holds its target and threads, and a digest of each weight. Locations count too,
+    since they go into the program's error messages.
     """
+    if (settings := toolchain.fingerprint) is None:
+        return None
+    if toolchain.context.plugins.backends or offload_of(module).sources:
+        settings += compiler_identity(target_of(module))
     text = module_text(module, locations=True) + settings
     name = hashlib.sha256(_compiler_digest() + text.encode(errors="surrogatepass")).hexdigest()
     return cache_folder() / "programs" / f"{name[:32]}.lam"
@@ -60,7 +66,7 @@ def fetch(entry: Path) -> Image | None:
             os.utime(
                 entry, (time.time(), entry.stat().st_mtime)
             )  # whatever the mount says of reads
-        return Image.read(entry)
+        return Image.read(entry, mmap=True)
     except InputError:
         return None
 
@@ -69,11 +75,19 @@ def store(entry: Path, image: Image) -> None:
     """A cache that cannot be written only costs time, so that is no error."""
     limit = _limit()
     with suppress(OSError, InputError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
+        make_cache_folder()
+        entry.parent.mkdir(stat.S_IRWXU, exist_ok=True)
+        _make_private(entry.parent)
         if sum(array.nbytes for array in image.weights.values()) < limit:
             image.save(entry)
+            _make_private(entry)
     with suppress(OSError):
         _evict(entry.parent, limit)
+
+
+def _make_private(path: Path) -> None:
+    with suppress(OSError):  # some file systems have no modes
+        path.chmod(path.stat().st_mode & stat.S_IRWXU)
 
 
 def _limit() -> int:

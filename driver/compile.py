@@ -25,6 +25,7 @@ from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.program import Program, program_of
 from ..support.collector import collector_paused
 from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
+from ..support.files import FilesRead, recording_reads
 from ..support.forks import importing
 from ..support.llvm_options import LLVMOptions
 from ..support.stacks import COMPILER_BYTES, with_stack
@@ -144,12 +145,13 @@ def compile_with_progress(
 ) -> Program:
     progress("read", 0)
     try:
-        module = prepare(source, replace(options, answers=options.answers or ()))
+        with recording_reads() as read:
+            module = prepare(source, replace(options, answers=options.answers or ()))
     except ValuesNeededError as need:
         return Specializing(need, options.values, partial(_with_values, _pinned(source), options))
     except AnswerNeededError as need:
         return _answering(need, _pinned(source), options)
-    return build(module, options.toolchain, progress)
+    return build(module, options.toolchain, progress, read)
 
 
 def _pinned(source: Any) -> Callable[[], Any]:
@@ -180,16 +182,19 @@ def _answering(need: AnswerNeededError, source: Callable[[], Any], options: Opti
 
     @_compiling
     def single() -> Program:
-        return build(prepare(source(), options), options.toolchain, lambda step, done: None)
+        with recording_reads() as read:
+            module = prepare(source(), options)
+        return build(module, options.toolchain, lambda step, done: None, read)
 
     on_host = Options(threads=options.threads, toolchain=options.toolchain)
     return Answering(need, variant, single, partial(compile_with_progress, options=on_host))
 
 
 @_compiling
-def build(module: ModuleOp, toolchain: Toolchain, progress: Progress) -> Program:
-    context, fingerprint = toolchain.context, toolchain.fingerprint
-    entry = None if fingerprint is None else cache.entry_for(module, fingerprint)
+def build(
+    module: ModuleOp, toolchain: Toolchain, progress: Progress, read: FilesRead | None = None
+) -> Program:
+    context, entry = toolchain.context, cache.entry_for(module, toolchain)
     image = entry and cache.fetch(entry)
     if image is None:
         steps, done = len(remaining_steps(context, module)) + 3, itertools.count(1)
@@ -203,7 +208,7 @@ def build(module: ModuleOp, toolchain: Toolchain, progress: Progress) -> Program
         if entry:
             with announce("save"):
                 cache.store(entry, image)
-    return program_of(image, _Origin(context, module))
+    return program_of(image, _Origin(context, module, read or FilesRead()))
 
 
 def _choose_target(
@@ -236,9 +241,10 @@ class _Origin:
 
     context: Context
     module: ModuleOp
+    read: FilesRead
 
     @_compiling
-    def listing(self, stage: str) -> str:
+    def listing(self, stage: str, *, weights: bool) -> str:
         if stage not in (*STAGES, *MACHINE_STAGES):
             raise CompileError(
                 f"unknown stage {stage!r}; use {', '.join((*STAGES, *MACHINE_STAGES))}"
@@ -246,7 +252,7 @@ class _Origin:
         module = _lowered(self.context, self.module, stage if stage in STAGES else "llvm")
         if stage in MACHINE_STAGES:
             return MACHINE_STAGES[stage](MachineCode(module))
-        with standalone(module, cache.weights_folder(), shared=True):
+        with standalone(module, weights):
             return module_text(module)
 
     @_compiling
@@ -258,4 +264,6 @@ class _Origin:
 
     @_compiling
     def export(self, folder: Path, name: str, *, source: bool, **options: Any) -> list[Path]:
-        return export(self.context, self.module, folder, name, portable=source, **options)
+        return export(
+            self.context, self.module, self.read, folder, name, portable=source, **options
+        )

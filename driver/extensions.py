@@ -20,6 +20,7 @@ from ..passes.partition.backend import Backend
 from ..passes.plugins import PipelineStep, PluginContext, Plugins
 from ..support import c_text
 from ..support.errors import CompileError, blaming
+from .jit import build_for_host
 
 _GROUP = "lamina.extensions"
 
@@ -92,7 +93,7 @@ class Toolchain:
                 steps += [(extension.name, step) for step in extension.steps()]
                 self.converters |= extension.onnx_converters
                 known |= {each.name: each for each in extension.backends}
-        plugins = Plugins(library, steps, (), known)
+        plugins = Plugins(library, steps, (), known, build_for_host=build_for_host)
         used = [plugins.backend(x) if isinstance(x, str) else x for x in wanted]
         used += [x for extension in given for x in extension.backends if x not in used]
         names = [backend.name for backend in used]
@@ -115,10 +116,13 @@ class Toolchain:
     def fingerprint(self) -> str | None:
         """None if a part that may change the code gives none."""
         extensions = (each for each in self.extensions if each.passes or each.operators)
-        parts = [
-            (each.name, each.fingerprint) for each in (*extensions, *self.context.plugins.backends)
+        backends = self.context.plugins.backends
+        parts = [(each.name, each.fingerprint) for each in (*extensions, *backends)]
+        builds = [
+            (each.support, [*map(str, each.flags)], [*map(str, each.libraries)], each.has_memory)
+            for each in backends
         ]
-        return None if any(text is None for _, text in parts) else repr(parts)
+        return None if any(text is None for _, text in parts) else repr((parts, builds))
 
 
 def _same(a: Extension, b: Extension) -> bool:

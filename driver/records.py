@@ -6,14 +6,16 @@ import json
 import os
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
-from ..support.errors import InputError
-from ..support.files import replacing
+from ..dialects.loop import ScheduleAttr
+from ..passes.schedule.replay import parse_variants
+from ..support.errors import InputError, LaminaError
+from ..support.files import locked, note_read, replacing, writing
 from ..support.targets import Target
-from .cache import cache_folder
+from .cache import cache_folder, make_cache_folder
 
 _FORMAT, _VERSION = "lamina tuning records", 1
 
@@ -29,58 +31,89 @@ class Record:
     """Inside its program, over the schedule that it replaced."""
 
 
-@dataclass(frozen=True)
-class Records:
-    by_digest: Mapping[str, Record] = field(default_factory=dict)
-
-    def schedules(self, target: Target) -> dict[str, str]:
-        wanted = target.cpu, target.threads
-        return {
-            key: x.schedule for key, x in self.by_digest.items() if (x.cpu, x.threads) == wanted
-        }
-
-
 def default_path() -> Path:
     return cache_folder() / "tuning.json"
 
 
-def read(path: Path) -> Records:
+def schedules_for(target: Target, path: Path | None) -> dict[str, ScheduleAttr]:
+    """The schedules that were tuned for the target, by their kernels' digests.
+
+    Records only buy speed. So a bad one is skipped with a warning, and so is the default file if it
+    cannot be read.
+    """
+    entries, found = _read(path) if path else _read_default(), {}
+    for key, entry in entries.items():
+        try:
+            record = _record(entry)
+            if (record.cpu, record.threads) == (target.cpu, target.threads):
+                found[key] = ScheduleAttr(parse_variants(record.schedule))
+        except LaminaError as error:
+            place = path or default_path()
+            warnings.warn(f"{place}: skipping the record {key!r}: {error.message}", stacklevel=1)
+    return found
+
+
+def add(path: Path, new: Mapping[str, Record]) -> None:
+    """Keeps those that the file has, and those that other processes add at the same time."""
+    is_default = path == default_path()
+    with writing(path):
+        if is_default:
+            make_cache_folder()
+        with locked(Path(os.path.realpath(path)).parent):
+            entries = {}
+            try:
+                entries = _read(path) if os.path.exists(path) else {}
+            except _DamagedError as error:
+                if not is_default:
+                    raise
+                aside = path.replace(f"{path}.damaged")
+                warnings.warn(f"{error}; moved to {aside}", stacklevel=1)
+            entries |= {key: asdict(record) for key, record in new.items()}
+            records = dict(sorted(entries.items()))
+            data = {"format": _FORMAT, "version": _VERSION, "records": records}
+            with replacing(path) as file:
+                file.write(f"{json.dumps(data, indent=1)}\n".encode())
+
+
+class _DamagedError(InputError):
+    """The file does not hold tuning records of any version."""
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Each record's JSON, by its key."""
+    note_read(path)
     try:
         data = json.loads(path.read_bytes())
-        if data["format"] != _FORMAT:
-            raise ValueError("its format has another name")
+        if not isinstance(data, dict) or data.get("format") != _FORMAT or "version" not in data:
+            raise ValueError(f'it needs "format": "{_FORMAT}", and a "version"')
         if data["version"] != _VERSION:
             message = (
                 f"the file has format version {data['version']!r}; this Lamina reads {_VERSION}"
             )
             raise InputError(message, str(path))
-        found = {key: Record(**fields) for key, fields in data["records"].items()}
-        if not all(isinstance(record.schedule, str) for record in found.values()):
-            raise ValueError("a schedule is not text")
+        if not isinstance(data.get("records"), dict):
+            raise ValueError('it needs an object of "records"')
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror}", str(path)) from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"not a file of tuning records: {error}", str(path)) from None
-    return Records(found)
+    except (ValueError, RecursionError) as error:
+        raise _DamagedError(f"not a file of tuning records: {error}", str(path)) from None
+    return data["records"]
 
 
-def read_or_default(path: Path | None) -> Records:
-    """A compile goes on without the cache folder's records, which only cost speed."""
-    if path:
-        return read(path)
+def _read_default() -> dict[str, Any]:
     try:
-        return read(default_path()) if os.path.exists(default_path()) else Records()
+        return _read(default_path()) if os.path.exists(default_path()) else {}
     except InputError as error:
         warnings.warn(f"{error}; compiling without it", stacklevel=1)
-        return Records()
+        return {}
 
 
-def add(path: Path, new: Mapping[str, Record]) -> None:
-    """Keeps those that the file has. It is replaced whole, so an interrupt cannot damage it."""
-    with suppress(OSError):  # writing will say what is wrong
-        default_path().parent.mkdir(parents=True, exist_ok=True)
-    merged = {**(read(path).by_digest if os.path.exists(path) else {}), **new}
-    records = {key: asdict(record) for key, record in sorted(merged.items())}
-    text = json.dumps({"format": _FORMAT, "version": _VERSION, "records": records}, indent=1)
-    with replacing(path) as file:
-        file.write(f"{text}\n".encode())
+def _record(entry: Any) -> Record:
+    for name, kind, what in (
+        ("schedule", str, "text"),
+        ("cpu", str, "text"),
+        ("threads", int | float, "a number"),
+    ):
+        if not isinstance(entry, dict) or not isinstance(entry.get(name), kind):
+            raise InputError(f"its {name!r} must be {what}")
+    return Record(*(entry.get(each.name) for each in fields(Record)))

@@ -21,7 +21,7 @@ from ..ops.library import LIBRARY
 from ..passes.schedule.replay import parse_variants
 from ..passes.schedule.steps import Level, Tail, fused_name, split_names
 from ..support import sizes
-from ..support.errors import CompileError, ScheduleError, located
+from ..support.errors import CompileError, ScheduleError
 from ..support.sizes import Size
 from . import records
 
@@ -177,11 +177,9 @@ def attach(module: ModuleOp, given: Any) -> None:
             raise ScheduleError("the source has no loops left to schedule")
         return
     is_file = isinstance(given, str | os.PathLike)
-    path = Path(given) if is_file else None
-    known = records.read_or_default(path)
-    tuned = {} if device.gpu_of(module) else known.schedules(device.target_of(module))
-    with located(str(path or records.default_path())):
-        set_tuned(module, {key: ScheduleAttr(parse_variants(x)) for key, x in tuned.items()})
+    tuned = records.schedules_for(device.target_of(module), Path(given) if is_file else None)
+    if not device.gpu_of(module):
+        set_tuned(module, tuned)
     if given is None or is_file:
         return
     named = {loop.WHOLE: given} if isinstance(given, Schedule) else given

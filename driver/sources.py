@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 from xdsl.ir import SSAValue
 
-from ..dialects import graph
+from ..dialects import graph, loop
 from ..dialects.attributes import NamesAttr
 from ..dialects.device import declared_target
 from ..dialects.functions import entry_function, names_attr, substitute_sizes
@@ -23,6 +23,8 @@ from ..dialects.syntax import name_of
 from ..lang.signatures import Typed
 from ..ops.library import LIBRARY
 from ..support.errors import Answer, CompileError, check_size_names, located, unknown_name
+from ..support.files import note_read
+from ..support.forks import importing
 from .extensions import Toolchain
 
 
@@ -36,12 +38,13 @@ def load_source(
 ) -> ModuleOp:
     toolchain = toolchain or Toolchain()
     fixed = _checked(sizes or {})
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    # Only a caller who has imported onnx can hold a ModelProto, and importing it takes a while.
-    onnx = sys.modules.get("onnx")
-    model: Any = path or source
-    if (path and path.suffix.lower() != ".mlir") or (onnx and isinstance(source, onnx.ModelProto)):
-        from ..frontends.onnx import import_model
+    for library in (x for backend in toolchain.context.plugins.backends for x in backend.libraries):
+        note_read(library)
+    if path := Path(source) if isinstance(source, str | os.PathLike) else None:
+        note_read(path)
+    if (model := _onnx_model(path or source)) is not None:
+        with importing():
+            from ..frontends.onnx import import_model
 
         return import_model(model, fixed, toolchain.converters, outputs, values or {}, answers)
     if values:
@@ -54,16 +57,57 @@ def load_source(
         module = source.clone()
         adopt(module, Path())
     else:
-        raise CompileError(
-            f"cannot compile a {type(source).__name__}; give a path to a .onnx or .mlir file, "
-            "an onnx.ModelProto, an xDSL module, or a function marked @lm.graph or @lm.kernel"
-        )
+        raise CompileError(f"cannot compile a {type(source).__name__}; {_advice(source)}")
     verify(module)
     if outputs:
         _select_outputs(module, outputs)
     if fixed:
         _fix_sizes(module, fixed)
+    note_files_of(module)
     return module
+
+
+def note_files_of(module: ModuleOp) -> None:
+    """Notes as read the files that define the module's functions, and its externs' libraries."""
+    for location in {op.location for op in module.walk()}:
+        if isinstance(location, FileLineColLoc):
+            note_read(location.filename.data)
+    for op in module.ops:
+        if isinstance(op, loop.ExternOp) and (library := op.text("library")):
+            note_read(library)
+
+
+def _onnx_model(source: Any) -> Any:
+    """A path or a `ModelProto` for the importer, or None if the source is no ONNX model."""
+    if isinstance(source, Path):
+        return None if source.suffix.lower() == ".mlir" else source
+    if isinstance(source, bytes | bytearray | memoryview):
+        with importing():
+            from google.protobuf.message import DecodeError
+            from onnx import load_model_from_string
+
+        try:
+            return load_model_from_string(bytes(source))
+        except DecodeError:
+            raise CompileError("the bytes are not an ONNX model, or are cut short") from None
+    # Only a caller who has imported onnx can hold a ModelProto, and importing it takes a while.
+    onnx = sys.modules.get("onnx")
+    return source if onnx and isinstance(source, onnx.ModelProto) else None
+
+
+def _advice(source: Any) -> str:
+    """For something that is no source. It goes by the classes' names, so as to import nothing."""
+    classes = {(x.__module__.partition(".")[0], x.__name__) for x in type(source).__mro__}
+    if ("torch", "Module") in classes:
+        return "give lm.from_torch(module, example_inputs)"
+    if ("torch", "ExportedProgram") in classes:
+        return "give torch.onnx.export(program).model_proto"
+    if ("torch", "ONNXProgram") in classes:
+        return "give its model_proto"
+    return (
+        "give a path to an ONNX model or a .mlir file, an onnx.ModelProto or its bytes, an xDSL "
+        "module, or a function marked @lm.graph or @lm.kernel"
+    )
 
 
 def _read_module(path: Path, context: Context) -> ModuleOp:

@@ -16,6 +16,7 @@ import numpy as np
 
 from ..support.caching import cached_property
 from ..support.errors import InputError, LaminaError
+from ..support.files import FilesRead
 from ..support.forks import importing
 from ..support.llvm_options import LLVMOptions, Remark
 from ..support.sizes import evaluate
@@ -63,7 +64,10 @@ class Sizing:
 class Origin(Protocol):
     """The source of a program that was compiled in this process."""
 
-    def listing(self, stage: str) -> str: ...
+    @property
+    def read(self) -> FilesRead: ...
+
+    def listing(self, stage: str, *, weights: bool) -> str: ...
 
     def schedules(self) -> Mapping[str, Any]: ...
 
@@ -193,12 +197,13 @@ class Program:
         """Each kernel's `lm.Schedule`, by the kernel's name."""
         return self._source().schedules()
 
-    def ir(self, stage: str) -> str:
+    def ir(self, stage: str, *, weights: bool = True) -> str:
         """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm".
 
-        For a GPU, "asm" is the kernels: PTX, or OpenCL C.
+        For a GPU, "asm" is the kernels: PTX, or OpenCL C. IR ends with its large constants, so
+        that it compiles wherever it is kept; `weights=False` leaves them out, for reading.
         """
-        return self._source().listing(stage)
+        return self._source().listing(stage, weights=weights)
 
     def export(
         self,
@@ -240,6 +245,8 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the machine code and weights to one file, for `lamina.load`."""
+        if self._origin:
+            self._origin.read.check_output(Path(path))
         self._image.save(Path(path))
 
     def __repr__(self) -> str:

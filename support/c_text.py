@@ -6,26 +6,20 @@ import re
 import zlib
 from collections.abc import Callable
 
-from . import sizes
+from . import c_names, sizes
 from .dtypes import DType
 from .facts import Condition, Facts, less
 from .sizes import Factor, Function, Size
 
-_KEYWORDS = frozenset(
-    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl
-    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield
-    decltype default delete do double dynamic_cast else enum explicit export extern false float for
-    friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or
-    or_eq private protected public register reinterpret_cast requires restrict return short signed
-    sizeof static static_assert static_cast struct switch template this thread_local throw true try
-    typedef typeid typename typeof union unsigned using virtual void volatile while xor xor_eq
-    linux unix i386 errno math_errhandling""".split()
-)
 _RESERVED = re.compile(
-    r"_.*|.*_t|lm_.*|[A-Z][A-Z0-9_]{2,}|M_.*|(in|out|const|tmp)\d+|workspace|status|malloc|free"
-    r"|(a?(sin|cos|tan)h?|exp(m1)?|log(1p)?|pow|erf|sqrt|fabs|fmod|ceil|floor|trunc|rint|copysign)f?"
+    r"_.*|.*_t|lm_.*|LAMINA_.*|[A-Z][A-Z0-9_]{2,}|M_.*|(in|out|const|tmp)\d+|workspace|status"
+    r"|[cm]alloc|free|mem(cpy|move|set|cmp)"
+    rf"|{c_names.OBJECT_MACROS.pattern}|{c_names.MATH_FUNCTIONS.pattern}"
 )
-"""What a header may define as a macro, and what generated code uses."""
+"""What a header may define as a macro, and what generated code uses.
+
+The functions and data that Lamina generates start with `lm_`, so no user's name can hide one.
+"""
 
 SIZE_FUNCTIONS = """\
 static inline int64_t lm_min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -54,7 +48,7 @@ PRELUDE = f"""\
 
 def is_identifier(name: str) -> bool:
     """In C and in C++."""
-    return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)) and name not in _KEYWORDS
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)) and name not in c_names.KEYWORDS
 
 
 def identifier(name: str) -> str:

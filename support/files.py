@@ -21,6 +21,10 @@ class FilesRead:
     def __init__(self) -> None:
         self.paths: set[str] = set()
 
+    def forget(self, *paths: Path) -> None:
+        """Allows these to be replaced."""
+        self.paths = {x for x in self.paths if not any(is_same_file(x, path) for path in paths)}
+
     def check_output(self, output: Path) -> None:
         if not is_stream(output):
             for path in self.paths:

@@ -14,7 +14,7 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -22,9 +22,17 @@ from ..runtime.gpu.program import GpuProgram
 from ..runtime.program import Program, load, signature_of, variant_for
 from ..runtime.samples import random_inputs
 from ..support.archive import is_archive
+from ..support.collector import collector_paused
 from ..support.errors import InputError
-from ..support.files import replacing
-from .arrays import read_inputs, write_outputs
+from ..support.files import (
+    FilesRead,
+    is_same_file,
+    is_stream,
+    note_read,
+    recording_reads,
+    replacing,
+)
+from .arrays import read_inputs, summary, write_outputs
 from .failures import run_reporting
 from .flags import add_compile_flags, compile_options, has_compile_flags
 from .progress import progress_bar
@@ -41,11 +49,12 @@ def _source(arguments: argparse.Namespace) -> Path:
 
 
 def _is_saved(path: Path) -> bool:
-    return path.suffix == ".lam" or is_archive(path)
+    return path.suffix.lower() == ".lam" or (not is_stream(path) and is_archive(path))
 
 
 def _program(arguments: argparse.Namespace, fixed: Mapping[str, int] | None = None) -> Program:
     if _is_saved(arguments.model) and not (fixed or has_compile_flags(arguments)):
+        note_read(arguments.model)
         return load(arguments.model)
     from ..driver.compile import compile_with_progress  # a saved program needs none of this
 
@@ -66,16 +75,23 @@ def _inputs(program: Program, arguments: argparse.Namespace) -> dict[str, np.nda
     return inputs
 
 
+def _report_stream(output: Path | None) -> TextIO:
+    """Words for the user must not land in the output, if that is standard output."""
+    return sys.stderr if output and is_same_file(output, "/dev/stdout") else sys.stdout
+
+
 def _report_placement(program: Program) -> None:
     if isinstance(program, GpuProgram):
         lines = (f"running on {program.device}", *(x for x in program.placements if not x.backend))
         print(*lines, sep="\n", file=sys.stderr)
 
 
-def _run(arguments: argparse.Namespace) -> None:
+def _run(arguments: argparse.Namespace, read: FilesRead) -> None:
     program = _program(arguments)
     inputs = _inputs(program, arguments)
     program, inputs = variant_for(program, inputs)
+    if arguments.output:
+        read.check_output(arguments.output)
     _report_placement(program)
     signature = signature_of(program)
     results = program(**inputs)
@@ -86,19 +102,19 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         write_outputs(arguments.output, names, arrays)
     for name, array in zip(names, arrays, strict=True):
-        first = ", ".join(f"{value:.6g}" for value in array.flat[:6].tolist())
-        print(f"{name}: {array.dtype} {list(array.shape)} = [{first}{', ...' * (array.size > 6)}]")
+        print(summary(name, array), file=_report_stream(arguments.output))
 
 
-def _compile(arguments: argparse.Namespace) -> None:
+def _compile(arguments: argparse.Namespace, read: FilesRead) -> None:
     output = arguments.output or Path(arguments.model.stem + ".lam")
     program = _program(arguments, dict(arguments.size))
+    read.check_output(output)
     program.save(output)
-    print(f"{output}: {program}")
+    print(f"{output}: {program}", file=_report_stream(output))
 
 
-def _export(arguments: argparse.Namespace) -> None:
-    from ..driver.compile import collector_paused, prepare
+def _export(arguments: argparse.Namespace, read: FilesRead) -> None:
+    from ..driver.compile import prepare
     from ..driver.export import export
 
     options = compile_options(arguments, dict(arguments.size))
@@ -109,10 +125,10 @@ def _export(arguments: argparse.Namespace) -> None:
             "portable": arguments.source,
             "max_bytes": arguments.max_bytes,
         }
-        print(*export(context, module, arguments.output, arguments.name, **forms), sep="\n")
+        print(*export(context, module, read, arguments.output, arguments.name, **forms), sep="\n")
 
 
-def _explain(arguments: argparse.Namespace) -> None:
+def _explain(arguments: argparse.Namespace, read: FilesRead) -> None:
     from ..driver.explain.page import as_page
     from ..driver.explain.report import explain
     from ..driver.explain.text import as_text
@@ -124,6 +140,7 @@ def _explain(arguments: argparse.Namespace) -> None:
     if arguments.output is None:
         sys.stdout.write(as_text(report))
         return
+    read.check_output(arguments.output)
     render = as_page if arguments.output.suffix.lower() in (".html", ".htm") else as_text
     with replacing(arguments.output) as file:
         file.write(render(report).encode(errors="replace"))
@@ -149,7 +166,7 @@ def _profile(arguments: argparse.Namespace) -> None:
     print(f"{1e3 * total:9.3f} in {len(timings)} steps")
 
 
-def _bench(arguments: argparse.Namespace) -> None:
+def _bench(arguments: argparse.Namespace, read: FilesRead) -> None:
     if arguments.profile:
         _profile(arguments)
         return
@@ -167,7 +184,7 @@ def _bench(arguments: argparse.Namespace) -> None:
     print(f"median {median:.4g} ms, quartiles {low:.4g} to {high:.4g} ms, {len(times)} calls")
 
 
-def _tune(arguments: argparse.Namespace) -> None:
+def _tune(arguments: argparse.Namespace, read: FilesRead) -> None:
     from ..driver.tune.session import Session
 
     with progress_bar("tuning") as progress, _cluster(arguments.dask) as (executor, jobs):
@@ -235,7 +252,7 @@ def _parser() -> argparse.ArgumentParser:
         (tune, _tune, "a size to tune for"),
     ):
         command.set_defaults(action=action)
-        command.add_argument("model", type=Path, help="a .onnx, .mlir or .lam file")
+        command.add_argument("model", type=Path, help="an ONNX model, or a .mlir or .lam file")
         choice = command.add_mutually_exclusive_group()
         choice.add_argument(
             "--size", type=_size, action="append", default=[], metavar="NAME=N", help=purpose
@@ -245,10 +262,10 @@ def _parser() -> argparse.ArgumentParser:
                 "--input",
                 action="append",
                 metavar="NAME=FILE",
-                help="a .npy file, or a .npz of named inputs; without any, inputs are random",
+                help="a .npy or .pb file, or a .npz of named inputs; default: random inputs",
             )
         add_compile_flags(command, with_target=command is not tune)
-    run.add_argument("-o", "--output", type=Path, help="write the results to a .npz or .npy file")
+    run.add_argument("-o", "--output", type=Path, help="a .npz, .npy or .pb file for the results")
     compile.add_argument("-o", "--output", type=Path, help="default: the model's name with .lam")
     export.add_argument("-o", "--output", type=Path, required=True, help="a folder")
     export.add_argument("--name", default="model", help="of the C function and the files")
@@ -273,4 +290,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The process ends after one compile, so collecting its IR would only cost time.
         gc.disable()
         atexit.register(gc.freeze)
-    return run_reporting("lamina", lambda: arguments.action(arguments))
+    with recording_reads() as read:
+        return run_reporting("lamina", lambda: arguments.action(arguments, read))

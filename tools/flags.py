@@ -27,7 +27,12 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
     add("--threads", type=int, metavar="N", help="default: the cores that may be used")
     add("--backend", action="append", metavar="NAME", help="c, or an installed back end")
     add("--value", action="append", metavar="NAME", help="give this value, in place of the results")
-    add("--constant", action="append", metavar="NAME=FILE", help="fix an input to a .npy file")
+    add(
+        "--constant",
+        action="append",
+        metavar="NAME=FILE",
+        help="fix an input to a file's array",
+    )
     add("--schedule", type=Path, metavar="FILE", help="tuning records; default: the cache's")
     add("--checks", action=switch, help="on indices; default: on")
     add = command.add_argument_group("LLVM").add_argument

@@ -21,17 +21,30 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..backends.llvm.codegen import MachineCode
 from ..backends.llvm.printer import print_module
+from ..dialects.constants import Constant
 from ..dialects.modules import module_text, parse_module, standalone, verify
-from ..driver.cache import weights_folder
+from ..dialects.weights import large_constants, write_side_file
 from ..driver.extensions import Toolchain
-from ..driver.sources import load_source
+from ..driver.sources import load_source, note_files_of
 from ..passes.pipelines import PASSES, LowerPass
-from ..support.errors import CompileError, LaminaError
-from ..support.files import replacing
+from ..support.archive import is_archive
+from ..support.errors import CompileError, InputError, LaminaError
+from ..support.files import (
+    FilesRead,
+    is_same_file,
+    is_stream,
+    note_read,
+    recording_reads,
+    replacing,
+)
 from .failures import run_reporting
 from .universe import factory
 
 _SEPARATOR = "// -----"
+_ONNX_SUFFIXES = frozenset(
+    ".onnx .pb .onnxtxt .onnxtext .json .onnxjson .txtpb .textproto .prototxt .pbtxt".split()
+)
+"""Those that `onnx` knows. Any other file is taken for IR."""
 
 
 @dataclass(frozen=True)
@@ -127,24 +140,51 @@ class LaminaOpt(xDSLOptMain):
         if self.args.list_passes:
             self._list_passes()
             return
-        results: list[str] = []
-        line = 1
-        for chunk in self._chunks():
-            try:
-                results.append(self._process(chunk, line))
-            except LaminaError as error:
-                if not (self.args.verify_diagnostics or self.args.parsing_diagnostics):
-                    raise
-                results.append(f"error: {error}\n")
-            line += chunk.count(b"\n")
-        text = f"{_SEPARATOR}\n".join(results)
+        with recording_reads() as read:
+            text, weights = self._results()
         if self.args.output_file is None:
             sys.stdout.write(text)
         else:
-            with replacing(Path(self.args.output_file)) as file:
-                file.write(text.encode())
+            self._write(Path(self.args.output_file), text, weights, read)
+
+    def _results(self) -> tuple[str, dict[str, Constant]]:
+        """The text to write, and the constants that it leaves to a side file."""
+        texts, weights, line = list[str](), dict[str, Constant](), 1
+        for chunk in self._chunks():
+            try:
+                module = self._module(chunk, line)
+                texts.append(self._process(module))
+                weights |= large_constants(module) if self._side_file else {}
+            except LaminaError as error:
+                if not (self.args.verify_diagnostics or self.args.parsing_diagnostics):
+                    raise
+                texts.append(f"error: {error}\n")
+            line += chunk.count(b"\n")
+        return f"{_SEPARATOR}\n".join(texts), weights
+
+    @property
+    def _input(self) -> Path:
+        name = self.args.input_file
+        return Path("/dev/stdin" if name in (None, "-") else name)
+
+    @property
+    def _is_onnx(self) -> bool:
+        return self._input.suffix.lower() in _ONNX_SUFFIXES
+
+    @property
+    def _side_file(self) -> Path | None:
+        """Only IR that goes to a file of its own has a place beside it."""
+        output = self.args.output_file
+        if output is None or self.args.target != "mlir":
+            return None
+        if is_stream(Path(output)) or is_same_file(output, "/dev/stdout"):
+            return None
+        return Path(f"{output}.weights")
 
     def _chunks(self) -> list[bytes]:
+        note_read(self._input)
+        if self._is_onnx:
+            return [b""]  # the importer reads it
         name = self.args.input_file
         try:
             data = sys.stdin.buffer.read() if name in (None, "-") else Path(name).read_bytes()
@@ -152,22 +192,40 @@ class LaminaOpt(xDSLOptMain):
             raise CompileError(f"cannot read the file: {error.strerror}", name) from None
         return data.split(_SEPARATOR.encode()) if self.args.split_input_file else [data]
 
-    def _process(self, chunk: bytes, line: int) -> str:
-        source = Path(self.args.input_file or "")
-        if source.suffix == ".onnx":
-            module = load_source(source, None, self.toolchain)
-        else:
-            module = parse_module(chunk, self.get_input_name(), source.parent, self.ctx, line)
+    def _module(self, chunk: bytes, line: int) -> ModuleOp:
+        if self._is_onnx:
+            return load_source(self._input, None, self.toolchain)
+        folder = Path(self.args.input_file or "").parent
+        module = parse_module(chunk, self.get_input_name(), folder, self.ctx, line)
+        note_files_of(module)
+        return module
+
+    def _process(self, module: ModuleOp) -> str:
         try:
             self.apply_passes(module)
             if self.args.target != "mlir":
                 return self.output_resulting_program(module)
         except DiagnosticException as error:  # from one of upstream's passes
             raise CompileError(str(error).partition("\n")[0]) from None
-        beside = self.args.output_file and not self.args.split_input_file
-        side_file = Path(f"{self.args.output_file}.weights") if beside else weights_folder()
-        with standalone(module, side_file, shared=not beside):
+        is_for_reading = self.args.output_file is None and sys.stdout.isatty()
+        with standalone(module, self._side_file or not is_for_reading):
             return self.output_resulting_program(module)
+
+    def _write(self, path: Path, text: str, weights: dict[str, Constant], read: FilesRead) -> None:
+        """The text is whole on disk before the side file is replaced, and then takes its place."""
+        side_file = self._side_file
+        if side_file and not self._is_onnx and is_same_file(path, self._input):
+            read.forget(path, side_file)  # IR may be rewritten in place
+        read.check_output(path)
+        if side_file and weights:
+            read.check_output(side_file)
+            if side_file.exists() and not is_archive(side_file):
+                raise InputError("cannot replace the file, which is no side file", str(side_file))
+        with replacing(path) as file:
+            file.write(text.encode())
+            file.flush()
+            if side_file and weights:
+                write_side_file(side_file, weights)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

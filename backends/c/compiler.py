@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ...passes.partition.sources import region_at
@@ -25,6 +26,7 @@ _FLAGS = (
     "-fno-stack-protector",
 )
 _STRICT = ("-Werror=implicit-function-declaration", "-Werror=return-type")
+_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS")
 _LINES_SHOWN = 20
 
 
@@ -36,6 +38,18 @@ def c_compiler(target: Target) -> list[str] | None:
     elif chosen := shlex.split(os.environ.get("CC", "")):
         return chosen if shutil.which(chosen[0]) else None
     return next(([path] for name in names if (path := shutil.which(name))), None)
+
+
+def compiler_identity(target: Target) -> str:
+    """Text that changes with the C compiler, its flags, and the variables that steer it."""
+    compiler = c_compiler(target) or []
+    programs = [os.stat(path) for word in compiler if (path := shutil.which(word))]
+    version = None
+    if compiler:  # a wrapper, such as ccache, stays the same when what it runs changes
+        with suppress(OSError):
+            version = subprocess.run([*compiler, "--version"], capture_output=True).stdout
+    stamps = [(each.st_size, each.st_mtime_ns) for each in programs]
+    return repr((compiler, stamps, version, [*map(os.environ.get, _VARIABLES)]))
 
 
 def compile_source(source: Source, target: Target) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -17,12 +16,15 @@ from ...passes.calls import CallGraph
 from ...passes.rewriting import ops_in
 from ...support import c_text
 from ...support.archive import raw_bytes
+from ...support.caching import cached_property
 from ...support.sizes import Size
 from .functions import FunctionEmitter, parameter_type
 from .primitives import Primitives, literal
 
 _PER_LINE = 8
 _MAX_LISTED = 1 << 14
+_ROW_BYTES = 1000
+"""C99 promises only 4095 characters in a string, and in a line, where a byte takes four."""
 _ESCAPES = np.array([b"\\%03o" % byte for byte in range(256)])
 
 
@@ -53,7 +55,11 @@ class ModuleEmitter:
     def symbol(self, function: Function) -> str:
         if isinstance(function, loop.ExternOp):
             return f"lm_extern_{c_text.identifier(function.symbol)}"
-        return f"{self.prefix}_{c_text.identifier(function.sym_name.data)}"
+        return f"lm_function_{self.prefix}_{c_text.identifier(function.sym_name.data)}"
+
+    def back_end_symbol(self, symbol: str) -> str:
+        """Prefixed, so that two programs with one back end can be linked together."""
+        return f"{self.prefix}_{symbol}"
 
     def status(self, message: str) -> int:
         if message not in self.errors:
@@ -61,7 +67,8 @@ class ModuleEmitter:
         return self.errors.index(message) + 1
 
     def constant(self, constant: Constant) -> str:
-        return self._constants.setdefault(constant, f"{self.prefix}_constant{len(self._constants)}")
+        name = f"lm_constant{len(self._constants)}_{self.prefix}"
+        return self._constants.setdefault(constant, name)
 
     def text(self, declaration: str, names: Sequence[str]) -> str:
         """The entry gets this declaration, which gives its buffers these names."""
@@ -90,14 +97,14 @@ def _extern(function: loop.ExternOp, name: str) -> str:
 
 def _array(name: str, constant: Constant) -> str:
     dtype, values = constant.spec.dtype, constant.values.reshape(-1)
-    if values.size > _MAX_LISTED:  # a compiler reads a string far faster than a list
-        rows = np.split(
-            _ESCAPES[np.frombuffer(raw_bytes(values), np.uint8)], range(1024, values.nbytes, 1024)
-        )
-        text = "".join(f'\n"{row.tobytes().decode()}"' for row in rows)
-        type = c_text.type_name(dtype)
-        union = f"union {{ unsigned char bytes[{values.nbytes + 1}]; {type} first; }}"
-        return f"static const {union} {name}[1] = {{{{ /* little-endian */{text}\n}}}};"
+    # A compiler reads strings far faster than a list, and C has no literal for a NaN's bits.
+    if values.size > _MAX_LISTED or (dtype.kind == "f" and np.isnan(values).any()):
+        escapes = _ESCAPES[np.frombuffer(raw_bytes(values), np.uint8)]
+        rows = np.split(escapes, range(_ROW_BYTES, values.nbytes, _ROW_BYTES))
+        text = ",".join(f'\n"{row.tobytes().decode()}"' for row in rows)
+        members = f"unsigned char rows[{len(rows)}][{_ROW_BYTES}]; {c_text.type_name(dtype)} first;"
+        head = f"static const union {{ {members} }} {name}[1]"
+        return head + " = {{{ /* little-endian */" + text + "\n}}};"
     if dtype.kind == "u":
         words = [f"{x}u" for x in values.tolist()]
     else:

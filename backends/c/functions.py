@@ -51,7 +51,7 @@ class FunctionEmitter:
     ) -> None:
         self.module, self.function, self.facts = module, function, function.facts
         self.variables = {x: self._spelled(c_text.identifier(x)) for x in function.symbols.data}
-        self.taken = {*self.variables.values(), *names, "depth"}
+        self.taken = {*self.variables.values(), *names}
         hints = (self._fresh(x.name_hint or "buffer") for x in function.block.args)
         self.texts: dict[SSAValue, str] = dict(
             zip(function.block.args, names or hints, strict=True)
@@ -75,14 +75,14 @@ class FunctionEmitter:
                 _declared(type, f"*{name}")
                 for type, name in zip(function.scalar_results, self.results, strict=True)
             ),
-            *["int depth"] * (function in self.module.recursive),
+            *["int lm_depth"] * (function in self.module.recursive),
         ]
         return f"static int {self.module.symbol(function)}({', '.join(parameters) or 'void'})"
 
     def body(self) -> str:
         if self.function in self.module.recursive:
             self._fail_if(
-                f"depth > {_MAX_DEPTH}", f"{place_of(self.function)}: the recursion is too deep"
+                f"lm_depth > {_MAX_DEPTH}", f"{place_of(self.function)}: the recursion is too deep"
             )
         self._block(self.function.block)
         start = [f"void *{name} = NULL;" for name in self.heap.values()]
@@ -262,7 +262,7 @@ class FunctionEmitter:
     def _(self, op: device.HeapOp) -> None:
         buffer, block = loop.buffer_of(op.result), self.heap[op]
         estimate = " * ".join(["1.0", *(bracketed(self._size(x)) for x in buffer.spec.shape)])
-        allocate = device_function(buffer.space, "allocate") if buffer.space else "malloc"
+        allocate = self._device(buffer.space, "allocate") if buffer.space else "malloc"
         self._line(self._release(op))
         self._line(
             f"{block} = {estimate} < 0x1p56 ? {allocate}(lm_max({self._size(buffer.bytes)}, "
@@ -271,9 +271,12 @@ class FunctionEmitter:
         self._fail_if(f"!{block}", f"{place_of(op)}: a local buffer does not fit in memory")
         self._point(op, block, "temporary")
 
+    def _device(self, space: str, verb: str) -> str:
+        return self.module.back_end_symbol(device_function(space, verb))
+
     def _release(self, op: device.HeapOp) -> str:
         space, block = loop.buffer_of(op.result).space, self.heap[op]
-        return f"if ({block}) {device_function(space, 'release') if space else 'free'}({block});"
+        return f"if ({block}) {self._device(space, 'release') if space else 'free'}({block});"
 
     @_emit.register
     def _(self, op: device.CopyOp) -> None:
@@ -281,13 +284,13 @@ class FunctionEmitter:
         space, verb = (target.space, "upload") if target.space else (source.space or "", "download")
         arguments = f"{self.texts[op.target]}, {self.texts[op.source]}, {self._size(source.bytes)}"
         self._fail_if(
-            f"{device_function(space, verb)}({arguments})", f"the back end {space} failed to {verb}"
+            f"{self._device(space, verb)}({arguments})", f"the back end {space} failed to {verb}"
         )
 
     @_emit.register
     def _(self, op: device.ResidentOp) -> None:
         buffer, source = loop.buffer_of(op.result), self.texts[op.source]
-        function = device_function(buffer.space or "", "resident")
+        function = self._device(buffer.space or "", "resident")
         self._point(op, f"{function}({op.slot.value.data}, {source}, {buffer.bytes})", "resident")
         self._fail_if(
             f"!{self.texts[op.result]}", f"the back end {buffer.space} cannot hold its constants"
@@ -298,7 +301,11 @@ class FunctionEmitter:
         callee = self.module.calls.callee(op)
         arguments = ", ".join([*map(self._size, op.sizes.data), *map(self._use, op.operands)])
         message = f"the back end {callee.text(device.BACKEND)} failed in {op.callee_name}"
-        self._fail_if(f"{callee.text('symbol')}({arguments})", message)
+        symbol = self.module.back_end_symbol(callee.text("symbol") or op.callee_name)
+        self._line(f"status = {symbol}({arguments});")
+        for number, error in enumerate(callee.names("errors") or (), 1):
+            self._fail_if(f"status == {number}", error)
+        self._fail_if("status", message)
 
     # Control
 
@@ -411,7 +418,7 @@ class FunctionEmitter:
             *(f"&{self.texts[x]}" for x in op.results),
         ]
         if callee in self.module.recursive:
-            arguments.append("depth + 1" if self.function in self.module.recursive else "0")
+            arguments.append("lm_depth + 1" if self.function in self.module.recursive else "0")
         self._line(f"if ((status = {symbol}({', '.join(arguments)}))) {self._leave('status')}")
 
     def _is_const(self, value: SSAValue) -> bool:

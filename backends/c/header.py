@@ -1,16 +1,26 @@
-"""The header of an exported program, and the same three functions in portable C."""
+"""The header of an exported program, and its public functions in portable C."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ...runtime.regions import device_function
 from ...runtime.signature import UNKNOWN_ERROR, Signature
 from ...support import c_text
 
+BYLINE = "Written by Lamina."
+
+
+def public_names(name: str, *, has_device: bool) -> list[str]:
+    suffixes = ("", "_workspace_size", "_error", *["_release_device"] * has_device)
+    return [name + suffix for suffix in suffixes]
+
 
 class Interface:
-    def __init__(self, name: str, signature: Signature) -> None:
-        self.name, self.signature = name, signature
+    """`devices` names the back ends that have memory of their own."""
+
+    def __init__(self, name: str, signature: Signature, devices: Sequence[str] = ()) -> None:
+        self.name, self.signature, self.devices = name, signature, devices
         self.sizes = [*map(c_text.identifier, signature.symbols)]
         self.parameters = (*signature.inputs, *signature.outputs)
         self.names: list[str] = []
@@ -53,8 +63,15 @@ class Interface:
         yield from (f"  {name:{width}}  {role:7}  {text}" for name, role, text in rows)
         yield ""
         yield "Arrays are row-major and aligned to their elements. One that is written may not"
-        yield "overlap another. It allocates nothing, and calls that have their own workspaces"
-        yield "may run at once."
+        if self.devices:
+            yield "overlap another. Calls that have their own workspaces may run at once."
+            yield ""
+            yield f"It allocates memory on the device ({', '.join(self.devices)}). A call frees its"
+            yield "buffers there before it returns. The constants are uploaded at the first call,"
+            yield f"and stay until {self.name}_release_device()."
+        else:
+            yield "overlap another. It allocates nothing, and calls that have their own workspaces"
+            yield "may run at once."
         for n in signature.trimmed:
             flat, shape = self.names[len(signature.inputs) + n :][:2]
             yield from ("", f"The shape of {flat} depends on the data, and is written to {shape}.")
@@ -73,7 +90,11 @@ class Interface:
         manual = "".join(
             f" * {c_text.commented(line)}".rstrip() + "\n" for line in self._manual(notes)
         )
-        return f"""/* Written by Lamina. */
+        release = f"""
+/* Frees the constants on the device. No call may be running. A later one uploads them again. */
+void {self.name}_release_device(void);
+"""
+        return f"""/* {BYLINE} */
 #ifndef {guard}
 #define {guard}
 
@@ -93,7 +114,7 @@ extern "C" {{
 
 /* What a code means. The text is static. */
 {error};
-
+{release * bool(self.devices)}
 #ifdef __cplusplus
 }}
 #endif
@@ -115,9 +136,13 @@ extern "C" {{
             f"  return {inner}({', '.join([*self.sizes, *buffers, aligned])});",
             f"}}\n\n{size} {{",
             *(f"  if (!({test})) return 0;" for test, _ in tests),
-            f"  return (size_t)({c_text.expression(signature.workspace_bytes)});",
+            f"  uint64_t lm_bytes = (uint64_t)({c_text.expression(signature.workspace_bytes)});",
+            "  return lm_bytes < SIZE_MAX ? (size_t)lm_bytes : SIZE_MAX;",
             f"}}\n\n{error} {{\n  switch (code) {{",
             *(f"    case {n}: return {c_text.string(text)};" for n, text in enumerate(messages)),
             f"    default: return {c_text.string(UNKNOWN_ERROR)};\n  }}\n}}\n",
         ]
+        if self.devices:
+            calls = (f"  {self.name}_{device_function(x, 'close')}();" for x in self.devices)
+            lines += (f"void {self.name}_release_device(void) {{", *calls, "}\n")
         return "\n".join(lines)

@@ -6,16 +6,19 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import device, loop
 from ...passes.llvm.lower import find_signature
+from ...passes.partition.sources import DEVICE_VERBS
 from ...runtime.regions import device_function
 from ...support import c_text
 from .emitter import ModuleEmitter
-from .header import Interface
+from .header import BYLINE, Interface
 
 
 def portable_source(module: ModuleOp, name: str) -> str:
     """Takes a module whose loops are scalar, and whose memory is planned."""
     emitter = ModuleEmitter(module, name)
-    interface = Interface(name, find_signature(emitter.entry, emitter.calls))
+    offload = device.offload_of(module)
+    devices = [source.backend for source in offload.sources if source.has_memory]
+    interface = Interface(name, find_signature(emitter.entry, emitter.calls), devices)
     parameters = [
         *(f"int64_t {each}" for each in interface.sizes),
         *(
@@ -23,29 +26,23 @@ def portable_source(module: ModuleOp, name: str) -> str:
             for x, spelled in zip(emitter.entry.block.args, interface.names, strict=True)
         ),
     ]
-    inner = f"{name}_main"
+    inner = f"lm_main_{name}"
     body = emitter.text(
         f"static int {inner}({', '.join([*parameters, 'void *workspace'])})", interface.names
     )
-    sources = [source.text for source in device.offload_of(module).sources]
-    top = f'/* Written by Lamina. Compile it with -O3 -fno-strict-aliasing. */\n#include "{name}.h"'
-    renames = [f"#define {symbol} {name}_{symbol}" for symbol in _back_end_symbols(module)]
+    top = f'/* {BYLINE} Compile it with -O3 -fno-strict-aliasing. */\n#include "{name}.h"'
+    symbols = [
+        *(region.name for region in offload.regions),
+        *(device_function(each, verb) for each in devices for verb in DEVICE_VERBS),
+    ]
     return "\n".join(
         (
             top,
-            *renames,
             c_text.PRELUDE,
-            *sources,
+            *(f"#define {each} {emitter.back_end_symbol(each)}" for each in symbols),
+            *(source.text for source in offload.sources),
+            *(f"#undef {each}" for each in symbols),
             body,
             interface.definitions(inner, emitter.errors),
         )
     )
-
-
-def _back_end_symbols(module: ModuleOp) -> list[str]:
-    offload = device.offload_of(module)
-    verbs = ("allocate", "release", "upload", "download", "resident", "close")
-    table = (
-        device_function(x.backend, verb) for x in offload.sources if x.has_memory for verb in verbs
-    )
-    return [*(region.name for region in offload.regions), *table]

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...dialects.compute.expressions import Literal
 from ...dialects.compute.primitives import MATH
+from ...dialects.syntax import format_number
 from ...support import c_text
 from ...support.dtypes import DType
 
@@ -77,7 +78,7 @@ def literal(value: Literal) -> str:
         return "INT64_MIN" if number == -(2**63) else str(int(number))
     if not math.isfinite(number):
         return "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
-    return f"{np.float32(number)!s}f" if single else repr(number)
+    return f"{format_number(np.float32(number))}f" if single else repr(number)
 
 
 class Primitives:

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
@@ -15,7 +16,7 @@ from .. import syntax
 from ..attributes import SizeMap, TextAttr
 
 _KEYWORDS = {"none": None, "true": True, "false": False}
-_FLOAT = re.compile(r"-?(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+|inf\b|nan\b)")
+_FLOAT = re.compile(rf"{syntax.NAN_BITS}|-?(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+|inf\b|nan\b)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,8 @@ def _format(value: Any) -> str:
             word = re.split(r"\W", text.lstrip("-"))[0]
             plain = word and word not in (*_KEYWORDS, *DType.__members__, "inf", "nan")
             return text if plain else f"({text})"
+        case float() if value != value:
+            return syntax.format_number(np.float64(value))
         case _:
             return repr(value).lower()
 
@@ -88,7 +91,7 @@ def _read(parser: AttrParser) -> Any:
         return syntax.parse_list(parser, _read)
     if number := _FLOAT.match(text, position):
         syntax.resume_at(parser, number.end())
-        return float(number[0])
+        return float(syntax.read_float(number[0], DType.f64))
     if (string := parser.parse_optional_str_literal()) is not None:
         return string
     if keyword := parser.parse_optional_keyword_in(_KEYWORDS.keys()):

@@ -14,8 +14,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import device, loop
 from ...dialects.modules import module_text
 from ...passes.rewriting import function_of
+from ...passes.schedule.defaults import default_schedule
 from ...passes.schedule.knobs import Knobs
-from ...passes.schedule.passes import default_schedule, kernel_digest
+from ...passes.schedule.passes import kernel_digest
 from ...support.errors import ScheduleError
 from ...support.targets import Target
 from .trials import Batch

@@ -1,4 +1,4 @@
-"""The three functions of an exported program that C calls: the entry, its size and its errors."""
+"""The functions of an exported program that C calls, as its header declares them."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from xdsl.dialects.builtin import ArrayAttr, StringAttr, i32, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from ...dialects.scalars import ir_type
+from ...runtime.regions import Offload, device_function
 from ...runtime.signature import ENTRY, UNKNOWN_ERROR, Signature
 from ...support.dtypes import DType
 from ...support.facts import Facts
 from .accesses import stored_dtype
+from .devices import call_c
 from .globals import Globals
 from .instructions import POINTER, Code
 from .scopes import Scope
@@ -67,13 +69,27 @@ def _error(shared: Globals) -> Region:
     return code.region
 
 
-def public_functions(name: str, signature: Signature, shared: Globals) -> Iterator[llvm.FuncOp]:
+def _release_device(devices: Sequence[str], shared: Globals) -> Region:
+    block = Block()
+    code = Code(Region(block), block, {})
+    for backend in devices:
+        call_c(code, shared, device_function(backend, "close"), [], None)
+    block.add_op(llvm.ReturnOp.create())
+    return code.region
+
+
+def public_functions(
+    name: str, signature: Signature, shared: Globals, offload: Offload
+) -> Iterator[llvm.FuncOp]:
     size_t = ir_type(DType[f"i{shared.target.pointer_bits}"])
-    for suffix, body, result in (
+    functions: list[tuple[str, Region, Attribute | None]] = [
         ("", _entry(signature, shared), i32),
         ("_workspace_size", _workspace_size(signature, shared, size_t), size_t),
         ("_error", _error(shared), POINTER),
-    ):
+    ]
+    if devices := [source.backend for source in offload.sources if source.has_memory]:
+        functions.append(("_release_device", _release_device(devices, shared), None))
+    for suffix, body, result in functions:
         type = llvm.LLVMFunctionType(body.blocks[0].arg_types, result)
         attributes: dict[str, Attribute | None] = {
             "passthrough": ArrayAttr([StringAttr("nounwind")]),

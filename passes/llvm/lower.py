@@ -175,7 +175,9 @@ class ConvertToLLVMPass(ModulePass):
                 continue
             name = ENTRY if function is entry else symbol_of(function)
             lowered.append(_function(name, body, target, is_recursive=function in recursive))
-        lowered += public_functions(export, signature, shared) if export else ()
+        lowered += (
+            public_functions(export, signature, shared, device.offload_of(op)) if export else ()
+        )
         lowered += table_functions(shared) if target.gpu else ()
         nested = [_gpu_module(op, module, shared)] if target.gpu or grids else []
         op.attributes[llvmx.SIGNATURE] = llvmx.SignatureAttr(

@@ -9,6 +9,9 @@ from ...runtime.regions import Region, Source
 from ...support import c_text
 from .backend import Backend
 
+DEVICE_VERBS = ("allocate", "release", "upload", "download", "resident", "close")
+"""A device's functions: the four that its back end defines, and the two that are added here."""
+
 _MARK = "/* ==== {} ==== */"
 
 _TABLE = Template("""

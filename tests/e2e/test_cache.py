@@ -1,6 +1,7 @@
 """The compile cache is keyed on all that changes the code, and never needed."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from onnx_models import dense_layer
 import lamina as lm
 from lamina.driver import cache
 from lamina.driver import compile as driver
+from lamina.support.archive import read_archive, write_archive
 
 
 @pytest.fixture(autouse=True)
@@ -97,3 +99,62 @@ def test_past_its_limit_it_drops_what_was_used_longest_ago(folder, monkeypatch):
     monkeypatch.setenv("LAMINA_CACHE_MB", "much")
     with pytest.raises(lm.CompileError, match="LAMINA_CACHE_MB must be a whole number"):
         entry_of(4)
+
+
+def test_it_is_private(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAMINA_CACHE_DIR", str(root := tmp_path / "new"))
+    compile_and_check()
+    assert [x for x in (root, *root.rglob("*")) if x.stat().st_mode & 0o077] == []
+
+
+def test_a_folder_of_programs_that_others_could_read_becomes_private(folder):
+    folder.mkdir(0o755)
+    compile_and_check()
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+class Macro(lm.Backend):
+    """Its result is the value of a macro."""
+
+    patterns, fingerprint = {"any": lm.pattern.op()}, "1"
+
+    def generate(self, region):
+        return region.function(f"{region.outputs[0]}[0] = VALUE;")
+
+
+def test_the_c_compiler_and_its_flags_count(monkeypatch, tmp_path):
+    def value(backend):
+        return lm.compile(as_graph(lambda x: -x, lm.f32[1]), backends=[backend])(np.ones(1, "f4"))
+
+    for number in (1, 2):
+        monkeypatch.setenv("CC", f"cc -DVALUE={number}")
+        assert value(Macro()) == number
+    monkeypatch.setenv("CC", str(wrapper := tmp_path / "wrapper"))
+    for number in (3, 40):
+        wrapper.write_text(f'#!/bin/sh\nexec cc -DVALUE={number} "$@"\n')
+        wrapper.chmod(0o755)
+        assert value(Macro()) == number
+    monkeypatch.delenv("CC")
+    for number in (5, 6):
+        (backend := Macro()).flags = [f"-DVALUE={number}"]
+        assert value(backend) == number
+
+
+def test_weights_that_were_rewritten_under_their_old_names_count(tmp_path):
+    for path in (Path(__file__).parents[1] / "fixtures").glob("v1-graph.*"):
+        shutil.copy(path, tmp_path)
+    source, side_file = tmp_path / "v1-graph.mlir", tmp_path / "v1-graph.mlir.weights"
+    x = np.ones((1, 6), np.float32)
+    assert lm.compile(source)(x).min() > 1
+    _, arrays = read_archive(side_file, "weights")
+    write_archive(side_file, "weights", None, {name: 0 * each for name, each in arrays.items()})
+    assert lm.compile(source)(x).tolist() == [[1] * 8]
+
+
+@pytest.mark.parametrize("bits", [(0x7FC00000, 0x7FC00001, 0xFFC00000), (0x49742410, 0x49742420)])
+def test_each_bit_of_a_small_constant_counts(bits):
+    for each in bits:
+        table = np.uint32([each, 0]).view(np.float32)
+        with np.printoptions(legacy="1.13"):
+            program = lm.compile(as_graph(lambda at, x=table: lm.ops.take(x, at), lm.i64[1]))
+        assert program(np.int64([0])).view(np.uint32) == each

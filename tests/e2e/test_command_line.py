@@ -1,13 +1,16 @@
 """`lamina` and `lamina-opt`, as a user types them."""
 
-import shlex
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from graphs import assert_same, random_array
+from commands import status
+from graphs import as_graph, assert_same, random_array
 from onnx_models import dense_layer
 
-from lamina.tools import cli, opt
+import lamina as lm
+from lamina.support.dtypes import DType
 
 X = random_array((3, 16))
 (EXPECTED,) = dense_layer().expected({"x": X})
@@ -19,11 +22,6 @@ def files(tmp_path, monkeypatch):
     dense_layer().save("model.onnx")
     np.save("x.npy", np.asfortranarray(X))
     np.savez("all.npz", x=X.astype(">f4"))
-
-
-def status(line):
-    tool, *arguments = shlex.split(line)
-    return {"lamina": cli, "lamina-opt": opt}[tool].main(arguments)
 
 
 @pytest.mark.parametrize("given", ["x=x.npy", "x.npy", "all.npz"])
@@ -89,3 +87,52 @@ def test_a_mistake_gets_one_line_and_writes_nothing(line, message, capsys, tmp_p
     assert status(line) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("suffix", ["pb", "PB", "pbtxt", "json"])
+@pytest.mark.parametrize("flag", ["--input ", "--input x=", "--constant x="])
+def test_run_on_onnx_tensors(flag, suffix):
+    onnx.save_tensor(onnx.numpy_helper.from_array(X, "x"), f"x.{suffix}")
+    assert status(f"lamina run model.onnx {flag}x.{suffix} -o y.pb") == 0
+    assert_same(onnx.numpy_helper.to_array(onnx.load_tensor("y.pb")), EXPECTED)
+
+
+def test_suffixes_in_capitals():
+    dense_layer().save("MODEL.ONNX")
+    assert status("lamina-opt MODEL.ONNX -o A.MLIR") == 0
+    assert status("lamina run A.MLIR --input x.npy -o Y.NPY") == 0
+    assert_same(np.load("Y.NPY"), EXPECTED)
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+@pytest.mark.parametrize("name", ["model.onnxtxt", "model.json", "model.textproto"])
+def test_a_model_as_text(name):
+    onnx.save(dense_layer().model(), name)
+    assert status(f"lamina-opt {name} -o a.mlir") == 0
+    for source in (name, "a.mlir"):
+        assert status(f"lamina run {source} --input x.npy -o y.npy") == 0
+        assert_same(np.load("y.npy"), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    "values", [np.int32([16777217, -5]), np.int64([-(2**63), 1]), np.uint64([2**64 - 1, 0])]
+)
+def test_integers_are_printed_exactly(values, capsys):
+    lm.compile(as_graph(lambda x: x + 0, DType.of(values.dtype)[2])).save("same.lam")
+    np.save("values.npy", values)
+    assert status("lamina run same.lam --input values.npy") == 0
+    assert capsys.readouterr().out.endswith(f"= {values.tolist()}\n")
+
+
+@pytest.mark.parametrize("name", ["x.npy", "all.npz", "packed.npz", "x.pb"])
+def test_a_damaged_array_is_named(name, capsys):
+    np.savez_compressed("packed.npz", x=X)
+    onnx.save_tensor(onnx.numpy_helper.from_array(X, "x"), "x.pb")
+    lm.compile("model.onnx").save("model.lam")
+    whole, refused = Path(name).read_bytes(), 0
+    for at in range(0, len(whole), 7):
+        Path(name).write_bytes(whole[:at] + bytes([whole[at] ^ 0x29]) + whole[at + 1 :])
+        code = status(f"lamina run model.lam --input {name}")
+        assert code in (0, 1)
+        refused += code and f"error: {name}: " in capsys.readouterr().err
+    assert refused

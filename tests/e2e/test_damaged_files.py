@@ -126,6 +126,7 @@ def test_a_malformed_header_with_a_right_checksum_is_refused_or_opens(tmp_path):
     assert refused
 
 
+@pytest.mark.filterwarnings("ignore:.*skipping the record")
 def test_damaged_tuning_records_are_refused_or_leave_results_right(tmp_path):
     source = TESTS / "fixtures" / "v1-graph.mlir"
     text = (TESTS / "fixtures" / "v1-tuning.json").read_text()

@@ -42,6 +42,11 @@ def test_ir_text_of_version_1_with_its_weights(stage):
     np.testing.assert_allclose(program(x=X), EXPECTED, rtol=1e-5)
 
 
+def test_ir_text_of_version_2_with_its_weights_in_it():
+    program = lm.compile(FIXTURES / "v2-graph.mlir", target=platform.machine() + "-linux-gnu")
+    np.testing.assert_allclose(program(x=X), EXPECTED, rtol=1e-5)
+
+
 def test_a_later_version_is_refused(tmp_path):
     data = bytearray((FIXTURES / "v1.lam").read_bytes())
     struct.pack_into("<I", data, 8, 99)

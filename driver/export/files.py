@@ -1,11 +1,9 @@
-"""`Program.export`: a program as files that plain C can call, with no runtime library."""
+"""Lowers a module for export, and makes the contents of each file."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,39 +11,35 @@ from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
 
-from ..backends.c.compiler import compile_source, link
-from ..backends.c.header import Interface
-from ..backends.c.portable import portable_source
-from ..backends.llvm.codegen import MachineCode
-from ..backends.llvm.embedding import Embedding
-from ..dialects import device, llvmx, loop
-from ..dialects.locations import place_of
-from ..passes.device.memory import DATA_BYTES
-from ..passes.pipelines import NOT_FOR_C, lower
-from ..passes.rewriting import ops_in
-from ..runtime.pool import PARALLEL_FOR, pool_source
-from ..support import c_text
-from ..support.errors import CompileError, InputError
-from ..support.files import replacing
+from ...backends.c.compiler import compile_source, link
+from ...backends.c.header import Interface, public_names
+from ...backends.c.portable import portable_source
+from ...backends.llvm.codegen import MachineCode
+from ...backends.llvm.embedding import Embedding
+from ...dialects import device, llvmx, loop
+from ...dialects.locations import place_of
+from ...passes.device.memory import DATA_BYTES
+from ...passes.llvm.stack import STACK_END
+from ...passes.partition.sources import DEVICE_VERBS
+from ...passes.pipelines import NOT_FOR_C, lower
+from ...passes.rewriting import ops_in
+from ...runtime.pool import PARALLEL_FOR, pool_source
+from ...runtime.regions import device_function
+from ...runtime.signature import ENTRY
+from ...support import c_names, c_text
+from ...support.errors import CompileError, InputError
+from ...support.files import FilesRead
+from .folder import Content, check_writable, write_export
+from .messages import remove_private_text
 
-_Files = dict[str, Sequence[bytes | bytearray | memoryview]]
-_C_LIBRARY = (
-    "main",
-    "memcpy",
-    "memmove",
-    "memset",
-    "malloc",
-    "free",
-    "exp",
-    "log",
-    "pow",
-    "lamina",
-)
+_Files = dict[str, Content]
+_OWN_NAMES = ("lamina", ENTRY, *re.findall(r"lm_\w+", c_text.PRELUDE))
 
 
 def export(
     context: Context,
     source: ModuleOp,
+    read: FilesRead,
     folder: Path,
     name: str,
     *,
@@ -53,16 +47,18 @@ def export(
     portable: bool,
     max_bytes: int | None,
 ) -> list[Path]:
-    if not isinstance(name, str) or not c_text.is_identifier(name) or name in _C_LIBRARY:
-        raise InputError(f"the name {name!r} is not a C identifier that is free to use")
+    """`read` holds the files that the source came from. Returns the paths that were written."""
+    _check_name(name)
     if device.gpu_of(source):
         raise CompileError("an export has no runtime, and so cannot drive a GPU; use save")
-    _check_writable(folder)
+    check_writable(folder)
+    source = source.clone()
+    source.attributes[llvmx.EXPORT] = StringAttr(name)
     if max_bytes is not None:
         if type(max_bytes) is not int or not 0 < max_bytes < 2**31:
             raise InputError(f"max_bytes must be a number from 1 to 2^31 - 1, not {max_bytes!r}")
-        source = source.clone()
         source.attributes[DATA_BYTES] = IntegerAttr(max_bytes, i64)
+    remove_private_text(source)
     module = source.clone()
     lower(context, module, "device")
     for op in ops_in(module, device.HeapOp):
@@ -72,7 +68,6 @@ def export(
                 "depends on data; give the size a bound, as in min(n, 1000), or declare max_bytes",
                 place_of(op),
             )
-    module.attributes[llvmx.EXPORT] = StringAttr(name)
     lower(context, module)
     files = _native_files(module, name, shared=shared)
     if portable:
@@ -80,7 +75,18 @@ def export(
         device.set_target(plain, replace(device.target_of(plain), threads=1))
         lower(context, plain, "device", without=NOT_FOR_C)
         files[f"{name}.c"] = [portable_source(plain, name).encode()]
-    return _write_all(folder, files)
+    return write_export(folder, name, files, read)
+
+
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or not c_text.is_identifier(name):
+        raise InputError(f"the name {name!r} is not a C identifier")
+    for each in public_names(name, has_device=True):
+        if c_names.is_taken_globally(each) or each in _OWN_NAMES:
+            raise InputError(
+                f"the name {name!r} is not a C identifier that is free to use: C, its library or "
+                f"Lamina has {each!r} already"
+            )
 
 
 def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
@@ -89,10 +95,12 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
     used = {
         op.sym_name.data for op in module.ops if isinstance(op, llvm.FuncOp) and not op.body.blocks
     }
-    if name in used:
-        raise InputError(f"the name {name!r} is that of a C function which the program calls")
+    devices = [each.backend for each in sources if each.has_memory]
+    public = public_names(name, has_device=bool(devices))
+    defined = {device_function(each, verb) for each in devices for verb in DEVICE_VERBS}
+    if clash := (used | defined).intersection(public):
+        raise InputError(f"the name {min(clash)!r} is that of a C function which the program calls")
     embedding, has_pool = Embedding(code.weights, f"{name}.bin"), PARALLEL_FOR in used
-    public = [name, f"{name}_workspace_size", f"{name}_error"]
     results = code.run(
         *("ll", "asm", "object"),
         linked=(embedding.early_text(), *[pool_source(target.architecture)] * has_pool),
@@ -117,7 +125,7 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
     ]
     flags = [
         "-lm",
-        *["-pthread"] * has_pool,
+        *["-pthread"] * (has_pool or STACK_END in used),
         *(x if os.sep in x else f"-l:{x}" for x in dict.fromkeys(libraries)),
     ]
     notes = [
@@ -129,7 +137,7 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
         *(f"{name}.s also needs {name}.{each.backend}.c." for each in sources),
     ]
     files: _Files = {
-        f"{name}.h": [Interface(name, signature).header(notes).encode()],
+        f"{name}.h": [Interface(name, signature, devices).header(notes).encode()],
         f"{name}.o": [native],
         f"{name}.s": [
             assembly,
@@ -143,34 +151,3 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
     if shared:  # the pool's workers never stop, so its code must stay
         files[f"lib{name}.so"] = [link([native], target, "-shared", "-Wl,-z,nodelete", *flags)]
     return files
-
-
-def _check_writable(folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(
-            f"cannot write there, since {existing} is not a writable folder", str(folder)
-        )
-
-
-def _write_all(
-    folder: Path, files: Mapping[str, Sequence[bytes | bytearray | memoryview]]
-) -> list[Path]:
-    """No file takes its place until all are whole."""
-    paths, is_new = [folder / name for name in files], not folder.exists()
-    try:
-        if taken := next((path for path in paths if path.is_dir()), None):
-            raise InputError("cannot write the file, since it is a folder", str(taken))
-        folder.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            for path, parts in zip(paths, files.values(), strict=True):
-                file = stack.enter_context(replacing(path))
-                file.writelines(parts)
-                file.flush()
-    except OSError as error:
-        raise InputError(f"cannot make the folder: {error.strerror}", str(folder)) from None
-    finally:
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()  # only if nothing was written
-    return paths

@@ -1,0 +1,43 @@
+"""Removes the author's paths and source lines from the error messages that an export ships."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+
+from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, ModuleOp, StringAttr
+
+from ...dialects import device, loop
+from ...dialects.attributes import RequirementsAttr
+from ...dialects.functions import Function, names_attr
+from ...dialects.locations import file_location, fused, parts
+
+_FOLDER = re.compile(r"((?<!\S)/\S((?!:\d+: ).)*|^\S*)/(?=[^/]+:\d+: )")
+"""Of a `path:line: ` in a message. A path that starts at the root may hold spaces."""
+_SOURCE_LINE = "\n    "
+
+
+def remove_private_text(module: ModuleOp) -> None:
+    """Each message keeps its file's name, its line and its reason."""
+    for op in module.walk():
+        op.location = fused(map(_without_folder, parts(op.location)))
+        if isinstance(op, loop.CheckOp | loop.RequireOp):
+            op.message = StringAttr(_public(op.message.data))
+        elif isinstance(op, Function):
+            op.requirements = RequirementsAttr(
+                tuple(replace(x, reason=_public(x.reason)) for x in op.requirements.data)
+            )
+            if isinstance(op, device.FunctionOp) and (errors := op.names("errors")):
+                op.attributes["errors"] = names_attr(map(_public, errors))
+
+
+def _without_folder(location: LocationAttr) -> LocationAttr:
+    if not isinstance(location, FileLineColLoc):
+        return location
+    name = os.path.basename(location.filename.data)
+    return file_location(name, location.line.data, location.column.data)
+
+
+def _public(message: str) -> str:
+    return _FOLDER.sub("", message.partition(_SOURCE_LINE)[0])

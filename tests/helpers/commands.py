@@ -1,0 +1,15 @@
+"""Runs a command line in this process, and looks at what it has left."""
+
+import shlex
+from pathlib import Path
+
+from lamina.tools import cli, opt
+
+
+def status(line):
+    tool, *arguments = shlex.split(line)
+    return {"lamina": cli, "lamina-opt": opt}[tool].main(arguments)
+
+
+def contents(folder="."):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
