@@ -42,6 +42,7 @@ def compute(shape: Any, body: Callable[..., Any]) -> Tensor:
         raise CompileError("a tensor's shape cannot depend on an index")
     for extent in extents:
         tracer.require(Condition(extent), f"the shape {list(extents)} cannot have a negative size")
+    tracer.shapes.add(extents)
     with tracer.over(extents) as axes:
         element = _trace(body, axes)
     own = {axis.name for axis in axes}

@@ -11,7 +11,7 @@ from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.facts import Condition, at_most, less
 from ..support.sizes import Size
-from .scalar import Scalar, as_scalar, where
+from .scalar import Scalar, as_scalar, known_magnitudes, where
 from .tracer import Value, known_facts
 
 
@@ -25,7 +25,7 @@ def checked_element(value: Value, indices: Sequence[Any]) -> Scalar:
         zip(_scalars(value, indices), value.spec.shape, strict=True)
     ):
         message = f"an index is out of range for axis {axis} of {value.spec}"
-        size = index.size
+        size = _unwrapped(index, extent)
         if size is not None and facts.proves(less(size, 0)):
             size += extent
         if size is not None and (facts.refutes(less(size, extent)) or facts.proves(less(size, 0))):
@@ -46,6 +46,14 @@ def checked_element(value: Value, indices: Sequence[Any]) -> Scalar:
     return Scalar(element, dtype)
 
 
+def _unwrapped(index: Scalar, extent: Size) -> Size | None:
+    """The index as a size, unless its 64-bit value may differ from that."""
+    size, facts = index.size, known_facts()
+    if size is None or known_magnitudes().fits(size):
+        return size
+    return size if facts.proves(Condition(size)) and facts.proves(less(size, extent)) else None
+
+
 def checked_position(index: Scalar, extent: Size, message: str) -> Expr:
     """A failed check may be ignored under `where`, so the position falls back to 0."""
     position = index.astype(DType.i64)
@@ -63,17 +71,27 @@ def from_start(position: Size, extent: Size) -> Size:
 
 def padded_element(value: Value, indices: Sequence[Any], fill: Any) -> Scalar:
     """Gives `fill` outside the tensor, on either side."""
-    positions, dtype = _sizes(value, indices), value.spec.dtype
-    guard = [
-        condition
-        for position, extent in zip(positions, value.spec.shape, strict=True)
-        for condition in (Condition(position), less(position, extent))
-    ]
-    constant = as_scalar(fill).constant
+    constant, dtype = as_scalar(fill).constant, value.spec.dtype
     if constant is None:
         raise CompileError("the fill value must be a number")
-    load = Load(dtype.signless, value, positions, tuple(guard), Literal.of(constant, dtype))
-    return Scalar(load.guarded(known_facts().simplify_all(guard)), dtype)
+    positions: list[Size | Expr] = []
+    guard: list[Condition] = []
+    tests: list[Expr] = []
+    for index, extent in zip(_scalars(value, indices), value.spec.shape, strict=True):
+        if (size := _unwrapped(index, extent)) is not None:
+            positions.append(size)
+            guard += Condition(size), less(size, extent)
+        else:
+            position = index.astype(DType.i64).expr
+            tests.append(apply("ult", position, Index(extent)))
+            positions.append(apply("select", tests[-1], position, Index(0)))
+            guard.append(less(0, extent))
+    outside = Literal.of(constant, dtype)
+    load = Load(dtype.signless, value, tuple(positions), tuple(guard), outside)
+    element: Expr = load.guarded(known_facts().simplify_all(guard))
+    for test in tests:
+        element = apply("select", test, element, outside)
+    return Scalar(element, dtype)
 
 
 def trusted_element(value: Value, indices: Sequence[Any]) -> Scalar:
@@ -93,11 +111,3 @@ def _scalars(value: Value, indices: Sequence[Any]) -> list[Scalar]:
         if scalar.dtype.kind not in "iu":
             raise CompileError(f"an index must be an integer, not {scalar.dtype}")
     return scalars
-
-
-def _sizes(value: Value, indices: Sequence[Any]) -> tuple[Size, ...]:
-    found = [scalar.size for scalar in _scalars(value, indices)]
-    known = tuple(size for size in found if size is not None)
-    if len(known) != len(found):
-        raise CompileError("these indices must be made of loop indices and sizes, and not of data")
-    return known

@@ -13,8 +13,14 @@ from ..dialects.compute.expressions import Apply, Expr, Index, Literal, apply, c
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
+from ..support.facts import Condition, Facts
+from ..support.magnitudes import Magnitudes, wrapped
 from ..support.sizes import Size, Symbolic
 from . import halves
+from .tracer import Tracer, known_facts
+
+MAX_WEIGHT = 100
+"""An index expression with more variables and calls than this is computed as a run-time value."""
 
 
 def _reflected(function: Callable[[Any, Any], Scalar]) -> Callable[[Any, Any], Scalar]:
@@ -102,29 +108,60 @@ def floating(name: str, *values: Any) -> Scalar:
     return primitive(name, *promote(*values, at_least=np.bool_ if has_half else np.float32))
 
 
-def _on_sizes(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Scalar | None:
-    """Keeps arithmetic on indices symbolic, so that accesses can be analysed."""
+def known_magnitudes() -> Magnitudes:
+    if not Tracer.is_active():
+        return Magnitudes(Facts())
+    return Magnitudes(known_facts(), Tracer.current().shapes)
+
+
+def _has_64_bit_terms(size: Size, *_: Size) -> bool:
+    """A sum or a product needs no more: it agrees with the machine's modulo 2^64."""
+    return all(scale == wrapped(scale) for _, scale in sizes.terms(size))
+
+
+def _is_small_product(product: Size, *factors: Size) -> bool:
+    grows = all(isinstance(factor, Symbolic) for factor in factors)
+    return _has_64_bit_terms(product) and not (grows and sizes.weight(product) > MAX_WEIGHT)
+
+
+def _cannot_wrap(result: Size, *operands: Size) -> bool:
+    """What a division, a minimum or a maximum needs."""
+    if sizes.weight(result) > MAX_WEIGHT:
+        return False
+    return all(map(known_magnitudes().fits, (*operands, result)))
+
+
+def _on_sizes(
+    function: Callable[[Any, Any], Any], is_sound: Callable[..., bool], a: Any, b: Any
+) -> Scalar | None:
+    """Keeps arithmetic on indices symbolic where that is sound, so accesses can be analysed."""
     a, b = as_scalar(a), as_scalar(b)
     if a.size is None or b.size is None:
         return None
-    return Scalar(Index(function(a.size, b.size)), DType.i64, a.weak and b.weak)
+    result = function(a.size, b.size)
+    if not is_sound(result, a.size, b.size):
+        return None
+    return Scalar(Index(result), DType.i64, a.weak and b.weak)
 
 
 def _index_or(
-    function: Callable[[Any, Any], Any], label: str, by_kind: dict[str, str]
+    function: Callable[[Any, Any], Any],
+    is_sound: Callable[..., bool],
+    label: str,
+    by_kind: dict[str, str],
 ) -> Callable[[Any, Any], Scalar]:
     def operation(a: Any, b: Any) -> Scalar:
-        index = _on_sizes(function, a, b)
+        index = _on_sizes(function, is_sound, a, b)
         return binary(label, by_kind, a, b) if index is None else index
 
     return operation
 
 
-add = _index_or(operator.add, "add", ADD)
-subtract = _index_or(operator.sub, "subtract", _kinds(iu="subi", f="subf"))
-multiply = _index_or(operator.mul, "multiply", MULTIPLY)
-minimum = _index_or(sizes.minimum, "minimum", MINIMUM)
-maximum = _index_or(sizes.maximum, "maximum", MAXIMUM)
+add = _index_or(operator.add, _has_64_bit_terms, "add", ADD)
+subtract = _index_or(operator.sub, _has_64_bit_terms, "subtract", _kinds(iu="subi", f="subf"))
+multiply = _index_or(operator.mul, _is_small_product, "multiply", MULTIPLY)
+minimum = _index_or(sizes.minimum, _cannot_wrap, "minimum", MINIMUM)
+maximum = _index_or(sizes.maximum, _cannot_wrap, "maximum", MAXIMUM)
 
 
 def divide(a: Any, b: Any) -> Scalar:
@@ -134,11 +171,16 @@ def divide(a: Any, b: Any) -> Scalar:
     )
 
 
+def _divided_sizes(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Scalar | None:
+    """The rules of division need a divisor that is known, or known to be positive."""
+    divisor = as_scalar(b).size
+    if isinstance(divisor, Symbolic):
+        if not Tracer.is_active() or not known_facts().proves(Condition(divisor - 1)):
+            return None
+    return _on_sizes(function, _cannot_wrap, a, b)
+
+
 def _divmod(a: Any, b: Any) -> tuple[Scalar, Scalar]:
-    a, b = as_scalar(a), as_scalar(b)
-    if a.size is not None and isinstance(b.size, int):
-        quotient, rest = sizes.floordiv(a.size, b.size), sizes.mod(a.size, b.size)
-        return as_scalar(quotient), as_scalar(rest)
     a, b = promote(a, b)
     if a.dtype.is_half:
         quotient, rest = _divmod(halves.widened(a), halves.widened(b))
@@ -158,11 +200,13 @@ def _divmod(a: Any, b: Any) -> tuple[Scalar, Scalar]:
 
 
 def floor_divide(a: Any, b: Any) -> Scalar:
-    return _divmod(a, b)[0]
+    index = _divided_sizes(sizes.floordiv, a, b)
+    return _divmod(a, b)[0] if index is None else index
 
 
 def remainder(a: Any, b: Any) -> Scalar:
-    return _divmod(a, b)[1]
+    index = _divided_sizes(sizes.mod, a, b)
+    return _divmod(a, b)[1] if index is None else index
 
 
 def fmod(a: Any, b: Any) -> Scalar:
@@ -179,9 +223,8 @@ def power(base: Any, exponent: Any) -> Scalar:
     if base.dtype.is_half:
         return power(base.astype(DType.f32), exponent.astype(DType.f32)).astype(base.dtype)
     if known in (1, 2, 3, 4):
-        return {1: base, 2: base * base, 3: base * base * base, 4: (base * base) * (base * base)}[
-            known
-        ]
+        square = base * base
+        return {1: base, 2: square, 3: square * base, 4: square * square}[known]
     if base.dtype.kind == "f":
         return primitive("sqrt", base) if known == 0.5 else primitive("powf", base, exponent)
     result, square = promote(1, base)

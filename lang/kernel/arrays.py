@@ -10,7 +10,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Apply, Axis, Expr, Index, apply, inside
+from ...dialects.compute.expressions import Axis, Index, apply, inside
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
 from ...support import sizes
@@ -20,10 +20,11 @@ from ...support.facts import at_most, equal, less
 from ...support.layouts import row_major
 from ...support.sizes import Shape, Size
 from ..indexing import checked_position, from_start
-from ..scalar import Scalar, as_scalar
+from ..scalar import Scalar, as_scalar, known_magnitudes
 from .emitter import Emitter, Scope
 from .lessons import Lessons
 from .overlap import Part, Root, find_race
+from .sums import is_ordinary, split_sum
 
 
 def _axes(shape: Shape) -> tuple[Axis, ...]:
@@ -167,16 +168,16 @@ class Arrays:
 
     def _as_size(self, index: Scalar) -> Size | None:
         """Also `start + i`, where `start` is data that the loop over `i` does not change."""
-        if index.constant is not None or index.size is not None:
-            return self.emitter.size(index)
-        own, data = _split_sum(index.expr) if index.dtype is DType.i64 else (0, None)
-        if data is None or isinstance(own, int):
+        own, data = split_sum(index)
+        if index.constant is not None:
+            return self.emitter.position(index)
+        if data is None:
+            return own if is_ordinary(own) or known_magnitudes().fits(own) else None
+        if isinstance(own, int) or not is_ordinary(own):
             return None
-        home = self.emitter.home_of(data)
+        home = self.emitter.home_of(data.expr)
         innermost = next((x for x in self.emitter.scope.chain() if x.is_loop or x is home), home)
-        if innermost is home:
-            return None
-        return own + self.emitter.size(Scalar(data, DType.i64), exact=False)
+        return None if innermost is home else self.emitter.position(index)
 
     def touch(self, array: Array, *, writes: bool) -> None:
         """Records that all of its part is read, or written."""
@@ -229,14 +230,3 @@ def _is_injective(stage: Stage) -> bool:
 def _dense_strides(part: Part) -> list[Size | None]:
     """The strides that a view would have if its root were dense."""
     return [sizes.slope(part.coordinates[-1], axis.name) for axis in part.axes]
-
-
-def _split_sum(expr: Expr) -> tuple[Size, Expr | None]:
-    """The terms that are sizes, and the sum of the others."""
-    if isinstance(expr, Index):
-        return expr.size, None
-    if not isinstance(expr, Apply) or expr.primitive not in ("addi", "subi"):
-        return 0, expr
-    (a, left), (b, right) = map(_split_sum, expr.arguments)
-    data = left if right is None else apply(expr.primitive, left or Index(0), right)
-    return (a + b if expr.primitive == "addi" else a - b), data

@@ -116,6 +116,7 @@ class Kernel(Routine):
         function = self._function(loop.FuncOp, own, inline=self._inline)
         emitter = Emitter(function.block, own.all_symbols, (x.condition for x in own.requirements))
         tracer = KernelTracer(unit, Arrays(emitter, lessons))
+        tracer.shapes.update(spec.shape for spec in own.parameters.values())
         variables = Variables(emitter, lessons)
         for (name, spec), argument in zip(own.parameters.items(), function.block.args, strict=True):
             if name in own.scalars:

@@ -5,8 +5,8 @@ A kernel's own variables have no `#` until `finish`, so that operators take them
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,18 @@ from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Apply, Axis, Expr, Given, Index, Literal, find
+from ...dialects.compute.expressions import (
+    Apply,
+    Axis,
+    Check,
+    Expr,
+    Given,
+    Index,
+    Literal,
+    apply,
+    find,
+    postorder,
+)
 from ...dialects.functions import Function, substitute_sizes
 from ...dialects.locations import describe
 from ...dialects.loop import bodies
@@ -25,13 +36,18 @@ from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.extremes import greatest
 from ...support.facts import Condition, Facts, at_most, equal, less
+from ...support.magnitudes import CUTOFF
 from ...support.sizes import LIMIT, Size
-from ..scalar import Scalar, as_scalar, maximum, minimum
+from ..scalar import MAX_WEIGHT, Scalar, as_scalar, known_magnitudes, minimum
 from ..unit import unused_name
+from .sums import is_ordinary, split_sum
 
 _TESTS = {"slt": less, "sle": at_most, "eq": equal}
-_SHIFTS: dict[str, Callable[..., Size]] = {"addi": operator.add, "subi": operator.sub}
 _CLAMPS = {"minsi": sizes.minimum, "maxsi": sizes.maximum}
+_TOO_LARGE = "an integer is too large for a size"
+_MAX_NODES = 64
+MAX_DEPTH = 110
+"""Python itself allows 99 levels of indentation."""
 
 
 @dataclass(eq=False)
@@ -54,11 +70,14 @@ class Scope:
     """Whether a break, a continue or a return has ended it."""
 
     def chain(self) -> Iterator[Scope]:
-        yield self
-        if self.parent:
-            yield from self.parent.chain()
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
 
     def nested(self) -> Scope:
+        if sum(1 for _ in self.chain()) > MAX_DEPTH:
+            raise CompileError(f"branches and loops nest more than {MAX_DEPTH} deep")
         return Scope(
             Block(), self.facts, self, conditions=self.conditions, values=dict(self.values)
         )
@@ -69,12 +88,13 @@ class Scope:
 
 
 def as_conditions(test: Expr) -> tuple[Condition, ...] | None:
-    """A test on sizes and indices alone, in the form that facts understand."""
+    """A test on sizes and indices that cannot wrap, in the form that facts understand."""
     if not isinstance(test, Apply):
         return None
     first, last = test.arguments[0], test.arguments[-1]
     if test.primitive in _TESTS and isinstance(first, Index) and isinstance(last, Index):
-        return (_TESTS[test.primitive](first.size, last.size),)
+        fit = all(map(known_magnitudes().fits, (first.size, last.size)))
+        return (_TESTS[test.primitive](first.size, last.size),) if fit else None
     if test.primitive == "andi" and (a := as_conditions(first)) and (b := as_conditions(last)):
         return a + b
     if test.primitive == "xori" and last is Literal.of(True, DType.bool):
@@ -122,6 +142,10 @@ class Emitter:
         self.bound_names.add(name)
         return name
 
+    def can_name(self, variables: frozenset[str]) -> bool:
+        """Whether they are all bound here."""
+        return not variables.difference(self.symbols, *(x.ranges for x in self.scope.chain()))
+
     # Scalars
 
     def value(self, scalar: Scalar) -> SSAValue:
@@ -141,42 +165,73 @@ class Emitter:
         """Room for a variable. LLVM keeps it in a register."""
         return self.add(loop.AllocOp.of(loop.Buffer.dense(dtype[()]))).results[0]
 
-    # Sizes
+    def shortened(self, scalar: Scalar) -> Scalar:
+        """Computes a long expression now, so that later work does not walk all of it again."""
+        if next(itertools.islice(postorder(scalar.expr), _MAX_NODES, None), None) is None:
+            return scalar
+        return given(self.value(scalar), scalar.dtype, weak=scalar.weak)
 
-    def size(self, value: Any, *, exact: bool = True) -> Size:
-        """An integer as a size. Unless it must be `exact`, a huge one is cut off with no error."""
-        scalar = as_scalar(value)
-        if scalar.dtype.kind not in "iu":
-            raise CompileError(f"expected an integer, but got {scalar.dtype}")
+    # Integers as sizes
+
+    def size(self, value: Any) -> Size:
+        """An integer as an extent, or as a range's bound or step. A huge one is an error."""
+        scalar, magnitudes = _integer(value), known_magnitudes()
         if isinstance(constant := scalar.constant, int):
             return constant
-        if scalar.size is not None:
+        if scalar.size is not None and magnitudes.fits(scalar.size):
             return scalar.size
-        expr, name = scalar.expr, getattr(scalar.expr, "primitive", None)
-        shifts = name in _SHIFTS and any(isinstance(x, Index) for x in expr.operands)
-        if scalar.dtype is DType.i64 and (shifts or name in _CLAMPS):
-            # `min(n, 100) + 1` stays in that form, and so bounds the memory that it sizes.
-            parts = (self.size(Scalar(x, DType.i64), exact=exact and shifts) for x in expr.operands)
-            size = (_SHIFTS | _CLAMPS)[name or ""](*parts)
+        own, data = split_sum(scalar)
+        if data is None and is_ordinary(own):
+            size = own
+        elif data is not None and magnitudes.of(own) <= 2 * LIMIT:
+            size = own + self.saturated(data)  # so `min(n, 100) + 1` bounds the memory it sizes
         else:
-            bounded = minimum(scalar, LIMIT) if scalar.dtype is DType.u64 else scalar
-            size = self._named(bounded.astype(DType.i64))
-        if exact and scalar.dtype.bits == 64:
-            self.require(
-                (less(size, LIMIT), less(-LIMIT, size)), "an integer is too large for a size"
-            )
+            size = self.saturated(scalar)
+        if scalar.dtype.bits == 64:
+            self.require((less(size, LIMIT), less(-LIMIT, size)), _TOO_LARGE)
         return size
 
-    def _named(self, scalar: Scalar) -> Size:
-        """Binds it as far out as it can be computed, so that checks on it can leave the loops."""
-        home = self.home_of(scalar.expr)
-        if scalar.expr not in home.named:
+    def saturated(self, value: Any) -> Size:
+        """An integer as a slice's bound or step, for which all huge ones of a sign are alike."""
+        scalar = _integer(value)
+        if isinstance(constant := scalar.constant, int):
+            return max(-CUTOFF, min(constant, CUTOFF))
+        if (size := scalar.size) is not None and sizes.weight(size) <= MAX_WEIGHT:
+            if known_magnitudes().fits(4 * size):  # a slice's length adds several such
+                return size
+        clamp = _CLAMPS.get(getattr(scalar.expr, "primitive", ""))
+        if clamp and scalar.dtype is DType.i64 and not _nests_clamps(scalar.expr):
+            return clamp(*(self.saturated(Scalar(x, DType.i64)) for x in scalar.expr.operands))
+        bounded = minimum(scalar, CUTOFF) if scalar.dtype is DType.u64 else scalar
+        return self.named(bounded.astype(DType.i64).expr)
+
+    def position(self, value: Any) -> Size:
+        """An integer as an index. Where that is out of every range, so is the size."""
+        scalar = _integer(value)
+        if isinstance(constant := scalar.constant, int):
+            return constant
+        own, data = split_sum(scalar)
+        if data is None and (is_ordinary(own) or known_magnitudes().fits(own)):
+            return own  # a check on it is exact, and so fails if it wraps
+        if data is None or not is_ordinary(own):
+            return self.saturated(scalar)
+        if known_magnitudes().of(own) > 2 * LIMIT:  # or it could cancel what is cut off the data
+            self.require((at_most(own, 2 * LIMIT), at_most(-2 * LIMIT, own)), _TOO_LARGE)
+        return own + self.saturated(data)
+
+    def named(self, expr: Expr) -> Size:
+        """A variable for an i64, cut off at `CUTOFF`.
+
+        It is bound as far out as it can be computed, so that checks on it can leave the loops.
+        """
+        home = self.home_of(expr)
+        if expr not in home.named:
             with self.inside(home):
                 name = self.fresh_name("n", signed=True)
-                bounded = self.value(minimum(maximum(scalar, -LIMIT), LIMIT))
-                self.add(loop.LetOp.of(f"#{name}", bounded))
-                home.ranges[name], home.named[scalar.expr] = None, sizes.variable(name)
-        return home.named[scalar.expr]
+                bounded = apply("minsi", apply("maxsi", expr, Index(-CUTOFF)), Index(CUTOFF))
+                self.add(loop.LetOp.of(f"#{name}", self.value(Scalar(bounded, DType.i64))))
+                home.ranges[name], home.named[expr] = None, sizes.variable(name)
+        return home.named[expr]
 
     def home_of(self, expr: Expr) -> Scope:
         """The outermost scope that has all that it uses."""
@@ -198,6 +253,14 @@ class Emitter:
                 raise CompileError(reason)
             self.add(loop.RequireOp.of(doubtful, self.message(reason)))
             self.scope.assume(*doubtful)
+
+    def check(self, test: Scalar, reason: str) -> None:
+        """Like `require`, for any truth value."""
+        if conditions := as_conditions(test.expr):
+            self.require(conditions, reason)
+        else:
+            check = Check(DType.bool, test.expr, test.expr, self.message(reason))
+            self.value(Scalar(check, DType.bool))
 
     def _must_fail(self, condition: Condition) -> bool:
         """Wherever it is reached, or at an end of the loops that surely get here."""
@@ -246,6 +309,19 @@ class Emitter:
         if not has_exits:
             body.certain = self.scope.certain | {axis.name: axis.extent for axis in axes}
         return body
+
+
+def _integer(value: Any) -> Scalar:
+    scalar = as_scalar(max(-(2**63), min(value, 2**64 - 1)) if type(value) is int else value)
+    if scalar.dtype.kind not in "iu":
+        raise CompileError(f"expected an integer, but got {scalar.dtype}")
+    return scalar
+
+
+def _nests_clamps(expr: Expr) -> bool:
+    """Whether it has more minima and maxima than a size should."""
+    nodes = postorder(expr, lambda node: getattr(node, "primitive", "") not in _CLAMPS)
+    return sum(1 for _ in nodes) > 8
 
 
 def given(value: SSAValue, dtype: DType, *, weak: bool = False) -> Scalar:

@@ -6,26 +6,29 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from ...dialects.locations import describe
-from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError, LaminaError
-from ...support.facts import less
-from ...support.sizes import Symbolic
+from ...support.facts import Condition
+from ...support.sizes import LIMIT, Size, Symbolic
 from .. import scalar
 from ..graph import Graph
 from ..operator import Operator, tensors_in
-from ..scalar import Scalar, as_scalar
+from ..scalar import Scalar, as_scalar, known_magnitudes
 from ..tensor import Tensor, as_tensor
+from . import chains, numbers
 from .functions import call_function, is_constant
+from .numbers import as_weak, common_type, is_scalar, is_weak
 from .operators import KernelTracer, converted
 from .source import Source, unsupported
-from .variables import Variables, is_scalar, merge
+from .sums import split_sum
+from .variables import Variables, merge
 
 _OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str]] = {
     ast.Add: (operator.add, "add"),
@@ -81,6 +84,8 @@ class Evaluator:
         self.source, self.tracer, self.variables = source, tracer, variables
         self.emitter = tracer.emitter
         self._arrays: dict[int, tuple[np.ndarray, Tensor]] = {}
+        self._ready: dict[ast.expr, Any] = {}
+        """Operands that were evaluated ahead of the node that holds them."""
 
     @contextmanager
     def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
@@ -93,6 +98,8 @@ class Evaluator:
                 yield
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 raise CompileError(str(error)) from error  # from Python's work on constants
+            except RecursionError:
+                raise CompileError("this nests too deeply; give some of its parts names") from None
         except LaminaError as error:
             if error.place is None:
                 error.place = describe(self.source.location(node))
@@ -102,6 +109,13 @@ class Evaluator:
             emitter.location, emitter.source_line = outer
 
     def __call__(self, node: ast.expr) -> Any:
+        if node in self._ready:
+            return self._ready.pop(node)
+        for operand in chains.first_operands(node):
+            self._ready[operand] = self._evaluate(operand)
+        return self._evaluate(node)
+
+    def _evaluate(self, node: ast.expr) -> Any:
         with self.at(node):
             method = getattr(self, f"_{type(node).__name__.lower()}", None)
             if method is None:
@@ -176,7 +190,7 @@ class Evaluator:
         if not isinstance(node.op, ast.Not):
             return self.operate(node.op, self(node.operand))
         test = self.truth(self(node.operand))
-        return not test if isinstance(test, bool) else ~test
+        return not test if isinstance(test, bool) else as_weak(~test, DType.bool)
 
     def operate(self, kind: ast.AST, *operands: Any) -> Any:
         if type(kind) in _ON_CONSTANTS and (is_constant(operands) or operands[1] is None):
@@ -186,10 +200,11 @@ class Evaluator:
         function, name = _OPERATORS[type(kind)]
         if is_constant(operands):
             return function(*operands)
-        if isinstance(kind, ast.FloorDiv | ast.Mod) and all(map(is_scalar, operands)):
-            a, b = (as_scalar(operand).size for operand in operands)
-            if a is not None and b is not None and self.tracer.facts.proves(less(0, b)):
-                return (sizes.floordiv if isinstance(kind, ast.FloorDiv) else sizes.mod)(a, b)
+        if name == "remainder" and is_weak(operands[0]) and _is_constant(operands[1], 2**64):
+            if operands[0].dtype.kind != "f":
+                return as_weak(operands[0], DType.u64)
+        if name == "copy" and is_weak(operands[0]):  # unary plus, which makes a truth value 0 or 1
+            name, operands = "multiply", (*operands, 1)
         return self.apply(self.tracer.library[name], *operands)
 
     def apply(self, function: Operator, /, *positional: Any, **named: Any) -> Any:
@@ -198,8 +213,13 @@ class Evaluator:
         positional = tuple(map(self.as_tensor, positional))
         named = {k: self.as_tensor(v) for k, v in named.items()}
         tensors = list(tensors_in((positional, named)))
+        values = (*positional, *named.values())
+        if function.is_pointwise:
+            given, named = _in_order(function, positional, named)
+            positional = tuple(numbers.operands(self.emitter, function.name, given))
         if function.is_pointwise and not tensors:
             result = function.function(*positional, **named)
+            result = self.emitter.shortened(numbers.as_result(function.name, values, result))
         else:
             peers = tensors if function.is_pointwise else None
             result = function(
@@ -221,7 +241,7 @@ class Evaluator:
             return value.constant if value.weak or peers is None else value.dtype(value.constant)
         if value.dtype.kind in "iu" and peers is None:
             return self.emitter.size(value)
-        if value.weak and peers:
+        if value.weak and peers and (value.dtype.kind == "f" or _any_floats(peers)):
             value = scalar.promote(value, *(peer.dtype(0) for peer in peers))[0]
         return self.tracer.boxed(value)
 
@@ -274,16 +294,12 @@ class Evaluator:
         return self.emitter.decide(value) if isinstance(value, Scalar) else bool(value)
 
     def _ifexp(self, node: ast.IfExp) -> Any:
-        return self._choose(self(node.test), lambda: self(node.body), lambda: self(node.orelse))
+        tests, values = chains.links(node)
+        return chains.cascade(self, tests, [partial(self, x) for x in values], self._choose)
 
     def _boolop(self, node: ast.BoolOp) -> Any:
-        def rest(position: int) -> Any:
-            value = self(node.values[position])
-            if position + 1 == len(node.values):
-                return value
-            return self._logical(value, lambda: rest(position + 1), isinstance(node.op, ast.And))
-
-        return rest(0)
+        values = [partial(self, value) for value in node.values]
+        return chains.short_circuit(self, values, is_and=isinstance(node.op, ast.And))
 
     def _compare(self, node: ast.Compare) -> Any:
         def rest(left: Any, position: int) -> Any:
@@ -291,11 +307,11 @@ class Evaluator:
             value = self.operate(node.ops[position], left, right)
             if position + 1 == len(node.ops):
                 return value
-            return self._logical(value, lambda: rest(right, position + 1), True)
+            return self.logical(value, lambda: rest(right, position + 1), is_and=True)
 
         return rest(self(node.left), 0)
 
-    def _logical(self, first: Any, second: Callable[[], Any], is_and: bool) -> Any:
+    def logical(self, first: Any, second: Callable[[], Any], *, is_and: bool) -> Any:
         if is_and:
             return self._choose(first, second, lambda: first)
         return self._choose(first, lambda: first, second)
@@ -318,9 +334,12 @@ class Evaluator:
             cell = merge(self.emitter, arms, values)
             self.emitter.add_branch(test, arms)
             return cell.read(self.emitter)
-        if values[1] is condition and all(as_scalar(x).dtype is DType.bool for x in values):
-            return test & values[0]  # in this form, a test on sizes tells the facts something
-        return scalar.where(test, *values)
+        type = common_type(*values)
+        if values[1] is condition and type.dtype is DType.bool:
+            chosen = test & values[0]  # in this form, a test on sizes tells the facts something
+        else:
+            chosen = scalar.where(test, *(as_scalar(x).astype(type.dtype) for x in values))
+        return self.emitter.shortened(replace(chosen, weak=type.weak))
 
     # Subscripts
 
@@ -342,12 +361,53 @@ class Evaluator:
     def view(self, owner: Tensor, key: Any) -> Tensor:
         def as_option(index: Any) -> Any:
             if isinstance(index, slice):
-                return slice(*map(as_option, (index.start, index.stop, index.step)))
+                return self._bounds(index)
             if isinstance(index, Scalar):
-                return self.emitter.size(index, exact=False)
+                return self.emitter.position(index)
             return list(index) if isinstance(index, tuple) else self.as_tensor(index)
 
         return owner.subscript(tuple(map(as_option, key if isinstance(key, tuple) else (key,))))
+
+    def _bounds(self, key: slice) -> slice:
+        """A slice of sizes. In `a[n : n + 4]` both bounds use one variable, so its length shows."""
+
+        def bound(value: Any) -> Size | None:
+            return None if value is None else self.emitter.saturated(value)
+
+        start, step = bound(key.start), bound(key.step)
+        if isinstance(key.start, Scalar) and isinstance(key.stop, Scalar):
+            (first, data), (last, other) = split_sum(key.start), split_sum(key.stop)
+            gap = last - first
+            # Where one bound wraps and the other does not, both readings give an empty slice.
+            if (
+                start is not None
+                and data is not None
+                and other is not None
+                and (data.expr, data.dtype) == (other.expr, other.dtype)
+                and known_magnitudes().of(gap) <= 2 * LIMIT
+                and self.tracer.facts.proves(Condition(gap * (1 if step is None else step)))
+            ):
+                return slice(start, start + gap, step)
+        return slice(start, bound(key.stop), step)
+
+
+def _is_constant(value: Any, number: int) -> bool:
+    return isinstance(value, int) and value == number
+
+
+def _any_floats(tensors: Sequence[Tensor]) -> bool:
+    return any(tensor.dtype.kind == "f" for tensor in tensors)
+
+
+def _in_order(
+    function: Operator, positional: Sequence[Any], named: dict[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The same arguments, with as many as can be given by position."""
+    if not named:
+        return positional, named
+    bound = function.signature.bind(*positional, **named)
+    bound.apply_defaults()
+    return bound.args, bound.kwargs
 
 
 def element_key(owner: Tensor, key: Any) -> tuple[Any, ...] | None:

@@ -15,6 +15,7 @@ from ..operator import Operator
 from ..scalar import Scalar, as_scalar
 from ..tensor import Tensor
 from ..unit import Library
+from .numbers import as_weak, common_type, is_scalar
 
 Apply = Callable[..., Any]
 """Takes an operator and its arguments."""
@@ -55,7 +56,9 @@ def call_function(
     ):
         return _cast(DType.of(function), *positional, **named)
     if _is_from(np, function) and name in library:
-        return apply(library[name], *positional, **named)
+        result = apply(library[name], *positional, **named)
+        is_whole = isinstance(result, Scalar) and result.dtype.kind != "f"
+        return result.astype(result.dtype) if is_whole else result  # which is typed, as NumPy's is
     pure = function in (len, range, abs, min, max, round, pow, divmod, sum, tuple, *_PYTHON_TYPES)
     if constant and (pure or _is_from(math, function) or function in (np.array, np.asarray)):
         return function(*positional, **named)
@@ -66,11 +69,14 @@ def call_function(
     if named:
         raise CompileError(f"in a kernel, {name} takes no arguments by name")
     if function in (int, float, bool):
-        return _cast(_PYTHON_TYPES[function], *positional, weak=function is not bool)
+        return _cast(_PYTHON_TYPES[function], *positional, weak=True)
     if function is len:
         (value,) = positional
         return value.shape[0] if isinstance(value, Tensor) else len(value)
     if function in (min, max) and len(positional) > 1:
+        # Python's gives one of the operands as it is, so a weak one need not fit a typed one.
+        if all(map(is_scalar, positional)) and (held := common_type(*positional)).dtype.kind != "f":
+            positional = [_cast(held.dtype, x, weak=held.weak) for x in positional]
         return functools.reduce(operator("minimum" if function is min else "maximum"), positional)
     if function in (abs, pow):
         return operator("absolute" if function is abs else "power")(*positional)
@@ -85,7 +91,8 @@ def call_function(
                 x if as_scalar(x).dtype.kind == "f" else _cast(DType.f64, x, weak=True)
                 for x in positional
             )
-            return apply(found, *floats)
+            result = apply(found, *floats)
+            return as_weak(result, DType.bool) if result.dtype is DType.bool else result
     raise CompileError(
         f"a kernel cannot call {name or function!r} this way; it can call kernels, graphs, "
         "operators, and most of `math`"

@@ -4,29 +4,36 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xdsl.ir import Region
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Axis, Check
+from ...dialects.compute.expressions import Axis
 from ...dialects.loop.flow import around_branches
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Condition, less
-from ...support.sizes import Size
+from ...support.facts import Condition, at_most, less
+from ...support.magnitudes import wrapped
+from ...support.sizes import Size, Symbolic
 from ..operator import tensors_in
-from ..scalar import Scalar, as_scalar
+from ..scalar import Scalar, as_scalar, known_magnitudes
 from ..tensor import Tensor, value_of
+from . import chains
 from .calls import Subroutine
 from .emitter import as_conditions, negated
 from .expressions import Evaluator, element_key
+from .numbers import as_weak
 from .operators import converted
 from .source import assigned_names, has_exits, unsupported
+
+_MAX_BOUND, _MAX_ITERATIONS = 2**60, 2**63 - 1
 
 
 def grid(*extents: Any) -> Any:
@@ -45,6 +52,12 @@ class _Range:
     start: Size
     step: Size
     count: Size
+
+    def at(self, index: Size) -> Scalar:
+        start, step = (wrapped(x) if isinstance(x, int) else x for x in (self.start, self.step))
+        value = as_scalar(start + step * index)
+        is_unsigned = isinstance(self.start, int) and self.start >= 2**63
+        return as_weak(value, DType.u64) if is_unsigned else value
 
 
 class Translator:
@@ -73,14 +86,10 @@ class Translator:
 
     def _assert(self, node: ast.Assert) -> None:
         test = self.evaluate.truth(self.evaluate(node.test))
-        reason = "an assertion fails" + (f": {self.evaluate(node.msg)}" if node.msg else "")
         if test is not True:
-            expr = as_scalar(test).expr
-            if conditions := as_conditions(expr):
-                self.emitter.require(conditions, reason)
-            else:
-                check = Check(DType.bool, expr, expr, self.emitter.message(reason))
-                self.emitter.value(Scalar(check, DType.bool))
+            note = f": {self.evaluate(node.msg)}" if node.msg else ""
+            reason = f"an assertion fails{note} ({ast.unparse(node.test)})"
+            self.emitter.check(as_scalar(test), reason)
 
     # Assignment
 
@@ -151,21 +160,25 @@ class Translator:
     # Branches and exits
 
     def _if(self, node: ast.If) -> None:
-        test, variables = self.evaluate.truth(self.evaluate(node.test)), self.variables
+        tests, bodies = chains.links(node)
+        chains.cascade(self.evaluate, tests, [partial(self.block, x) for x in bodies], self._branch)
+
+    def _branch(self, condition: Any, *options: chains.Thunk) -> None:
+        test, variables = self.evaluate.truth(condition), self.variables
         if isinstance(test, bool):
-            self.block(node.body if test else node.orelse)
+            options[not test]()
             return
         arms, before = self.emitter.arms(test), variables.values
         outcomes = []
-        for arm, statements in zip(arms, (node.body, node.orelse), strict=True):
+        for arm, translate in zip(arms, options, strict=True):
             variables.values = dict(before)
             if arms[0].is_left:  # the rest needs no branch, and keeps what it learns and assigns
                 self.emitter.add_branch(test, arms)
                 self.emitter.scope.assume(*negated(as_conditions(test.expr)))
-                self.block(statements)
+                translate()
                 return
             with self.emitter.inside(arm):
-                self.block(statements)
+                translate()
             if not arm.is_left:
                 outcomes.append((arm, variables.values))
         cells = variables.merge_arms(before, outcomes)
@@ -264,11 +277,23 @@ class Translator:
         if not 1 <= len(values) <= 3 or node.keywords:
             raise CompileError("range takes one to three integers")
         start, stop, step = (0, *values, 1) if len(values) == 1 else (*values, 1)[:3]
+        if any(isinstance(x, Symbolic) for x in values):  # its count is worked out in 64 bits
+            large = (x for x in values if not known_magnitudes().fits(4 * x))
+            limits = [less(sign * x, _MAX_BOUND) for x in large for sign in (1, -1)]
+            self.emitter.require(limits, "a range that is not constant must stay below 2^60")
         facts = self.tracer.facts
         length = facts.simplify(sizes.maximum(step, -step))
         self.emitter.require([less(0, length)], "a range's step cannot be 0")
         sign = self.tracer.facts.simplify(sizes.minimum(sizes.maximum(step, -1), 1))
         return _Range(start, step, sizes.ceildiv(sign * (stop - start), length))
+
+    def _require_countable(self, extents: Sequence[Size], *, together: bool) -> None:
+        """A parallel loop counts all its iterations `together`, in one integer."""
+        counts = [self.tracer.facts.simplify(sizes.maximum(x, 0)) for x in extents]
+        totals = [math.prod(counts)] if together else counts
+        large = (x for x in totals if not known_magnitudes().fits(x))
+        reason = "a loop must have fewer than 2^63 iterations"
+        self.emitter.require((at_most(x, _MAX_ITERATIONS) for x in large), reason)
 
     def _count(
         self,
@@ -287,6 +312,7 @@ class Translator:
         ]
         if any(facts.proves(Condition(-axis.extent)) for axis in axes):
             return
+        self._require_countable([axis.extent for axis in axes], together=is_parallel)
         names = assigned_names([node.target, *node.body])
         with self.variables.around_loop(node, names, parallel=is_parallel):
             body = emitter.loop_body(axes, has_exits=has_exits(node))
@@ -297,8 +323,8 @@ class Translator:
                     )
                 stack.enter_context(emitter.inside(body))
                 self.variables.reload(names)
-                at = (x.start + x.step * axis.index for x, axis in zip(ranges, axes, strict=True))
-                self._bind(node.target, item(tuple(map(as_scalar, at))))
+                at = (x.at(axis.index) for x, axis in zip(ranges, axes, strict=True))
+                self._bind(node.target, item(tuple(at)))
                 self._loop_body(node.body, mode)
             # Two negative extents would multiply to a positive count of tasks.
             bound = [

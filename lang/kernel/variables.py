@@ -7,20 +7,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.compute.expressions import Given
+from ...dialects import loop
+from ...dialects.compute.expressions import Given, find
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ..scalar import Scalar, promote
+from ..scalar import Scalar, as_scalar
 from .emitter import Emitter, Scope
 from .lessons import Lessons
+from .numbers import common_type, is_scalar, is_weak, narrowed
 from .operators import converted
-
-
-def is_scalar(value: Any) -> bool:
-    return isinstance(value, Scalar | int | float | np.number | np.bool_)
 
 
 @dataclass(frozen=True)
@@ -34,15 +31,23 @@ class Cell:
     example: Scalar
     """Of its dtype. It is weak while the cell has held only Python's numbers."""
     key: Hashable = None
+    initial: Any = None
+    """What a loop's variable held before the loop."""
 
     def read(self, emitter: Emitter) -> Scalar:
         return replace(emitter.load(self.buffer), weak=self.example.weak)
 
-
-def common_type(*values: Any) -> Scalar:
-    """A value known only at run time, of the type that holds them all."""
-    found = promote(*values)[0]
-    return Scalar(Given(found.dtype.signless, None), found.dtype, found.weak)
+    def type_with(self, value: Any) -> Scalar:
+        """The type that it needs in order to hold this too."""
+        if not self.example.weak or is_weak(value) or self.example.dtype.kind == "f":
+            return common_type(self.example, value)
+        # A total takes the type of its terms, as in NumPy. A value that is replaced may not.
+        loads = (node.value.owner for node in find(as_scalar(value).expr, Given))
+        is_total = any(isinstance(x, loop.LoadOp) and x.accessed is self.buffer for x in loads)
+        is_whole = as_scalar(self.initial).dtype.kind != "f" and as_scalar(value).dtype.kind in "iu"
+        if is_total and is_whole and as_scalar(self.initial).constant is None:
+            return common_type(value)
+        return common_type(self.initial, value)
 
 
 def merge(emitter: Emitter, arms: Sequence[Scope], values: Sequence[Any]) -> Cell:
@@ -74,7 +79,7 @@ class Variables:
         if name in self.declared:
             value = converted(value, self.declared[name], name)
         if cell := self._carried.get(name):
-            wider = common_type(cell.example, value)
+            wider = cell.type_with(value)
             if (wider.dtype, wider.weak) != (cell.example.dtype, cell.example.weak):
                 self.lessons.learn_type(cell.key, wider)
             self.emitter.store(value, cell.buffer)
@@ -114,7 +119,10 @@ class Variables:
                 )
             elif name not in outer and is_scalar(value):
                 example = self.lessons.types.get((key, name), common_type(value))
-                self._carried[name] = Cell(self.emitter.cell(example.dtype), example, (key, name))
+                buffer = self.emitter.cell(example.dtype)
+                self._carried[name] = Cell(buffer, example, (key, name), value)
+                if is_weak(value) and not example.weak and as_scalar(value).dtype.kind != "f":
+                    value = narrowed(self.emitter, value, example.dtype)
                 self.write(name, value)
             elif name not in outer:
                 self.values[name] = _Unusable(

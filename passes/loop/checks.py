@@ -7,7 +7,7 @@ where it would have, whatever branches and exits the loop has.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -22,7 +22,8 @@ from ...dialects.compute.expressions import inside
 from ...support import sizes
 from ...support.extremes import Ranges, least
 from ...support.facts import Condition, Facts
-from ...support.sizes import Factor, Function, Size
+from ...support.magnitudes import Magnitudes
+from ...support.sizes import Factor, Function, Shape, Size
 from ..rewriting import erase, functions_in, ops_in
 from .outline import KERNEL
 
@@ -74,8 +75,8 @@ def _contents(op: Operation, ranges: Ranges) -> Iterator[tuple[Operation, Ranges
 class _Strengthener:
     """Rewrites a copy of a loop, and collects the conditions under which it equals the original."""
 
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, shapes: Sequence[Shape]) -> None:
+        self.facts, self.magnitudes = facts, Magnitudes(facts, shapes)
         self.needed: dict[Condition, None] = {}
 
     def run(self, nest: loop.ForOp) -> None:
@@ -94,7 +95,8 @@ class _Strengthener:
         if worst is None or (condition.exact and worst != condition.size):
             return False
         outside = Condition(self.facts.simplify(worst), condition.exact)
-        if self.facts.refutes(outside):
+        # What kept a dividend from wrapping inside the loop may not hold at the loop's end.
+        if self.facts.refutes(outside) or not self.magnitudes.calls_fit(outside.size):
             return False
         self.needed[outside] = None
         return True
@@ -113,12 +115,12 @@ class _Strengthener:
         return sizes.map_factors(index, image)
 
 
-def _hoist(block: Block, facts: Facts) -> None:
+def _hoist(block: Block, facts: Facts, shapes: Sequence[Shape]) -> None:
     for op in list(block.ops):
         if isinstance(op, loop.RequireOp):
             facts = facts.assume(*op.conditions.data)
         elif isinstance(op, loop.ForOp):
-            strengthener, fast = _Strengthener(facts), op.clone()
+            strengthener, fast = _Strengthener(facts, shapes), op.clone()
             strengthener.run(fast)
             needed = facts.simplify_all(strengthener.needed)
             arms = Block(), Block()
@@ -131,10 +133,10 @@ def _hoist(block: Block, facts: Facts) -> None:
                 arms[1].add_op(op)
             else:
                 op.erase()
-            _hoist(fast.body.block, inside(facts.assume(*needed), fast.axes.data))
+            _hoist(fast.body.block, inside(facts.assume(*needed), fast.axes.data), shapes)
         elif not isinstance(op, loop.GroupOp):
             for region in op.regions:
-                _hoist(region.block, facts)
+                _hoist(region.block, facts, shapes)
 
 
 @dataclass(frozen=True)
@@ -152,4 +154,6 @@ class HoistChecksPass(ModulePass):
         for function in functions_in(op, loop.FuncOp):
             if KERNEL not in function.attributes:
                 _settle(function.block, function.facts)
-                _hoist(function.block, function.facts)
+                types = function.block.arg_types
+                shapes = [x.spec.shape for x in types if isinstance(x, loop.BufferType)]
+                _hoist(function.block, function.facts, shapes)
