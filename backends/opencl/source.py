@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Sequence
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import device, loop
 from ...passes.llvm.gpu import kernel_symbol
 from ...passes.rewriting import functions_in
+from ...runtime.gpu.code import MAX_GROUP
 from ...support import c_text, sizes
 from ..c.emitter import ModuleEmitter
 from ..c.functions import FunctionEmitter, parameter_type
@@ -17,6 +20,24 @@ from ..c.primitives import Primitives, bracketed
 
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 _TYPES = {8: "char", 16: "short", 32: "int", 64: "long"}
+_THREADS = f"""\
+/* If the device's work-groups are smaller than a block, each work-item runs several of the
+   block's threads, which take turns from one barrier to the next. */
+#ifdef {MAX_GROUP}
+#define GROUP(n) ((n) < {MAX_GROUP} ? (n) : {MAX_GROUP})
+#define TURNS(n) (((n) + {MAX_GROUP} - 1) / {MAX_GROUP})
+#define THREAD ((int64_t)get_local_id(0) + TURN * {MAX_GROUP})
+#define EACH_THREAD(n) for (int TURN = 0; TURN < TURNS(n) && THREAD < (n); TURN++)
+#define END_THREAD goto next_thread
+#else
+#define GROUP(n) n
+#define TURNS(n) 1
+#define TURN 0
+#define THREAD ((int64_t)get_local_id(0))
+#define EACH_THREAD(n)
+#define END_THREAD return
+#endif
+"""
 _PRELUDE = "".join(
     (
         "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n",
@@ -27,6 +48,7 @@ _PRELUDE = "".join(
             f"#define UINT{bits}_MAX {2**bits - 1}u\n"
             for bits, name in _TYPES.items()
         ),
+        _THREADS,
         c_text.SIZE_FUNCTIONS,
     )
 )
@@ -37,12 +59,23 @@ def _space(buffer: SSAValue) -> str:
     return {device.SharedOp: "__local", device.PrivateOp: "__private"}.get(type(owner), "__global")  # pyright: ignore[reportArgumentType, reportCallIssue]
 
 
+def _holds_barrier(op: Operation) -> bool:
+    return any(isinstance(inner, device.BarrierOp) for inner in op.walk())
+
+
+def _outlives(value: SSAValue, ops: Collection[Operation]) -> bool:
+    """Whether it needs a variable that lasts beyond those ops."""
+    if isinstance(value.owner, arith.ConstantOp | loop.IndexOp):
+        return False
+    return any(use.operation not in ops for use in value.uses)
+
+
 class _KernelEmitter(FunctionEmitter):
     """Each name ends in an underscore, which none of OpenCL's many keywords and macros does."""
 
     def __init__(self, module: ModuleEmitter, kernel: device.GpuKernelOp) -> None:
         super().__init__(module, kernel)
-        self.kernel = kernel
+        self.kernel, self.has_barriers = kernel, _holds_barrier(kernel)
 
     def text(self) -> str:
         kernel, grid, thread = self.kernel, self.kernel.grid.data, self.kernel.thread
@@ -56,9 +89,10 @@ class _KernelEmitter(FunctionEmitter):
             extent = f"(uint){bracketed(self._size(axis.extent))}"
             self._bind(axis.name, axis.extent, rest if axis is grid[0] else f"{rest} % {extent}")
             rest = f"{rest} / {extent}"
-        self._bind(thread.name, thread.extent, "get_local_id(0)")
+        self.variables[thread.name] = "THREAD"
+        self.facts = self.facts.within(thread.name, thread.extent)
         self._block(kernel.block)
-        head = f"__kernel __attribute__((reqd_work_group_size({thread.extent}, 1, 1)))"
+        head = f"__kernel __attribute__((reqd_work_group_size(GROUP({thread.extent}), 1, 1)))"
         declaration = f"void {kernel_symbol(kernel)}({', '.join(parameters)}) {{"
         return "\n".join((head, declaration, *self.lines, "}"))
 
@@ -77,31 +111,79 @@ class _KernelEmitter(FunctionEmitter):
     def _fail_if(self, test: str, message: str) -> None:
         """An earlier kernel's error stays."""
         scope = device.left_on_failure(self.current)
-        leave = f"goto {self.exits[scope][0]};" if scope else "return;"
+        leave = f"goto {self.exits[scope][0]};" if scope else "END_THREAD;"
         record = f"if (!*status) *status = {self.module.status(message)};"
         self._line(f"if ({test}) {{ {record} {leave} }}")
 
     def _block(self, block: Block) -> None:
-        """From a branch's last barrier to its end, PoCL 3 gives all threads the first's path."""
-        super()._block(block)
+        if block is not self.kernel.block and not any(map(_holds_barrier, block.ops)):
+            super()._block(block)
+            return
+        facts = self.facts
+        for has_barriers, run in itertools.groupby(block.ops, _holds_barrier):
+            if has_barriers:
+                for op in run:
+                    self._emit(op)
+            else:
+                self._each_thread(list(run))
+        self.facts = facts
+        # From a branch's last barrier to its end, PoCL 3 gives all threads the first's path.
         if isinstance(block.parent_op(), loop.IfOp):
-            if any(isinstance(op, device.BarrierOp) for op in block.walk()):
-                self._line(_BARRIER)
+            self._line(_BARRIER)
+
+    def _each_thread(self, ops: list[Operation]) -> None:
+        """Writes ops that hold no barrier. What outlives them gets a cell for each turn."""
+        count = self.kernel.thread.extent
+        inside = {x for op in ops if not isinstance(op, loop.YieldOp) for x in op.walk()}
+        buffers = [op for op in ops if isinstance(op, device.SharedOp | device.PrivateOp)]
+        for op in buffers:
+            self._declare(op)
+        if not (ops := [op for op in ops if op not in buffers]):
+            return
+        values = {x: self._cell(x) for op in ops for x in op.results if _outlives(x, inside)}
+        variables = {
+            op.variable.data[0]: self._cell(op.value)
+            for op in ops
+            if isinstance(op, loop.LetOp) and self.has_barriers
+        }
+        with self._braces(f"EACH_THREAD({count})"):
+            for op in ops:
+                self._emit(op)
+            for value, cell in values.items():
+                self._line(f"{cell} = {self._use(value)};")
+            for name, cell in variables.items():
+                self._line(f"{cell} = {self.variables[name]};")
+            if not self.has_barriers:
+                self._line("next_thread:;")
+        self.texts |= values
+        self.variables |= variables
+
+    def _cell(self, value: SSAValue) -> str:
+        space = f"{_space(value)} " if isinstance(value.type, loop.BufferType) else ""
+        name, count = self._fresh("kept"), self.kernel.thread.extent
+        self._line(f"{space}{parameter_type(value.type)} {name}[TURNS({count})];")
+        return f"{name}[TURN]"
+
+    def _declare(self, op: device.SharedOp | device.PrivateOp) -> None:
+        spec, threads = loop.buffer_of(op.result).spec, self.kernel.thread.extent
+        type, count = c_text.type_name(spec.dtype), max(sizes.evaluate(spec.count, {}), 1)
+        if isinstance(op, device.SharedOp):
+            self.texts[op.result] = name = self._fresh("shared")
+            self._line(f"__local {type} {name}[{count}];")
+        else:
+            self._line(f"{type} {(name := self._fresh('local'))}[TURNS({threads})][{count}];")
+            self.texts[op.result] = f"{name}[TURN]"
 
     def _emit(self, op: Operation) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
         self.current = op
         match op:
             case device.BarrierOp():
                 self._line(_BARRIER)
-            case device.SharedOp():
-                dtype, self.texts[op.result] = op.result.type.spec.dtype, self._fresh("shared")
-                array = f"{self.texts[op.result]}[{max(op.bytes // dtype.itemsize, 1)}]"
-                self._line(f"__local {c_text.type_name(dtype)} {array};")
             case loop.ForOp(mode=loop.Mode.UNROLL):
                 self._line("#pragma unroll")
                 super()._emit(op)
             case loop.ContinueOp() if loop.around_branches(op) is self.kernel:
-                self._line("return;")
+                self._line("END_THREAD;")
             case _:
                 super()._emit(op)
 

@@ -2,51 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ...support.dtypes import DType
-from ...support.errors import InputError
+from ...support.errors import DeviceError, InputError
 from ..arguments import check_form
+from ..dlpack import capsule_of, contents, with_true_sign
 from ..signature import Parameter
 from .cuda import Cuda
 
 _CUDA, _CUDA_MANAGED = 2, 13
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
 _BFLOAT = 4
+_NO_STREAM, _DEFAULT_STREAM, _PER_THREAD_STREAM = -1, 1, 2
 _ADVICE = "give it to torch.from_dlpack or cupy.from_dlpack first"
-
-
-class _Tensor(ctypes.Structure):
-    """DLPack's `DLTensor`."""
-
-    _fields_ = (
-        ("data", ctypes.c_uint64),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def _tensor_in(capsule: Any) -> _Tensor:
-    return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -62,6 +36,8 @@ class GpuArray:
     dtype: np.dtype[Any]
     _address: int
     _owner: Any = None
+    _streams: set[int] = field(default_factory=set)
+    """Those on which its consumers use it."""
 
     @property
     def nbytes(self) -> int:
@@ -91,10 +67,14 @@ class GpuArray:
         """No stream has to wait, since the call that made the array has."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a GpuArray is shared where it is; its consumer can copy it")
+        if stream != _NO_STREAM:
+            # The default stream waits for each thread's, whose handle means nothing on another.
+            is_default = not stream or stream == _PER_THREAD_STREAM
+            self._streams.add(_DEFAULT_STREAM if is_default else int(stream))
         # NumPy makes the capsule, since a deleter that is written in Python cannot be safe.
         is_bfloat = self.dtype == DType.bf16.numpy
-        capsule = np.asarray(_Disguise(self, "u2" if is_bfloat else self.dtype.str)).__dlpack__()
-        tensor = _tensor_in(capsule)
+        disguised = np.asarray(_Disguise(self, "u2" if is_bfloat else self.dtype.str))
+        tensor, _ = contents(capsule := disguised.__dlpack__(max_version=max_version))
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         tensor.code = _BFLOAT if is_bfloat else tensor.code
         return capsule
@@ -119,24 +99,22 @@ def address_of(array: GpuArray) -> int:
 
 def empty(driver: Cuda, shape: tuple[int, ...], dtype: np.dtype[Any]) -> GpuArray:
     array = GpuArray(shape, dtype, driver.allocate(math.prod(shape) * dtype.itemsize))
-    weakref.finalize(array, driver.later, partial(driver.take_back, array._address))
+    driver.when_dropped(array, partial(driver.take_back, array._address, array._streams))
     return array
 
 
 def borrow(value: Any, parameter: Parameter, driver: Cuda) -> GpuArray:
     """Its owner makes the driver's stream wait for whatever is still writing it."""
     name = parameter.name
-    if isinstance(value, GpuArray):  # it does not know its consumers' streams
-        driver.wait_for_all()
+    if isinstance(value, GpuArray) and not driver.follow(value._streams):
+        raise DeviceError(f"input {name!r} is shared with a stream that is capturing a graph")
     if (ordinal := value.__dlpack_device__()[1]) != Cuda.ORDINAL:
         raise InputError(
             f"input {name!r} is on GPU {ordinal}, and the program runs on {Cuda.ORDINAL}; "
             "CUDA_VISIBLE_DEVICES chooses which that is"
         )
-    try:
-        tensor = _tensor_in(capsule := value.__dlpack__(stream=int(driver.stream)))
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"input {name!r} cannot be read through DLPack: {error}") from None
+    capsule = capsule_of(with_true_sign(value, parameter), parameter, stream=int(driver.stream))
+    tensor, _ = contents(capsule)
     shape, kind = tuple(tensor.shape[: tensor.ndim]), _KINDS.get(tensor.code, "unknown")
     dtype = kind if kind == "bool" else f"{kind}{tensor.bits}"
     check_form(dtype if tensor.lanes == 1 else f"{dtype}x{tensor.lanes}", shape, parameter)

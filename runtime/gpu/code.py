@@ -18,6 +18,8 @@ The words are an answer, a verb, and the verb's arguments. The answer starts as 
 the request failed, so one that is cut short in any way cannot pass for done.
 """
 VERSION = 1
+MAX_GROUP = "LAMINA_MAX_GROUP"
+"""A macro for building OpenCL C: the most work-items in a group, among which a block is shared."""
 
 
 class Verb(IntEnum):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from .driver import Driver, Launch, Module, failed_launch, import_bindings
 
 _MAX_GRAPHS = 32
 _MIN_GRAPH_LAUNCHES = 2
+_MIN_VERSION = 13000
+"""CUDA 13.0, as `cuDriverGetVersion` gives it. NVIDIA's drivers have it from release 580 on."""
 
 
 class Cuda(Driver):
@@ -27,9 +30,15 @@ class Cuda(Driver):
         self.cu = cu = import_bindings("cuda.bindings.driver", "cuda")
         self.name = "CUDA"
         try:
-            (result,) = cu.cuInit(0)
+            version = self.call("cuDriverGetVersion")
         except RuntimeError as error:
             raise DeviceError(f"NVIDIA's driver is not installed: {error}") from None
+        if version < _MIN_VERSION:
+            raise DeviceError(
+                f"NVIDIA's driver is for CUDA {version // 1000}.{version % 1000 // 10}, and Lamina "
+                "needs one for CUDA 13.0: release 580 or newer"
+            )
+        (result,) = cu.cuInit(0)
         if result == cu.CUresult.CUDA_ERROR_NO_DEVICE:
             raise DeviceError("CUDA finds no device; is CUDA_VISIBLE_DEVICES empty?")
         self._check("cuInit", result)
@@ -48,6 +57,7 @@ class Cuda(Driver):
         self._context = self.call("cuDevicePrimaryCtxRetain", device)
         with self._current():
             self.stream = self.call("cuStreamCreate", int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            self._event = self.call("cuEventCreate", int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
     @property
     def architecture(self) -> str:
@@ -67,11 +77,14 @@ class Cuda(Driver):
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        self.call("cuCtxPushCurrent", self._context)
-        try:
+        """In another mode, an allocation or a wait would break a graph that anyone is capturing."""
+        relaxed = self.cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with ExitStack() as undo:
+            self.call("cuCtxPushCurrent", self._context)
+            undo.callback(self.cu.cuCtxPopCurrent)
+            mode = self.call("cuThreadExchangeStreamCaptureMode", relaxed)
+            undo.callback(self.cu.cuThreadExchangeStreamCaptureMode, mode)
             yield
-        finally:
-            self.cu.cuCtxPopCurrent()
 
     def load(self, code: GpuCode, status: int) -> Module:
         needed = int(code.text.partition(".target sm_")[2].split()[0])
@@ -91,14 +104,28 @@ class Cuda(Driver):
     def wait(self) -> None:
         self.call("cuStreamSynchronize", self.stream)
 
-    def wait_for_all(self) -> None:
-        """For other libraries' streams too."""
-        self.call("cuCtxSynchronize")
+    def follow(self, streams: Collection[int]) -> bool:
+        """Makes its stream wait for the work that is now in other libraries' streams.
 
-    def take_back(self, address: int) -> None:
-        """Releases what another library has had, and may still be reading."""
-        self.wait_for_all()
-        self.release(address)
+        Returns False if one is capturing a graph, which an event on it would join or break.
+        """
+        for stream in set(streams) - {int(self.stream)}:
+            result, status = self.cu.cuStreamIsCapturing(stream)
+            if result == self.cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+                return False
+            self._check("cuStreamIsCapturing", result)
+            if status != self.cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE:
+                return False
+            self.call("cuEventRecord", self._event, stream)
+            self.call("cuStreamWaitEvent", self.stream, self._event, 0)
+        return True
+
+    def take_back(self, address: int, streams: Collection[int]) -> None:
+        """Releases what other libraries have had, and may still be reading in those streams."""
+        if self.follow(streams):
+            self.release_dropped(address)
+        else:
+            self._postponed.append(partial(self.take_back, address, streams))
 
     def _allocate(self, size: int) -> int | None:
         result, address = self.cu.cuMemAlloc(size)

@@ -6,15 +6,17 @@ import heapq
 import importlib
 import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import ModuleType
 
 import numpy as np
 
 from ...support.errors import DeviceError
+from ..memory import LARGE_BYTES, PERIOD
 from .code import GpuCode, Kernel
 
 Launch = tuple[int, ...]
@@ -63,7 +65,12 @@ class Driver(ABC):
         self._lock, self._process = threading.RLock(), os.getpid()
         self._sizes: dict[int, int] = {}
         self._idle = defaultdict[int, list[int]](list)
-        self._chores = deque[Callable[[], None]]()
+        self._used = set[int]()
+        """The blocks that this period of calls has taken."""
+        self._dropped = set[int]()
+        """The idle blocks that were callers' arrays."""
+        self._calls_left_in_period, self._holders = PERIOD, 0
+        self._chores, self._postponed = deque[Callable[[], None]](), list[Callable[[], None]]()
 
     @abstractmethod
     def load(self, code: GpuCode, status: int) -> Module: ...
@@ -95,18 +102,51 @@ class Driver(ABC):
                 f"{self.name} was opened before a fork, and cannot be used after it; "
                 "start worker processes with 'spawn'"
             )
-        with self._lock, self._current():
-            while self._chores:
-                self._chores.popleft()()
-            yield
+        try:
+            with self._turn():
+                yield
+        finally:
+            self._do_chores_if_free()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            self._holders += 1
+            try:
+                with self._current():
+                    if self._holders == 1:
+                        self._do_chores()
+                    yield
+            finally:
+                self._holders -= 1
+
+    def _do_chores(self) -> None:
+        self._chores.extend(self._postponed)
+        self._postponed.clear()
+        while self._chores:
+            self._chores.popleft()()
+
+    def _do_chores_if_free(self) -> None:
+        if self._chores and os.getpid() == self._process and self._lock.acquire(blocking=False):
+            try:
+                if not self._holders:
+                    with suppress(DeviceError), self._turn():  # the next call reports a failure
+                        pass
+            finally:
+                self._lock.release()
 
     @property
     def held_bytes(self) -> int:
         return sum(self._sizes.values())
 
-    def later(self, chore: Callable[[], None]) -> None:
-        """For a finalizer, which may run on any thread and in the middle of a call."""
-        self._chores.append(chore)
+    def when_dropped(self, owner: object, chore: Callable[[], None]) -> None:
+        """Runs it as soon as `owner` is gone, or if the driver is held then, once it is free."""
+
+        def finalize() -> None:
+            self._chores.append(chore)
+            self._do_chores_if_free()
+
+        weakref.finalize(owner, finalize).atexit = False
 
     def check_size(self, size: int) -> None:
         """The host code asks for -1 bytes in place of more than it can count."""
@@ -119,7 +159,9 @@ class Driver(ABC):
         step = max(1 << max(size.bit_length() - 4, 0), _MIN_BLOCK_BYTES)
         rounded = max(-(-size // step), 1) * step
         if idle := self._idle[rounded]:
-            return heapq.heappop(idle)
+            self._used.add(address := heapq.heappop(idle))
+            self._dropped.discard(address)
+            return address
         if sum(n * len(blocks) for n, blocks in self._idle.items()) > max(size, _MIN_IDLE_BYTES):
             self.trim()
         if (address := self._allocate(rounded)) is None:
@@ -127,19 +169,44 @@ class Driver(ABC):
             address, rounded = self._allocate(max(size, 1)), size
         if address is None:
             raise DeviceError(
-                f"{self.name} has too little memory for {size:,} more bytes; "
-                f"Lamina holds {self.held_bytes:,} bytes there"
+                f"{self.name} has too little memory for {size:,} more bytes; {self._limit(size)}"
             )
         self._sizes[address] = rounded
+        self._used.add(address)
         return address
+
+    def _limit(self, size: int) -> str:
+        """What stands in the way of a block of this size."""
+        return f"Lamina holds {self.held_bytes:,} bytes there"
 
     def release(self, address: int) -> None:
         """Work that is queued may still use it, since whatever reuses it is queued later."""
         heapq.heappush(self._idle[self._sizes[address]], address)
 
-    def trim(self) -> None:
+    def release_dropped(self, address: int) -> None:
+        """For a caller's array, after which no call may come to free its memory."""
+        self.release(address)
+        self._dropped.add(address)
+        if sum(self._sizes[each] for each in self._dropped) > _MIN_IDLE_BYTES:
+            self.trim(self._dropped.__contains__)
+
+    def end_call(self) -> None:
+        """Frees the large blocks that a whole period of calls has not needed."""
+        self._calls_left_in_period -= 1
+        if not self._calls_left_in_period:
+            used, self._used, self._calls_left_in_period = self._used, set(), PERIOD
+            self.trim(lambda address: address not in used and self._sizes[address] >= LARGE_BYTES)
+
+    def trim(self, is_chosen: Callable[[int], bool] = lambda address: True) -> None:
+        """Frees idle blocks."""
         self.wait()
-        while self._idle:
-            for address in self._idle.popitem()[1]:
+        for size, blocks in list(self._idle.items()):
+            chosen = set(filter(is_chosen, blocks))
+            if kept := sorted(set(blocks) - chosen):
+                self._idle[size] = kept
+            else:
+                del self._idle[size]
+            self._dropped -= chosen
+            for address in chosen:
                 del self._sizes[address]
                 self._free(address)

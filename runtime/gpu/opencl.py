@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...support.errors import DeviceError
-from .code import GpuCode
+from .code import MAX_GROUP, GpuCode
 from .driver import Driver, Launch, Module, failed_launch, import_bindings
 
 _OFFSET_BITS = 40
@@ -71,15 +71,33 @@ class OpenCL(Driver):
         for kernel in code.kernels:
             if kernel.uses_f64 and not self.has_f64:
                 raise DeviceError(f"{self.name} has no float64", kernel.place or None)
-        exact = self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(
-            self.device.single_fp_config & exact
-        )
+        # A kernel's own limit, which its registers may set, is known only once it is built.
+        limit = min(self.device.max_work_group_size, self.device.max_work_item_sizes[0])
+        while True:
+            functions = self._build(code, limit)
+            allowed = (self._info(each, "WORK_GROUP_SIZE") for each in functions)
+            pairs = zip(code.kernels, allowed, strict=True)
+            if not (lower := [most for kernel, most in pairs if most < min(kernel.threads, limit)]):
+                break
+            limit = min(lower)
+        groups = [self._info(each, "COMPILE_WORK_GROUP_SIZE")[0] for each in functions]
+        return _Module(self, code, status, functions, groups)
+
+    def _build(self, code: GpuCode, max_group: int) -> list[Any]:
+        options = ["-w"]
+        if self.device.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if any(kernel.threads > max_group for kernel in code.kernels):
+            options.append(f"-D{MAX_GROUP}={max_group}")
         with self._reporting("cannot build the kernels"), warnings.catch_warnings():
             warnings.simplefilter("ignore", self.cl.CompilerWarning)
-            program = self.cl.Program(self.context, code.text).build(["-w", *options])
-            kernels = [self.cl.Kernel(program, kernel.name) for kernel in code.kernels]
-        return _Module(self, code, status, kernels)
+            program = self.cl.Program(self.context, code.text).build(options)
+            return [self.cl.Kernel(program, kernel.name) for kernel in code.kernels]
+
+    def _info(self, function: Any, name: str) -> Any:
+        with self._reporting("cannot describe a kernel"):
+            key = getattr(self.cl.kernel_work_group_info, name)
+            return function.get_work_group_info(key, self.device)
 
     def upload(self, address: int, data: np.ndarray) -> None:
         buffer, offset = self.locate(address)
@@ -101,8 +119,17 @@ class OpenCL(Driver):
             for event in transfers:
                 event.wait()
 
+    @property
+    def max_buffer_bytes(self) -> int:
+        return min(self.device.max_mem_alloc_size, (1 << _OFFSET_BITS) // 4)
+
+    def _limit(self, size: int) -> str:
+        if size <= self.max_buffer_bytes:
+            return super()._limit(size)
+        return f"one tensor there may have {self.max_buffer_bytes:,} (CL_DEVICE_MAX_MEM_ALLOC_SIZE)"
+
     def _allocate(self, size: int) -> int | None:
-        if size > min(self.device.max_mem_alloc_size, (1 << _OFFSET_BITS) // 4):
+        if size > self.max_buffer_bytes:
             return None
         try:
             buffer = self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, size)
@@ -117,9 +144,13 @@ class OpenCL(Driver):
 
 
 class _Module(Module):
-    def __init__(self, driver: OpenCL, code: GpuCode, status: int, kernels: list[Any]) -> None:
+    def __init__(
+        self, driver: OpenCL, code: GpuCode, status: int, kernels: list[Any], groups: list[int]
+    ) -> None:
         super().__init__(code, status)
         self.driver, self.kernels = driver, kernels
+        self.groups = groups
+        """The work-items that run each kernel's block of threads."""
 
     def run(self, launches: Sequence[Launch]) -> None:
         driver, cl = self.driver, self.driver.cl
@@ -133,14 +164,10 @@ class _Module(Module):
             try:
                 for position, argument in enumerate(arguments):
                     function.set_arg(position, argument)
-                grid = (blocks * kernel.threads,), (kernel.threads,)
+                grid = (blocks * self.groups[number],), (self.groups[number],)
                 cl.enqueue_nd_range_kernel(driver.queue, function, *grid)
             except cl.Error as error:
-                most = function.get_work_group_info(
-                    cl.kernel_work_group_info.WORK_GROUP_SIZE, driver.device
-                )
-                cause = f"{driver.name} runs {most} threads to a block, and not {kernel.threads}"
-                raise failed_launch(kernel, cause if most < kernel.threads else error) from None
+                raise failed_launch(kernel, error) from None
 
     def unload(self) -> None:
         self.kernels.clear()

@@ -12,8 +12,10 @@ import numpy as np
 from ...support.caching import cached_property
 from ...support.errors import InputError
 from ...support.sizes import evaluate
+from ...support.stacks import COMPILER_BYTES, stack, with_stack
 from ..arguments import as_array, check_aliasing, dense, match_arguments, solve_sizes
-from ..program import Program, Sizing, Stats
+from ..image import Image
+from ..program import Origin, Program, Sizing, Stats
 from . import arrays
 from .arrays import GpuArray, address_of
 from .code import GpuCode
@@ -24,9 +26,13 @@ from .session import Session
 class GpuProgram(Program):
     """With CUDA, if any argument is on the GPU, so are the results whose shapes are known."""
 
+    def __init__(self, image: Image, origin: Origin | None = None) -> None:
+        super().__init__(image, origin)
+        self._stack_bytes = max(self._stack_bytes, COMPILER_BYTES)  # the driver is a compiler too
+
     @property
     def device(self) -> str:
-        return self._entry.driver.name
+        return with_stack(self._stack_bytes, lambda: self._entry.driver.name)
 
     def stats(self, /, **sizes: int) -> Stats:
         stats, moved = super().stats(**sizes), len(self._code.arguments)
@@ -35,6 +41,8 @@ class GpuProgram(Program):
         return Stats(stats.kernels + moved, stats.copies + moved, stats.workspace_bytes + workspace)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        if stack.bytes < self._stack_bytes:
+            return with_stack(self._stack_bytes, partial(self, *positional, **named))
         given = match_arguments(self._signature, positional, named)
         driver = self._entry.driver
         if not isinstance(driver, Cuda) or not any(map(arrays.is_on_gpu, given)):

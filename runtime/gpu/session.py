@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from ...support.errors import InputError
+from ...support.forks import importing
+from ...support.stacks import COMPILER_BYTES, with_stack
 from ..image import Entry, Image
 from .arrays import GpuArray, address_of
 from .code import REQUEST, GpuCode, Verb
@@ -30,9 +31,9 @@ _Request = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 def open_driver(target: str) -> Driver:
     """The process has one for each kind of target."""
     api = target.partition(":")[0]
-    with _OPENING:
+    with importing(), _OPENING:  # a child must not find a driver half open
         if api not in _DRIVERS:
-            _DRIVERS[api] = {"opencl": OpenCL, "cuda": Cuda}[api]()
+            _DRIVERS[api] = with_stack(COMPILER_BYTES, {"opencl": OpenCL, "cuda": Cuda}[api])
         return _DRIVERS[api]
 
 
@@ -152,7 +153,7 @@ class Session:
         self._on_gpu = frozenset(code.arguments)
         with driver.held():
             self._queue = queue = _Queue(driver, code, signature.errors)
-            weakref.finalize(self, driver.later, partial(_close, queue, image))
+            driver.when_dropped(self, partial(_close, queue, image))
             queue.open()
         self._request = _Request(queue.answer)
         self._entry = Entry(
@@ -171,6 +172,7 @@ class Session:
                     failure, queue.failure = queue.failure, None
                     for address in borrowed:
                         queue.release(address)
+            self.driver.end_call()
         if failure:
             raise failure
         return status

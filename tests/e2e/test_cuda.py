@@ -14,7 +14,7 @@ import cuda_stand_in
 import numpy as np
 import pytest
 from gpus import driver_for, transfers
-from graphs import K, M, N, assert_same, random_array
+from graphs import K, M, N, as_graph, assert_same, random_array
 
 import lamina as lm
 from lamina import f32, ops
@@ -43,6 +43,7 @@ def stand_in(cuda):
         pytest.skip("a real driver cannot be made to fail")
     yield (found := cuda_stand_in.installed())
     found.refusals.clear()
+    found.foreign_capture = None
 
 
 def test_ptx_assembles_with_no_spills_and_needs_no_gpu(tmp_path):
@@ -134,6 +135,65 @@ def test_a_result_lives_as_long_as_its_consumer_holds_it(cuda):
     assert program(b, b)._address != address
     del capsule
     assert program(b, b)._address == address
+
+
+def test_a_consumer_that_asks_gets_the_versioned_capsule(cuda):
+    b = Lent(cuda, random_array((4, 4)))
+    result = lm.compile(layer, target="cuda")(b, b)
+    capsule = result.__dlpack__(max_version=(1, 1))
+    kind = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p)
+    words = kind(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    version, _, _, flags, address, device = words[:6]
+    assert (version & 0xFFFFFFFF, flags, address, device) == (1, 0, result._address, 2)
+    assert '"dltensor"' in repr(result.__dlpack__(max_version=(0, 8)))
+
+
+@pytest.mark.parametrize(("stream", "handle"), [(77, 77), (None, 1), (2, 1)])
+def test_a_consumers_work_comes_before_any_other_use(cuda, stand_in, stream, handle):
+    double = lm.compile(as_graph(lambda x: x * 2, f32[N]), target="cuda")
+    x, seen = Lent(cuda, np.ones(4, np.float32)), []
+    (result := double(x)).__dlpack__(stream=stream)
+    values = stand_in.memory[result._address][:16].view(np.float32)
+    stand_in.foreign_queues[handle].append(lambda: values.fill(5))
+    assert fetched(cuda, kept := double(result)).tolist() == [10] * 4
+
+    stand_in.foreign_queues[handle].append(lambda: seen.extend(values))
+    address = result._address
+    del result
+    assert double(kept)._address == address
+    assert seen == [5] * 4
+
+
+@pytest.mark.parametrize("stream", [77, None])
+def test_calls_while_another_library_captures_a_graph(cuda, stand_in, stream):
+    program, b = lm.compile(layer, target="cuda"), random_array((4, 4))
+    (shared := program(Lent(cuda, b), b)).__dlpack__(stream=stream)
+    stand_in.foreign_capture, address = 77, shared._address
+    with pytest.raises(lm.DeviceError, match="'a' is shared with a stream that is capturing"):
+        program(shared, b)
+    del shared
+    gc.collect()
+    a = random_array((300, 4))
+    assert_same(fetched(cuda, program(program(Lent(cuda, a), b), b)), expected(expected(a, b), b))
+    results = [program(lent := Lent(cuda, b), b)]
+    assert results[0]._address != address
+    stand_in.foreign_capture = None
+    results += (program(lent, b) for _ in range(20))
+    assert address in [each._address for each in results]
+    assert stand_in.local.mode == cuda_stand_in.GLOBAL_MODE
+
+
+def test_dropped_arrays_and_programs_are_freed_with_no_further_call(cuda, stand_in, monkeypatch):
+    monkeypatch.setattr("lamina.runtime.gpu.driver._MIN_IDLE_BYTES", 10_000)
+    program, b = lm.compile(layer, target="cuda"), random_array((4, 4))
+    address = (result := program(Lent(cuda, random_array((1000, 4))), b))._address
+    assert address in stand_in.memory
+    del result
+    assert address not in stand_in.memory
+    gc.collect()
+    unloaded = stand_in.calls["cuModuleUnload"]
+    del program
+    assert stand_in.calls["cuModuleUnload"] == unloaded + 1
 
 
 @pytest.mark.parametrize("misuse", [copy.copy, pickle.dumps, np.asarray])
@@ -229,6 +289,10 @@ def test_a_program_for_a_later_gpu(stand_in):
         ("sys.modules['cuda.bindings'] = None", "needs Lamina's extra of that name"),
         ("", "NVIDIA's driver is not installed"),
         ("import cuda_stand_in; cuda_stand_in.installed().refusals['cuInit'] = 100", "no device"),
+        (
+            "import cuda_stand_in; cuda_stand_in.installed().version = 12080",
+            "12.8, and Lamina needs",
+        ),
     ],
 )
 def test_what_is_missing_is_named(stand_in, start, message):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from gpus import driver_for, on_host, transfers
-from graphs import K, M, N, assert_same, random_array
+from graphs import K, M, N, as_graph, assert_same, random_array
 
 import lamina as lm
 from lamina import f32, i64, ops
@@ -218,6 +218,18 @@ def test_a_dropped_program_gives_its_memory_back(target):
     assert held() > before
     del program
     assert held() == before
+
+
+def test_the_memory_of_a_large_call_is_freed_after_many_small_ones(target):
+    driver, program = (
+        driver_for(target),
+        lm.compile(as_graph(lambda x: x * 2, f32[N]), target=target),
+    )
+    for length, calls in (3, 128), (1 << 18, 1), (3, 128):
+        before = driver.held_bytes
+        for _ in range(calls):
+            assert program(np.ones(length, np.float32)).sum() == 2 * length
+    assert driver.held_bytes <= before - (2 << 20)
 
 
 def test_too_little_memory(target):

@@ -7,9 +7,11 @@ import sys
 import numpy as np
 import pytest
 from gpus import driver_for
+from graphs import K, M, N, assert_same, random_array
+from processes import run_apart
 
 import lamina as lm
-from lamina import f32, f64
+from lamina import f32, f64, i64, ops
 
 SCRIPT = """
 import sys, numpy as np, lamina as lm
@@ -64,3 +66,35 @@ def test_a_failed_launch(monkeypatch):
         patch.setattr(cl, "enqueue_nd_range_kernel", lambda q, k, *_: launch(q, k, (7,), (7,)))
         with pytest.raises(lm.DeviceError, match=r"launch of \w+ failed: .*WORK_GROUP_SIZE"):
             lm.compile(double, target="opencl")(np.ones(3, np.float32))
+
+
+def run_each_kind_of_kernel():
+    """Tiles, a tree of sums, and threads that fail a check."""
+
+    @lm.graph
+    def layer(a: f32[M, K], b: f32[K, N], rows: i64[lm.dim("R")]):
+        return ops.take(ops.softmax(a @ b), rows, 0)
+
+    program = lm.compile(layer, target="opencl", sizes={"M": 40, "K": 50, "N": 70})
+    a, b, rows = random_array((40, 50)) / 4, random_array((50, 70)), np.arange(40)[::-3].copy()
+    powers = np.exp(a @ b)
+    assert_same(program(a, b, rows), (powers / powers.sum(1, keepdims=True))[rows])
+    with pytest.raises(lm.InputError, match="out of"):
+        program(a, b, np.array([0, 1, 40]))
+
+
+def test_a_device_with_small_work_groups():
+    if "Portable" not in driver_for("opencl").device.platform.name:
+        pytest.skip("only PoCL can be given a limit")
+    run_apart(run_each_kind_of_kernel, environment={"POCL_MAX_WORK_GROUP_SIZE": "64"})
+
+
+def test_kernels_that_allow_fewer_work_items_than_their_device(monkeypatch):
+    driver = driver_for("opencl")
+    info, launch, groups = driver._info, driver.cl.enqueue_nd_range_kernel, set()
+    monkeypatch.setattr(driver, "_info", lambda f, x: 24 if x == "WORK_GROUP_SIZE" else info(f, x))
+    monkeypatch.setattr(
+        driver.cl, "enqueue_nd_range_kernel", lambda *x: (groups.update(x[3]), launch(*x))
+    )
+    run_each_kind_of_kernel()
+    assert max(groups) == 24

@@ -2,6 +2,7 @@
 
 It keeps to the documented rules as strictly as they allow: a call needs a current context, the host
 cannot read an address on the device, and nothing in a stream runs until something waits for it.
+Other libraries' streams have queues of their own, and may be capturing a graph.
 """
 
 import ctypes
@@ -11,7 +12,7 @@ import subprocess
 import tempfile
 import threading
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,6 +20,8 @@ import numpy as np
 import ptx
 
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NOT_FOUND, IN_CAPTURE = 1, 2, 201, 500, 900
+IMPLICIT_CAPTURE, DEFAULT_STREAM, GLOBAL_MODE, RELAXED_MODE = 906, 1, 0, 2
+_UNSAFE_IN_A_CAPTURE = re.compile(r"cu(MemAlloc|MemFree|StreamSynchronize|Module(Load|Unload))")
 _NEED_NO_CONTEXT = re.compile(r"cu(Init|Device|Driver|CtxPush)")
 _LOOKUP = """
 int (*lookup)(const char *, void **);
@@ -52,6 +55,7 @@ class StandIn:
         self.calls, self.capability, self.room, self.refusals = Counter(), (9, 0), 2**30, {}
         self.memory, self.objects, self.queue, self.capture = {}, {}, [], None
         self.handles, self.end, self.local = itertools.count(0x1000), 1 << 56, threading.local()
+        self.version, self.foreign_queues, self.foreign_capture = 13000, defaultdict(list), None
         self.callbacks = [
             ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(self._find)
         ]
@@ -74,6 +78,9 @@ class StandIn:
         self.calls[name := method.__name__] += 1
         if not (_NEED_NO_CONTEXT.match(name) or getattr(self.local, "depth", 0)):
             return INVALID_CONTEXT
+        if self.foreign_capture and _UNSAFE_IN_A_CAPTURE.match(name):
+            if getattr(self.local, "mode", GLOBAL_MODE) != RELAXED_MODE:
+                return IN_CAPTURE
         try:
             return self.refusals.get(name) or method(*arguments) or 0
         except RefusedError as refusal:
@@ -112,7 +119,7 @@ class StandIn:
         assert flags & 0xFFFFFFFF == 0
 
     def cuDriverGetVersion(self, version):
-        _give(version, 13000, ctypes.c_int)
+        _give(version, self.version, ctypes.c_int)
 
     def cuDeviceGet(self, device, ordinal):
         _give(device, 0, ctypes.c_int)
@@ -136,16 +143,33 @@ class StandIn:
     def cuStreamCreate(self, stream, flags):
         self._new(stream, "stream")
 
-    def cuCtxSynchronize(self):
+    def cuThreadExchangeStreamCaptureMode(self, pointer):
+        mode = ctypes.c_int.from_address(pointer)
+        mode.value, self.local.mode = getattr(self.local, "mode", GLOBAL_MODE), mode.value
+
+    def cuStreamIsCapturing(self, stream, status):
+        if self.foreign_capture and stream == DEFAULT_STREAM:
+            return IMPLICIT_CAPTURE
+        _give(status, stream == self.foreign_capture, ctypes.c_int)
+
+    def cuEventCreate(self, event, flags):
+        self._new(event, [])
+
+    def cuEventRecord(self, event, stream):
+        assert not self.foreign_capture or stream not in (self.foreign_capture, DEFAULT_STREAM)
+        self.objects[event] = self.foreign_queues.pop(stream, [])
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        for work in self.objects[event]:
+            self._enqueue(stream, work)
+
+    def cuStreamSynchronize(self, stream):
+        assert self.objects[stream] == "stream"
         if self.capture is not None:
             return IN_CAPTURE
         queue, self.queue = self.queue, []
         for work in queue:
             work()
-
-    def cuStreamSynchronize(self, stream):
-        assert self.objects[stream] == "stream"
-        return self.cuCtxSynchronize()
 
     def cuMemAlloc(self, address, size):
         if not size or size + sum(x.size for x in self.memory.values()) > self.room:
