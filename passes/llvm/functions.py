@@ -228,7 +228,7 @@ class FunctionLowering:
 
     @_lower.register
     def _(self, op: loop.RequireOp, scope: Scope) -> None:
-        failed = scope.code.binary("xor", scope.test(op.conditions.data), 1)
+        failed = scope.code.binary("xor", scope.test_exactly(op.conditions.data), 1)
         self._fail_if(failed, op.message.data, scope)
         scope.facts = scope.facts.assume(*op.conditions.data)
 
@@ -345,7 +345,7 @@ class FunctionLowering:
     def _(self, op: loop.IfOp, scope: Scope) -> None:
         conditions = op.conditions.data
         scope.code.choose(
-            scope.test(conditions),
+            scope.test_exactly(conditions),
             lambda code: self._block(op.then_body.block, scope.inside(code, conditions)),
             lambda code: self._block(op.else_body.block, scope.inside(code)),
         )
