@@ -26,14 +26,14 @@ _THREADS = f"""\
 #ifdef {MAX_GROUP}
 #define GROUP(n) ((n) < {MAX_GROUP} ? (n) : {MAX_GROUP})
 #define TURNS(n) (((n) + {MAX_GROUP} - 1) / {MAX_GROUP})
-#define THREAD ((int64_t)get_local_id(0) + TURN * {MAX_GROUP})
-#define EACH_THREAD(n) for (int TURN = 0; TURN < TURNS(n) && THREAD < (n); TURN++)
+#define THREAD(item) ((item) + TURN * {MAX_GROUP})
+#define EACH_THREAD(n) for (int TURN = 0; TURN < TURNS(n) && THREAD(get_local_id(0)) < (n); TURN++)
 #define END_THREAD goto next_thread
 #else
 #define GROUP(n) n
 #define TURNS(n) 1
 #define TURN 0
-#define THREAD ((int64_t)get_local_id(0))
+#define THREAD(item) item
 #define EACH_THREAD(n)
 #define END_THREAD return
 #endif
@@ -89,7 +89,7 @@ class _KernelEmitter(FunctionEmitter):
             extent = f"(uint){bracketed(self._size(axis.extent))}"
             self._bind(axis.name, axis.extent, rest if axis is grid[0] else f"{rest} % {extent}")
             rest = f"{rest} / {extent}"
-        self.variables[thread.name] = "THREAD"
+        self.variables[thread.name] = self._fresh(thread.name)
         self.facts = self.facts.within(thread.name, thread.extent)
         self._block(kernel.block)
         head = f"__kernel __attribute__((reqd_work_group_size(GROUP({thread.extent}), 1, 1)))"
@@ -133,7 +133,7 @@ class _KernelEmitter(FunctionEmitter):
 
     def _each_thread(self, ops: list[Operation]) -> None:
         """Writes ops that hold no barrier. What outlives them gets a cell for each turn."""
-        count = self.kernel.thread.extent
+        thread = self.kernel.thread
         inside = {x for op in ops if not isinstance(op, loop.YieldOp) for x in op.walk()}
         buffers = [op for op in ops if isinstance(op, device.SharedOp | device.PrivateOp)]
         for op in buffers:
@@ -146,7 +146,8 @@ class _KernelEmitter(FunctionEmitter):
             for op in ops
             if isinstance(op, loop.LetOp) and self.has_barriers
         }
-        with self._braces(f"EACH_THREAD({count})"):
+        with self._braces(f"EACH_THREAD({thread.extent})"):
+            self._line(f"const int64_t {self.variables[thread.name]} = THREAD(get_local_id(0));")
             for op in ops:
                 self._emit(op)
             for value, cell in values.items():
