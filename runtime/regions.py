@@ -98,7 +98,8 @@ class Region:
     def function(self, statements: Iterable[str]) -> str:
         """That function, around these statements, with a pointer to each temporary."""
         pointers = (
-            f"{x.c_type} *{x} = ({x.c_type} *)((char *)workspace + {_operand(0 if x.offset is None else x.offset)});"
+            f"{x.c_type} *{x} = ({x.c_type} *)((char *)workspace + "
+            f"{_operand(0 if x.offset is None else x.offset)});"
             for x in self.temporaries
         )
         given = [statements] if isinstance(statements, str) else statements

@@ -89,12 +89,42 @@ def test_a_device_with_small_work_groups():
     run_apart(run_each_kind_of_kernel, environment={"POCL_MAX_WORK_GROUP_SIZE": "64"})
 
 
-def test_kernels_that_allow_fewer_work_items_than_their_device(monkeypatch):
+@pytest.fixture
+def groups(monkeypatch):
+    """Lets each kernel have 24 work-items, and collects the sizes of the groups launched."""
     driver = driver_for("opencl")
     info, launch, groups = driver._info, driver.cl.enqueue_nd_range_kernel, set()
     monkeypatch.setattr(driver, "_info", lambda f, x: 24 if x == "WORK_GROUP_SIZE" else info(f, x))
     monkeypatch.setattr(
         driver.cl, "enqueue_nd_range_kernel", lambda *x: (groups.update(x[3]), launch(*x))
     )
+    return groups
+
+
+def test_kernels_that_allow_fewer_work_items_than_their_device(groups):
     run_each_kind_of_kernel()
     assert max(groups) == 24
+
+
+ACROSS_A_BARRIER = """
+device.gpu_kernel @mix(%x: !loop.buffer<i64[64], in "gpu">) grid [] threads [#t < 64] {
+  %tile = device.shared : !loop.buffer<i64[64]>
+  %mine = loop.load %x[#t] : i64
+  loop.store %mine, %tile[#t]
+  device.barrier
+  %other = loop.load %tile[63 - #t] : i64
+  %difference = arith.subi %other, %mine : i64
+  loop.store %difference, %x[#t]
+}
+loop.func @main(%x: !loop.buffer<i64[64], in "gpu">) attributes {inputs = ["x"], written = ["x"]} {
+  device.enqueue @mix[](%x)
+}
+"""
+
+
+def test_threads_that_take_turns_keep_their_values_across_a_barrier(groups, tmp_path):
+    (path := tmp_path / "mix.mlir").write_text(ACROSS_A_BARRIER)
+    x = np.arange(64) ** 2
+    wanted = (x[::-1] - x).tolist()
+    lm.compile(path, target="opencl")(x)
+    assert (x.tolist(), groups) == (wanted, {24})
