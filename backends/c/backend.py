@@ -15,6 +15,8 @@ from .emitter import ModuleEmitter
 class CBackend(Backend):
     """Takes every operator and kernel, or `only` these: operators, kernels, names or patterns."""
 
+    translates_kernels = True
+
     def __init__(self, only: Iterable[Any] | None = None, *, name: str = "c") -> None:
         self._name, self.patterns = name, {}
         chosen = [None] if only is None else [only] if isinstance(only, str) else list(only)

@@ -36,6 +36,9 @@ class Backend(ABC):
     """Shared libraries that the code calls."""
     has_memory = False
     """Whether its buffers live on a device. `support` then defines the device's four functions."""
+    translates_kernels = False
+    """Whether it writes a kernel's C from `region.lowered()`. It is then given none that calls an
+    extern from a library, since only the host binds a symbol to its library."""
     fingerprint: str | None = None
     """Text that changes whenever its code would. Without one, its programs are not cached."""
 

@@ -28,6 +28,7 @@ from ..rewriting import erase, function_of, functions_in
 from .backend import Backend, Code
 from .describe import describe_kernel, describe_region
 from .extract import COMPOSITE
+from .match import library_callers
 from .sources import SourceBuilder
 
 
@@ -117,7 +118,8 @@ class _Generator:
         """A program that is one kernel goes whole, to a back end that has a pattern for it."""
         names = [call.callee_name for call in self.calls.calls[entry]]
         takers = (x for x in self.plugins.backends if len(names) == 1 and _takes(x, names[0]))
-        backend = next(takers, None)
+        is_barred = entry.sym_name.data in library_callers(self.calls)
+        backend = next((x for x in takers if not (is_barred and x.translates_kernels)), None)
         if (
             backend is None
             or "written" not in entry.attributes

@@ -224,3 +224,45 @@ def test_stock_xdsl_opt_has_the_dialects_and_passes():
     tool = Path(sys.executable).with_name("xdsl-opt")
     text = subprocess.check_output([tool, EXAMPLES / "layer.mlir", "-p", "graph-expand"], text=True)
     assert "graph.compute" in text
+
+
+def test_temporaries_of_symbolic_sizes_that_live_at_once():
+    w1, w2, w3 = TOY["W1"], TOY["W2"], TOY["W3"]
+    program = lm.compile(as_graph(lambda x: x @ w1 @ w2 @ w3, f32[M, 16]), backends=[TOY["Toy"]()])
+    assert len(program.regions[0].temporaries) == 2
+    np.testing.assert_allclose(program(X), X @ w1 @ w2 @ w3, rtol=1e-4, atol=1e-3)
+
+
+def test_a_parameter_that_an_operand_fills_is_no_option():
+    weight, seen = random_array((3, 16)), []
+
+    class Listener(CBackend):
+        def generate(self, region):
+            seen.extend(options for step in region.steps for options in step.options)
+            return super().generate(region)
+
+    biased = as_graph(lambda x: ops.linear(x, weight, weight[:, 0]), f32[5, 16])
+    plain = as_graph(lambda x: ops.linear(x, weight), f32[5, 16])
+    for graph in (biased, plain):
+        lm.compile(graph, backends=[Listener(["linear"])])
+    assert [options.get("bias", "an operand") for options in seen] == ["an operand", None]
+    unbiased = [CBackend([pattern.op("linear").where(bias=None)])]
+    assert [len(lm.compile(x, backends=unbiased).regions) for x in (biased, plain)] == [0, 1]
+
+
+def test_a_kernel_that_calls_a_librarys_extern_stays_on_the_host(tmp_path):
+    (tmp_path / "own.c").write_text("float sinf(float x) { return 42; }")
+    subprocess.run(["cc", "-shared", "-fPIC", "own.c", "-o", "own.so"], cwd=tmp_path, check=True)
+
+    @lm.extern(library=str(tmp_path / "own.so"))
+    def sinf(x: f32) -> f32: ...
+
+    @lm.kernel
+    def wave(x: f32[1], y: f32[1]):
+        y[0] = sinf(x[0])
+
+    x, y = np.ones(1, np.float32), np.zeros(1, np.float32)
+    lm.compile(wave, backends=["c"])(x, y)
+    program = lm.compile(as_graph(lambda x: -lm.call(wave, x, out=f32[1]), f32[1]), backends=["c"])
+    assert [y, program(x), len(program.regions)] == [42, -42, 1]
+    assert "calls an extern from a library" in program.placements[0].reason
