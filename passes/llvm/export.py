@@ -30,7 +30,7 @@ def _begin(signature: Signature, *types: Attribute) -> tuple[Scope, Sequence[SSA
 
 def _refusals(signature: Signature, scope: Scope) -> Iterator[tuple[SSAValue, str]]:
     for rule in signature.rules:
-        yield scope.code.binary("xor", scope.test([rule.condition]), 1), rule.reason
+        yield scope.code.binary("xor", scope.test_exactly([rule.condition]), 1), rule.reason
 
 
 def _entry(signature: Signature, shared: Globals) -> Region:
