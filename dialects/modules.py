@@ -63,14 +63,21 @@ class _Lexer(MLIRLexer):
         return Token(kind, literal)
 
 
-class _LocatingParser(Parser):
+class TextParser(Parser):
+    """xDSL's parser, with a lexer that reads all that Lamina prints, in linear time."""
+
+    def __init__(self, context: Context, text: str, name: str = "<text>") -> None:
+        super().__init__(context, "", name)
+        self._parser_state = ParserState(_Lexer(Input(text, name)))
+
+
+class _LocatingParser(TextParser):
     """Gives each op that has no location its line in the text."""
 
     def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
         self._name, self._first_line = name, first_line
         self._line_ends = [match.start() for match in re.finditer("\n", text)]
-        super().__init__(context, "", name)
-        self._parser_state = ParserState(_Lexer(Input(text, name)))
+        super().__init__(context, text, name)
 
     def line(self, position: int) -> int:
         return self._first_line + bisect.bisect_left(self._line_ends, position)
@@ -98,7 +105,9 @@ def parse_module(
         module = parser.parse_module()
     except ParseError as error:
         line = first_line + text.count("\n", 0, error.span.start)
-        raise CompileError(error.msg, f"{name}:{line}") from None
+        # It may quote a character that a terminal would hide, or obey.
+        message = "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in error.msg)
+        raise CompileError(message, f"{name}:{line}") from None
     except (VerifyException, ValueError, OverflowError, RecursionError) as error:
         line = parser.line(max(0, parser.pos - 1)) if parser else first_line
         raise CompileError(str(error).partition("\n")[0], f"{name}:{line}") from None

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from io import TextIOWrapper
 from pathlib import Path
 from typing import IO
 
@@ -229,5 +230,7 @@ class LaminaOpt(xDSLOptMain):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as IR is read, whatever the locale
     description = "Runs passes on Lamina's IR. `-p lamina-lower` runs the whole pipeline."
     return run_reporting("lamina-opt", lambda: LaminaOpt(description, argv).run())

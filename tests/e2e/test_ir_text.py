@@ -106,3 +106,9 @@ def test_small_constants_keep_their_bits(dtype):
     with np.printoptions(legacy="1.13"):
         program = read_back(lm.compile(graph), "graph")
     assert program(np.arange(7)).tobytes() == values.tobytes()
+
+
+def test_a_stray_character_is_shown_as_an_escape():
+    Path("a.mlir").write_text("\n\u00a0graph.func")
+    with pytest.raises(lm.CompileError, match=r"a.mlir:2: Unexpected character: \\xa0"):
+        lm.compile("a.mlir")

@@ -158,3 +158,10 @@ def test_arrays_pass_through_pipes():
     Path("y.npz").write_bytes(done.stdout)
     with np.load("y.npz") as results:
         assert_same(results["Relu2_0"], dense_layer().expected({"x": X})[0])
+
+
+def test_ir_is_printed_in_utf_8_in_any_locale():
+    Path("b.mlir").write_text(Path("a.mlir").read_text().replace("batch", '"été"'), "utf-8")
+    tool = Path(sys.executable).with_name("lamina-opt")
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    assert '"été"'.encode() in subprocess.check_output([tool, "b.mlir"], env=environment)

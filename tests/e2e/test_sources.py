@@ -1,0 +1,28 @@
+"""What `lm.compile` takes besides paths and functions, and its advice on what it does not."""
+
+import numpy as np
+import pytest
+from graphs import assert_same, random_array
+from onnx_models import dense_layer
+
+import lamina as lm
+
+
+@pytest.mark.parametrize("form", [bytes, bytearray, memoryview])
+def test_a_models_bytes(form):
+    net, x = dense_layer(), random_array((3, 16))
+    assert_same(lm.compile(form(net.model().SerializeToString()))(x), net.expected({"x": x})[0])
+
+
+@pytest.mark.parametrize("data", [b"", b"model.onnx", np.ones(9).tobytes()])
+def test_other_bytes_are_refused(data):
+    with pytest.raises(lm.CompileError, match="not an ONNX model"):
+        lm.compile(data)
+
+
+def test_pytorchs_objects_get_advice():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(lm.CompileError, match=r"cannot compile a ReLU; give lm.from_torch"):
+        lm.compile(torch.nn.ReLU())
+    with pytest.raises(lm.CompileError, match=r"torch.onnx.export"):
+        lm.compile(object.__new__(torch.export.ExportedProgram))
