@@ -31,8 +31,10 @@ def cache_folder() -> Path:
 
 
 def make_cache_folder() -> None:
-    """It holds weights, so it is for its owner alone. A folder that exists keeps its mode."""
+    """It holds weights, so it is for its owner alone. One that the user chose keeps its mode."""
     cache_folder().mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
+    if not os.environ.get("LAMINA_CACHE_DIR"):
+        _make_private(cache_folder())
 
 
 @cache
