@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
+from extreme_graphs import Positive, generator_for
 from graphs import VECTOR_UNITS, as_tuple, for_unit
 from onnx_models import Net
 from random_graphs import Generator, as_net, is_float, shrink
@@ -19,12 +20,13 @@ from lamina.passes.pipelines import PASSES, lower
 from lamina.runtime.program import Program
 
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "24")))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "28")))
 OPTIMIZATIONS = """
     graph-simplify graph-fold graph-fuse graph-pad graph-layout graph-group loop-inline
     loop-specialize loop-canonicalize-views loop-hoist-checks loop-raise loop-winograd loop-outline
     loop-schedule loop-expand-math loop-vectorize device-outline
 """.split()
+SUMS = ("ReduceSum", "ReduceMean", "CumSum", "MatMul", "Conv")
 
 
 class Fenced(Program):
@@ -56,10 +58,14 @@ def build(model, unit, off):
     return Fenced(MachineCode(module).image())
 
 
-def compare(actual, expected, value):
+def compare(actual, expected, value, *, by_element):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if not is_float(value.dtype):
         np.testing.assert_array_equal(actual, expected)
+        return
+    if by_element:
+        sums = sum(x.kind in SUMS for x in value.ancestors())
+        np.testing.assert_allclose(actual, expected, 1e-6 + 1e-4 * sums)
         return
     magnitudes = (
         np.abs(y.astype(float)) for x in value.ancestors() if is_float(x.dtype) for y in x.arrays
@@ -69,7 +75,7 @@ def compare(actual, expected, value):
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, bound)
 
 
-def failure(outputs, unit, off, *, with_peer=False):
+def failure(outputs, unit, off, *, with_peer=False, by_element=False):
     net, feeds = as_net(outputs)
     try:
         program = build(net.model(), unit, off)
@@ -80,7 +86,7 @@ def failure(outputs, unit, off, *, with_peer=False):
             ]
             for expected in references:
                 for each in zip(as_tuple(program(**feed)), expected, outputs, strict=True):
-                    compare(*each)
+                    compare(*each, by_element=by_element)
     except Exception as error:
         return error
     return None
@@ -94,11 +100,12 @@ def peer_results(net, feed, wanted):
         return []
 
 
-def require_no_failure(graph, *settings, **peer):
-    if first := failure(graph.outputs, *settings, **peer):
-        small = shrink(graph.outputs, lambda x: failure(x, *settings, **peer))
+def require_no_failure(graph, *settings, **how):
+    how["by_element"] = isinstance(graph, Positive)
+    if first := failure(graph.outputs, *settings, **how):
+        small = shrink(graph.outputs, lambda x: failure(x, *settings, **how))
         net, feeds = as_net(small)
-        error = failure(small, *settings, **peer) or first  # a race may not show again
+        error = failure(small, *settings, **how) or first  # a race may not show again
         shapes = [{name: x.shape for name, x in feed.items()} for feed in feeds]
         text = onnx.printer.to_text(net.model())[:3000]
         raise AssertionError(f"{settings} {shapes}\n{text}") from error
@@ -106,19 +113,15 @@ def require_no_failure(graph, *settings, **peer):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph(seed):
-    graph, choices = Generator(seed), random.Random(seed)
-    is_plain = all(
-        x.arrays[0].size and x.arrays[1].size and x.dtype.itemsize != 2 for x in graph.values
-    )
+    graph, choices = generator_for(seed), random.Random(seed)
     for off in ((), [name for name in OPTIMIZATIONS if choices.random() < 0.3]):
-        settings = choices.choice(list(VECTOR_UNITS)), off
-        peer = {"with_peer": is_plain and not graph.has_specials and not off}
-        require_no_failure(graph, *settings, **peer)
+        unit = choices.choice(list(VECTOR_UNITS))
+        require_no_failure(graph, unit, off, with_peer=graph.has_peer() and not off)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::8])
 def test_a_random_graph_on_a_gpu(seed, target):
-    require_no_failure(Generator(seed), target, ())
+    require_no_failure(generator_for(seed), target, ())
 
 
 def test_a_narrowing_store_that_llvm_vectorizes_writes_only_its_lanes():

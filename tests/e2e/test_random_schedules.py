@@ -1,11 +1,12 @@
 """Seeded random schedules on awkward sizes: each matches NumPy, or is refused.
 
-`LAMINA_FUZZ=500` runs that many for each program.
+`make fuzz` runs many more.
 """
 
 import os
 import random
 from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -23,11 +24,11 @@ from lamina.passes.schedule.plan import Plan
 from lamina.passes.schedule.replay import apply_steps
 from lamina.support.sizes import variable
 
-COUNT = int(os.environ.get("LAMINA_FUZZ", 8))
+FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "56")))
 WEIGHT = random_array((11, 13))
-SIZES = [
-    dict(zip("MNK", each, strict=True)) for each in [(1, 1, 1), (7, 13, 5), (17, 9, 33), (4, 16, 0)]
-]
+SHAPES = [(1, 1, 1), (7, 13, 5), (17, 9, 33), (4, 16, 0), (5, 6, 1601)]
+SIZES = [dict(zip("MNK", each, strict=True)) for each in SHAPES]
 
 
 def stencil(xp, x, k):
@@ -40,6 +41,17 @@ def normalized(xp, a, b):
     return t / xp.sum(t, axis=1, keepdims=True)
 
 
+def updated(a: f32[17, 9], b: f32[9]):
+    a[:] = a * b + 1
+
+
+def accumulated(a: f32[M, K], c: f32[M, M]):
+    for i in range(len(a)):
+        for j in range(len(a)):
+            for k in range(a.shape[1]):
+                c[i, j] += a[i, k] * a[j, k]
+
+
 PROGRAMS = {
     "product": (lambda xp, a, b: xp.maximum(a @ b, 0.5), [f32[M, K], f32[K, N]]),
     "transposed": (lambda xp, a, b: a.T @ b.T, [f32[K, M], f32[N, K]]),
@@ -47,7 +59,12 @@ PROGRAMS = {
     "largest": (lambda xp, x, k: xp.max(x, axis=1) + xp.sum(k), [f32[M, N], f32[K]]),
     "stencil": (stencil, [f32[M, N], f32[K, N]]),
     "normalized": (normalized, [f32[M, K], f32[K, N]]),
+    "gram": (lambda xp, a: xp.tanh(a @ a.T * 0.01) @ a, [f32[M, K]]),
+    "updated": (updated, [f32[17, 9], f32[9]]),
+    "accumulated": (accumulated, [f32[M, K], f32[M, M]]),
 }
+KERNELS = ("updated", "accumulated")
+"""These write an array that they also read."""
 
 
 def random_step(draw, plan):
@@ -121,9 +138,11 @@ def random_schedule(draw, plan, random_step=random_step, steps=()):
     return f"[{', '.join(map(str, steps))}]"
 
 
+@cache
 def source_and_plan(name):
     function, specs = PROGRAMS[name]
-    source = as_graph(lambda *tensors: function(ops, *tensors), *specs)
+    is_kernel = name in KERNELS
+    source = lm.kernel(function) if is_kernel else as_graph(partial(function, ops), *specs)
     module = prepare(source, Options(schedule=lm.Schedule()))
     lower_through(Toolchain().context, module, AssignSchedulesPass)
     (plan,) = (Plan.of(group) for group in ops_in(module, GroupOp) if group.schedule)
@@ -136,25 +155,30 @@ def check(name, source, text, **options):
     program = lm.compile(source, schedule=lm.Schedule.parse(text), **options)
     for sizes in SIZES:
         inputs = make_inputs(specs, sizes)
-        assert_same(program(*inputs), function(np, *inputs), f"{text} at {sizes}")
+        wide = [x.astype(np.float64) for x in inputs]
+        if name in KERNELS:
+            program(*inputs)
+            function(*wide)
+            pairs = zip(inputs, wide, strict=True)
+        else:
+            pairs = [(program(*inputs), function(np, *wide))]
+        for actual, expected in pairs:
+            assert_same(actual, expected.astype(np.float32), f"{text} at {sizes}")
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_random_schedules(name):
-    source, plan = source_and_plan(name)
-    for seed in range(COUNT):
-        check(name, source, random_schedule(random.Random(f"{name}{seed}"), plan), threads=2)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_schedule(seed):
+    source, plan = source_and_plan(name := list(PROGRAMS)[seed % len(PROGRAMS)])
+    check(name, source, random_schedule(random.Random(seed), plan), threads=2)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_random_schedules_on_a_gpu(name, target):
-    (source, plan), checked = source_and_plan(name), 0
-    for seed in range(10 * COUNT):
-        if checked == COUNT // 6:
-            break
-        draw = random.Random(f"{name}{seed}")
+@pytest.mark.parametrize("seed", SEEDS[::8])
+def test_a_random_schedule_on_a_gpu(seed, target):
+    source, plan = source_and_plan(name := list(PROGRAMS)[seed % len(PROGRAMS)])
+    draw = random.Random(seed)
+    for _ in range(20):
         text = random_schedule(draw, plan, random_gpu_step, [Step("offload", ())])
         with suppress(lm.ScheduleError):  # its buffers may not fit in a block
             check(name, source, text, target=target)
-            checked += 1
-    assert checked == COUNT // 6
+            return
+    pytest.fail("every schedule was refused")

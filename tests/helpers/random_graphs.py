@@ -11,8 +11,8 @@ from onnx_models import Net, element_type
 
 FLOATS = [np.dtype(x) for x in ("f4", "f4", "f4", "f8", "f2", ml_dtypes.bfloat16)]
 INTEGERS = [np.dtype(x) for x in ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
+BROADCASTING = "Add Sub Mul Div Mod Min Max Less Equal Where".split()
 SIZES = (1, 1, 2, 3, 4, 7, 16, 17, 33, 70)
-MAX_ELEMENTS = 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,8 @@ class Value:
     kind: str = "input"
     operands: tuple = ()
     attributes: tuple = ()
+    unrounded: tuple = ()
+    """For 16-bit floats: what later nodes get. Only a Cast and the model's results round."""
 
     @property
     def dtype(self):
@@ -34,8 +36,17 @@ class Value:
         return self.arrays[0].ndim
 
     def ancestors(self):
-        found = (x for each in self.operands if isinstance(each, Value) for x in each.ancestors())
-        return list(dict.fromkeys((*found, self)))
+        """Each once, after its operands."""
+        found = {}
+
+        def visit(value):
+            if isinstance(value, Value) and value not in found:
+                for operand in value.operands:
+                    visit(operand)
+                found[value] = None
+
+        visit(self)
+        return list(found)
 
 
 def is_float(dtype):
@@ -59,20 +70,21 @@ def windows(x, taps, stride, pad, fill):
 class Generator:
     """Each `_rule` gives a node's kind, operands, attributes and NumPy function, or raises."""
 
+    NODES, MAX_ELEMENTS = (4, 40), 60_000
+    RECENT = (3, 0.8)
+    """A node's source is one of so many of the last values, with this probability."""
+
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.has_specials = self.random.random() < 0.4
         choices = (*SIZES, 0) if self.has_specials else SIZES
         self.extents = [tuple(self.random.choices(choices, k=2)) for _ in range(3)]
         self.extents += [(size, size) for size in self.random.sample(SIZES, 3)]
-        dtype = self.random.choice([*FLOATS, *FLOATS, *INTEGERS])
-        self.values = [
-            self.fresh(self.random.choices(self.extents, k=self.random.randint(1, 4)), dtype)
-        ]
-        rules = [getattr(self, name) for name in dir(self) if name.startswith("_rule_")]
-        for _ in range(self.random.randint(4, 40)):
+        self.values = [self.first()]
+        rules, (recent, often) = self.rules(), self.RECENT
+        for _ in range(self.random.randint(*self.NODES)):
             source = self.random.choice(
-                self.values[-3:] if self.random.random() < 0.8 else self.values
+                self.values[-recent:] if self.random.random() < often else self.values
             )
             try:
                 with np.errstate(all="ignore"):
@@ -83,8 +95,23 @@ class Generator:
             dict.fromkeys([self.values[-1], *self.random.choices(self.values, k=2)])
         )
 
+    def first(self):
+        return self.fresh(self.some_extents(), self.random.choice([*FLOATS, *FLOATS, *INTEGERS]))
+
+    def some_extents(self):
+        return self.random.choices(self.extents, k=self.random.randint(1, 4))
+
+    def rules(self):
+        return [getattr(self, name) for name in dir(self) if name.startswith("_rule_")]
+
+    def has_peer(self):
+        """ONNX Runtime has its own ways with NaN, empty tensors and 16-bit floats."""
+        return not self.has_specials and all(
+            x.arrays[0].size and x.arrays[1].size and x.dtype.itemsize != 2 for x in self.values
+        )
+
     def array(self, shape, dtype):
-        if math.prod(shape) > MAX_ELEMENTS:
+        if math.prod(shape) > self.MAX_ELEMENTS:
             shape = [min(size, 7) for size in shape]
         numbers = self.numbers.integers(-8 * (dtype.kind != "u"), 9, shape)
         array = np.asarray(numbers / 4 if is_float(dtype) else numbers).astype(dtype)
@@ -119,18 +146,26 @@ class Generator:
 
     def node(self, kind, operands, attributes, function, dtype=None, exact=True):
         tensors = [each for each in operands if isinstance(each, Value)]
-        found = [np.asarray(function(*(wide(x.arrays[n]) for x in tensors))) for n in (0, 1)]
+        if kind in BROADCASTING:  # before NumPy would allocate it
+            shapes = (np.broadcast_shapes(*(x.arrays[n].shape for x in tensors)) for n in (0, 1))
+            self.need(*(math.prod(shape) <= self.MAX_ELEMENTS for shape in shapes))
+        given = [x.unrounded or x.arrays for x in tensors]
+        found = [np.asarray(function(*(wide(x[n]) for x in given))) for n in (0, 1)]
         dtype = np.dtype(dtype or tensors[-1].dtype)
-        if max(x.size for x in found) > MAX_ELEMENTS or found[0].ndim != found[1].ndim:
+        if max(x.size for x in found) > self.MAX_ELEMENTS or found[0].ndim != found[1].ndim:
             raise ValueError
         arrays = tuple(x.astype(dtype) for x in found)
         exact = exact and all(x.exact for x in tensors)
-        if is_float(dtype):
-            finite = np.concatenate([x[np.isfinite(x)].astype(float) for x in found])
-            if np.abs(finite).max(initial=0) > 500 or (dtype.itemsize == 2 and not exact):
-                raise ValueError
-            exact &= bool((finite * 64 % 1 == 0).all())
-        return Value(arrays, exact, kind, tuple(operands), tuple(attributes.items()))
+        exact = self.rounded(found, dtype, exact) if is_float(dtype) else exact
+        is_half = is_float(dtype) and dtype.itemsize == 2 and kind != "Cast"
+        unrounded = tuple(x.astype(np.float32) for x in found) if is_half else ()
+        return Value(arrays, exact, kind, tuple(operands), tuple(attributes.items()), unrounded)
+
+    def rounded(self, results, dtype, exact):
+        """Whether floats are still exact. It raises if they could not be compared at all."""
+        finite = np.concatenate([x[np.isfinite(x)].astype(float) for x in results])
+        self.need(np.abs(finite).max(initial=0) <= 500, dtype.itemsize != 2 or exact)
+        return exact and bool((finite * 64 % 1 == 0).all())
 
     @staticmethod
     def need(*conditions):
@@ -184,6 +219,10 @@ class Generator:
         self.need(is_float(x.dtype))
         return kind, [x], attributes, function, None, False
 
+    @staticmethod
+    def softmax(x, axis):
+        return "Softmax", [x], {"axis": axis}, lambda x: softmax(x, axis), None, False
+
     def _rule_compare(self, x):
         y = self.partner(x)
         (kind, function) = self.random.choice([("Less", np.less), ("Equal", np.equal)])
@@ -199,6 +238,10 @@ class Generator:
         self.need(x.exact)
         if is_float(x.dtype) and dtype in INTEGERS:  # elsewhere, NumPy leaves it undefined
             self.need(*(((wide(each) >= 0) & (wide(each) < 128)).all() for each in x.arrays))
+        return self.cast(x, dtype)
+
+    @staticmethod
+    def cast(x, dtype):
         return "Cast", [x], {"to": element_type(dtype)}, lambda x: x, dtype
 
     def _rule_transpose(self, x):
@@ -284,8 +327,12 @@ class Generator:
                 self.fresh([self.shape(x)[-1], self.random.choice(self.extents)], x.dtype),
             ]
         )
+        return self.product(x, y)
+
+    def product(self, x, y):
         self.need(x.dtype.kind != "b", self.is_safe(x, y), y.rank)
         self.need(self.shape(x)[-1] == self.shape(y)[-min(y.rank, 2)])
+        self.need(*(a.size * b.shape[-1] < 1e8 for a, b in zip(x.arrays, y.arrays, strict=True)))
         # Not `@`, which may skip a zero that meets an infinity.
         return (
             "MatMul",
