@@ -27,12 +27,9 @@ from ...dialects.compute.expressions import (
     find,
 )
 from ...dialects.compute.primitives import COMBINERS
-from ...dialects.compute.stage import Stage
-from ...dialects.functions import Function
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.scalars import attr_literal, dtype_of
 from ...support import sizes
-from ...support.sizes import Size
 from ..rewriting import ops_in
 
 _CARRIED = "an iteration reads what another writes"
@@ -182,16 +179,3 @@ def summarize(nest: loop.ForOp) -> Write:
         raise NotAStage("it reads a local buffer that it has not written")
     order = [name for own in used for name in own]
     return replace(write, axes=tuple(sorted(write.axes, key=lambda axis: order.index(axis.name))))
-
-
-def function_as_stage(function: Function, values: Mapping[str, Size]) -> Stage:
-    """For one that is a single nest, which writes its last argument: that, at these sizes."""
-    nest, *others = list(function.block.ops) or [None]
-    if others or not isinstance(nest, loop.ForOp):
-        raise NotAStage("it is not one nest")
-    write = summarize(nest)
-    whole = Load(write.cell.dtype, function.block.args[-1], tuple(x.index for x in write.axes))
-    if write.cell != whole:
-        raise NotAStage("it does not write its last argument in order")
-    axes = tuple(Axis(x.name, sizes.substitute(x.extent, values)) for x in write.axes)
-    return Stage(write.value.dtype, axes, expressions.substitute(write.value, values))

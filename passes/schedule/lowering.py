@@ -233,8 +233,7 @@ class _NestBuilder:
         first = next((n for n, x in enumerate(self.nest.loops) if x.mode is Mode.THREAD), 0)
         for cache in self.plan.caches:
             if cache.loop in self.nest.names[:first]:
-                loads = self.plan.cacheable_loads(cache.operand)
-                yield from (load for load in loads if load in self.nest.term_loads)
+                yield from self.nest.cacheable_loads(cache.operand)
 
     @staticmethod
     def _each_cell(scope: Scope, cells: Sequence[Loop], body: Body) -> None:
@@ -246,8 +245,7 @@ class _NestBuilder:
             load
             for cache in self.plan.caches
             if cache.loop == place
-            for load in self.plan.cacheable_loads(cache.operand)
-            if load in self.nest.term_loads
+            for load in self.nest.cacheable_loads(cache.operand)
         )
 
         def cached(load: Load) -> Load:

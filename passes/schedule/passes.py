@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -17,39 +18,19 @@ from ...dialects.functions import Function, functions
 from ...dialects.locations import place_of
 from ...dialects.modules import module_text
 from ...support.errors import ScheduleError, located
-from ...support.gpus import Gpu
 from ...support.targets import Target
-from ..access import tile_axis
-from ..calls import scheduled_callees
+from ..calls import CallGraph, scheduled_callees
 from ..loop.outline import KERNEL
 from ..loop.specialize import SpecializePass
+from ..plugins import plugins_of
 from ..rewriting import erase, function_of, ops_in
-from .chains import schedule_chain
-from .gpu_rows import schedule_gpu_rows
-from .gpu_tiles import schedule_gpu_tiles
+from .defaults import default_schedule
+from .equivalence import require_equivalent
 from .knobs import Knobs
 from .lowering import lower_plan
 from .plan import Plan
-from .recorder import Recorder
 from .replay import apply_steps
-from .rows import schedule_rows
-from .tiles import schedule_tiles
-
-
-def default_schedule(group: loop.GroupOp, target: Target, knobs: Knobs) -> loop.ScheduleAttr:
-    """Goes by axes and index maps alone, so a user's operator gets what the library's gets."""
-    columns = [tile_axis(compute.stage) for compute in group.computes]
-    schedule = Recorder(Plan.of(group))
-    if target.gpu:
-        column, gpu = columns[0] if len(columns) == 1 else None, Gpu.named(target.gpu)
-        tiles = column and schedule_gpu_tiles(schedule, column, gpu)
-        slides = bool(group.computes[0].stage.window_axes)
-        return loop.ScheduleAttr(tiles or schedule_gpu_rows(schedule, slides=slides))
-    if column := columns[-1]:
-        if len(columns) > 1:
-            return loop.ScheduleAttr((schedule_chain(schedule, columns, target, knobs),))
-        return loop.ScheduleAttr(schedule_tiles(schedule, column, target, knobs))
-    return loop.ScheduleAttr(schedule_rows(schedule, target, knobs))
+from .tensorize import TileCall
 
 
 def kernel_groups(module: ModuleOp) -> dict[str, loop.GroupOp]:
@@ -98,6 +79,17 @@ class SchedulePass(ModulePass):
                     group.schedule = default_schedule(group, target, Knobs())
 
 
+def _test_tile_calls(context: Context, module: ModuleOp, callees: Mapping[str, Function]) -> None:
+    build, calls = plugins_of(context).build_for_host, CallGraph(module)
+    for group in ops_in(module, loop.GroupOp):
+        for variant in group.schedule.data if group.schedule and group.schedule.callees else ():
+            with located(place_of(group)):
+                plan = apply_steps(Plan.of(group, callees), variant.steps)
+                for nest in plan.nests:
+                    if plan.tensorized and plan.tensorized.loop in nest.names:
+                        require_equivalent(TileCall(plan, nest), calls, build)
+
+
 @dataclass(frozen=True)
 class ApplySchedulesPass(ModulePass):
     """Replaces each group by the loops that its schedule describes."""
@@ -106,6 +98,8 @@ class ApplySchedulesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         callees = {each.sym_name.data: each for each in scheduled_callees(op)}
+        if callees:
+            _test_tile_calls(ctx, op, callees)
         for group in ops_in(op, loop.GroupOp):
             plan, packs, loops = Plan.of(group, callees), Block(), Block()
             block = loops

@@ -17,6 +17,7 @@ from ...support.dtypes import TensorSpec
 from ...support.errors import ScheduleError
 from ...support.facts import Condition, Facts
 from ...support.sizes import Size
+from ..aliasing import may_be_the_same
 from ..rewriting import function_of
 
 
@@ -100,9 +101,9 @@ class Nest:
             x for x in self.loads if x.source is operand and not (x.operands or x.variables & inner)
         ]
 
-    @property
-    def is_in_place(self) -> bool:
-        return any(load.source is self.target for load in self.loads)
+    def cacheable_loads(self, operand: SSAValue) -> list[Load]:
+        """Those of the direct loads that are in its reduction."""
+        return [load for load in self.direct_loads(operand) if load in self.term_loads]
 
     def map_loads(self, function: Callable[[Load], Expr]) -> Nest:
         return self.map_expressions(lambda root: expressions.map_loads(root, function))
@@ -178,6 +179,16 @@ class Plan:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for nest in self.nests for name in nest.names))
 
+    @property
+    def updates_in_place(self) -> bool:
+        """Whether a stage writes memory that it, or an earlier stage, has read."""
+        return any(
+            may_be_the_same(load.source, writer.target)
+            for position, writer in enumerate(self.nests)
+            for reader in self.nests[: position + 1]
+            for load in reader.loads
+        )
+
     def loop(self, name: str) -> Loop:
         found = {each for nest in self.nests for each in nest.loops if each.name == name}
         if not found:
@@ -208,10 +219,12 @@ class Plan:
         return last.loops[: last.names.index(self.shared) + 1] if self.shared else ()
 
     def cacheable_loads(self, operand: SSAValue) -> list[Load]:
-        """Those of the direct loads that are in a reduction."""
-        return [
-            x for nest in self.nests for x in nest.direct_loads(operand) if x in nest.term_loads
-        ]
+        return [load for nest in self.nests for load in nest.cacheable_loads(operand)]
+
+    def stages_served(self, cache: Cache) -> list[Nest]:
+        """Those that read the operand in a reduction, inside the cache's loop."""
+        readers = (nest for nest in self.nests if nest.cacheable_loads(cache.operand))
+        return [nest for nest in readers if cache.loop is None or cache.loop in nest.names]
 
 
 def placeholder(spec: TensorSpec, order: Sequence[int] | None = None) -> SSAValue:

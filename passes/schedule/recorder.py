@@ -13,7 +13,7 @@ from ...support.facts import Condition
 from ...support.sizes import Size
 from ..access import offset_of
 from .plan import Plan
-from .replay import apply_step
+from .replay import apply_step, check_finished
 from .steps import Level, fused_name, split_names
 
 Option = tuple[list[Condition], Callable[[], "Recorder"]]
@@ -29,6 +29,7 @@ class Recorder:
         return Recorder(self.plan, self.steps)
 
     def variant(self, *conditions: Condition) -> Variant:
+        check_finished(self.plan)
         return Variant(tuple(self.steps), conditions)
 
     def variants(self, options: Iterable[Option]) -> tuple[Variant, ...]:

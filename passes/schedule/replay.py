@@ -64,11 +64,16 @@ def apply_step(plan: Plan, step: Step) -> Plan:
 def apply_steps(plan: Plan, schedule: Iterable[Step]) -> Plan:
     for step in schedule:
         plan = apply_step(plan, step)
+    check_finished(plan)
+    return plan
+
+
+def check_finished(plan: Plan) -> None:
+    """Checks the rules that only the final order of the loops can break."""
     _check_order(plan)
     _check_bindings(plan)
     _check_caches(plan)
     _check_sharing(plan)
-    return plan
 
 
 @lru_cache
@@ -171,15 +176,15 @@ def _check_bindings(plan: Plan) -> None:
 def _check_caches(plan: Plan) -> None:
     for cache in plan.caches:
         step = f"cache_read at {cache.loop}" if cache.loop else "pack"
-        for nest in plan.nests:
-            loads = set(plan.cacheable_loads(cache.operand)).intersection(nest.term_loads)
-            if loads and cache.loop is None:
+        for nest in plan.stages_served(cache):
+            if cache.loop is None:
+                loads = nest.cacheable_loads(cache.operand)
                 read = frozenset[str]().union(*(load.variables for load in loads))
                 extents = (each.extent for each in nest.loops if each.name in read)
                 if not all(map(sizes.is_index, read | sizes.variables(*extents))):
                     raise ScheduleError(f"{step}: the loops that read it must have fixed extents")
-            elif loads and cache.loop:
-                if cache.loop not in nest.names or plan.loop(cache.loop).is_spread:
+            else:
+                if plan.loop(cache.loop).is_spread:
                     raise ScheduleError(f"{step}: it takes a plain loop around the reads")
                 following = nest.loops[nest.names.index(cache.loop) + 1 :]
                 if any(each.mode in _OUTERMOST for each in following):

@@ -73,7 +73,7 @@ def split(plan: Plan, loop: Loop, factor: Size, tail: Tail = Tail.GUARD) -> Plan
 
 def _check_shift(plan: Plan, loop: Loop, factor: Size) -> None:
     nests = [nest for nest in plan.nests if loop in nest.loops]
-    if loop.reduces or any(nest.is_in_place for nest in plan.nests):
+    if loop.reduces or plan.updates_in_place:
         raise ScheduleError("a shifted tile repeats work, which a sum or an update cannot")
     if not plan.facts.proves(at_most(factor, loop.extent)):
         raise ScheduleError(f"{loop.extent} is not known to be at least {factor}")
@@ -191,10 +191,13 @@ def pack(plan: Plan, operand: SSAValue) -> Plan:
 
 
 def _with_cache(plan: Plan, cache: Cache) -> Plan:
-    if any(each.operand is cache.operand for each in plan.caches):
-        raise ScheduleError("the operand has a cache already")
     if not plan.cacheable_loads(cache.operand):
         raise ScheduleError("no reduction reads the operand at positions that its own loops decide")
+    if not (served := plan.stages_served(cache)):
+        raise ScheduleError("it takes a plain loop around the reads")
+    others = (each for each in plan.caches if each.operand is cache.operand)
+    if any(nest in served for each in others for nest in plan.stages_served(each)):
+        raise ScheduleError("the operand has a cache already")
     return replace(plan, caches=(*plan.caches, cache))
 
 

@@ -9,23 +9,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import loop
-from ...dialects.compute import expressions
-from ...dialects.compute.evaluate import can_evaluate, evaluate
-from ...dialects.compute.expressions import Check, Expr, Index, Load, Reduce, apply, find, postorder
+from ...dialects.compute.expressions import Check, Index, Load, Reduce, find, postorder
 from ...dialects.compute.stage import Stage
 from ...dialects.loop import Mode
 from ...runtime.signature import find_sources
 from ...support import sizes
 from ...support.dtypes import TensorSpec
-from ...support.errors import CompileError, ScheduleError
+from ...support.errors import ScheduleError
 from ...support.facts import equal
 from ...support.sizes import Size
 from ..access import offset_of
-from ..loop.summaries import NotAStage, function_as_stage
+from ..aliasing import may_be_the_same
 from .loops import Scope, run_loops
 from .plan import Loop, Nest, Plan
 
@@ -39,17 +36,14 @@ class TileCall:
         self.body = nest.reduction.term if nest.reduction else nest.value
         self.reads = [load for load in find(self.body, Load) if load != nest.store]
         self._check_tile(plan)
-        self.bindings = self._bind([self._spec(x) for x in (*self.reads, self._result)])
-        self._check_meaning()
+        self.views = [*self.reads, replace(nest.store, dtype=self.body.dtype)]
+        """The element of each of the function's arguments that an iteration touches."""
+        self.bindings = self._bind([*map(self._spec, self.views)])
 
-    @property
-    def _result(self) -> Load:
-        return replace(self.nest.store, dtype=self.body.dtype)
-
-    def _refuse(self, reason: str) -> ScheduleError:
+    def refusal(self, reason: str) -> ScheduleError:
         return ScheduleError(f"{self.step}: {reason}")
 
-    def _dimensions(self, load: Load) -> list[Loop]:
+    def dimensions(self, load: Load) -> list[Loop]:
         """The tile's loops that move a load, in the order of its indices."""
         found = (
             x
@@ -60,7 +54,7 @@ class TileCall:
         return list(dict.fromkeys(found))
 
     def _spec(self, load: Load) -> TensorSpec:
-        return TensorSpec(load.dtype, tuple(each.extent for each in self._dimensions(load)))
+        return TensorSpec(load.dtype, tuple(each.extent for each in self.dimensions(load)))
 
     def _check_tile(self, plan: Plan) -> None:
         marks = {
@@ -69,11 +63,13 @@ class TileCall:
             *(x.loop for x in (*plan.caches, *plan.prefetches)),
         }
         if any(each.mode is not Mode.SERIAL or each.name in marks for each in self.loops):
-            raise self._refuse("another step has marked a loop of the tile")
+            raise self.refusal("another step has marked a loop of the tile")
         if any(isinstance(node, Index | Reduce | Check) for node in postorder(self.body)):
-            raise self._refuse(
+            raise self.refusal(
                 "the tile uses its indices as values, or holds a check or a reduction"
             )
+        if self.nest.reduction and self.nest.store in find(self.body, Load):
+            raise self.refusal("the tile's terms read the element that it writes")
         names = {each.name for each in self.loops}
         for load in (*self.reads, self.nest.store):
             steps = [sizes.slope(offset_of(load), name) for name in names]
@@ -82,12 +78,12 @@ class TileCall:
                 or load.operands
                 or any(x is None or sizes.variables(x) & names for x in steps)
             ):
-                raise self._refuse("an access in the tile is padded, or no view can express it")
+                raise self.refusal("an access in the tile is padded, or no view can express it")
 
     def _bind(self, given: Sequence[TensorSpec]) -> dict[str, Size]:
         types = self.callee.parameter_types
         wanted = [type.spec for type in types if isinstance(type, loop.BufferType)]
-        mismatch = self._refuse(
+        mismatch = self.refusal(
             f"the tile gives ({', '.join(map(str, given))}), and needs no result; the function "
             f"takes ({', '.join(str(getattr(type, 'spec', type)) for type in types)})"
         )
@@ -102,47 +98,8 @@ class TileCall:
                     raise mismatch
         for rule in self.callee.requirements.data:
             if not self.facts.proves(rule.condition.substitute(values)):
-                raise self._refuse(rule.reason)
+                raise self.refusal(rule.reason)
         return values
-
-    def _check_meaning(self) -> None:
-        """If the function is a plain nest, tries it and the tile on the same numbers."""
-        try:
-            theirs = function_as_stage(self.callee, self.bindings)
-        except NotAStage:
-            return
-        views = [*self.reads, self._result]
-        specs = dict(zip(self.callee.block.args, map(self._spec, views), strict=True))
-        accesses = [
-            Load(view.dtype, argument, tuple(each.index for each in self._dimensions(view)))
-            for view, argument in zip(views, specs, strict=True)
-        ]
-        body: Expr = expressions.map_loads(self.body, lambda load: accesses[views.index(load)])
-        if reduction := self.nest.reduction:
-            axes = tuple(each.axis for each in self.loops if each.reduces)
-            body = Reduce(body.dtype, reduction.combiner, axes, body)
-            body = apply(reduction.combiner, accesses[-1], body)
-        ours = Stage(body.dtype, tuple(x.axis for x in self._dimensions(self._result)), body)
-        if not (can_evaluate(ours) and can_evaluate(theirs)):
-            return
-        random = np.random.default_rng(0)
-        arrays = {
-            argument: random.integers(-9, 10, [*map(sizes.estimate, spec.shape)]).astype(
-                spec.dtype.numpy
-            )
-            for argument, spec in specs.items()
-        }
-        try:
-            expected, actual = (
-                evaluate(x, arrays.__getitem__).view(body.dtype.numpy) for x in (ours, theirs)
-            )
-        except CompileError:
-            return
-        if expected.shape != actual.shape or not np.allclose(
-            actual, expected, 1e-3, 1e-3, equal_nan=True
-        ):
-            verb = "combine its terms into" if reduction else "write its values to"
-            raise self._refuse(f"the function does not {verb} its last parameter as the tile does")
 
     def emit(self, scope: Scope, result: Load, plain: Callable[[Scope], None]) -> None:
         """`result` is the element that an iteration updates. `plain` builds the tile's loops."""
@@ -153,12 +110,14 @@ class TileCall:
             plain(partial)
         scope = replace(scope, limits=())
         accesses = [*(find(scope.reading(load), Load)[0] for load in self.reads), result]
-        dimensions = [*map(self._dimensions, (*self.reads, self._result))]
+        dimensions = [*map(self.dimensions, self.views)]
         types, arguments, copy = self.callee.parameter_types, list[SSAValue](), None
         for access, loops, type in zip(accesses, dimensions, types, strict=True):
             view, copy = self._view(scope, access, loops), None
             assert isinstance(type, loop.BufferType)
-            if type.data.is_dense and not loop.buffer_of(view).is_dense:  # as a C function needs
+            needs_dense = type.data.is_dense and not loop.buffer_of(view).is_dense  # as C does
+            is_read = len(arguments) < len(self.reads)
+            if needs_dense or (is_read and may_be_the_same(access.source, result.source)):
                 copy = scope.allocate(access.dtype, loops)
                 _copy(scope, loops, access, copy)
             arguments.append(copy.source if copy else view)

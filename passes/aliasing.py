@@ -1,0 +1,40 @@
+"""Whether two of a function's buffers may be one, as in the function for `a[:] += 1`."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, SSAValue
+
+from ..dialects import loop
+from ..dialects.functions import Function
+from ..support.sizes import Size
+from .calls import CallGraph
+
+
+def may_be_the_same(first: SSAValue, second: SSAValue) -> bool:
+    """A call may pass the buffer that it writes as an input too, but only element for element.
+
+    So two buffers either start at the same address, or are apart.
+    """
+    (first, start), (second, other_start) = _origin(first), _origin(second)
+    if first is second or start != other_start:
+        return start == other_start
+    if not (isinstance(first, BlockArgument) and isinstance(second, BlockArgument)):
+        return False
+    function = first.block.parent_op()
+    assert isinstance(function, Function)
+    if not isinstance(module := function.parent_op(), ModuleOp):
+        return False
+    calls = CallGraph(module)
+    if function in calls.recursive():  # only a kernel is, whose arguments never overlap
+        return False
+    pairs = ((x.operands[first.index], x.operands[second.index]) for x in calls.sites[function])
+    return any(may_be_the_same(*pair) for pair in pairs)
+
+
+def _origin(buffer: SSAValue) -> tuple[SSAValue, Size]:
+    """The buffer that owns the memory, and the offset in it."""
+    offset = 0
+    while isinstance(view := buffer.owner, loop.ViewOp):
+        buffer, offset = view.source, offset + view.offset.data
+    return buffer, offset

@@ -1,0 +1,50 @@
+"""A default schedule never fails on a valid program."""
+
+import numpy as np
+import pytest
+from graphs import K, M, N, as_graph, check
+
+import lamina as lm
+from lamina import f32, ops
+from lamina.passes.schedule import defaults
+
+SIZES = [{"M": 5, "N": 7, "K": 16}, {"M": 70, "N": 33, "K": 3}]
+
+
+def attention(xp, q, k, v):
+    powers = xp.exp(q @ k.T * 0.1)
+    return powers / xp.sum(powers, axis=-1, keepdims=True) @ v
+
+
+ROLES = {
+    "keys as values": lambda xp, q, k: attention(xp, q, k, k),
+    "all one": lambda xp, q, k: attention(xp, k, k, k),
+    "queries as values": lambda xp, q, k: attention(xp, k, q, q[::-1]),
+    "transposed values": lambda xp, q, k: attention(xp, q.T, q.T, q.T),
+}
+
+
+@pytest.mark.parametrize("name", ROLES)
+def test_one_tensor_in_several_roles_of_attention_stores_no_scores(name):
+    stats = check(ROLES[name], [f32[M, K], f32[N, K]], *SIZES).stats(M=2048, N=2048, K=64)
+    assert stats.kernels == 1
+    assert stats.workspace_bytes < 4 * 2048 * 2048
+
+
+@pytest.mark.parametrize("broken", [["tiles", "chain"], ["tiles", "chain", "rows"]])
+def test_a_rule_that_does_not_apply_gives_way(broken, monkeypatch, tmp_path):
+    def refuse(*_):
+        raise lm.ScheduleError("it does not apply")
+
+    monkeypatch.setenv("LAMINA_CACHE_DIR", str(tmp_path))
+    for name in broken:
+        monkeypatch.setattr(defaults, f"schedule_{name}", refuse)
+    check(lambda xp, q, k: attention(xp, q, k, k) @ q.T, [f32[M, K], f32[N, K]], *SIZES)
+
+
+def test_two_stages_may_each_cache_one_operand():
+    source = as_graph(lambda q, k: attention(ops, q, k, k[:, ::2]), f32[M, K], f32[N, K])
+    (schedule,) = lm.compile(source).schedules.values()
+    assert str(schedule).count("cache_read(1,") == 2
+    q, k = np.ones((3, 4), np.float32), np.ones((5, 4), np.float32)
+    np.testing.assert_allclose(lm.compile(source, schedule=schedule)(q, k), 1, rtol=1e-6)
