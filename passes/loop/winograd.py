@@ -120,14 +120,14 @@ class _Rewriter:
         def add(stage: Stage) -> Load:
             return _read(self._add(before, stage), *(axis.index for axis in stage.axes))
 
-        is_even = scan(self.convolution, shares, before, add)
-        branch = loop.BranchOp.of(is_even, Block(), Block())
+        is_uneven = scan(self.convolution, shares, before, add)
+        branch = loop.BranchOp.of(is_uneven, Block(), Block(), rare=True)
         branch.location = group.location
         before.add_op(branch)
         Rewriter.inline_block(before, InsertPoint.before(group))
-        self._fast(branch.then_body.block, _weight_transform(weights))
+        self._fast(branch.else_body.block, _weight_transform(weights))
         group.detach()
-        branch.else_body.block.add_op(group)
+        branch.then_body.block.add_op(group)
 
     def _add(self, block: Block, stage: Stage, target: SSAValue | None = None) -> loop.GroupOp:
         if target is None:

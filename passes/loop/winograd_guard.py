@@ -61,7 +61,7 @@ def _are_whole_numbers(magnitudes: np.ndarray) -> bool:
 def scan(
     found: Convolution, shares: np.ndarray, block: Block, add: Callable[[Stage], Load]
 ) -> SSAValue:
-    """Appends a test of whether the image is of even magnitude. NaN and infinity fail it.
+    """Appends a test of whether the image is uneven in magnitude, or has a NaN or an infinity.
 
     `add` appends a stage, and gives the load of its element.
     """
@@ -89,7 +89,7 @@ def scan(
     is_even = apply("ole", largest, apply("minimumf", limit, Literal.of(_MAX_PIXEL, _F32)))
     rows = (*found.batch, tiles[0])
     row = add(Stage(DType.bool, rows, _for_all((tiles[1],), is_even)))
-    return bodies.emit(_for_all(rows, row), block)
+    return bodies.emit(apply("xori", _for_all(rows, row), Literal.of(True, DType.bool)), block)
 
 
 def _for_all(axes: tuple[Axis, ...], test: Expr) -> Expr:

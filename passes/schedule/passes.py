@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -51,6 +52,17 @@ def kernel_digest(kernel: Function, target: Target) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
+def _use_record(group: loop.GroupOp, key: str, schedule: loop.ScheduleAttr) -> None:
+    """A tuning record that is illegal for its kernel costs only speed."""
+    try:
+        for variant in schedule.data:
+            apply_steps(Plan.of(group), variant.steps)
+    except ScheduleError as error:
+        warnings.warn(f"skipping the tuning record {key!r}: {error.message}", stacklevel=1)
+    else:
+        group.schedule = schedule
+
+
 @dataclass(frozen=True)
 class SchedulePass(ModulePass):
     """Gives each group that has no schedule the user's, the tuner's, or else the default one."""
@@ -67,10 +79,9 @@ class SchedulePass(ModulePass):
                 )
             kernels[name].schedule = schedule
         if tuned := loop.schedules_in(op, loop.TUNED):
-            for group in kernels.values():
-                group.schedule = group.schedule or tuned.get(
-                    kernel_digest(function_of(group), target)
-                )
+            for group in (each for each in kernels.values() if each.schedule is None):
+                if (key := kernel_digest(function_of(group), target)) in tuned:
+                    _use_record(group, key, tuned[key])
         for key in (loop.SCHEDULES, loop.TUNED):
             op.attributes.pop(key, None)
         for group in ops_in(op, loop.GroupOp):

@@ -8,11 +8,11 @@ from functools import lru_cache
 
 from xdsl.context import Context
 from xdsl.ir import SSAValue
-from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 
 from ...dialects.functions import Function
 from ...dialects.loop import Mode, ScheduleAttr, Step, Variant
+from ...dialects.modules import TextParser
 from ...support import sizes
 from ...support.errors import ScheduleError
 from ...support.gpus import MAX_THREADS
@@ -36,7 +36,7 @@ _OUTERMOST = (Mode.PARALLEL, Mode.BLOCK)
 
 def parse_variants(text: str) -> tuple[Variant, ...]:
     try:
-        parser = Parser(Context(), text)
+        parser = TextParser(Context(), text)
         variants = ScheduleAttr.read(parser)
         if text[parser.pos :].strip():
             parser.raise_error("expected the end")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -131,9 +132,13 @@ def _attached(plan: Plan, position: int, shared: tuple[Loop, ...]) -> Plan:
             values[name] = span.start + index
             limits.append(less(values[name], extent))
         spans.append(span or _Span(0, extent))
-    local = placeholder(
-        replace(spec, shape=tuple(span.length for span in spans)), memory_order(writer.target)
-    )
+    shape, order = [span.length for span in spans], memory_order(writer.target)
+    outermost = next((n for n in order if shape[n] != 1), None)
+    if outermost is not None and not isinstance(math.prod(shape), int):
+        # A block of 64 long rows needs no room for rows that the tensor does not have.
+        rows = sizes.minimum(shape[outermost], spec.shape[outermost])
+        shape[outermost] = plan.facts.simplify(rows)
+    local = placeholder(replace(spec, shape=tuple(shape)), order)
 
     def moved(load: Load) -> Load:
         if load.source is not writer.target:

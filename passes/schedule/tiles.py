@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter
 
 from xdsl.ir import SSAValue
@@ -19,6 +19,7 @@ from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant, buffer_of
 from ...support import sizes
+from ...support.caching import cached_property
 from ...support.facts import Facts, at_most
 from ...support.sizes import Size
 from ...support.targets import Target
@@ -222,7 +223,10 @@ class _Tiler:
         if not roles.packed and not isinstance(self.columns, int) and tile.vectors > 2:
             has_no_tail = self.schedule.plan.facts.multiple(self.rows) % tile.rows == 0
             narrow = Tile(tile.rows if has_no_tail else _MAX_ROWS, 1, tile.lanes)
-            yield [at_most(self.columns, tile.lanes)], partial(self.arrange, narrow)
+            is_narrow = [at_most(self.columns, tile.lanes)]
+            if roles.panels:  # each thread copies one, over the whole depth
+                is_narrow.append(at_most(depth * tile.lanes * itemsize, cache // 2))
+            yield is_narrow, partial(self.arrange, narrow)
         if roles.panels or isinstance(depth, int):
             shallow = at_most(depth, knobs.depth or cache // 2 // (tile.width * itemsize))
             if self.strided:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphs import K, M, N, as_graph, check
+from graphs import K, M, N, as_graph, check, for_unit
 
 import lamina as lm
 from lamina import f32, ops
@@ -48,3 +48,16 @@ def test_two_stages_may_each_cache_one_operand():
     assert str(schedule).count("cache_read(1,") == 2
     q, k = np.ones((3, 4), np.float32), np.ones((5, 4), np.float32)
     np.testing.assert_allclose(lm.compile(source, schedule=schedule)(q, k), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", ["avx2", "avx512"])
+def test_a_deep_product_with_one_column_copies_slices_of_it(unit):
+    program = lm.compile(for_unit(as_graph(ops.matmul, f32[M, K], f32[K, N]), unit))
+    assert program.stats(M=20, K=10**7, N=1).workspace_bytes < 4 * 10**7
+
+
+def test_one_query_holds_one_row_of_scores():
+    source = as_graph(lambda q, k: attention(ops, q, k, k), f32[M, 4], f32[N, 4])
+    program = lm.compile(source, threads=2)
+    one, many = (program.stats(M=rows, N=10**6).workspace_bytes for rows in (1, 64))
+    assert 5 * one < many

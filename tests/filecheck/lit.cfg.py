@@ -15,6 +15,7 @@ config.test_exec_root = tempfile.mkdtemp(prefix="lamina-lit-")
 atexit.register(shutil.rmtree, config.test_exec_root, ignore_errors=True)
 
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
 config.environment["LAMINA_CACHE_DIR"] = os.path.join(config.test_exec_root, "cache")
 
 # Through the custom syntax and the generic one, and back.

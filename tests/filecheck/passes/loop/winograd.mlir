@@ -2,9 +2,9 @@
 
 // CHECK-LABEL: @with_the_plain_form_behind_a_scan
 // CHECK: loop.branch
-// CHECK: loop.constant f32[6, 6, 32, 32]
-// CHECK: } else {
 // CHECK: loop.reduce addf
+// CHECK: } else {
+// CHECK: loop.constant f32[6, 6, 32, 32]
 graph.func @with_the_plain_form_behind_a_scan(%pixels: !graph.tensor<f32[N, 16, 16, 32]>) {
   %w = graph.constant f32[32, 32, 3, 3] [0.3]
   %x = graph.apply "transpose"(%pixels) {axes = [0, 3, 1, 2]} : !graph.tensor<f32[N, 32, 16, 16]>
