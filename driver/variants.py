@@ -46,6 +46,10 @@ class _Variants(Program):
         return ()
 
     @property
+    def _origin(self) -> Origin:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self._source()
+
+    @property
     def _signature(self) -> Signature:
         return self._inputs
 

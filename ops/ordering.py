@@ -32,8 +32,9 @@ def _sort_key(x: Scalar) -> Scalar:
     """An integer that sorts as NumPy sorts `x`: NaN last, and both zeros together."""
     if x.dtype.kind != "f":
         return x.astype(DType.i64) ^ (~_LARGEST if x.dtype is DType.u64 else 0)
-    bits = x.astype(DType.f64).bitcast(DType.i64)
-    return scalar.where(x != x, _LARGEST, scalar.where(bits < 0, -(bits & _LARGEST), bits))
+    bits = x.bitcast(DType[f"i{x.dtype.bits}"]).astype(DType.i64)
+    size = bits & ((1 << (x.dtype.bits - 1)) - 1)
+    return scalar.where(x != x, _LARGEST, scalar.where(bits < 0, -size, size))
 
 
 def _ranked(x: Tensor, count: Size, axis: int, *, descending: bool) -> Tensor:

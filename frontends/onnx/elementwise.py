@@ -122,7 +122,14 @@ def power(node: Node) -> Tensor:
     known = node.known(1) if exponent.size == 1 and exponent.ndim <= base.ndim else None
     if base.dtype.kind == "f" and known and isinstance(known[0], int | float):
         return ops.power(base, known[0])
-    return as_dtype(ops.power(base, exponent), base.dtype)
+    if exponent.dtype.kind == "f":
+        return as_dtype(ops.power(base, exponent), base.dtype)
+    # Promotion would go to float64, which loses an int64's digits, and which many GPUs lack.
+    if base.dtype.kind != "f":
+        signed = exponent.astype(DType.i64) if exponent.dtype is DType.u64 else exponent
+        return as_dtype(ops.power(base, signed), base.dtype)
+    result = ops.power(base, exponent.astype(base.dtype))
+    return ops.where((base < 0) & (exponent & 1 == 1), -abs(result), result)  # a large one rounds
 
 
 @table.converts("BitShift")

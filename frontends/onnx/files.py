@@ -30,16 +30,19 @@ _MAX_QUOTED = 300
 
 def read_model(path: Path) -> onnx.ModelProto:
     """In the format that `onnx` takes the file's suffix to mean: binary, text or JSON."""
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # it calls its own text format experimental
-            return onnx.load_model(path, load_external_data=False)
+            return onnx.load_model(path, form, load_external_data=False)
     except OSError as error:
         raise CompileError(f"cannot read the file: {error.strerror}") from None
     except DecodeError:
         raise CompileError("the file is not an ONNX model, or is cut short") from None
     except _TEXT_ERRORS as error:
-        reason = " ".join(str(error).split())[:_MAX_QUOTED]
+        is_bytes = isinstance(error, onnx.parser.ParseError) and isinstance(error.args[0], bytes)
+        text = error.args[0].decode(errors="replace") if is_bytes else str(error)
+        reason = " ".join(text.split())[:_MAX_QUOTED]
         raise CompileError(f"the file is not an ONNX model, or is cut short: {reason}") from None
 
 

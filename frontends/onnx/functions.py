@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 from ...lang.tensor import Tensor
+from ...support.dtypes import DType
 from ...support.errors import CompileError
 from .node import Node
 from .scopes import Scope
@@ -89,11 +90,29 @@ def _inlined(
     return scope
 
 
+def _unify_floats(node: Node) -> bool:
+    """Gives its floats one dtype, as bodies assume. Returns whether any became float64."""
+    operands = node.operands = list(node.operands)
+    if node.kind == "Attention" and (mask := node.optional(3)) is not None:
+        operands[3] = mask.astype(node[0].dtype) if mask.dtype.kind in "iu" else mask
+    dtypes = [None if x is None else x.dtype for x in operands]
+    is_mixed = DType.f32 in dtypes and DType.f64 in dtypes
+    for position, dtype in enumerate(dtypes):
+        if is_mixed and dtype is DType.f32:
+            operands[position] = operands[position].astype(DType.f64)
+    return is_mixed
+
+
 def convert_function(node: Node) -> list[Any]:
     """Converts a standard operator by its function body."""
+    is_mixed = _unify_floats(node)
     body = _body(node)
     scope = _inlined(node, body, dict(_attributes(node)), None)
-    return [scope.values.get(name) for name in body.output]
+    results = [scope.values.get(name) for name in body.output]
+    for position, result in enumerate(results if is_mixed else ()):
+        if result is not None and node.result_dtype(position) is not DType.f64:
+            results[position] = result.astype(DType.f32)
+    return results
 
 
 def call_function(node: Node, function: onnx.FunctionProto) -> list[Any]:

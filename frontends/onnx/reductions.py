@@ -10,7 +10,8 @@ from typing import Any
 from ... import ops
 from ...lang.tensor import Tensor
 from ...ops.normalization import log_of_exp_sum
-from ...ops.shapes import normalize_axis
+from ...ops.shapes import normalize_axes, normalize_axis
+from ...support import sizes
 from ...support.dtypes import DType
 from .elementwise import as_dtype
 from .node import Converter, Node, Table
@@ -22,6 +23,23 @@ def _log_sum_exp(x: Tensor, axes: list[int] | None, keepdims: bool) -> Tensor:
     shift = ops.where(abs(largest) < math.inf, largest, 0)
     result = ops.log(ops.sum(ops.exp(x - shift), axes, keepdims=True)) + shift
     return result if keepdims else ops.squeeze(result, range(x.ndim) if axes is None else axes)
+
+
+def _mean(x: Tensor, axes: list[int] | None, keepdims: bool) -> Tensor:
+    """Of integers it is exact, and cut off towards 0. They are divided first, lest the sum wrap."""
+    if x.dtype.kind == "f":
+        return ops.mean(x, axes, keepdims)
+    x = x if x.dtype is DType.u64 else x.astype(DType.i64)
+    count = math.prod(x.shape[n] for n in normalize_axes(axes, x.ndim))
+    count = ops.full((), sizes.maximum(count, 1), x.dtype)
+    whole, rest = (ops.sum(part, axes, keepdims=keepdims) for part in (x // count, x % count))
+    floor = whole + rest // count
+    return ops.where((floor < 0) & (rest % count != 0), floor + 1, floor)
+
+
+def _l2_norm(x: Tensor, axes: list[int] | None, keepdims: bool) -> Tensor:
+    x = x if x.dtype.kind == "f" else x.astype(DType.f64)
+    return ops.sqrt(ops.sum(x * x, axes, keepdims=keepdims))
 
 
 def _reduction(operator: Callable[..., Tensor], axes_since: int = 18) -> Converter:
@@ -40,9 +58,9 @@ table = Table(
     ReduceProd=_reduction(ops.prod),
     ReduceMax=_reduction(ops.max),
     ReduceMin=_reduction(ops.min),
-    ReduceMean=_reduction(ops.mean),
+    ReduceMean=_reduction(_mean),
     ReduceL1=_reduction(lambda x, *axes, **keep: ops.sum(abs(x), *axes, **keep)),
-    ReduceL2=_reduction(lambda x, *axes, **keep: ops.sqrt(ops.sum(x * x, *axes, **keep))),
+    ReduceL2=_reduction(_l2_norm),
     ReduceSumSquare=_reduction(lambda x, *axes, **keep: ops.sum(x * x, *axes, **keep)),
     ReduceLogSum=_reduction(lambda x, *axes, **keep: ops.log(ops.sum(x, *axes, **keep))),
     ReduceLogSumExp=_reduction(_log_sum_exp),

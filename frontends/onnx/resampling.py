@@ -19,7 +19,7 @@ from ...lang.measure import measure
 from ...lang.scalar import Scalar, as_scalar
 from ...lang.tensor import Tensor
 from ...lang.tracer import require
-from ...ops.shapes import element, normalize_axes, replaced
+from ...ops.shapes import element, normalize_axes, replaced, require_equal
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
@@ -291,6 +291,8 @@ def resize(node: Node) -> Tensor:
 
 def _saturated(x: Tensor, dtype: DType) -> Tensor:
     """A cubic filter overshoots, and a narrow integer must not wrap around."""
+    if dtype is DType.bool:
+        return x > 0
     limits = np.iinfo(dtype.numpy)
     return ops.clip(x, float(limits.min), float(limits.max)).astype(dtype)
 
@@ -335,6 +337,28 @@ def interpolated(
 def require_pixels(x: Tensor) -> None:
     for size in x.shape[2:]:
         require(at_most(1, size), f"{x} has nothing to sample")
+
+
+@table.converts("AffineGrid")
+def affine_grid(node: Node) -> Tensor:
+    theta, (_, _, *extents) = node[0], node.extents(1)
+    rank, inset = len(extents), 0 if node.attribute("align_corners", 0) else 1
+    if theta.ndim != 3:
+        raise CompileError(f"AffineGrid takes a batch of matrices, and not {theta}")
+    for size, wanted in zip(theta.shape[1:], (rank, rank + 1), strict=True):
+        require_equal(size, wanted, f"{theta} must hold affine maps of {rank} dimensions")
+
+    def coordinate(index: Scalar, extent: Size) -> Scalar:
+        """From -1 to 1, which lie on the corners' centres or on their outer edges."""
+        span = as_scalar(sizes.maximum(extent - 1 + inset, 1)).astype(theta.dtype)
+        return (2 * index + inset).astype(theta.dtype) / span - 1
+
+    def body(n: Scalar, *at: Scalar) -> Scalar:
+        *place, row = at
+        point = [*map(coordinate, place, extents)][::-1]
+        return _total(theta[n, row, k] * x for k, x in enumerate(point)) + theta[n, row, rank]
+
+    return compute((theta.shape[0], *extents, rank), body)
 
 
 @table.converts("GridSample")

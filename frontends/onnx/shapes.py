@@ -168,6 +168,18 @@ def pad(node: Node) -> Tensor:
     return ops.where(ops.pad(ops.full(x.shape, True), widths), ops.pad(x, widths), node[2])
 
 
+@table.converts("CenterCropPad")
+def center_crop_pad(node: Node) -> Tensor:
+    x = node[0]
+    axes = normalize_axes(node.attribute("axes", None), x.ndim)
+    widths: list[Any] = [(0, 0)] * x.ndim
+    for axis, size in zip(axes, node.extents(1), strict=True):
+        added = size - x.shape[axis]
+        before = sizes.maximum(added, 0) // 2 - sizes.maximum(-added, 0) // 2
+        widths[axis] = (before, added - before)
+    return ops.pad(x, widths)
+
+
 @table.converts("EyeLike")
 def eye_like(node: Node) -> Tensor:
     (rows, columns), code = node[0].shape, node.attribute("dtype", None)

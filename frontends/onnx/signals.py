@@ -12,6 +12,7 @@ from ...lang.compute import compute, reduce
 from ...lang.scalar import Scalar, as_scalar
 from ...lang.tensor import Tensor
 from ...ops.shapes import normalize_axis, replaced
+from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
@@ -19,6 +20,12 @@ from .files import read_dtype
 from .node import Node, Table
 
 table = Table()
+
+_WINDOWS = {
+    "HannWindow": (0.5, 0.5, 0),
+    "HammingWindow": (25 / 46, 21 / 46, 0),
+    "BlackmanWindow": (0.42, 0.5, 0.08),
+}
 
 
 def _unit_circle(length: Size, dtype: DType) -> Tensor:
@@ -90,6 +97,20 @@ def stft(node: Node) -> Tensor:
     frames = frames if window is None else frames * window[:, None]
     count = length // 2 + 1 if node.attribute("onesided", 1) else length
     return _fourier(frames, length, count, -1)
+
+
+@table.converts("HannWindow", "HammingWindow", "BlackmanWindow")
+def cosine_window(node: Node) -> Tensor:
+    """`a - b cos(t) + c cos(2t)`, in a form that is exactly `a + b + c` at the centre."""
+    a, b, c = _WINDOWS[node.kind]
+    if node.kind == "HammingWindow" and node.opset >= 29:
+        a, b = node.attribute("alpha", 0.54), node.attribute("beta", 0.46)
+    size, dtype = node.extent(0), read_dtype(node.attribute("output_datatype", 1))
+    period = sizes.maximum(size if node.attribute("periodic", 1) else size - 1, 1)
+    circle = _unit_circle(period, dtype if dtype is DType.f64 else DType.f32)
+    cosine = compute(size, lambda n: circle[n % period, 0])
+    result = (a + b + c) - b * (1 + cosine) - 2 * c * (1 - cosine * cosine)
+    return result.astype(dtype)
 
 
 @table.converts("MelWeightMatrix")

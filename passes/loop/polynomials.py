@@ -98,7 +98,8 @@ def _log(x: Scalar) -> Scalar:
     whole = where(subnormal, exponent - _MANTISSA_BITS, exponent).astype(DType.f32)
     small = _fma(fraction * fraction, _horner(fraction, _LOG), whole * _LN2_LOW)
     result = _fma(whole, _LN2_HIGH, fraction + small)
-    return where(x > 0, where(x < math.inf, result, x), where(x == 0, -math.inf, math.nan))
+    undefined = where(x == 0, DType.f32(-math.inf), math.nan)  # two plain numbers would be float64
+    return where(x > 0, where(x < math.inf, result, x), undefined)
 
 
 def _tanh(x: Scalar) -> Scalar:

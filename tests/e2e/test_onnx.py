@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from graphs import random_array
-from onnx_models import INT64_MAX, INT64_MIN, Net
+from onnx_models import INT64_MAX, INT64_MIN, Net, parsed
 
 import lamina as lm
 
@@ -135,3 +135,11 @@ def test_fixing_a_size():
     assert "x: f32[2, m]" in repr(lm.compile(net.model(), sizes={"n": 2}))
     with pytest.raises(lm.CompileError, match="no size named 'k'; the symbolic sizes are n, m"):
         lm.compile(net.model(), sizes={"k": 2})
+
+
+@pytest.mark.parametrize("count", ["n", ""])
+def test_a_loop_with_no_first_condition_ends_at_a_false_one(count):
+    model = parsed(f"""(int64 n) => (int64[?] y) <int64 two = {{2}}> {{
+        y = Loop<body = b (i, c) => (go, row) {{ go = Less(i, two) row = Neg(i) }}>("{count}", "")
+    }}""")
+    assert lm.compile(model)(10).tolist() == [0, -1, -2]

@@ -171,3 +171,25 @@ def test_a_malformed_or_excessive_model(build, message):
     build(net)
     with pytest.raises(lm.CompileError, match=message):
         lm.compile(net.model())
+
+
+@pytest.mark.parametrize("suffix", [".onnxtxt", ".json", ".textproto", ".pb"])
+def test_each_format_that_onnx_writes(suffix, tmp_path):
+    net, path = dense_layer(), tmp_path / f"m{suffix}"
+    feed = net.feed(batch=2)
+    assert_same(lm.compile(net.save(path))(**feed), net.expected(feed)[0])
+    for damaged in (path.read_bytes()[:150], b"\xff\xfe{"):
+        path.write_bytes(damaged)
+        with pytest.raises(lm.CompileError, match="not an ONNX model, or is cut short"):
+            lm.compile(path)
+
+
+def test_a_suffix_in_capitals(tmp_path):
+    path = dense_layer().save(tmp_path / "m.json").rename(tmp_path / "M.JSON")
+    assert "x: f32[batch, 16]" in repr(lm.compile(path))
+
+
+def test_a_text_model_with_a_side_file(tmp_path):
+    net, options = dense_layer(), {"save_as_external_data": True, "size_threshold": 0}
+    feed, path = net.feed(batch=2), net.save(tmp_path / "m.json", location="w.bin", **options)
+    assert_same(lm.compile(path)(**feed), net.expected(feed)[0])

@@ -1,12 +1,13 @@
 """Integer kernels beside NumPy, and the output of ONNX Runtime's quantizer beside ONNX Runtime."""
 
 import platform
+from functools import partial
 
 import numpy as np
 import onnxruntime
 import pytest
 from graphs import K, M, N, as_graph, random_array
-from onnx_models import Net
+from onnx_models import Net, parsed
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
@@ -153,3 +154,47 @@ def test_a_sum_of_dequantized_bytes_does_not_wrap():
     a = net.node("DequantizeLinear", net.input("a", [1, depth], np.uint8), 1.0)
     net.output("MatMul", a, net.node("DequantizeLinear", np.full((depth, 1), -128, np.int8), 1.0))
     assert net.run(a=np.full((1, depth), 255)) == [[[pytest.approx(-128 * 255 * depth, rel=1e-3)]]]
+
+
+@pytest.mark.parametrize("left", [u8, i8], ids=str)
+def test_products_in_64_bits_are_exact_at_any_depth(left):
+    product = partial(ops.matmul_integer, dtype=lm.i64)
+    program = lm.compile(as_graph(product, left[2, M, K], u8[K, N], left[M, 1], u8[N]))
+    assert "loop.dot" in program.ir("loop")
+    for depth in (0, 5, 65_536, 65_537, 200_001):
+        a, b = any_bytes((2, 3, depth), left), any_bytes((depth, 5), u8, 1)
+        a[0, 0], b[:, 0] = np.iinfo(left.numpy).max, 0
+        p, q = any_bytes((3, 1), left, 2), any_bytes(5, u8, 3)
+        expected = (a.astype(np.int64) - p) @ (b.astype(np.int64) - q)
+        np.testing.assert_array_equal(program(a, b, p, q), expected, strict=True)
+
+
+DEEP_SUMS = {
+    "qdq": "x = DequantizeLinear(a, one) w = DequantizeLinear(b, one) y = {kind}(x, w)",
+    "dynamic": "total = {kind}Integer(a, b) y = Cast<to = 1>(total)",
+    "qlinear": """q = QLinear{kind}(a, one, zero, b, one, zero, step, zero)
+        y = DequantizeLinear(q, step)""",
+}
+
+
+@pytest.mark.parametrize("form", DEEP_SUMS)
+@pytest.mark.parametrize("depth", ["k", 40_000])
+@pytest.mark.parametrize(
+    ("kind", "shapes"), [("MatMul", ("1, {}", "{}, 1")), ("Conv", ("1, {}, 1", "1, {}, 1"))]
+)
+def test_a_deep_sum_does_not_wrap_in_any_form(form, depth, kind, shapes):
+    left, right = (shape.format(depth) for shape in shapes)
+    model = parsed(f"""(uint8[{left}] a, uint8[{right}] b) => (float[] y)
+        <float one = {{1}}, uint8 zero = {{0}}, float step = {{26010000}}> {{
+        {DEEP_SUMS[form].format(kind=kind)} }}""")
+    a, b = (np.full([*map(int, x.format(40_000).split(","))], 255, np.uint8) for x in shapes)
+    program = lm.compile(model)
+    assert program(a, b).item() == pytest.approx(255 * 255 * 40_000, rel=1e-4)
+    assert kind == "Conv" or "loop.dot" in program.ir("loop")
+
+
+def test_a_bias_at_the_limit_of_int32_does_not_wrap():
+    net, zero, weight = Net(), np.uint8(0), np.full((1, 2, 1), 255, np.uint8)
+    x, bias = net.input("x", [1, 2, 1], np.uint8), np.int32([2**31 - 1])
+    net.output("QLinearConv", x, 1.0, zero, weight, 1.0, zero, 2.0**24, zero, bias)
+    assert net.run(x=[[[255], [255]]]) == [[[[128]]]]

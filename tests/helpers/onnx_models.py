@@ -15,6 +15,19 @@ def element_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
+def run_on_onnx_runtime(model, feed):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def parsed(text, opset=21):
+    """A graph in ONNX's own syntax, from its inputs on. Its functions are in the domain `local`."""
+    imports = f'["": {opset}, "local": 1, "com.microsoft": 1]'
+    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: {imports}> net {text}")
+
+
 class Net:
     """A model under construction. Values are names; arrays, lists and numbers become weights."""
 
@@ -75,11 +88,7 @@ class Net:
         return [x.tolist() for x in as_tuple(lm.compile(self.model())(**self.feed(**given)))]
 
     def expected(self, feed):
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        session = onnxruntime.InferenceSession(self.model().SerializeToString(), options)
-        return session.run(None, feed)
+        return run_on_onnx_runtime(self.model(), feed)
 
     def check(self, *cases):
         """Compiles once, and compares with ONNX Runtime for each case: arguments of `feed`."""
