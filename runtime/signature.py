@@ -11,6 +11,7 @@ from ..support import sizes
 from ..support.caching import cached_property
 from ..support.dtypes import DType, TensorSpec
 from ..support.facts import Condition, Facts, Requirement, at_most
+from ..support.overflow import does_not_wrap
 from ..support.size_text import IR, SizeReader
 from ..support.sizes import Shape, Size
 
@@ -82,7 +83,9 @@ class Signature:
         )
         extents = (size for each in self.inputs for size in each.spec.shape)
         doubtful = Facts().simplify_all(map(Condition, extents))
-        return [*ranges, *map(Requirement.plain, doubtful), *self.requirements]
+        too_large = "the workspace for these sizes does not fit in memory"
+        fitting = (Requirement(x, too_large) for x in does_not_wrap(self.workspace_bytes))
+        return [*ranges, *map(Requirement.plain, doubtful), *self.requirements, *fitting]
 
     def to_json(self) -> dict[str, Any]:
         def text(size: Size) -> str:

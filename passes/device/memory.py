@@ -1,38 +1,41 @@
 """`device-plan-memory`: places every allocation, so that a running program allocates nothing.
 
 Buffers lie in the caller's workspace, or in one block of their device's memory. A function that
-needs memory takes an arena from its caller; a kernel's arena has a slice for each thread. Only what
-no plan can bound comes from the heap: a buffer whose size comes from data, or one in a recursive
-function.
+needs memory takes an arena from its caller; a kernel's arena has a slice for each thread. A buffer
+in a branch or a loop takes no room at the sizes for which that does not run.
+
+The heap serves what no plan can bound: a buffer whose size comes from data, or one in a recursive
+function. It also serves a large buffer that data may leave unused, or mostly unused, since room
+for that could be more than the machine has. An export has no heap, and so makes that room.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import device, loop
-from ...dialects.attributes import AxesAttr
+from ...dialects import device, llvmx, loop
 from ...dialects.functions import Function, entry_function
 from ...dialects.locations import place_of
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.extremes import greatest
-from ...support.facts import Condition, Facts, at_most
+from ...support.facts import Condition, at_most
+from ...support.overflow import does_not_wrap, in_safe_range
 from ...support.sizes import Size
 from ..calls import CallGraph
-from ..rewriting import ancestors, function_of, ops_in
-from .slots import Lifetime, assign_offsets
+from ..rewriting import ancestors
+from .reach import Reach, find_reaches, switch
+from .slots import Lifetime, assign_offsets, assign_slots
 
 DATA_BYTES = "lamina.max_bytes"
 """On a module: the room that a buffer gets, and must fit in, if data decides its size."""
@@ -40,41 +43,88 @@ DATA_BYTES = "lamina.max_bytes"
 _MAX_PRIVATE_BYTES = 16 * 1024
 _MAX_FRAME_BYTES = 256
 """The same, where there may be very many: in the entry, and in a recursive function."""
+_MAX_STACK_BYTES = 256 * 1024
+"""For all the private buffers of one function."""
+_MAX_SPARE_BYTES = 64 << 20
+"""The most room that is made for a buffer which a call may not need."""
+_MAX_SPARE_WEIGHT, _FIXED_SPARE_BYTES = 400, 1 << 20
+"""Such room names the buffer's size twice, so for a long size it is a fixed amount."""
+_MAX_UNSWITCHED_BYTES = 1 << 20
+"""A buffer of a fixed size up to this has its room in every call."""
 
 
 def _arena(size: Size, space: str | None = None) -> loop.Buffer:
     return replace(loop.Buffer.dense(DType.u8[size]), space=space)
 
 
-def _lifetimes(
-    block: Block, allocations: Mapping[loop.AllocOp, Size]
-) -> dict[loop.AllocOp, Lifetime]:
-    """From the first to the last of the block's ops that may touch a buffer, or a view of it."""
-    positions = {inner: n for n, op in enumerate(block.ops) for inner in op.walk()}
-    lifetimes = {}
-    for op, size in allocations.items():
-        users = (use.operation for alias in loop.aliases(op.result) for use in alias.uses)
-        touches = [positions[x] for x in users if not isinstance(x, loop.ViewOp)] or [positions[op]]
-        lifetimes[op] = Lifetime(min(touches), max(touches), size)
-    return lifetimes
+def _spans(function: Function) -> dict[Operation, tuple[int, int]]:
+    """With the ops numbered in order: each one's number, and that of the last op inside it."""
+    numbers = {op: n for n, op in enumerate(function.walk())}
+    spans: dict[Operation, tuple[int, int]] = {}
+    for op, n in reversed(numbers.items()):
+        ends = (spans[last][1] for region in op.regions if (last := region.block.last_op))
+        spans[op] = n, max(ends, default=n)
+    return spans
 
 
-def _largest_size(op: loop.AllocOp, facts: Facts) -> Size | None:
+def _used_during(op: loop.AllocOp, spans: Mapping[Operation, tuple[int, int]]) -> tuple[int, int]:
+    """From the first to the last op of its own block that may touch a buffer, or a view of it."""
+    users = (use.operation for alias in loop.aliases(op.result) for use in alias.uses)
+    touches = [
+        next(spans[x] for x in (user, *ancestors(user)) if x.parent is op.parent)
+        for user in users
+        if not isinstance(user, loop.ViewOp)
+    ] or [spans[op]]
+    return min(touches)[0], max(touches)[1]
+
+
+def _largest_size(op: loop.AllocOp, reach: Reach) -> Size | None:
     """In bytes, over all iterations of the loops around it."""
     spec = loop.buffer_of(op.result).spec
-    outer = (
-        each for parent in reversed(list(ancestors(op))) for each in parent.properties.values()
-    )
-    loops = {
-        axis.name: axis.extent for each in outer if isinstance(each, AxesAttr) for axis in each.data
-    }
-    data = sizes.variables(*spec.shape, *loops.values()) - {*loops, *function_of(op).symbols.data}
-    ranges, total = {**dict.fromkeys(sorted(data)), **loops}, spec.dtype.itemsize
+    total: Size = spec.dtype.itemsize
     for extent in spec.shape:
-        if (bound := greatest(extent, ranges, facts)) is None:
+        if (bound := reach.largest(extent)) is None:
             return None
-        total *= bound if facts.proves(Condition(bound)) else sizes.maximum(bound, 0)
+        total *= bound if reach.facts.proves(Condition(bound)) else sizes.maximum(bound, 0)
     return total
+
+
+def _switch(largest: Size, reach: Reach) -> Size:
+    is_small = isinstance(largest, int) and largest <= _MAX_UNSWITCHED_BYTES
+    return 1 if is_small else switch(reach.conditions)
+
+
+def _may_be_wasted(op: loop.AllocOp, reach: Reach, largest: Size) -> bool:
+    """Whether its largest size may be much more than a call needs, in ways that no size shows."""
+    shape = loop.buffer_of(op.result).spec.shape
+    is_small = isinstance(largest, int) and largest <= _MAX_SPARE_BYTES
+    return not is_small and (reach.depends_on_data or not sizes.variables(*shape) <= reach.symbols)
+
+
+def _spare_room(largest: Size, reach: Reach) -> tuple[Size, Size]:
+    """The bytes and the switch of the room for a buffer that takes the heap when it is large."""
+    if sizes.weight(largest) > _MAX_SPARE_WEIGHT:
+        return _FIXED_SPARE_BYTES, switch(reach.conditions)
+    is_small = at_most(largest, _MAX_SPARE_BYTES)
+    return largest, switch((*reach.conditions, is_small, *in_safe_range(largest)))
+
+
+def _require(conditions: Sequence[Condition], message: str, before: Operation) -> None:
+    if conditions:
+        Rewriter.insert_op(loop.RequireOp.of(conditions, message), InsertPoint.before(before))
+
+
+def _place_on_heap(
+    lifetimes: Mapping[loop.AllocOp, Lifetime], rooms: Mapping[loop.AllocOp, SSAValue]
+) -> None:
+    for slot, tenants in enumerate(assign_slots(lifetimes)):
+        for op in tenants:
+            shape = loop.buffer_of(op.result).spec.shape
+            conditions = [each for extent in shape for each in does_not_wrap(extent)]
+            _require(conditions, f"{place_of(op)}: a local buffer does not fit in memory", op)
+            heap = device.HeapOp.of(op.result.type, slot if tenants[1:] else None, rooms.get(op))
+            heap.location = op.location
+            Rewriter.replace_op(op, heap)
 
 
 class _Planner:
@@ -84,6 +134,8 @@ class _Planner:
         self.threads = device.target_of(module).threads
         bound = module.attributes.get(DATA_BYTES)
         self.data_bytes = bound.value.data if isinstance(bound, IntegerAttr) else None
+        self.is_opencl = (gpu := device.gpu_of(module)) is not None and gpu.api == "opencl"
+        self.has_heap = llvmx.EXPORT not in module.attributes
         self.needs: dict[Function, Size] = {}
         """Each planned function's arena size, in its own symbols."""
 
@@ -97,30 +149,47 @@ class _Planner:
             callee = self.calls.callee(call)
             if (need := self.needs.get(callee, 0)) != 0:
                 arena = loop.AllocOp.of(_arena(sizes.substitute(need, call.bindings(callee))))
+                arena.location = call.location
                 Rewriter.insert_op(arena, InsertPoint.before(call))
                 call.operands = [*call.operands, arena.result]
 
     def _place(self, function: Function) -> Size:
-        facts, recursive = function.facts, function in self.recursive
+        reaches, recursive = find_reaches(function), function in self.recursive
+        spans = _spans(function) if reaches else {}
         limit = _MAX_FRAME_BYTES if recursive or function is self.entry else _MAX_PRIVATE_BYTES
-        spaces = defaultdict[str | None, dict[loop.AllocOp, Size]](dict)
-        for op in ops_in(function, loop.AllocOp):
-            buffer = loop.buffer_of(op.result)
-            if isinstance(buffer.bytes, int) and buffer.bytes <= limit and not buffer.space:
+        stack_left = _MAX_STACK_BYTES
+        spaces = defaultdict[str | None, dict[loop.AllocOp, Lifetime]](dict)
+        heap: dict[loop.AllocOp, Lifetime] = {}
+        rooms: dict[loop.AllocOp, SSAValue] = {}
+        for op, reach in reaches.items():
+            buffer, (first, last) = loop.buffer_of(op.result), _used_during(op, spans)
+            is_small = isinstance(buffer.bytes, int) and buffer.bytes <= min(limit, stack_left)
+            if is_small and not buffer.space:
+                stack_left -= sizes.estimate(buffer.bytes)
                 Rewriter.replace_op(op, device.PrivateOp.create(result_types=op.result_types))
-            elif recursive or (largest := self._room_for(op, facts)) is None:
-                heap = device.HeapOp.create(result_types=op.result_types, location=op.location)
-                Rewriter.replace_op(op, heap)
+            elif recursive or (largest := self._room_for(op, reach)) is None:
+                heap[op] = Lifetime(spans[op][0], last, buffer.bytes)
+            elif self.has_heap and not buffer.space and _may_be_wasted(op, reach, largest):
+                heap[op] = Lifetime(spans[op][0], last, buffer.bytes)
+                life = Lifetime(first, last, *_spare_room(largest, reach))
+                if life.needed != 0:
+                    room = loop.AllocOp.of(_arena(life.needed))
+                    Rewriter.insert_op(room, InsertPoint.before(op))
+                    spaces[None][room], rooms[op] = life, room.result
             else:
-                spaces[buffer.space][op] = largest
+                spaces[buffer.space][op] = Lifetime(first, last, largest, _switch(largest, reach))
+        _place_on_heap(heap, rooms)
+        host = spaces.pop(None, None)
+        for space, lifetimes in spaces.items():
+            # OpenCL limits each buffer, often to a quarter of the device's memory.
+            is_split = space == device.GPU and self.is_opencl
+            for tenants in assign_slots(lifetimes) if is_split else [lifetimes]:
+                self._fill(function, space, {op: lifetimes[op] for op in tenants})
         # The host's comes last, since the workspace must be the entry's first op.
-        totals = {
-            x: self._fill(function, x, spaces[x]) for x in sorted(spaces, key=lambda x: not x)
-        }
-        return totals.get(None, 0)
+        return self._fill(function, None, host) if host else 0
 
-    def _room_for(self, op: loop.AllocOp, facts: Facts) -> Size | None:
-        if (largest := _largest_size(op, facts)) is not None or self.data_bytes is None:
+    def _room_for(self, op: loop.AllocOp, reach: Reach) -> Size | None:
+        if (largest := _largest_size(op, reach)) is not None or self.data_bytes is None:
             return largest
         spec = loop.buffer_of(op.result).spec
         # Each factor and each partial product, since the whole could wrap around.
@@ -129,15 +198,14 @@ class _Planner:
         )
         conditions = (at_most(size, self.data_bytes) for size in (*spec.shape, *products))
         message = f"a buffer needs more than the {self.data_bytes} bytes that were declared"
-        Rewriter.insert_op(
-            loop.RequireOp.of(facts.simplify_all(conditions), message), InsertPoint.before(op)
-        )
+        extents = (each for extent in spec.shape for each in does_not_wrap(extent))
+        _require(reach.facts.simplify_all((*extents, *conditions)), message, op)
         return self.data_bytes
 
     def _fill(
-        self, function: Function, space: str | None, allocations: Mapping[loop.AllocOp, Size]
+        self, function: Function, space: str | None, lifetimes: Mapping[loop.AllocOp, Lifetime]
     ) -> Size:
-        offsets, each = assign_offsets(_lifetimes(function.block, allocations), function.facts)
+        offsets, each = assign_offsets(lifetimes, function.facts)
         start: Size = 0
         total = each if each != 0 else ALIGNMENT
         if isinstance(function, device.KernelOp):

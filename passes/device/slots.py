@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -21,32 +21,25 @@ class Lifetime:
     first: int
     last: int
     bytes: Size
+    switch: Size = 1
+    """0 in a call that does not use the buffer, and otherwise 1."""
+
+    @property
+    def needed(self) -> Size:
+        if self.switch == 1 or len(sizes.terms(self.bytes)) <= 1:
+            return self.switch * self.bytes
+        return self.switch * sizes.maximum(self.bytes, 0)  # as one factor, to name the switch once
 
 
 @dataclass
 class _Slot(Generic[T]):
-    largest: list[Size] = field(default_factory=list)
-    """Its tenants' sizes, less those that are surely no more than another."""
     typical: int = 0
     busy_until: int = -1
     tenants: list[T] = field(default_factory=list)
 
-    def admit(self, key: T, life: Lifetime, facts: Facts) -> None:
-        self.tenants.append(key)
-        self.typical, self.busy_until = max(self.typical, sizes.estimate(life.bytes)), life.last
-        older, recent = self.largest[:-_COMPARED], self.largest[-_COMPARED:]
-        if not any(facts.proves(at_most(life.bytes, size)) for size in recent):
-            kept = (size for size in recent if not facts.proves(at_most(size, life.bytes)))
-            self.largest = [*older, *kept, life.bytes]
 
-    def size(self, facts: Facts) -> Size:
-        size = sizes.maximum(*self.largest)
-        is_whole = facts.multiple(size) % ALIGNMENT == 0
-        return size if is_whole else sizes.ceildiv(size, ALIGNMENT) * ALIGNMENT
-
-
-def assign_offsets(lifetimes: Mapping[T, Lifetime], facts: Facts) -> tuple[dict[T, Size], Size]:
-    """Each buffer's offset, and the arena's size. A slot is as large as its largest buffer."""
+def assign_slots(lifetimes: Mapping[T, Lifetime]) -> list[list[T]]:
+    """The tenants of each slot, in order of time."""
     slots: list[_Slot[T]] = []
     for key, life in sorted(lifetimes.items(), key=lambda pair: (pair[1].first, pair[1].last)):
         typical = sizes.estimate(life.bytes)
@@ -58,10 +51,30 @@ def assign_offsets(lifetimes: Mapping[T, Lifetime], facts: Facts) -> tuple[dict[
         slot = min((slot for slot in slots if slot.busy_until < life.first), key=cost, default=None)
         if slot is None:
             slots.append(slot := _Slot())
-        slot.admit(key, life, facts)
+        slot.tenants.append(key)
+        slot.typical, slot.busy_until = max(slot.typical, typical), life.last
+    return [slot.tenants for slot in slots]
+
+
+def assign_offsets(lifetimes: Mapping[T, Lifetime], facts: Facts) -> tuple[dict[T, Size], Size]:
+    """Each buffer's offset, and the arena's size. A slot is as large as its largest buffer."""
     offsets: dict[T, Size] = {}
     total: Size = 0
-    for slot in slots:
-        offsets |= dict.fromkeys(slot.tenants, total)
-        total += slot.size(facts)
+    for tenants in assign_slots(lifetimes):
+        offsets |= dict.fromkeys(tenants, total)
+        total += _slot_bytes((lifetimes[key] for key in tenants), facts)
     return offsets, total
+
+
+def _slot_bytes(tenants: Iterable[Lifetime], facts: Facts) -> Size:
+    def covers(one: Lifetime, other: Lifetime) -> bool:
+        return one.switch in (1, other.switch) and facts.proves(at_most(other.bytes, one.bytes))
+
+    largest: list[Lifetime] = []
+    for life in tenants:
+        older, recent = largest[:-_COMPARED], largest[-_COMPARED:]
+        if not any(covers(each, life) for each in recent):
+            largest = [*older, *(each for each in recent if not covers(life, each)), life]
+    size = sizes.maximum(*(life.needed for life in largest))
+    is_whole = facts.multiple(size) % ALIGNMENT == 0
+    return size if is_whole else sizes.ceildiv(size, ALIGNMENT) * ALIGNMENT

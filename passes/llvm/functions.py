@@ -255,7 +255,7 @@ class FunctionLowering:
 
     @_lower.register
     def _(self, op: device.HeapOp, scope: Scope) -> SSAValue:
-        return self.heap.allocate(op, scope)
+        return self.heap.allocate(op, scope, *self._operands(op))
 
     @_lower.register
     def _(self, op: device.WorkspaceOp, scope: Scope) -> SSAValue:

@@ -1,9 +1,11 @@
 """Buffers from `malloc` or a device.
 
-Each op keeps one block, which it resizes, until its function returns.
+The ops of one slot keep one block, which each resizes, until their function returns.
 """
 
 from __future__ import annotations
+
+from collections.abc import Hashable
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import f64, i32, i64
@@ -21,14 +23,11 @@ from .scopes import Scope
 class Heap:
     def __init__(self, shared: Globals) -> None:
         self.shared = shared
-        self.cells: list[tuple[SSAValue, str | None]] = []
+        self.cells: dict[tuple[Hashable, str | None], SSAValue] = {}
+        """For each slot and memory: where the address of its block is."""
 
-    def allocate(self, op: device.HeapOp, scope: Scope) -> SSAValue:
+    def allocate(self, op: device.HeapOp, scope: Scope, room: SSAValue | None = None) -> SSAValue:
         code, buffer = scope.code, loop.buffer_of(op.result)
-        cell = code.alloca(POINTER, 1, 8)
-        entry = code.at(code.region.blocks[0])
-        entry.store(entry.op(llvm.IntToPtrOp, [code.number(0)], POINTER), cell, 8)
-        self.cells.append((cell, buffer.space))
         estimate = code.number(buffer.spec.dtype.itemsize, f64)  # a float cannot wrap around
         for extent in buffer.spec.shape:
             estimate = code.binary(
@@ -36,6 +35,20 @@ class Heap:
             )
         fits = code.compare("olt", estimate, 2**60)
         size = code.select(fits, code.extreme("smax", scope.value(buffer.bytes), 1), -1)
+        if op.room is None:
+            return self._resize(op, code, size)
+        is_enough = code.compare("ule", size, scope.value(loop.buffer_of(op.room).bytes))
+        address = code.choose(is_enough, lambda _: room, lambda code: self._resize(op, code, size))
+        assert address is not None
+        return address
+
+    def _resize(self, op: device.HeapOp, code: Code, size: SSAValue) -> SSAValue:
+        buffer = loop.buffer_of(op.result)
+        if (key := (op if op.slot is None else op.slot, buffer.space)) not in self.cells:
+            self.cells[key] = code.alloca(POINTER, 1, 8)
+            entry = code.at(code.region.blocks[0])
+            entry.store(entry.op(llvm.IntToPtrOp, [code.number(0)], POINTER), self.cells[key], 8)
+        cell = self.cells[key]
         old, size = code.load(cell, POINTER, 8), self.shared.size_t(code, size)
         if space := buffer.space:
             self._release(code, cell, space)
@@ -63,7 +76,7 @@ class Heap:
                 code.at(block).jump(end, *last.operands)
                 block.erase_op(last)
         code.enter(end)
-        for cell, space in self.cells:
+        for (_, space), cell in self.cells.items():
             self._release(code, cell, space)
         code.leave(end.args[0])
 

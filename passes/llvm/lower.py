@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, i32
-from xdsl.ir import Attribute, Operation, Region
+from xdsl.ir import Attribute, Region
 from xdsl.passes import ModulePass
 
 from ...dialects import device, llvmx, loop
@@ -40,20 +40,26 @@ _FALLIBLE = (
 def _failing(calls: CallGraph, recursive: set[Function]) -> set[Function]:
     """The functions that may return an error."""
     own = recursive | {f for f in calls.calls if any(isinstance(x, _FALLIBLE) for x in f.walk())}
-    return {function for function in calls.calls if own.intersection(calls.reached([function]))}
+    return calls.reaching(own)
 
 
-def _work(function: Function, calls: CallGraph, callers: frozenset[Function]) -> list[Operation]:
-    """The groups, regions, transfers and hand-written functions run. Each place counts once."""
-    if KERNEL in function.attributes or not isinstance(function, loop.FuncOp):
-        return [function]
-    callees = (calls.callee(call) for call in calls.calls[function])
-    found = [x for f in callees if f not in callers for x in _work(f, calls, callers | {f})]
-    return [
-        *[function] * bool(ops_in(function, loop.StoreOp)),
-        *ops_in(function, device.CopyOp),
-        *found,
-    ]
+def _work(entry: Function, calls: CallGraph) -> tuple[int, int]:
+    """How many groups, regions, transfers and hand-written functions run, and how many only copy.
+
+    Each place counts once.
+    """
+    counts: dict[Function, tuple[int, int]] = {}
+    for function in calls.reached([entry]):
+        if KERNEL in function.attributes or not isinstance(function, loop.FuncOp):
+            counts[function] = 1, int(COPY in function.attributes)
+            continue
+        inner = [counts.get(calls.callee(call), (0, 0)) for call in calls.calls[function]]
+        stores, transfers = (len(ops_in(function, x)) for x in (loop.StoreOp, device.CopyOp))
+        counts[function] = (
+            bool(stores) + transfers + sum(kernels for kernels, _ in inner),
+            transfers + sum(copies for _, copies in inner),
+        )
+    return counts[entry]
 
 
 def _externs(calls: CallGraph) -> list[loop.ExternOp]:
@@ -86,7 +92,7 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
     if unknown := set(entry.symbols.data) - chosen - {source.symbol for source in readable}:
         raise CompileError(f"no input's shape decides the size {min(unknown)}", place_of(entry))
     arenas = (loop.buffer_of(op.result).bytes for op in ops_in(entry, device.WorkspaceOp))
-    kernels = _work(entry, calls, frozenset())
+    kernels, copies = _work(entry, calls)
     return Signature(
         symbols=entry.symbols.data,
         inputs=parameters[: len(inputs)],
@@ -94,8 +100,8 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
         requirements=entry.requirements.data,
         workspace_bytes=sum(size + ALIGNMENT for size in arenas),  # with room to align its start
         errors=(),
-        kernels=len(kernels),
-        copies=sum(COPY in x.attributes or isinstance(x, device.CopyOp) for x in kernels),
+        kernels=kernels,
+        copies=copies,
         externs=tuple((each.symbol, each.text("library")) for each in _externs(calls)),
         trimmed=trimmed,
         stack_bytes=stack_bytes(entry, calls),

@@ -13,12 +13,17 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
-from ...dialects.compute.expressions import Axis, Load
+from ...dialects.compute.expressions import Apply, Axis, Expr, Index, Literal, Load
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import TRIMMED, Function, names_attr, symbols_of
 from ...dialects.locations import fused, place_of
 from ...dialects.scalars import ir_type
+from ...support import sizes
+from ...support.dtypes import DType
 from ...support.errors import CompileError
+from ...support.facts import Condition, Facts, at_most, equal, less
+from ...support.magnitudes import Magnitudes
+from ...support.sizes import Size
 from ..calls import CallGraph, retarget
 from ..rewriting import ops_in
 
@@ -47,6 +52,40 @@ def _row(stack: SSAValue, axis: Axis, block: Block) -> SSAValue:
     return view.result
 
 
+def _size_test(truth: SSAValue) -> Condition | None:
+    """The condition on sizes that a tensor of one bool holds, if it is such a comparison."""
+
+    def size(node: Expr) -> Size | None:
+        if isinstance(node, Literal) and node.dtype is DType.i64:
+            return node.value
+        return node.size if isinstance(node, Index) else None
+
+    def condition(node: Expr) -> Condition | None:
+        if not isinstance(node, Apply) or len(node.arguments) != 2:
+            return None
+        if node.primitive == "xori" and node.arguments[1] is Literal.of(True, DType.bool):
+            inner = condition(node.arguments[0])
+            return inner and (_unequal(inner.size, 0) if inner.exact else inner.negated[0])
+        left, right = map(size, node.arguments)
+        if left is None or right is None or node.primitive not in _RELATIONS:
+            return None
+        fits = all(map(Magnitudes(Facts()).fits, (left, right)))
+        return _RELATIONS[node.primitive](left, right) if fits else None
+
+    maker = truth.owner
+    computes = maker.computes if isinstance(maker, graph.GroupOp) else [maker]
+    if len(computes) == 1 and isinstance(computes[0], graph.ComputeOp):
+        return condition(computes[0].stage.body)
+    return None
+
+
+def _unequal(left: Size, right: Size) -> Condition:
+    return less(0, sizes.maximum(left - right, right - left))
+
+
+_RELATIONS = {"slt": less, "sle": at_most, "eq": equal, "ne": _unequal}
+
+
 class _Bufferizer:
     """A function that kernels call takes views of any strides, and others take dense buffers."""
 
@@ -56,6 +95,7 @@ class _Bufferizer:
         self.converted, self.unmeasured = converted, set(graph.measured_names(function))
         self.function, self.calls, self.is_called = function, calls, bool(calls.sites[function])
         self.results = graph.returned(function.block)
+        self.size_tests = {op: _size_test(op.condition) for op in ops_in(function, graph.IfOp)}
         inputs = function.block.args
         self.block = Block(
             arg_types=[
@@ -173,8 +213,11 @@ class _Bufferizer:
         self.buffers |= {result: self._home(result) for result in op.results}
         inputs, outputs = ([self.buffers[x] for x in each] for each in (op.arguments, op.results))
         arms = [self._run_body(region, Block(), inputs, outputs) for region in op.regions]
-        test = _load(self.buffers[op.condition], self.block)
-        self.block.add_op(branch := loop.BranchOp.of(test, *arms))
+        if condition := self.size_tests.get(op):  # which lets memory be planned for one arm
+            branch = loop.IfOp.of([condition], *arms)
+        else:
+            branch = loop.BranchOp.of(_load(self.buffers[op.condition], self.block), *arms)
+        self.block.add_op(branch)
         branch.location = op.location
 
     def _add_loop(self, op: graph.LoopOp) -> None:

@@ -1,0 +1,55 @@
+"""Conditions under which a size's 64-bit value is its true one. They do not wrap themselves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from . import sizes
+from .facts import Condition, Facts, at_most
+from .magnitudes import Magnitudes
+from .sizes import Call, Size
+
+_MOST = 2**62
+_RANGE_BITS = (40, 28, 18, 13, 8, 4, 0)
+
+
+def in_safe_range(size: Size) -> list[Condition]:
+    """Bounds on each variable that are enough. There are none if the size can never wrap."""
+    names, bounds = sorted(sizes.variables(size)), list[Condition]()
+    signed = [-sizes.variable(name) for name in names if sizes.is_signed(name)]
+    for bits in _RANGE_BITS:
+        if Magnitudes(Facts.of(bounds)).fits(size):
+            break
+        bounds = [at_most(x, 2**bits) for x in (*map(sizes.variable, names), *signed)]
+    return bounds
+
+
+def does_not_wrap(size: Size) -> list[Condition]:
+    """Conditions that fail only if a part of the size is too large for any memory.
+
+    Each means something only if those before it hold. A factor that is 0 or 1 switches its term
+    off or on, and the other factors of a term that is off may be anything.
+    """
+    magnitudes = Magnitudes(Facts())
+
+    def conditions(size: Size, is_on: Size) -> Iterator[Condition]:
+        if magnitudes.fits(size):
+            return
+        for monomial, scale in sizes.terms(size):
+            factors = {x: sizes.of_factor(x) for x in monomial}
+            others = [x for x in monomial if magnitudes.of(factors[x]) > 1]
+            product = is_on * math.prod(factors[x] for x in factors if x not in others)
+            for factor in dict.fromkeys(others):
+                for argument in factor.arguments if isinstance(factor, Call) else ():
+                    yield from conditions(argument, product)
+            most = _MOST // len(sizes.terms(size)) // abs(scale)
+            for factor in others:
+                value = factors[factor]
+                if not Facts().proves(Condition(value)):
+                    value = sizes.maximum(value, -value)
+                if magnitudes.of(product * value) > most:
+                    yield at_most(product, most // sizes.maximum(value, 1))
+                product *= value
+
+    return list(dict.fromkeys(conditions(size, 1)))
