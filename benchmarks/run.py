@@ -7,6 +7,7 @@ import argparse
 from breadth import families, quantized
 from compile_time import cold_compiles
 from exported import exported
+from growth import growth
 from hand_written import hand_written
 from inference import agreement, latency, symbolic
 from models import MODELS
@@ -32,6 +33,7 @@ SECTIONS = {
     "startup": startup,
     "compile": cold_compiles,
     "scaling": scaling,
+    "growth": growth,
     "tutorial": by_hand,
     "tuning": tuning,
     "kernels": hand_written,

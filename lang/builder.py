@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ..dialects import graph
+from ..dialects.attributes import SizesAttr
 from ..dialects.compute.expressions import Check, rewrite
 from ..dialects.compute.stage import Stage
 from ..dialects.constants import Constant
@@ -19,16 +22,28 @@ from ..dialects.locations import describe
 from ..dialects.syntax import set_name
 from ..support import sizes
 from ..support.dtypes import TensorSpec
+from ..support.envelopes import linear_bound
 from ..support.errors import CompileError, located
 from ..support.facts import Facts, Requirement, equal
-from ..support.sizes import Size
+from ..support.sizes import Shape, Size
+from .compute import compute
+from .indexing import trusted_element
 from .known import known_results, sizes_stage
-from .operator import Definition, Operator, define, tensors_in
+from .operator import Definition, Operator, define, operator, tensors_in
 from .tensor import Tensor, value_of
 from .tracer import Invocation, Tracer, Value
-from .unit import Unit, unused_name
+from .unit import Unit
 
 Locator = Callable[[], LocationAttr]
+
+MAX_SIZE_WEIGHT = 32
+"""A result's size with more variables and calls than this becomes a symbol of its own."""
+
+
+@operator
+def with_equal_shape(x: Tensor, shape: Shape) -> Tensor:
+    """The same tensor, with sizes that the caller knows to be equal to its own."""
+    return compute(shape, lambda *at: trusted_element(value_of(x), at))
 
 
 class GraphBuilder(Tracer):
@@ -42,6 +57,13 @@ class GraphBuilder(Tracer):
         self.values: dict[Value, SSAValue] = {}
         self.other_symbols: dict[str, None] = {}
         """Those that no input's shape decides."""
+        self.root: GraphBuilder = self
+        """The builder of the graph whose control flow this is in."""
+        caller = Tracer.current() if Tracer.is_active() else None
+        self.names_sizes: bool = caller is None or getattr(caller, "names_sizes", False)
+        """Whether a size may become a run-time value, as none can in a kernel or an operator."""
+        self._named: dict[Size, Size] = {}
+        self._numbers = itertools.count()
         self._definitions: dict[Hashable, Definition] = {}
 
     def add_input(self, spec: TensorSpec, name: str | None = None) -> Tensor:
@@ -52,13 +74,40 @@ class GraphBuilder(Tracer):
         return Tensor(self.wrap(argument))
 
     @property
+    def input_symbols(self) -> tuple[str, ...]:
+        return symbols_of(self.block.arg_types)
+
+    @property
     def symbols(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*symbols_of(self.block.arg_types), *self.other_symbols)))
+        return tuple(dict.fromkeys((*self.input_symbols, *self.other_symbols)))
 
     def new_symbol(self, *, signed: bool = False) -> Size:
-        name = unused_name("found", set(self.symbols), "$" * signed)
+        """Its name is unlike any other in the graph and its bodies."""
+        names = (f"found{f'.{n}' if n else ''}{'$' * signed}" for n in self.root._numbers)
+        name = next(name for name in names if name not in self.root.input_symbols)
         self.other_symbols[name] = None
         return sizes.variable(name)
+
+    def named(self, size: Size) -> Size:
+        """A short size of the same value, which the program works out as it runs.
+
+        Each operator's sizes are made of its operands', so a chain can double them at each step.
+        """
+        inputs = self.root.input_symbols
+        if not inputs and not self.other_symbols:  # it adds to a function that it cannot change
+            return size
+        if size not in self._named:
+            value = self.constant(np.array([sizes.maximum(size, 0)], object))
+            (symbol,) = self.add_measure(value, signed=False)
+            limit = linear_bound(size, inputs)
+            self._named[size] = symbol if limit is None else sizes.minimum(symbol, limit)
+        return self._named[size]
+
+    def add_measure(self, vector: Value, *, signed: bool) -> tuple[Size, ...]:
+        symbols = super().add_measure(vector, signed=signed)
+        operands, properties = [self.result_of(vector)], {"symbols": SizesAttr(symbols)}
+        self.insert(graph.MeasureOp.create(operands=operands, properties=properties), self.block)
+        return symbols
 
     def name_values(self, variables: Mapping[str, Any]) -> None:
         for name, tensor in variables.items():
@@ -118,8 +167,14 @@ class GraphBuilder(Tracer):
         else:
             pairs = zip(known, definition.results, strict=True)
             values = [self.constant(array, result.spec.dtype) for array, result in pairs]
-        tensors = tuple(map(Tensor, values))
+        tensors = tuple(map(self.with_short_sizes, map(Tensor, values)))
         return tensors if definition.returns_tuple else tensors[0]
+
+    def with_short_sizes(self, x: Tensor) -> Tensor:
+        if not self.names_sizes or all(sizes.weight(n) <= MAX_SIZE_WEIGHT for n in x.shape):
+            return x
+        shape = tuple(n if sizes.weight(n) <= MAX_SIZE_WEIGHT else self.named(n) for n in x.shape)
+        return x if shape == x.shape else with_equal_shape(x, shape)
 
     def emit(
         self,

@@ -3,98 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Block, Region
+from xdsl.ir import Region
 
 from ..dialects import graph
+from ..dialects.attributes import spec_of
 from ..dialects.compute.expressions import Axis
-from ..dialects.functions import PRIVATE
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
+from ..support.envelopes import linear_bound
 from ..support.errors import CompileError
 from ..support.extremes import greatest
 from ..support.facts import equal, less
 from ..support.sizes import Shape, Size
-from .builder import GraphBuilder
+from .bodies import Body, Closure
+from .builder import MAX_SIZE_WEIGHT, GraphBuilder, with_equal_shape
 from .compute import compute
-from .indexing import trusted_element
 from .measure import measure
 from .operator import as_results, operator
+from .scalar import as_scalar, where
 from .tensor import Tensor, as_tensor, value_of
 from .tracer import Tracer, Value, require
 
-_MAX_DEPTH = 16
-_MAX_SPARE_ROWS = 1 << 16
-"""A loop that may end early gets room for all its steps, if they are no more than this."""
+_MAX_SPARE_ROWS, _MAX_SPARE_BYTES = 1 << 16, 1 << 30
+"""A loop that may end early gets room for all its steps, if they are within both of these."""
 
 Step = Callable[..., tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]]
 """From the step's number and the state: whether to go on, the new state, and the rows to stack."""
-
-
-class _Body(GraphBuilder):
-    """Traces a function that may use its caller's tensors and sizes."""
-
-    def __init__(self, outer: GraphBuilder) -> None:
-        super().__init__(outer.unit, outer.locate)
-        self.outer, self.depth = outer, getattr(outer, "depth", 0) + 1
-        if self.depth > _MAX_DEPTH:
-            raise CompileError(f"control flow is nested more than {_MAX_DEPTH} deep")
-        self.other_symbols = dict.fromkeys(outer.symbols)
-        self.assume(outer.requirements)
-        self.operands: list[Value] = []
-        """The caller's value for each parameter."""
-        self._images: dict[Value, Value] = {}
-
-    def parameter(self, operand: Value) -> Tensor:
-        self.operands.append(operand)
-        return self.add_input(operand.spec)
-
-    def unshift(self, operands: Sequence[Value]) -> None:
-        """Adds parameters at the front, which the body does not read."""
-        self.operands[:0] = operands
-        for n, operand in enumerate(operands):
-            self.block.insert_arg(graph.TensorType.of(operand.spec), n)
-
-    def capture(self, value: Value) -> Value:
-        """A constant stays one, so that it is folded and packed inside too."""
-        if value not in self._images:
-            theirs = value if value.tracer is self.outer else self.outer.capture(value)
-            self._images[value] = (
-                self.parameter(theirs)._value
-                if theirs.known is None
-                else self.constant(theirs.known, theirs.spec.dtype)
-            )
-        return self._images[value]
-
-    def close(
-        self, results: Sequence[Value], bound: dict[str, Size], shared: list[Value] | None = None
-    ) -> Block:
-        """Adds the function, and returns a body that calls it. Branches take `shared` operands."""
-        function = self.finish(results, {PRIVATE: UnitAttr()}, self.unit.fresh_name("body"))
-        self.unit.functions.append(function)
-        values = {name: sizes.variable(name) for name in self.outer.symbols} | bound
-        block = Block(arg_types=[graph.TensorType.of(x.spec) for x in shared or self.operands])
-        passed = [block.args[shared.index(x)] for x in self.operands] if shared else block.args
-        call = graph.CallOp.of(
-            function.sym_name.data,
-            (values.get(name, 0) for name in self.symbols),  # it measures the others itself
-            passed,
-            [graph.TensorType.of(each.spec) for each in results],
-        )
-        self.insert(call, block)
-        block.add_op(graph.ReturnOp.create(operands=call.results))
-        return block
 
 
 @operator
 def _retyped(x: Tensor, shape: Shape, reason: str) -> Tensor:
     for size, wanted in zip(x.shape, shape, strict=True):
         require(equal(size, wanted), reason)
-    return compute(shape, lambda *at: trusted_element(value_of(x), at))
+    return with_equal_shape(x, shape)
 
 
 def _with_spec(x: Tensor, spec: TensorSpec, reason: str) -> Value:
@@ -135,15 +80,19 @@ class RankError(CompileError):
 
 @dataclass
 class _Branch:
-    body: _Body
+    body: Body
     returned: Any
     results: list[Tensor]
 
     @staticmethod
-    def trace(function: Callable[[], Any]) -> _Branch:
-        body = _Body(_builder("lm.cond"))
+    def trace(function: Callable[..., Any], operands: Sequence[Any]) -> _Branch:
+        body = Body(_builder("lm.cond"))
         with body.active():
-            return _Branch(body, returned := function(), _sequence(returned))
+            return _Branch(body, returned := function(*operands), _sequence(returned))
+
+    @property
+    def extents(self) -> list[Size]:
+        return [size for x in self.results for size in x.shape]
 
 
 def cond(
@@ -154,54 +103,63 @@ def cond(
     They may use any tensor of the graph. Their results must agree in dtype and rank.
     """
     builder, test = _builder("lm.cond"), _truth(predicate)
-    functions = (lambda: if_true(*operands), lambda: if_false(*operands))
     if (known := _known_truth(test)) is not None:
-        return functions[not known]()
-    first, second = branches = [*map(_Branch.trace, functions)]
+        return (if_true if known else if_false)(*operands)
+    first, second = branches = _Branch.trace(if_true, operands), _Branch.trace(if_false, operands)
     reason = f"the branches give {first.results} and {second.results}"
     if [x.dtype for x in first.results] != [x.dtype for x in second.results]:
         raise CompileError(f"{reason}, which must agree in number and dtype")
     if [x.ndim for x in first.results] != [x.ndim for x in second.results]:
         raise RankError(f"{reason}, which must agree in rank")
 
-    extents, others = ([size for x in each.results for size in x.shape] for each in branches)
-    known_names = set(builder.symbols)
-    pairs = enumerate(zip(extents, others, strict=True))
-    if open := [n for n, (a, b) in pairs if a != b or not sizes.variables(a) <= known_names]:
-        limits = [_limit((extents[n], others[n]), builder) for n in open]
-        for n, size in zip(open, measure(_sizes_given(test, functions, open), limits), strict=True):
-            extents[n] = size
-        branches = [*map(_Branch.trace, functions)]  # now that they can name those sizes
-    left = iter(extents)
-    specs = [TensorSpec(x.dtype, tuple(next(left) for _ in x.shape)) for x in first.results]
-
+    extents = iter(_common_extents(test, branches, builder))
+    specs = [TensorSpec(x.dtype, tuple(next(extents) for _ in x.shape)) for x in first.results]
     results = []
     for branch in branches:
         with branch.body.active():
             results.append([*map(_with_spec, branch.results, specs, [reason] * len(specs))])
-    used = list(dict.fromkeys(x for branch in branches for x in branch.body.operands))
+    return _like(first.returned, _emit_branch(test, branches, results))
+
+
+def _common_extents(test: Tensor, branches: Sequence[_Branch], builder: GraphBuilder) -> list[Size]:
+    """The results' sizes. Where the branches differ, they run as far as these need, to find them.
+
+    Buffers are planned before a branch runs, so its results' sizes must be known first.
+    """
+    extents, others = (branch.extents for branch in branches)
+    pairs = enumerate(zip(extents, others, strict=True))
+    if open := [n for n, (a, b) in pairs if a != b or branches[0].body.is_own(a)]:
+        tables = (np.array([branch.extents[n] for n in open], object) for branch in branches)
+        results = [[x.body.constant(table)] for x, table in zip(branches, tables, strict=True)]
+        (found,) = _emit_branch(test, branches, results)
+        limits = [_limit((extents[n], others[n]), branches, builder) for n in open]
+        for n, size in zip(open, measure(found, limits), strict=True):
+            extents[n] = size
+    return extents
+
+
+def _limit(
+    options: Sequence[Size], branches: Sequence[_Branch], builder: GraphBuilder
+) -> Size | None:
+    inner = dict.fromkeys(name for branch in branches for name in branch.body.other_symbols)
+    limit = greatest(sizes.maximum(*options), inner, builder.facts)
+    if limit is None or sizes.weight(limit) < MAX_SIZE_WEIGHT // 2:
+        return limit
+    return linear_bound(limit, builder.root.input_symbols)
+
+
+def _emit_branch(
+    test: Tensor, branches: Sequence[_Branch], results: Sequence[Sequence[Value]]
+) -> list[Tensor]:
+    builder = _builder("lm.cond")
+    closures = [x.body.close(y) for x, y in zip(branches, results, strict=True)]
+    used = list(dict.fromkeys(x for closure in closures for x in closure.operands))
     op = graph.IfOp.create(
         operands=[*map(builder.result_of, (value_of(test), *used))],
-        result_types=[*map(graph.TensorType.of, specs)],
-        regions=[Region(x.body.close(y, {}, used)) for x, y in zip(branches, results, strict=True)],
+        result_types=[graph.TensorType.of(x.spec) for x in results[0]],
+        regions=[Region(x.body.call(y, used, {})) for x, y in zip(branches, closures, strict=True)],
     )
-    builder.insert(op, builder.block)
-    return _like(first.returned, [Tensor(builder.wrap(result)) for result in op.results])
-
-
-def _sizes_given(test: Tensor, functions: Sequence[Callable[[], Any]], wanted: list[int]) -> Tensor:
-    """Memory comes before the work, so the branch first runs as far as its results' sizes need."""
-
-    def sizes_of(function: Callable[[], Any]) -> Tensor:
-        extents = [size for x in _sequence(function()) for size in x.shape]
-        return as_tensor(np.array([extents[n] for n in wanted], object))
-
-    return cond(test, lambda: sizes_of(functions[0]), lambda: sizes_of(functions[1]))
-
-
-def _limit(options: Sequence[Size], builder: GraphBuilder) -> Size | None:
-    inner = dict.fromkeys(sorted(sizes.variables(*options) - set(builder.symbols)))
-    return greatest(sizes.maximum(*options), inner, builder.facts)
+    return [Tensor(builder.wrap(result)) for result in builder.insert(op, builder.block).results]
 
 
 def loop(
@@ -238,7 +196,7 @@ def repeat(step: Step, state: Sequence[Tensor], count: Size | None, go: Tensor) 
     builder, go = _builder("lm.loop"), _truth(go)
     most = sizes.LIMIT if count is None else sizes.maximum(sizes.as_size(count), 0)
     most = builder.facts.simplify(min(most, sizes.LIMIT) if isinstance(most, int) else most)
-    body = _Body(builder)
+    body = Body(builder)
     number = body.new_symbol()
     (name,) = sizes.variables(number)
     if most != 0:
@@ -252,71 +210,69 @@ def repeat(step: Step, state: Sequence[Tensor], count: Size | None, go: Tensor) 
             _with_spec(x, y._value.spec, f"a loop's state must keep its type, but {y} becomes {x}")
             for x, y in zip(new, previous, strict=True)
         ]
-        specs = [_row_spec(row, name, builder) for row in rows]
+        specs = [_row_spec(row, name, body) for row in rows]
         reasons = (f"each step must give a row of {spec}" for spec in specs)
         stacked = [*map(_with_spec, rows, specs, reasons)]
     if is_counted and _known_truth(go):
         if count is None:
             raise CompileError("the loop never ends")
-        return _emit(body, [*results, *stacked], len(state), name, most, conditional=False)
+        closure = body.close([*results, *stacked], len(state))
+        return _emit_loop(body, closure, len(state), name, most, conditional=False)
 
-    if stacked and (sizes.estimate(most) > _MAX_SPARE_ROWS or _is_from_data(most, builder)):
-        return _counted_first(step, state, count, go)
     body.unshift([value_of(go), value_of(as_tensor(0))])
     with body.active():
         results = [value_of(more), value_of(as_tensor(np.array(number + 1, object))), *results]
-    _, steps, *found = _emit(body, results + stacked, len(results), name, most, conditional=True)
+    carried = len(results)
+    if stacked and (is_large := _too_large_to_spare(most, specs, builder)) is not None:
+        # The loop runs twice: to count the rows, and to keep them.
+        counter = body.close(results, carried)
+        counter = replace(counter, operands=[value_of(go & is_large), *counter.operands[1:]])
+        _, steps, *_ = _emit_loop(body, counter, carried, name, most, conditional=True)
+        (most,) = measure(_rows_needed(is_large, steps, most), [None if count is None else most])
+    closure = body.close([*results, *stacked], carried)
+    _, steps, *found = _emit_loop(body, closure, carried, name, most, conditional=True)
     if not stacked:
         return found
     (length,) = measure(steps, [most])
     return [*found[: len(state)], *(stack[:length] for stack in found[len(state) :])]
 
 
-def _is_from_data(size: Size, builder: GraphBuilder) -> bool:
-    while isinstance(builder, _Body):
-        builder = builder.outer
-    return not sizes.variables(size) <= set(builder.symbols).difference(builder.other_symbols)
+def _too_large_to_spare(
+    count: Size, rows: Sequence[TensorSpec], builder: GraphBuilder
+) -> Tensor | None:
+    """Whether room for all the steps that a loop could take is too much. None if it never is."""
+    is_from_data = not sizes.variables(count) <= set(builder.root.input_symbols)
+    if is_from_data or sizes.estimate(count) > _MAX_SPARE_ROWS:
+        return as_tensor(True)
+    total = count * sum(row.count * row.dtype.itemsize for row in rows)
+    is_large = as_tensor(np.array(total, object)) > _MAX_SPARE_BYTES
+    return None if _known_truth(is_large) is False else is_large
 
 
-def _counted_first(
-    step: Step, state: Sequence[Tensor], count: Size | None, go: Tensor
-) -> list[Tensor]:
-    """With no useful bound on the rows, the loop runs twice: to count them, and to keep them."""
-
-    def counting(
-        number: Size, _: Tensor, *now: Tensor
-    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        more, new, _rows = step(number, *now)
-        return more, [as_tensor(np.array(number + 1, object)), *new], []
-
-    steps, *_ = repeat(counting, [as_tensor(0), *state], count, go)
-    (length,) = measure(steps, [count])
-    return repeat(
-        lambda *given: (as_tensor(True), *step(*given)[1:]), state, length, as_tensor(True)
-    )
+@operator
+def _rows_needed(is_counted: Tensor, steps: Tensor, most: Size) -> Tensor:
+    return compute((), lambda: where(is_counted[()], steps[()], as_scalar(most)))
 
 
-def _row_spec(row: Tensor, step: str, builder: GraphBuilder) -> TensorSpec:
+def _row_spec(row: Tensor, step: str, body: Body) -> TensorSpec:
     spec = TensorSpec(row.dtype, row.shape).map(lambda size: sizes.substitute(size, {step: 0}))
-    if not sizes.variables(*spec.shape) <= set(builder.symbols):
+    if body.is_own(*spec.shape):
         raise CompileError(f"the rows that a loop stacks cannot have a size from its data: {row}")
-    return spec.map(builder.facts.simplify)
+    return spec.map(body.outer.facts.simplify)
 
 
-def _emit(
-    body: _Body, results: list[Value], carried: int, step: str, count: Size, *, conditional: bool
+def _emit_loop(
+    body: Body, closure: Closure, carried: int, step: str, count: Size, *, conditional: bool
 ) -> list[Tensor]:
     builder, axis = body.outer, Axis("#step", count)
-    specs = [
-        x.spec if n < carried else x.spec.dtype[(count, *x.spec.shape)]
-        for n, x in enumerate(results)
-    ]
+    results = [*map(spec_of, graph.returned(closure.function.block))]
+    specs = [*results[:carried], *(x.dtype[(count, *x.shape)] for x in results[carried:])]
     op = graph.LoopOp.of(
         axis,
         carried,
-        [*map(builder.result_of, body.operands)],
+        [*map(builder.result_of, closure.operands)],
         [*map(graph.TensorType.of, specs)],
-        body.close(results, {step: axis.index}),
+        body.call(closure, closure.operands, {step: axis.index}),
         conditional=conditional,
     )
     return [Tensor(builder.wrap(result)) for result in builder.insert(op, builder.block).results]

@@ -33,6 +33,8 @@ from .operator import Definition
 from .tracer import Invocation, Tracer, Value
 
 _MAX_WORK = 64
+_MAX_WEIGHT = 256
+"""A longer size is left for the program to compute, since each step may double it."""
 
 _ARITHMETIC: Mapping[str, Callable[..., Size]] = {
     "addi": operator.add,
@@ -94,6 +96,8 @@ def _evaluate_sizes(
     for point in np.ndindex(result.shape):
         at = {axis.name: index for axis, index in zip(stage.axes, point, strict=True)}
         result[point] = size = tracer.facts.simplify(_element(stage.body, at, arrays, tracer.facts))
+        if sizes.weight(size) > _MAX_WEIGHT:
+            raise _UnknownError
         if stage.dtype is DType.i32:
             for limit in (less(size, 2**31), at_most(-(2**31), size)):
                 tracer.require(limit, f"the size {size} must fit in an int32")

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..dialects import graph
-from ..dialects.attributes import SizesAttr
 from ..dialects.compute.expressions import Check
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
-from .builder import GraphBuilder
 from .compute import compute
 from .operator import operator
 from .scalar import Scalar, maximum, minimum
@@ -41,12 +38,9 @@ def measure(x: Tensor, limits: Sequence[Size | None] = (), *, signed: bool = Fal
         return known.reshape(-1).tolist()
     if not isinstance(x.size, int) or x.dtype.kind not in "iu":
         raise CompileError(f"expected a fixed number of integers, but got {x}")
-    builder = Tracer.current()
-    symbols = tuple(builder.new_symbol(signed=signed) for _ in range(x.size))
-    if symbols:
-        assert isinstance(builder, GraphBuilder)
-        values = builder.result_of(value_of(_as_sizes(x.reshape(-1), signed)))
-        op = graph.MeasureOp.create(operands=[values], properties={"symbols": SizesAttr(symbols)})
-        builder.insert(op, builder.block)
+    if x.size == 0:
+        return []
+    values = value_of(_as_sizes(x.reshape(-1), signed))
+    symbols = Tracer.current().add_measure(values, signed=signed)
     pairs = zip(symbols, limits or [None] * x.size, strict=True)
     return [size if limit is None else sizes.minimum(size, limit) for size, limit in pairs]

@@ -17,7 +17,7 @@ from ..dialects.compute.stage import Stage
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.facts import Condition, Facts, Requirement
-from ..support.sizes import Shape, Size
+from ..support.sizes import Shape, Size, evaluate
 from .unit import Library, Unit
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ class Tracer(ABC):
         self.unit = unit
         self._facts = facts
         self.requirements: list[Requirement] = []
+        self._required: set[Condition] = set()
         self.bodies: list[Facts] = []
         """For each `compute` and `reduce` being traced, what is known inside it."""
         self.shapes: set[Shape] = set()
@@ -113,11 +114,12 @@ class Tracer(ABC):
 
     def require(self, condition: Condition, reason: str) -> None:
         """Settles a condition on sizes now if it can, and otherwise has each call check it."""
-        if self.facts.proves(condition) or condition in (r.condition for r in self.requirements):
+        if condition in self._required or self.facts.proves(condition):
             return
         if self.facts.refutes(condition):
             raise CompileError(reason)
         self.requirements.append(Requirement(condition, reason))
+        self._required.add(condition)
         self._facts = self.facts.assume(condition)
 
     def constant(self, array: np.ndarray, dtype: DType | None = None) -> Value:
@@ -144,6 +146,11 @@ class Tracer(ABC):
         raise CompileError(
             "a size that depends on data belongs in a graph, and not in an operator or a kernel"
         )
+
+    def add_measure(self, vector: Value, *, signed: bool) -> tuple[Size, ...]:
+        """A new symbol for each of the integers."""
+        count = evaluate(vector.spec.count, {})
+        return tuple(self.new_symbol(signed=signed) for _ in range(count))
 
     def assign(self, target: Any, value: Any) -> None:
         """Serves an operator's `out=`."""

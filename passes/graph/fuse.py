@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -17,16 +18,19 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
-from ...dialects.compute.expressions import Expr, Literal, Load, Reduce, find, postorder
+from ...dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, find, postorder
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import captured_values
 from ...dialects.locations import fused
 from ...support import sizes
+from ...support.sizes import Function, Size
 from ..rewriting import erase, erase_unused, functions_in, ops_in
 
 _MAX_FREE_NODES = 8
 _MAX_NODES = 256
 _MAX_SOURCES = 32
+_MAX_INDEX_WEIGHT = 96
+"""Composing two views can double an index, so a chain of them is stored part of the way."""
 
 
 def _is_free(stage: Stage) -> bool:
@@ -36,11 +40,51 @@ def _is_free(stage: Stage) -> bool:
     return stage.is_view or (not reads and len(nodes) <= _MAX_FREE_NODES)
 
 
+def _is_too_long(fused: Stage, *parts: Stage) -> bool:
+    """Whether fusing made an access longer than is quick to compile, or than 64 bits can hold."""
+
+    def longest(stage: Stage) -> int:
+        return max(sizes.weight(*node.own_sizes()) for node in postorder(stage.body))
+
+    indices = (size for node in postorder(fused.body) for size in node.own_sizes())
+    if any(abs(scale) >= 2**63 for size in indices for _, scale in sizes.terms(size)):
+        return True
+    length = longest(fused)
+    return length > _MAX_INDEX_WEIGHT and length > max(map(longest, parts))
+
+
+def _unstretched(index: Size, axis: Axis, producer: Stage) -> Size:
+    """Drops the stride of 0 or 1 of a broadcast axis, if each of the producer's loads has its own.
+
+    An axis that is a broadcast of sizes has the stride 0 only if they all have.
+    """
+    joined = sizes.as_call(axis.extent, Function.BROADCAST)
+    position, rest = sizes.divide_terms(index, _stride(axis.extent)) if joined else (0, index)
+    if joined is None or rest != 0:
+        return index
+
+    def is_stretched(size: Size) -> bool:
+        stride = sizes.as_call(sizes.isolate(size, axis.name)[0], Function.MIN)
+        extent = sum(stride.arguments) if stride else 0  # (n - 1) + 1
+        inner = sizes.as_call(extent, Function.BROADCAST)
+        is_part = set(inner.arguments if inner else [extent]) <= set(joined.arguments)
+        return is_part and size == axis.index * _stride(extent)
+
+    used = (size for node in postorder(producer.body) for size in node.own_sizes())
+    is_implied = all(is_stretched(x) for x in used if axis.name in sizes.variables(x))
+    return position if is_implied else index
+
+
+def _stride(extent: Size) -> Size:
+    return sizes.minimum(extent - 1, 1)
+
+
 def _substituted(load: Load, producer: Stage, reader: Stage) -> Expr:
     """What takes the load's place: the load itself, where its form allows nothing else."""
     if load.operands:
         return load
-    element = producer.at(load.direct_indices, reader.bound_names)
+    pairs = zip(load.direct_indices, producer.axes, strict=True)
+    element = producer.at([_unstretched(*pair, producer) for pair in pairs], reader.bound_names)
     if not load.guard:
         return element
     if isinstance(element, Load) and not element.operands and element.fill in (None, load.fill):
@@ -89,23 +133,32 @@ class _Fuser:
     def absorb_free_stages(self) -> None:
         """Forwards, so that a chain of views folds to one index map."""
         free: dict[SSAValue, Stage] = {}
-        for value, stage in self.stages.items():
-
-            def image(load: Load, reader: Stage = stage) -> Expr:
-                if load.source in free:
-                    return _substituted(load, free[load.source], reader)
-                array = graph.constant_value(load.source)
-                if array is not None and array.size == 1 and not (load.guard or load.operands):
-                    return Literal(load.dtype, array.tobytes())
-                return load
-
-            absorbed = (
-                x for source in stage.sources if source in free for x in self.origins[source]
-            )
+        for value, reader in self.stages.items():
+            sources = {source: free[source] for source in reader.sources if source in free}
+            stage = self._with(sources, reader)
+            if sources and _is_too_long(stage, reader, *sources.values()):
+                stage, offered, sources = self._with({}, reader), sources, {}
+                for source, producer in offered.items() if len(offered) > 1 else ():
+                    if not _is_too_long(new := self._with({source: producer}, stage), stage):
+                        stage, sources[source] = new, producer
+            absorbed = (origin for source in sources for origin in self.origins[source])
             self.origins[value] = [*dict.fromkeys((*self.origins[value], *absorbed))]
-            self.stages[value] = stage = stage.map_loads(image).simplified(self.facts)
+            self.stages[value] = stage
             if _is_free(stage):
                 free[value] = stage
+
+    def _with(self, producers: Mapping[SSAValue, Stage], reader: Stage) -> Stage:
+        """The reader, with these stages and any constants of one element in place of its loads."""
+
+        def image(load: Load) -> Expr:
+            if load.source in producers:
+                return _substituted(load, producers[load.source], reader)
+            array = graph.constant_value(load.source)
+            if array is not None and array.size == 1 and not (load.guard or load.operands):
+                return Literal(load.dtype, array.tobytes())
+            return load
+
+        return reader.map_loads(image).simplified(self.facts)
 
     def absorb_single_use_stages(self) -> None:
         """Backwards, so that both sides of a diamond have joined before its top is considered."""
@@ -116,20 +169,21 @@ class _Fuser:
                 if not readers[value]:
                     continue
                 reader, *others = readers[value]
-                if not others and _pays(stage, value, self.stages[reader]):
-                    self._absorb(value, reader)
+                pays = not others and _pays(stage, value, self.stages[reader])
+                if pays and self._absorb(value, reader):
                     home = reader
             for source in stage.sources:
                 readers[source].add(home)
 
-    def _absorb(self, value: SSAValue, into: SSAValue) -> None:
+    def _absorb(self, value: SSAValue, into: SSAValue) -> bool:
         producer, reader = self.stages[value], self.stages[into]
-        self.stages[into] = reader.map_loads(
-            lambda load: _substituted(load, producer, reader) if load.source is value else load
-        ).simplified(self.facts)
+        if _is_too_long(stage := self._with({value: producer}, reader), reader, producer):
+            return False
+        self.stages[into] = stage
         # In order, but the kernel is known by the node that does its work.
         at = len(self.origins[into]) if find(reader.body, Reduce) else 0
         self.origins[into][at:at] = self.origins[value]
+        return True
 
     def rewrite(self) -> None:
         """Backwards, so that a stage which nothing reads any more is not rebuilt."""

@@ -95,6 +95,9 @@ class _Bufferizer:
         self.converted, self.unmeasured = converted, set(graph.measured_names(function))
         self.function, self.calls, self.is_called = function, calls, bool(calls.sites[function])
         self.results = graph.returned(function.block)
+        conditions = (rule.condition for rule in function.requirements.data)
+        self.checked = {each for each in conditions if each.variables.isdisjoint(self.unmeasured)}
+        """The requirements that hold at the op being converted."""
         self.size_tests = {op: _size_test(op.condition) for op in ops_in(function, graph.IfOp)}
         inputs = function.block.args
         self.block = Block(
@@ -208,6 +211,7 @@ class _Bufferizer:
             names = rule.condition.variables
             if names.isdisjoint(self.unmeasured) and not names.isdisjoint(op.names):
                 self.block.add_op(loop.RequireOp.of([rule.condition], rule.reason))
+                self.checked.add(rule.condition)
 
     def _add_branch(self, op: graph.IfOp) -> None:
         self.buffers |= {result: self._home(result) for result in op.results}
@@ -247,7 +251,8 @@ class _Bufferizer:
         bindings = call.bindings(source)
         given = dict[SSAValue, SSAValue](zip(region.block.args, inputs, strict=True))
         for rule in callee.requirements.data:
-            block.add_op(loop.RequireOp.of([rule.condition.substitute(bindings)], rule.reason))
+            if (condition := rule.condition.substitute(bindings)) not in self.checked:
+                block.add_op(loop.RequireOp.of([condition], rule.reason))
         arguments = [*map(given.__getitem__, call.operands), *outputs]
         block.add_op(new := loop.CallOp.of(call.callee_name, (), arguments))
         new.location = call.location

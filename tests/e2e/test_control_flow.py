@@ -107,7 +107,7 @@ def test_a_state_that_swaps_and_a_count_from_data():
             lambda x: lm.operator(lambda x: lm.loop(lambda _, y: y, x, count=2))(x),
             "belongs in a graph",
         ),
-        (nested := lambda x: lm.cond(x[0] > 0, nested, nested, x), "nested more than 16 deep"),
+        (nested := lambda x: lm.cond(x[0] > 0, nested, nested, x), "nested more than 128 deep"),
     ],
 )
 def test_mistakes(function, message):

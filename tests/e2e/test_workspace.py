@@ -122,8 +122,9 @@ def test_a_size_that_wraps_around_is_refused_where_it_is_needed():
             triples = x[:, None, None] * x[None, :, None] * x[None, None, :]
             x[:] = ops.sum(triples, axis=(1, 2))
 
-    program = lm.compile(as_graph(lambda x: cube(x), f32[N]))
-    assert_same(program(np.ones(2**21, np.float32)), np.ones(2**21, np.float32))
+    program = lm.compile(cube)
+    program(x := np.ones(2**21, np.float32))
+    assert_same(x, np.ones(2**21, np.float32))
     with pytest.raises(lm.InputError, match="does not fit in memory"):
         program(np.zeros(2**21, np.float32))  # 4 * N^3 is 2^65
 
@@ -192,6 +193,7 @@ def test_rows_of_a_loop_that_ends_early():
 
     program = lm.compile(as_graph(halved, f32[N]))
     assert workspace(program, N=LONG) < 10 * 4 * LONG
+    assert_same(program(np.float32([4, 8])), np.float32([[4, 8], [2, 4]]))
     assert_same(program(np.full(LONG, 4, np.float32)), np.float32([[4], [2]]).repeat(LONG, 1))
 
 

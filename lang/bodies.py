@@ -1,0 +1,122 @@
+"""Traces the body of a branch or a loop, as a function of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from ..dialects import graph
+from ..dialects.attributes import NamesAttr, RequirementsAttr
+from ..dialects.functions import PRIVATE, free_variables
+from ..support import sizes
+from ..support.errors import CompileError
+from ..support.facts import Requirement
+from ..support.sizes import Size
+from .builder import GraphBuilder
+from .tensor import Tensor
+from .tracer import Value
+
+_MAX_DEPTH = 128
+
+
+@dataclass(frozen=True)
+class Closure:
+    """A body's function, and the caller's value for each of its parameters."""
+
+    function: graph.FuncOp
+    operands: Sequence[Value]
+
+
+class Body(GraphBuilder):
+    """Traces a function that may use its caller's tensors and sizes."""
+
+    def __init__(self, outer: GraphBuilder) -> None:
+        super().__init__(outer.unit, outer.locate)
+        self.outer, self.depth = outer, getattr(outer, "depth", 0) + 1
+        if self.depth > _MAX_DEPTH:
+            raise CompileError(f"control flow is nested more than {_MAX_DEPTH} deep")
+        self.root, self.names_sizes, self._facts = outer.root, outer.names_sizes, outer.facts
+        self.inherited: list[Requirement] = [*getattr(outer, "inherited", ()), *outer.requirements]
+        self.operands: list[Value] = []
+        """The caller's value for each parameter."""
+        self._images: dict[Value, Value] = {}
+
+    def parameter(self, operand: Value) -> Tensor:
+        self.operands.append(operand)
+        return self.add_input(operand.spec)
+
+    def unshift(self, operands: Sequence[Value]) -> None:
+        """Adds parameters at the front, which the body does not read."""
+        self.operands[:0] = operands
+        for n, operand in enumerate(operands):
+            self.block.insert_arg(graph.TensorType.of(operand.spec), n)
+
+    def capture(self, value: Value) -> Value:
+        """A constant stays one, so that it is folded and packed inside too."""
+        if value not in self._images:
+            theirs = value if value.tracer is self.outer else self.outer.capture(value)
+            self._images[value] = (
+                self.parameter(theirs)._value
+                if theirs.known is None
+                else self.constant(theirs.known, theirs.spec.dtype)
+            )
+        return self._images[value]
+
+    def is_own(self, *values: Size) -> bool:
+        """Whether these use a size that exists only inside the body."""
+        return not sizes.variables(*values).isdisjoint(self.other_symbols)
+
+    def named(self, size: Size) -> Size:
+        """Outside the body where that can be, so that its results may have this size."""
+        return super().named(size) if self.is_own(size) else self.outer.named(size)
+
+    def close(self, results: Sequence[Value], fixed: int = 0) -> Closure:
+        """Adds a function with what the results need of the ops so far, and of the parameters.
+
+        The first `fixed` parameters stay, needed or not. One trace may give several functions.
+        """
+        returned = [*map(self.result_of, results)]
+        needed: set[SSAValue] = {*returned, *self.block.args[:fixed]}
+        kept: list[Operation] = []
+        for op in reversed(self.block.ops):
+            if isinstance(op, graph.MeasureOp) or not needed.isdisjoint(op.results):
+                kept.append(op)
+                needed.update(operand for inner in op.walk() for operand in inner.operands)
+        parameters = [argument for argument in self.block.args if argument in needed]
+        block = Block(arg_types=[argument.type for argument in parameters])
+        images = dict[SSAValue, SSAValue](zip(parameters, block.args, strict=True))
+        block.add_ops(op.clone(images) for op in reversed(kept))
+        block.add_op(graph.ReturnOp.create(operands=[images[value] for value in returned]))
+        return Closure(self._function(block), [self.operands[x.index] for x in parameters])
+
+    def _function(self, block: Block) -> graph.FuncOp:
+        """It takes the inputs' sizes, and of the others only those that it uses."""
+        name = self.unit.fresh_name("body")
+        function = graph.FuncOp.of(name, (), block, self.requirements, {PRIVATE: UnitAttr()})
+        used = (*self.root.input_symbols, *self.symbols, *free_variables(function))
+        symbols = dict.fromkeys(used)
+        inherited = (x for x in self.inherited if x.condition.variables <= symbols.keys())
+        function.symbols = NamesAttr(tuple(symbols))
+        function.requirements = RequirementsAttr((*inherited, *self.requirements))
+        self.unit.functions.append(function)
+        return function
+
+    def call(self, closure: Closure, given: Sequence[Value], bound: Mapping[str, Size]) -> Block:
+        """A region's block, which takes the `given` values and calls the function."""
+        block = Block(arg_types=[graph.TensorType.of(x.spec) for x in given])
+        shared = [block.args[given.index(x)] for x in closure.operands]
+        passed = block.args if given == closure.operands else shared  # a value may be given twice
+        measured = dict.fromkeys(self.other_symbols, 0)  # the function finds these itself
+        values = {**measured, **bound}
+        call = graph.CallOp.of(
+            closure.function.sym_name.data,
+            (values.get(name, sizes.variable(name)) for name in closure.function.symbols.data),
+            passed,
+            [each.type for each in graph.returned(closure.function.block)],
+        )
+        self.insert(call, block)
+        block.add_op(graph.ReturnOp.create(operands=call.results))
+        return block
