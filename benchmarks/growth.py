@@ -58,12 +58,12 @@ def _sum_of_unnamed(rank: int) -> Family:
     return family
 
 
-def _kernel(lines: Callable[[int], Sequence[str]], head: Sequence[str] = ()) -> Family:
+def _kernel(lines: Callable[[int], Sequence[str]]) -> Family:
     """Its source is written to the working folder, since a kernel is read from its file."""
 
     def family(count: int) -> Any:
-        start = ["import lamina as lm", "@lm.kernel", "def k(x: lm.f32[lm.dim('N')]):"]
-        body = (*head, *(line for n in range(count) for line in lines(n)))
+        start = ["import lamina as lm", "N = lm.dim('N')", "@lm.kernel", "def k(x: lm.f32[N]):"]
+        body = (line for n in range(count) for line in lines(n))
         Path("source.py").write_text("\n".join((*start, *(f"    {line}" for line in body))))
         return runpy.run_path(os.path.abspath("source.py"))["k"]
 
