@@ -26,6 +26,7 @@ from ..runtime.program import Program, program_of
 from ..support.collector import collector_paused
 from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
 from ..support.files import FilesRead, recording_reads
+from ..support.float_mode import default_float_mode
 from ..support.forks import importing
 from ..support.llvm_options import LLVMOptions
 from ..support.stacks import COMPILER_BYTES, with_stack
@@ -50,11 +51,11 @@ MACHINE_STAGES: Mapping[str, Callable[[MachineCode], str]] = {
 
 
 def _compiling(function: Callable[P, T]) -> Callable[P, T]:
-    """Makes it run with the collector paused, on a stack that is large enough for the compiler."""
+    """Runs it on a large stack, in the default floating-point mode, with the collector paused."""
 
     @wraps(function)
     def wrapped(*positional: P.args, **named: P.kwargs) -> T:
-        with collector_paused():
+        with collector_paused(), default_float_mode():
             return with_stack(COMPILER_BYTES, partial(function, *positional, **named))
 
     return wrapped
@@ -144,26 +145,31 @@ def compile_with_progress(
     source: Any, options: Options, progress: Progress = lambda step, done: None
 ) -> Program:
     progress("read", 0)
-    try:
-        with recording_reads() as read:
+    with recording_reads() as read:
+        try:
             module = prepare(source, replace(options, answers=options.answers or ()))
-    except ValuesNeededError as need:
-        return Specializing(need, options.values, partial(_with_values, _pinned(source), options))
-    except AnswerNeededError as need:
-        return _answering(need, _pinned(source), options)
+        except ValuesNeededError as need:
+            variant = partial(_with_values, _pinned(source, read), options)
+            return Specializing(need, options.values, variant)
+        except AnswerNeededError as need:
+            return _answering(need, _pinned(source, read), options)
     return build(module, options.toolchain, progress, read)
 
 
-def _pinned(source: Any) -> Callable[[], Any]:
+def _pinned(source: Any, read: FilesRead) -> Callable[[], Any]:
     """Gives the model later, as it is now."""
     if not isinstance(source, str | os.PathLike):
         return partial(lambda model: model, copy.deepcopy(source))
     path = Path(source).absolute()
-    stamp = path.stat().st_mtime_ns
+
+    def stamps() -> dict[str, int | None]:
+        return {x: os.stat(x).st_mtime_ns if os.path.exists(x) else None for x in read.paths}
+
+    before = stamps()
 
     def unchanged() -> Path:
-        if not path.exists() or path.stat().st_mtime_ns != stamp:
-            raise CompileError("the file has changed since it was compiled", str(path))
+        if changed := [x for x, stamp in stamps().items() if stamp != before[x]]:
+            raise CompileError("the file has changed since it was compiled", min(changed))
         return path
 
     return unchanged

@@ -20,6 +20,8 @@ def match_arguments(
 ) -> Sequence[Any]:
     """The argument for each input."""
     names = signature.input_names
+    if not named and len(positional) == len(names):
+        return positional
     rest = names[len(positional) :]
     if len(positional) + len(named) == len(names) and all(map(named.__contains__, rest)):
         return [*positional, *map(named.__getitem__, rest)]

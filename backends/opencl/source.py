@@ -156,8 +156,8 @@ class _KernelEmitter(FunctionEmitter):
                 self._line(f"{cell} = {self.variables[name]};")
             if not self.has_barriers:
                 self._line("next_thread:;")
-        self.texts |= values
-        self.variables |= variables
+        self.texts.update(values)
+        self.variables.update(variables)
 
     def _cell(self, value: SSAValue) -> str:
         space = f"{_space(value)} " if isinstance(value.type, loop.BufferType) else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from xdsl.dialects import llvm
@@ -50,17 +50,20 @@ _RELAXED = {
 
 
 # xDSL verifies each attribute that it builds, which costs more than building the op.
-@cache
+_remembered = lru_cache(maxsize=4096)
+
+
+@_remembered
 def _integer(value: int, type: Attribute = i64) -> Attribute:
     return IntegerAttr(value, type)  # pyright: ignore[reportCallIssue, reportArgumentType]
 
 
-@cache
+@_remembered
 def _i32_array(*values: int) -> Attribute:
     return DenseArrayBase.from_list(i32, values)
 
 
-_literal_attr = cache(literal_attr)
+_literal_attr = _remembered(literal_attr)
 
 
 def dense_attr(type: Any, values: Sequence[int]) -> Attribute:

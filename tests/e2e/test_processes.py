@@ -149,9 +149,12 @@ def test_workers_flush_denormals_when_their_caller_does():
     libm.fesetenv((ctypes.c_uint32 * 8)(*plain[:7], plain[7] | 0x8000))
     try:
         assert not any(halve(x).view(np.uint32).any() for _ in range(20))
+        folded = lm.compile(as_graph(lambda y: y + ops.ones((2,), f32) * 1e-30 * 1e-9, f32[2]))
+        assert not halve(x).view(np.uint32).any()
     finally:
         libm.fesetenv(plain)
     assert halve(x).view(np.uint32).all()
+    assert folded(np.zeros(2, np.float32)).all()  # the compile did not flush its constants
 
 
 @pytest.mark.parametrize("callers", [1, 4])

@@ -184,3 +184,17 @@ def test_masked_accesses_are_as_aligned_as_their_elements():
     calls = re.findall(r"call .*@llvm\.masked\..*", program.ir("ll"))
     assert calls and all(" align 4 " in call for call in calls)
     assert not re.search(r"\b(lbu|sb)\b", program.ir("asm"))
+
+
+def test_a_later_variant_never_takes_weights_that_were_rewritten(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g (float[2, 3] x, int64[n] axes) => (float[] y) {
+            z = Add(x, w)  y = ReduceSum<keepdims = 0>(z, axes) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(x := random_array((2, 3)), "w"))
+    path = tmp_path / "sum.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="sum.bin", size_threshold=0)
+    program = lm.compile(path)
+    assert_same(program(x, np.array([0])), 2 * x.sum(0))
+    os.utime(tmp_path / "sum.bin", (1, 1))
+    with pytest.raises(lm.CompileError, match=r"sum\.bin: the file has changed"):
+        program(x, np.array([1]))
