@@ -55,11 +55,12 @@ class _Lexer(MLIRLexer):
             return super()._lex_string_literal(start_pos)  # which raises the error
         self.pos = match.end()
         literal, kind = StringLiteral(start_pos, self.pos, self.input), MLIRTokenKind.STRING_LIT
-        try:
-            with suppress(ParseError):  # a bad escape is reported when the string is used
-                literal.bytes_contents.decode()
-        except UnicodeDecodeError:
-            kind = MLIRTokenKind.BYTES_LIT
+        if "\\" in match[0]:
+            try:
+                with suppress(ParseError):  # a bad escape is reported when the string is used
+                    literal.bytes_contents.decode()
+            except UnicodeDecodeError:
+                kind = MLIRTokenKind.BYTES_LIT
         return Token(kind, literal)
 
 
@@ -119,7 +120,7 @@ def parse_module(
 def adopt(module: ModuleOp, folder: Path) -> None:
     """Checks the version of a module that came from text, and loads its large constants."""
     version = module.attributes.pop(_VERSION, None)
-    if version is not None and version not in map(_version_attr, range(1, IR_VERSION + 1)):
+    if version not in (None, *map(_version_attr, range(1, IR_VERSION + 1))):
         raise CompileError(f"the IR has version {version}; this Lamina reads 1 to {IR_VERSION}")
     load_weights(module, folder)
 

@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,9 @@ def schedules_for(target: Target, path: Path | None) -> dict[str, ScheduleAttr]:
     entries, found = _read(path) if path else _read_default(), {}
     for key, entry in entries.items():
         try:
-            record = _record(entry)
-            if (record.cpu, record.threads) == (target.cpu, target.threads):
-                found[key] = ScheduleAttr(parse_variants(record.schedule))
+            _check_fields(entry)
+            if (entry["cpu"], entry["threads"]) == (target.cpu, target.threads):
+                found[key] = ScheduleAttr(parse_variants(entry["schedule"]))
         except LaminaError as error:
             place = path or default_path()
             warnings.warn(f"{place}: skipping the record {key!r}: {error.message}", stacklevel=1)
@@ -108,7 +108,8 @@ def _read_default() -> dict[str, Any]:
         return {}
 
 
-def _record(entry: Any) -> Record:
+def _check_fields(entry: Any) -> None:
+    """Those of a `Record` that a compile reads."""
     for name, kind, what in (
         ("schedule", str, "text"),
         ("cpu", str, "text"),
@@ -116,4 +117,3 @@ def _record(entry: Any) -> Record:
     ):
         if not isinstance(entry, dict) or not isinstance(entry.get(name), kind):
             raise InputError(f"its {name!r} must be {what}")
-    return Record(*(entry.get(each.name) for each in fields(Record)))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -129,7 +130,8 @@ def write_outputs(path: Path, names: Sequence[str], arrays: Sequence[np.ndarray]
             onnx.save_tensor(tensor, file, _TENSOR_SUFFIXES[suffix])
         elif suffix == ".npy":
             # Given a real file, NumPy writes past Python, and loses the cause of a failure.
-            np.save(SimpleNamespace(write=file.write), arrays[0])
+            writer: Any = SimpleNamespace(write=file.write)
+            np.save(writer, arrays[0])
         else:
             with zipfile.ZipFile(file, "w") as archive:  # `np.savez` refuses some names
                 for name, array in dict(zip(names, arrays, strict=True)).items():
