@@ -22,7 +22,8 @@ def test_writers_at_once_keep_all_their_records(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change", [{"schedule": "[split("}, {"schedule": "[warp(#i)]"}, {"schedule": 3}, {"cpu": None}]
+    "change",
+    [*({"schedule": x} for x in ("[split(", "[warp(#i)]", '[pack("' + "x" * 99, 3)), {"cpu": None}],
 )
 def test_a_bad_record_is_named_skipped_and_kept(change, tmp_path):
     data = json.loads((FIXTURES / "v1-tuning.json").read_text())
@@ -36,6 +37,13 @@ def test_a_bad_record_is_named_skipped_and_kept(change, tmp_path):
     assert program.schedules == {"kernel0": lm.Schedule.parse(good["schedule"])}
     records.add(path, {"new": RECORD})
     assert json.loads(path.read_text())["records"].items() > data["records"].items()
+
+
+def test_a_record_that_is_illegal_for_its_kernel_is_skipped(tmp_path):
+    text = (FIXTURES / "v1-tuning.json").read_text().replace("#i0", "#nowhere")
+    (path := tmp_path / "records.json").write_text(text)
+    with pytest.warns(UserWarning, match="skipping the tuning record .*nowhere"):
+        lm.compile(FIXTURES / "v1-graph.mlir", target="x86_64-linux-gnu", threads=2, schedule=path)
 
 
 def test_a_damaged_file_in_the_cache_is_moved_aside(tmp_path, monkeypatch):
