@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from gpus import driver_for
-from graphs import K, M, N, assert_same, random_array
+from graphs import K, M, N, as_graph, assert_same, random_array
 from processes import run_apart
 
 import lamina as lm
@@ -128,3 +128,21 @@ def test_threads_that_take_turns_keep_their_values_across_a_barrier(groups, tmp_
     wanted = (x[::-1] - x).tolist()
     lm.compile(path, target="opencl")(x)
     assert (x.tolist(), groups) == (wanted, {24})
+
+
+def test_only_each_tensor_must_fit_in_one_of_the_devices_buffers(monkeypatch):
+    monkeypatch.setattr(type(driver := driver_for("opencl")), "max_buffer_bytes", 40_000)
+    weights = [random_array((90, 90), seed=n) / 9 for n in range(3)]
+
+    def layers(x):
+        for weight in weights:
+            x = x @ weight
+        return x
+
+    program, x = lm.compile(as_graph(layers, f32[M, 90]), target="opencl"), random_array((100, 90))
+    with driver.held():
+        driver.trim()
+    assert program.stats(M=100).workspace_bytes > 40_000
+    assert_same(program(x), layers(x))
+    with pytest.raises(lm.DeviceError, match=r"72,000 more bytes; one tensor .* may have 40,000"):
+        program(random_array((200, 90)))
