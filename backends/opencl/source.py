@@ -156,7 +156,7 @@ class _KernelEmitter(FunctionEmitter):
                 self._line(f"{cell} = {self.variables[name]};")
             if not self.has_barriers:
                 self._line("next_thread:;")
-        self.texts.update(values)
+        self.texts.update(values.items())
         self.variables.update(variables)
 
     def _cell(self, value: SSAValue) -> str:
