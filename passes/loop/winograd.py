@@ -117,10 +117,7 @@ class _Rewriter:
     def run(self, weights: np.ndarray, shares: np.ndarray) -> None:
         group, before = self.group, Block()
 
-        def add(stage: Stage) -> Load:
-            return _read(self._add(before, stage), *(axis.index for axis in stage.axes))
-
-        is_uneven = scan(self.convolution, shares, before, add)
+        is_uneven = scan(self.convolution, shares, before, partial(self._add, before))
         branch = loop.BranchOp.of(is_uneven, Block(), Block(), rare=True)
         branch.location = group.location
         before.add_op(branch)

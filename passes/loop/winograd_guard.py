@@ -7,7 +7,7 @@ window. The two scales are close only if the weights, and each patch, are of eve
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -59,37 +59,52 @@ def _are_whole_numbers(magnitudes: np.ndarray) -> bool:
 
 
 def scan(
-    found: Convolution, shares: np.ndarray, block: Block, add: Callable[[Stage], Load]
+    found: Convolution, shares: np.ndarray, block: Block, add: Callable[[Stage], loop.GroupOp]
 ) -> SSAValue:
     """Appends a test of whether the image is uneven in magnitude, or has a NaN or an infinity.
 
-    `add` appends a stage, and gives the load of its element.
+    `add` appends a stage, with a buffer of its own.
     """
     block.add_op(constant := loop.ConstantOp.of(Constant.of(shares)))
     pixels = [Axis(x.name, x.extent + TAPS - 1) for x in found.places]
     pixel = expressions.substitute(found.image, {tap.name: 0 for tap in found.taps})
     share = Load(_F32, constant.result, (found.channel.index,))
     total = Reduce(_F32, "addf", (found.channel,), apply("mulf", apply("absf", pixel), share))
-    magnitude = add(Stage(_F32, (*found.batch, *pixels), total))
+    magnitude = _element(add(Stage(_F32, (*found.batch, *pixels), total)))
 
     tiles = [Axis(f"#t{n}", sizes.ceildiv(x.extent, OUTPUTS)) for n, x in enumerate(found.places)]
-    outputs = tuple(Axis(f"#o{n}", OUTPUTS) for n in range(2))
-    corner = {
-        place.name: sizes.minimum(OUTPUTS * tile.index + output.index, place.extent - 1) + tap.index
-        for place, tile, output, tap in zip(found.places, tiles, outputs, found.taps, strict=True)
-    }
-    # As integers, magnitudes compare faster, and a NaN is the largest.
-    bits = Apply(DType.i32, "bitcast", (apply("absf", expressions.substitute(magnitude, corner)),))
-    window = Reduce(DType.i32, "maxsi", found.taps, bits)
-    largest, smallest = (
-        Apply(_F32, "bitcast", (Reduce(DType.i32, combiner, outputs, window),))
-        for combiner in ("maxsi", "minsi")
-    )
+    outputs, patch = (tuple(Axis(f"#o{n}", side) for n in range(2)) for side in (OUTPUTS, PATCH))
+
+    def extreme(combiner: str, axes: tuple[Axis, ...], term: Expr) -> Expr:
+        """As integers, magnitudes compare faster, and a NaN is the largest."""
+        bits = Apply(DType.i32, "bitcast", (apply("absf", term),))
+        return Apply(_F32, "bitcast", (Reduce(DType.i32, combiner, axes, bits),))
+
+    def within(term: Expr, ends: Sequence[Axis], offsets: Sequence[Axis]) -> Expr:
+        """The term at these offsets in a tile. Past the image, it repeats the last."""
+        starts = zip(ends, tiles, offsets, strict=True)
+        at = {
+            x.name: sizes.minimum(OUTPUTS * t.index + n.index, x.extent - 1) for x, t, n in starts
+        }
+        return expressions.substitute(term, at)
+
+    slid = {x.name: x.index + tap.index for x, tap in zip(found.places, found.taps, strict=True)}
+    window = extreme("maxsi", found.taps, expressions.substitute(magnitude, slid))
+    smallest = extreme("minsi", outputs, within(window, found.places, outputs))
+    largest = extreme("maxsi", patch, within(magnitude, pixels, patch))
     limit = apply("mulf", smallest, Literal.of(_PIXEL_RANGE, _F32))
     is_even = apply("ole", largest, apply("minimumf", limit, Literal.of(_MAX_PIXEL, _F32)))
     rows = (*found.batch, tiles[0])
-    row = add(Stage(DType.bool, rows, _for_all((tiles[1],), is_even)))
+    tests = add(Stage(DType.bool, rows, _for_all((tiles[1],), is_even)))
+    steps = tuple(loop.Step("parallel", (axis.index,)) for axis in rows)
+    tests.schedule = loop.ScheduleAttr((loop.Variant(steps),))  # vectors would only gather
+    row = _element(tests)
     return bodies.emit(apply("xori", _for_all(rows, row), Literal.of(True, DType.bool)), block)
+
+
+def _element(group: loop.GroupOp) -> Load:
+    (compute,) = group.computes
+    return Load(compute.stage.dtype, compute.target, tuple(x.index for x in compute.stage.axes))
 
 
 def _for_all(axes: tuple[Axis, ...], test: Expr) -> Expr:

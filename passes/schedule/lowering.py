@@ -37,7 +37,7 @@ from ...support.facts import Condition
 from .loops import Body, Scope, heights, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
 from .plan import Loop, Nest, Plan, Reduction, memory_order
-from .sums import BlockedSum, nested_in_blocks
+from .sums import Blocks, Carries, nested_in_blocks
 from .tensorize import TileCall
 from .threads import SharedCopy, combine_threads
 
@@ -197,19 +197,16 @@ class _NestBuilder:
         end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
         is_call = end < len(loops) and self._starts_call(loops[end])
         is_sum = reduction.combiner == "addf"
-        blocked = is_sum and BlockedSum.of(loops, end, scope.facts, is_call=is_call)
-        if not blocked:
+        if not (blocks := is_sum and Blocks.of(loops, end, scope.facts, is_call=is_call)):
             add_terms(scope, loops)
             return partial
 
         def add_blocks(scope: Scope, rest: Sequence[Loop]) -> None:
-            inner_cells = [each for each in cells if each in rest]
-            blocked.build(scope, partial, total, inner_cells, lambda s: add_terms(s, rest))
+            carries.add_blocks(scope, rest, lambda scope: add_terms(scope, rest))
 
-        total = scope.allocate(partial.dtype, cells)
-        blocked.if_long(scope, cells, lambda scope: scope.store(total, start))
-        self._descend(scope, loops, lambda each: each == blocked.cut, add_blocks, in_full=True)
-        blocked.if_long(scope, cells, lambda s: s.store(partial, apply("addf", total, partial)))
+        carries = Carries(scope, blocks, partial, cells)
+        self._descend(scope, loops, lambda each: each == blocks.cut, add_blocks, in_full=True)
+        carries.finish(scope)
         return partial
 
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:

@@ -9,7 +9,7 @@ one block, however many there are.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, SSAValue
@@ -25,7 +25,7 @@ from ...support import sizes
 from ...support.facts import Condition, Facts, less
 from ...support.sizes import Size
 from ..rewriting import ops_in
-from .loops import Scope, run_loops
+from .loops import Body, Scope, run_loops
 from .plan import Loop
 
 _BLOCK = 256
@@ -37,7 +37,7 @@ _OUTER_BLOCK = 64
 
 
 @dataclass(frozen=True)
-class BlockedSum:
+class Blocks:
     """How the loops of one partial result are cut into blocks."""
 
     cut: Loop
@@ -47,7 +47,7 @@ class BlockedSum:
     """A sum that is no longer than a block does not carry."""
 
     @staticmethod
-    def of(loops: Sequence[Loop], end: int, facts: Facts, *, is_call: bool) -> BlockedSum | None:
+    def of(loops: Sequence[Loop], end: int, facts: Facts, *, is_call: bool) -> Blocks | None:
         """None if the sum is short. The loops from `end` on are a call, or a sum of their own."""
         steps = [each for each in loops[:end] if not each.has_cells]
         if is_call:
@@ -64,42 +64,73 @@ class BlockedSum:
         *outer, cut = steps
         while outer and isinstance(cut.extent, int) and cut.extent <= room:
             room, cut = room // cut.extent, outer.pop()
-        return BlockedSum(cut, 1 if cut.mode is Mode.UNROLL else room, is_long)
+        return Blocks(cut, 1 if cut.mode is Mode.UNROLL else room, is_long)
 
-    def build(
-        self,
-        scope: Scope,
-        partial: Load,
-        total: Load,
-        cells: Sequence[Loop],
-        loops: Callable[[Scope], None],
-    ) -> None:
-        """Has `loops` build the cut loop, and adds the carries. `cells` are those inside it."""
 
-        def carry(scope: Scope) -> None:
-            joined = apply("addf", total, partial)
-            lost = apply("subf", partial, apply("subf", joined, total))
-            infinity, zero = (Literal.of(x, partial.dtype) for x in (math.inf, 0))
-            lost = apply("select", apply("olt", apply("absf", lost), infinity), lost, zero)
-            bodies.emit(lost, scope.block, values := dict[Expr, SSAValue]())
-            for place, value in ((partial, lost), (total, joined)):
-                scope.add(loop.StoreOp.of(values[value], place.source, place.direct_indices))
+class Carries:
+    """Builds the total of a blocked sum, and the carries into it.
 
-        loops(replace(scope, block=(built := Block())))
+    Plain loops index the total, so that it stays in memory. In registers, it would crowd the
+    partial results out of them.
+    """
+
+    def __init__(self, scope: Scope, blocks: Blocks, partial: Load, cells: Sequence[Loop]) -> None:
+        """`partial` has a dimension for each of the `cells`."""
+        self.blocks, self.partial, self.cells = blocks, partial, cells
+        self.total = scope.allocate(partial.dtype, cells)
+        self.zero = Literal.of(0, partial.dtype)
+        _copy(self._if_long(scope), _rolled(cells), self.zero, self.total)
+
+    def add_blocks(self, scope: Scope, loops: Sequence[Loop], build: Body) -> None:
+        """Has `build` make the loops from the cut one on, and puts a carry after each block."""
+        cut, length = self.blocks.cut, self.blocks.length
+        build(replace(scope, block=(built := Block())))
         found = (op for top in built.ops for op in ops_in(top, loop.ForOp))
-        for op in [op for op in found if op.axes.data[0].name == self.cut.name]:
-            body = op.body.block if self.length == 1 else _in_blocks(op, self.length)
-            self.if_long(replace(scope, block=body), cells, carry)
+        for op in [op for op in found if op.axes.data[0].name == cut.name]:
+            body = op.body.block if length == 1 else _in_blocks(op, length)
+            inner = self._if_long(replace(scope, block=body))
+            self._carry(inner, [each for each in self.cells if each in loops])
         Rewriter.inline_block(built, InsertPoint.at_end(scope.block))
 
-    def if_long(self, scope: Scope, cells: Sequence[Loop], body: Callable[[Scope], None]) -> None:
-        """Builds `body` for each cell, to run only where the sum carries."""
-        if doubtful := scope.facts.simplify_all([self.is_long]):
+    def finish(self, scope: Scope) -> None:
+        """Leaves the whole sum in the partial results."""
+        whole = apply("addf", self.total, self.partial)
+        _copy(self._if_long(scope), self.cells, whole, self.partial)
+
+    def _carry(self, scope: Scope, cells: Sequence[Loop]) -> None:
+        is_tile = _rolled(cells) != cells
+        recent = scope.allocate(self.partial.dtype, cells) if is_tile else self.partial
+        joined = apply("addf", self.total, recent)
+        lost = apply("subf", recent, apply("subf", joined, self.total))
+        is_finite = apply("olt", apply("absf", lost), Literal.of(math.inf, lost.dtype))
+        lost = apply("select", is_finite, lost, self.zero)
+
+        def update(scope: Scope) -> None:
+            bodies.emit(lost, scope.block, values := dict[Expr, SSAValue]())
+            for place, value in ((recent, lost), (self.total, joined)):
+                scope.add(loop.StoreOp.of(values[value], place.source, place.direct_indices))
+
+        if is_tile:
+            _copy(scope, cells, self.partial, recent)
+        run_loops(scope, _rolled(cells), update)
+        if is_tile:
+            _copy(scope, cells, recent, self.partial)
+
+    def _if_long(self, scope: Scope) -> Scope:
+        if doubtful := scope.facts.simplify_all([self.blocks.is_long]):
             scope, _ = scope.branch(doubtful)
-        run_loops(replace(scope, limits=(), masks=()), cells, body)
+        return replace(scope, limits=(), masks=())
 
 
-def _blocks(axis: Axis, length: int) -> tuple[Axis, Axis, Size]:
+def _rolled(loops: Sequence[Loop]) -> list[Loop]:
+    return [replace(x, mode=Mode.SERIAL) if x.mode is Mode.UNROLL else x for x in loops]
+
+
+def _copy(scope: Scope, cells: Sequence[Loop], value: Expr, place: Load) -> None:
+    run_loops(scope, cells, lambda scope: scope.store(place, value))
+
+
+def _cut(axis: Axis, length: int) -> tuple[Axis, Axis, Size]:
     """An axis over blocks of an axis, one within a block, and the old index in terms of them."""
     blocks = Axis(f"{axis.name}.block", sizes.ceildiv(axis.extent, length))
     start, is_exact = blocks.index * length, sizes.mod(axis.extent, length) == 0
@@ -109,7 +140,7 @@ def _blocks(axis: Axis, length: int) -> tuple[Axis, Axis, Size]:
 
 def _in_blocks(op: loop.ForOp, length: int) -> Block:
     """Makes a loop run one block, in a new loop over the blocks. Returns the new loop's body."""
-    blocks, within, index = _blocks(op.axes.data[0], length)
+    blocks, within, index = _cut(op.axes.data[0], length)
     for inner in op.body.ops:
         substitute_sizes(inner, {within.name: index})
     op.axes = AxesAttr((within,))
@@ -134,7 +165,7 @@ def nested_in_blocks(root: Expr, facts: Facts) -> Expr:
         for axis in reversed(node.axes):
             for _ in range(2):
                 if not facts.refutes(less(_BLOCK, axis.extent)):
-                    axis, within, index = _blocks(axis, _BLOCK)
+                    axis, within, index = _cut(axis, _BLOCK)
                     term = expressions.substitute(body, {within.name: index})
                     body = replace(node, axes=(within,), body=term)
             body = replace(node, axes=(axis,), body=body)
