@@ -51,12 +51,19 @@ class Graph(Typed):
         self._trace(unit, MAIN)
         return ModuleOp(list(unit.functions))
 
+    def _run(self, inputs: Mapping[str, Tensor]) -> Any:
+        """A decorator's wrapper gets them by position, since it may name them as it likes."""
+        if self._defined is self.function:
+            return self.function(**inputs)
+        bound = self.signature.bind(**inputs)
+        return self.function(*bound.args, **bound.kwargs)
+
     def _trace(self, unit: Unit, name: str) -> Callee:
         frames: list[FrameType] = []
 
         def locate() -> LocationAttr:
             stack = list(_user_frames())
-            frames[:] = frames or [x for x in stack if x.f_code is self.function.__code__][:1]
+            frames[:] = frames or [x for x in stack if x.f_code is self._defined.__code__][:1]
             return (
                 file_location(stack[0].f_code.co_filename, stack[0].f_lineno)
                 if stack
@@ -69,7 +76,7 @@ class Graph(Typed):
             builder.assume(symbols_and_rules(specs)[1])
             inputs = {name: builder.add_input(spec, name) for name, spec in specs.items()}
             try:
-                outcome = self.function(**inputs)
+                outcome = self._run(inputs)
             except LaminaError as error:
                 error.place = error.place or _failing_line(error)
                 raise

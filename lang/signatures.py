@@ -31,8 +31,10 @@ class Typed(ABC):
         functools.update_wrapper(self, function)
         self.function, self.name = function, function.__name__
         self.signature = inspect.signature(function)
+        self._defined = inspect.unwrap(function, stop=_wraps_no_function)
+        """The function under any decorators, which is the one that has the types."""
         postponed = any(isinstance(type, str) for type in function.__annotations__.values())
-        self._scope = _defining_scope(function) if postponed else {}
+        self._scope = _defining_scope(self._defined) if postponed else {}
 
     @abstractmethod
     def __call__(self, *positional: Any, **named: Any) -> Any: ...
@@ -43,7 +45,7 @@ class Typed(ABC):
 
     @property
     def place(self) -> str:
-        code = self.function.__code__
+        code = self._defined.__code__
         return f"{code.co_filename}:{code.co_firstlineno}"
 
     def resolve(self, annotation: Any) -> Any:
@@ -51,7 +53,7 @@ class Typed(ABC):
         if not isinstance(annotation, str):
             return annotation
         try:
-            return eval(annotation, self.function.__globals__, self._scope)
+            return eval(annotation, self._defined.__globals__, self._scope)
         except (NameError, AttributeError, SyntaxError, TypeError) as error:
             raise CompileError(f"in the type {annotation}: {error}") from None
 
@@ -73,6 +75,10 @@ class Typed(ABC):
             raise CompileError(f"{self.name}: {error}") from None
         bound.apply_defaults()
         return bound.arguments
+
+
+def _wraps_no_function(function: Any) -> bool:
+    return not inspect.isfunction(function.__wrapped__)
 
 
 def _defining_scope(function: Callable[..., Any]) -> dict[str, Any]:

@@ -17,14 +17,16 @@ from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
 from ...support.facts import at_most, equal, less
-from ...support.layouts import row_major
+from ...support.layouts import linearize, row_major
 from ...support.sizes import Shape, Size
 from ..indexing import checked_position, from_start
 from ..scalar import Scalar, as_scalar, known_magnitudes
 from .emitter import Emitter, Scope
 from .lessons import Lessons
+from .mirrors import Mirrors
 from .overlap import Part, Root, find_race
 from .sums import is_ordinary, split_sum
+from .views import shortened, shortened_part, without_thin_axes
 
 
 def _axes(shape: Shape) -> tuple[Axis, ...]:
@@ -68,6 +70,7 @@ class Arrays:
         self.emitter, self.lessons = emitter, lessons
         self._parameters: set[Root] = set()
         self._watches: list[_Watch] = []
+        self.mirrors = Mirrors(emitter, lessons)
 
     # Making arrays
 
@@ -86,18 +89,28 @@ class Arrays:
 
     def view(self, source: Array, stage: Stage) -> Array | None:
         """The stage, which is one load of `source`, as a view. None if no strides express it."""
-        facts, (load,) = inside(self.emitter.scope.facts, stage.axes), stage.loads
+        emitter, buffer = self.emitter, loop.buffer_of(source.buffer)
+        repeats = None if _is_injective(stage) else "a broadcast view repeats its elements"
+        if (window := stage.window(buffer.strides)) is None:
+            stage = without_thin_axes(stage, buffer.spec.shape, emitter.scope.facts)
+            window = stage.window(buffer.strides)
+        facts, (load,) = inside(emitter.scope.facts, stage.axes), stage.loads
         indices = tuple(map(facts.simplify, source.root_indices(load.direct_indices)))
-        part, buffer = Part(source.part.root, indices, stage.axes), loop.buffer_of(source.buffer)
-        window = stage.window(buffer.strides)
+        part = Part(source.part.root, indices, stage.axes)
         if window is None:
             if all(step is not None for step in _dense_strides(part)):
                 self._prefer_dense(part.root)
             return None
-        type = loop.BufferType(loop.Buffer(stage.spec, window[1]))
-        view = self.emitter.add(loop.ViewOp.of(source.buffer, window[0], type)).results[0]
-        repeats = None if _is_injective(stage) else "a broadcast view repeats its elements"
-        return Array(view, part, source.frozen or repeats)
+        memory, offset = source.buffer, window[0]
+        if isinstance(outer := memory.owner, loop.ViewOp):
+            memory, offset = outer.source, outer.offset.data + offset
+        offset, *strides = (shortened(emitter, size) for size in (offset, *window[1]))
+        flat = offset + linearize((axis.index for axis in part.axes), strides)
+        frozen, is_dense = source.frozen or repeats, loop.buffer_of(memory).is_dense
+        part = shortened_part(emitter, part, flat if is_dense else None, repeats=bool(frozen))
+        spec = TensorSpec(stage.dtype, tuple(axis.extent for axis in part.axes))
+        type = loop.BufferType(loop.Buffer(spec, tuple(strides)))
+        return Array(emitter.add(loop.ViewOp.of(memory, offset, type)).results[0], part, frozen)
 
     def is_dense(self, array: Array) -> bool:
         """Whether it lies in row-major order. A parameter is made to, if that would settle it."""
@@ -180,12 +193,13 @@ class Arrays:
         return None if innermost is home else self.emitter.position(index)
 
     def touch(self, array: Array, *, writes: bool) -> None:
-        """Records that all of its part is read, or written."""
+        """Records that all of its part is about to be read, or written. An op's reads go first."""
         part, scope = array.part, self.emitter.scope
         if writes and array.frozen:
             raise CompileError(f"cannot write to this array: {array.frozen}")
         if writes and part.root in self._parameters:
             self.lessons.written.add(part.root.name)
+        (self.mirrors.before_write if writes else self.mirrors.before_read)(part.root)
         for watch in self._watches[part.root.shared_by :]:
             scopes = list(scope.chain())
             inner = reversed(scopes[: scopes.index(watch.body) + 1])
@@ -205,9 +219,10 @@ class Arrays:
     def in_parallel(self, grid: Sequence[Axis], body: Scope, *, declared: bool) -> Iterator[None]:
         """Proves that the iterations are independent, unless the user has `declared` that."""
         facts, watch = self.emitter.scope.facts, _Watch(body)
-        self._watches.append(watch)
-        yield
-        self._watches.pop()
+        with self.mirrors.in_parallel():
+            self._watches.append(watch)
+            yield
+            self._watches.pop()
         if not declared and (race := find_race(grid, watch.accesses, facts)):
             lines = " and ".join(dict.fromkeys(f"`{watch.lines[part]}`" for part in race))
             raise CompileError(

@@ -75,8 +75,8 @@ def emit_call(
             scalars[name] = converted(value, spec.dtype, subject)
     specs = [arrays[x].spec if x in arrays else spec for x, spec in callee.parameters.items()]
     values = bind_symbols(label, callee, specs)
-    for name, array in arrays.items():
-        tracer.arrays.touch(array, writes=name in written)
+    for name in sorted(arrays, key=written.__contains__):
+        tracer.arrays.touch(arrays[name], writes=name in written)
     for pair in itertools.combinations(arrays, 2):
         if written.intersection(pair):
             target, both = min(written.intersection(pair)), " and ".join(pair)

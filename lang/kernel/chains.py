@@ -24,21 +24,27 @@ Branch = Callable[[Any, Thunk, Thunk], Any]
 
 _SHORT = 8
 """Up to this length a chain stays nested, and each link knows that the earlier tests failed."""
-_FIRST_OPERANDS = {
-    ast.BinOp: "left",
-    ast.UnaryOp: "operand",
-    ast.Call: "func",
-    ast.Attribute: "value",
-    ast.Subscript: "value",
-}
+_EAGER = (ast.BinOp, ast.UnaryOp, ast.Call, ast.Attribute, ast.Subscript, ast.Slice)
+"""Expressions that evaluate all their operands, in order."""
 
 
-def first_operands(node: ast.expr) -> list[ast.expr]:
-    """Its first operand, that one's, and so on, innermost first: `a` and `a + b` in `a + b + c`."""
-    found: list[ast.expr] = []
-    while field := _FIRST_OPERANDS.get(type(node)):
-        found.append(node := getattr(node, field))
-    return found[::-1]
+def evaluation_order(root: ast.expr) -> list[ast.expr]:
+    """An expression after its operands, and theirs, but for those that it may not evaluate."""
+    order, stack = [], [root]
+    while stack:
+        order.append(node := stack.pop())
+        stack += _eager_operands(node)
+    return order[::-1]
+
+
+def _eager_operands(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.Compare):
+        return [node.left, node.comparators[0]]
+    children = (
+        ast.iter_child_nodes(node) if isinstance(node, (*_EAGER, ast.Tuple, ast.List)) else ()
+    )
+    values = (x.value if isinstance(x, ast.Starred | ast.keyword) else x for x in children)
+    return [value for value in values if isinstance(value, ast.expr)]
 
 
 def links(node: ast.If | ast.IfExp) -> tuple[list[ast.expr], list[Any]]:

@@ -36,6 +36,20 @@ from .variables import Variables
 
 
 class Routine(Typed):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if hasattr(function, "__wrapped__"):
+            wrapper = getattr(function, "__code__", None)
+            name = (
+                wrapper.co_qualname.partition(".<locals>")[0]
+                if wrapper
+                else type(function).__name__
+            )
+            raise CompileError(
+                f"{getattr(function, '__name__', 'the function')} is wrapped by the decorator "
+                f"{name}, which a compiled program cannot run; remove it"
+            )
+        super().__init__(function)
+
     def __call__(self, *positional: Any, **named: Any) -> NoReturn:
         raise CompileError(
             f"call {self.name} from a kernel, or from a graph with lm.call, or compile it "

@@ -109,11 +109,10 @@ class Evaluator:
             emitter.location, emitter.source_line = outer
 
     def __call__(self, node: ast.expr) -> Any:
-        if node in self._ready:
-            return self._ready.pop(node)
-        for operand in chains.first_operands(node):
-            self._ready[operand] = self._evaluate(operand)
-        return self._evaluate(node)
+        if node not in self._ready:
+            for each in chains.evaluation_order(node):
+                self._ready[each] = self._evaluate(each)
+        return self._ready.pop(node)
 
     def _evaluate(self, node: ast.expr) -> Any:
         with self.at(node):
@@ -259,7 +258,7 @@ class Evaluator:
             if function.name in ("reshape", "transpose") and len(positional) > 1:
                 positional = [tuple(positional)]
             function, positional = self.tracer.library[function.name], [function.owner, *positional]
-        if isinstance(function, _Callable) and not isinstance(function, type):
+        if issubclass(type(function), _Callable):
             return function.call_from_kernel(self, positional, named)
         if isinstance(function, Graph):
             return self._call_graph(function, positional, named)

@@ -23,11 +23,17 @@ class Lessons:
     """The parameters that must be row-major, since it reshapes them or passes them to C."""
     types: dict[Hashable, Scalar] = field(default_factory=dict)
     """For each variable that a loop carries, a value of the type that holds all of its values."""
+    mirrored: set[str] = field(default_factory=set)
+    """The arrays that it writes after it has made a mirror of them."""
 
     def learn_dense(self, name: str) -> None:
         if name not in self.dense:
             self.dense.add(name)
             raise TranslateAgain
+
+    def learn_mirrored(self, name: str) -> None:
+        self.mirrored.add(name)
+        raise TranslateAgain
 
     def learn_type(self, key: Hashable, example: Scalar) -> None:
         self.types[key] = example

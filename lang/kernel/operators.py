@@ -28,9 +28,12 @@ from ..tensor import Tensor, as_tensor, value_of
 from ..tracer import Invocation, Tracer, Value
 from ..unit import Unit
 from .arrays import Array, Arrays
+from .mirrors import is_view
 from .overlap import are_apart
 
 _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2}
+_MAX_DEPTH = 64
+"""A longer chain of operators is computed in parts."""
 
 
 def check_assignable(source: DType, target: DType, subject: str) -> None:
@@ -52,8 +55,16 @@ def converted(value: Any, dtype: DType, subject: str) -> Scalar:
 class _Application:
     operator: Operator
     arguments: dict[str, Any]
+    definition: Definition
     location: LocationAttr
     results: tuple[Value, ...]
+    depth: int
+    """The longest chain of operators that ends in this one, and waits to be computed."""
+
+    @property
+    def source(self) -> Tensor:
+        """The operand of a view."""
+        return next(tensors_in(self.arguments))
 
 
 class KernelTracer(Tracer):
@@ -97,14 +108,42 @@ class KernelTracer(Tracer):
             return self.arrays.constant(constant)
         if value not in self._stored:
             application = self._applications[value]
-            results = [self.arrays.allocate(each.spec) for each in application.results]
-            self._run([*map(Tensor, application.results)], results)
-            for each, array in zip(application.results, results, strict=True):
-                # Writes to what NumPy might have made a view would be lost without a word.
-                frozen = "no strides express this view" if application.operator.is_view else None
-                self._stored[each] = replace(array, frozen=frozen)
+            for each, array in zip(application.results, self._compute(application), strict=True):
+                self._stored[each] = array
                 self._waiting.pop(each, None)
         return self._stored[value]
+
+    def _compute(self, application: _Application) -> list[Array]:
+        origin = self._origin(application.results[0])
+        source = self.array(application.source) if origin in self._stored else None
+        if source and (views := self._views(application.definition, [application.source._value])):
+            return [self.array(view) for view in views]
+        results = [self.arrays.allocate(each.spec) for each in application.results]
+        self._run([*map(Tensor, application.results)], results)
+        if source:
+            self._mirror(source, results[0])
+        # Writes to what NumPy might have made a view would be lost without a word.
+        is_shared = source or origin.known is not None
+        return [
+            replace(x, frozen="no strides express this view") if is_shared else x for x in results
+        ]
+
+    def _origin(self, value: Value) -> Value:
+        """What it is a view of, through the views that are waiting."""
+        while value not in self._stored and (application := self._applications.get(value)):
+            if not application.operator.is_view:
+                break
+            value = application.source._value
+        return value
+
+    def _mirror(self, source: Array, copy: Array) -> None:
+        def refill() -> None:
+            reshaped = self.library["reshape"](self.tensor(source), copy.spec.shape)
+            self._waiting.pop(reshaped._value, None)
+            self._run([reshaped], [copy])
+
+        shares = is_view(loop.buffer_of(source.buffer), copy.spec.shape)
+        self.arrays.mirrors.add(copy.part.root, source.part.root, shares, refill)
 
     def keep(self, tensor: Tensor) -> None:
         """Computes an expression that must outlive its statement."""
@@ -136,10 +175,15 @@ class KernelTracer(Tracer):
         results = self._views(definition, operands) if operator.is_view else None
         if results is None:
             values = tuple(Value(result.spec, self) for result in definition.results)
-            application = _Application(operator, arguments, self.emitter.location, values)
+            waiting = (x for x in operands if x in self._applications and x not in self._stored)
+            depth = 1 + max((self._applications[x].depth for x in waiting), default=0)
+            location = self.emitter.location
+            application = _Application(operator, arguments, definition, location, values, depth)
             self._applications |= dict.fromkeys(values, application)
             self._waiting = dict.fromkeys(x for x in (*self._waiting, *values) if x not in operands)
             results = tuple(map(Tensor, values))
+            if depth >= _MAX_DEPTH:
+                self.array(results[0])
         return results if definition.returns_tuple else results[0]
 
     def _views(

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import ast
 import builtins
-import inspect
-from collections.abc import Callable, Iterable
-from functools import cached_property
+import dis
+import functools
+import linecache
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from types import CodeType
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
 
 from ...dialects.locations import file_location
+from ...support.caching import cached_property
 from ...support.errors import CompileError
+
+_CALL_PROTOCOL = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "RESUME", "COPY_FREE_VARS", "MAKE_CELL"}
+"""Instructions that come and go with the code around a function, such as its module's imports."""
 
 
 class Source:
@@ -20,31 +26,34 @@ class Source:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.file = function, function.__code__.co_filename
-        try:
-            self._lines, self._first = inspect.getsourcelines(function)
-        except OSError:
-            self._lines, self._first = [], 1
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__)
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
-        # An `if` takes any indentation, where dedenting would fail on a string of several lines.
-        indented = bool(self._lines) and self._lines[0][0].isspace()
-        try:
-            tree: Any = ast.parse("if True:\n" * indented + "".join(self._lines))
-            node = (tree.body[0] if indented else tree).body[0]
-        except (SyntaxError, IndexError):
-            node = None
-        if not isinstance(node, ast.FunctionDef):
+        """The definition that compiles to the function's code, wherever an edit has moved it."""
+        code = self.function.__code__
+        if not self._lines or code.co_name == "<lambda>":
             raise CompileError(
                 "Python has no source for this kernel; define it with def, in a file or a notebook"
             )
-        return ast.increment_lineno(node, self._first - 1 - indented)
+        namesakes = [x for x in _definitions("".join(self._lines)) if x[1].co_name == code.co_name]
+        namesakes.sort(key=lambda each: abs(each[1].co_firstlineno - code.co_firstlineno))
+        for node, compiled in namesakes:
+            if _is_same(code, compiled, node):
+                if isinstance(node, ast.AsyncFunctionDef):
+                    raise unsupported(node)
+                return node
+        raise CompileError(
+            f"the source of {code.co_name} is not what Python imported; if the file has been "
+            "edited, import it again"
+        )
 
     def location(self, node: ast.stmt | ast.expr) -> LocationAttr:
         return file_location(self.file, node.lineno)
 
     def line(self, node: ast.stmt | ast.expr) -> str:
-        return self._lines[node.lineno - self._first].strip()
+        return self._lines[node.lineno - 1].strip()
 
     def is_local(self, name: str) -> bool:
         code = self.function.__code__
@@ -60,6 +69,57 @@ class Source:
             return (function.__globals__ if name in function.__globals__ else vars(builtins))[name]
         except (KeyError, ValueError):
             raise CompileError(f"the name {name!r} is not defined") from None
+
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@functools.lru_cache(maxsize=4)
+def _definitions(text: str) -> list[tuple[_Definition, CodeType]]:
+    """Each function of a file, with the code that it compiles to. A broken file has none."""
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
+    try:
+        tree, module = ast.parse(text), compile(text, "", "exec", flags, dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return []
+    except RecursionError:
+        raise CompileError("the kernel's file nests too deeply for Python to parse") from None
+    codes = {(code.co_name, code.co_firstlineno): code for code in _inner_codes(module)}
+    nodes = (node for node in ast.walk(tree) if isinstance(node, _Definition))
+    keyed = ((node, (node.name, (*node.decorator_list, node)[0].lineno)) for node in nodes)
+    return [(node, codes[key]) for node, key in keyed if key in codes]
+
+
+def _inner_codes(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _inner_codes(constant)
+
+
+def _is_same(imported: CodeType, compiled: CodeType, node: _Definition) -> bool:
+    # pytest rewrites assertions as it imports, with variables whose names no source can have.
+    is_rewritten = not all(name.isidentifier() for name in imported.co_varnames)
+    skipped = {
+        line - compiled.co_firstlineno
+        for each in ast.walk(node)
+        if is_rewritten and isinstance(each, ast.Assert)
+        for line in range(each.lineno, (each.end_lineno or each.lineno) + 1)
+    }
+    return _outline(imported, skipped) == _outline(compiled, skipped)
+
+
+def _outline(code: CodeType, skipped: Container[int]) -> set[Hashable]:
+    """Its parameters, and each instruction with its place, counted from the first line."""
+    found: set[Hashable] = {code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
+    for step in dis.get_instructions(code):
+        line, _, start, end = step.positions or (None,) * 4
+        if line is None or step.opname in _CALL_PROTOCOL or line - code.co_firstlineno in skipped:
+            continue
+        is_plain = step.opcode not in dis.hasjrel and not isinstance(step.argval, CodeType)
+        operation = step.opname.replace("METHOD", "ATTR"), is_plain and repr(step.argval)
+        found.add((line - code.co_firstlineno, start, end, *operation))
+    return found
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:

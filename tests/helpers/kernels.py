@@ -1,5 +1,7 @@
 """Runs one Python function both as a kernel and as it is, and compares all that it does."""
 
+import runpy
+
 import numpy as np
 from graphs import as_tuple, assert_same
 
@@ -20,3 +22,16 @@ def agree(function, *cases, **options):
         for position, (a, b) in enumerate(zip(ours, theirs, strict=True)):
             assert_same(np.asarray(a), np.asarray(b), f"argument {position} of {case}")
     return program
+
+
+def defined(folder, *lines, name="kernel"):
+    """A function that is written out in a file, after the usual imports."""
+    head = [
+        "import numpy as np",
+        "import lamina as lm",
+        "from lamina import i64",
+        "N = lm.dim('N')",
+    ]
+    path = folder / f"{name}.py"
+    path.write_text("\n".join([*head, *lines, ""]))
+    return runpy.run_path(str(path))[name]

@@ -1,0 +1,73 @@
+"""The sizes of a view: finding strides for it, and keeping their expressions short."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...dialects.compute.expressions import Axis, Index, inside
+from ...dialects.compute.stage import Stage
+from ...support import sizes
+from ...support.facts import Facts, at_most
+from ...support.layouts import delinearize, linearize, row_major
+from ...support.sizes import Function, Shape, Size
+from .emitter import Emitter
+from .overlap import Part
+
+_MAX_WEIGHT = 40
+"""A slice's sizes are several times as long as its source's, so a view names any past this."""
+
+
+def without_thin_axes(reshape: Stage, source: Shape, facts: Facts) -> Stage:
+    """The same reshape, taking each size that is at most 1 to be 1: if it is 0, nothing is read."""
+    thin = {
+        factor: 1
+        for size in source
+        for factor in sizes.factors(size)
+        if size == sizes.of_factor(factor) and facts.proves(at_most(size, 1))
+    }
+    if not thin:
+        return reshape
+    old, new = (
+        tuple(sizes.map_factors(size, thin.get) for size in shape)
+        for shape in (source, reshape.spec.shape)
+    )
+    axes = [Axis(axis.name, extent) for axis, extent in zip(reshape.axes, new, strict=True)]
+    position = linearize((0 if x.extent == 1 else x.index for x in axes), row_major(new))
+    indices = tuple(map(inside(facts, axes).simplify, delinearize(position, old)))
+    return reshape.map_loads(lambda load: replace(load, indices=indices))
+
+
+def shortened(emitter: Emitter, size: Size) -> Size:
+    return emitter.named(Index(size)) if sizes.weight(size) > _MAX_WEIGHT else size
+
+
+def shortened_part(emitter: Emitter, part: Part, flat: Size | None, *, repeats: bool) -> Part:
+    """`flat` is the position of an element in its root, if that is dense."""
+    names = {axis.name for axis in part.axes}
+
+    def extent(axis: Axis) -> Size:
+        """It keeps the bounds that let memory be planned."""
+        if sizes.weight(axis.extent) <= _MAX_WEIGHT:
+            return axis.extent
+        least = sizes.as_call(axis.extent, Function.MIN)
+        bounds = [x for x in least.arguments if isinstance(x, int)] if least else []
+        for index, limit in zip(part.indices, part.root.shape, strict=True):
+            if not repeats and sizes.slope(index, axis.name) not in (0, None):
+                bounds.append(limit)
+        return sizes.minimum(sizes.maximum(shortened(emitter, axis.extent), 0), *bounds)
+
+    def affine(index: Size) -> Size | None:
+        if sizes.weight(index) <= _MAX_WEIGHT:
+            return index
+        total = shortened(emitter, sizes.substitute(index, dict.fromkeys(names, 0)))
+        for axis in part.axes:
+            step = sizes.slope(index, axis.name)
+            if step is None or sizes.variables(step) & names:
+                return None
+            total += shortened(emitter, step) * axis.index
+        return total
+
+    indices = tuple(x for x in map(affine, part.indices) if x is not None)
+    if len(indices) != len(part.indices):
+        indices = part.indices if flat is None else tuple(delinearize(flat, part.root.shape))
+    return Part(part.root, indices, tuple(Axis(x.name, extent(x)) for x in part.axes))
