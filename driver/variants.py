@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..runtime.image import Image
 from ..runtime.program import Origin, Program, Stats
 from ..runtime.signature import Parameter, Signature
 from ..support import sizes
+from ..support.caching import cached_property
 from ..support.dtypes import TensorSpec
 from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
 

@@ -5,13 +5,10 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xdsl.dialects.builtin import ModuleOp
-
     from .dtypes import TensorSpec
-    from .sizes import Size
 
 Answer = tuple[int | float, ...]
 """The numbers that a call gives for the question of an `AnswerNeededError`."""
@@ -47,9 +44,9 @@ class ValuesNeededError(CompileError):
 
 
 class AnswerNeededError(CompileError):
-    """A size, or the result of a module, decides a rank or an axis. Both follow from `inputs`."""
+    """A rank or an axis depends on `question`: a size of the `inputs`, or a module of them."""
 
-    def __init__(self, question: Size | ModuleOp, inputs: Mapping[str, TensorSpec]) -> None:
+    def __init__(self, question: Any, inputs: Mapping[str, TensorSpec]) -> None:
         self.question, self.inputs = question, inputs
         super().__init__("a rank or an axis depends on the arguments of a call")
 

@@ -58,6 +58,10 @@ def import_model(
     try:
         model = read_model(source) if isinstance(source, Path) else source
         return _Importer(model, path and path.parent, fixed, added, answers).run(outputs, values)
+    except RecursionError:
+        raise CompileError(
+            "its functions and subgraphs nest too deeply", path and str(path)
+        ) from None
     except LaminaError as error:
         error.place = ": ".join(filter(None, (path and str(path), error.place))) or None
         raise

@@ -13,7 +13,7 @@ FunctionKey = tuple[str, str, str]
 """A domain, a name and an overload."""
 
 _OLDEST_OPSET = 7
-_MAX_NESTING = 16
+_MAX_NESTING = 32
 _MAX_CALL_DEPTH = 64
 _MAX_NODES = 1_000_000
 

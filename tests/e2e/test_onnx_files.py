@@ -138,13 +138,13 @@ def short_tensor(net):
 
 def deep_branches(net):
     node = helper.make_node("Identity", ["x"], ["y0"])
-    for n in range(20):
+    for n in range(33):
         graph = helper.make_graph([node], "", [], [helper.make_empty_tensor_value_info(f"y{n}")])
         node = helper.make_node(
             "If", ["c"], [f"y{n + 1}"], then_branch=graph, else_branch=onnx.GraphProto()
         )
     net.nodes.append(node)
-    net.output("Relu", "y20")
+    net.output("Relu", "y33")
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def deep_branches(net):
     [
         (cycle, "no input, weight or earlier node gives the value 'Relu1_0'"),
         (short_tensor, "the data of 'w0' does not match"),
-        (deep_branches, "nested more than 16 deep"),
+        (deep_branches, "nested more than 32 deep"),
         (lambda net: net.output("Unsqueeze", "x", list(range(40))), "rank 41, and the limit is 32"),
         (lambda net: net.output("Constant", sparse_value=sparse([2**40])), "limit of 4 GiB"),
         (

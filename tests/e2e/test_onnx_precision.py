@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from graphs import N, as_graph, as_tuple, random_array
-from onnx_models import Net, parsed, run_on_onnx_runtime
+from onnx_models import Net, parsed, run_on_onnx_runtime, uses_float64
 
 import lamina as lm
 from lamina import bf16, i64, u64
@@ -73,7 +73,7 @@ def test_a_large_integer_is_rounded_once_to_bfloat16(dtype):
     program = lm.compile(as_graph(lambda x: x.astype(bf16), dtype[N]))
     assert program(x).tolist() == expected
     assert dtype is u64 or program(-x).tolist() == [-x for x in expected]
-    assert "f64" not in program.ir("loop")
+    assert not uses_float64(program)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def ordered(net):
 def test_a_float32_model_needs_no_float64(build):
     build(net := Net())
     program, feed = lm.compile(net.model()), net.feed(h=6, w=12)
-    assert "f64" not in program.ir("loop")
+    assert not uses_float64(program)
     for actual, expected in zip(as_tuple(program(**feed)), net.expected(feed), strict=True):
         np.testing.assert_allclose(actual, expected, 1e-5, 1e-5 * abs(expected).max(), strict=True)
 

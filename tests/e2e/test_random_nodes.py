@@ -9,7 +9,7 @@ import onnx
 import pytest
 from graphs import as_tuple
 from onnx.reference import ReferenceEvaluator
-from onnx_models import run_on_onnx_runtime
+from onnx_models import run_on_onnx_runtime, uses_float64
 from random_nodes import is_float, is_nearest, numpy_dtype, trial
 
 import lamina as lm
@@ -92,7 +92,7 @@ def test_a_random_node(seed):
             assert actual.dtype == numpy_dtype(code), description
 
     if is_of_float32(case, results):  # many GPUs have no float64
-        assert "f64" not in variant_for(program, case.feed)[0].ir("loop"), description
+        assert not uses_float64(variant_for(program, case.feed)[0]), description
 
     # Where the two peers differ, docs/onnx.md says which one Lamina follows.
     differences = []

@@ -1,5 +1,7 @@
 """Builds small ONNX models, and compares Lamina's results with ONNX Runtime's."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -20,6 +22,10 @@ def run_on_onnx_runtime(model, feed):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def uses_float64(program):
+    return bool(re.search(r"\b(\d+x)?f64\b", program.ir("loop")))
 
 
 def parsed(text, opset=21):
