@@ -21,12 +21,9 @@ from ..lang.compute import compute
 from ..lang.operator import operator
 from ..lang.scalar import Scalar, as_scalar
 from ..lang.tensor import Tensor
-from ..lang.tracer import known_facts
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
-from ..support.facts import at_most
-from ..support.sizes import Size
 from . import reductions
 from .creation import full, ones
 from .elementwise import bitcast, clip, elementwise
@@ -39,8 +36,8 @@ _ROUNDER = 1.5 * 2**23
 """Adding it to a smaller float32 leaves the nearest integer in the low bits."""
 _BEYOND = 2.0**20
 _LARGEST_TERM = 255 * 255
-_BLOCK_WORDS = 1 << 14
-"""An `i32` holds the sum of this many dots, each of four products of at most 255 * 128."""
+_BLOCK = 1 << 15
+"""An `i32` holds the sum of this many terms."""
 
 
 @elementwise
@@ -65,9 +62,9 @@ def dequantize(x: Any, scale: Any, zero_point: Any = 0) -> Scalar:
     return steps.astype(DType.f32) * as_scalar(scale).astype(DType.f32)
 
 
-def sum_fits_i32(depth: Size, offset: int = 0) -> bool:
-    """Whether `depth` products of bytes, less their zero points, surely do so beside `offset`."""
-    return known_facts().proves(at_most(depth, (2**31 - 1 - offset) // _LARGEST_TERM))
+def greatest_depth(offset: int = 0) -> int:
+    """The most products of bytes, less their zero points, that an `i32` can add to `offset`."""
+    return (2**31 - 1 - offset) // _LARGEST_TERM
 
 
 def _sum_dtype(dtype: Any) -> DType:
@@ -115,18 +112,28 @@ def _centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     return x.astype(dtype) if zero is None else x.astype(dtype) - zero.astype(dtype)
 
 
-def _blocks(words: Tensor, axis: int) -> Tensor:
-    """Cuts an axis of a matrix into blocks, which become the last batch axis."""
-    axis %= words.ndim
-    count = words.shape[axis]
-    shape = replaced(words.shape, axis, sizes.minimum(count, _BLOCK_WORDS))
+def _blocks(x: Tensor, axis: int) -> Tensor:
+    """Cuts an axis of a matrix into blocks, along a new last batch axis, padded with zeros."""
+    axis %= x.ndim
+    shape = replaced(x.shape, axis, sizes.minimum(x.shape[axis], _BLOCK))
 
     def body(*at: Scalar) -> Scalar:
         *batch, block, row, column = at
         place = (*batch, row, column)
-        return words.get(replaced(place, axis, block * _BLOCK_WORDS + place[axis]), 0)
+        return x.get(replaced(place, axis, block * _BLOCK + place[axis]), 0)
 
-    return compute((*shape[:-2], sizes.ceildiv(count, _BLOCK_WORDS), *shape[-2:]), body)
+    return compute((*shape[:-2], sizes.ceildiv(x.shape[axis], _BLOCK), *shape[-2:]), body)
+
+
+def _product(
+    a: Tensor, b: Tensor, left: Tensor | None, right: Tensor | None, depth: Tensor
+) -> Tensor:
+    """`(a - left) @ (b - right)` of u8 and i8, which hold only zeros past `depth`."""
+    total = contract(_words(a, -1), _words(b, -2), _dot)
+    if right is not None:
+        rows = reductions.sum(a, -1, _I32, keepdims=True)
+        total = total - right * (rows if left is None else rows - left * depth)
+    return total if left is None else total - left * reductions.sum(b, -2, _I32, keepdims=True)
 
 
 @operator
@@ -151,15 +158,14 @@ def matmul_integer(
         if zero is not None and zero.ndim >= -axis:
             require_equal(zero.shape[axis], 1, f"the zero point {zero} cannot vary along the sum")
     (a, left), (b, right) = _as_bytes(a, a_zero, DType.u8), _as_bytes(b, b_zero, DType.i8)
-    first, second = _words(a, -1), _words(b, -2)
     if dtype is _I32:
-        total = contract(first, second, _dot)
-    else:
-        total = reductions.sum(contract(_blocks(first, -1), _blocks(second, -2), _dot), -3, dtype)
-    if right is not None:
-        rows = reductions.sum(a, -1, dtype, keepdims=True)
-        total = total - right * (rows if left is None else rows - left * full((), depth, dtype))
-    return total if left is None else total - left * reductions.sum(b, -2, dtype, keepdims=True)
+        return _product(a, b, left, right, full((), depth, _I32))
+    a, b = _blocks(a, -1), _blocks(b, -2)
+    left, right = (x if x is None or x.ndim < 3 else x[..., None, :, :] for x in (left, right))
+    depths = compute(
+        (a.shape[-3], 1, 1), lambda n, *_: scalar.minimum(depth - n * _BLOCK, _BLOCK).astype(_I32)
+    )
+    return reductions.sum(_product(a, b, left, right, depths), -3, dtype)
 
 
 def _padded(x: Tensor, windows: Sequence[Window], zero: Tensor | None) -> Tensor:

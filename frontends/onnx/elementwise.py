@@ -112,7 +112,7 @@ def cast(node: Node) -> Tensor:
     dtype = read_dtype(node.attribute("to")) if node.kind == "Cast" else node[1].dtype
     if dtype is node[0].dtype:  # as on ONNX Runtime, it does not round either
         return node[0]
-    x = node.scope.model.unwrapped(node[0]) if dtype.kind == "f" else node[0]
+    x = node.scope.model.unwrapped(node[0], dtype) if dtype.kind == "f" else node[0]
     return as_dtype(x.single if isinstance(x, Unrounded) else x, dtype)
 
 

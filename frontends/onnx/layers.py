@@ -53,9 +53,8 @@ def conv(node: Node) -> Tensor:
     bias, options = node.optional(2), conv_options(node, node[1])
     if not (pair := quantized.factors(node, 0)):
         return ops.conv(node[0], node[1], bias, **options)
-    total, scale = quantized.convolution(*pair, options)
-    result = ops.dequantize(total, scale)
-    return result if bias is None else result + quantized.per_channel(bias, total.ndim)
+    result = quantized.convolution(*pair, options)
+    return result if bias is None else result + quantized.per_channel(bias, result.ndim)
 
 
 @table.converts("ConvTranspose")

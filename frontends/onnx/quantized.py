@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 
 from ... import ops
+from ...lang.control import cond
 from ...lang.tensor import Tensor, value_of
-from ...ops.quantized import sum_fits_i32
+from ...lang.tracer import known_facts
+from ...ops.quantized import greatest_depth
 from ...ops.shapes import normalize_axis, replaced
 from ...support import sizes
 from ...support.dtypes import DType
+from ...support.facts import at_most
 from ...support.sizes import Size
 from .elementwise import as_dtype
 from .files import read_dtype
@@ -97,7 +100,7 @@ def factors(
     if a is None or b is None or b.values.ndim < 2:
         return None
     a, b = (x.transposed if flip else x for x, flip in zip((a, b), flips, strict=True))
-    if axis == 0 and not sum_fits_i32(_filter_size(b.values)):
+    if axis == 0 and _is_too_deep(_filter_size(b.values)):
         return None  # a convolution in float32 is faster than one in int64
     return (a, b) if a.varies_only_along(None) and b.varies_only_along(axis) else None
 
@@ -110,36 +113,73 @@ def _filter_size(weight: Tensor) -> Size:
     return math.prod(weight.shape[1:])
 
 
-def _sums(summing: Callable[..., Tensor], depth: Size) -> Tensor:
-    """Calls a product or a convolution, in 64 bits unless 32 surely hold its sums."""
-    return summing() if sum_fits_i32(depth) else summing(dtype=DType.i64)
+@dataclass(frozen=True)
+class _Sums:
+    """The integer sums of a product or a convolution, not yet computed."""
+
+    compute: Callable[..., Tensor]
+    """It takes the sums' `dtype`."""
+    depth: Size
+    """The terms in each."""
+
+    def then(self, finish: Callable[[Tensor], Tensor]) -> Tensor:
+        """`finish` of the exact sums: int32 where that surely holds them, and otherwise int64."""
+
+        def narrow() -> Tensor:
+            return finish(self.compute())
+
+        def wide() -> Tensor:
+            return finish(self.compute(dtype=DType.i64))
+
+        if _fits(self.depth):
+            return narrow()
+        if _is_too_deep(self.depth):
+            return wide()
+        return cond(ops.asarray(np.array(self.depth, object)) <= greatest_depth(), narrow, wide)
 
 
-def _biased(total: Tensor, bias: Tensor, depth: Size, known: np.ndarray | None) -> Tensor:
-    """A quantizer lets a bias reach the limits of int32. `known` has its values, if any."""
-    fits = known is not None and sum_fits_i32(depth, int(abs(known.astype(int)).max(initial=0)))
-    return (total if fits else as_dtype(total, DType.i64)) + bias
+def _fits(depth: Size, offset: int = 0) -> bool:
+    return known_facts().proves(at_most(depth, greatest_depth(offset)))
 
 
-def _integer_product(a: Quantized, b: Quantized) -> tuple[Tensor, Tensor]:
-    """The exact sums, and their scale."""
+def _is_too_deep(depth: Size) -> bool:
+    return known_facts().refutes(at_most(depth, greatest_depth()))
+
+
+def _widened_for(total: Tensor, bias: Tensor, depth: Size) -> Tensor:
+    """The sums, in a dtype that can take a bias. A quantizer lets one reach the limits of int32."""
+    known = bias._value.known
+    largest = 2**31 if known is None else int(abs(known.astype(np.int64)).max(initial=0))
+    return total if _fits(depth, largest) else as_dtype(total, DType.i64)
+
+
+def _integer_product(a: Quantized, b: Quantized) -> tuple[_Sums, Tensor]:
+    """The sums, and their scale."""
     scale = as_dtype(a.scale, DType.f32) * as_dtype(b.scale, DType.f32)
     summing = partial(ops.matmul_integer, a.values, b.values, a.zero, b.zero)
-    total = _sums(summing, _inner_size(a.values, b.values))
-    return total, scale if scale.ndim <= total.ndim else scale.reshape(scale.shape[-total.ndim :])
+    ranks = a.values.ndim, b.values.ndim
+    rank = max(ranks) if min(ranks) > 1 else max(ranks) - 1
+    scale = scale if scale.ndim <= rank else scale.reshape(scale.shape[scale.ndim - rank :])
+    return _Sums(summing, _inner_size(a.values, b.values)), scale
 
 
 def product(a: Quantized, b: Quantized) -> Tensor:
-    return ops.dequantize(*_integer_product(a, b))
+    sums, scale = _integer_product(a, b)
+    return sums.then(lambda total: ops.dequantize(total, scale))
 
 
-def convolution(
+def _integer_convolution(
     x: Quantized, weight: Quantized, options: Mapping[str, Any]
-) -> tuple[Tensor, Tensor]:
-    """The exact sums, and their scale."""
+) -> tuple[_Sums, Tensor]:
+    """The sums, and their scale."""
     summing = partial(ops.conv_integer, x.values, weight.values, x.zero, weight.zero, **options)
-    total = _sums(summing, _filter_size(weight.values))
-    return total, x.scale * per_channel(weight.scale, total.ndim)
+    scale = x.scale * per_channel(weight.scale, x.values.ndim)
+    return _Sums(summing, _filter_size(weight.values)), scale
+
+
+def convolution(x: Quantized, weight: Quantized, options: Mapping[str, Any]) -> Tensor:
+    sums, scale = _integer_convolution(x, weight, options)
+    return sums.then(lambda total: ops.dequantize(total, scale))
 
 
 def _requantized(x: Tensor, node: Node, position: int, dtype: DType) -> Tensor:
@@ -167,7 +207,7 @@ def quantize_linear(node: Node) -> Tensor:
 @table.converts("DequantizeLinear", _CONTRIB + "DequantizeLinear")
 def dequantize_linear(node: Node) -> Tensor:
     (scale, zero), code = _parameters(node), node.attribute("output_dtype", 0)
-    source = Quantized(node.scope.model.unwrapped(node[0]), scale, _unless_zero(zero))
+    source = Quantized(node.scope.model.unwrapped(node[0], DType.i64), scale, _unless_zero(zero))
     result = source.real
     if node[0].dtype.bits == 8:
         node.scope.model.quantized[result._value] = source
@@ -184,11 +224,11 @@ def dynamic_quantize_linear(node: Node) -> Sequence[Tensor]:
     return ops.quantize(x, scale, zero), scale, zero
 
 
-def _wrapping(node: Node, summing: Callable[..., Tensor], depth: Size) -> Tensor:
+def _wrapping(node: Node, sums: _Sums) -> Tensor:
     """The int32 result of a node. What turns it into floats gets the sums before they wrap."""
-    total = summing()
-    if not sum_fits_i32(depth):
-        node.scope.model.exact_sums[total._value] = partial(summing, dtype=DType.i64)
+    total = sums.compute()
+    if not _fits(sums.depth):
+        node.scope.model.exact_sums[total._value] = sums.then
     return total
 
 
@@ -196,14 +236,14 @@ def _wrapping(node: Node, summing: Callable[..., Tensor], depth: Size) -> Tensor
 def matmul_integer(node: Node) -> Tensor:
     zeros = (_along(node.optional(2 + n), node[n], axis) for n, axis in enumerate((-2, -1)))
     summing = partial(ops.matmul_integer, node[0], node[1], *map(_unless_zero, zeros))
-    return _wrapping(node, summing, _inner_size(node[0], node[1]))
+    return _wrapping(node, _Sums(summing, _inner_size(node[0], node[1])))
 
 
 @table.converts("ConvInteger")
 def conv_integer(node: Node) -> Tensor:
     zeros = (_unless_zero(node.optional(position)) for position in (2, 3))
     summing = partial(ops.conv_integer, node[0], node[1], *zeros, **conv_options(node, node[1]))
-    return _wrapping(node, summing, _filter_size(node[1]))
+    return _wrapping(node, _Sums(summing, _filter_size(node[1])))
 
 
 def _rescaled(total: Tensor, scale: Tensor, node: Node, position: int) -> Tensor:
@@ -214,33 +254,36 @@ def _rescaled(total: Tensor, scale: Tensor, node: Node, position: int) -> Tensor
 
 @table.converts("QLinearMatMul")
 def qlinear_matmul(node: Node) -> Tensor:
-    return _rescaled(*_integer_product(Quantized.at(node, 0, -2), Quantized.at(node, 3)), node, 6)
+    sums, scale = _integer_product(Quantized.at(node, 0, -2), Quantized.at(node, 3))
+    return sums.then(lambda total: _rescaled(total, scale, node, 6))
 
 
 @table.converts("QLinearConv")
 def qlinear_conv(node: Node) -> Tensor:
-    options = conv_options(node, node[3])
-    total, scale = convolution(Quantized.at(node, 0), Quantized.at(node, 3, 0), options)
-    if (bias := node.optional(8)) is not None:
-        known = value_of(bias).known
-        total = _biased(total, per_channel(bias, total.ndim), _filter_size(node[3]), known)
-    return _rescaled(total, scale, node, 6)
+    options, bias = conv_options(node, node[3]), node.optional(8)
+    sums, scale = _integer_convolution(Quantized.at(node, 0), Quantized.at(node, 3, 0), options)
+
+    def finish(total: Tensor) -> Tensor:
+        if bias is not None:
+            total = _widened_for(total, bias, sums.depth) + per_channel(bias, total.ndim)
+        return _rescaled(total, scale, node, 6)
+
+    return sums.then(finish)
 
 
 @table.converts(_CONTRIB + "QGemm")
 def qgemm(node: Node) -> Tensor:
     flips = node.attribute("transA", 0), node.attribute("transB", 0)
     a, b = Quantized.at(node, 0), Quantized.at(node, 3, 0 if flips[1] else 1)
-    a, b = a.transposed if flips[0] else a, b.transposed if flips[1] else b
-    total, scale = _integer_product(a, b)
-    if (bias := node.optional(6)) is not None:
-        total = _biased(total, bias, _inner_size(a.values, b.values), value_of(bias).known)
-    scale = scale * node.attribute("alpha", 1.0)
-    return (
-        ops.dequantize(total, scale)
-        if node.optional(7) is None
-        else _rescaled(total, scale, node, 7)
-    )
+    sums, scale = _integer_product(a.transposed if flips[0] else a, b.transposed if flips[1] else b)
+    scale, bias = scale * node.attribute("alpha", 1.0), node.optional(6)
+
+    def finish(total: Tensor) -> Tensor:
+        total = total if bias is None else _widened_for(total, bias, sums.depth) + bias
+        is_real = node.optional(7) is None
+        return ops.dequantize(total, scale) if is_real else _rescaled(total, scale, node, 7)
+
+    return sums.then(finish)
 
 
 def _through_floats(function: Callable[..., Tensor], operands: int = 1) -> Converter:

@@ -13,7 +13,7 @@ from ...dialects.locations import describe, node_location
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor
 from ...lang.tracer import Tracer, Value
-from ...support.dtypes import TensorSpec
+from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError, ValuesNeededError, located
 from .files import read_sparse_tensor, read_tensor
 from .node import STANDARD, Node
@@ -44,8 +44,8 @@ class Model:
     makers: dict[Value, Node] = field(default_factory=dict)
     quantized: dict[Value, Quantized] = field(default_factory=dict)
     """For a dequantized tensor: the integers behind it."""
-    exact_sums: dict[Value, Callable[[], Tensor]] = field(default_factory=dict)
-    """For an int32 sum of products of bytes that may wrap: what gives the same sum in int64."""
+    exact_sums: dict[Value, Callable[..., Tensor]] = field(default_factory=dict)
+    """For an int32 product of bytes that may wrap: what applies a function to its true sums."""
 
     def origin(self, values: Iterable[Any]) -> frozenset[str] | None:
         tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
@@ -54,10 +54,10 @@ class Model:
         ]
         return None if None in found else frozenset[str]().union(*filter(None, found))
 
-    def unwrapped(self, x: Tensor) -> Tensor:
-        """The tensor itself, or the true sums if it is an int32 product that may have wrapped."""
-        exact = self.exact_sums.get(x._value)
-        return exact() if exact else x
+    def unwrapped(self, x: Tensor, dtype: DType) -> Tensor:
+        """The tensor itself, or for an int32 product that may wrap, the true sums as `dtype`."""
+        then = self.exact_sums.get(x._value)
+        return then(lambda total: total.astype(dtype)) if then else x
 
     def ask_for(self, tensor: Tensor, user: str) -> None:
         """Raises, if fixing some inputs would make the tensor a constant."""

@@ -159,12 +159,12 @@ def test_a_sum_of_dequantized_bytes_does_not_wrap():
 @pytest.mark.parametrize("left", [u8, i8], ids=str)
 def test_products_in_64_bits_are_exact_at_any_depth(left):
     product = partial(ops.matmul_integer, dtype=lm.i64)
-    program = lm.compile(as_graph(product, left[2, M, K], u8[K, N], left[M, 1], u8[N]))
+    program = lm.compile(as_graph(product, left[2, M, K], u8[K, N], left[2, M, 1], u8[N]))
     assert "loop.dot" in program.ir("loop")
-    for depth in (0, 5, 65_536, 65_537, 200_001):
+    for depth in (0, 5, 32_768, 32_769, 200_001):
         a, b = any_bytes((2, 3, depth), left), any_bytes((depth, 5), u8, 1)
         a[0, 0], b[:, 0] = np.iinfo(left.numpy).max, 0
-        p, q = any_bytes((3, 1), left, 2), any_bytes(5, u8, 3)
+        p, q = any_bytes((2, 3, 1), left, 2), any_bytes(5, u8, 3)
         expected = (a.astype(np.int64) - p) @ (b.astype(np.int64) - q)
         np.testing.assert_array_equal(program(a, b, p, q), expected, strict=True)
 
@@ -190,7 +190,9 @@ def test_a_deep_sum_does_not_wrap_in_any_form(form, depth, kind, shapes):
     a, b = (np.full([*map(int, x.format(40_000).split(","))], 255, np.uint8) for x in shapes)
     program = lm.compile(model)
     assert program(a, b).item() == pytest.approx(255 * 255 * 40_000, rel=1e-4)
-    assert kind == "Conv" or "loop.dot" in program.ir("loop")
+    if depth == "k":
+        assert program(a[:, :400], b[:400] if kind == "MatMul" else b[:, :400]).item() == 26010000
+        assert "loop.dot" in program.ir("loop")
 
 
 def test_a_bias_at_the_limit_of_int32_does_not_wrap():
