@@ -213,6 +213,10 @@ class Evaluator:
         named = {k: self.as_tensor(v) for k, v in named.items()}
         tensors = list(tensors_in((positional, named)))
         values = (*positional, *named.values())
+        if function is self.tracer.library["full"]:  # its integer is a value, and not a size
+            (shape, fill, *rest), named = _in_order(function, positional, named)
+            fill = self.tracer.boxed(fill) if isinstance(fill, Scalar) else fill
+            positional = shape, fill, *rest
         if function.is_pointwise:
             given, named = _in_order(function, positional, named)
             positional = tuple(numbers.operands(self.emitter, function.name, given))

@@ -7,7 +7,6 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,9 +18,8 @@ from ...dialects.loop.flow import around_branches
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Condition, at_most, less
-from ...support.magnitudes import wrapped
-from ...support.sizes import Size, Symbolic
+from ...support.facts import Condition, at_most
+from ...support.sizes import Size
 from ..operator import tensors_in
 from ..scalar import Scalar, as_scalar, known_magnitudes
 from ..tensor import Tensor, value_of
@@ -29,11 +27,11 @@ from . import chains
 from .calls import Subroutine
 from .emitter import as_conditions, negated
 from .expressions import Evaluator, element_key
-from .numbers import as_weak
 from .operators import converted
+from .ranges import Range, range_of
 from .source import assigned_names, has_exits, unsupported
 
-_MAX_BOUND, _MAX_ITERATIONS = 2**60, 2**63 - 1
+_MAX_ITERATIONS = 2**63 - 1
 
 
 def grid(*extents: Any) -> Any:
@@ -45,19 +43,6 @@ def parallel(*extents: Any, independent: bool = False) -> Any:
     """Like `grid`, on all threads. `independent` vouches for what cannot be proved."""
     points = grid(*extents)
     return points if len(extents) > 1 else (point for (point,) in points)
-
-
-@dataclass(frozen=True)
-class _Range:
-    start: Size
-    step: Size
-    count: Size
-
-    def at(self, index: Size) -> Scalar:
-        start, step = (wrapped(x) if isinstance(x, int) else x for x in (self.start, self.step))
-        value = as_scalar(start + step * index)
-        is_unsigned = isinstance(self.start, int) and self.start >= 2**63
-        return as_weak(value, DType.u64) if is_unsigned else value
 
 
 class Translator:
@@ -254,10 +239,10 @@ class Translator:
         if isinstance(items, Tensor) and items.ndim:
             self.tracer.keep(items)
             self._count(
-                node, [_Range(0, 1, items.shape[0])], lambda at: self.evaluate.read(items, at)
+                node, [Range.of(0, 1, items.shape[0])], lambda at: self.evaluate.read(items, at)
             )
         elif isinstance(items, range):
-            self._count(node, [_Range(items.start, items.step, len(items))], lambda at: at[0])
+            self._count(node, [Range.of(items.start, items.step, len(items))], lambda at: at[0])
         elif not isinstance(items, tuple | list):
             raise CompileError("a loop goes over range, lm.grid, lm.parallel, an array or a tuple")
         elif any(isinstance(inner, ast.Break | ast.Continue) for inner in ast.walk(node)):
@@ -267,25 +252,15 @@ class Translator:
                 self._bind(node.target, item)
                 self.block(node.body)
 
-    def _extents(self, node: ast.expr) -> list[_Range]:
+    def _extents(self, node: ast.expr) -> list[Range]:
         if isinstance(node, ast.Call) and self.evaluate(node.func) is range:
             return [self._range(node)]
-        return [_Range(0, 1, self.emitter.size(value)) for value in self.evaluate.each([node])]
+        return [range_of(self.emitter, [value]) for value in self.evaluate.each([node])]
 
-    def _range(self, node: ast.Call) -> _Range:
-        values = [self.emitter.size(value) for value in self.evaluate.each(node.args)]
-        if not 1 <= len(values) <= 3 or node.keywords:
-            raise CompileError("range takes one to three integers")
-        start, stop, step = (0, *values, 1) if len(values) == 1 else (*values, 1)[:3]
-        if any(isinstance(x, Symbolic) for x in values):  # its count is worked out in 64 bits
-            large = (x for x in values if not known_magnitudes().fits(4 * x))
-            limits = [less(sign * x, _MAX_BOUND) for x in large for sign in (1, -1)]
-            self.emitter.require(limits, "a range that is not constant must stay below 2^60")
-        facts = self.tracer.facts
-        length = facts.simplify(sizes.maximum(step, -step))
-        self.emitter.require([less(0, length)], "a range's step cannot be 0")
-        sign = self.tracer.facts.simplify(sizes.minimum(sizes.maximum(step, -1), 1))
-        return _Range(start, step, sizes.ceildiv(sign * (stop - start), length))
+    def _range(self, node: ast.Call) -> Range:
+        if node.keywords:
+            raise CompileError("range takes no arguments by name")
+        return range_of(self.emitter, self.evaluate.each(node.args))
 
     def _require_countable(self, extents: Sequence[Size], *, together: bool) -> None:
         """A parallel loop counts all its iterations `together`, in one integer."""
@@ -298,7 +273,7 @@ class Translator:
     def _count(
         self,
         node: ast.For,
-        ranges: Sequence[_Range],
+        ranges: Sequence[Range],
         item: Callable[[tuple[Any, ...]], Any],
         mode: loop.Mode = loop.Mode.SERIAL,
         *,
@@ -312,6 +287,9 @@ class Translator:
         ]
         if any(facts.proves(Condition(-axis.extent)) for axis in axes):
             return
+        may_end_early = has_exits(node) and not is_parallel
+        for each in () if may_end_early else ranges:
+            each.require_short(emitter, each.count)
         self._require_countable([axis.extent for axis in axes], together=is_parallel)
         names = assigned_names([node.target, *node.body])
         with self.variables.around_loop(node, names, parallel=is_parallel):
@@ -322,6 +300,8 @@ class Translator:
                         self.tracer.arrays.in_parallel(axes, body, declared=declared)
                     )
                 stack.enter_context(emitter.inside(body))
+                for each, axis in zip(ranges, axes, strict=True) if may_end_early else ():
+                    each.require_short(emitter, axis.index)
                 self.variables.reload(names)
                 at = (x.at(axis.index) for x, axis in zip(ranges, axes, strict=True))
                 self._bind(node.target, item(tuple(at)))

@@ -94,6 +94,43 @@ def test_bounds_that_are_worked_out_from_huge_integers():
     agree(total, *((np.arange(6), np.int64(t)) for t in moments))
 
 
+def test_ranges_of_huge_integers():
+    def walk(start: i64, stop: i64, step: i64) -> i64:
+        total = 0
+        for moment in range(start, stop, step):
+            total = total * 3 + moment % 7
+        for moment in range(start, start + 3):
+            total += moment % 5 + np.full(2, start)[1] % 3
+        for i in range(stop):
+            if i == 4:
+                break
+            total += 1000
+        return total
+
+    cases = [
+        (2**60, 2**60 + 9, 2),
+        (0, 5, 2**62),
+        (2**62, -(2**63), -(2**61) - 1),
+        (3, -(2**63), 1),
+    ]
+    program = agree(walk, *cases, (-(2**63), 2**63 - 1, 2**62), (5, 0, -(2**63)))
+    with pytest.raises(lm.InputError, match="length is too large"):
+        program(0, 2**60, 1)
+    with pytest.raises(lm.InputError, match="step cannot be 0"):
+        program(0, 1, 0)
+
+
+def test_a_range_from_data_keeps_its_checks_out_of_the_loop():
+    @lm.kernel
+    def pairs(a: f32[N], start: i64, stop: i64):
+        for k in range(start, stop):
+            a[2 * k + 1] += a[k]
+
+    fast = lm.compile(pairs).ir("loop").partition("} else {")[0].partition("loop.for")[2]
+    assert "loop.store" in fast
+    assert not any(op in fast for op in ("loop.require", "loop.check", "loop.branch"))
+
+
 def test_an_index_that_cancels_what_is_cut_off():
     def pick(a: i64[N], t: i64):
         for i in range(2, 4):

@@ -51,9 +51,7 @@ def compile_some(seed, folder):
         try:
             return generator, lm.compile(lm.kernel(runpy.run_path(str(path))["kernel"]))
         except lm.CompileError as error:
-            if not any(
-                x in error.message for x in ("range for axis", "does not fit", "below 2^60")
-            ):
+            if not any(x in error.message for x in ("range for axis", "does not fit")):
                 raise
     pytest.fail("every kernel was refused")
 
@@ -68,7 +66,7 @@ def test_a_random_kernel_does_what_python_does(seed, tmp_path):
         if isinstance(failure, EndlessError):
             continue
         error, actual = outcome(program, arguments, lm.InputError)
-        if error and "too large for a size" in error.message and "range(" in error.message:
-            continue  # a bound from data is past the limit on sizes
+        if error and "a range's bound passes 64 bits" in error.message:
+            continue
         assert bool(error) == bool(failure), (error, failure, arguments)
         assert actual == expected, (error, arguments)

@@ -264,6 +264,7 @@ class Generator(random.Random):
         if depth == 0:
             return self.record(names, depth)
         index, start = self.fresh("i"), self.choice([self.near(names), str(self.offset)])
+        step = self.choice(["1", "-2", "q | 1", self.constant()])
         over = self.choice(
             [
                 *["len(a)"] * 3,
@@ -271,6 +272,7 @@ class Generator(random.Random):
                 "0, len(a), len(m)",
                 f"{self.integer(names, 1)} % 5",
                 f"{start}, {start} + 3",
+                f"{start}, {self.near(names)}, {step}",
                 f"{-self.offset}, {self.offset}, {self.offset // 2}",
             ]
         )
@@ -312,7 +314,7 @@ class EndlessError(Exception):
 
 def _limited_range(*bounds):
     found = range(*bounds)
-    if found[1000:]:
+    if found[100:]:
         raise EndlessError
     return found
 
