@@ -16,7 +16,7 @@ from ...dialects.constants import Constant
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
-from ...support.facts import at_most, equal, less
+from ...support.facts import Facts, at_most, equal, less
 from ...support.layouts import linearize, row_major
 from ...support.sizes import Shape, Size
 from ..indexing import checked_position, from_start
@@ -90,7 +90,11 @@ class Arrays:
     def view(self, source: Array, stage: Stage) -> Array | None:
         """The stage, which is one load of `source`, as a view. None if no strides express it."""
         emitter, buffer = self.emitter, loop.buffer_of(source.buffer)
-        repeats = None if _is_injective(stage) else "a broadcast view repeats its elements"
+        repeats = (
+            None
+            if _is_injective(stage, emitter.scope.facts)
+            else "a broadcast view repeats its elements"
+        )
         if (window := stage.window(buffer.strides)) is None:
             stage = without_thin_axes(stage, buffer.spec.shape, emitter.scope.facts)
             window = stage.window(buffer.strides)
@@ -231,7 +235,7 @@ class Arrays:
             )
 
 
-def _is_injective(stage: Stage) -> bool:
+def _is_injective(stage: Stage, facts: Facts) -> bool:
     """Whether each axis of a view surely moves some index. That of a broadcast may stand still."""
 
     def moves(axis: Axis, index: Size) -> bool:
@@ -239,7 +243,10 @@ def _is_injective(stage: Stage) -> bool:
         return step is None or (step != 0 and not sizes.as_call(step, sizes.Function.MIN))
 
     indices = stage.loads[0].direct_indices
-    return all(axis.extent == 1 or any(moves(axis, x) for x in indices) for axis in stage.axes)
+    return all(
+        any(moves(axis, x) for x in indices) or facts.proves(at_most(axis.extent, 1))
+        for axis in stage.axes
+    )
 
 
 def _dense_strides(part: Part) -> list[Size | None]:

@@ -115,6 +115,7 @@ class Emitter:
         self.source_line = ""
         self.symbols = frozenset(symbols)
         self.bound_names = set(self.symbols)
+        self._data_numbers = itertools.count()
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
@@ -227,7 +228,7 @@ class Emitter:
         home = self.home_of(expr)
         if expr not in home.named:
             with self.inside(home):
-                name = self.fresh_name("n", signed=True)
+                name = self.fresh_name(f"n{next(self._data_numbers) or ''}", signed=True)
                 bounded = apply("minsi", apply("maxsi", expr, Index(-CUTOFF)), Index(CUTOFF))
                 self.add(loop.LetOp.of(f"#{name}", self.value(Scalar(bounded, DType.i64))))
                 home.ranges[name], home.named[expr] = None, sizes.variable(name)

@@ -77,3 +77,13 @@ def test_a_view_of_an_expression_can_be_written():
         return fresh.sum()
 
     agree(change, (table(),))
+
+
+def test_a_view_of_a_size_that_a_branch_fixes_can_be_written():
+    def mark(a: i64[N]):
+        if len(a) == 0:
+            a[:] = 1
+        elif len(a) == 1:
+            a[:] = 2
+
+    agree(mark, *((np.arange(n),) for n in range(3)))
