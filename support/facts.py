@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from . import sizes
+from .points import NoValueError, Point, telling_points
 from .sizes import PYTHON, Call, Factor, Function, Notation, Size
 
 
@@ -95,6 +98,22 @@ _ANY_SIZE = _Range()
 _ANY_INTEGER = _Range(lower=())
 _PROOF_DEPTH, _PROOF_STEPS = 12, 300
 """A search can take exponential time, so one that is past either gives up."""
+_MAX_COMPARED = 4
+"""The most sizes in a broadcast that are compared in pairs."""
+_MAX_TERMS = 4
+
+
+def _range_in(ranges: Mapping[str, _Range], name: str) -> _Range:
+    return ranges.get(name, _ANY_INTEGER if sizes.is_signed(name) else _ANY_SIZE)
+
+
+def _bounds(
+    ranges: Mapping[str, _Range], aliases: Mapping[str, Size], name: str
+) -> tuple[Iterable[Size], Iterable[Size]]:
+    if name in aliases:
+        return (aliases[name],), (aliases[name],)
+    known = _range_in(ranges, name)
+    return known.lower, known.upper
 
 
 @dataclass(frozen=True)
@@ -106,11 +125,12 @@ class Facts:
 
     _ranges: Mapping[str, _Range] = field(default_factory=dict)
     _aliases: Mapping[str, Size] = field(default_factory=dict)
-    _conditions: tuple[Size, ...] = ()
-    """Sizes that are at least 0, and bound no single variable."""
+    _conditions: Mapping[Size, int] = field(default_factory=dict)
+    """The least value of sizes that bound no single variable. None has a constant term."""
     _proofs: dict[Size, bool] = field(default_factory=dict, init=False, compare=False)
     _limit: list[int] = field(default_factory=list, init=False, compare=False)
     """The number of proofs at which the present search ends."""
+    _points: list[Point] = field(default_factory=list, init=False, compare=False)
     _simplified: dict[Factor, Size | None] = field(default_factory=dict, init=False, compare=False)
 
     @staticmethod
@@ -178,7 +198,7 @@ class Facts:
     # Learning
 
     def _range(self, name: str) -> _Range:
-        return self._ranges.get(name, _ANY_INTEGER if sizes.is_signed(name) else _ANY_SIZE)
+        return _range_in(self._ranges, name)
 
     def _with(self, name: str, known: _Range) -> Facts:
         return replace(self, _ranges={**self._ranges, name: known})
@@ -198,7 +218,8 @@ class Facts:
         name = max(sizes.variables(size), key=self._rank)
         scale, known = sizes.slope(size, name), self._range(name)
         if not isinstance(scale, int):
-            return replace(self, _conditions=(*self._conditions, size))
+            least = max(-offset, self._conditions.get(size - offset, -offset))
+            return replace(self, _conditions={**self._conditions, size - offset: least})
         rest = sizes.substitute(size, {name: 0})
         if scale > 0:
             lower = sizes.ceildiv(-rest, scale)
@@ -230,10 +251,35 @@ class Facts:
             if depth == 0 or len(self._proofs) >= self._limit[0]:
                 return False
             self._proofs[size] = False  # an argument in a circle proves nothing
-            self._proofs[size] = self._eliminate(size, depth - 1) or any(
-                isinstance(slack := size - known, int) and slack >= 0 for known in self._conditions
+            self._proofs[size] = self._is_assumed(size) or (
+                not self._has_counterexample(size) and self._eliminate(size, depth - 1)
             )
         return self._proofs[size]
+
+    def _is_assumed(self, size: Size) -> bool:
+        offset = dict(sizes.terms(size)).get((), 0)
+        least = self._conditions.get(size - offset) if self._conditions else None
+        return least is not None and least + offset >= 0
+
+    def _has_counterexample(self, size: Size) -> bool:
+        """A search that fails takes longest, and most that would fail are ended here."""
+
+        def is_allowed(point: Point) -> bool:
+            """A search never arrives at a condition of many terms, so those do not count."""
+            return all(
+                point.value(known) >= least
+                for known, least in self._conditions.items()
+                if len(sizes.terms(known)) <= _MAX_TERMS
+                and sizes.variables(known) <= point.values.keys()
+            )
+
+        if not self._points:
+            self._points.extend(telling_points(partial(_bounds, self._ranges, self._aliases)))
+        for point in self._points:
+            with suppress(NoValueError):
+                if point.value(size) < 0 and is_allowed(point):
+                    return True
+        return False
 
     def _eliminate(self, size: Size, depth: int) -> bool:
         """Replaces the innermost factor by the bound that makes `size` smallest."""
@@ -297,6 +343,8 @@ class Facts:
         if factor.function.divides:
             quotient, remainder = self._divide(*arguments)
             return quotient if factor.function is Function.FLOORDIV else remainder
+        if len(arguments) > _MAX_COMPARED and factor.function is Function.BROADCAST:
+            return sizes.broadcast(*{self._resolve(x): x for x in reversed(arguments)}.values())
         for argument in list(arguments):
             others = [other for other in arguments if other is not argument]
             if any(self._decides(factor.function, other, argument) for other in others):
@@ -329,6 +377,6 @@ class Facts:
                     return whole + quotient, remainder * step + small
         inner = sizes.as_call(size, Function.FLOORDIV)
         if inner and self.proves(Condition(divisor)):
-            quotient = sizes.floordiv(inner.arguments[0], inner.arguments[1] * divisor)
-            return quotient, sizes.mod(size, divisor)
+            if sizes.is_moderate(product := inner.arguments[1] * divisor):
+                return sizes.floordiv(inner.arguments[0], product), sizes.mod(size, divisor)
         return sizes.floordiv(size, divisor), sizes.mod(size, divisor)

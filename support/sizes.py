@@ -261,8 +261,8 @@ def floordiv(size: Size, divisor: Size) -> Size:
         common = math.gcd(divisor, *(scale for monomial, scale in rest.terms if monomial))
         rest, divisor = divide_terms(rest, common)[0], divisor // common
         inner = as_call(rest, Function.FLOORDIV)
-        if inner and isinstance(inner.arguments[1], int):
-            return quotient + floordiv(inner.arguments[0], inner.arguments[1] * divisor)
+        if inner and isinstance(first := inner.arguments[1], int) and is_moderate(first * divisor):
+            return quotient + floordiv(inner.arguments[0], first * divisor)
     if rest == 0:
         return quotient
     return quotient + of_factor(Call(Function.FLOORDIV, (rest, divisor)))
@@ -372,6 +372,11 @@ def weight(*sizes: Size) -> int:
     """How many variables and calls their text has. Any work on a size takes time in proportion."""
     monomials = (monomial for size in sizes for monomial, _ in terms(size))
     return sum(1 if isinstance(x, str) else x.weight for monomial in monomials for x in monomial)
+
+
+def is_moderate(divisor: Size) -> bool:
+    """Whether it is small enough to replace two divisions by one without wrapping around."""
+    return all(abs(scale) < (2**15 if monomial else 2**62) for monomial, scale in terms(divisor))
 
 
 def _as_factor(size: Size) -> Factor | None:

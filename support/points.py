@@ -1,0 +1,71 @@
+"""Values for variables within their bounds. A claim that fails at such a point has no proof."""
+
+from __future__ import annotations
+
+import math
+import operator
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from . import sizes
+from .sizes import Factor, Function, Size
+
+Bounds = Callable[[str], tuple[Iterable[Size], Iterable[Size]]]
+"""The sizes that a variable is at least, and those that it is at most."""
+
+_ON_NUMBERS: Mapping[Function, Callable[..., Any]] = {
+    Function.FLOORDIV: operator.floordiv,
+    Function.MOD: operator.mod,
+    Function.MIN: min,
+    Function.MAX: max,
+    Function.BROADCAST: sizes.broadcast,
+}
+
+
+class NoValueError(Exception):
+    """A variable's range is empty at this point, or a divisor is zero."""
+
+
+class Point:
+    """Gives each variable a value when it is first needed."""
+
+    def __init__(self, bounds: Bounds, wanted: Callable[[str], int]) -> None:
+        self._bounds, self._wanted = bounds, wanted
+        self.values: dict[Factor, int | None] = {}
+
+    def value(self, size: Size) -> int:
+        terms = sizes.terms(size)
+        return sum(scale * math.prod(map(self._factor, monomial)) for monomial, scale in terms)
+
+    def _factor(self, factor: Factor) -> int:
+        if factor not in self.values:
+            self.values[factor] = None  # which stays if it has no value, or depends on itself
+            self.values[factor] = self._choose(factor)
+        if (value := self.values[factor]) is None:
+            raise NoValueError
+        return value
+
+    def _choose(self, factor: Factor) -> int:
+        if isinstance(factor, str):
+            lower, upper = ([*map(self.value, each)] for each in self._bounds(factor))
+            if lower and upper and max(lower) > min(upper):
+                raise NoValueError
+            return min((max((self._wanted(factor), *lower)), *upper))
+        arguments = [*map(self.value, factor.arguments)]
+        if factor.function.divides and arguments[1] == 0:
+            raise NoValueError
+        return _ON_NUMBERS[factor.function](*arguments)
+
+
+def telling_points(bounds: Bounds) -> Iterator[Point]:
+    """Indices at their first and last values, and sizes that are large, unequal and smallest."""
+
+    def mixed(name: str) -> int:
+        bits = zlib.crc32(name.encode(errors="replace"))
+        return bits % 2 * sizes.LIMIT if sizes.is_index(name) else 100 + bits % 997
+
+    yield Point(bounds, lambda name: 0 if sizes.is_index(name) else 1021)
+    yield Point(bounds, lambda name: sizes.LIMIT if sizes.is_index(name) else 1021)
+    yield Point(bounds, mixed)
+    yield Point(bounds, lambda name: -1 if sizes.is_signed(name) else 1)
