@@ -88,7 +88,8 @@ def _broadcast(a: Size, b: Size, reason: str) -> Size:
         return fixed
     result = sizes.broadcast(a, b)
     if result not in (a, b):
-        require(equal((a - 1) * (b - 1) * (a - b), 0), reason)
+        gaps = (sizes.maximum(x - y, y - x) for x, y in ((a, 1), (b, 1), (a, b)))
+        require(at_most(sizes.minimum(*gaps), 0), reason)
     return result
 
 
