@@ -100,7 +100,7 @@ _PROOF_DEPTH, _PROOF_STEPS = 12, 300
 """A search can take exponential time, so one that is past either gives up."""
 _MAX_COMPARED = 4
 """The most sizes in a broadcast that are compared in pairs."""
-_MAX_TERMS = 4
+_SHORT_WEIGHT = 4
 
 
 def _range_in(ranges: Mapping[str, _Range], name: str) -> _Range:
@@ -127,6 +127,8 @@ class Facts:
     _aliases: Mapping[str, Size] = field(default_factory=dict)
     _conditions: Mapping[Size, int] = field(default_factory=dict)
     """The least value of sizes that bound no single variable. None has a constant term."""
+    _short: tuple[Size, ...] = ()
+    """The same conditions as sizes of at least 0, if a search could arrive at them from others."""
     _proofs: dict[Size, bool] = field(default_factory=dict, init=False, compare=False)
     _limit: list[int] = field(default_factory=list, init=False, compare=False)
     """The number of proofs at which the present search ends."""
@@ -219,7 +221,9 @@ class Facts:
         scale, known = sizes.slope(size, name), self._range(name)
         if not isinstance(scale, int):
             least = max(-offset, self._conditions.get(size - offset, -offset))
-            return replace(self, _conditions={**self._conditions, size - offset: least})
+            short = (*self._short, size) if sizes.weight(size) <= _SHORT_WEIGHT else self._short
+            conditions = {**self._conditions, size - offset: least}
+            return replace(self, _conditions=conditions, _short=short)
         rest = sizes.substitute(size, {name: 0})
         if scale > 0:
             lower = sizes.ceildiv(-rest, scale)
@@ -265,13 +269,8 @@ class Facts:
         """A search that fails takes longest, and most that would fail are ended here."""
 
         def is_allowed(point: Point) -> bool:
-            """A search never arrives at a condition of many terms, so those do not count."""
-            return all(
-                point.value(known) >= least
-                for known, least in self._conditions.items()
-                if len(sizes.terms(known)) <= _MAX_TERMS
-                and sizes.variables(known) <= point.values.keys()
-            )
+            related = (x for x in self._short if sizes.variables(x) <= point.values.keys())
+            return all(point.value(known) >= 0 for known in related)
 
         if not self._points:
             self._points.extend(telling_points(partial(_bounds, self._ranges, self._aliases)))

@@ -29,7 +29,7 @@ from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Condition, at_most
+from ...support.facts import Condition, Facts, at_most
 from ...support.overflow import does_not_wrap, in_safe_range
 from ...support.sizes import Size
 from ..calls import CallGraph
@@ -90,8 +90,10 @@ def _largest_size(op: loop.AllocOp, reach: Reach) -> Size | None:
 
 
 def _switch(largest: Size, reach: Reach) -> Size:
-    is_small = isinstance(largest, int) and largest <= _MAX_UNSWITCHED_BYTES
-    return 1 if is_small else switch(reach.conditions)
+    """It leaves out the conditions that fail only where the buffer is empty."""
+    if isinstance(largest, int) and largest <= _MAX_UNSWITCHED_BYTES:
+        return 1
+    return switch(x for x in reach.conditions if Facts.of(x.negated).simplify(largest) != 0)
 
 
 def _may_be_wasted(op: loop.AllocOp, reach: Reach, largest: Size) -> bool:

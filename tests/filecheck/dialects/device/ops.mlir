@@ -6,6 +6,9 @@ device.kernel @fill(%x: !loop.buffer<f32[N]>) grid [#i < N] thread [#thread] gra
   %t = device.private : !loop.buffer<f32[2, 8]>
   // CHECK-NEXT: device.heap : !loop.buffer<f32[#i]>
   %h = device.heap : !loop.buffer<f32[#i]>
+  %room = device.private : !loop.buffer<u8[64]>
+  // CHECK: device.heap slot 1 or %room : !loop.buffer<f32[#i]>
+  %g = device.heap slot 1 or %room : !loop.buffer<f32[#i]>
 }
 
 loop.func @main[N]() {

@@ -25,3 +25,24 @@ loop.func @main[N]() {
   loop.call @use[N](%a, %b)
   loop.call @use[N](%b, %c)
 }
+
+// An arm has room only at the sizes that lead to it, and the two arms share it.
+// CHECK: loop.func @by_size[N]([[ARENA:%.*]]: !loop.buffer<u8[max(128 * N * max(0, min(1, N - 8)), 64 * N * max(0, min(1, 9 - N)))]>)
+// CHECK-COUNT-2: device.place [[ARENA]] at 0
+loop.func @by_size[N]() {
+  loop.if [N <= 8] {
+    %a = loop.alloc : !loop.buffer<f32[N, 16]>
+  } else {
+    %b = loop.alloc : !loop.buffer<f32[N, 32]>
+  }
+}
+
+// Under a branch on data, a buffer has room up to 64 MiB, and takes the heap beyond that.
+// CHECK: loop.func @by_data
+// CHECK: [[ROOM:%.*]] = device.place {{.*}} : !loop.buffer<u8[64 * N * max(0, min(1, 67108865 - 64 * N))]>
+// CHECK-NEXT: device.heap or [[ROOM]] : !loop.buffer<f32[N, 16]>
+loop.func @by_data[N](%test: i1) {
+  loop.branch %test {
+    %a = loop.alloc : !loop.buffer<f32[N, 16]>
+  }
+}
