@@ -58,23 +58,33 @@ def _sum_of_unnamed(rank: int) -> Family:
     return family
 
 
-def _kernel(lines: Callable[[int], Sequence[str]]) -> Family:
+_KERNEL_HEAD = """import lamina as lm
+N = lm.dim("N")
+@lm.kernel
+def kernel(a: lm.i64[N], at: lm.i64[8], n: lm.i64):
+"""
+
+
+def _kernel(
+    step: Callable[[int], Sequence[str]], first: Sequence[str] = (), last: Sequence[str] = ()
+) -> Family:
     """Its source is written to the working folder, since a kernel is read from its file."""
 
     def family(count: int) -> Any:
-        start = ["import lamina as lm", "N = lm.dim('N')", "@lm.kernel", "def k(x: lm.f32[N]):"]
-        body = (line for n in range(count) for line in lines(n))
-        Path("source.py").write_text("\n".join((*start, *(f"    {line}" for line in body))))
-        return runpy.run_path(os.path.abspath("source.py"))["k"]
+        lines = (*first, *(line for k in range(count) for line in step(k)), *last)
+        path = Path("source.py").absolute()
+        path.write_text(_KERNEL_HEAD + "".join(f"    {line}\n" for line in lines))
+        return runpy.run_path(str(path))["kernel"]
 
     return family
 
 
+def _arm(k: int, test: str) -> str:
+    return f"{'el' * bool(k)}if {test}:"
+
+
 def _pairs(view: str) -> list[str]:
-    return [
-        f"    pairs = {view}[:, None] * {view}[None, :]",
-        f"    {view}[:] = lm.ops.sum(pairs, axis=1)",
-    ]
+    return [f"    p = {view}[:, None] * {view}[None, :]", f"    {view}[:] = lm.ops.sum(p, axis=1)"]
 
 
 def _shuffle(x: Any) -> Any:
@@ -99,19 +109,38 @@ FAMILIES: dict[str, tuple[Family, int]] = {
     "Strided pools": (_chain(lambda x: ops.max_pool1d(x, 3, 2, 1), f32[1, 4, W]), 6),
     "Broadcasts of vectors": (_sum_of_unnamed(1), 12),
     "Broadcasts of rank 4": (_sum_of_unnamed(4), 6),
-    "Nested branches": (_nest(lambda x, inner: lm.cond(x[0] > 0, inner, lambda y: y[1:], x)), 10),
+    "Nested branches": (_nest(lambda x, inner: lm.cond(x[0] > 0, inner, lambda y: y[1:], x)), 4),
     "Branches in a row": (
         _chain(lambda x: lm.cond(ops.sum(x) > 0, lambda: x[1:], lambda: x[::2]), f32[N]),
-        6,
+        4,
     ),
     "Nested loops that stack": (_nest(_while_rows), 3),
-    "Branches with buffers": (
-        _kernel(lambda n: [f"{'el' * bool(n)}if N == {n}:", *_pairs("x")]),
+    "Branches with buffers": (_kernel(lambda k: [_arm(k, f"N < {k + 8}"), *_pairs("a")]), 6),
+    "Loops over tiles": (
+        _kernel(lambda _: ["for i in range(0, N, 64):", "    t = a[i : i + 64]", *_pairs("t")]),
         6,
     ),
-    "Loops over tiles": (
-        _kernel(lambda n: ["for i in range(0, N, 64):", "    t = x[i : i + 64]", *_pairs("t")]),
-        6,
+    "Rounds of index arithmetic": (
+        _kernel(
+            lambda k: [f"    x = (x * {3 + k} + {k}) % N"],
+            ["for i in range(N):", "    x = i"],
+            ["    a[i] = x"],
+        ),
+        30,
+    ),
+    "Rounds of arithmetic on data": (
+        _kernel(lambda k: [f"x = (x * x + at[{k % 8}]) % N"], ["x = n"], ["a[x] = 1"]),
+        30,
+    ),
+    "Slices with bounds from data": (
+        _kernel(lambda k: [f"v = v[at[{k % 8}] : n - {k}]"], ["v = a"], ["v[:] += 1"]),
+        10,
+    ),
+    "Arms of an elif chain": (
+        _kernel(
+            lambda k: [f"{_arm(k, f'n == {k}')} y = at[{k % 8}] + {k}"], ["y = 0"], ["a[0] = y"]
+        ),
+        20,
     ),
     "Products with variants": (_chain(lambda x: ops.tanh(x @ x.T @ x), f32[H, W]), 10),
 }

@@ -13,7 +13,7 @@ from ..dialects.attributes import NamesAttr, RequirementsAttr
 from ..dialects.functions import PRIVATE, free_variables
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.facts import Requirement
+from ..support.facts import Facts, Requirement
 from ..support.sizes import Size
 from .builder import GraphBuilder
 from .tensor import Tensor
@@ -30,6 +30,15 @@ class Closure:
     operands: Sequence[Value]
 
 
+def _known_in(builder: GraphBuilder) -> list[Requirement]:
+    """Its requirements, and those from outside it that they do not imply."""
+    if not isinstance(builder, Body):
+        return list(builder.requirements)
+    facts = Facts.of(each.condition for each in builder.requirements)
+    older = (each for each in builder.inherited if not facts.proves(each.condition))
+    return [*older, *builder.requirements]
+
+
 class Body(GraphBuilder):
     """Traces a function that may use its caller's tensors and sizes."""
 
@@ -39,7 +48,7 @@ class Body(GraphBuilder):
         if self.depth > _MAX_DEPTH:
             raise CompileError(f"control flow is nested more than {_MAX_DEPTH} deep")
         self.root, self.names_sizes, self._facts = outer.root, outer.names_sizes, outer.facts
-        self.inherited: list[Requirement] = [*getattr(outer, "inherited", ()), *outer.requirements]
+        self.inherited: list[Requirement] = _known_in(outer)
         self.operands: list[Value] = []
         """The caller's value for each parameter."""
         self._images: dict[Value, Value] = {}

@@ -438,13 +438,13 @@ def map_factors(size: Size, function: Callable[[Factor], Size | None]) -> Size:
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
-    if isinstance(size, int) or size.variables.isdisjoint(values):
+    if isinstance(size, int) or values.keys().isdisjoint(size.variables):
         return size
 
     def image(factor: Factor) -> Size | None:
         if isinstance(factor, str):
             return values.get(factor)
-        if factor.variables.isdisjoint(values):
+        if values.keys().isdisjoint(factor.variables):
             return None
         return call(factor.function, (substitute(x, values) for x in factor.arguments))
 

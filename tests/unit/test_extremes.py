@@ -6,8 +6,10 @@ import random
 from size_trees import defined, random_size
 
 from lamina.support import sizes
+from lamina.support.envelopes import linear_bound
 from lamina.support.extremes import greatest, least
 from lamina.support.facts import Facts
+from lamina.support.overflow import does_not_wrap, in_safe_range
 
 
 def test_every_value_is_between_the_bounds():
@@ -23,3 +25,34 @@ def test_every_value_is_between_the_bounds():
             assert low is None or sizes.evaluate(low, outside) <= value, (size, low, values)
             assert high is None or sizes.evaluate(high, outside) >= value, (size, high, values)
     assert found > 400
+
+
+def test_terms_that_move_together_cancel():
+    i, n = sizes.variable("#i"), sizes.variable("N")
+    tile = sizes.maximum(sizes.minimum(64 * i + 64, n) - 64 * i, 0)
+    bound = greatest(tile, {"#i": sizes.ceildiv(n, 64)}, Facts())
+    assert [sizes.evaluate(bound, {"N": length}) for length in (10, 10**6)] == [10, 64]
+
+
+def test_a_linear_bound_is_never_below_its_size():
+    rng, found = random.Random(1), 0
+    for _ in range(600):
+        size, function = random_size(rng)
+        if (bound := linear_bound(size, {"a", "b"})) is not None:
+            found += 1
+            for values, value in defined(function, itertools.product((0, 1, 5, 1000), repeat=3)):
+                assert sizes.evaluate(bound, values) >= value, (size, bound, values)
+    assert found > 150
+
+
+def test_a_size_that_passes_its_conditions_has_64_bits():
+    rng, outcomes = random.Random(2), set()
+    for _ in range(200):
+        size, function = random_size(rng)
+        conditions, enough = does_not_wrap(size), in_safe_range(size)
+        for values, value in defined(function, itertools.product((3, 2**32, 2**47), repeat=3)):
+            outcomes.add(passes := all(each.holds(values) for each in conditions))
+            if passes or all(each.holds(values) for each in enough):
+                assert abs(value) < 2**63, (size, values)
+            assert passes or max(values.values()) > 3
+    assert outcomes == {True, False}

@@ -27,7 +27,7 @@ loop.func @main[N]() {
 }
 
 // An arm has room only at the sizes that lead to it, and the two arms share it.
-// CHECK: loop.func @by_size[N]([[ARENA:%.*]]: !loop.buffer<u8[max(128 * N * max(0, min(1, N - 8)), 64 * N * max(0, min(1, 9 - N)))]>)
+// CHECK: loop.func @by_size[N]([[ARENA:%.*]]: !loop.buffer<u8[max(128 * N * max(0, min(N - 8, 1)), 64 * N * max(0, min(1, 9 - N)))]>)
 // CHECK-COUNT-2: device.place [[ARENA]] at 0
 loop.func @by_size[N]() {
   loop.if [N <= 8] {
