@@ -13,6 +13,7 @@ import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
+from onnx.serialization import registry
 
 from ...dialects.constants import check_constant_size
 from ...support.archive import aligned_empty, raw_bytes
@@ -30,7 +31,7 @@ _MAX_QUOTED = 300
 
 def read_model(path: Path) -> onnx.ModelProto:
     """In the format that `onnx` takes the file's suffix to mean: binary, text or JSON."""
-    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+    form = registry.get_format_from_file_extension(path.suffix.lower())
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # it calls its own text format experimental

@@ -53,8 +53,9 @@ def declared_as(value: Any, dtype: DType | None) -> Any:
     """The inverse of `widened`, for a value whose dtype in the model is `dtype`."""
     if isinstance(value, list):
         return [declared_as(each, dtype) for each in value]
-    is_widened = value is not None and dtype and dtype.is_half and value.dtype is DType.f32
-    return Unrounded(value, dtype) if dtype and is_widened else value
+    if value is None or dtype is None or not dtype.is_half or value.dtype is not DType.f32:
+        return value
+    return Unrounded(value, dtype)
 
 
 def convert_in_single(converter: Converter, node: Node) -> Any:

@@ -61,7 +61,7 @@ class Questions:
                 answer = next(self._answers, None)
             if answer is None:
                 raise AnswerNeededError(size, self.inputs)
-            (self._sizes[size],) = answer
+            self._sizes[size] = int(answer[0])
         return self._sizes[size]
 
     def fix(self, size: Size) -> int | None:
