@@ -76,20 +76,22 @@ class Carries:
 
     def __init__(self, scope: Scope, blocks: Blocks, partial: Load, cells: Sequence[Loop]) -> None:
         """`partial` has a dimension for each of the `cells`."""
-        self.blocks, self.partial, self.cells = blocks, partial, cells
+        in_memory = any(each.mode is Mode.SERIAL and each.extent != 1 for each in cells)
+        self.blocks, self.partial = blocks, partial
+        self.cells = _rolled(cells) if in_memory else cells
         self.total = scope.allocate(partial.dtype, cells)
         self.zero = Literal.of(0, partial.dtype)
         _copy(self._if_long(scope), _rolled(cells), self.zero, self.total)
 
     def add_blocks(self, scope: Scope, loops: Sequence[Loop], build: Body) -> None:
         """Has `build` make the loops from the cut one on, and puts a carry after each block."""
-        cut, length = self.blocks.cut, self.blocks.length
+        cut, length, names = self.blocks.cut, self.blocks.length, {each.name for each in loops}
         build(replace(scope, block=(built := Block())))
         found = (op for top in built.ops for op in ops_in(top, loop.ForOp))
         for op in [op for op in found if op.axes.data[0].name == cut.name]:
             body = op.body.block if length == 1 else _in_blocks(op, length)
             inner = self._if_long(replace(scope, block=body))
-            self._carry(inner, [each for each in self.cells if each in loops])
+            self._carry(inner, [each for each in self.cells if each.name in names])
         Rewriter.inline_block(built, InsertPoint.at_end(scope.block))
 
     def finish(self, scope: Scope) -> None:
