@@ -104,21 +104,21 @@ FAMILIES: dict[str, tuple[Family, int]] = {
     "Pads and strides": (_chain(lambda x: ops.pad(x, ((1, 2),))[::2], f32[N]), 10),
     "Strided convolutions": (
         _chain(lambda x: ops.conv2d(x, _FILTER, stride=2, padding=1), f32[1, 4, H, W]),
-        4,
+        2,
     ),
-    "Strided pools": (_chain(lambda x: ops.max_pool1d(x, 3, 2, 1), f32[1, 4, W]), 6),
+    "Strided pools": (_chain(lambda x: ops.max_pool1d(x, 3, 2, 1), f32[1, 4, W]), 3),
     "Broadcasts of vectors": (_sum_of_unnamed(1), 12),
-    "Broadcasts of rank 4": (_sum_of_unnamed(4), 6),
+    "Broadcasts of rank 4": (_sum_of_unnamed(4), 12),
     "Nested branches": (_nest(lambda x, inner: lm.cond(x[0] > 0, inner, lambda y: y[1:], x)), 4),
     "Branches in a row": (
         _chain(lambda x: lm.cond(ops.sum(x) > 0, lambda: x[1:], lambda: x[::2]), f32[N]),
         4,
     ),
-    "Nested loops that stack": (_nest(_while_rows), 3),
-    "Branches with buffers": (_kernel(lambda k: [_arm(k, f"N < {k + 8}"), *_pairs("a")]), 6),
+    "Nested loops that stack": (_nest(_while_rows), 2),
+    "Branches with buffers": (_kernel(lambda k: [_arm(k, f"N < {k + 8}"), *_pairs("a")]), 4),
     "Loops over tiles": (
         _kernel(lambda _: ["for i in range(0, N, 64):", "    t = a[i : i + 64]", *_pairs("t")]),
-        6,
+        4,
     ),
     "Rounds of index arithmetic": (
         _kernel(
