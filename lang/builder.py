@@ -36,8 +36,19 @@ from .unit import Unit
 
 Locator = Callable[[], LocationAttr]
 
-MAX_SIZE_WEIGHT = 32
-"""A result's size with more variables and calls than this becomes a symbol of its own."""
+_MAX_WEIGHT = 512
+_MAX_CALL_WEIGHT, _MAX_CALL_DEPTH, _MAX_CALL_VARIABLES = 48, 14, 16
+
+
+def _is_long(size: Size) -> bool:
+    """Whether it should become a symbol of its own. Nested calls cost more than a sum of many."""
+    return sizes.weight(size) > _MAX_WEIGHT or any(
+        call.weight > _MAX_CALL_WEIGHT
+        or call.depth > _MAX_CALL_DEPTH
+        or len(call.variables) > _MAX_CALL_VARIABLES
+        for call in sizes.factors(size)
+        if isinstance(call, sizes.Call)
+    )
 
 
 @operator
@@ -171,9 +182,9 @@ class GraphBuilder(Tracer):
         return tensors if definition.returns_tuple else tensors[0]
 
     def with_short_sizes(self, x: Tensor) -> Tensor:
-        if not self.names_sizes or all(sizes.weight(n) <= MAX_SIZE_WEIGHT for n in x.shape):
+        if not self.names_sizes or not any(map(_is_long, x.shape)):
             return x
-        shape = tuple(n if sizes.weight(n) <= MAX_SIZE_WEIGHT else self.named(n) for n in x.shape)
+        shape = tuple(self.named(size) if _is_long(size) else size for size in x.shape)
         return x if shape == x.shape else with_equal_shape(x, shape)
 
     def emit(

@@ -20,7 +20,7 @@ from ..support.extremes import greatest
 from ..support.facts import equal, less
 from ..support.sizes import Shape, Size
 from .bodies import Body, Closure
-from .builder import MAX_SIZE_WEIGHT, GraphBuilder, with_equal_shape
+from .builder import GraphBuilder, with_equal_shape
 from .compute import compute
 from .measure import measure
 from .operator import as_results, operator
@@ -30,6 +30,8 @@ from .tracer import Tracer, Value, require
 
 _MAX_SPARE_ROWS, _MAX_SPARE_BYTES = 1 << 16, 1 << 30
 """A loop that may end early gets room for all its steps, if they are within both of these."""
+_MAX_LIMIT_WEIGHT = 16
+"""A longer bound on a branch's result gives way to a looser one, or each branch would double it."""
 
 Step = Callable[..., tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]]
 """From the step's number and the state: whether to go on, the new state, and the rows to stack."""
@@ -143,7 +145,7 @@ def _limit(
 ) -> Size | None:
     inner = dict.fromkeys(name for branch in branches for name in branch.body.other_symbols)
     limit = greatest(sizes.maximum(*options), inner, builder.facts)
-    if limit is None or sizes.weight(limit) < MAX_SIZE_WEIGHT // 2:
+    if limit is None or sizes.weight(limit) <= _MAX_LIMIT_WEIGHT:
         return limit
     return linear_bound(limit, builder.root.input_symbols)
 

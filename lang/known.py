@@ -33,7 +33,7 @@ from .operator import Definition
 from .tracer import Invocation, Tracer, Value
 
 _MAX_WORK = 64
-_MAX_WEIGHT = 256
+_MAX_WEIGHT = 1024
 """A longer size is left for the program to compute, since each step may double it."""
 
 _ARITHMETIC: Mapping[str, Callable[..., Size]] = {

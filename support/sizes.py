@@ -42,13 +42,15 @@ class Function(Enum):
 class Call:
     """A factor that is not a plain variable."""
 
-    __slots__ = ("arguments", "function", "key", "variables", "weight")
+    __slots__ = ("arguments", "depth", "function", "key", "variables", "weight")
 
     def __init__(self, function: Function, arguments: tuple[Size, ...]) -> None:
         self.function, self.arguments = function, arguments
         self.key = f"{function.value}({','.join(map(_key, arguments))})"
         self.variables = variables(*arguments)
         self.weight: int = 1 + weight(*arguments)
+        inner = (x for argument in arguments for x in factors(argument) if isinstance(x, Call))
+        self.depth: int = 1 + max((x.depth for x in inner), default=0)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Call) and self.key == other.key
