@@ -72,7 +72,9 @@ def _of_factor(factor: Factor, ranges: Ranges, facts: Facts, *, upper: bool) -> 
     if sizes.factor_variables(factor).isdisjoint(ranges):
         return sizes.of_factor(factor)
     if isinstance(factor, str):
-        return None if ranges[factor] is None else extreme(sizes.variable(factor), ranges, facts)
+        if ranges[factor] is not None:
+            return extreme(sizes.variable(factor), ranges, facts)
+        return None if upper or sizes.is_signed(factor) else 0
     found = [extreme(argument, ranges, facts) for argument in factor.arguments]
     bounds = [bound for bound in found if bound is not None]
     if not factor.function.divides:
