@@ -367,8 +367,8 @@ def grid_sample(node: Node) -> Tensor:
     mode = node.attribute("mode", "linear").removeprefix("bi")
     padding = node.attribute("padding_mode", "zeros")
     inset = 0 if node.attribute("align_corners", 0) else 0.5
-    if grid.ndim != x.ndim or grid.shape[-1] != rank:
-        raise CompileError(f"{grid} is no grid of points in {x}")
+    reason = f"{grid} is no grid of points in {x}"
+    require_equal(grid.shape[-1] if grid.ndim == x.ndim else -1, rank, reason)
     require_pixels(x)
 
     def real(size: Size) -> Scalar:

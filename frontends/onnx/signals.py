@@ -11,10 +11,11 @@ from ... import ops
 from ...lang.compute import compute, reduce
 from ...lang.scalar import Scalar, as_scalar
 from ...lang.tensor import Tensor
+from ...lang.tracer import require
 from ...ops.shapes import normalize_axis, replaced
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.errors import CompileError
+from ...support.facts import at_most
 from ...support.sizes import Size
 from .files import read_dtype
 from .node import Node, Table
@@ -50,8 +51,8 @@ def _fourier(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
 
     It is a matrix product, which takes `length * count` steps.
     """
-    if x.shape[-1] not in (1, 2):
-        raise CompileError(f"the last axis of {x} must hold a real or a complex number")
+    for limit in (at_most(1, x.shape[-1]), at_most(x.shape[-1], 2)):
+        require(limit, f"the last axis of {x} must hold a real or a complex number")
     circle = _unit_circle(length, x.dtype)
 
     def factor(n: Scalar, given: Scalar, k: Scalar, wanted: Scalar) -> Scalar:

@@ -157,3 +157,10 @@ def test_a_scatter_checks_its_indices_and_leaves_its_input():
     program = net.check({"n": 3, "m": 4, "at": [[2], [-1], [0], [2]]})
     with pytest.raises(lm.InputError, match=r"ScatterND #0.*out of range for axis 0"):
         program(**net.feed(n=3, m=1, at=[[3]]))
+
+
+def test_an_axis_of_components_may_be_symbolic():
+    net = Net()
+    net.output("DFT", net.input("signal", [1, 5, "parts"]))
+    net.output("GridSample", net.input("x", [1, 1, 3, 3]), net.input("grid", [1, 2, 2, "rank"]))
+    net.check({"parts": 1, "rank": 2}, {"parts": 2, "rank": 2})
