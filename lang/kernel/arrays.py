@@ -26,7 +26,13 @@ from .lessons import Lessons
 from .mirrors import Mirrors
 from .overlap import Part, Root, find_race
 from .sums import is_ordinary, split_sum
-from .views import shortened, shortened_part, without_thin_axes
+from .views import (
+    MAX_DIVISOR_WEIGHT,
+    shortened,
+    shortened_axes,
+    shortened_indices,
+    without_thin_axes,
+)
 
 
 def _axes(shape: Shape) -> tuple[Axis, ...]:
@@ -111,10 +117,24 @@ class Arrays:
         offset, *strides = (shortened(emitter, size) for size in (offset, *window[1]))
         flat = offset + linearize((axis.index for axis in part.axes), strides)
         frozen, is_dense = source.frozen or repeats, loop.buffer_of(memory).is_dense
-        part = shortened_part(emitter, part, flat if is_dense else None, repeats=bool(frozen))
-        spec = TensorSpec(stage.dtype, tuple(axis.extent for axis in part.axes))
+        part = shortened_axes(emitter, part, repeats=bool(frozen))
+        part = shortened_indices(emitter, part, flat if is_dense else None)
+        return Array(self._emit_view(memory, offset, part, strides), part, frozen)
+
+    def with_short_extents(self, array: Array) -> Array:
+        """The same elements, with a name for each extent that is too long to divide by."""
+        repeats, strides = bool(array.frozen), loop.buffer_of(array.buffer).strides
+        part = shortened_axes(self.emitter, array.part, MAX_DIVISOR_WEIGHT, repeats=repeats)
+        if part == array.part:
+            return array
+        return Array(self._emit_view(array.buffer, 0, part, strides), part, array.frozen)
+
+    def _emit_view(
+        self, memory: SSAValue, offset: Size, part: Part, strides: Sequence[Size]
+    ) -> SSAValue:
+        spec = TensorSpec(loop.buffer_of(memory).spec.dtype, tuple(x.extent for x in part.axes))
         type = loop.BufferType(loop.Buffer(spec, tuple(strides)))
-        return Array(emitter.add(loop.ViewOp.of(memory, offset, type)).results[0], part, frozen)
+        return self.emitter.add(loop.ViewOp.of(memory, offset, type)).results[0]
 
     def is_dense(self, array: Array) -> bool:
         """Whether it lies in row-major order. A parameter is made to, if that would settle it."""

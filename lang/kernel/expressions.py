@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 
@@ -262,8 +262,8 @@ class Evaluator:
             if function.name in ("reshape", "transpose") and len(positional) > 1:
                 positional = [tuple(positional)]
             function, positional = self.tracer.library[function.name], [function.owner, *positional]
-        if issubclass(type(function), _Callable):
-            return function.call_from_kernel(self, positional, named)
+        if issubclass(type(function), _Callable):  # and not a wrapper that forwards attributes
+            return cast(_Callable, function).call_from_kernel(self, positional, named)
         if isinstance(function, Graph):
             return self._call_graph(function, positional, named)
         if isinstance(function, Operator):

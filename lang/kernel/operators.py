@@ -30,6 +30,7 @@ from ..unit import Unit
 from .arrays import Array, Arrays
 from .mirrors import is_view
 from .overlap import are_apart
+from .views import MAX_DIVISOR_WEIGHT
 
 _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2}
 _MAX_DEPTH = 64
@@ -166,13 +167,19 @@ class KernelTracer(Tracer):
     # Operators
 
     def apply(self, operator: Operator, arguments: dict[str, Any]) -> Any:
-        definition = define(operator, arguments, self)
-        for requirement in definition.requirements:
-            self.require(requirement.condition, requirement.reason)
+        definition = self._define(operator, arguments)
         operands = [value_of(tensor) for tensor in tensors_in(arguments)]
         if operator is self.library["empty"]:
             return self.tensor(self.arrays.allocate(definition.results[0].spec))
+        if operator is self.library["reshape"] and operands[0] in self._applications:
+            if any(sizes.weight(size) > MAX_DIVISOR_WEIGHT for size in operands[0].spec.shape):
+                self.array(Tensor(operands[0]))  # in memory, it is reshaped with no division
         results = self._views(definition, operands) if operator.is_view else None
+        if results is None and operator.is_view and (source := self._stored.get(operands[0])):
+            if (short := self.arrays.with_short_extents(source)) is not source:
+                tensor = self.tensor(short)
+                arguments, operands = map_tensors(arguments, lambda _: tensor), [tensor._value]
+                definition = self._define(operator, arguments)
         if results is None:
             values = tuple(Value(result.spec, self) for result in definition.results)
             waiting = (x for x in operands if x in self._applications and x not in self._stored)
@@ -185,6 +192,12 @@ class KernelTracer(Tracer):
             if depth >= _MAX_DEPTH:
                 self.array(results[0])
         return results if definition.returns_tuple else results[0]
+
+    def _define(self, operator: Operator, arguments: dict[str, Any]) -> Definition:
+        definition = define(operator, arguments, self)
+        for requirement in definition.requirements:
+            self.require(requirement.condition, requirement.reason)
+        return definition
 
     def _views(
         self, definition: Definition, operands: Sequence[Value]

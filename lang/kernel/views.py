@@ -15,6 +15,8 @@ from .overlap import Part
 
 _MAX_WEIGHT = 40
 """A slice's sizes are several times as long as its source's, so a view names any past this."""
+MAX_DIVISOR_WEIGHT = 8
+"""A reshape that copies divides by its source's sizes, and proofs about quotients are costly."""
 
 
 def without_thin_axes(reshape: Stage, source: Shape, facts: Facts) -> Stage:
@@ -37,24 +39,31 @@ def without_thin_axes(reshape: Stage, source: Shape, facts: Facts) -> Stage:
     return reshape.map_loads(lambda load: replace(load, indices=indices))
 
 
-def shortened(emitter: Emitter, size: Size) -> Size:
-    return emitter.named(Index(size)) if sizes.weight(size) > _MAX_WEIGHT else size
+def shortened(emitter: Emitter, size: Size, max_weight: int = _MAX_WEIGHT) -> Size:
+    return emitter.named(Index(size)) if sizes.weight(size) > max_weight else size
 
 
-def shortened_part(emitter: Emitter, part: Part, flat: Size | None, *, repeats: bool) -> Part:
-    """`flat` is the position of an element in its root, if that is dense."""
-    names = {axis.name for axis in part.axes}
+def shortened_axes(
+    emitter: Emitter, part: Part, max_weight: int = _MAX_WEIGHT, *, repeats: bool
+) -> Part:
+    """An extent that gets a name keeps the bounds that let memory be planned."""
 
     def extent(axis: Axis) -> Size:
-        """It keeps the bounds that let memory be planned."""
-        if sizes.weight(axis.extent) <= _MAX_WEIGHT:
-            return axis.extent
+        if (named := shortened(emitter, axis.extent, max_weight)) == axis.extent:
+            return named
         least = sizes.as_call(axis.extent, Function.MIN)
-        bounds = [x for x in least.arguments if isinstance(x, int)] if least else []
+        bounds: list[Size] = [x for x in least.arguments if isinstance(x, int)] if least else []
         for index, limit in zip(part.indices, part.root.shape, strict=True):
             if not repeats and sizes.slope(index, axis.name) not in (0, None):
                 bounds.append(limit)
-        return sizes.minimum(sizes.maximum(shortened(emitter, axis.extent), 0), *bounds)
+        return sizes.minimum(sizes.maximum(named, 0), *bounds)
+
+    return replace(part, axes=tuple(Axis(axis.name, extent(axis)) for axis in part.axes))
+
+
+def shortened_indices(emitter: Emitter, part: Part, flat: Size | None) -> Part:
+    """`flat` is the position of an element in its root, if that is dense."""
+    names = {axis.name for axis in part.axes}
 
     def affine(index: Size) -> Size | None:
         if sizes.weight(index) <= _MAX_WEIGHT:
@@ -70,4 +79,4 @@ def shortened_part(emitter: Emitter, part: Part, flat: Size | None, *, repeats: 
     indices = tuple(x for x in map(affine, part.indices) if x is not None)
     if len(indices) != len(part.indices):
         indices = part.indices if flat is None else tuple(delinearize(flat, part.root.shape))
-    return Part(part.root, indices, tuple(Axis(x.name, extent(x)) for x in part.axes))
+    return replace(part, indices=indices)

@@ -87,3 +87,13 @@ def test_a_view_of_a_size_that_a_branch_fixes_can_be_written():
             a[:] = 2
 
     agree(mark, *((np.arange(n),) for n in range(3)))
+
+
+def test_a_reshape_of_slices_with_steps_and_bounds_from_data():
+    def weigh(a: i64[M, N], p: i64, q: i64) -> i64:
+        total = 0
+        for value in a[p::2, min(q, 2) : q : 2].reshape(-1):
+            total = total * 3 + value
+        return total + a.reshape(-1)[0] + (a[p::2, p:q:2] + 1).reshape(-1)[::2].sum()
+
+    agree(weigh, *((table(5, 8), p, q) for p, q in ((0, 8), (1, 5), (-2, 3), (9, 0))))

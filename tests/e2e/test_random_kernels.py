@@ -43,7 +43,7 @@ def outcome(function, arguments, failures):
 
 
 def compile_some(seed, folder):
-    """A seed's first kernel that has no access which is sure to fail."""
+    """A seed's first kernel with nothing in it that is sure to fail."""
     for attempt in range(20):
         generator, path = Generator(f"{seed}.{attempt}"), folder / f"kernel{attempt}.py"
         path.write_text(generator.source)
@@ -51,7 +51,7 @@ def compile_some(seed, folder):
         try:
             return generator, lm.compile(lm.kernel(runpy.run_path(str(path))["kernel"]))
         except lm.CompileError as error:
-            if not any(x in error.message for x in ("range for axis", "does not fit")):
+            if not any(x in error.message for x in ("range for axis", "does not fit", "by zero")):
                 raise
     pytest.fail("every kernel was refused")
 
