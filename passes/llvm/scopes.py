@@ -15,7 +15,7 @@ from ...support import sizes
 from ...support.dtypes import DType
 from ...support.facts import Condition, Facts, less
 from ...support.magnitudes import Magnitudes, wrapped
-from ...support.sizes import Call, Factor, Function, Size
+from ...support.sizes import LIMIT, Call, Factor, Function, Size
 from .arithmetic import divide
 from .instructions import Code
 
@@ -76,8 +76,22 @@ class Scope:
             self._agrees(condition.size, modulus)
             for condition in conditions
             for modulus in _moduli(magnitudes.of(condition.size))
+            if not self._is_remainder_of_loop(condition.size)
         )
         return reduce(partial(self.code.binary, "and"), tests, self.test(conditions))
+
+    def _is_remainder_of_loop(self, size: Size) -> bool:
+        """Whether it is close to `total - tile * i` in a loop over the tiles of `total`.
+
+        The loop's extent does not wrap, so neither does this.
+        """
+        for name in filter(sizes.is_index, sizes.variables(size)):
+            tiles = (call for limit in self.facts.bounds(name)[1] for call in sizes.calls(limit))
+            for call in (x for x in tiles if x.function is Function.FLOORDIV):
+                total, tile = call.arguments
+                if Magnitudes(self.facts).of(total - tile * sizes.variable(name) - size) <= LIMIT:
+                    return True
+        return False
 
     def _agrees(self, size: Size, modulus: int) -> SSAValue:
         """Whether its 64-bit value and its true one leave the same remainder."""

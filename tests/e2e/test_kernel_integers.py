@@ -242,3 +242,11 @@ def test_an_index_that_does_not_fit_beside_a_value_is_an_error():
     program = agree(shift, (np.full(256, 9, np.uint8), np.zeros(256, np.int32)))
     with pytest.raises(lm.InputError, match="does not fit in u8"):
         program(np.zeros(257, np.uint8), np.zeros(257, np.int32))
+
+
+def test_the_last_tile_of_a_product_of_sizes_needs_no_test_for_a_wrap():
+    @lm.graph
+    def layer(x: f32[M, 8, N, K]):
+        return ops.conv2d(x, np.ones((8, 8, 1, 1), np.float32))
+
+    assert "srem" not in lm.compile(layer).ir("llvm")
