@@ -14,12 +14,18 @@ _MOST = 2**62
 _RANGE_BITS = (40, 28, 18, 13, 8, 4, 0)
 
 
+def _fits(size: Size, magnitudes: Magnitudes) -> bool:
+    """By each variable's own bounds, which takes linear time."""
+    parts = (size, *(argument for call in sizes.calls(size) for argument in call.arguments))
+    return all(magnitudes.of(part, depth=0) < _MOST for part in parts)
+
+
 def in_safe_range(size: Size) -> list[Condition]:
     """Bounds on each variable that are enough. There are none if the size can never wrap."""
     names, bounds = sorted(sizes.variables(size)), list[Condition]()
     signed = [-sizes.variable(name) for name in names if sizes.is_signed(name)]
     for bits in _RANGE_BITS:
-        if Magnitudes(Facts.of(bounds)).fits(size):
+        if _fits(size, Magnitudes(Facts.of(bounds))):
             break
         bounds = [at_most(x, 2**bits) for x in (*map(sizes.variable, names), *signed)]
     return bounds
@@ -34,11 +40,11 @@ def does_not_wrap(size: Size) -> list[Condition]:
     magnitudes = Magnitudes(Facts())
 
     def conditions(size: Size, is_on: Size) -> Iterator[Condition]:
-        if magnitudes.fits(size):
+        if _fits(size, magnitudes):
             return
         for monomial, scale in sizes.terms(size):
             factors = {x: sizes.of_factor(x) for x in monomial}
-            others = [x for x in monomial if magnitudes.of(factors[x]) > 1]
+            others = [x for x in monomial if magnitudes.of(factors[x], depth=0) > 1]
             product = is_on * math.prod(factors[x] for x in factors if x not in others)
             for factor in dict.fromkeys(others):
                 for argument in factor.arguments if isinstance(factor, Call) else ():
@@ -48,7 +54,7 @@ def does_not_wrap(size: Size) -> list[Condition]:
                 value = factors[factor]
                 if not Facts().proves(Condition(value)):
                     value = sizes.maximum(value, -value)
-                if magnitudes.of(product * value) > most:
+                if magnitudes.of(product * value, depth=0) > most:
                     yield at_most(product, most // sizes.maximum(value, 1))
                 product *= value
 
