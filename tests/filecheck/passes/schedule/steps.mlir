@@ -84,7 +84,7 @@ loop.func @compute_at(%x: !loop.buffer<f32[8, N]>, %y: !loop.buffer<f32[8, N]>) 
 // CHECK-LABEL: @cache_read
 // CHECK-NEXT: loop.for [#j < 8] {
 // CHECK-NEXT: [[COLUMN:%.*]] = loop.alloc : !loop.buffer<f32[K]>
-// CHECK: loop.load [[COLUMN]][#k]
+// CHECK: loop.load [[COLUMN]][#k + 256 * #k.block]
 loop.func @cache_read(%a: !loop.buffer<f32[M, K]>, %b: !loop.buffer<f32[K, 8]>, %c: !loop.buffer<f32[M, 8]>) {
   loop.group schedule [reorder(#j, #i), cache_read(1, #j)] {
     loop.compute %c[#i, #j] {
