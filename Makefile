@@ -18,7 +18,7 @@ conformance: .venv/.dev
 # Long runs of the differential and the parsers' fuzzers: make fuzz SEEDS=5000
 SEEDS ?= 1000
 fuzz: .venv/.dev
-	LAMINA_FUZZ=$(SEEDS) $(BIN)/pytest tests -n auto -k 'random_graphs or damaged_files'
+	LAMINA_FUZZ=$(SEEDS) $(BIN)/pytest tests -n auto -k 'test_random_ or damaged_files'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -100,7 +100,7 @@ loop.func @cache_read(%a: !loop.buffer<f32[M, K]>, %b: !loop.buffer<f32[K, 8]>, 
 }
 
 // CHECK-LABEL: @cache_write
-// CHECK: loop.for [#k.o
+// CHECK: loop.for [#k.o <
 // CHECK-NEXT: [[PART:%.*]] = loop.alloc : !loop.buffer<f32[]>
 // CHECK: loop.for [#k.i
 // CHECK: loop.store {{.*}}, [[PART]][]

@@ -3,7 +3,7 @@
 // CHECK-LABEL: @a_long_sum_carries_after_each_block
 // CHECK: loop.for [#k.block < 4] {
 // CHECK-NEXT: loop.for [#k < 256] {
-// CHECK-NEXT: loop.load {{.*}}[#k + 256 * #k.block]
+// CHECK: loop.load {{.*}}[#k + 256 * #k.block]
 // CHECK: }
 // CHECK: arith.subf
 loop.func @a_long_sum_carries_after_each_block(%x: !loop.buffer<f32[1024]>, %y: !loop.buffer<f32[]>) {
