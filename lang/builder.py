@@ -37,7 +37,7 @@ from .unit import Unit
 Locator = Callable[[], LocationAttr]
 
 _MAX_WEIGHT = 512
-_MAX_CALL_WEIGHT, _MAX_CALL_DEPTH, _MAX_CALL_VARIABLES = 48, 14, 16
+_MAX_CALL_WEIGHT, _MAX_CALL_DEPTH, _MAX_CALL_VARIABLES = 48, 14, 12
 
 
 def _is_long(size: Size) -> bool:

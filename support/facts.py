@@ -100,7 +100,7 @@ _PROOF_DEPTH, _PROOF_STEPS = 12, 300
 """A search can take exponential time, so one that is past either gives up."""
 _MAX_COMPARED = 4
 """The most sizes in a broadcast that are compared in pairs."""
-_SHORT_WEIGHT = 4
+_SHORT_WEIGHT, _LONG_WEIGHT = 4, 8
 
 
 def _range_in(ranges: Mapping[str, _Range], name: str) -> _Range:
@@ -162,7 +162,11 @@ class Facts:
         return self._nonnegative(size)
 
     def refutes(self, condition: Condition) -> bool:
-        size = self.simplify(self._resolve(condition.size))
+        size = self._resolve(condition.size)
+        is_long = not condition.exact and sizes.weight(size) > _LONG_WEIGHT
+        if is_long and self._has_counterexample(-size - 1):  # which saves simplifying it
+            return False
+        size = self.simplify(size)
         return self._nonnegative(-size - 1) or (condition.exact and self._nonnegative(size - 1))
 
     def bounds(self, name: str) -> tuple[tuple[Size, ...], tuple[Size, ...]]:
