@@ -167,7 +167,7 @@ loop.func @rfactor(%x: !loop.buffer<f32[M, K]>, %y: !loop.buffer<f32[M]>) {
 }
 
 // CHECK-LABEL: @prefetch
-// CHECK: loop.prefetch %x[#i, #k + 16]
+// CHECK: loop.prefetch %x[#i, #k + 256 * #k.block + 16]
 loop.func @prefetch(%x: !loop.buffer<f32[M, K]>, %y: !loop.buffer<f32[M]>) {
   loop.group schedule [prefetch(0, #k, 16)] {
     loop.compute %y[#i] {
