@@ -262,12 +262,21 @@ def floordiv(size: Size, divisor: Size) -> Size:
             return quotient
         common = math.gcd(divisor, *(scale for monomial, scale in rest.terms if monomial))
         rest, divisor = divide_terms(rest, common)[0], divisor // common
-        inner = as_call(rest, Function.FLOORDIV)
+        offset = dict(terms(rest)).get((), 0)
+        inner = as_call(rest - offset, Function.FLOORDIV)
         if inner and isinstance(first := inner.arguments[1], int) and is_moderate(first * divisor):
-            return quotient + floordiv(inner.arguments[0], first * divisor)
+            # So that the length after many strided layers is one division: (H + 31) // 32.
+            if not offset or _is_length(inner.arguments[0]):
+                return quotient + floordiv(inner.arguments[0] + offset * first, first * divisor)
     if rest == 0:
         return quotient
     return quotient + of_factor(Call(Function.FLOORDIV, (rest, divisor)))
+
+
+def _is_length(size: Size) -> bool:
+    """Whether it is an array's size plus a number, and so is far from wrapping around."""
+    name = as_variable(size - dict(terms(size)).get((), 0))
+    return name is not None and not is_index(name) and not is_signed(name)
 
 
 def mod(size: Size, divisor: Size) -> Size:

@@ -69,3 +69,14 @@ def test_a_split_index_is_put_back_together():
     assert facts.simplify((16 * A + INDEX) // 16) == A
     assert facts.simplify((16 * A + INDEX) % 16) == INDEX
     assert linearize((A // B, A % B), (B, 1)) == A
+
+
+def test_the_length_after_strided_layers_is_one_division():
+    length = height = sizes.variable("H")
+    for _ in range(5):
+        length = (length + 1) // 2
+    assert length == (height + 31) // 32
+    uneven = ((height - 5) // 3 + 2) // 4
+    assert [sizes.evaluate(uneven, {"H": n}) for n in range(40)] == [
+        ((n - 5) // 3 + 2) // 4 for n in range(40)
+    ]
