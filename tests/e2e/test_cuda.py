@@ -51,16 +51,21 @@ def test_ptx_assembles_with_no_spills_and_needs_no_gpu(tmp_path):
     if ptxas is None:
         pytest.skip("ptxas is not installed")
 
-    @lm.graph
-    def contractions(a: f32[M, K], b: f32[K, N], x: f32[M, 16, 28, 28]):
-        return ops.gelu(a @ b), ops.relu(ops.conv2d(x, WEIGHT, padding=1))
+    def frames(depth):
+        @lm.graph
+        def contractions(a: f32[M, depth], b: f32[depth, N], x: f32[M, 16, 28, 28]):
+            return ops.gelu(a @ b), ops.relu(ops.conv2d(x, WEIGHT, padding=1))
 
-    (path := tmp_path / "a.ptx").write_text(lm.compile(contractions, target="cuda:sm_90").ir("asm"))
-    command = [ptxas, "-arch=sm_90", "-v", path, "-o", tmp_path / "a.cubin"]
-    report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
-    assert re.findall(r"(\d+) bytes stack frame", report) == ["0"] * path.read_text().count(
-        ".entry"
-    )
+        text = lm.compile(contractions, target="cuda:sm_90").ir("asm")
+        (path := tmp_path / "a.ptx").write_text(text)
+        command = [ptxas, "-arch=sm_90", "-v", path, "-o", tmp_path / "a.cubin"]
+        report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+        assert re.findall(r"(\d+) bytes spill stores", report) == ["0"] * text.count(".entry")
+        return [int(size) for size in re.findall(r"(\d+) bytes stack frame", report)]
+
+    assert not any(frames(lm.dim("K", max=1024)))
+    # A sum that may be long keeps two floats in memory for each of 8 by 8 results, aligned.
+    assert max(frames(K)) < 2 * 4 * 64 + 64
 
 
 def test_repeated_calls_replay_a_graph(cuda, monkeypatch):
