@@ -75,9 +75,23 @@ def arange(node: Node) -> Tensor:
         return ops.arange(node.extent(0, signed=True), node.extent(1, signed=True), step, dtype)
     wide = dtype if dtype.kind == "f" else DType.i64
     start, stop, step = (x.reshape(()).astype(wide) for x in node.inputs)
-    # Rounding the quotient before its ceiling could lose the last element.
-    (count,) = measure(ops.maximum(-((start - stop) // step).astype(DType.i64), 0))
+    (count,) = measure(ops.maximum(_steps(start, stop, step), 0))
     return (start + ops.arange(count).astype(wide) * step).astype(dtype)
+
+
+def _steps(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    """`ceil((stop - start) / step)`, which runtimes work out in float64."""
+    if step.dtype.kind != "f":
+        return -((start - stop) // step)
+    if step.dtype is DType.f64:
+        return ops.ceil((stop - start) / step).astype(DType.i64)
+    # Many GPUs have no float64. The remainder is exact, and `lost` is what `length` rounds off.
+    a, b, step = stop * ops.sign(step), -start * ops.sign(step), ops.absolute(step)
+    length = a + b
+    lost = (a - (length - (length - a))) + (b - (length - a))
+    rest = ops.fmod(length, step)
+    whole = ops.rint((length - rest) / step).astype(DType.i64)
+    return whole + (rest + lost > 0) + (rest - step + lost > 0)
 
 
 @table.converts("Reshape")

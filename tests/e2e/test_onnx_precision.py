@@ -172,3 +172,13 @@ def test_a_long_transform_is_as_close_as_float32_allows():
     result, expected = lm.compile(net.model())(x)[0], np.fft.rfft(x.ravel().astype(float))
     np.testing.assert_allclose(result @ [1, 1j], expected, atol=2e-6 * abs(expected).max())
     assert result[[0, -1], 1].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_a_range_of_floats_has_the_length_that_float64_gives(name, dtype):
+    text = f"({name} a, {name} b, {name} c) => ({name}[n] y) {{ y = Range(a, b, c) }}"
+    program = lm.compile(parsed(text))
+    for step in (0.1, 0.3, -0.05):
+        for first, last in np.ndindex(21, 21):
+            a, b, c = (np.array(round(x * step, 2), dtype) for x in (first - 10, last, 1))
+            assert len(program(a, b, c)) == max(np.ceil((float(b) - float(a)) / float(c)), 0)
