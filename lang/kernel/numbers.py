@@ -17,6 +17,7 @@ import numpy as np
 from ...dialects.compute.expressions import Given
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+from ...support.facts import at_most
 from ...support.magnitudes import wrapped
 from ..scalar import Scalar, as_scalar, promote
 from ..tensor import Tensor
@@ -70,6 +71,8 @@ def operands(emitter: Emitter, name: str, values: Sequence[Any]) -> list[Any]:
         return list(values)
     if name in _COMPARISONS:  # as a float, a huge constant might equal the greatest u64
         numbers = [math.inf * (1 if x > 0 else -1) if _is_huge(x) else x for x in numbers]
+    elif name == "power" and all(map(is_weak, numbers)):
+        numbers = _for_power(emitter, _among_themselves(name, numbers))
     elif name in _PROMOTING and all(map(is_weak, numbers)):
         numbers = _among_themselves(name, numbers)
     elif name in _PROMOTING:
@@ -90,6 +93,8 @@ def as_result(name: str, values: Sequence[Any], result: Any) -> Any:
 
 def _clears_top_bit(name: str, values: Sequence[Any]) -> bool:
     small = [isinstance(x, int) and 0 < x < 2**63 for x in values]
+    if name == "floor_divide":
+        return isinstance(values[1], int) and values[1] > 1
     if name == "remainder":
         return _dtype(values[1]) is DType.i64
     return any(small) if name == "bitwise_and" else name == "right_shift" and small[1]
@@ -109,6 +114,17 @@ def _among_themselves(name: str, values: Sequence[Any]) -> list[Any]:
     if dtypes == {DType.bool} and name not in _ARITHMETIC:
         return scalars
     return [as_weak(x, DType.u64 if DType.u64 in dtypes else DType.i64) for x in scalars]
+
+
+def _for_power(emitter: Emitter, operands: list[Any]) -> list[Any]:
+    """In Python, a negative power of an integer is a float."""
+    exponent = operands[1]
+    if exponent.dtype is DType.u64 or (exponent.constant is not None and exponent.constant >= 0):
+        return operands
+    if exponent.size is not None and emitter.scope.facts.proves(at_most(exponent.size, 0)):
+        return [as_weak(each, DType.f64) for each in operands]
+    emitter.check(exponent >= 0, "an integer has a negative power; write the base as a float")
+    return operands
 
 
 def narrowed(emitter: Emitter, value: Any, dtype: DType) -> Any:

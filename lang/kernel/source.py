@@ -128,6 +128,19 @@ def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def stepped_names(root: ast.AST) -> set[str]:
+    """Those that are updated from their own value and no array's element: `n += 1`, `n = 2 * n`."""
+    names = set[str]()
+    for node in ast.walk(root):
+        if isinstance(node, ast.Assign | ast.AugAssign):
+            parts = list(ast.walk(node.value))
+            if not any(isinstance(part, ast.Subscript) for part in parts):
+                read = {part.id for part in parts if isinstance(part, ast.Name)}
+                is_update = isinstance(node, ast.AugAssign)
+                names.update(x for x in assigned_names([node]) if is_update or x in read)
+    return names
+
+
 def has_exits(node: ast.AST) -> bool:
     return any(isinstance(inner, ast.Break | ast.Continue | ast.Return) for inner in ast.walk(node))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from .emitter import Emitter, Scope
 from .lessons import Lessons
 from .numbers import common_type, is_scalar, is_weak, narrowed
 from .operators import converted
+from .source import stepped_names
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Cell:
     key: Hashable = None
     initial: Any = None
     """What a loop's variable held before the loop."""
+    counts: bool = False
+    """Whether the loop steps it, as in `n += 1`, and so may take it past a narrow type."""
 
     def read(self, emitter: Emitter) -> Scalar:
         return replace(emitter.load(self.buffer), weak=self.example.weak)
@@ -47,7 +51,8 @@ class Cell:
         is_whole = as_scalar(self.initial).dtype.kind != "f" and as_scalar(value).dtype.kind in "iu"
         if is_total and is_whole and as_scalar(self.initial).constant is None:
             return common_type(value)
-        return common_type(self.initial, value)
+        may_count_on = self.counts and is_whole and not is_total
+        return common_type(self.example if may_count_on else self.initial, value)
 
 
 def merge(emitter: Emitter, arms: Sequence[Scope], values: Sequence[Any]) -> Cell:
@@ -103,9 +108,11 @@ class Variables:
         return cells
 
     @contextmanager
-    def around_loop(self, key: Hashable, names: Iterable[str], *, parallel: bool) -> Iterator[None]:
+    def around_loop(
+        self, node: ast.stmt, names: Iterable[str], *, parallel: bool
+    ) -> Iterator[None]:
         """`names` are those that the loop assigns. Its body starts with `reload`."""
-        outer, names = dict(self._carried), list(names)
+        outer, names, counters = dict(self._carried), list(names), stepped_names(node)
         for name in names:
             value = self.values.get(name)
             if parallel:
@@ -118,9 +125,9 @@ class Variables:
                     "for a total, store to an array and use ops.sum"
                 )
             elif name not in outer and is_scalar(value):
-                example = self.lessons.types.get((key, name), common_type(value))
+                example = self.lessons.types.get((node, name), common_type(value))
                 buffer = self.emitter.cell(example.dtype)
-                self._carried[name] = Cell(buffer, example, (key, name), value)
+                self._carried[name] = Cell(buffer, example, (node, name), value, name in counters)
                 if is_weak(value) and not example.weak and as_scalar(value).dtype.kind != "f":
                     value = narrowed(self.emitter, value, example.dtype)
                 self.write(name, value)

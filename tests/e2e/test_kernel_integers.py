@@ -250,3 +250,46 @@ def test_the_last_tile_of_a_product_of_sizes_needs_no_test_for_a_wrap():
         return ops.conv2d(x, np.ones((8, 8, 1, 1), np.float32))
 
     assert "srem" not in lm.compile(layer).ir("llvm")
+
+
+def test_a_counter_stays_wide_beside_a_narrow_value_that_it_may_be_given():
+    def run_length(x: u8[N]) -> i64:
+        length = 0
+        for i in range(len(x)):
+            if x[i] > 0:
+                length = x[i]
+            length += 1
+        return length
+
+    assert lm.compile(lm.kernel(run_length))(np.zeros(300, np.uint8)) == 300
+
+
+def test_a_negative_power_of_an_index_is_a_float_or_an_error():
+    def decay(x: f32[N]):
+        for i in range(len(x)):
+            x[i] = 2**-i + (i + 1) ** -2
+
+    lm.compile(lm.kernel(decay))(actual := np.zeros(5, np.float32))
+    decay(expected := np.zeros(5, np.float32))
+    np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+    @lm.kernel
+    def either(x: f32[N]):
+        for i in range(N):
+            x[i] = 10 ** (3 - i)
+
+    program = lm.compile(either)
+    program(actual[:4])
+    assert actual[:4].tolist() == [1000, 100, 10, 1]
+    with pytest.raises(lm.InputError, match="negative power"):
+        program(actual)
+
+
+def test_a_quotient_of_an_unsigned_hash_is_signed():
+    def signs(out: i64[N]):
+        for i in range(len(out)):
+            out[i] = (i * GOLDEN % 2**64) // 2**62 - 2 < 0
+
+    lm.compile(lm.kernel(signs))(actual := np.zeros(9, np.int64))
+    signs(expected := np.zeros(9, np.int64))
+    np.testing.assert_array_equal(actual, expected)
