@@ -28,7 +28,7 @@ OUTPUTS, PATCH = 4, 6
 _F32 = DType.f32
 _PIXEL_RANGE = 8
 """How much larger than any of its windows a patch may be."""
-_TAP_RANGE, _CHANNEL_RANGE = 32, 256
+_TAP_RANGE, _CHANNEL_RANGE, _FILTER_RANGE = 32, 256, 256
 _MAX_PIXEL, _MAX_WEIGHT, _MIN_SHARE = 1e12, 1e9, 1e-6
 """Together, these keep the transforms from overflowing."""
 _WHOLE_BITS = 8
@@ -48,8 +48,11 @@ def channel_shares(weights: np.ndarray) -> np.ndarray | None:
     uses_most_channels = (_CHANNEL_RANGE * channels >= largest).mean(axis=0) >= 0.5
     if not (has_even_taps & uses_most_channels).all():
         return None
-    shares = channels[:, largest > 0] / largest[largest > 0]
-    return shares.max(axis=1, initial=_MIN_SHARE)
+    is_live = largest > _MIN_SHARE * largest.max()
+    shares = np.maximum(channels[:, is_live] / largest[is_live], _MIN_SHARE)
+    # A channel that some filters ignore could hide an outlier from them.
+    is_shared = (shares.max(axis=1) <= _FILTER_RANGE * shares.min(axis=1)).all()
+    return shares.max(axis=1) if is_shared else None
 
 
 def _are_whole_numbers(magnitudes: np.ndarray) -> bool:

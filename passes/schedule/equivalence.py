@@ -31,6 +31,8 @@ from .tensorize import TileCall
 _SIZES = (7, 1, 70, *range(2, 4096))
 _SIZE_TRIALS = 3
 _SCALES = (1e-6, 1e-2, 1, 30, 1e4)
+_MAX_LITERAL = 1e19
+"""Products of larger ones overflow, and where they do depends on the order of a sum."""
 _ULPS = 128
 """Of the largest result. It allows for sums in another order."""
 _ROUNDS = 4
@@ -47,6 +49,7 @@ def require_equivalent(
         return
     constants = (op.value for each in reached for op in ops_in(each, arith.ConstantOp))
     literals = [attr_literal(value).value for value in constants]
+    literals = [x for x in literals if abs(x) < _MAX_LITERAL]
     for values in itertools.islice(_sizes(call), _SIZE_TRIALS):
         specs = _specs(call, values)
         program = build(_side_by_side(call, reached, specs, values))

@@ -123,6 +123,7 @@ UNEVEN = {
     "whole numbers": np.rint(WEIGHT * 4) / 16,
     "a masked tap": WEIGHT * (np.arange(9).reshape(3, 3) < 8),
     "a huge tap": WEIGHT * 1e6 ** (np.arange(9).reshape(3, 3) == 0),
+    "a pruned channel": WEIGHT * (1 - np.eye(40, 33))[..., None, None],
     "one channel each": WEIGHT * np.eye(40, 33)[..., None, None],
 }
 
