@@ -149,10 +149,10 @@ def compile_with_progress(
         try:
             module = prepare(source, replace(options, answers=options.answers or ()))
         except ValuesNeededError as need:
-            variant = partial(_with_values, _pinned(source, read), options)
+            variant = partial(_with_values, _pinned(source, read), _snapshot(options))
             return Specializing(need, options.values, variant)
         except AnswerNeededError as need:
-            return _answering(need, _pinned(source, read), options)
+            return _answering(need, _pinned(source, read), _snapshot(options))
     return build(module, options.toolchain, progress, read)
 
 
@@ -173,6 +173,20 @@ def _pinned(source: Any, read: FilesRead) -> Callable[[], Any]:
         return path
 
     return unchanged
+
+
+def _snapshot(options: Options) -> Options:
+    """For a later compile, by when the caller may have changed its dictionaries and arrays."""
+    schedule = options.schedule
+    if isinstance(schedule, Mapping):
+        schedule = {name: copy.copy(each) for name, each in schedule.items()}
+    return replace(
+        options,
+        sizes=copy.copy(options.sizes),
+        outputs=copy.copy(options.outputs),
+        schedule=copy.copy(schedule),
+        values=copy.deepcopy(dict(options.values)),
+    )
 
 
 def _with_values(source: Callable[[], Any], options: Options, values: Mapping[str, Any]) -> Program:

@@ -65,7 +65,9 @@ def is_same_file(first: str | Path, second: str | Path) -> bool:
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe or a device, such as /dev/stdout, which can only be written through."""
+    """A pipe, a device or an open descriptor, such as /dev/stdout. It is only written through."""
+    if str(path) in ("/dev/stdout", "/dev/stderr") or str(path.parent) == "/dev/fd":
+        return True
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
@@ -119,7 +121,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that takes the place of `path`, or of what it links to, once it is whole."""
     with writing(path):
         if is_stream(path):
-            with path.open("wb") as file:
+            with path.open("ab") as file:  # a descriptor may be a log that has begun
                 yield file
             return
         with Draft(path) as draft:

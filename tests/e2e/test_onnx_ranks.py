@@ -120,3 +120,11 @@ def test_dimensions_with_a_placeholder_for_a_name_need_not_be_equal(name):
 
 def test_a_placeholder_can_be_fixed():
     assert "a: f32[2], b: f32[2]" in repr(lm.compile(concatenation("None"), sizes={"None": 2}))
+
+
+def test_a_later_compile_takes_the_values_as_they_were_given():
+    model = parsed("(float[n] x, float k) => (float[] y) { s = Squeeze(x)  y = Mul(s, k) }")
+    values = {"k": np.array(2, np.float32)}
+    program = lm.compile(model, values=values)
+    values["k"][...] = 5
+    assert program(np.ones(2, np.float32)).tolist() == [2, 2]

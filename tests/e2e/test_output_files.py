@@ -165,3 +165,10 @@ def test_ir_is_printed_in_utf_8_in_any_locale():
     tool = Path(sys.executable).with_name("lamina-opt")
     environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
     assert '"été"'.encode() in subprocess.check_output([tool, "b.mlir"], env=environment)
+
+
+def test_a_descriptor_that_is_a_log_keeps_what_it_holds(tmp_path):
+    (log := tmp_path / "log").write_bytes(b"first ")
+    with log.open("ab") as opened, files.replacing(Path(f"/dev/fd/{opened.fileno()}")) as file:
+        file.write(b"second")
+    assert log.read_bytes() == b"first second"
