@@ -26,6 +26,8 @@ from ...support.facts import Condition, Facts, less
 from ...support.sizes import Size
 from .plan import Loop, Nest, Plan, Reduction, memory_order, placeholder
 
+_FEW_ROWS = 8
+
 
 def _only_where(root: Expr, guard: Sequence[Condition], otherwise: Expr) -> Expr:
     """`root` where the guard holds. Elsewhere it reads nothing, and fails no check."""
@@ -134,7 +136,8 @@ def _attached(plan: Plan, position: int, shared: tuple[Loop, ...]) -> Plan:
         spans.append(span or _Span(0, extent))
     shape, order = [span.length for span in spans], memory_order(writer.target)
     outermost = next((n for n in order if shape[n] != 1), None)
-    if outermost is not None and not isinstance(math.prod(shape), int):
+    has_long_rows = not isinstance(math.prod(shape), int)
+    if outermost is not None and has_long_rows and sizes.estimate(shape[outermost]) > _FEW_ROWS:
         # A block of 64 long rows needs no room for rows that the tensor does not have.
         rows = sizes.minimum(shape[outermost], spec.shape[outermost])
         shape[outermost] = plan.facts.simplify(rows)
