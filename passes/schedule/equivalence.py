@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
@@ -185,6 +184,6 @@ def _agree(actual: np.ndarray, expected: np.ndarray, scale: float) -> np.ndarray
     if expected.dtype.kind in "biu":
         return np.asarray(actual == expected)
     ulps = 2 if expected.itemsize == 2 else _ULPS  # a 16-bit float is rounded only at the end
-    bound = ulps * float(ml_dtypes.finfo(expected.dtype).eps) * scale
+    bound = ulps * float(np.spacing(np.ones((), expected.dtype))) * scale
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     return np.asarray(np.isclose(actual, expected, 0, bound, equal_nan=True))

@@ -234,3 +234,8 @@ def test_a_hundred_compiles_keep_only_the_linkers_records():
         lm.compile(as_graph(lambda x: x[:, None] + weight + n, f32[N]))(X[0, :1])
 
     np.testing.assert_array_less(growth(compile_and_call, 20, 100), [3_000_000, 5000, 20])
+
+
+def test_the_compiler_loads_without_its_slowest_imports():
+    script = "import sys, lamina.driver.compile; print({'ml_dtypes', 'onnx'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-P", "-c", script], text=True) == "set()\n"
