@@ -101,7 +101,10 @@ class Recorder:
                 if not call.function.divides:
                     continue
                 name, divisor = sizes.as_variable(call.arguments[0]), call.arguments[1]
-                if name in extents and self.plan.facts.proves(Condition(divisor)):
+                # Splitting a loop by its own extent would give the same loop again.
+                if extents.get(name or "", divisor) == divisor:
+                    continue
+                if name and self.plan.facts.proves(Condition(divisor)):
                     if sizes.divide_terms(extents[name], divisor)[1] == 0:
                         yield name, divisor
 

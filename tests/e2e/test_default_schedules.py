@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from graphs import K, M, N, as_graph, check, for_unit
+from onnx_models import parsed
 
 import lamina as lm
 from lamina import f32, ops
@@ -61,3 +62,14 @@ def test_one_query_holds_one_row_of_scores():
     program = lm.compile(source, threads=2)
     one, many = (program.stats(M=rows, N=10**6).workspace_bytes for rows in (1, 64))
     assert 5 * one < many
+
+
+def test_a_loop_is_not_split_by_its_own_extent():
+    program = lm.compile(
+        parsed("""(int32[n,10,m] x, int64[3] starts, int64[3] ends) => (int32[] y)
+            <int64[3] axes = {0, 1, 2}, int64[3] steps = {-1, -3, -2}> {
+            y = Slice(x, starts, ends, axes, steps) }""")
+    )
+    x = np.arange(200, dtype=np.int32).reshape(4, 10, 5)
+    actual = program(x, np.int64([20, 10, 4]), np.int64([0, 0, 1]))
+    np.testing.assert_array_equal(actual, x[20:0:-1, 10:0:-3, 4:1:-2])
