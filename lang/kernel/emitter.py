@@ -174,8 +174,11 @@ class Emitter:
 
     # Integers as sizes
 
-    def size(self, value: Any) -> Size:
-        """An integer as an extent, or as a range's bound or step. A huge one is an error."""
+    def size(self, value: Any, *, signs: Sequence[int] = (1, -1)) -> Size:
+        """An integer as an extent, or as a range's bound or step.
+
+        A huge one is an error if it has one of the `signs`, and is otherwise cut off.
+        """
         scalar, magnitudes = _integer(value), known_magnitudes()
         if isinstance(constant := scalar.constant, int):
             return constant
@@ -189,7 +192,7 @@ class Emitter:
         else:
             size = self.saturated(scalar)
         if scalar.dtype.bits == 64:
-            self.require((less(size, LIMIT), less(-LIMIT, size)), _TOO_LARGE)
+            self.require([less(sign * size, LIMIT) for sign in signs], _TOO_LARGE)
         return size
 
     def saturated(self, value: Any) -> Size:

@@ -59,7 +59,9 @@ def range_of(emitter: Emitter, arguments: Sequence[Any]) -> Range:
     )
     if stride in (1, -1) and shift == 0 and data is not None and data.dtype.bits == 64:
         return replace(_of_sizes(emitter, first, emitter.saturated(stop), stride), is_cut=True)
-    return _of_sizes(emitter, first, emitter.size(stop), stride)
+    # A stop far behind the start only makes the range empty.
+    signs = [1 if stride > 0 else -1] if isinstance(stride, int) else [1, -1]
+    return _of_sizes(emitter, first, emitter.size(stop, signs=signs), stride)
 
 
 def _is_plain(value: Any, *, shifts_data: bool = False) -> bool:
@@ -69,6 +71,8 @@ def _is_plain(value: Any, *, shifts_data: bool = False) -> bool:
 
 
 def _as_i64(emitter: Emitter, value: Any) -> Scalar:
+    if isinstance(value, int) and value != wrapped(value):
+        raise CompileError(f"{value} does not fit in i64, as the other bounds of its range do")
     scalar = as_scalar(value)
     if scalar.dtype is DType.i64:
         return scalar

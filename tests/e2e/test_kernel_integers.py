@@ -293,3 +293,19 @@ def test_a_quotient_of_an_unsigned_hash_is_signed():
     lm.compile(lm.kernel(signs))(actual := np.zeros(9, np.int64))
     signs(expected := np.zeros(9, np.int64))
     np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_range_whose_stop_lies_far_behind_its_start_is_empty():
+    @lm.kernel
+    def count(x: f32[N], n: i64) -> i64:
+        turns = 0
+        for _ in range(N - 2, n + N, -2):
+            turns += 1
+        for _ in range(N, -n, 3):
+            turns += 100
+        return turns
+
+    program, x = lm.compile(count), np.zeros(6, np.float32)
+    assert [program(x, n) for n in (2**47, 2**62, -10)] == [0, 0, 204]
+    with pytest.raises(lm.InputError, match="too large"):
+        program(x, -(2**62))
