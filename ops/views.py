@@ -45,7 +45,7 @@ def transpose(x: Tensor, axes: Axes | None = None) -> Tensor:
     if len(order) != x.ndim:
         raise CompileError(f"transpose of {x} needs {x.ndim} axes, not {list(order)}")
     shape = [x.shape[axis] for axis in order]
-    return compute(shape, lambda *at: x[tuple(at[order.index(axis)] for axis in range(x.ndim))])
+    return compute(shape, lambda *at: element(x, [at[order.index(n)] for n in range(x.ndim)]))
 
 
 @_View

@@ -97,3 +97,12 @@ def test_a_reshape_of_slices_with_steps_and_bounds_from_data():
         return total + a.reshape(-1)[0] + (a[p::2, p:q:2] + 1).reshape(-1)[::2].sum()
 
     agree(weigh, *((table(5, 8), p, q) for p, q in ((0, 8), (1, 5), (-2, 3), (9, 0))))
+
+
+def test_the_transpose_of_a_slice_from_data_can_be_written():
+    @lm.kernel
+    def clear_tail(a: i64[N], start: i64):
+        a[start + len(a) :].T[:] = 0
+
+    lm.compile(clear_tail)(a := np.arange(1, 6), -2)
+    assert a.tolist() == [1, 2, 3, 0, 0]
