@@ -11,6 +11,7 @@ import numpy as np
 
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+from ...support.magnitudes import wrapped
 from ..operator import Operator
 from ..scalar import Scalar, as_scalar
 from ..tensor import Tensor
@@ -44,6 +45,8 @@ def _is_from(module: Any, function: Any) -> bool:
 def _cast(dtype: DType, value: Any, *, weak: bool = False) -> Any:
     if isinstance(value, Tensor):
         return value.astype(dtype)
+    if isinstance(value, int) and dtype.kind in "iu" and not -(2**63) <= value < 2**64:
+        value = wrapped(value)  # as a float, it would saturate
     return Scalar(as_scalar(value).astype(dtype).expr, dtype, weak)
 
 

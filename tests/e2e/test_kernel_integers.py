@@ -309,3 +309,11 @@ def test_a_range_whose_stop_lies_far_behind_its_start_is_empty():
     assert [program(x, n) for n in (2**47, 2**62, -10)] == [0, 0, 204]
     with pytest.raises(lm.InputError, match="too large"):
         program(x, -(2**62))
+
+
+def test_a_cast_wraps_a_constant_of_more_than_64_bits():
+    @lm.kernel
+    def low_bits(x: f32[N]) -> i64:
+        return i64(((2**62 + 3) + (N - N)) << 43)
+
+    assert lm.compile(low_bits)(np.zeros(1, np.float32)) == 3 << 43
