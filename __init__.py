@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .support.dtypes import DType as _DType
 from .support.errors import CompileError, DeviceError, InputError, LaminaError, ScheduleError
-from .support.forks import importing as _importing
+from .support.process.forks import importing as _importing
 
 if TYPE_CHECKING:
     from . import authoring, onnx_backend, ops, pattern
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .passes.plugins import PipelineStep
     from .runtime.program import Program, load
     from .runtime.regions import Region
-    from .support.llvm_options import LLVMOptions
+    from .support.llvm.options import LLVMOptions
 
 bool_ = _DType.bool
 i8, i16, i32, i64 = _DType.i8, _DType.i16, _DType.i32, _DType.i64
@@ -40,7 +40,7 @@ _HOMES = {
     "Backend": ".passes.partition.backend",
     "Code": ".passes.partition.backend",
     "Extension": ".driver.extensions",
-    "LLVMOptions": ".support.llvm_options",
+    "LLVMOptions": ".support.llvm.options",
     "PipelineStep": ".passes.plugins",
     "Region": ".runtime.regions",
     "Program": ".runtime.program",

@@ -15,9 +15,9 @@ from xdsl.printer import Printer
 
 from ..support.caching import cached_property
 from ..support.dtypes import TensorSpec
-from ..support.facts import Condition, Requirement
-from ..support.size_text import IR
 from ..support.sizes import Size, substitute, variables
+from ..support.sizes.facts import Condition, Requirement
+from ..support.sizes.text import IR
 from . import syntax
 from .compute.expressions import Axis
 

@@ -16,8 +16,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.facts import Facts, Requirement
 from ..support.sizes import Size
+from ..support.sizes.facts import Facts, Requirement
 from . import syntax
 from .attributes import AxesAttr, NamesAttr, RequirementsAttr, ShapedType, SizesAttr, TextAttr
 from .scalars import ir_type, is_scalar

@@ -22,7 +22,7 @@ from xdsl.traits import Pure
 from ..runtime.gpu.code import GpuCode
 from ..runtime.signature import Signature
 from ..support.errors import CompileError
-from ..support.llvm_options import LLVMOptions
+from ..support.llvm.options import LLVMOptions
 from .attributes import JsonAttr
 
 SIGNATURE = "lamina.signature"

@@ -15,9 +15,9 @@ from xdsl.printer import Printer
 
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
-from ..support.facts import Condition
-from ..support.size_text import IR, SizeReader, SizeSyntaxError
 from ..support.sizes import Size
+from ..support.sizes.facts import Condition
+from ..support.sizes.text import IR, SizeReader, SizeSyntaxError
 from .compute.expressions import Axis
 from .locations import parts
 

@@ -23,13 +23,13 @@ from ..passes.partition.backend import Backend
 from ..passes.pipelines import STAGES, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.program import Program, program_of
-from ..support.collector import collector_paused
 from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
 from ..support.files import FilesRead, recording_reads
-from ..support.float_mode import default_float_mode
-from ..support.forks import importing
-from ..support.llvm_options import LLVMOptions
-from ..support.stacks import COMPILER_BYTES, with_stack
+from ..support.llvm.options import LLVMOptions
+from ..support.process.collector import collector_paused
+from ..support.process.float_mode import default_float_mode
+from ..support.process.forks import importing
+from ..support.process.stacks import COMPILER_BYTES, with_stack
 from ..support.targets import Target, resolve_target
 from . import cache
 from .export import export

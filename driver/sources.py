@@ -24,7 +24,7 @@ from ..lang.signatures import Typed
 from ..ops.library import LIBRARY
 from ..support.errors import Answer, CompileError, check_size_names, located, unknown_name
 from ..support.files import note_read
-from ..support.forks import importing
+from ..support.process.forks import importing
 from .extensions import Toolchain
 
 

@@ -13,8 +13,8 @@ from ..dialects.attributes import NamesAttr, RequirementsAttr
 from ..dialects.functions import PRIVATE, free_variables
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.facts import Facts, Requirement
 from ..support.sizes import Size
+from ..support.sizes.facts import Facts, Requirement
 from .builder import GraphBuilder
 from .tensor import Tensor
 from .tracer import Value

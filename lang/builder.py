@@ -22,10 +22,10 @@ from ..dialects.locations import describe
 from ..dialects.syntax import set_name
 from ..support import sizes
 from ..support.dtypes import TensorSpec
-from ..support.envelopes import linear_bound
 from ..support.errors import CompileError, located
-from ..support.facts import Facts, Requirement, equal
 from ..support.sizes import Shape, Size
+from ..support.sizes.envelopes import linear_bound
+from ..support.sizes.facts import Facts, Requirement, equal
 from .compute import compute
 from .indexing import trusted_element
 from .known import known_results, sizes_stage

@@ -19,8 +19,8 @@ from ..dialects.compute.stage import Stage
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
-from ..support.facts import Condition
 from ..support.sizes import Size
+from ..support.sizes.facts import Condition
 from . import scalar
 from .scalar import Scalar, as_scalar
 from .tensor import Tensor

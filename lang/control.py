@@ -14,11 +14,11 @@ from ..dialects.attributes import spec_of
 from ..dialects.compute.expressions import Axis
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
-from ..support.envelopes import linear_bound
 from ..support.errors import CompileError
-from ..support.extremes import greatest
-from ..support.facts import equal, less
 from ..support.sizes import Shape, Size
+from ..support.sizes.envelopes import linear_bound
+from ..support.sizes.extremes import greatest
+from ..support.sizes.facts import equal, less
 from .bodies import Body, Closure
 from .builder import GraphBuilder, with_equal_shape
 from .compute import compute

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.facts import Requirement, at_most, equal
 from ..support.sizes import Size, Symbolic
+from ..support.sizes.facts import Requirement, at_most, equal
 
 
 class _Name(str):

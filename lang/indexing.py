@@ -9,8 +9,8 @@ from ..dialects.compute.expressions import Check, Expr, Index, Literal, Load, ap
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
-from ..support.facts import Condition, at_most, less
 from ..support.sizes import Size
+from ..support.sizes.facts import Condition, at_most, less
 from .scalar import Scalar, as_scalar, known_magnitudes, where
 from .tracer import Value, known_facts
 

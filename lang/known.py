@@ -26,9 +26,9 @@ from ..dialects.compute.expressions import (
 from ..dialects.compute.stage import Stage
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
-from ..support.facts import Condition, Facts, at_most, equal, less
-from ..support.layouts import linearize, row_major
 from ..support.sizes import Size
+from ..support.sizes.facts import Condition, Facts, at_most, equal, less
+from ..support.sizes.layouts import linearize, row_major
 from .operator import Definition
 from .tracer import Invocation, Tracer, Value
 

@@ -14,7 +14,7 @@ from ..dialects.compute.stage import Stage
 from ..dialects.graph import Options, is_option
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
-from ..support.facts import Facts, Requirement
+from ..support.sizes.facts import Facts, Requirement
 from .tensor import Tensor, as_tensor, value_of
 from .tracer import Invocation, Tracer, Value
 from .unit import Unit

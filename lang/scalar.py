@@ -13,9 +13,9 @@ from ..dialects.compute.expressions import Apply, Expr, Index, Literal, apply, c
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
-from ..support.facts import Condition, Facts
-from ..support.magnitudes import Magnitudes, wrapped
 from ..support.sizes import Size, Symbolic
+from ..support.sizes.facts import Condition, Facts
+from ..support.sizes.magnitudes import Magnitudes, wrapped
 from . import halves
 from .tracer import Tracer, known_facts
 

@@ -15,8 +15,8 @@ from ..runtime.signature import find_sources
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
-from ..support.facts import Condition, Requirement, equal
 from ..support.sizes import Size
+from ..support.sizes.facts import Condition, Requirement, equal
 from .dim import declared_requirements
 from .tracer import Tracer, require
 from .unit import Callee, Library

@@ -16,8 +16,8 @@ from ..dialects.compute.expressions import Axis, inside
 from ..dialects.compute.stage import Stage
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
-from ..support.facts import Condition, Facts, Requirement
 from ..support.sizes import Shape, Size, evaluate
+from ..support.sizes.facts import Condition, Facts, Requirement
 from .unit import Library, Unit
 
 if TYPE_CHECKING:

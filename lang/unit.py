@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..dialects.functions import MAIN, Function
 from ..support.dtypes import TensorSpec
-from ..support.facts import Requirement
+from ..support.sizes.facts import Requirement
 
 if TYPE_CHECKING:
     from .operator import Operator

@@ -13,8 +13,8 @@ from ..lang.tensor import Tensor
 from ..lang.tracer import require
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.facts import at_most, less
 from ..support.sizes import Size
+from ..support.sizes.facts import at_most, less
 from .shapes import (
     as_shape,
     broadcast_shapes,

@@ -13,9 +13,9 @@ from ..lang.scalar import Scalar
 from ..lang.tensor import Tensor, as_tensor
 from ..lang.tracer import require
 from ..support.dtypes import DType
-from ..support.facts import at_most
-from ..support.layouts import row_major
 from ..support.sizes import Size
+from ..support.sizes.facts import at_most
+from ..support.sizes.layouts import row_major
 from . import kernels
 from .creation import zeros
 from .elementwise import elementwise

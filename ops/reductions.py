@@ -13,7 +13,7 @@ from ..lang.scalar import Scalar
 from ..lang.tensor import Tensor
 from ..lang.tracer import require
 from ..support.dtypes import DType
-from ..support.facts import less
+from ..support.sizes.facts import less
 from .elementwise import square
 from .precision import rounding_once
 from .shapes import Axes, normalize_axes, normalize_axis, replaced

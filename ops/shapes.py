@@ -11,8 +11,8 @@ from ..lang.tensor import Tensor, value_of
 from ..lang.tracer import known_facts, require
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.facts import at_most, equal
 from ..support.sizes import Function, Shape, Size
+from ..support.sizes.facts import at_most, equal
 
 Axes = int | Sequence[int]
 

@@ -14,8 +14,8 @@ from ..lang.tensor import Tensor
 from ..lang.tracer import require
 from ..support.dtypes import DType
 from ..support.errors import CompileError
-from ..support.facts import at_most
-from ..support.layouts import row_major
+from ..support.sizes.facts import at_most
+from ..support.sizes.layouts import row_major
 from . import kernels
 from .creation import full
 from .elementwise import add, maximum, minimum, multiply

@@ -14,9 +14,9 @@ from ..lang.tensor import Tensor
 from ..lang.tracer import known_facts, require
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.facts import Condition, at_most, less
-from ..support.layouts import row_major
 from ..support.sizes import Shape, Size
+from ..support.sizes.facts import Condition, at_most, less
+from ..support.sizes.layouts import row_major
 from .shapes import (
     Axes,
     as_shape,

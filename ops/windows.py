@@ -16,8 +16,8 @@ from ..lang.tensor import Tensor
 from ..lang.tracer import require
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.facts import less
 from ..support.sizes import Shape, Size
+from ..support.sizes.facts import less
 from .precision import rounding_once
 from .shapes import as_tuple, element, index_size, require_equal
 

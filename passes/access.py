@@ -12,8 +12,8 @@ from ..dialects.attributes import spec_of
 from ..dialects.compute.expressions import Expr, Load, find
 from ..dialects.compute.stage import Stage
 from ..support import sizes
-from ..support.layouts import linearize
 from ..support.sizes import Size
+from ..support.sizes.layouts import linearize
 
 
 def is_constant(value: SSAValue) -> bool:

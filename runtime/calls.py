@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 
-from ..support.llvm_jobs import Job, run_here
+from ..support.llvm.jobs import Job, run_here
 from ..support.targets import Target
 from .signature import ENTRY, Signature
 

@@ -23,8 +23,8 @@ from ..support.archive import (
     write_archive,
 )
 from ..support.errors import InputError
-from ..support.llvm_jobs import LLVM_LOCK
-from ..support.llvm_options import LLVMOptions, Remark
+from ..support.llvm.jobs import LLVM_LOCK
+from ..support.llvm.options import LLVMOptions, Remark
 from ..support.targets import Target, is_described, resolve_target
 from .calls import UNPACKING_ENTRY, needs_unpacking, packing, unpacking_object
 from .gpu.code import GpuCode

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from ..support.llvm_jobs import Job, run_here
-from ..support.stacks import THREAD_BYTES
+from ..support.llvm.jobs import Job, run_here
+from ..support.process.stacks import THREAD_BYTES
 from ..support.targets import resolve_target
 
 PARALLEL_FOR = "lamina_parallel_for"

@@ -17,10 +17,10 @@ import numpy as np
 from ..support.caching import cached_property
 from ..support.errors import InputError, LaminaError
 from ..support.files import FilesRead
-from ..support.forks import importing
-from ..support.llvm_options import LLVMOptions, Remark
+from ..support.llvm.options import LLVMOptions, Remark
+from ..support.process.forks import importing
+from ..support.process.stacks import stack, with_stack
 from ..support.sizes import evaluate
-from ..support.stacks import stack, with_stack
 from .arguments import (
     as_array,
     check_aliasing,

@@ -12,8 +12,8 @@ import numpy as np
 from ..support import c_text, sizes
 from ..support.dtypes import DType
 from ..support.errors import LaminaError
-from ..support.size_text import IR, SizeReader
 from ..support.sizes import Shape, Size
+from ..support.sizes.text import IR, SizeReader
 
 _GROUPS = ("inputs", "constants", "outputs", "temporaries")
 

@@ -10,10 +10,10 @@ from typing import Any
 from ..support import sizes
 from ..support.caching import cached_property
 from ..support.dtypes import DType, TensorSpec
-from ..support.facts import Condition, Facts, Requirement, at_most
-from ..support.overflow import does_not_wrap
-from ..support.size_text import IR, SizeReader
 from ..support.sizes import Shape, Size
+from ..support.sizes.facts import Condition, Facts, Requirement, at_most
+from ..support.sizes.overflow import does_not_wrap
+from ..support.sizes.text import IR, SizeReader
 
 ENTRY = "lamina_main"
 """`int lamina_main(int64_t sizes..., void *inputs..., void *outputs..., void *workspace)`."""

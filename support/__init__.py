@@ -1,1 +1,1 @@
-"""What every layer shares: errors, dtypes, size expressions, targets and the file container."""
+"""What every layer shares: errors, dtypes, sizes, targets and files."""

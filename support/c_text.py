@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from . import c_names, sizes
 from .dtypes import DType
-from .facts import Condition, Facts, less
 from .sizes import Factor, Function, Size
+from .sizes.facts import Condition, Facts, less
 
 _RESERVED = re.compile(
     r"_.*|.*_t|lm_.*|LAMINA_.*|[A-Z][A-Z0-9_]{2,}|M_.*|(in|out|const|tmp)\d+|workspace|status"

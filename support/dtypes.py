@@ -13,7 +13,7 @@ import numpy as np
 
 from .caching import cached_property
 from .errors import CompileError
-from .forks import importing
+from .process.forks import importing
 from .sizes import Shape, Size, as_size, format_shape
 
 MAX_RANK = 32

@@ -22,7 +22,6 @@ from ..runtime.gpu.program import GpuProgram
 from ..runtime.program import Program, load, signature_of, variant_for
 from ..runtime.samples import random_inputs
 from ..support.archive import is_archive
-from ..support.collector import collector_paused
 from ..support.errors import InputError
 from ..support.files import (
     FilesRead,
@@ -32,6 +31,7 @@ from ..support.files import (
     recording_reads,
     replacing,
 )
+from ..support.process.collector import collector_paused
 from .arrays import read_inputs, summary, write_outputs
 from .failures import run_reporting
 from .flags import add_compile_flags, compile_options, has_compile_flags

@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..support.llvm_options import LLVMOptions
+from ..support.llvm.options import LLVMOptions
 from .arrays import read_constants
 
 if TYPE_CHECKING:

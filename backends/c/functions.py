@@ -24,8 +24,8 @@ from ...runtime.regions import device_function
 from ...support import c_text, sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Condition
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition
 from .primitives import bracketed, literal
 
 if TYPE_CHECKING:

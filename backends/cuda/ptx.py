@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ...passes.llvm.nvptx import LIBRARY_PREFIX, TRIPLE
 from ...passes.rewriting import functions_in
 from ...support.errors import CompileError
-from ...support.gpus import Gpu
-from ...support.llvm_jobs import Job
+from ...support.llvm.jobs import Job
+from ...support.targets.gpus import Gpu
 
 
 def for_gpu(job: Job, kernels: ModuleOp, gpu: Gpu) -> Job:

@@ -18,8 +18,8 @@ from ...runtime.image import Image
 from ...runtime.pool import compiled_pool, stack_source
 from ...runtime.regions import Offload
 from ...support.archive import aligned
-from ...support.llvm_jobs import Job, run_apart, run_here
-from ...support.llvm_options import LLVMOptions, Remark
+from ...support.llvm.jobs import Job, run_apart, run_here
+from ...support.llvm.options import LLVMOptions, Remark
 from ...support.targets import Target, is_described, usable_cores
 from ..c.compiler import compile_source
 from ..cuda.ptx import for_gpu

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ...support.llvm_options import Remark
+from ...support.llvm.options import Remark
 
 _REMARK = re.compile(r"^remark: (\d+):\d+:\d+: (.*)", re.MULTILINE)
 

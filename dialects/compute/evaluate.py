@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from ...support import sizes
 from ...support.errors import CompileError
-from ...support.facts import Condition
 from ...support.sizes import Function, Size
+from ...support.sizes.facts import Condition
 from .expressions import Apply, Axis, Check, Expr, Index, Literal, Load, Reduce, find, postorder
 from .primitives import CONVERSIONS, EVALUATORS
 from .stage import Stage

@@ -16,9 +16,9 @@ import numpy as np
 
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.facts import Condition, Facts
-from ...support.forks import free_in_child
+from ...support.process.forks import free_in_child
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts
 from .primitives import COMBINERS, COMPARISONS
 
 

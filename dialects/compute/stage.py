@@ -10,9 +10,9 @@ from typing import Any
 
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
-from ...support.facts import Facts
-from ...support.layouts import linearize
 from ...support.sizes import Shape, Size
+from ...support.sizes.facts import Facts
+from ...support.sizes.layouts import linearize
 from . import expressions
 from .expressions import Apply, Axis, Expr, Load, Reduce, find, inside, outer_reductions
 

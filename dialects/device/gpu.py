@@ -18,8 +18,8 @@ from xdsl.traits import IsolatedFromAbove, MemoryAllocEffect, NoTerminator, Symb
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
-from ...support.gpus import MAX_BLOCKS, MAX_THREADS, Gpu
 from ...support.sizes import Size
+from ...support.targets.gpus import MAX_BLOCKS, MAX_THREADS, Gpu
 from .. import loop
 from ..attributes import AxesAttr
 from ..compute.expressions import Axis

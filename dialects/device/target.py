@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from ...support.gpus import Gpu
 from ...support.targets import Target, resolve_target
+from ...support.targets.gpus import Gpu
 from .. import syntax
 from ..attributes import TextAttr
 

@@ -27,7 +27,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.facts import Facts
+from ...support.sizes.facts import Facts
 from .. import syntax
 from ..attributes import AxesAttr, SizesAttr, spec_of
 from ..compute.expressions import Axis

@@ -10,8 +10,8 @@ from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import TensorSpec
-from ...support.layouts import row_major
 from ...support.sizes import Shape
+from ...support.sizes.layouts import row_major
 from .. import syntax
 from ..attributes import ShapedType, SizeMap
 

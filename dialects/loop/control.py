@@ -29,7 +29,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from ...support import sizes
-from ...support.facts import Condition
+from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import AxesAttr, ConditionsAttr
 from ..compute.expressions import Axis

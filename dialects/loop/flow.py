@@ -21,7 +21,7 @@ from xdsl.traits import NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
-from ...support.facts import Condition
+from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import ConditionsAttr, NamesAttr
 from .control import ForOp, IfOp, Mode, verify_no_arguments

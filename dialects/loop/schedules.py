@@ -11,8 +11,8 @@ from xdsl.parser import AttrParser
 
 from ...support import sizes
 from ...support.errors import CompileError
-from ...support.facts import Condition
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import ConditionsAttr, SizeMap, TextAttr
 

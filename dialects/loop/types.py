@@ -11,8 +11,8 @@ from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import TensorSpec
-from ...support.layouts import linearize, row_major
 from ...support.sizes import Shape, Size
+from ...support.sizes.layouts import linearize, row_major
 from .. import syntax
 from ..attributes import ShapedType, SizeMap
 

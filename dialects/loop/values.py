@@ -29,8 +29,8 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import DType
-from ...support.facts import Condition
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import ConditionsAttr, ShapedType, SizeAttr, SizeMap, TextAttr, spec_of
 from ..compute.primitives import COMPARISONS, FLOAT_COMPARISONS, conversion_is_valid

@@ -28,7 +28,7 @@ from ...passes.rewriting import ops_in
 from ...runtime.signature import ENTRY
 from ...support import sizes
 from ...support.errors import CompileError, check_size_names
-from ...support.llvm_options import LLVMOptions
+from ...support.llvm.options import LLVMOptions
 from ..compile import Options, Progress, collector_paused, prepare
 from ..nodes import entry_work, name_nodes, node_names
 

@@ -29,8 +29,8 @@ from ...support.errors import (
     located,
     unknown_name,
 )
-from ...support.facts import equal
 from ...support.sizes import Size
+from ...support.sizes.facts import equal
 from .files import check_model, read_dtype, read_model
 from .functions import call_function, convert_function
 from .node import STANDARD, Converter, Node

@@ -15,7 +15,7 @@ from ...ops.shapes import flat_position, require_broadcast_to, require_equal
 from ...ops.windows import Window, pool, windows_over
 from ...support import sizes
 from ...support.errors import CompileError
-from ...support.layouts import row_major
+from ...support.sizes.layouts import row_major
 from . import kernels, quantized
 from .elementwise import as_dtype
 from .node import Node, Table

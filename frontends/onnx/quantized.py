@@ -21,8 +21,8 @@ from ...ops.quantized import greatest_depth
 from ...ops.shapes import normalize_axis, replaced
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.facts import at_most
 from ...support.sizes import Size
+from ...support.sizes.facts import at_most
 from .elementwise import as_dtype
 from .files import read_dtype
 from .node import Converter, Node, Table

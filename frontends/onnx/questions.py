@@ -20,8 +20,8 @@ from ...lang.tracer import Tracer
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import Answer, AnswerNeededError
-from ...support.facts import equal
 from ...support.sizes import Size
+from ...support.sizes.facts import equal
 
 MAX_NUMBERS = 64
 """The most elements in a tensor that a program may be compiled for the values of."""

@@ -23,8 +23,8 @@ from ...ops.shapes import element, normalize_axes, replaced, require_equal
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import at_most
 from ...support.sizes import Size
+from ...support.sizes.facts import at_most
 from .node import Node, Table
 
 table = Table()

@@ -15,8 +15,8 @@ from ...lang.tracer import require
 from ...ops.shapes import normalize_axis, replaced
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.facts import at_most
 from ...support.sizes import Size
+from ...support.sizes.facts import at_most
 from .files import read_dtype
 from .node import Node, Table
 

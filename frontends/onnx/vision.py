@@ -14,7 +14,7 @@ from ...lang.tensor import Tensor
 from ...ops.shapes import flat_position
 from ...ops.windows import Window, check_groups, window_counts, windows_over
 from ...support.dtypes import DType
-from ...support.layouts import row_major
+from ...support.sizes.layouts import row_major
 from . import kernels
 from .node import Node, Table
 from .resampling import interpolated, require_pixels

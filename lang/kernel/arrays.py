@@ -16,9 +16,9 @@ from ...dialects.constants import Constant
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
-from ...support.facts import Facts, at_most, equal, less
-from ...support.layouts import linearize, row_major
 from ...support.sizes import Shape, Size
+from ...support.sizes.facts import Facts, at_most, equal, less
+from ...support.sizes.layouts import linearize, row_major
 from ..indexing import checked_position, from_start
 from ..scalar import Scalar, as_scalar, known_magnitudes
 from .emitter import Emitter, Scope

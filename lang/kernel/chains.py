@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ...support.facts import Condition
+from ...support.sizes.facts import Condition
 from ..scalar import as_scalar, where
 from .emitter import as_conditions
 

@@ -34,10 +34,10 @@ from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.extremes import greatest
-from ...support.facts import Condition, Facts, at_most, equal, less
-from ...support.magnitudes import CUTOFF
 from ...support.sizes import LIMIT, Size
+from ...support.sizes.extremes import greatest
+from ...support.sizes.facts import Condition, Facts, at_most, equal, less
+from ...support.sizes.magnitudes import CUTOFF
 from ..scalar import MAX_WEIGHT, Scalar, as_scalar, known_magnitudes, minimum
 from ..unit import unused_name
 from .sums import is_ordinary, split_sum

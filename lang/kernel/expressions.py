@@ -15,8 +15,8 @@ import numpy as np
 from ...dialects.locations import describe
 from ...support.dtypes import DType
 from ...support.errors import CompileError, LaminaError
-from ...support.facts import Condition
 from ...support.sizes import LIMIT, Size, Symbolic
+from ...support.sizes.facts import Condition
 from .. import scalar
 from ..graph import Graph
 from ..operator import Operator, tensors_in

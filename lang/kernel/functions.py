@@ -11,7 +11,7 @@ import numpy as np
 
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.magnitudes import wrapped
+from ...support.sizes.magnitudes import wrapped
 from ..operator import Operator
 from ..scalar import Scalar, as_scalar
 from ..tensor import Tensor

@@ -15,8 +15,8 @@ from xdsl.ir import SSAValue
 
 from ...dialects import loop
 from ...support.dtypes import DType
-from ...support.layouts import row_major
 from ...support.sizes import Shape
+from ...support.sizes.layouts import row_major
 from ..scalar import Scalar, as_scalar, where
 from .emitter import Emitter, Scope
 from .lessons import Lessons

@@ -17,8 +17,8 @@ import numpy as np
 from ...dialects.compute.expressions import Given
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import at_most
-from ...support.magnitudes import wrapped
+from ...support.sizes.facts import at_most
+from ...support.sizes.magnitudes import wrapped
 from ..scalar import Scalar, as_scalar, promote
 from ..tensor import Tensor
 from .emitter import Emitter

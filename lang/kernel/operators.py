@@ -20,7 +20,7 @@ from ...dialects.functions import PRIVATE, free_variables
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Condition, Facts, Requirement
+from ...support.sizes.facts import Condition, Facts, Requirement
 from ..builder import GraphBuilder
 from ..operator import Definition, Operator, define, map_tensors, tensors_in
 from ..scalar import Scalar, as_scalar, promote

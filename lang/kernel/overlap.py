@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from ...dialects.compute.expressions import Axis, inside
 from ...support import sizes
-from ...support.facts import Condition, Facts, at_most, less
-from ...support.layouts import linearize, row_major
 from ...support.sizes import Shape, Size
+from ...support.sizes.facts import Condition, Facts, at_most, less
+from ...support.sizes.layouts import linearize, row_major
 
 
 @dataclass(eq=False)

@@ -9,9 +9,9 @@ from typing import Any
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import less
-from ...support.magnitudes import wrapped
 from ...support.sizes import LIMIT, Size
+from ...support.sizes.facts import less
+from ...support.sizes.magnitudes import wrapped
 from ..scalar import Scalar, absolute, as_scalar, where
 from .emitter import Emitter
 from .numbers import as_weak

@@ -18,8 +18,8 @@ from ...dialects.loop.flow import around_branches
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Condition, at_most
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, at_most
 from ..operator import tensors_in
 from ..scalar import Scalar, as_scalar, known_magnitudes
 from ..tensor import Tensor, value_of

@@ -7,9 +7,9 @@ from dataclasses import replace
 from ...dialects.compute.expressions import Axis, Index, inside
 from ...dialects.compute.stage import Stage
 from ...support import sizes
-from ...support.facts import Facts, at_most
-from ...support.layouts import delinearize, linearize, row_major
 from ...support.sizes import Function, Shape, Size
+from ...support.sizes.facts import Facts, at_most
+from ...support.sizes.layouts import delinearize, linearize, row_major
 from .emitter import Emitter
 from .overlap import Part
 

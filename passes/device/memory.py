@@ -29,9 +29,9 @@ from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Condition, Facts, at_most
-from ...support.overflow import does_not_wrap, in_safe_range
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts, at_most
+from ...support.sizes.overflow import does_not_wrap, in_safe_range
 from ..calls import CallGraph
 from ..rewriting import ancestors
 from .reach import Reach, find_reaches, switch

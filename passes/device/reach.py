@@ -12,10 +12,10 @@ from ...dialects.attributes import AxesAttr
 from ...dialects.compute.expressions import Axis
 from ...dialects.functions import Function
 from ...support import sizes
-from ...support.extremes import greatest
-from ...support.facts import Condition, Facts
-from ...support.overflow import in_safe_range
 from ...support.sizes import Size
+from ...support.sizes.extremes import greatest
+from ...support.sizes.facts import Condition, Facts
+from ...support.sizes.overflow import in_safe_range
 
 _MAX_CONDITIONS = 16
 """Only the innermost count, so that a long chain of branches is planned in linear time."""

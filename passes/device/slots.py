@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 from ...support import sizes
 from ...support.archive import ALIGNMENT
-from ...support.facts import Facts, at_most
 from ...support.sizes import Size
+from ...support.sizes.facts import Facts, at_most
 
 T = TypeVar("T")
 _COMPARED = 8

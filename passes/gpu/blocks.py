@@ -23,9 +23,9 @@ from ...dialects.loop import Mode
 from ...dialects.loop.flow import around_branches
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.facts import less
-from ...support.layouts import delinearize
 from ...support.sizes import Size
+from ...support.sizes.facts import less
+from ...support.sizes.layouts import delinearize
 from ..rewriting import ancestors, erase, ops_in
 
 _MAX_PRIVATE_BYTES = 16 * 1024

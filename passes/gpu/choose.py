@@ -21,9 +21,9 @@ from ...dialects.locations import place_of
 from ...dialects.loop import Mode
 from ...support import sizes
 from ...support.errors import located
-from ...support.facts import less
-from ...support.gpus import Gpu
-from ...support.layouts import delinearize
+from ...support.sizes.facts import less
+from ...support.sizes.layouts import delinearize
+from ...support.targets.gpus import Gpu
 from ..calls import CallGraph
 from ..rewriting import ancestors, function_of, ops_in
 from ..schedule.defaults import default_schedule

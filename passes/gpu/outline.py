@@ -18,8 +18,8 @@ from ...dialects.loop import Mode
 from ...dialects.scalars import dtype_of, is_scalar
 from ...support import sizes
 from ...support.errors import CompileError, ScheduleError
-from ...support.facts import at_most
-from ...support.gpus import MAX_BLOCKS
+from ...support.sizes.facts import at_most
+from ...support.targets.gpus import MAX_BLOCKS
 from ..calls import CallGraph
 from ..outlining import outline_nest
 from ..rewriting import ancestors, fresh_names, function_of, functions_in, ops_in

@@ -19,9 +19,9 @@ from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Axis, Load, find, replace_node
 from ...dialects.compute.stage import Stage
 from ...support import sizes
-from ...support.extremes import greatest, least
-from ...support.facts import Condition, Facts, less
 from ...support.sizes import Size
+from ...support.sizes.extremes import greatest, least
+from ...support.sizes.facts import Condition, Facts, less
 from ..rewriting import functions_in
 
 _MIN_RUN = 16

@@ -12,7 +12,7 @@ from ...dialects.scalars import ir_type
 from ...runtime.regions import Offload, device_function
 from ...runtime.signature import ENTRY, UNKNOWN_ERROR, Signature
 from ...support.dtypes import DType
-from ...support.facts import Facts
+from ...support.sizes.facts import Facts
 from .accesses import stored_dtype
 from .devices import call_c
 from .globals import Globals

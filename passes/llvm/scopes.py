@@ -13,9 +13,9 @@ from xdsl.ir import Block, SSAValue
 from ...dialects.compute.expressions import Axis
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.facts import Condition, Facts, less
-from ...support.magnitudes import Magnitudes, wrapped
 from ...support.sizes import LIMIT, Call, Factor, Function, Size
+from ...support.sizes.facts import Condition, Facts, less
+from ...support.sizes.magnitudes import Magnitudes, wrapped
 from .arithmetic import divide
 from .instructions import Code
 

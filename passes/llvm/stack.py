@@ -12,7 +12,7 @@ from ...runtime.signature import RECURSION_BYTES
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.errors import CompileError
-from ...support.stacks import THREAD_BYTES
+from ...support.process.stacks import THREAD_BYTES
 from ..calls import CallGraph
 from ..rewriting import ops_in
 from .globals import Globals

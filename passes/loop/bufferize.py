@@ -21,9 +21,9 @@ from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.facts import Condition, Facts, at_most, equal, less
-from ...support.magnitudes import Magnitudes
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts, at_most, equal, less
+from ...support.sizes.magnitudes import Magnitudes
 from ..calls import CallGraph, retarget
 from ..rewriting import ops_in
 

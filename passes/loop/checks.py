@@ -20,10 +20,10 @@ from ...dialects import loop
 from ...dialects.attributes import ConditionsAttr
 from ...dialects.compute.expressions import inside
 from ...support import sizes
-from ...support.extremes import Ranges, least
-from ...support.facts import Condition, Facts
-from ...support.magnitudes import Magnitudes
 from ...support.sizes import Factor, Function, Shape, Size
+from ...support.sizes.extremes import Ranges, least
+from ...support.sizes.facts import Condition, Facts
+from ...support.sizes.magnitudes import Magnitudes
 from ..rewriting import erase, functions_in, ops_in
 from .outline import KERNEL
 

@@ -17,8 +17,8 @@ from ...dialects import loop
 from ...dialects.attributes import NamesAttr, RequirementsAttr, spec_of
 from ...dialects.functions import Call, find_entry, functions, substitute_sizes
 from ...support import sizes
-from ...support.layouts import row_major
 from ...support.sizes import Size
+from ...support.sizes.layouts import row_major
 from ..calls import CallGraph, remove_unused_functions, retarget
 from ..rewriting import fresh_names, function_of, ops_in
 from .outline import KERNEL

@@ -11,8 +11,8 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import loop
-from ...support.layouts import row_major
 from ...support.sizes import Shape, Size
+from ...support.sizes.layouts import row_major
 from ..rewriting import apply_patterns, erase_unused, functions_in
 
 

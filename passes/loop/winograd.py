@@ -31,8 +31,8 @@ from ...dialects.constants import Constant
 from ...dialects.device import target_of
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.facts import Condition, less
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, less
 from ...support.targets import Target
 from ..access import distance, offset_of
 from ..rewriting import function_of, ops_in

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from ...dialects import loop
 from ...support.errors import ScheduleError
-from ...support.gpus import Gpu
 from ...support.targets import Target
+from ...support.targets.gpus import Gpu
 from ..access import tile_axis
 from .chains import schedule_chain
 from .gpu_rows import schedule_gpu_rows

@@ -22,7 +22,7 @@ from ...runtime.program import Program
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import InputError
-from ...support.facts import equal
+from ...support.sizes.facts import equal
 from ..calls import CallGraph
 from ..rewriting import fresh_names, ops_in
 from .tensorize import TileCall

@@ -16,8 +16,8 @@ from functools import partial
 from ...dialects.loop import Variant
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.facts import at_most
 from ...support.sizes import Size
+from ...support.sizes.facts import at_most
 from .plan import Nest
 from .recorder import Option, Recorder
 from .rows import fitted, in_memory_order

@@ -16,9 +16,9 @@ from functools import partial
 from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant
 from ...support import sizes
-from ...support.facts import Condition, at_most
-from ...support.gpus import Gpu
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, at_most
+from ...support.targets.gpus import Gpu
 from ..access import distance, is_constant, offset_of
 from .recorder import Recorder
 from .rows import fitted

@@ -25,8 +25,8 @@ from ...dialects.compute.expressions import (
 from ...dialects.loop import Mode, bodies
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
-from ...support.facts import Condition, Facts
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts
 from .plan import Loop
 
 _MIN_HALVED_ROWS = 8

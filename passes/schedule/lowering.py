@@ -33,7 +33,7 @@ from ...dialects.compute.expressions import (
 from ...dialects.loop import Mode, bodies
 from ...support import sizes
 from ...support.dtypes import TensorSpec
-from ...support.facts import Condition
+from ...support.sizes.facts import Condition
 from .loops import Body, Scope, heights, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
 from .plan import Loop, Nest, Plan, Reduction, memory_order

@@ -12,7 +12,7 @@ from ...dialects.compute.expressions import Load
 from ...dialects.compute.stage import Stage
 from ...dialects.loop import Mode
 from ...support import sizes
-from ...support.facts import less
+from ...support.sizes.facts import less
 from ..access import offset_of
 from .loops import Scope, run_loops
 from .plan import Loop, Prefetch

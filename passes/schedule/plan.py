@@ -15,8 +15,8 @@ from ...dialects.loop import Mode
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import ScheduleError
-from ...support.facts import Condition, Facts
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts
 from ..aliasing import may_be_the_same
 from ..rewriting import function_of
 

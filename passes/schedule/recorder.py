@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 from ...dialects.compute.expressions import Index, Load, find
 from ...dialects.loop import Step, Variant
 from ...support import sizes
-from ...support.facts import Condition
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition
 from ..access import offset_of
 from .plan import Plan
 from .replay import apply_step, check_finished

@@ -15,8 +15,8 @@ from ...dialects.loop import Mode, ScheduleAttr, Step, Variant
 from ...dialects.modules import TextParser
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.gpus import MAX_THREADS
 from ...support.sizes import Size
+from ...support.targets.gpus import MAX_THREADS
 from . import stages, steps
 from .plan import Cache, Loop, Nest, Plan
 from .stages import stays_in_rows

@@ -22,8 +22,8 @@ from ...dialects.loop import underlying
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import ScheduleError
-from ...support.facts import Condition, Facts, less
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts, less
 from .plan import Loop, Nest, Plan, Reduction, memory_order, placeholder
 
 _FEW_ROWS = 8

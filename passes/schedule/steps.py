@@ -15,9 +15,9 @@ from ...dialects.loop import Mode, buffer_of
 from ...dialects.loop.control import MAX_LANES
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.facts import Condition, Facts, at_most, less
-from ...support.gpus import MAX_THREADS
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts, at_most, less
+from ...support.targets.gpus import MAX_THREADS
 from .plan import Cache, Loop, Nest, Plan, Prefetch, Tensorized
 
 

@@ -22,8 +22,8 @@ from ...dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, a
 from ...dialects.functions import substitute_sizes
 from ...dialects.loop import Mode, bodies
 from ...support import sizes
-from ...support.facts import Condition, Facts, less
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts, less
 from ..rewriting import ops_in
 from .loops import Body, Scope, run_loops
 from .plan import Loop

@@ -19,8 +19,8 @@ from ...runtime.signature import find_sources
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import ScheduleError
-from ...support.facts import equal
 from ...support.sizes import Size
+from ...support.sizes.facts import equal
 from ..access import offset_of
 from ..aliasing import may_be_the_same
 from .loops import Scope, run_loops

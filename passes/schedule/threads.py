@@ -14,9 +14,9 @@ from ...dialects.compute.expressions import Axis, Expr, Load, apply
 from ...dialects.loop import Mode
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.facts import less
-from ...support.layouts import delinearize, linearize, row_major
 from ...support.sizes import Size
+from ...support.sizes.facts import less
+from ...support.sizes.layouts import delinearize, linearize, row_major
 from ..access import offset_of
 from .loops import Scope, run_loops
 from .plan import Loop, Nest

@@ -20,8 +20,8 @@ from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant, buffer_of
 from ...support import sizes
 from ...support.caching import cached_property
-from ...support.facts import Facts, at_most
 from ...support.sizes import Size
+from ...support.sizes.facts import Facts, at_most
 from ...support.targets import Target
 from ..access import distance, is_constant, offset_of
 from .knobs import Knobs

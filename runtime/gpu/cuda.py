@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...support.errors import DeviceError
-from ...support.gpus import ARCHITECTURES
+from ...support.targets.gpus import ARCHITECTURES
 from .code import GpuCode
 from .driver import Driver, Launch, Module, failed_launch, import_bindings
 

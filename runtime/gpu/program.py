@@ -11,8 +11,8 @@ import numpy as np
 
 from ...support.caching import cached_property
 from ...support.errors import InputError
+from ...support.process.stacks import COMPILER_BYTES, stack, with_stack
 from ...support.sizes import evaluate
-from ...support.stacks import COMPILER_BYTES, stack, with_stack
 from ..arguments import as_array, check_aliasing, dense, match_arguments, solve_sizes
 from ..image import Image
 from ..program import Origin, Program, Sizing, Stats

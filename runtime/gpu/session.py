@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from ...support.errors import InputError
-from ...support.forks import importing
-from ...support.stacks import COMPILER_BYTES, with_stack
+from ...support.process.forks import importing
+from ...support.process.stacks import COMPILER_BYTES, with_stack
 from ..image import Entry, Image
 from .arrays import GpuArray, address_of
 from .code import REQUEST, GpuCode, Verb

@@ -6,10 +6,10 @@ import random
 from size_trees import defined, random_size
 
 from lamina.support import sizes
-from lamina.support.envelopes import linear_bound
-from lamina.support.extremes import greatest, least
-from lamina.support.facts import Facts
-from lamina.support.overflow import does_not_wrap, in_safe_range
+from lamina.support.sizes.envelopes import linear_bound
+from lamina.support.sizes.extremes import greatest, least
+from lamina.support.sizes.facts import Facts
+from lamina.support.sizes.overflow import does_not_wrap, in_safe_range
 
 
 def test_every_value_is_between_the_bounds():

@@ -7,9 +7,9 @@ import pytest
 from size_trees import NAMES, defined, random_size
 
 from lamina.support import sizes
-from lamina.support.facts import Condition, Facts, at_most, equal
-from lamina.support.layouts import linearize
-from lamina.support.size_text import IR, SizeReader, SizeSyntaxError
+from lamina.support.sizes.facts import Condition, Facts, at_most, equal
+from lamina.support.sizes.layouts import linearize
+from lamina.support.sizes.text import IR, SizeReader, SizeSyntaxError
 
 A, B, INDEX = map(sizes.variable, NAMES)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from . import sizes
+from . import algebra
+from .algebra import Call, Size
 from .facts import Condition, Facts, at_most
 from .magnitudes import Magnitudes
-from .sizes import Call, Size
 
 _MOST = 2**62
 _RANGE_BITS = (40, 28, 18, 13, 8, 4, 0)
@@ -16,18 +16,18 @@ _RANGE_BITS = (40, 28, 18, 13, 8, 4, 0)
 
 def _fits(size: Size, magnitudes: Magnitudes) -> bool:
     """By each variable's own bounds, which takes linear time."""
-    parts = (size, *(argument for call in sizes.calls(size) for argument in call.arguments))
+    parts = (size, *(argument for call in algebra.calls(size) for argument in call.arguments))
     return all(magnitudes.of(part, depth=0) < _MOST for part in parts)
 
 
 def in_safe_range(size: Size) -> list[Condition]:
     """Bounds on each variable that are enough. There are none if the size can never wrap."""
-    names, bounds = sorted(sizes.variables(size)), list[Condition]()
-    signed = [-sizes.variable(name) for name in names if sizes.is_signed(name)]
+    names, bounds = sorted(algebra.variables(size)), list[Condition]()
+    signed = [-algebra.variable(name) for name in names if algebra.is_signed(name)]
     for bits in _RANGE_BITS:
         if _fits(size, Magnitudes(Facts.of(bounds))):
             break
-        bounds = [at_most(x, 2**bits) for x in (*map(sizes.variable, names), *signed)]
+        bounds = [at_most(x, 2**bits) for x in (*map(algebra.variable, names), *signed)]
     return bounds
 
 
@@ -42,20 +42,20 @@ def does_not_wrap(size: Size) -> list[Condition]:
     def conditions(size: Size, is_on: Size) -> Iterator[Condition]:
         if _fits(size, magnitudes):
             return
-        for monomial, scale in sizes.terms(size):
-            factors = {x: sizes.of_factor(x) for x in monomial}
+        for monomial, scale in algebra.terms(size):
+            factors = {x: algebra.of_factor(x) for x in monomial}
             others = [x for x in monomial if magnitudes.of(factors[x], depth=0) > 1]
             product = is_on * math.prod(factors[x] for x in factors if x not in others)
             for factor in dict.fromkeys(others):
                 for argument in factor.arguments if isinstance(factor, Call) else ():
                     yield from conditions(argument, product)
-            most = _MOST // len(sizes.terms(size)) // abs(scale)
+            most = _MOST // len(algebra.terms(size)) // abs(scale)
             for factor in others:
                 value = factors[factor]
                 if not Facts().proves(Condition(value)):
-                    value = sizes.maximum(value, -value)
+                    value = algebra.maximum(value, -value)
                 if magnitudes.of(product * value, depth=0) > most:
-                    yield at_most(product, most // sizes.maximum(value, 1))
+                    yield at_most(product, most // algebra.maximum(value, 1))
                 product *= value
 
     return list(dict.fromkeys(conditions(size, 1)))

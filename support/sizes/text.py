@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 
-from . import sizes
+from . import algebra
+from .algebra import Function, Notation, Size
 from .facts import Condition, at_most, equal, less
-from .sizes import Function, Notation, Size
 
 _NAME = r"#[A-Za-z0-9_.$]+|[A-Za-z_][A-Za-z0-9_.$]*"
 _TOKEN = re.compile(rf'\s*(\d+|{_NAME}|"(?:[^"\\]|\\.)*"|[<>=]=|\S|$)')
@@ -61,7 +61,7 @@ class SizeReader:
         value = self._operand()
         while sign := self._take("*", "floordiv", "mod"):
             right = self._operand()
-            value = value * right if sign == "*" else sizes.call(_FUNCTIONS[sign], (value, right))
+            value = value * right if sign == "*" else algebra.call(_FUNCTIONS[sign], (value, right))
         return value
 
     def _operand(self) -> Size:
@@ -75,15 +75,15 @@ class SizeReader:
             arguments = [self.size()]
             while self._take(","):
                 arguments.append(self.size())
-            return self._closed(sizes.call(_FUNCTIONS[function], arguments))
+            return self._closed(algebra.call(_FUNCTIONS[function], arguments))
         token = self._peek()[1]
         if token.isascii() and token.isdigit():
             value = int(token)
         elif re.fullmatch(_NAME, token) and token not in _FUNCTIONS:
-            value = sizes.variable(token)
+            value = algebra.variable(token)
         else:
             try:
-                value = sizes.variable(json.loads(token))
+                value = algebra.variable(json.loads(token))
             except ValueError:
                 raise self._error("a size") from None
         self._take(token)

@@ -20,7 +20,7 @@ from enum import Enum
 from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
-from .errors import CompileError
+from ..errors import CompileError
 
 LIMIT = 2**47
 """No array is this long. Integers from data are cut off here, so that sizes cannot overflow."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from .sizes import Call, Function, Shape, Size, calls, factors, floordiv, isolate, mod
+from .algebra import Call, Function, Shape, Size, calls, factors, floordiv, isolate, mod
 
 
 def linearize(indices: Iterable[Size], strides: Iterable[Size]) -> Size:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from .errors import LaminaError
+from ..errors import LaminaError
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from .errors import CompileError
+from ..errors import CompileError
+from ..llvm.jobs import Job, run_apart
 from .gpus import Gpu, is_gpu
-from .llvm_jobs import Job, run_apart
 
 KIB = 1024
 MAX_THREADS = 1024

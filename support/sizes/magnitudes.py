@@ -10,9 +10,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from . import sizes
+from . import algebra
+from .algebra import LIMIT, Call, Factor, Function, Monomial, Shape, Size
 from .facts import Condition, Facts, at_most
-from .sizes import LIMIT, Call, Factor, Function, Monomial, Shape, Size
 
 CUTOFF = 4 * LIMIT
 """An integer from data is cut off here. It stays out of range when a size is added to it."""
@@ -46,11 +46,11 @@ class Magnitudes:
 
     def calls_fit(self, size: Size) -> bool:
         """Whether its 64-bit value has the low bits of its true one."""
-        return all(self.of(x) < _SAFE for call in sizes.calls(size) for x in call.arguments)
+        return all(self.of(x) < _SAFE for call in algebra.calls(size) for x in call.arguments)
 
     def of(self, size: Size, depth: int = _DEPTH) -> int:
         """A bound on the absolute value of the sum of any of its terms."""
-        return sum(abs(scale) * self._product(x, depth) for x, scale in sizes.terms(size))
+        return sum(abs(scale) * self._product(x, depth) for x, scale in algebra.terms(size))
 
     def _product(self, monomial: Monomial, depth: int) -> int:
         if (monomial, depth) not in self._products:
@@ -62,27 +62,27 @@ class Magnitudes:
 
     def _joint_bounds(self, monomial: Monomial, depth: int) -> Iterator[int]:
         """For factors that cannot all be large at once, as in `i * K` with `i < N // K`."""
-        product = sizes.polynomial([(monomial, 1)])
+        product = algebra.polynomial([(monomial, 1)])
         if self._facts.proves(at_most(product, LIMIT)) and self._facts.proves(Condition(product)):
             yield LIMIT
         for shape in self._shapes:
-            count = sizes.terms(math.prod(shape))
+            count = algebra.terms(math.prod(shape))
             if len(count) == 1 and Counter(monomial) <= Counter(count[0][0]):
                 yield _ELEMENTS // abs(count[0][1])
         for position, factor in enumerate(monomial):
-            rest = sizes.polynomial([((*monomial[:position], *monomial[position + 1 :]), 1)])
+            rest = algebra.polynomial([((*monomial[:position], *monomial[position + 1 :]), 1)])
             if isinstance(factor, str):
                 if self._factor(factor, depth)[0] >= 0:
                     yield from (self.of(x * rest, depth - 1) for x in self._facts.bounds(factor)[1])
             elif factor.function is Function.FLOORDIV:
                 dividend, divisor = factor.arguments
-                others, left_over = sizes.divide_terms(rest, divisor)
+                others, left_over = algebra.divide_terms(rest, divisor)
                 if left_over == 0:
                     yield self.of(dividend * others, depth - 1) + self.of(rest, depth)
 
     def _interval(self, size: Size, depth: int) -> _Interval:
         low = high = 0
-        for monomial, scale in sizes.terms(size):
+        for monomial, scale in algebra.terms(size):
             ends = [scale]
             for factor in monomial:
                 ends = [x * y for x in (min(ends), max(ends)) for y in self._factor(factor, depth)]
@@ -106,7 +106,7 @@ class Magnitudes:
             for each in bounds
         )
         # One with an upper bound may be a loop's index, which its extent alone limits.
-        most = CUTOFF if sizes.is_signed(name) else _SAFE if bounds[1] else LIMIT
+        most = CUTOFF if algebra.is_signed(name) else _SAFE if bounds[1] else LIMIT
         return max((-CUTOFF, *(x for x, _ in lower))), min((most, *(x for _, x in upper)))
 
     def _call(self, call: Call, depth: int) -> _Interval:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from . import sizes
+from . import algebra
+from .algebra import Factor, Function, Size
 from .facts import Facts
 from .magnitudes import Magnitudes
-from .sizes import Factor, Function, Size
 
 _UNIT = 256
 """Coefficients are whole multiples of one over this."""
@@ -34,15 +34,15 @@ class _Envelope:
 def linear_bound(size: Size, known: Collection[str]) -> Size | None:
     """At least `size`, in terms of the `known` variables. None if there is no short one."""
     high = _of_size(size, known).high
-    if high is None or len(sizes.variables(high)) > _MAX_VARIABLES:
+    if high is None or len(algebra.variables(high)) > _MAX_VARIABLES:
         return None
-    bound = sizes.polynomial(term for term in sizes.terms(high) if term[1] > 0) // _UNIT
+    bound = algebra.polynomial(term for term in algebra.terms(high) if term[1] > 0) // _UNIT
     return bound if Magnitudes(Facts()).fits(bound) else None
 
 
 def _of_size(size: Size, known: Collection[str]) -> _Envelope:
     total = _Envelope(0, 0)
-    for monomial, scale in sizes.terms(size):
+    for monomial, scale in algebra.terms(size):
         if len(monomial) > 1:
             return _Envelope()
         term = _of_factor(monomial[0], known) if monomial else _Envelope(_UNIT, _UNIT)
@@ -52,9 +52,9 @@ def _of_size(size: Size, known: Collection[str]) -> _Envelope:
 
 def _of_factor(factor: Factor, known: Collection[str]) -> _Envelope:
     if isinstance(factor, str):
-        if sizes.is_signed(factor):
+        if algebra.is_signed(factor):
             return _Envelope()
-        exact = _UNIT * sizes.variable(factor)
+        exact = _UNIT * algebra.variable(factor)
         return _Envelope(exact, exact) if factor in known else _Envelope(0)
     arguments = [_of_size(argument, known) for argument in factor.arguments]
     lows, highs = [x.low for x in arguments], [x.high for x in arguments]
@@ -79,22 +79,24 @@ def _of_factor(factor: Factor, known: Collection[str]) -> _Envelope:
 
 def _divided(bound: Size, divisor: int) -> Size:
     """Each coefficient rounded down."""
-    return sizes.polynomial((monomial, scale // divisor) for monomial, scale in sizes.terms(bound))
+    return algebra.polynomial(
+        (monomial, scale // divisor) for monomial, scale in algebra.terms(bound)
+    )
 
 
 def _for_all(extreme: Callable[..., int], bounds: Sequence[Size | None]) -> Size | None:
     """A bound that is beyond them all, coefficient by coefficient."""
-    terms = [dict(sizes.terms(bound)) for bound in bounds if bound is not None]
+    terms = [dict(algebra.terms(bound)) for bound in bounds if bound is not None]
     if len(terms) < len(bounds):
         return None
     monomials = {monomial for each in terms for monomial in each}
-    return sizes.polynomial((x, extreme(each.get(x, 0) for each in terms)) for x in monomials)
+    return algebra.polynomial((x, extreme(each.get(x, 0) for each in terms)) for x in monomials)
 
 
 def _for_one(extreme: Callable[..., Size | None], bounds: Sequence[Size | None]) -> Size | None:
     """Where any of them holds: the one that is tightest at large sizes."""
 
     def at_large_sizes(bound: Size) -> int:
-        return sizes.evaluate(bound, dict.fromkeys(sizes.variables(bound), sizes.LIMIT))
+        return algebra.evaluate(bound, dict.fromkeys(algebra.variables(bound), algebra.LIMIT))
 
     return extreme((x for x in bounds if x is not None), key=at_large_sizes, default=None)

@@ -19,10 +19,10 @@ from pathlib import Path
 
 from llvmlite.binding import ffi
 
-from . import llvm_worker
-from .errors import CompileError, unknown_name
-from .forks import hold_during_fork
-from .stacks import COMPILER_BYTES, with_stack
+from ..errors import CompileError, unknown_name
+from ..process.forks import hold_during_fork
+from ..process.stacks import COMPILER_BYTES, with_stack
+from . import worker
 
 LLVM_LOCK = ffi.lib._lock._lock
 """llvmlite holds it during each call of LLVM. It is reentrant."""
@@ -58,7 +58,7 @@ class Job:
 
 def run_here(job: Job) -> dict[str, bytes]:
     try:
-        return with_stack(COMPILER_BYTES, partial(llvm_worker.run, job))
+        return with_stack(COMPILER_BYTES, partial(worker.run, job))
     except RuntimeError as error:
         raise CompileError(f"LLVM rejects the module: {str(error).strip()}") from None
 
@@ -70,7 +70,7 @@ def run_apart(job: Job) -> dict[str, bytes]:
             raise unknown_name("no LLVM option", name, _known_options())
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "results")
-        done = _python(llvm_worker.__file__, str(file), given=pickle.dumps(vars(job)))
+        done = _python(worker.__file__, str(file), given=pickle.dumps(vars(job)))
         messages = done.stderr.decode(errors="replace")
         if unknown := _UNKNOWN.search(messages):
             kind = "CPU" if unknown[2] == "processor" else "feature"

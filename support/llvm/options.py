@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from .errors import CompileError, unknown_name
+from ..errors import CompileError, unknown_name
 
 
 @dataclass(frozen=True, kw_only=True)

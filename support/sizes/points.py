@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from . import sizes
-from .sizes import Factor, Function, Size
+from . import algebra
+from .algebra import Factor, Function, Size
 
 Bounds = Callable[[str], tuple[Iterable[Size], Iterable[Size]]]
 """The sizes that a variable is at least, and those that it is at most."""
@@ -19,7 +19,7 @@ _ON_NUMBERS: Mapping[Function, Callable[..., Any]] = {
     Function.MOD: operator.mod,
     Function.MIN: min,
     Function.MAX: max,
-    Function.BROADCAST: sizes.broadcast,
+    Function.BROADCAST: algebra.broadcast,
 }
 
 
@@ -35,7 +35,7 @@ class Point:
         self.values: dict[Factor, int | None] = {}
 
     def value(self, size: Size) -> int:
-        terms = sizes.terms(size)
+        terms = algebra.terms(size)
         return sum(scale * math.prod(map(self._factor, monomial)) for monomial, scale in terms)
 
     def _factor(self, factor: Factor) -> int:
@@ -63,9 +63,9 @@ def telling_points(bounds: Bounds) -> Iterator[Point]:
 
     def mixed(name: str) -> int:
         bits = zlib.crc32(name.encode(errors="replace"))
-        return bits % 2 * sizes.LIMIT if sizes.is_index(name) else 100 + bits % 997
+        return bits % 2 * algebra.LIMIT if algebra.is_index(name) else 100 + bits % 997
 
-    yield Point(bounds, lambda name: 0 if sizes.is_index(name) else 1021)
-    yield Point(bounds, lambda name: sizes.LIMIT if sizes.is_index(name) else 1021)
+    yield Point(bounds, lambda name: 0 if algebra.is_index(name) else 1021)
+    yield Point(bounds, lambda name: algebra.LIMIT if algebra.is_index(name) else 1021)
     yield Point(bounds, mixed)
-    yield Point(bounds, lambda name: -1 if sizes.is_signed(name) else 1)
+    yield Point(bounds, lambda name: -1 if algebra.is_signed(name) else 1)

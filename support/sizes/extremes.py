@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from . import sizes
+from . import algebra
+from .algebra import Factor, Function, Size
 from .facts import Condition, Facts, less
-from .sizes import Factor, Function, Size
 
 Ranges = Mapping[str, Size | None]
 """Outermost first: each variable's extent, which may use those before it. None is unbounded."""
@@ -19,13 +19,13 @@ _MAX_WEIGHT = 24
 def greatest(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
     """An upper bound without those variables, if one can be found. `facts` hold inside them."""
     for name in reversed(list(ranges)):
-        slope, extent = sizes.slope(size, name), ranges[name]
+        slope, extent = algebra.slope(size, name), ranges[name]
         if slope == 0:
             continue
         if extent is None or not isinstance(slope, int):
             inner = _moved_inside(size, ranges)
             return _by_terms(size if inner is None else inner, ranges, facts)
-        size = sizes.substitute(size, {name: extent - 1 if slope > 0 else 0})
+        size = algebra.substitute(size, {name: extent - 1 if slope > 0 else 0})
     return size
 
 
@@ -36,55 +36,55 @@ def least(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
 
 def _moved_inside(size: Size, ranges: Ranges) -> Size | None:
     """`min(i + 4, N) - i` as `min(4, N - i)`, so that terms which move together cancel."""
-    if sizes.weight(size) > _MAX_WEIGHT:
+    if algebra.weight(size) > _MAX_WEIGHT:
         return None
-    for factor in sizes.factors(size):
+    for factor in algebra.factors(size):
         if isinstance(factor, str) or factor.function not in (Function.MIN, Function.MAX):
             continue
-        scale, rest = sizes.isolate(size, factor)
-        if isinstance(scale, int) and factor.variables & sizes.variables(rest) & ranges.keys():
+        scale, rest = algebra.isolate(size, factor)
+        if isinstance(scale, int) and factor.variables & algebra.variables(rest) & ranges.keys():
             is_least = (factor.function is Function.MIN) == (scale > 0)
             moved = (scale * argument + rest for argument in factor.arguments)
-            return (sizes.minimum if is_least else sizes.maximum)(*moved)
+            return (algebra.minimum if is_least else algebra.maximum)(*moved)
     return None
 
 
 def _by_terms(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
     """Bounds each term alone, which is safe but may not be tight."""
     total: Size = 0
-    for monomial, scale in sizes.terms(size):
-        varies = any(sizes.factor_variables(factor) & ranges.keys() for factor in monomial)
+    for monomial, scale in algebra.terms(size):
+        varies = any(algebra.factor_variables(factor) & ranges.keys() for factor in monomial)
         if varies and len(monomial) > 1:
-            if not all(facts.proves(Condition(sizes.of_factor(x))) for x in monomial):
+            if not all(facts.proves(Condition(algebra.of_factor(x))) for x in monomial):
                 return None
         found = [_of_factor(factor, ranges, facts, upper=scale > 0) for factor in monomial]
         bounds = [bound for bound in found if bound is not None]
         if len(bounds) != len(found):
             return None
         if varies and len(monomial) > 1:
-            bounds = [facts.simplify(sizes.maximum(bound, 0)) for bound in bounds]
+            bounds = [facts.simplify(algebra.maximum(bound, 0)) for bound in bounds]
         total += scale * math.prod(bounds)
     return total
 
 
 def _of_factor(factor: Factor, ranges: Ranges, facts: Facts, *, upper: bool) -> Size | None:
     extreme = greatest if upper else least
-    if sizes.factor_variables(factor).isdisjoint(ranges):
-        return sizes.of_factor(factor)
+    if algebra.factor_variables(factor).isdisjoint(ranges):
+        return algebra.of_factor(factor)
     if isinstance(factor, str):
         if ranges[factor] is not None:
-            return extreme(sizes.variable(factor), ranges, facts)
-        return None if upper or sizes.is_signed(factor) else 0
+            return extreme(algebra.variable(factor), ranges, facts)
+        return None if upper or algebra.is_signed(factor) else 0
     found = [extreme(argument, ranges, facts) for argument in factor.arguments]
     bounds = [bound for bound in found if bound is not None]
     if not factor.function.divides:
-        join = sizes.maximum if upper else sizes.minimum
+        join = algebra.maximum if upper else algebra.minimum
         if factor.function is (Function.MIN if upper else Function.MAX):
-            return sizes.call(factor.function, bounds) if bounds else None
+            return algebra.call(factor.function, bounds) if bounds else None
         return join(*bounds) if len(bounds) == len(found) else None
     dividend, divisor = found[0], factor.arguments[1]
-    if sizes.variables(divisor) & ranges.keys() or not facts.proves(less(0, divisor)):
+    if algebra.variables(divisor) & ranges.keys() or not facts.proves(less(0, divisor)):
         return None
     if factor.function is Function.MOD:
         return divisor - 1 if upper else 0
-    return None if dividend is None else sizes.floordiv(dividend, divisor)
+    return None if dividend is None else algebra.floordiv(dividend, divisor)

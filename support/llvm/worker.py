@@ -14,7 +14,7 @@ _MASKED = re.compile(rf"^(.* call void @{_NARROW_STORE}.*, )(<\d+ x i1>) (%[^)]+
 
 
 def run(job: Any) -> dict[str, bytes]:
-    """Takes a `llvm_jobs.Job`, or anything with its fields."""
+    """Takes a `jobs.Job`, or anything with its fields."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(job.triple).create_target_machine(

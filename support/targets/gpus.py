@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .errors import CompileError
+from ..errors import CompileError
 
 ARCHITECTURES = (70, 75, 80, 86, 87, 89, 90, 100, 120)
 """NVIDIA's. The driver compiles PTX for one of them to any later one."""

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from . import sizes
+from . import algebra
+from .algebra import PYTHON, Call, Factor, Function, Notation, Size
 from .points import NoValueError, Point, telling_points
-from .sizes import PYTHON, Call, Factor, Function, Notation, Size
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class Condition:
 
     @property
     def variables(self) -> frozenset[str]:
-        return sizes.variables(self.size)
+        return algebra.variables(self.size)
 
     def map(self, function: Callable[[Size], Size]) -> Condition:
         return Condition(function(self.size), self.exact)
 
     def substitute(self, values: Mapping[str, Size]) -> Condition:
-        return self.map(lambda size: sizes.substitute(size, values))
+        return self.map(lambda size: algebra.substitute(size, values))
 
     @property
     def negated(self) -> tuple[Condition, ...]:
@@ -36,13 +36,13 @@ class Condition:
         return () if self.exact else (Condition(-self.size - 1),)
 
     def holds(self, values: Mapping[str, int]) -> bool:
-        value = sizes.evaluate(self.size, values)
+        value = algebra.evaluate(self.size, values)
         return value == 0 if self.exact else value >= 0
 
     @property
     def sides(self) -> tuple[Size, str, Size]:
         """As a person would write it: a left side, a relation and a right side."""
-        greater = sizes.polynomial(term for term in sizes.terms(self.size) if term[1] > 0)
+        greater = algebra.polynomial(term for term in algebra.terms(self.size) if term[1] > 0)
         lesser = greater - self.size
         if self.exact:
             return greater, "==", lesser
@@ -53,9 +53,7 @@ class Condition:
 
     def format(self, notation: Notation = PYTHON) -> str:
         left, relation, right = self.sides
-        return (
-            f"{sizes.format_size(left, notation)} {relation} {sizes.format_size(right, notation)}"
-        )
+        return f"{algebra.format_size(left, notation)} {relation} {algebra.format_size(right, notation)}"
 
     __repr__ = format
 
@@ -104,7 +102,7 @@ _SHORT_WEIGHT, _LONG_WEIGHT = 4, 8
 
 
 def _range_in(ranges: Mapping[str, _Range], name: str) -> _Range:
-    return ranges.get(name, _ANY_INTEGER if sizes.is_signed(name) else _ANY_SIZE)
+    return ranges.get(name, _ANY_INTEGER if algebra.is_signed(name) else _ANY_SIZE)
 
 
 def _bounds(
@@ -142,8 +140,8 @@ class Facts:
     def within(self, name: str, extent: Size) -> Facts:
         """Adds a variable that runs from 0 to `extent - 1`."""
         # A loop that runs at all is not the empty case of `max(0, n)`.
-        if (widest := sizes.as_call(extent, Function.MAX)) and 0 in widest.arguments:
-            extent = sizes.maximum(*(size for size in widest.arguments if size != 0))
+        if (widest := algebra.as_call(extent, Function.MAX)) and 0 in widest.arguments:
+            extent = algebra.maximum(*(size for size in widest.arguments if size != 0))
         return self._with(name, _Range(len(self._ranges) + 1, upper=(self._resolve(extent) - 1,)))
 
     def assume(self, *conditions: Condition) -> Facts:
@@ -163,7 +161,7 @@ class Facts:
 
     def refutes(self, condition: Condition) -> bool:
         size = self._resolve(condition.size)
-        is_long = not condition.exact and sizes.weight(size) > _LONG_WEIGHT
+        is_long = not condition.exact and algebra.weight(size) > _LONG_WEIGHT
         if is_long and self._has_counterexample(-size - 1):  # which saves simplifying it
             return False
         size = self.simplify(size)
@@ -185,7 +183,10 @@ class Facts:
             return 1
 
         return math.gcd(
-            *(scale * math.prod(map(of_factor, monomial)) for monomial, scale in sizes.terms(size))
+            *(
+                scale * math.prod(map(of_factor, monomial))
+                for monomial, scale in algebra.terms(size)
+            )
         )
 
     def simplify(self, size: Size) -> Size:
@@ -194,7 +195,7 @@ class Facts:
                 self._simplified[factor] = self._simplify_factor(factor)
             return self._simplified[factor]
 
-        return size if isinstance(size, int) else sizes.map_factors(size, image)
+        return size if isinstance(size, int) else algebra.map_factors(size, image)
 
     def simplify_all(self, conditions: Iterable[Condition]) -> tuple[Condition, ...]:
         """The conditions that are still in doubt."""
@@ -210,41 +211,43 @@ class Facts:
         return replace(self, _ranges={**self._ranges, name: known})
 
     def _resolve(self, size: Size) -> Size:
-        return sizes.substitute(size, self._aliases)
+        return algebra.substitute(size, self._aliases)
 
     def _rank(self, factor: Factor) -> tuple[tuple[int, str], bool]:
-        latest = max((self._range(name).rank, name) for name in sizes.factor_variables(factor))
+        latest = max((self._range(name).rank, name) for name in algebra.factor_variables(factor))
         return latest, isinstance(factor, Call)
 
     def _assume_bound(self, size: Size) -> Facts:
-        offset = dict(sizes.terms(size)).get((), 0)
-        quotient = sizes.as_call(size - offset, Function.FLOORDIV)
+        offset = dict(algebra.terms(size)).get((), 0)
+        quotient = algebra.as_call(size - offset, Function.FLOORDIV)
         if quotient and isinstance(divisor := quotient.arguments[1], int):
             return self._assume_bound(quotient.arguments[0] + offset * divisor)
-        name = max(sizes.variables(size), key=self._rank)
-        scale, known = sizes.slope(size, name), self._range(name)
+        name = max(algebra.variables(size), key=self._rank)
+        scale, known = algebra.slope(size, name), self._range(name)
         if not isinstance(scale, int):
             least = max(-offset, self._conditions.get(size - offset, -offset))
-            short = (*self._short, size) if sizes.weight(size) <= _SHORT_WEIGHT else self._short
+            short = (*self._short, size) if algebra.weight(size) <= _SHORT_WEIGHT else self._short
             conditions = {**self._conditions, size - offset: least}
             return replace(self, _conditions=conditions, _short=short)
-        rest = sizes.substitute(size, {name: 0})
+        rest = algebra.substitute(size, {name: 0})
         if scale > 0:
-            lower = sizes.ceildiv(-rest, scale)
+            lower = algebra.ceildiv(-rest, scale)
             return self._with(name, replace(known, lower=(lower, *known.lower)))
         return self._with(name, replace(known, upper=(rest // -scale, *known.upper)))
 
     def _assume_zero(self, size: Size) -> Facts:
-        remainder = sizes.as_call(size, Function.MOD)
+        remainder = algebra.as_call(size, Function.MOD)
         if remainder and isinstance(divisor := remainder.arguments[1], int):
-            if name := sizes.as_variable(remainder.arguments[0]):
+            if name := algebra.as_variable(remainder.arguments[0]):
                 known = self._range(name)
                 return self._with(name, replace(known, multiple=math.lcm(known.multiple, divisor)))
-        for name in sorted(sizes.variables(size), key=self._rank, reverse=True):
-            scale = sizes.slope(size, name)
+        for name in sorted(algebra.variables(size), key=self._rank, reverse=True):
+            scale = algebra.slope(size, name)
             if scale in (1, -1) and name not in self._ranges:
-                value = sizes.variable(name) - size * scale
-                aliases = {k: sizes.substitute(v, {name: value}) for k, v in self._aliases.items()}
+                value = algebra.variable(name) - size * scale
+                aliases = {
+                    k: algebra.substitute(v, {name: value}) for k, v in self._aliases.items()
+                }
                 return replace(self, _aliases={**aliases, name: value})
         return self._assume_bound(size)._assume_bound(-size)
 
@@ -265,7 +268,7 @@ class Facts:
         return self._proofs[size]
 
     def _is_assumed(self, size: Size) -> bool:
-        offset = dict(sizes.terms(size)).get((), 0)
+        offset = dict(algebra.terms(size)).get((), 0)
         least = self._conditions.get(size - offset) if self._conditions else None
         return least is not None and least + offset >= 0
 
@@ -273,7 +276,7 @@ class Facts:
         """A search that fails takes longest, and most that would fail are ended here."""
 
         def is_allowed(point: Point) -> bool:
-            related = (x for x in self._short if sizes.variables(x) <= point.values.keys())
+            related = (x for x in self._short if algebra.variables(x) <= point.values.keys())
             return all(point.value(known) >= 0 for known in related)
 
         if not self._points:
@@ -286,8 +289,8 @@ class Facts:
 
     def _eliminate(self, size: Size, depth: int) -> bool:
         """Replaces the innermost factor by the bound that makes `size` smallest."""
-        factor = max(sizes.factors(size), key=self._rank)
-        scale, rest = sizes.isolate(size, factor)
+        factor = max(algebra.factors(size), key=self._rank)
+        scale, rest = algebra.isolate(size, factor)
         if self._nonnegative(scale, depth):
             below = True
         elif self._nonnegative(-scale, depth):
@@ -327,7 +330,7 @@ class Facts:
         if self._nonnegative(divisor, depth):
             # divisor * quotient lies between dividend - divisor + 1 and dividend.
             product = dividend - divisor + 1 if below else dividend
-            times, left_over = sizes.divide_terms(scale, divisor)
+            times, left_over = algebra.divide_terms(scale, divisor)
             if left_over == 0:
                 yield times * product + rest
             else:
@@ -347,12 +350,12 @@ class Facts:
             quotient, remainder = self._divide(*arguments)
             return quotient if factor.function is Function.FLOORDIV else remainder
         if len(arguments) > _MAX_COMPARED and factor.function is Function.BROADCAST:
-            return sizes.broadcast(*{self._resolve(x): x for x in reversed(arguments)}.values())
+            return algebra.broadcast(*{self._resolve(x): x for x in reversed(arguments)}.values())
         for argument in list(arguments):
             others = [other for other in arguments if other is not argument]
             if any(self._decides(factor.function, other, argument) for other in others):
                 arguments = others
-        return sizes.call(factor.function, arguments)
+        return algebra.call(factor.function, arguments)
 
     def _decides(self, function: Function, kept: Size, dropped: Size) -> bool:
         if function is Function.BROADCAST:
@@ -364,7 +367,7 @@ class Facts:
         def is_below(size: Size, limit: Size) -> bool:
             return self.proves(less(size, limit)) and self.proves(Condition(size))
 
-        whole, rest = sizes.divide_terms(size, divisor)
+        whole, rest = algebra.divide_terms(size, divisor)
         if is_below(size, divisor):
             return 0, size
         if is_below(rest, divisor):
@@ -373,13 +376,16 @@ class Facts:
             if self.multiple(size) % divisor == 0:
                 return size // divisor, 0
             # With 0 <= y < 16, (16 * x + y) // 64 is x // 4.
-            for step in {math.gcd(scale, divisor) for _, scale in sizes.terms(rest)} - {1, divisor}:
-                steps, small = sizes.divide_terms(rest, step)
+            for step in {math.gcd(scale, divisor) for _, scale in algebra.terms(rest)} - {
+                1,
+                divisor,
+            }:
+                steps, small = algebra.divide_terms(rest, step)
                 if is_below(small, step):
                     quotient, remainder = self._divide(steps, divisor // step)
                     return whole + quotient, remainder * step + small
-        inner = sizes.as_call(size, Function.FLOORDIV)
+        inner = algebra.as_call(size, Function.FLOORDIV)
         if inner and self.proves(Condition(divisor)):
-            if sizes.is_moderate(product := inner.arguments[1] * divisor):
-                return sizes.floordiv(inner.arguments[0], product), sizes.mod(size, divisor)
-        return sizes.floordiv(size, divisor), sizes.mod(size, divisor)
+            if algebra.is_moderate(product := inner.arguments[1] * divisor):
+                return algebra.floordiv(inner.arguments[0], product), algebra.mod(size, divisor)
+        return algebra.floordiv(size, divisor), algebra.mod(size, divisor)

@@ -1,0 +1,1 @@
+"""Running LLVM: its options, and jobs for this process or another."""
