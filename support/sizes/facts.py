@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from . import algebra
-from .algebra import PYTHON, Call, Factor, Function, Notation, Size
+from .algebra import PYTHON, Call, Factor, Function, Notation, Size, format_size
 from .points import NoValueError, Point, telling_points
 
 
@@ -53,7 +53,7 @@ class Condition:
 
     def format(self, notation: Notation = PYTHON) -> str:
         left, relation, right = self.sides
-        return f"{algebra.format_size(left, notation)} {relation} {algebra.format_size(right, notation)}"
+        return f"{format_size(left, notation)} {relation} {format_size(right, notation)}"
 
     __repr__ = format
 
