@@ -15,8 +15,8 @@ from ...dialects import device, loop
 from ...dialects.modules import module_text
 from ...passes.rewriting import function_of
 from ...passes.schedule.defaults import default_schedule
+from ...passes.schedule.keys import tuning_key
 from ...passes.schedule.knobs import Knobs
-from ...passes.schedule.passes import kernel_digest
 from ...support.errors import ScheduleError
 from ...support.targets import Target
 from .trials import Batch
@@ -54,7 +54,7 @@ class Search:
     ) -> None:
         self.group, self.target, self.sizes = group, target, sizes
         kernel = function_of(group)
-        self.name, self.digest = kernel.sym_name.data, kernel_digest(kernel, target)
+        self.name, self.digest = kernel.sym_name.data, tuning_key(group, target)
         device.set_target(module := ModuleOp([kernel.clone()]), target)
         self._module, self._reference = module_text(module), self._running(present)
         self._random = random.Random(self.digest)

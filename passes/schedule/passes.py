@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -17,16 +16,15 @@ from ...dialects import loop
 from ...dialects.device import gpu_of, target_of
 from ...dialects.functions import Function, functions
 from ...dialects.locations import place_of
-from ...dialects.modules import module_text
 from ...support.errors import ScheduleError, located
-from ...support.targets import Target
 from ..calls import CallGraph, scheduled_callees
 from ..loop.outline import KERNEL
 from ..loop.specialize import SpecializePass
 from ..plugins import plugins_of
-from ..rewriting import erase, function_of, ops_in
+from ..rewriting import erase, ops_in
 from .defaults import default_schedule
 from .equivalence import require_equivalent
+from .keys import recorded_key
 from .knobs import Knobs
 from .lowering import lower_plan
 from .plan import Plan
@@ -38,18 +36,6 @@ def kernel_groups(module: ModuleOp) -> dict[str, loop.GroupOp]:
     """By the name of the function that each is."""
     kernels = {name: f for name, f in functions(module).items() if KERNEL in f.attributes}
     return {name: x for name, f in kernels.items() for x in ops_in(f, loop.GroupOp)}
-
-
-def kernel_digest(kernel: Function, target: Target) -> str:
-    """Equal for kernels, of any program, that compute the same on the same kind of machine."""
-    copy = kernel.clone()
-    copy.sym_name = StringAttr("kernel")
-    for op in copy.walk():
-        op.location = UnknownLoc()
-        op.properties.pop("schedule", None)
-    machine = target.triple, target.cpu, target.features, target.vector_bytes, target.threads
-    text = f"{machine}{module_text(ModuleOp([copy]))}"
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 def _use_record(group: loop.GroupOp, key: str, schedule: loop.ScheduleAttr) -> None:
@@ -80,7 +66,7 @@ class SchedulePass(ModulePass):
             kernels[name].schedule = schedule
         if tuned := loop.schedules_in(op, loop.TUNED):
             for group in (each for each in kernels.values() if each.schedule is None):
-                if (key := kernel_digest(function_of(group), target)) in tuned:
+                if key := recorded_key(group, target, tuned):
                     _use_record(group, key, tuned[key])
         for key in (loop.SCHEDULES, loop.TUNED):
             op.attributes.pop(key, None)
