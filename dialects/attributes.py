@@ -15,7 +15,7 @@ from xdsl.printer import Printer
 
 from ..support.caching import cached_property
 from ..support.dtypes import TensorSpec
-from ..support.sizes import Size, substitute, variables
+from ..support.sizes import Size, Variable, substitute, variables
 from ..support.sizes.facts import Condition, Requirement
 from ..support.sizes.text import IR
 from . import syntax
@@ -40,9 +40,9 @@ class TextAttr(Data[T], Generic[T]):
         return self.data
 
     @cached_property
-    def variables(self) -> tuple[str, ...]:
+    def variables(self) -> tuple[Variable, ...]:
         """Those that its sizes use, in order of first appearance."""
-        found: dict[str, None] = {}
+        found: dict[Variable, None] = {}
 
         def collect(size: Size) -> Size:
             found.update(dict.fromkeys(sorted(variables(size))))
@@ -51,7 +51,7 @@ class TextAttr(Data[T], Generic[T]):
         self.map_sizes(collect)
         return tuple(found)
 
-    def substitute(self, values: Mapping[str, Size]) -> Self:
+    def substitute(self, values: Mapping[Variable, Size]) -> Self:
         return self.new(self.map_sizes(lambda size: substitute(size, values)))
 
     @classmethod
@@ -126,14 +126,14 @@ class SizesAttr(TextAttr[tuple[Size, ...]]):
 
 
 @irdl_attr_definition
-class NamesAttr(TextAttr[tuple[str, ...]]):
+class NamesAttr(TextAttr[tuple[Variable, ...]]):
     """Variables that an op binds."""
 
     name = "loop.names"
 
     @classmethod
-    def read(cls, parser: AttrParser) -> tuple[str, ...]:
-        def name(parser: AttrParser) -> str:
+    def read(cls, parser: AttrParser) -> tuple[Variable, ...]:
+        def name(parser: AttrParser) -> Variable:
             index = parser.lexer.input.content.startswith("#", parser.pos)
             return syntax.parse_variable(parser, index=index)
 
@@ -157,7 +157,7 @@ class AxesAttr(TextAttr[tuple[Axis, ...]]):
         return syntax.format_list(map(syntax.format_axis, self.data))
 
     def map_sizes(self, function: SizeMap) -> tuple[Axis, ...]:
-        return tuple(Axis(axis.name, function(axis.extent)) for axis in self.data)
+        return tuple(Axis(axis.variable, function(axis.extent)) for axis in self.data)
 
 
 @irdl_attr_definition

@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Facts, Requirement
 from . import syntax
 from .attributes import AxesAttr, NamesAttr, RequirementsAttr, ShapedType, SizesAttr, TextAttr
@@ -48,7 +48,7 @@ class Function(IRDLOperation):
     def of(
         cls,
         name: str,
-        symbols: Iterable[str],
+        symbols: Iterable[Variable],
         block: Block,
         requirements: Iterable[Requirement] = (),
         attributes: Mapping[str, Attribute] | None = None,
@@ -80,7 +80,7 @@ class Function(IRDLOperation):
     def scalar_results(self) -> Sequence[Attribute]:
         return ()
 
-    def requirements_on(self, symbols: Iterable[str]) -> list[Requirement]:
+    def requirements_on(self, symbols: Iterable[Variable]) -> list[Requirement]:
         """What a function that takes only these of its symbols may assume."""
         symbols = set(symbols)
         conditions = (requirement.condition for requirement in self.requirements.data)
@@ -107,7 +107,7 @@ class Function(IRDLOperation):
                 raise VerifyException(
                     f"arguments must be !{self.ARGUMENT.name}, not {argument.type}"
                 )
-        if any(map(sizes.is_index, self.symbols.data)):
+        if any(x.is_index for x in self.symbols.data):
             raise VerifyException("a function's symbols are sizes, whose names have no '#'")
         _verify_scopes(self, frozenset(), set())
 
@@ -167,21 +167,21 @@ def names_attr(names: Iterable[str]) -> Attribute:
     return ArrayAttr(StringAttr(name) for name in names)
 
 
-def symbols_of(attributes: Iterable[Attribute]) -> tuple[str, ...]:
+def symbols_of(attributes: Iterable[Attribute]) -> tuple[Variable, ...]:
     """The variables in types and attributes, in order of first appearance."""
     found = (each.variables for each in attributes if isinstance(each, TextAttr))
     return tuple(dict.fromkeys(name for names in found for name in names))
 
 
-def free_variables(op: Operation) -> tuple[str, ...]:
+def free_variables(op: Operation) -> tuple[Variable, ...]:
     """The variables that an op, with all that is inside it, takes from outside."""
     used: list[Attribute] = []
-    bound: set[str] = set()
+    bound: set[Variable] = set()
     for inner in op.walk():
         used += (*inner.operand_types, *inner.properties.values(), *inner.result_types)
         for attribute in inner.properties.values():
             if isinstance(attribute, AxesAttr):
-                bound.update(axis.name for axis in attribute.data)
+                bound.update(axis.variable for axis in attribute.data)
             elif isinstance(attribute, NamesAttr):
                 bound.update(attribute.data)
     return tuple(name for name in symbols_of(used) if name not in bound)
@@ -194,7 +194,7 @@ def captured_values(op: Operation) -> list[SSAValue]:
     return list(dict.fromkeys(value for value in used if value not in inside))
 
 
-def substitute_sizes(root: Operation, values: Mapping[str, Size]) -> None:
+def substitute_sizes(root: Operation, values: Mapping[Variable, Size]) -> None:
     """Replaces variables in every type and property, in place."""
     for op in root.walk():
         for key, attribute in op.properties.items():
@@ -208,12 +208,12 @@ def substitute_sizes(root: Operation, values: Mapping[str, Size]) -> None:
                 Rewriter.replace_value_with_new_type(value, value.type.substitute(values))
 
 
-def rename_indices(root: Operation, rename: Callable[[str], str]) -> None:
+def rename_indices(root: Operation, rename: Callable[[Variable], Variable]) -> None:
     """Renames the indices that ops inside `root` bind, in place."""
-    names: dict[str, Size] = {}
+    names: dict[Variable, Size] = {}
 
-    def image(name: str) -> str:
-        if sizes.is_index(name) and name not in names:
+    def image(name: Variable) -> Variable:
+        if name.is_index and name not in names:
             names[name] = sizes.variable(rename(name))
         return sizes.as_variable(names.get(name, 0)) or name
 
@@ -222,7 +222,7 @@ def rename_indices(root: Operation, rename: Callable[[str], str]) -> None:
             if isinstance(attribute, NamesAttr):
                 op.properties[key] = NamesAttr(tuple(map(image, attribute.data)))
             elif isinstance(attribute, AxesAttr):
-                axes = (replace(axis, name=image(axis.name)) for axis in attribute.data)
+                axes = (replace(axis, variable=image(axis.variable)) for axis in attribute.data)
                 op.properties[key] = AxesAttr(tuple(axes))
     substitute_sizes(root, names)
 
@@ -235,13 +235,15 @@ class ScopeError(VerifyException):
         self.op = op
 
 
-def _verify_scopes(op: Operation, names: frozenset[str], values: set[SSAValue]) -> frozenset[str]:
+def _verify_scopes(
+    op: Operation, names: frozenset[Variable], values: set[SSAValue]
+) -> frozenset[Variable]:
     """Each variable is bound once, and each value is defined before its use.
 
     An op binds for its regions, or if it has none, for the ops after it. Returns what they see.
     """
 
-    def check(used: Iterable[str], scope: frozenset[str]) -> None:
+    def check(used: Iterable[Variable], scope: frozenset[Variable]) -> None:
         if unbound := set(used) - scope:
             raise ScopeError(op, f"{min(unbound)} is not bound here")
 
@@ -251,8 +253,8 @@ def _verify_scopes(op: Operation, names: frozenset[str], values: set[SSAValue]) 
     for attribute in sorted(op.properties.values(), key=lambda each: isinstance(each, AxesAttr)):
         bound = attribute.data if isinstance(attribute, NamesAttr | AxesAttr) else ()
         for each in bound:
-            name = each if isinstance(each, str) else each.name
-            check(() if isinstance(each, str) else sizes.variables(each.extent), inner)
+            name = each if isinstance(each, Variable) else each.variable
+            check(() if isinstance(each, Variable) else sizes.variables(each.extent), inner)
             if name in inner:
                 raise ScopeError(op, f"{name} is bound twice")
             inner |= {name}
@@ -295,7 +297,7 @@ class Call(IRDLOperation):
     def callee_name(self) -> str:
         return self.callee.string_value()
 
-    def bindings(self, callee: Function) -> dict[str, Size]:
+    def bindings(self, callee: Function) -> dict[Variable, Size]:
         return dict(zip(callee.symbols.data, self.sizes.data, strict=False))
 
     def verify_against(self, callee: Function) -> None:

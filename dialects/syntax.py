@@ -15,7 +15,7 @@ from xdsl.printer import Printer
 
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Condition
 from ..support.sizes.text import IR, SizeReader, SizeSyntaxError
 from .compute.expressions import Axis
@@ -68,10 +68,10 @@ def parse_condition(parser: AttrParser) -> Condition:
     return _read(parser, SizeReader.condition)
 
 
-def parse_variable(parser: AttrParser, *, index: bool) -> str:
+def parse_variable(parser: AttrParser, *, index: bool) -> Variable:
     start = parser.pos
     name = sizes.as_variable(parse_size(parser))
-    if name is None or sizes.is_index(name) != index:
+    if name is None or name.is_index != index:
         parser.raise_error(f"expected {'an index, such as #i' if index else 'a symbol'}", start)
     return name
 
@@ -83,7 +83,7 @@ def parse_axis(parser: AttrParser) -> Axis:
 
 
 def format_axis(axis: Axis) -> str:
-    return f"{axis.name} < {format_size(axis.extent)}"
+    return f"{axis.variable} < {format_size(axis.extent)}"
 
 
 def parse_dtype(parser: AttrParser) -> DType:

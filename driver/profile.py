@@ -107,5 +107,9 @@ class Profiler:
 
 def _number(size: sizes.Size | None, values: Mapping[str, int]) -> int | None:
     """None if it depends on data."""
-    found = None if size is None else sizes.substitute(size, values)
+    found = (
+        None
+        if size is None
+        else sizes.substitute(size, sizes.by_variable(sizes.variables(size), values))
+    )
     return found if isinstance(found, int) else None

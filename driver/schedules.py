@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import device, graph, loop
 from ..dialects.functions import functions
-from ..dialects.loop import ScheduleAttr, Step, Variant
+from ..dialects.loop import ScheduleAttr, Step, Variant, word
 from ..lang.kernel.definitions import Routine
 from ..lang.unit import Unit
 from ..ops.library import LIBRARY
@@ -22,7 +22,7 @@ from ..passes.schedule.replay import parse_variants
 from ..passes.schedule.steps import Level, Tail, fused_name, split_names
 from ..support import sizes
 from ..support.errors import CompileError, ScheduleError
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from . import records
 
 
@@ -63,20 +63,20 @@ class Schedule:
         """
         if tail not in tuple(Tail):
             raise ScheduleError(f"split({loop}): the tail is {', '.join(Tail)}, and not {tail!r}")
-        policy = [] if tail == Tail.GUARD else [sizes.variable(tail)]
+        policy = [] if tail == Tail.GUARD else [word(tail)]
         self._add("split", _loop(loop), _size(factor), *policy)
-        return split_names(loop)
+        return _halves(loop)
 
     def tile(self, outer: str, inner: str, height: Size, width: Size) -> tuple[str, str, str, str]:
         """Splits two loops. Returns the four, in their new order."""
         self._add("tile", _loop(outer), _loop(inner), _size(height), _size(width))
-        (rows, row), (columns, column) = split_names(outer), split_names(inner)
+        (rows, row), (columns, column) = _halves(outer), _halves(inner)
         return rows, columns, row, column
 
     def fuse(self, outer: str, inner: str) -> str:
         """Makes two loops one, in the place of the inner."""
         self._add("fuse", _loop(outer), _loop(inner))
-        return fused_name(outer, inner)
+        return _as_given(fused_name(_index(outer), _index(inner)), outer)
 
     def reorder(self, *loops: str) -> None:
         """Puts these loops in this order, in the places that they hold."""
@@ -93,7 +93,7 @@ class Schedule:
             raise ScheduleError(
                 f"bind({loop}): the level is {' or '.join(Level)}, and not {level!r}"
             )
-        self._add("bind", _loop(loop), sizes.variable(level))
+        self._add("bind", _loop(loop), word(level))
 
     def vectorize(self, loop: str) -> None:
         """Runs an innermost loop of fixed length in the lanes of a vector."""
@@ -138,7 +138,7 @@ class Schedule:
 
     def tensorize(self, loop: str, function: Any) -> None:
         """Replaces a loop, and those inside it, by a call to an `lm.kernel` or an `lm.extern`."""
-        self._add("tensorize", _loop(loop), sizes.variable(self._remember(function)))
+        self._add("tensorize", _loop(loop), word(self._remember(function)))
 
     def _remember(self, function: Any) -> str:
         if not isinstance(function, Routine):
@@ -151,10 +151,24 @@ class Schedule:
         self._variants = tuple(replace(x, steps=(*x.steps, step)) for x in self._variants)
 
 
-def _loop(name: Any) -> Size:
+def _index(name: Any) -> Variable:
     if not isinstance(name, str) or not re.fullmatch(r"#?[\w.]+", name, re.ASCII):
         raise ScheduleError(f"a loop is given by its name, such as 'i0' or 'k.o', not by {name!r}")
-    return sizes.variable("#" + name.removeprefix("#"))
+    return sizes.index(name.removeprefix("#"))
+
+
+def _loop(name: Any) -> Size:
+    return sizes.variable(_index(name))
+
+
+def _halves(name: str) -> tuple[str, str]:
+    outer, inner = split_names(_index(name))
+    return _as_given(outer, name), _as_given(inner, name)
+
+
+def _as_given(index: Variable, given: str) -> str:
+    """A user may write a loop's name with the IR's `#` or without it, and gets it back alike."""
+    return str(index) if given.startswith("#") else index.name
 
 
 def _size(value: Any) -> Size:
@@ -165,7 +179,7 @@ def _size(value: Any) -> Size:
 
 
 def _operand(value: Any) -> Size:
-    return sizes.variable(value) if isinstance(value, str) else _size(value)
+    return word(value) if isinstance(value, str) else _size(value)
 
 
 def attach(module: ModuleOp, given: Any) -> None:
@@ -214,5 +228,5 @@ def _with_callees(schedule: Schedule, unit: Unit) -> ScheduleAttr:
                 f"tensorize: {name} may write {min(changed)}, which is not its last parameter; "
                 "for a C function, list it in reads="
             )
-        names[sizes.variable(name)] = sizes.variable(callee.name)
+        names[word(name)] = word(callee.name)
     return ScheduleAttr(schedule._variants).renaming(("tensorize",), names)

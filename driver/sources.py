@@ -25,6 +25,7 @@ from ..ops.library import LIBRARY
 from ..support.errors import Answer, CompileError, check_size_names, located, unknown_name
 from ..support.files import note_read
 from ..support.process.forks import importing
+from ..support.sizes import by_variable
 from .extensions import Toolchain
 
 
@@ -146,10 +147,11 @@ def _fix_sizes(module: ModuleOp, fixed: Mapping[str, int]) -> None:
     entry = entry_function(module)
     if declared_target(module) and not isinstance(entry, graph.FuncOp):
         raise CompileError("the IR is scheduled already; to fix its sizes, start from its source")
-    check_size_names(fixed, entry.symbols.data)
+    check_size_names(fixed, [*map(str, entry.symbols.data)])
+    point = by_variable(entry.symbols.data, fixed)
     for requirement in entry.requirements.data:
         condition = requirement.condition
-        if condition.variables <= fixed.keys() and not condition.holds(fixed):
+        if condition.variables <= point.keys() and not condition.holds(fixed):
             raise CompileError(f"{requirement.reason}, but the sizes are {dict(fixed)}")
-    substitute_sizes(entry, fixed)
-    entry.symbols = NamesAttr(tuple(name for name in entry.symbols.data if name not in fixed))
+    substitute_sizes(entry, point)
+    entry.symbols = NamesAttr(tuple(name for name in entry.symbols.data if name not in point))

@@ -27,7 +27,7 @@ class _Variants(Program):
     def __init__(self, inputs: Mapping[str, TensorSpec]) -> None:
         symbols = sizes.variables(*(size for spec in inputs.values() for size in spec.shape))
         parameters = tuple(Parameter(name, spec) for name, spec in inputs.items())
-        self._inputs = Signature(tuple(sorted(symbols)), parameters, (), (), 0, (), 0, 0)
+        self._inputs = Signature(tuple(sorted(map(str, symbols))), parameters, (), (), 0, (), 0, 0)
         self._variants: dict[Hashable, Program] = {}
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:

@@ -13,7 +13,7 @@ from ..dialects.attributes import NamesAttr, RequirementsAttr
 from ..dialects.functions import PRIVATE, free_variables
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Facts, Requirement
 from .builder import GraphBuilder
 from .tensor import Tensor
@@ -113,7 +113,9 @@ class Body(GraphBuilder):
         self.unit.functions.append(function)
         return function
 
-    def call(self, closure: Closure, given: Sequence[Value], bound: Mapping[str, Size]) -> Block:
+    def call(
+        self, closure: Closure, given: Sequence[Value], bound: Mapping[Variable, Size]
+    ) -> Block:
         """A region's block, which takes the `given` values and calls the function."""
         block = Block(arg_types=[graph.TensorType.of(x.spec) for x in given])
         shared = [block.args[given.index(x)] for x in closure.operands]

@@ -23,7 +23,7 @@ from ..dialects.syntax import set_name
 from ..support import sizes
 from ..support.dtypes import TensorSpec
 from ..support.errors import CompileError, located
-from ..support.sizes import Shape, Size
+from ..support.sizes import Shape, Size, Variable
 from ..support.sizes.envelopes import linear_bound
 from ..support.sizes.facts import Facts, Requirement, equal
 from .compute import compute
@@ -66,7 +66,7 @@ class GraphBuilder(Tracer):
         """Gives the source location of what is being traced."""
         self.block = Block()
         self.values: dict[Value, SSAValue] = {}
-        self.other_symbols: dict[str, None] = {}
+        self.other_symbols: dict[Variable, None] = {}
         """Those that no input's shape decides."""
         self.root: GraphBuilder = self
         """The builder of the graph whose control flow this is in."""
@@ -85,16 +85,17 @@ class GraphBuilder(Tracer):
         return Tensor(self.wrap(argument))
 
     @property
-    def input_symbols(self) -> tuple[str, ...]:
+    def input_symbols(self) -> tuple[Variable, ...]:
         return symbols_of(self.block.arg_types)
 
     @property
-    def symbols(self) -> tuple[str, ...]:
+    def symbols(self) -> tuple[Variable, ...]:
         return tuple(dict.fromkeys((*self.input_symbols, *self.other_symbols)))
 
     def new_symbol(self, *, signed: bool = False) -> Size:
         """Its name is unlike any other in the graph and its bodies."""
-        names = (f"found{f'.{n}' if n else ''}{'$' * signed}" for n in self.root._numbers)
+        stem = sizes.symbol("found", signed=signed)
+        names = (stem.suffixed(n) if n else stem for n in self.root._numbers)
         name = next(name for name in names if name not in self.root.input_symbols)
         self.other_symbols[name] = None
         return sizes.variable(name)

@@ -38,15 +38,15 @@ def compute(shape: Any, body: Callable[..., Any]) -> Tensor:
     """The tensor whose element at `(i, j, ...)` is `body(i, j, ...)`."""
     tracer = Tracer.current()
     extents = tuple(map(tracer.facts.simplify, _extents(shape)))
-    if any(map(sizes.is_index, sizes.variables(*extents))):
+    if any(x.is_index for x in sizes.variables(*extents)):
         raise CompileError("a tensor's shape cannot depend on an index")
     for extent in extents:
         tracer.require(Condition(extent), f"the shape {list(extents)} cannot have a negative size")
     tracer.shapes.add(extents)
     with tracer.over(extents) as axes:
         element = _trace(body, axes)
-    own = {axis.name for axis in axes}
-    if any(sizes.is_index(name) for name in element.expr.variables - own):
+    own = {axis.variable for axis in axes}
+    if any(name.is_index for name in element.expr.variables - own):
         raise CompileError("a compute cannot use the indices of another")
     stage = Stage(element.dtype, axes, _without_repeated_reductions(element.expr, axes))
     return Tensor(tracer.add_stage(stage.simplified(tracer.facts)))
@@ -104,16 +104,16 @@ def _without_repeated_reductions(body: Expr, axes: tuple[Axis, ...]) -> Expr:
     So a row's maximum is found once for the row, and each reduction gets a schedule.
     """
     tracer = Tracer.current()
-    own = {axis.name for axis in axes}
+    own = {axis.variable for axis in axes}
 
     def stays(node: Reduce) -> bool:
         outer = outer_reductions(body)
-        varies = all(axis.name in node.variables or axis.extent == 1 for axis in axes)
-        inner = any(sizes.is_index(name) for name in node.variables - own)
+        varies = all(axis.variable in node.variables or axis.extent == 1 for axis in axes)
+        inner = any(name.is_index for name in node.variables - own)
         return inner or (varies and outer == [node])
 
     while moved := next((node for node in find(body, Reduce) if not stays(node)), None):
-        used = tuple(axis for axis in axes if axis.name in moved.variables)
+        used = tuple(axis for axis in axes if axis.variable in moved.variables)
         value = tracer.add_stage(Stage(moved.dtype, used, moved).simplified(tracer.facts))
         body = replace_node(body, moved, Load(moved.dtype, value, tuple(a.index for a in used)))
     return body

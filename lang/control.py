@@ -15,7 +15,7 @@ from ..dialects.compute.expressions import Axis
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
-from ..support.sizes import Shape, Size
+from ..support.sizes import Shape, Size, Variable
 from ..support.sizes.envelopes import linear_bound
 from ..support.sizes.extremes import greatest
 from ..support.sizes.facts import equal, less
@@ -256,7 +256,7 @@ def _rows_needed(is_counted: Tensor, steps: Tensor, most: Size) -> Tensor:
     return compute((), lambda: where(is_counted[()], steps[()], as_scalar(most)))
 
 
-def _row_spec(row: Tensor, step: str, body: Body) -> TensorSpec:
+def _row_spec(row: Tensor, step: Variable, body: Body) -> TensorSpec:
     spec = TensorSpec(row.dtype, row.shape).map(lambda size: sizes.substitute(size, {step: 0}))
     if body.is_own(*spec.shape):
         raise CompileError(f"the rows that a loop stacks cannot have a size from its data: {row}")
@@ -264,9 +264,9 @@ def _row_spec(row: Tensor, step: str, body: Body) -> TensorSpec:
 
 
 def _emit_loop(
-    body: Body, closure: Closure, carried: int, step: str, count: Size, *, conditional: bool
+    body: Body, closure: Closure, carried: int, step: Variable, count: Size, *, conditional: bool
 ) -> list[Tensor]:
-    builder, axis = body.outer, Axis("#step", count)
+    builder, axis = body.outer, Axis(sizes.index("step"), count)
     results = [*map(spec_of, graph.returned(closure.function.block))]
     specs = [*results[:carried], *(x.dtype[(count, *x.shape)] for x in results[carried:])]
     op = graph.LoopOp.of(

@@ -6,24 +6,25 @@ from collections.abc import Iterable
 
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.sizes import Size, Symbolic
+from ..support.sizes import Size, Symbolic, Variable
 from ..support.sizes.facts import Requirement, at_most, equal
 
 
-class _Name(str):
-    """A variable's name that carries its constraints into every expression made from it."""
+class DeclaredSymbol(Variable):
+    """A symbol with the constraints that its user gave. It equals the plain symbol of its name."""
 
     requirements: tuple[Requirement, ...] = ()
 
 
 def dim(name: str, *, multiple_of: int = 1, min: int = 0, max: int | None = None) -> Symbolic:
     """A size that each call decides. Dims of one name are the same size."""
-    if not isinstance(name, str) or not name or sizes.is_index(name) or not name.isprintable():
-        raise CompileError(f"a dim's name is printable text with no leading '#', not {name!r}")
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise CompileError(f"a dim's name is printable text, not {name!r}")
     integers = all(isinstance(limit, int) for limit in (multiple_of, min, max or 0))
     if not integers or multiple_of < 1 or min < 0 or (max is not None and max < min):
         raise CompileError(f"dim {name!r} needs integers with multiple_of >= 1 and 0 <= min <= max")
-    size = sizes.variable(name)
+    declared = DeclaredSymbol(*sizes.symbol(name))
+    size = sizes.variable(sizes.symbol(name))
     rules = []
     if multiple_of > 1:
         rules.append((equal(size % multiple_of, 0), f"a multiple of {multiple_of}"))
@@ -31,9 +32,8 @@ def dim(name: str, *, multiple_of: int = 1, min: int = 0, max: int | None = None
         rules.append((at_most(min, size), f"at least {min}"))
     if max is not None:
         rules.append((at_most(size, max), f"at most {max}"))
-    carrier = _Name(name)
-    carrier.requirements = tuple(Requirement(c, f"{name} must be {rule}") for c, rule in rules)
-    return sizes.variable(carrier)
+    declared.requirements = tuple(Requirement(c, f"{name} must be {rule}") for c, rule in rules)
+    return sizes.variable(declared)
 
 
 def declared_requirements(shape: Iterable[Size]) -> list[Requirement]:
@@ -41,7 +41,7 @@ def declared_requirements(shape: Iterable[Size]) -> list[Requirement]:
     found: list[Requirement] = []
     for size in shape:
         for factor in sizes.factors(size):
-            if isinstance(factor, _Name):
+            if isinstance(factor, DeclaredSymbol):
                 found += factor.requirements
             elif isinstance(factor, sizes.Call):
                 found += declared_requirements(factor.arguments)

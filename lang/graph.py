@@ -16,7 +16,7 @@ from ..dialects.locations import describe, file_location
 from ..support import sizes
 from ..support.dtypes import TensorSpec
 from ..support.errors import CompileError, LaminaError, located
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from .builder import GraphBuilder
 from .operator import as_results
 from .scalar import promote
@@ -116,7 +116,7 @@ def as_operands(callee: Callee, arguments: Mapping[str, Any]) -> list[Tensor]:
 
 def invoke(
     callee: Callee,
-    values: Mapping[str, Size],
+    values: Mapping[Variable, Size],
     operands: Sequence[Tensor],
     specs: Sequence[TensorSpec],
 ) -> tuple[Tensor, ...]:

@@ -26,7 +26,7 @@ from ..dialects.compute.expressions import (
 from ..dialects.compute.stage import Stage
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Condition, Facts, at_most, equal, less
 from ..support.sizes.layouts import linearize, row_major
 from .operator import Definition
@@ -94,7 +94,7 @@ def _evaluate_sizes(
         raise _UnknownError
     result = np.empty([sizes.evaluate(axis.extent, {}) for axis in stage.axes], object)
     for point in np.ndindex(result.shape):
-        at = {axis.name: index for axis, index in zip(stage.axes, point, strict=True)}
+        at = {axis.variable: index for axis, index in zip(stage.axes, point, strict=True)}
         result[point] = size = tracer.facts.simplify(_element(stage.body, at, arrays, tracer.facts))
         if sizes.weight(size) > _MAX_WEIGHT:
             raise _UnknownError
@@ -106,7 +106,7 @@ def _evaluate_sizes(
 
 
 def _element(
-    root: Expr, at: Mapping[str, int], arrays: Callable[[Value], np.ndarray], facts: Facts
+    root: Expr, at: Mapping[Variable, int], arrays: Callable[[Value], np.ndarray], facts: Facts
 ) -> Size:
     def decide(condition: Condition) -> bool:
         if (proved := facts.proves(condition)) or facts.refutes(condition):
@@ -144,7 +144,7 @@ def _element(
         raise _UnknownError
 
     def reduce(node: Reduce) -> Size:
-        names = [axis.name for axis in node.axes]
+        names = [axis.variable for axis in node.axes]
         total: Size = int(node.identity.value)
         for point in itertools.product(*(range(axis.extent) for axis in node.axes)):
             term = _element(
@@ -179,7 +179,7 @@ def _element(
 
 def sizes_stage(spec: TensorSpec, contents: np.ndarray) -> Stage:
     """A stage that gives a known tensor of sizes at run time."""
-    axes = tuple(Axis(f"#i{n}", extent) for n, extent in enumerate(spec.shape))
+    axes = tuple(Axis(sizes.index(f"i{n}"), extent) for n, extent in enumerate(spec.shape))
     position = Index(linearize((axis.index for axis in axes), row_major(spec.shape)))
     body: Expr = Index(contents.flat[0])
     for n in range(1, math.prod(contents.shape)):

@@ -15,7 +15,7 @@ from ..runtime.signature import find_sources
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Condition, Requirement, equal
 from .dim import declared_requirements
 from .tracer import Tracer, require
@@ -94,7 +94,7 @@ def as_spec(type: TensorSpec | DType) -> TensorSpec:
 
 def symbols_and_rules(
     parameters: Mapping[str, TensorSpec],
-) -> tuple[tuple[str, ...], tuple[Requirement, ...]]:
+) -> tuple[tuple[Variable, ...], tuple[Requirement, ...]]:
     """The parameters' symbols in order of first appearance, and the constraints on them."""
     shapes = [spec.shape for spec in parameters.values()]
     found = (name for shape in shapes for size in shape for name in sorted(sizes.variables(size)))
@@ -104,7 +104,7 @@ def symbols_and_rules(
     return symbols, tuple(dict.fromkeys(r for x in shapes for r in declared_requirements(x)))
 
 
-def bind_symbols(label: str, callee: Callee, given: Sequence[TensorSpec]) -> dict[str, Size]:
+def bind_symbols(label: str, callee: Callee, given: Sequence[TensorSpec]) -> dict[Variable, Size]:
     """The value of each of the callee's symbols at one call. Requires the shapes to agree."""
     wanted = list(callee.parameters.values())
     reasons = [
@@ -114,7 +114,7 @@ def bind_symbols(label: str, callee: Callee, given: Sequence[TensorSpec]) -> dic
     for spec, actual, reason in zip(wanted, given, reasons, strict=True):
         if spec.dtype is not actual.dtype or len(spec.shape) != len(actual.shape):
             raise CompileError(reason)
-    values: dict[str, Size] = {}
+    values: dict[Variable, Size] = {}
     for source in find_sources(spec.shape for spec in wanted):
         size, actual = (specs[source.input].shape[source.axis] for specs in (wanted, given))
         offset = sizes.substitute(size, values | {source.symbol: 0})
@@ -126,7 +126,7 @@ def bind_symbols(label: str, callee: Callee, given: Sequence[TensorSpec]) -> dic
             require(equal(sizes.substitute(size, values), extent), reason)
     for name in callee.symbols:
         if name not in values:  # the callee finds it in its data
-            values[name] = Tracer.current().new_symbol(signed=sizes.is_signed(name))
+            values[name] = Tracer.current().new_symbol(signed=name.is_signed)
     for rule in callee.requirements:
         bound = ", ".join(f"{name} = {values[name]}" for name in sorted(rule.condition.variables))
         require(rule.condition.substitute(values), f"for {label} with {bound}, {rule.reason}")

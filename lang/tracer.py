@@ -14,6 +14,7 @@ import numpy as np
 
 from ..dialects.compute.expressions import Axis, inside
 from ..dialects.compute.stage import Stage
+from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.sizes import Shape, Size, evaluate
@@ -104,7 +105,9 @@ class Tracer(ABC):
     @contextmanager
     def over(self, extents: tuple[Size, ...]) -> Iterator[tuple[Axis, ...]]:
         """Opens a body with fresh axes."""
-        axes = tuple(Axis(f"#t{self._indices + n}", extent) for n, extent in enumerate(extents))
+        axes = tuple(
+            Axis(sizes.index(f"t{self._indices + n}"), extent) for n, extent in enumerate(extents)
+        )
         self._indices += len(axes)
         self.bodies.append(inside(self.local_facts, axes))
         try:

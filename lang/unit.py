@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..dialects.functions import MAIN, Function
 from ..support.dtypes import TensorSpec
+from ..support.sizes import Variable
 from ..support.sizes.facts import Requirement
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Callee:
 
     name: str
     parameters: Mapping[str, TensorSpec]
-    symbols: tuple[str, ...]
+    symbols: tuple[Variable, ...]
     requirements: tuple[Requirement, ...]
     results: tuple[TensorSpec, ...]
     returns_tuple: bool = False
@@ -57,8 +58,13 @@ class Unit:
             raise
 
 
-def unused_name(stem: str, taken: set[str], suffix: str = "") -> str:
+def unused_name(stem: str, taken: set[str]) -> str:
     """`stem`, or else `stem.1`, `stem.2`, ..., in characters that need no quotes in the IR."""
     stem = re.sub(r"\W", "_", stem, flags=re.ASCII)
-    names = (f"{stem}.{n}{suffix}" if n else stem + suffix for n in itertools.count())
+    names = (f"{stem}.{n}" if n else stem for n in itertools.count())
     return next(name for name in names if name not in taken)
+
+
+def unused_variable(stem: Variable, taken: Container[Variable]) -> Variable:
+    variables = (stem.suffixed(n) if n else stem for n in itertools.count())
+    return next(each for each in variables if each not in taken)

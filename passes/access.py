@@ -12,7 +12,7 @@ from ..dialects.attributes import spec_of
 from ..dialects.compute.expressions import Expr, Load, find
 from ..dialects.compute.stage import Stage
 from ..support import sizes
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from ..support.sizes.layouts import linearize
 
 
@@ -28,13 +28,13 @@ def offset_of(load: Load) -> Size:
     return linearize(load.direct_indices, type.data.strides)
 
 
-def distance(offset: Size, name: str) -> float:
+def distance(offset: Size, name: Variable) -> float:
     """How many elements, typically, one step of an index moves. Infinite if none, or irregular."""
     step = sizes.slope(offset, name)
     return math.inf if step is None or step == 0 else abs(sizes.estimate(step))
 
 
-def leading_load(root: Expr, names: Iterable[str]) -> Load | None:
+def leading_load(root: Expr, names: Iterable[Variable]) -> Load | None:
     """The load that brings the most data: it varies with the most indices, and is not a weight."""
     names = set(names)
 
@@ -45,7 +45,7 @@ def leading_load(root: Expr, names: Iterable[str]) -> Load | None:
     return max(find(root, Load), key=weight, default=None)
 
 
-def tile_axis(stage: Stage) -> str | None:
+def tile_axis(stage: Stage) -> Variable | None:
     """For a stage whose reduction reuses elements: the axis that register tiles lay in vectors.
 
     None if the reduction is better run along its own axis, as in a matrix-vector product.
@@ -53,7 +53,7 @@ def tile_axis(stage: Stage) -> str | None:
     reduction = stage.reduction
     if reduction is None or not stage.reuses_elements:
         return None
-    axes = [axis.name for axis in stage.axes if axis.extent != 1]
+    axes = [axis.variable for axis in stage.axes if axis.extent != 1]
     loads = find(reduction.body, Load)
     windows = stage.window_axes
     for load in loads:
@@ -61,7 +61,7 @@ def tile_axis(stage: Stage) -> str | None:
         if not is_constant(load.source) and all(distance(offset, x) < math.inf for x in axes):
             # Too large to rearrange, as in a depthwise convolution: follow it.
             nearest = min(reversed(axes), key=lambda name: distance(offset, name))
-            along = min(distance(offset, axis.name) for axis in reduction.axes)
+            along = min(distance(offset, axis.variable) for axis in reduction.axes)
             return nearest if windows or distance(offset, nearest) <= along else None
     # A constant can be packed to suit any of its axes, for free.
     packed = [x for x in axes if any(is_constant(y.source) and x in y.variables for y in loads)]

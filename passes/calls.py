@@ -10,7 +10,7 @@ from xdsl.rewriter import Rewriter
 
 from ..dialects import loop
 from ..dialects.functions import Call, Function, find_entry, functions
-from ..support.sizes import Size
+from ..support.sizes import Size, Variable
 from .rewriting import erase, ops_in
 
 
@@ -84,7 +84,7 @@ def scheduled_callees(module: ModuleOp) -> list[Function]:
     return [function for name, function in functions(module).items() if name in names]
 
 
-def retarget(call: Call, callee: Function, bindings: Mapping[str, Size]) -> None:
+def retarget(call: Call, callee: Function, bindings: Mapping[Variable, Size]) -> None:
     """Makes a call of any kind call this function, with arguments of exactly its types."""
     name, symbols = callee.sym_name.data, callee.symbols.data
     ops = loop.call_ops(

@@ -36,10 +36,13 @@ def outline_nest(
     """Makes a nest's body a kernel, whose `properties` bind its indices. A launch replaces it."""
     host, captured = function_of(nest), captured_values(nest)
     bound = {
-        x.name for each in properties.values() if isinstance(each, AxesAttr) for x in each.data
+        x.variable for each in properties.values() if isinstance(each, AxesAttr) for x in each.data
     }
     used = sorted(set(free_variables(nest)) - bound)
-    symbols = [f"outer.{each[1:]}" if sizes.is_index(each) else each for each in used]
+    symbols = [
+        sizes.symbol(f"outer.{each.name}", signed=each.is_signed) if each.is_index else each
+        for each in used
+    ]
     block = moved_to_block(nest.body.ops, captured)
     kernel = kind.of(name, symbols, block, host.requirements_on(symbols), None, **properties)
     if symbols != used:

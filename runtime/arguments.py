@@ -116,9 +116,9 @@ def solve_sizes(signature: Signature, shapes: Sequence[tuple[int, ...]]) -> dict
     values: dict[str, int] = {}
     for source in sources:
         size = inputs[source.input].spec.shape[source.axis]
-        offset = sizes.evaluate(size, values | {source.symbol: 0})
+        offset = sizes.evaluate(size, values | {str(source.symbol): 0})
         actual = shapes[source.input][source.axis]
-        values[source.symbol] = max(0, (actual - offset) // source.scale)
+        values[str(source.symbol)] = max(0, (actual - offset) // source.scale)
     for position, shape in enumerate(shapes):
         for axis, actual in enumerate(shape):
             if actual != sizes.evaluate(inputs[position].spec.shape[axis], values):
@@ -139,7 +139,7 @@ def _disagreement(
     size = parameter.spec.shape[axis]
     origins = [
         f", and axis {source.axis} of {inputs[source.input].name!r} "
-        f"makes {source.symbol} = {values[source.symbol]}"
+        f"makes {source.symbol} = {values[str(source.symbol)]}"
         for source in sources
         if source.symbol in sizes.variables(size)
         and (source.input, source.axis) != (position, axis)
@@ -154,5 +154,7 @@ def check_requirements(signature: Signature, values: Mapping[str, int]) -> None:
     for requirement in signature.requirements:
         condition = requirement.condition
         if not condition.holds(values):
-            actual = ", ".join(f"{name} = {values[name]}" for name in sorted(condition.variables))
+            actual = ", ".join(
+                f"{name} = {values[str(name)]}" for name in sorted(condition.variables)
+            )
             raise InputError(f"{requirement.reason}, but {actual}")

@@ -10,7 +10,7 @@ from typing import Any
 from ..support import sizes
 from ..support.caching import cached_property
 from ..support.dtypes import DType, TensorSpec
-from ..support.sizes import Shape, Size
+from ..support.sizes import Shape, Size, Variable
 from ..support.sizes.facts import Condition, Facts, Requirement, at_most
 from ..support.sizes.overflow import does_not_wrap
 from ..support.sizes.text import IR, SizeReader
@@ -56,8 +56,15 @@ class Signature:
     """The most stack that its private buffers and its recursion take, on any one thread."""
 
     @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        """The variable that each of the `symbols` names."""
+        extents = (size for each in (*self.inputs, *self.outputs) for size in each.spec.shape)
+        used = {str(each): each for each in sizes.variables(*extents)}
+        return tuple(used.get(name, sizes.symbol(name)) for name in self.symbols)
+
+    @cached_property
     def capacities(self) -> tuple[str, ...]:
-        return tuple(min(sizes.variables(*self.outputs[n].spec.shape)) for n in self.trimmed)
+        return tuple(str(min(sizes.variables(*self.outputs[n].spec.shape))) for n in self.trimmed)
 
     @property
     def results(self) -> list[Parameter]:
@@ -75,7 +82,7 @@ class Signature:
     @property
     def rules(self) -> list[Requirement]:
         """All that a caller who gives the sizes themselves must keep to."""
-        reasons = {sizes.variable(name): f"{name} must be from 0 to 2^47" for name in self.symbols}
+        reasons = {sizes.variable(x): f"{x} must be from 0 to 2^47" for x in self.variables}
         ranges = (
             Requirement(x, why)
             for size, why in reasons.items()
@@ -140,7 +147,7 @@ class Signature:
 class Source:
     """The dimension of an input that gives a symbol its value."""
 
-    symbol: str
+    symbol: Variable
     input: int
     axis: int
     scale: int
@@ -150,7 +157,7 @@ class Source:
 def find_sources(shapes: Iterable[Shape]) -> list[Source]:
     """Where to read each symbol that the shapes decide, in an order in which it can be done."""
     dimensions = [(i, axis, s) for i, shape in enumerate(shapes) for axis, s in enumerate(shape)]
-    sources: dict[str, Source] = {}
+    sources: dict[Variable, Source] = {}
     while True:
         found = len(sources)
         for position, axis, size in dimensions:

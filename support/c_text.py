@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from . import c_names, sizes
 from .dtypes import DType
-from .sizes import Factor, Function, Size
+from .sizes import Factor, Function, Size, Variable
 from .sizes.facts import Condition, Facts, less
 
 _RESERVED = re.compile(
@@ -60,6 +60,10 @@ def identifier(name: str) -> str:
     return f"{stem}_{zlib.crc32(name.encode(errors='replace')) & 0xFFFFFF:06x}"
 
 
+def variable(unknown: Variable) -> str:
+    return identifier(str(unknown))
+
+
 def type_name(dtype: DType) -> str:
     """Of an element in memory. A bool takes a byte, and a half float is its bits."""
     if dtype.is_half:
@@ -81,7 +85,7 @@ def commented(text: str) -> str:
 
 
 def expression(
-    size: Size, facts: Facts | None = None, name: Callable[[str], str] = identifier
+    size: Size, facts: Facts | None = None, name: Callable[[Variable], str] = variable
 ) -> str:
     """Needs `PRELUDE`. It has no parentheses around it."""
     known = facts or Facts()
@@ -91,7 +95,7 @@ def expression(
         return text if re.fullmatch(r"\w+", text) else f"({text})"
 
     def spell(factor: Factor) -> str:
-        if isinstance(factor, str):
+        if isinstance(factor, Variable):
             return name(factor)
         *rest, last = factor.arguments
         if (
@@ -116,7 +120,7 @@ def expression(
 
 
 def test(
-    condition: Condition, facts: Facts | None = None, name: Callable[[str], str] = identifier
+    condition: Condition, facts: Facts | None = None, name: Callable[[Variable], str] = variable
 ) -> str:
     left, relation, right = condition.sides
     return f"{expression(left, facts, name)} {relation} {expression(right, facts, name)}"

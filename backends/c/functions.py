@@ -50,7 +50,7 @@ class FunctionEmitter:
         self, module: ModuleEmitter, function: Function, names: Sequence[str] = ()
     ) -> None:
         self.module, self.function, self.facts = module, function, function.facts
-        self.variables = {x: self._spelled(c_text.identifier(x)) for x in function.symbols.data}
+        self.variables = {x: self._spelled(c_text.variable(x)) for x in function.symbols.data}
         self.taken = {*self.variables.values(), *names}
         hints = (self._fresh(x.name_hint or "buffer") for x in function.block.args)
         self.texts: dict[SSAValue, str] = dict(
@@ -222,7 +222,7 @@ class FunctionEmitter:
 
     @_emit.register
     def _(self, op: loop.LetOp) -> None:
-        self.variables[op.variable.data[0]] = name = self._fresh(op.variable.data[0])
+        self.variables[op.variable.data[0]] = name = self._fresh(op.variable.data[0].name)
         self._line(f"const int64_t {name} = {self._use(op.value)};")
 
     # Buffers
@@ -316,11 +316,11 @@ class FunctionEmitter:
                 yield
             return
         axis, rest = axes[0], axes[1:]
-        self.variables[axis.name] = name = self._fresh(axis.name)
+        self.variables[axis.variable] = name = self._fresh(axis.variable.name)
         with self._braces(
             f"for (int64_t {name} = 0; {name} < {self._size(axis.extent)}; {name}++)"
         ):
-            self.facts = self.facts.within(axis.name, axis.extent)
+            self.facts = self.facts.within(axis.variable, axis.extent)
             with self._loops(rest) if rest else nullcontext():
                 yield
         self.taken.discard(name)

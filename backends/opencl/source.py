@@ -14,6 +14,7 @@ from ...passes.llvm.gpu import kernel_symbol
 from ...passes.rewriting import functions_in
 from ...runtime.gpu.code import MAX_GROUP
 from ...support import c_text, sizes
+from ...support.sizes import Variable
 from ..c.emitter import ModuleEmitter
 from ..c.functions import FunctionEmitter, parameter_type
 from ..c.primitives import Primitives, bracketed
@@ -87,17 +88,20 @@ class _KernelEmitter(FunctionEmitter):
         rest = "(uint)get_group_id(0)"
         for axis in reversed(grid):
             extent = f"(uint){bracketed(self._size(axis.extent))}"
-            self._bind(axis.name, axis.extent, rest if axis is grid[0] else f"{rest} % {extent}")
+            self._bind(
+                axis.variable, axis.extent, rest if axis is grid[0] else f"{rest} % {extent}"
+            )
             rest = f"{rest} / {extent}"
-        self.variables[thread.name] = self._fresh(thread.name)
-        self.facts = self.facts.within(thread.name, thread.extent)
+        self.variables[thread.variable] = self._fresh(thread.variable.name)
+        self.facts = self.facts.within(thread.variable, thread.extent)
         self._block(kernel.block)
         head = f"__kernel __attribute__((reqd_work_group_size(GROUP({thread.extent}), 1, 1)))"
         declaration = f"void {kernel_symbol(kernel)}({', '.join(parameters)}) {{"
         return "\n".join((head, declaration, *self.lines, "}"))
 
-    def _bind(self, index: str, extent: sizes.Size, value: str) -> None:
-        self.variables[index], self.facts = self._fresh(index), self.facts.within(index, extent)
+    def _bind(self, index: Variable, extent: sizes.Size, value: str) -> None:
+        self.variables[index] = self._fresh(index.name)
+        self.facts = self.facts.within(index, extent)
         self._line(f"const int64_t {self.variables[index]} = {value};")
 
     def _spelled(self, stem: str) -> str:
@@ -147,7 +151,9 @@ class _KernelEmitter(FunctionEmitter):
             if isinstance(op, loop.LetOp) and self.has_barriers
         }
         with self._braces(f"EACH_THREAD({thread.extent})"):
-            self._line(f"const int64_t {self.variables[thread.name]} = THREAD(get_local_id(0));")
+            self._line(
+                f"const int64_t {self.variables[thread.variable]} = THREAD(get_local_id(0));"
+            )
             for op in ops:
                 self._emit(op)
             for value, cell in values.items():

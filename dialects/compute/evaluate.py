@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ...support import sizes
 from ...support.errors import CompileError
-from ...support.sizes import Function, Size
+from ...support.sizes import Function, Size, Variable
 from ...support.sizes.facts import Condition
 from .expressions import Apply, Axis, Check, Expr, Index, Literal, Load, Reduce, find, postorder
 from .primitives import CONVERSIONS, EVALUATORS
@@ -31,7 +31,7 @@ def can_evaluate(stage: Stage) -> bool:
     """Whether no size is symbolic, and each reduction has fixed extents."""
     names = stage.body.variables | sizes.variables(*stage.spec.shape)
     return (
-        all(map(sizes.is_index, names))
+        all(x.is_index for x in names)
         and all(node.is_rectangular for node in find(stage.body, Reduce))
         and len(stage.bound_names) <= _MAX_AXES
     )
@@ -54,7 +54,7 @@ class _Grid:
     """Values are arrays with a dimension for every axis, of length 1 where they do not vary."""
 
     def __init__(self, axes: Iterable[Axis], arrays: Callable[[Any], np.ndarray]) -> None:
-        self.extents = {axis.name: sizes.evaluate(axis.extent, {}) for axis in axes}
+        self.extents = {axis.variable: sizes.evaluate(axis.extent, {}) for axis in axes}
         self.arrays = arrays
 
     def evaluate(self, root: Expr) -> np.ndarray:
@@ -86,13 +86,13 @@ class _Grid:
                 return operands[1]
         raise AssertionError(f"{node} has no value at compile time")
 
-    def _shape(self, names: Iterable[str]) -> tuple[int, ...]:
+    def _shape(self, names: Iterable[Variable]) -> tuple[int, ...]:
         names = set(names)
         return tuple(extent if name in names else 1 for name, extent in self.extents.items())
 
     def _size(self, size: Size) -> np.ndarray:
         def factor(factor: sizes.Factor) -> np.ndarray:
-            if isinstance(factor, str):
+            if isinstance(factor, Variable):
                 return np.arange(self.extents[factor]).reshape(self._shape((factor,)))
             return reduce(_SIZE_FUNCTIONS[factor.function], map(self._size, factor.arguments))
 
@@ -127,7 +127,7 @@ class _Grid:
             return None
         steps = np.array(rows, np.int64).reshape(len(indices), len(self.extents))
         origin = dict.fromkeys(self.extents, 0)
-        first = np.array([sizes.evaluate(index, origin) for index in indices], np.int64)
+        first = np.array([sizes.value_at(index, origin) for index in indices], np.int64)
         reach = steps * (np.array(list(self.extents.values()), np.int64) - 1)
         before = np.maximum(0, -(first + np.minimum(reach, 0).sum(1)))
         after = np.maximum(0, first + np.maximum(reach, 0).sum(1) + 1 - array.shape)
@@ -141,7 +141,7 @@ class _Grid:
         return as_strided(start, shape, strides.tolist(), writeable=False)
 
     def _reduce(self, node: Reduce) -> np.ndarray:
-        names = [axis.name for axis in node.axes]
+        names = [axis.variable for axis in node.axes]
         if any(self.extents[name] == 0 for name in names):
             return node.identity.array
         values = self.evaluate(node.body)

@@ -17,7 +17,7 @@ import numpy as np
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.process.forks import free_in_child
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition, Facts
 from .primitives import COMBINERS, COMPARISONS
 
@@ -26,17 +26,17 @@ from .primitives import COMBINERS, COMPARISONS
 class Axis:
     """An index that runs from 0 to `extent - 1`."""
 
-    name: str
+    variable: Variable
     extent: Size
 
     @property
     def index(self) -> Size:
-        return sizes.variable(self.name)
+        return sizes.variable(self.variable)
 
 
 def inside(facts: Facts, axes: Iterable[Axis]) -> Facts:
     for axis in axes:
-        facts = facts.within(axis.name, axis.extent)
+        facts = facts.within(axis.variable, axis.extent)
     return facts
 
 
@@ -57,7 +57,7 @@ class _Interned(type):
 
 class Expr(metaclass=_Interned):
     dtype: DType
-    variables: frozenset[str]
+    variables: frozenset[Variable]
     """The sizes and indices that it uses and does not bind."""
 
     @property
@@ -73,7 +73,7 @@ class Expr(metaclass=_Interned):
     def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
         return self
 
-    def find_variables(self) -> frozenset[str]:
+    def find_variables(self) -> frozenset[Variable]:
         return sizes.variables(*self.own_sizes()).union(*(x.variables for x in self.operands))
 
 
@@ -209,7 +209,7 @@ class Reduce(Expr):
     @property
     def is_rectangular(self) -> bool:
         """Whether its extents are the same wherever it is evaluated."""
-        return not any(map(sizes.is_index, sizes.variables(*self.own_sizes())))
+        return not any(x.is_index for x in sizes.variables(*self.own_sizes()))
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return replace(self, body=operands[0])
@@ -219,12 +219,14 @@ class Reduce(Expr):
 
     def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
         def image(axis: Axis) -> Axis:
-            return Axis(sizes.as_variable(function(axis.index)) or axis.name, function(axis.extent))
+            return Axis(
+                sizes.as_variable(function(axis.index)) or axis.variable, function(axis.extent)
+            )
 
         return replace(self, axes=tuple(map(image, self.axes)))
 
-    def find_variables(self) -> frozenset[str]:
-        return super().find_variables().difference(axis.name for axis in self.axes)
+    def find_variables(self) -> frozenset[Variable]:
+        return super().find_variables().difference(axis.variable for axis in self.axes)
 
 
 def identity(combiner: str, dtype: DType) -> Literal:
@@ -294,7 +296,7 @@ def map_loads(root: Expr, function: Callable[[Load], Expr]) -> Expr:
     return rewrite(root, lambda node: function(node) if isinstance(node, Load) else node)
 
 
-def substitute(root: Expr, values: Mapping[str, Size]) -> Expr:
+def substitute(root: Expr, values: Mapping[Variable, Size]) -> Expr:
     """Replaces variables. An axis of a reduction may be renamed this way too."""
 
     def image(node: Expr) -> Expr:
@@ -305,7 +307,9 @@ def substitute(root: Expr, values: Mapping[str, Size]) -> Expr:
     return rewrite(root, image)
 
 
-def specialize(root: Expr, point: Mapping[str, int], guard: tuple[Condition, ...] = ()) -> Expr:
+def specialize(
+    root: Expr, point: Mapping[Variable, int], guard: tuple[Condition, ...] = ()
+) -> Expr:
     """Gives indices values, and keeps only the chosen side of each select that they decide.
 
     The loads that they move also get the `guard`.
@@ -333,11 +337,11 @@ def simplify(root: Expr, facts: Facts) -> Expr:
 
     def image(node: Expr) -> Expr:
         if isinstance(node, Reduce):
-            once = {axis.name: 0 for axis in node.axes if axis.extent == 1}
+            once = {axis.variable: 0 for axis in node.axes if axis.extent == 1}
             axes = [
-                Axis(axis.name, facts.simplify(sizes.substitute(axis.extent, once)))
+                Axis(axis.variable, facts.simplify(sizes.substitute(axis.extent, once)))
                 for axis in node.axes
-                if axis.name not in once
+                if axis.variable not in once
             ]
             body = simplify(substitute(node.body, once), inside(facts, axes))
             return Reduce(node.dtype, node.combiner, tuple(axes), body) if axes else body

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
-from ...support.sizes import Shape, Size
+from ...support.sizes import Shape, Size, Variable
 from ...support.sizes.facts import Facts
 from ...support.sizes.layouts import linearize
 from . import expressions
@@ -42,9 +42,9 @@ class Stage:
         return found[0] if len(found) == 1 and found[0].is_rectangular else None
 
     @property
-    def bound_names(self) -> list[str]:
+    def bound_names(self) -> list[Variable]:
         inner = (axis for node in find(self.body, Reduce) for axis in node.axes)
-        return list(dict.fromkeys(axis.name for axis in (*self.axes, *inner)))
+        return list(dict.fromkeys(axis.variable for axis in (*self.axes, *inner)))
 
     @property
     def is_view(self) -> bool:
@@ -74,7 +74,7 @@ class Stage:
         while isinstance(node, Apply):
             sides = list(dict.fromkeys(x for x in node.arguments if find(x, Load)))
             if len(sides) == 2:
-                reduced = {axis.name for axis in reduction.axes}
+                reduced = {axis.variable for axis in reduction.axes}
                 return (sides[0], sides[1]) if all(x.variables & reduced for x in sides) else None
             if len(sides) != 1:
                 break
@@ -87,25 +87,25 @@ class Stage:
         reduction = self.reduction
         if reduction is None:
             return False
-        own = {axis.name for axis in self.axes if axis.extent != 1}
+        own = {axis.variable for axis in self.axes if axis.extent != 1}
         if (factors := self.factors) and any(own - side.variables for side in factors):
             return True
         return bool(self.window_axes)
 
     @property
-    def window_axes(self) -> set[str]:
+    def window_axes(self) -> set[Variable]:
         """The axes along which its reduction slides: `i` in `x[2 * i + k]`."""
         reduction = self.reduction
         if reduction is None:
             return set()
-        reduced = {axis.name for axis in reduction.axes}
+        reduced = {axis.variable for axis in reduction.axes}
         return {
-            axis.name
+            axis.variable
             for load in find(reduction.body, Load)
             for index in load.direct_indices
             if sizes.variables(index) & reduced
             for axis in self.axes
-            if axis.name in sizes.factors(index)
+            if axis.variable in sizes.factors(index)
         }
 
     @property
@@ -116,7 +116,7 @@ class Stage:
 
     def window(self, strides: Shape) -> tuple[Size, Shape] | None:
         """The offset and strides of a view of a source with these strides, if any express it."""
-        load, names = self.body, [axis.name for axis in self.axes]
+        load, names = self.body, [axis.variable for axis in self.axes]
         if not isinstance(load, Load) or load.operands or load.guard:
             return None
         offset = linearize(load.direct_indices, strides)
@@ -126,25 +126,30 @@ class Stage:
             return None
         return sizes.substitute(offset, dict.fromkeys(names, 0)), steps
 
-    def at(self, indices: Sequence[Size], taken: Collection[str]) -> Expr:
+    def at(self, indices: Sequence[Size], taken: Collection[Variable]) -> Expr:
         """The body at the given indices, with its reductions' axes renamed clear of `taken`."""
-        fresh = (name for n in itertools.count() if (name := f"#k{n}") not in taken)
+        fresh = (name for n in itertools.count() if (name := sizes.index(f"k{n}")) not in taken)
         inner = self.bound_names[len(self.axes) :]
-        values: dict[str, Size] = {name: sizes.variable(next(fresh)) for name in inner}
-        values |= {axis.name: index for axis, index in zip(self.axes, indices, strict=True)}
+        values: dict[Variable, Size] = {name: sizes.variable(next(fresh)) for name in inner}
+        values |= {axis.variable: index for axis, index in zip(self.axes, indices, strict=True)}
         return expressions.substitute(self.body, values)
 
-    def renamed(self, names: Mapping[str, str]) -> Stage:
-        axes = tuple(Axis(names.get(axis.name, axis.name), axis.extent) for axis in self.axes)
+    def renamed(self, names: Mapping[Variable, Variable]) -> Stage:
+        axes = tuple(
+            Axis(names.get(axis.variable, axis.variable), axis.extent) for axis in self.axes
+        )
         values = {old: sizes.variable(new) for old, new in names.items()}
         return Stage(self.dtype, axes, expressions.substitute(self.body, values))
 
     def simplified(self, facts: Facts) -> Stage:
         """With simpler indices, and axes named `#i0`, `#i1`, ... and `#k0`, `#k1`, ..."""
-        axes = tuple(Axis(axis.name, facts.simplify(axis.extent)) for axis in self.axes)
+        axes = tuple(Axis(axis.variable, facts.simplify(axis.extent)) for axis in self.axes)
         stage = Stage(self.dtype, axes, expressions.simplify(self.body, inside(facts, axes)))
         rank = len(axes)
-        names = [f"#i{n}" if n < rank else f"#k{n - rank}" for n in range(len(stage.bound_names))]
+        names = [
+            sizes.index(f"i{n}" if n < rank else f"k{n - rank}")
+            for n in range(len(stage.bound_names))
+        ]
         return stage.renamed(dict(zip(stage.bound_names, names, strict=True)))
 
     def map_loads(self, function: Callable[[Load], Expr]) -> Stage:

@@ -70,7 +70,7 @@ class GpuKernelOp(Function):
 
     def verify_(self) -> None:
         super().verify_()
-        if any(map(sizes.is_index, sizes.variables(*(axis.extent for axis in self.grid.data)))):
+        if any(x.is_index for x in sizes.variables(*(axis.extent for axis in self.grid.data))):
             raise VerifyException("the grid depends only on the kernel's symbols")
         if {loop.buffer_of(x).space for x in self.block.args} not in (set(), {None}, {GPU}):
             raise VerifyException(f'its buffers must all be in "{GPU}", or none be placed yet')
@@ -168,10 +168,10 @@ class BarrierOp(IRDLOperation):
         kernel = (around[-1] if around else self).parent_op()
         if not isinstance(kernel, GpuKernelOp):
             raise VerifyException("it must be in a device.gpu_kernel")
-        uniform = {*kernel.symbols.data, *(axis.name for axis in kernel.grid.data)}
+        uniform = {*kernel.symbols.data, *(axis.variable for axis in kernel.grid.data)}
         for op in reversed(around):
             if isinstance(op, loop.ForOp):
-                uniform.update(axis.name for axis in op.axes.data)
+                uniform.update(axis.variable for axis in op.axes.data)
             if op.operands or not uniform.issuperset(symbols_of(op.properties.values())):
                 raise VerifyException(f"the threads of a block may diverge at the {op.name}")
 

@@ -30,7 +30,7 @@ from ..functions import Call, Function
 from ..loop import BufferType, buffer_of
 from ..loop.memory import verify_owned
 
-THREAD = "#thread"
+THREAD = sizes.index("thread")
 
 
 @irdl_op_definition
@@ -54,7 +54,7 @@ class KernelOp(Function):
     def verify_(self) -> None:
         super().verify_()
         used = sizes.variables(self.grain.data, *(axis.extent for axis in self.grid.data))
-        if any(map(sizes.is_index, used)):
+        if any(x.is_index for x in used):
             raise VerifyException("the grid and the grain depend only on the kernel's symbols")
         if len(self.thread.data) != 1:
             raise VerifyException("a kernel binds one thread number")

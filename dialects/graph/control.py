@@ -27,6 +27,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
 from ...support.dtypes import DType
+from ...support.sizes import Variable
 from ...support.sizes.facts import Facts
 from .. import syntax
 from ..attributes import AxesAttr, SizesAttr, spec_of
@@ -176,11 +177,12 @@ class MeasureOp(IRDLOperation):
     values = operand_def(TensorType)
 
     @property
-    def names(self) -> list[str]:
-        return [sizes.as_variable(size) or "" for size in self.symbols.data]
+    def names(self) -> list[Variable]:
+        return [name for size in self.symbols.data if (name := sizes.as_variable(size))]
 
     def verify_(self) -> None:
-        if not all(self.names) or spec_of(self.values) != DType.i64[len(self.names)]:
+        count = len(self.symbols.data)
+        if len(self.names) != count or spec_of(self.values) != DType.i64[count]:
             raise VerifyException("it takes a vector of i64, and a symbol for each element")
         if not isinstance(self.parent_op(), FuncOp):
             raise VerifyException("it must be directly in a graph.func")
@@ -202,5 +204,5 @@ def entry_facts(function: FuncOp) -> Facts:
     return Facts.of(x.condition for x in rules if x.condition.variables.isdisjoint(measured))
 
 
-def measured_names(function: Function) -> list[str]:
+def measured_names(function: Function) -> list[Variable]:
     return [name for op in function.block.ops if isinstance(op, MeasureOp) for name in op.names]

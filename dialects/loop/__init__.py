@@ -22,7 +22,7 @@ from .calls import (
 from .control import ForOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
 from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp, around_branches
 from .memory import AllocOp, ConstantOp, ViewOp, aliases, underlying
-from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Step, Variant, schedules_in
+from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Step, Variant, schedules_in, word
 from .structured import Compute, ComputeOp, GroupOp, PackOp
 from .types import Buffer, BufferType, buffer_of
 from .values import (

@@ -23,7 +23,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
 from ...support.dtypes import TensorSpec
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from .. import syntax
 from ..functions import Call, Function
 from ..scalars import is_scalar
@@ -174,26 +174,27 @@ class ReturnOp(IRDLOperation):
 
 def strided(spec: TensorSpec, name: str) -> Buffer:
     """The type of a parameter that takes any view: each stride is a symbol."""
-    return Buffer(spec, tuple(sizes.variable(f"{name}${n}") for n in range(len(spec.shape))))
+    strides = (sizes.symbol(f"{name}${n}", signed=True) for n in range(len(spec.shape)))
+    return Buffer(spec, tuple(map(sizes.variable, strides)))
 
 
-def stride_symbols(function: Function) -> dict[str, tuple[int, int]]:
+def stride_symbols(function: Function) -> dict[Variable, tuple[int, int]]:
     """Each symbol that stands for a stride, with the argument and the axis whose it is."""
     return {
         name: (argument.index, axis)
         for argument in function.block.args
         if isinstance(argument.type, BufferType)
         for axis, stride in enumerate(argument.type.data.strides)
-        if (name := sizes.as_variable(stride)) and sizes.is_signed(name)
+        if (name := sizes.as_variable(stride)) and name.is_signed
     }
 
 
 def call_ops(
     name: str,
-    symbols: Sequence[str],
+    symbols: Sequence[Variable],
     parameters: Sequence[Attribute],
     results: Sequence[Attribute],
-    bindings: Mapping[str, Size],
+    bindings: Mapping[Variable, Size],
     arguments: Sequence[SSAValue],
     kind: type[Call] = CallOp,
 ) -> list[Operation]:
@@ -206,7 +207,8 @@ def call_ops(
         if isinstance(parameter, BufferType):
             pairs = zip(parameter.data.strides, buffer_of(argument).strides, strict=True)
             for wanted, stride in pairs:
-                values.setdefault(sizes.as_variable(wanted) or "", stride)
+                if symbol := sizes.as_variable(wanted):
+                    values.setdefault(symbol, stride)
     ops: list[Operation] = []
     operands = list(arguments)
     for n, parameter in enumerate(parameters):

@@ -99,7 +99,7 @@ class ForOp(IRDLOperation):
             raise VerifyException(f"the kind must be one of {', '.join(Mode)}")
         if self.mode in (Mode.UNROLL, Mode.VECTORIZE):
             _verify_lane_count(axes)
-        own = {axis.name for axis in axes}
+        own = {axis.variable for axis in axes}
         if self.mode is Mode.THREAD and not all(isinstance(axis.extent, int) for axis in axes):
             raise VerifyException("a loop over threads has fixed extents")
         if self.mode.is_concurrent and own & sizes.variables(*(axis.extent for axis in axes)):
@@ -149,9 +149,11 @@ class LanesOp(IRDLOperation):
         _verify_lane_count(self.axes.data)
         (lane,) = self.axes.data
         for op in self.body.walk():
-            varies, width = lane.name in symbols_of(op.properties.values()), _width(op)
+            varies, width = lane.variable in symbols_of(op.properties.values()), _width(op)
             if width not in (None, lane.extent) or (varies and width is None):
-                raise VerifyException(f"what varies with {lane.name} is a vector of {lane.extent}")
+                raise VerifyException(
+                    f"what varies with {lane.variable} is a vector of {lane.extent}"
+                )
             if isinstance(op, LanesOp):
                 raise VerifyException("it cannot hold another")
         if (self.combiner is None) != (self.total is None):

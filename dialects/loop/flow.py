@@ -20,7 +20,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from ...support import sizes
+from ...support.sizes import Variable
 from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import ConditionsAttr, NamesAttr
@@ -132,12 +132,12 @@ class LetOp(IRDLOperation):
     value = operand_def(i64)
 
     @staticmethod
-    def of(name: str, value: SSAValue) -> LetOp:
+    def of(name: Variable, value: SSAValue) -> LetOp:
         return LetOp.create(operands=[value], properties={"variable": NamesAttr((name,))})
 
     def verify_(self) -> None:
         names = self.variable.data
-        if len(names) != 1 or (sizes.is_index(names[0]) and not sizes.is_signed(names[0])):
+        if len(names) != 1 or (names[0].is_index and not names[0].is_signed):
             raise VerifyException("it binds one index that may be negative, such as #n$, or a size")
 
     @classmethod

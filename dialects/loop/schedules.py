@@ -35,6 +35,11 @@ class Step:
         return f"{self.name}({', '.join(map(syntax.format_size, self.arguments))})"
 
 
+def word(text: str) -> Size:
+    """An argument of a step that is no size: an option, or the name of a function or operand."""
+    return sizes.variable(sizes.symbol(text))
+
+
 @dataclass(frozen=True)
 class Variant:
     steps: tuple[Step, ...]
@@ -93,7 +98,7 @@ class ScheduleAttr(TextAttr[tuple[Variant, ...]]):
     def callees(self) -> set[str]:
         steps = (step for variant in self.data for step in variant.steps)
         words = (x for step in steps if step.name == "tensorize" for x in step.arguments[1:])
-        return {name for word in words if (name := sizes.as_variable(word))}
+        return {each.name for x in words if (each := sizes.as_variable(x))}
 
 
 def schedules_in(module: ModuleOp, key: str) -> dict[str, ScheduleAttr]:

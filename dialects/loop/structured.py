@@ -20,7 +20,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ...support import sizes
+from ...support.sizes import Variable
 from .. import syntax
 from ..attributes import NamesAttr, spec_of
 from ..compute.expressions import Axis, Load
@@ -52,11 +52,13 @@ class Compute(IRDLOperation):
     @classmethod
     def of(cls, stage: Stage, output: SSAValue | Attribute) -> Self:
         """`output` is the buffer to write, or the type of the result."""
-        names = tuple(axis.name for axis in stage.axes)
+        names = tuple(axis.variable for axis in stage.axes)
         return cls._with_body(names, output, bodies.body_region(stage.body))
 
     @classmethod
-    def _with_body(cls, names: tuple[str, ...], output: SSAValue | Attribute, body: Region) -> Self:
+    def _with_body(
+        cls, names: tuple[Variable, ...], output: SSAValue | Attribute, body: Region
+    ) -> Self:
         return cls.create(
             operands=[output] if isinstance(output, SSAValue) else [],
             result_types=[] if isinstance(output, SSAValue) else [output],
@@ -66,7 +68,7 @@ class Compute(IRDLOperation):
 
     def verify_(self) -> None:
         spec, names = spec_of(self.output), self.indices.data
-        if len(names) != len(spec.shape) or not all(map(sizes.is_index, names)):
+        if len(names) != len(spec.shape) or not all(x.is_index for x in names):
             raise VerifyException(f"{spec} takes {len(spec.shape)} indices, such as #i")
         if yielded(self.body).type != ir_type(spec.dtype):
             raise VerifyException(f"the body must yield {ir_type(spec.dtype)}")

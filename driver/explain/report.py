@@ -187,17 +187,16 @@ class _Recorder:
                 *dict.fromkeys(map(symbol_of, tasks)),
                 ENTRY if function is entry else symbol_of(function),
             ]
-        check_size_names(self.given, entry.symbols.data)
-        values = self.report.sizes = dict.fromkeys(entry.symbols.data, _TYPICAL_SIZE) | dict(
-            self.given
-        )
+        symbols = [*map(str, entry.symbols.data)]
+        check_size_names(self.given, symbols)
+        values = self.report.sizes = dict.fromkeys(symbols, _TYPICAL_SIZE) | dict(self.given)
         steps = [op for op in entry.block.ops if isinstance(op, Call) or op.regions]
         positions: dict[Operation, int] = {x: n for n, op in enumerate(steps) for x in op.walk()}
         for op in ops_in(entry, device.PlaceOp):
             buffer = loop.buffer_of(op.result)
             users = (use.operation for alias in loop.aliases(op.result) for use in alias.uses)
             used = [positions[user] for user in users if user in positions] or [0]
-            if all(name in values for name in sizes.variables(buffer.bytes)):
+            if all(str(name) in values for name in sizes.variables(buffer.bytes)):
                 offset, size = (sizes.evaluate(x, values) for x in (op.offset.data, buffer.bytes))
                 self.report.memory.append(
                     Placed(

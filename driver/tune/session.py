@@ -239,7 +239,8 @@ def _kernel_calls(
     """Each function that an op calls, however deeply, at sizes that depend on no loop."""
     for call in ops_in(op, Call):
         callee = calls.callee(call)
-        given = {k: size_rules.substitute(v, values) for k, v in call.bindings(callee).items()}
+        point = size_rules.by_variable(call.sizes.variables, values)
+        given = {str(k): size_rules.substitute(v, point) for k, v in call.bindings(callee).items()}
         known = {name: value for name, value in given.items() if isinstance(value, int)}
         if known == given and callee not in callers:
             yield call.callee_name, known

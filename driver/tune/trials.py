@@ -129,12 +129,13 @@ class _Bench:
         self.module: ModuleOp = parse_module(batch.module.encode(), "kernel", Path(), self.context)
         ((name, kernel),) = functions(self.module).items()
         block, random = Block(), np.random.default_rng(0)
+        point = {x: batch.sizes[str(x)] for x in kernel.symbols.data}
         operands = [
-            self._operand(x.substitute(batch.sizes), block, random)
+            self._operand(x.substitute(point), block, random)
             for x in kernel.parameter_types
             if isinstance(x, loop.BufferType)
         ]
-        block.add_op(loop.CallOp.of(name, (batch.sizes[x] for x in kernel.symbols.data), operands))
+        block.add_op(loop.CallOp.of(name, point.values(), operands))
         names = names_attr(f"x{n}" for n in range(len(self.arrays)))
         attributes = {"inputs": names, "outputs": names_attr(()), "written": names}
         self.module.body.block.add_op(loop.FuncOp.of(MAIN, (), block, (), attributes))

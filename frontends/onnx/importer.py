@@ -158,9 +158,11 @@ class _Importer:
                 name = fallback
                 while name in given or name in symbols:
                     name += "_"
-            if not name.isprintable() or sizes.is_index(name):
+            if not name.isprintable():
                 name = ascii(name)
-            return symbols.setdefault(name, self.fixed.get(name, sizes.variable(name)))
+            return symbols.setdefault(
+                name, self.fixed.get(name, sizes.variable(sizes.symbol(name)))
+            )
 
         specs = {}
         for info in inputs:

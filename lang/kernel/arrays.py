@@ -36,7 +36,7 @@ from .views import (
 
 
 def _axes(shape: Shape) -> tuple[Axis, ...]:
-    return tuple(Axis(f"#i{n}", extent) for n, extent in enumerate(shape))
+    return tuple(Axis(sizes.index(f"i{n}"), extent) for n, extent in enumerate(shape))
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Array:
         return loop.buffer_of(self.buffer).spec
 
     def root_indices(self, indices: Sequence[Size]) -> tuple[Size, ...]:
-        values = {axis.name: index for axis, index in zip(self.part.axes, indices, strict=True)}
+        values = {axis.variable: index for axis, index in zip(self.part.axes, indices, strict=True)}
         return tuple(sizes.substitute(index, values) for index in self.part.indices)
 
 
@@ -179,7 +179,11 @@ class Arrays:
             else:
                 emitter.require((less(size, extent), at_most(-extent, size)), reason)
                 positions.append(from_start(size, extent))
-        unknown = {n: f"#data{n}$" for n, x in enumerate(positions) if isinstance(x, SSAValue)}
+        unknown = {
+            n: sizes.index(f"data{n}", signed=True)
+            for n, x in enumerate(positions)
+            if isinstance(x, SSAValue)
+        }
         indices = [
             sizes.variable(unknown[n]) if isinstance(x, SSAValue) else x
             for n, x in enumerate(positions)
@@ -259,7 +263,7 @@ def _is_injective(stage: Stage, facts: Facts) -> bool:
     """Whether each axis of a view surely moves some index. That of a broadcast may stand still."""
 
     def moves(axis: Axis, index: Size) -> bool:
-        step = sizes.slope(index, axis.name)
+        step = sizes.slope(index, axis.variable)
         return step is None or (step != 0 and not sizes.as_call(step, sizes.Function.MIN))
 
     indices = stage.loads[0].direct_indices
@@ -271,4 +275,4 @@ def _is_injective(stage: Stage, facts: Facts) -> bool:
 
 def _dense_strides(part: Part) -> list[Size | None]:
     """The strides that a view would have if its root were dense."""
-    return [sizes.slope(part.coordinates[-1], axis.name) for axis in part.axes]
+    return [sizes.slope(part.coordinates[-1], axis.variable) for axis in part.axes]

@@ -16,6 +16,7 @@ from ...dialects.functions import symbols_of
 from ...dialects.scalars import ir_type
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+from ...support.sizes import Variable
 from ..scalar import Scalar
 from ..signatures import bind_symbols
 from ..tensor import Tensor
@@ -51,7 +52,7 @@ class Subroutine(Callee):
         return [ir_type(spec.dtype) for spec in self.results]
 
     @property
-    def all_symbols(self) -> tuple[str, ...]:
+    def all_symbols(self) -> tuple[Variable, ...]:
         """The sizes, and then the strides."""
         return tuple(dict.fromkeys((*self.symbols, *symbols_of(self.types))))
 

@@ -34,12 +34,12 @@ from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.sizes import LIMIT, Size
+from ...support.sizes import LIMIT, Size, Variable
 from ...support.sizes.extremes import greatest
 from ...support.sizes.facts import Condition, Facts, at_most, equal, less
 from ...support.sizes.magnitudes import CUTOFF
 from ..scalar import MAX_WEIGHT, Scalar, as_scalar, known_magnitudes, minimum
-from ..unit import unused_name
+from ..unit import unused_variable
 from .sums import is_ordinary, split_sum
 
 _TESTS = {"slt": less, "sle": at_most, "eq": equal}
@@ -60,9 +60,9 @@ class Scope:
     is_loop: bool = False
     conditions: tuple[Condition, ...] = ()
     """All that `facts` were told, loops' ranges included."""
-    certain: dict[str, Size] = field(default_factory=dict)
+    certain: dict[Variable, Size] = field(default_factory=dict)
     """The innermost loops, if each of their iterations gets here."""
-    ranges: dict[str, Size | None] = field(default_factory=dict)
+    ranges: dict[Variable, Size | None] = field(default_factory=dict)
     """The variables that it binds: a loop's, with its extent, and integers from data."""
     values: dict[Expr, SSAValue] = field(default_factory=dict)
     named: dict[Expr, Size] = field(default_factory=dict)
@@ -106,9 +106,13 @@ def negated(conditions: Sequence[Condition] | None) -> tuple[Condition, ...]:
     return conditions[0].negated if conditions and len(conditions) == 1 else ()
 
 
+def as_index(symbol: Variable) -> Variable:
+    return sizes.index(symbol.name, signed=symbol.is_signed)
+
+
 class Emitter:
     def __init__(
-        self, block: Block, symbols: Iterable[str], conditions: Iterable[Condition]
+        self, block: Block, symbols: Iterable[Variable], conditions: Iterable[Condition]
     ) -> None:
         self.scope = Scope(block, Facts()).assume(*conditions)
         self.location: LocationAttr = UnknownLoc()
@@ -136,14 +140,15 @@ class Emitter:
 
     def finish(self, function: Function) -> None:
         own = self.bound_names - self.symbols
-        substitute_sizes(function, {name: sizes.variable(f"#{name}") for name in own})
+        substitute_sizes(function, {x: sizes.variable(as_index(x)) for x in own})
 
-    def fresh_name(self, stem: str, *, signed: bool = False) -> str:
-        name = unused_name(stem, self.bound_names, "$" if signed else "")
+    def fresh_symbol(self, stem: str, *, signed: bool = False) -> Variable:
+        """A symbol until `finish` makes it an index, since operators' shapes may use it."""
+        name = unused_variable(sizes.symbol(stem, signed=signed), self.bound_names)
         self.bound_names.add(name)
         return name
 
-    def can_name(self, variables: frozenset[str]) -> bool:
+    def can_name(self, variables: frozenset[Variable]) -> bool:
         """Whether they are all bound here."""
         return not variables.difference(self.symbols, *(x.ranges for x in self.scope.chain()))
 
@@ -231,9 +236,9 @@ class Emitter:
         home = self.home_of(expr)
         if expr not in home.named:
             with self.inside(home):
-                name = self.fresh_name(f"n{next(self._data_numbers) or ''}", signed=True)
+                name = self.fresh_symbol(f"n{next(self._data_numbers) or ''}", signed=True)
                 bounded = apply("minsi", apply("maxsi", expr, Index(-CUTOFF)), Index(CUTOFF))
-                self.add(loop.LetOp.of(f"#{name}", self.value(Scalar(bounded, DType.i64))))
+                self.add(loop.LetOp.of(as_index(name), self.value(Scalar(bounded, DType.i64))))
                 home.ranges[name], home.named[expr] = None, sizes.variable(name)
         return home.named[expr]
 
@@ -306,12 +311,12 @@ class Emitter:
 
     def loop_body(self, axes: Sequence[Axis] = (), *, has_exits: bool = True) -> Scope:
         body = self.scope.nested()
-        body.is_loop, body.ranges = True, {axis.name: axis.extent for axis in axes}
+        body.is_loop, body.ranges = True, {axis.variable: axis.extent for axis in axes}
         for axis in axes:
-            body.facts = body.facts.within(axis.name, axis.extent).assume(less(0, axis.extent))
+            body.facts = body.facts.within(axis.variable, axis.extent).assume(less(0, axis.extent))
             body.conditions += (less(axis.index, axis.extent),)
         if not has_exits:
-            body.certain = self.scope.certain | {axis.name: axis.extent for axis in axes}
+            body.certain = self.scope.certain | {axis.variable: axis.extent for axis in axes}
         return body
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ...dialects.compute.expressions import Axis, inside
 from ...support import sizes
-from ...support.sizes import Shape, Size
+from ...support.sizes import Shape, Size, Variable
 from ...support.sizes.facts import Condition, Facts, at_most, less
 from ...support.sizes.layouts import linearize, row_major
 
@@ -33,7 +33,7 @@ class Part:
     root: Root
     indices: tuple[Size, ...]
     axes: tuple[Axis, ...] = ()
-    unknowns: frozenset[str] = frozenset()
+    unknowns: frozenset[Variable] = frozenset()
     """Variables that may have any value at each access."""
     conditions: tuple[Condition, ...] = ()
 
@@ -44,19 +44,19 @@ class Part:
 
     def primed(self) -> Part:
         """With other names for its own variables."""
-        names = (*(axis.name for axis in self.axes), *self.unknowns)
-        values: Mapping[str, Size] = {name: sizes.variable(_prime(name)) for name in names}
+        names = (*(axis.variable for axis in self.axes), *self.unknowns)
+        values: Mapping[Variable, Size] = {name: sizes.variable(_prime(name)) for name in names}
         return Part(
             self.root,
             tuple(sizes.substitute(index, values) for index in self.indices),
-            tuple(Axis(_prime(x.name), sizes.substitute(x.extent, values)) for x in self.axes),
+            tuple(Axis(_prime(x.variable), sizes.substitute(x.extent, values)) for x in self.axes),
             frozenset(map(_prime, self.unknowns)),
             tuple(condition.substitute(values) for condition in self.conditions),
         )
 
 
-def _prime(name: str) -> str:
-    return f"{name}'"
+def _prime(name: Variable) -> Variable:
+    return name.renamed(f"{name.name}'")
 
 
 def are_apart(a: Part, b: Part, facts: Facts, *assumed: Condition) -> bool:
@@ -86,10 +86,10 @@ def emptiness(*parts: Part) -> list[Condition]:
 
 
 def _span(coordinate: Size, axes: Sequence[Axis]) -> tuple[Size, Size] | None:
-    names = {axis.name for axis in axes}
+    names = {axis.variable for axis in axes}
     low = high = sizes.substitute(coordinate, dict.fromkeys(names, 0))
     for axis in axes:
-        step = sizes.slope(coordinate, axis.name)
+        step = sizes.slope(coordinate, axis.variable)
         if step is None or sizes.variables(step) & names:
             return None
         low += sizes.minimum(step, 0) * (axis.extent - 1)
@@ -106,7 +106,7 @@ def find_race(
     """
     for depth, axis in enumerate(grid):
         outer, own = inside(facts, grid[:depth]), tuple(grid[depth:])
-        later = less(axis.index, sizes.variable(_prime(axis.name)))
+        later = less(axis.index, sizes.variable(_prime(axis.variable)))
         for a, b in itertools.product(accesses, repeat=2):
             if a.root is b.root and (accesses[a] or accesses[b]):
                 wide = [

@@ -25,7 +25,7 @@ from ..scalar import Scalar, as_scalar, known_magnitudes
 from ..tensor import Tensor, value_of
 from . import chains
 from .calls import Subroutine
-from .emitter import as_conditions, negated
+from .emitter import as_conditions, as_index, negated
 from .expressions import Evaluator, element_key
 from .operators import converted
 from .ranges import Range, range_of
@@ -282,7 +282,7 @@ class Translator:
         emitter, facts, is_parallel = self.emitter, self.tracer.facts, mode is loop.Mode.PARALLEL
         stems = assigned_names([node.target]) + ["i"] * len(ranges)
         axes = [
-            Axis(emitter.fresh_name(stem), facts.simplify(x.count))
+            Axis(emitter.fresh_symbol(stem), facts.simplify(x.count))
             for stem, x in zip(stems, ranges, strict=False)
         ]
         if any(facts.proves(Condition(-axis.extent)) for axis in axes):
@@ -309,7 +309,7 @@ class Translator:
             # Two negative extents would multiply to a positive count of tasks.
             bound = [
                 Axis(
-                    f"#{x.name}",
+                    as_index(x.variable),
                     facts.simplify(sizes.maximum(x.extent, 0)) if is_parallel else x.extent,
                 )
                 for x in axes

@@ -33,7 +33,7 @@ def without_thin_axes(reshape: Stage, source: Shape, facts: Facts) -> Stage:
         tuple(sizes.map_factors(size, thin.get) for size in shape)
         for shape in (source, reshape.spec.shape)
     )
-    axes = [Axis(axis.name, extent) for axis, extent in zip(reshape.axes, new, strict=True)]
+    axes = [Axis(axis.variable, extent) for axis, extent in zip(reshape.axes, new, strict=True)]
     position = linearize((0 if x.extent == 1 else x.index for x in axes), row_major(new))
     indices = tuple(map(inside(facts, axes).simplify, delinearize(position, old)))
     return reshape.map_loads(lambda load: replace(load, indices=indices))
@@ -54,23 +54,23 @@ def shortened_axes(
         least = sizes.as_call(axis.extent, Function.MIN)
         bounds: list[Size] = [x for x in least.arguments if isinstance(x, int)] if least else []
         for index, limit in zip(part.indices, part.root.shape, strict=True):
-            if not repeats and sizes.slope(index, axis.name) not in (0, None):
+            if not repeats and sizes.slope(index, axis.variable) not in (0, None):
                 bounds.append(limit)
         return sizes.minimum(sizes.maximum(named, 0), *bounds)
 
-    return replace(part, axes=tuple(Axis(axis.name, extent(axis)) for axis in part.axes))
+    return replace(part, axes=tuple(Axis(axis.variable, extent(axis)) for axis in part.axes))
 
 
 def shortened_indices(emitter: Emitter, part: Part, flat: Size | None) -> Part:
     """`flat` is the position of an element in its root, if that is dense."""
-    names = {axis.name for axis in part.axes}
+    names = {axis.variable for axis in part.axes}
 
     def affine(index: Size) -> Size | None:
         if sizes.weight(index) <= _MAX_WEIGHT:
             return index
         total = shortened(emitter, sizes.substitute(index, dict.fromkeys(names, 0)))
         for axis in part.axes:
-            step = sizes.slope(index, axis.name)
+            step = sizes.slope(index, axis.variable)
             if step is None or sizes.variables(step) & names:
                 return None
             total += shortened(emitter, step) * axis.index

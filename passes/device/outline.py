@@ -33,9 +33,9 @@ def _ops_run(block: Block) -> Size:
     for op in block.ops:
         if isinstance(op, loop.ForOp | loop.ReduceOp):
             trips = math.prod(axis.extent for axis in op.axes.data)
-            indices = list(filter(sizes.is_index, sizes.variables(trips)))
+            indices = [x for x in sizes.variables(trips) if x.is_index]
             trips = sizes.substitute(trips, dict.fromkeys(indices, 0))
-            total += (_DATA_TRIPS if any(map(sizes.is_signed, indices)) else trips) * _ops_run(
+            total += (_DATA_TRIPS if any(x.is_signed for x in indices) else trips) * _ops_run(
                 op.body.block
             )
         elif op.regions:

@@ -12,7 +12,7 @@ from ...dialects.attributes import AxesAttr
 from ...dialects.compute.expressions import Axis
 from ...dialects.functions import Function
 from ...support import sizes
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.extremes import greatest
 from ...support.sizes.facts import Condition, Facts
 from ...support.sizes.overflow import in_safe_range
@@ -26,10 +26,10 @@ _EXITS = (loop.BreakOp, loop.ContinueOp, loop.ReturnOp)
 
 @dataclass(frozen=True)
 class Reach:
-    symbols: frozenset[str]
+    symbols: frozenset[Variable]
     """The function's, which are known when it is called."""
     facts: Facts
-    loops: Mapping[str, Size] = field(default_factory=dict)
+    loops: Mapping[Variable, Size] = field(default_factory=dict)
     """The extent of each index, outermost first."""
     conditions: tuple[Condition, ...] = ()
     """On the symbols alone. Unless they hold, the op does not run."""
@@ -64,7 +64,7 @@ class Reach:
         reach = self
         for axis in axes:
             reach = reach.given([axis.extent - 1])
-            reach = replace(reach, loops={**reach.loops, axis.name: axis.extent})
+            reach = replace(reach, loops={**reach.loops, axis.variable: axis.extent})
         return reach
 
     def in_region(self, op: Operation, position: int) -> Reach:

@@ -150,7 +150,7 @@ def _dissolve(nest: loop.ForOp, thread: Axis) -> None:
     """A thread that fails a check, or continues, leaves only its nest, and misses no barrier."""
     axes = nest.axes.data
     position = delinearize(thread.index, [axis.extent for axis in axes])
-    indices = {axis.name: index for axis, index in zip(axes, position, strict=True)}
+    indices = {axis.variable: index for axis, index in zip(axes, position, strict=True)}
     for op in nest.body.ops:
         substitute_sizes(op, indices)
     continues = [op for op in ops_in(nest, loop.ContinueOp) if around_branches(op) is nest]

@@ -89,12 +89,12 @@ def _bind(nest: loop.ForOp, function: Function) -> None:
     axes = nest.axes.data
     extents = [function.facts.simplify(sizes.maximum(axis.extent, 0)) for axis in axes]
     count = math.prod(extents)
-    block = Axis(f"{axes[0].name}.block", sizes.ceildiv(count, _THREADS))
-    thread = Axis(f"{axes[0].name}.thread", _THREADS)
+    block = Axis(axes[0].variable.suffixed("block"), sizes.ceildiv(count, _THREADS))
+    thread = Axis(axes[0].variable.suffixed("thread"), _THREADS)
     position = block.index * _THREADS + thread.index
     body = nest.detach_region(nest.body).detach_block(0)
     guarded = loop.IfOp.of([less(position, count)], body, Block())
-    names = (axis.name for axis in axes)
+    names = (axis.variable for axis in axes)
     substitute_sizes(guarded, dict(zip(names, delinearize(position, extents), strict=True)))
     threads = loop.ForOp.of([thread], Mode.THREAD, Region(Block([guarded])))
     blocks = loop.ForOp.of([block], Mode.BLOCK, Region(Block([threads])))

@@ -64,14 +64,14 @@ def _unstretched(index: Size, axis: Axis, producer: Stage) -> Size:
         return index
 
     def is_stretched(size: Size) -> bool:
-        stride = sizes.as_call(sizes.isolate(size, axis.name)[0], Function.MIN)
+        stride = sizes.as_call(sizes.isolate(size, axis.variable)[0], Function.MIN)
         extent = sum(stride.arguments) if stride else 0  # (n - 1) + 1
         inner = sizes.as_call(extent, Function.BROADCAST)
         is_part = set(inner.arguments if inner else [extent]) <= set(joined.arguments)
         return is_part and size == axis.index * _stride(extent)
 
     used = (size for node in postorder(producer.body) for size in node.own_sizes())
-    is_implied = all(is_stretched(x) for x in used if axis.name in sizes.variables(x))
+    is_implied = all(is_stretched(x) for x in used if axis.variable in sizes.variables(x))
     return position if is_implied else index
 
 
@@ -98,7 +98,7 @@ def _visits(load: Load, reader: Stage) -> float:
         x for node in find(reader.body, Reduce) if load in find(node, Load) for x in node.axes
     ]
     axes = [axis for axis in (*reader.axes, *around) if axis.extent != 1]
-    if load.operands or load.guard or not all(axis.name in load.variables for axis in axes):
+    if load.operands or load.guard or not all(axis.variable in load.variables for axis in axes):
         return math.inf
     return math.prod(sizes.estimate(axis.extent) for axis in axes)
 

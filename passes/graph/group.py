@@ -52,8 +52,8 @@ class _Group:
             if member := self.members.get(load.source):
                 indices = [load.indices[row] for row in member.rows]
                 axes = (
-                    Axis(sizes.as_variable(x) or "", member.stage.axes[row].extent)
-                    if isinstance(x, sizes.Size)
+                    Axis(index, member.stage.axes[row].extent)
+                    if isinstance(x, sizes.Size) and (index := sizes.as_variable(x))
                     else None
                     for x, row in zip(indices, member.rows, strict=True)
                 )
@@ -144,7 +144,7 @@ def _chained(groups: list[_Group]) -> list[_Group]:
         if not after or not last or product(middle) or len(befores) != 1:
             continue
         rows, column = middle.rows_in(last), tile_axis(last)
-        others = {n for n, x in enumerate(last.axes) if x.name != column and x.extent != 1}
+        others = {n for n, x in enumerate(last.axes) if x.variable != column and x.extent != 1}
         if rows and set(rows) == others:
             after.members = befores[0].members | middle.members | after.members
             after.is_chain = True
@@ -156,7 +156,7 @@ def _chained_stages(members: list[_Member]) -> list[Stage]:
     """Each has loops of its own, which a schedule shrinks to what the last stage reads."""
     return [
         *(
-            x.stage.renamed({y: f"#s{n}.{y[1:]}" for y in x.stage.bound_names})
+            x.stage.renamed({y: y.renamed(f"s{n}.{y.name}") for y in x.stage.bound_names})
             for n, x in enumerate(members[:-1])
         ),
         members[-1].stage,
@@ -166,11 +166,13 @@ def _chained_stages(members: list[_Member]) -> list[Stage]:
 def _named_stages(members: list[_Member]) -> list[Stage]:
     """Row axes get the first stage's names everywhere, and every other axis a name of its own."""
     first = members[0]
-    shared = [first.stage.axes[row].name for row in first.rows]
-    fresh = (f"#j{n}" for n in itertools.count())
+    shared = [first.stage.axes[row].variable for row in first.rows]
+    fresh = (sizes.index(f"j{n}") for n in itertools.count())
     stages = [first.stage]
     for member in members[1:]:
-        names = {member.stage.axes[row].name: x for row, x in zip(member.rows, shared, strict=True)}
+        names = {
+            member.stage.axes[row].variable: x for row, x in zip(member.rows, shared, strict=True)
+        }
         names |= {name: next(fresh) for name in member.stage.bound_names if name not in names}
         stages.append(member.stage.renamed(names))
     return stages

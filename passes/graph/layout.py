@@ -19,14 +19,15 @@ from xdsl.rewriter import Rewriter
 from ...dialects import graph, loop
 from ...dialects.compute.stage import Stage
 from ...support import sizes
+from ...support.sizes import Variable
 from ..access import distance, leading_load, offset_of, tile_axis
 from ..rewriting import functions_in
 
 
-def _innermost(stage: Stage) -> str | None:
+def _innermost(stage: Stage) -> Variable | None:
     if axis := tile_axis(stage):
         return axis
-    names = [axis.name for axis in reversed(stage.axes) if axis.extent != 1]
+    names = [axis.variable for axis in reversed(stage.axes) if axis.extent != 1]
     load = leading_load(stage.body, stage.bound_names)
     if load is None or not names:
         return None
@@ -48,7 +49,7 @@ def _joined_with(tensor: SSAValue, last: int) -> int | None:
 
 
 def _order(stage: Stage, tensor: SSAValue) -> tuple[int, ...]:
-    names, innermost = [axis.name for axis in stage.axes], _innermost(stage)
+    names, innermost = [axis.variable for axis in stage.axes], _innermost(stage)
     order = list(range(len(names)))
     if innermost is not None:
         position = names.index(innermost)

@@ -33,8 +33,8 @@ def _tested_often(stage: Stage) -> Load | None:
         return None
     for load in find(reduction.body, Load):
         tested = {name for condition in load.guard for name in condition.variables}
-        run = math.prod(axis.extent for axis in reduction.axes if axis.name not in tested)
-        readers = math.prod(x.extent for x in stage.axes if x.name not in load.variables)
+        run = math.prod(axis.extent for axis in reduction.axes if axis.variable not in tested)
+        readers = math.prod(x.extent for x in stage.axes if x.variable not in load.variables)
         if load.guard and not load.operands and sizes.estimate(run) < _MIN_RUN:
             if sizes.estimate(readers) >= _MIN_READERS:
                 return load
@@ -47,7 +47,7 @@ def _padded(stage: Stage, load: Load, facts: Facts) -> tuple[Stage, list[Size]] 
     Each test must be of one of its indices.
     """
     assert stage.reduction is not None
-    ranges = {axis.name: axis.extent for axis in (*stage.axes, *stage.reduction.axes)}
+    ranges = {axis.variable: axis.extent for axis in (*stage.axes, *stage.reduction.axes)}
     axes, positions, indices, guard, untested = [], [], [], [], set(load.guard)
     for number, (index, extent) in enumerate(
         zip(load.direct_indices, spec_of(load.source).shape, strict=True)
@@ -63,7 +63,11 @@ def _padded(stage: Stage, load: Load, facts: Facts) -> tuple[Stage, list[Size]] 
         )
         if first is None or last is None:
             return None
-        axes.append(axis := Axis(f"#i{number}", facts.simplify(sizes.maximum(last - first + 1, 0))))
+        axes.append(
+            axis := Axis(
+                sizes.index(f"i{number}"), facts.simplify(sizes.maximum(last - first + 1, 0))
+            )
+        )
         positions.append(position := axis.index + first)
         indices.append(index - first)
         guard += (replace(x, size=x.size + sign * (position - index)) for x, sign in tests)

@@ -20,7 +20,7 @@ from ...dialects.attributes import NamesAttr, spec_of
 from ...dialects.functions import TRIMMED, find_entry, names_attr
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor, value_of
-from ...lang.unit import Unit, unused_name
+from ...lang.unit import Unit, unused_name, unused_variable
 from ...ops.library import LIBRARY
 from ...support import sizes
 
@@ -45,7 +45,7 @@ class BoundResultsPass(ModulePass):
                     results.append(result)
                     names.append(name)
                     continue
-                symbols.append(unused_name(f"{name}_capacity", set(symbols)))
+                symbols.append(unused_variable(sizes.symbol(f"{name}_capacity"), symbols))
                 flat = Tensor(builder.wrap(result)).reshape(spec.count)
                 kept = ops.pad(flat, ((0, sizes.variable(symbols[-1]) - spec.count),))
                 shape = ops.asarray(np.array(spec.shape, object))

@@ -24,6 +24,10 @@ FillTable = Callable[[Literal, int], str]
 """The name of a constant array that holds one value at least this many times."""
 
 
+_NO_LANE = sizes.index("no lane")
+"""The lane of a scalar access: an index that no size uses."""
+
+
 def stored_dtype(dtype: DType) -> DType:
     """A bool takes a byte in memory."""
     return DType.i8 if dtype is DType.bool else dtype.signless
@@ -41,7 +45,7 @@ class _Access:
         self.alignment = self.dtype.itemsize
         self.guard = op.guard.data
         self.offset = buffer.offset(0 if isinstance(x, SSAValue) else x for x in op.positions)
-        self.lane = scope.lane.name if scope.lane else ""
+        self.lane = scope.lane.variable if scope.lane else _NO_LANE
         self.base, self.computed_offsets = values[op.accessed], list[SSAValue]()
         for position, stride in zip(op.positions, buffer.strides, strict=True):
             if isinstance(position, SSAValue):

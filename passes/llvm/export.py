@@ -23,7 +23,7 @@ from .scopes import Scope
 def _begin(signature: Signature, *types: Attribute) -> tuple[Scope, Sequence[SSAValue]]:
     block = Block(arg_types=[*[i64] * len(signature.symbols), *types])
     scope = Scope(Code(Region(block), block, {}), Facts())
-    for name, value in zip(signature.symbols, block.args, strict=False):
+    for name, value in zip(signature.variables, block.args, strict=False):
         scope.bind(name, value)
     return scope, block.args
 

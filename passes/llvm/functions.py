@@ -41,7 +41,7 @@ from .stack import recursion_limit
 from .transposes import load_square, transposed_loads
 
 _SLOT_BYTES = 8
-_TASK = "#task number"  # the space keeps it apart from any index that text can name
+_TASK = sizes.index("task number")
 
 
 def symbol_of(function: Function) -> str:
@@ -110,7 +110,7 @@ class FunctionLowering:
                 if axis is not grid[0]:
                     extent = scope.value(axis.extent)
                     index, rest = (scope.code.binary(x, rest, extent) for x in ("urem", "udiv"))
-                scope.bind(axis.name, index)
+                scope.bind(axis.variable, index)
             scope.facts = inside(scope.facts, grid)
             self._until(loop.ContinueOp, kernel.block, scope)
             return ()

@@ -94,7 +94,7 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
     arenas = (loop.buffer_of(op.result).bytes for op in ops_in(entry, device.WorkspaceOp))
     kernels, copies = _work(entry, calls)
     return Signature(
-        symbols=entry.symbols.data,
+        symbols=tuple(map(str, entry.symbols.data)),
         inputs=parameters[: len(inputs)],
         outputs=parameters[len(inputs) :],
         requirements=entry.requirements.data,

@@ -43,9 +43,9 @@ class KernelLowering(FunctionLowering):
             if axis is not grid[0]:
                 extent = code.op(llvm.TruncOp, [scope.value(axis.extent)], i32)
                 index, rest = (code.binary(x, rest, extent) for x in ("urem", "udiv"))
-            scope.bind(axis.name, code.op(llvm.ZExtOp, [index], i64))
+            scope.bind(axis.variable, code.op(llvm.ZExtOp, [index], i64))
         thread = code.intrinsic("nvvm.read.ptx.sreg.tid.x", [], i32)
-        scope.bind(kernel.thread.name, code.op(llvm.ZExtOp, [thread], i64))
+        scope.bind(kernel.thread.variable, code.op(llvm.ZExtOp, [thread], i64))
         scope.facts = inside(scope.facts, (*grid, kernel.thread))
         with self._exit(loop.CheckOp, scope) as (inner, _):
             self._until(loop.ContinueOp, kernel.block, inner)

@@ -13,7 +13,7 @@ from xdsl.ir import Block, SSAValue
 from ...dialects.compute.expressions import Axis
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.sizes import LIMIT, Call, Factor, Function, Size
+from ...support.sizes import LIMIT, Call, Factor, Function, Size, Variable
 from ...support.sizes.facts import Condition, Facts, less
 from ...support.sizes.magnitudes import Magnitudes, wrapped
 from .arithmetic import divide
@@ -39,7 +39,7 @@ class Scope:
     def __init__(self, code: Code, facts: Facts, parent: Scope | None = None) -> None:
         self.code, self.facts = code, facts
         self.depth: int = parent.depth + 1 if parent else 0
-        self.owners: dict[str, Scope] = dict(parent.owners) if parent else {}
+        self.owners: dict[Variable, Scope] = dict(parent.owners) if parent else {}
         """The scope that binds each variable."""
         self.lane: Axis | None = parent.lane if parent else None
         self.extent: Size | None = None
@@ -49,7 +49,7 @@ class Scope:
         """Where the loops that start here came from, for LLVM's remarks."""
         self._values: dict[Size, SSAValue] = {}
 
-    def bind(self, name: str, value: SSAValue) -> None:
+    def bind(self, name: Variable, value: SSAValue) -> None:
         self.owners[name] = self
         self._values[sizes.variable(name)] = value
 
@@ -85,7 +85,7 @@ class Scope:
 
         The loop's extent does not wrap, so neither does this.
         """
-        for name in filter(sizes.is_index, sizes.variables(size)):
+        for name in (x for x in sizes.variables(size) if x.is_index):
             tiles = (call for limit in self.facts.bounds(name)[1] for call in sizes.calls(limit))
             for call in (x for x in tiles if x.function is Function.FLOORDIV):
                 total, tile = call.arguments
@@ -107,12 +107,12 @@ class Scope:
 
     def _test(self, condition: Condition) -> SSAValue:
         code, lane = self.code, self.lane
-        step = lane and sizes.slope(condition.size, lane.name)
+        step = lane and sizes.slope(condition.size, lane.variable)
         if condition.exact or not lane or not isinstance(step, int) or step == 0:
             return code.compare("eq" if condition.exact else "sge", self.value(condition.size), 0)
         # The lanes that pass are a prefix or a suffix, so one narrow comparison finds them.
         assert isinstance(lane.extent, int)
-        first = sizes.substitute(condition.size, {lane.name: 0})
+        first = sizes.substitute(condition.size, {lane.variable: 0})
         edge = first // -step + 1 if step < 0 else sizes.ceildiv(-first, step)
         numbers = code.lane_numbers(DType.i32, lane.extent)
         edge = self.value(sizes.minimum(sizes.maximum(edge, 0), lane.extent))
@@ -151,9 +151,9 @@ class Scope:
 
     def with_lanes(self, lane: Axis) -> Scope:
         assert isinstance(lane.extent, int)
-        inner = Scope(self.code, self.facts.within(lane.name, lane.extent), self)
+        inner = Scope(self.code, self.facts.within(lane.variable, lane.extent), self)
         inner.lane = lane
-        inner.bind(lane.name, self.code.lane_numbers(DType.i64, lane.extent))
+        inner.bind(lane.variable, self.code.lane_numbers(DType.i64, lane.extent))
         return inner
 
     def loop(
@@ -167,7 +167,7 @@ class Scope:
     ) -> Sequence[SSAValue]:
         """Runs `body` over the axis, or over `bounds` within it. Returns the carried values."""
         code = self.code
-        inner = Scope(code, self.facts.within(axis.name, axis.extent), self)
+        inner = Scope(code, self.facts.within(axis.variable, axis.extent), self)
         inner.extent, inner.unrolled = axis.extent, unroll
         begin, end = bounds or (code.number(0), self.value(axis.extent))
         types = [value.type for value in carried]
@@ -180,7 +180,7 @@ class Scope:
             )
         inner.code = code.at(code.block)
         inner.code.enter(head)
-        inner.bind(axis.name, head.args[0])
+        inner.bind(axis.variable, head.args[0])
         results = body(inner, head.args[1:])
         step = inner.code.binary("add", head.args[0], 1)
         more = inner.code.compare("ne", step, end)

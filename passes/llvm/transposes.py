@@ -31,8 +31,8 @@ def transposed_loads(op: loop.ForOp) -> Iterator[tuple[loop.LoadOp, Axis]]:
         if isinstance(load, loop.LoadOp) and not load.computed:
             offset = loop.buffer_of(load.source).offset(_indices(load))
             if (
-                sizes.slope(offset, row.name) == 1
-                and sizes.slope(offset, lane.name) not in (0, 1)
+                sizes.slope(offset, row.variable) == 1
+                and sizes.slope(offset, lane.variable) not in (0, 1)
                 and dtype_of(load.result.type) is not DType.bool
                 and loop.underlying(load.source) not in written
                 and not op.is_ancestor(load.source.owner)
@@ -56,7 +56,7 @@ def load_square(
     code, type, columns = scope.code, load.result.type, list[SSAValue]()
     across = scope.with_lanes(row)
     for number in range(sizes.estimate(lane.extent)):
-        at = {lane.name: number}
+        at = {lane.variable: number}
         indices = [sizes.substitute(index, at) for index in _indices(load)]
         guard = [condition.substitute(at) for condition in load.guard.data]
         column = loop.LoadOp.of(load.source, indices, type, guard, load.fill)

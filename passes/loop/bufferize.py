@@ -35,7 +35,7 @@ def _buffer(tensor: SSAValue) -> loop.Buffer:
 
 def _copy(source: SSAValue, target: SSAValue) -> loop.GroupOp:
     spec = spec_of(target)
-    axes = tuple(Axis(f"#i{n}", extent) for n, extent in enumerate(spec.shape))
+    axes = tuple(Axis(sizes.index(f"i{n}"), extent) for n, extent in enumerate(spec.shape))
     element = Load(spec.dtype.signless, source, tuple(axis.index for axis in axes))
     return loop.GroupOp.of(Block([loop.ComputeOp.of(Stage(spec.dtype, axes, element), target)]))
 

@@ -62,7 +62,7 @@ def _settle(block: Block, facts: Facts) -> None:
 def _contents(op: Operation, ranges: Ranges) -> Iterator[tuple[Operation, Ranges]]:
     """Each op inside, with the variables that are bound between."""
     if isinstance(op, loop.ForOp):
-        ranges = {**ranges, **{axis.name: axis.extent for axis in op.axes.data}}
+        ranges = {**ranges, **{axis.variable: axis.extent for axis in op.axes.data}}
     for region in () if isinstance(op, loop.GroupOp) else op.regions:
         visible = ranges
         for inner in region.block.ops:

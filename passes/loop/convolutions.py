@@ -53,18 +53,20 @@ class Convolution:
             for place in stage.axes
             for tap in total.axes
             if tap.extent == TAPS
-            and tap.name in image.variables
+            and tap.variable in image.variables
             and image
-            == expressions.substitute(image, {place.name: place.index + 1, tap.name: tap.index - 1})
+            == expressions.substitute(
+                image, {place.variable: place.index + 1, tap.variable: tap.index - 1}
+            )
         ]
-        filters = [x for x in stage.axes if x.name in weight.variables]
-        if len(windows) != 2 or len(filters) != 1 or filters[0].name in image.variables:
+        filters = [x for x in stage.axes if x.variable in weight.variables]
+        if len(windows) != 2 or len(filters) != 1 or filters[0].variable in image.variables:
             return None
         (y, r), (x, s) = windows
         if (
             y == x
             or r == s
-            or not weight.variables <= {each.name for each in (*filters, *total.axes)}
+            or not weight.variables <= {each.variable for each in (*filters, *total.axes)}
         ):
             return None
         (channel,) = (axis for axis in total.axes if axis not in (r, s))

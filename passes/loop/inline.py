@@ -49,7 +49,7 @@ class InlineCall(RewritePattern):
         if callee not in self.chosen:
             return
         copy, number = callee.clone(), next(self.numbers)
-        rename_indices(copy, lambda name: f"{name}.{number}")
+        rename_indices(copy, lambda name: name.suffixed(number))
         substitute_sizes(copy, op.bindings(callee))
         for inner in ops_in(copy, Call):  # substitution may have changed the form of a size
             target = self.functions[inner.callee_name]
@@ -94,7 +94,7 @@ class InlinePass(ModulePass):
 
 def _first_free_number(module: ModuleOp) -> int:
     """For a suffix that no index has yet."""
-    names = [axis.name for op in ops_in(module, loop.ForOp) for axis in op.axes.data]
+    names = [axis.variable for op in ops_in(module, loop.ForOp) for axis in op.axes.data]
     names += [op.variable.data[0] for op in ops_in(module, loop.LetOp)]
-    suffixes = (name.rpartition(".")[2] for name in names)
+    suffixes = (each.name.rpartition(".")[2] for each in names)
     return 1 + max((int(suffix) for suffix in suffixes if suffix.isdigit()), default=0)

@@ -43,7 +43,7 @@ class OutlinePass(ModulePass):
         for group in ops_in(op, loop.GroupOp):
             caller = function_of(group)
             symbols = sorted(free_variables(group))
-            if KERNEL in caller.attributes or any(map(sizes.is_index, symbols)):
+            if KERNEL in caller.attributes or any(x.is_index for x in symbols):
                 continue
             captured, requirements = captured_values(group), caller.requirements_on(symbols)
             key = (_fingerprint(group, captured), tuple(requirements))

@@ -19,6 +19,7 @@ from ...dialects.compute.stage import Stage
 from ...dialects.functions import free_variables
 from ...support import sizes
 from ...support.dtypes import TensorSpec
+from ...support.sizes import Variable
 from ..calls import scheduled_callees
 from ..rewriting import ancestors, function_of, functions_in, ops_in
 from .outline import KERNEL
@@ -32,7 +33,7 @@ def raise_nest(nest: loop.ForOp, write: Write) -> loop.GroupOp:
     buffer, ops = loop.buffer_of(write.cell.source), list[Operation]()
     # A loop of a negative length runs no iteration, and a view cannot have one.
     facts = function_of(nest).facts
-    axes = tuple(Axis(x.name, facts.simplify(sizes.maximum(x.extent, 0))) for x in write.axes)
+    axes = tuple(Axis(x.variable, facts.simplify(sizes.maximum(x.extent, 0))) for x in write.axes)
     stage = Stage(buffer.spec.dtype, axes, write.cell)
     window = stage.window(buffer.strides)
     assert window is not None
@@ -58,10 +59,12 @@ def raise_nest(nest: loop.ForOp, write: Write) -> loop.GroupOp:
 
 def _as_written(stage: Stage, nest: loop.ForOp) -> Stage:
     """Without the suffixes that keep indices apart in a function, where none is needed."""
-    around = (x.name for op in ancestors(nest) if isinstance(op, loop.ForOp) for x in op.axes.data)
-    taken, names = {*around, *free_variables(nest), *stage.bound_names}, dict[str, str]()
+    around = (
+        x.variable for op in ancestors(nest) if isinstance(op, loop.ForOp) for x in op.axes.data
+    )
+    taken, names = {*around, *free_variables(nest), *stage.bound_names}, dict[Variable, Variable]()
     for name in stage.bound_names:
-        if (short := name.partition(".")[0]) not in taken:
+        if (short := name.renamed(name.name.partition(".")[0])) not in taken:
             taken.add(names.setdefault(name, short))
     return stage.renamed(names)
 

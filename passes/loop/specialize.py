@@ -17,20 +17,20 @@ from ...dialects import loop
 from ...dialects.attributes import NamesAttr, RequirementsAttr, spec_of
 from ...dialects.functions import Call, find_entry, functions, substitute_sizes
 from ...support import sizes
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.layouts import row_major
 from ..calls import CallGraph, remove_unused_functions, retarget
 from ..rewriting import fresh_names, function_of, ops_in
 from .outline import KERNEL
 
-_Known = frozenset[tuple[str, Size]]
+_Known = frozenset[tuple[Variable, Size]]
 """Values for some of a function's symbols, in terms of the others."""
 
 
 def _known_at(call: Call, callee: loop.FuncOp, *, has_groups: bool) -> _Known:
     """Only a few values are ever taken for loops, so that a recursive function has few copies."""
     bindings = call.bindings(callee)
-    known: dict[str, Size] = {
+    known: dict[Variable, Size] = {
         k: v for k, v in bindings.items() if has_groups and isinstance(v, int)
     }
     for name, (argument, axis) in loop.stride_symbols(callee).items():

@@ -133,9 +133,9 @@ def _cell(op: loop.Access) -> Load:
 
 
 def _over(axis: Axis, write: Write, start: Expr) -> Write:
-    if axis.name in sizes.variables(*(each.extent for each in write.axes)):
+    if axis.variable in sizes.variables(*(each.extent for each in write.axes)):
         raise NotAStage("the length of a loop depends on another's index")
-    if axis.name in write.cell.variables:
+    if axis.variable in write.cell.variables:
         return replace(write, axes=(axis, *write.axes))
     value = write.value
     if isinstance(value, Apply) and value.primitive == "subf":
@@ -164,7 +164,7 @@ def _holds_total(value: Expr) -> bool:
 
 def summarize(nest: loop.ForOp) -> Write:
     write = _Runner().run_loop(nest, {})
-    names = {axis.name for axis in write.axes}
+    names = {axis.variable for axis in write.axes}
     used = [sizes.variables(index) & names for index in write.cell.direct_indices]
     steps = (
         sizes.slope(x, name)
@@ -178,4 +178,6 @@ def summarize(nest: loop.ForOp) -> Write:
     if any(nest.is_ancestor(load.source.owner) for load in find(write.value, Load)):
         raise NotAStage("it reads a local buffer that it has not written")
     order = [name for own in used for name in own]
-    return replace(write, axes=tuple(sorted(write.axes, key=lambda axis: order.index(axis.name))))
+    return replace(
+        write, axes=tuple(sorted(write.axes, key=lambda axis: order.index(axis.variable)))
+    )

@@ -24,7 +24,7 @@ _PLAIN = (loop.LoadOp, loop.StoreOp, loop.IndexOp, loop.CheckOp, loop.YieldOp, a
 
 def _can_widen(op: Operation, lane: Axis) -> bool:
     if isinstance(op, loop.ReduceOp):
-        return lane.name not in op.axes.variables
+        return lane.variable not in op.axes.variables
     primitive = primitive_of(op)
     return primitive not in LIBRARY_CALLS if primitive else isinstance(op, _PLAIN)
 
@@ -34,7 +34,7 @@ class _Widener:
 
     def __init__(self, lane: Axis) -> None:
         assert isinstance(lane.extent, int)
-        self.name, self.lanes = lane.name, lane.extent
+        self.name, self.lanes = lane.variable, lane.extent
         self.images: dict[SSAValue, SSAValue] = {}
         self.varying: set[SSAValue] = set()
 

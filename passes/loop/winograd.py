@@ -31,7 +31,7 @@ from ...dialects.constants import Constant
 from ...dialects.device import target_of
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition, less
 from ...support.targets import Target
 from ..access import distance, offset_of
@@ -102,7 +102,7 @@ def _pays(found: Convolution, target: SSAValue) -> bool:
     return tiles >= _MIN_TILES and all(
         isinstance(axis.extent, int)
         and axis.extent >= _MIN_CHANNELS
-        and distance(offset_of(access), axis.name) == 1
+        and distance(offset_of(access), axis.variable) == 1
         for access, axis in sides
     )
 
@@ -138,9 +138,10 @@ class _Rewriter:
     def _fast(self, block: Block, weights: np.ndarray) -> None:
         found = self.convolution
         tiles = tuple(
-            Axis(f"#t{n}", sizes.ceildiv(x.extent, OUTPUTS)) for n, x in enumerate(found.places)
+            Axis(sizes.index(f"t{n}"), sizes.ceildiv(x.extent, OUTPUTS))
+            for n, x in enumerate(found.places)
         )
-        points = (Axis("#a", PATCH), Axis("#b", PATCH))
+        points = (Axis(sizes.index("a"), PATCH), Axis(sizes.index("b"), PATCH))
         channel = found.channel
         filter = found.filter
         outer = (*found.batch, *tiles, *points)
@@ -175,10 +176,10 @@ class _Rewriter:
 
     def _pixel(self, tiles: Sequence[Axis], *offsets: int) -> Expr:
         """Past the last window there is nothing to read, even where no padding says so."""
-        found, values, guard = self.convolution, dict[str, Size](), list[Condition]()
+        found, values, guard = self.convolution, dict[Variable, Size](), list[Condition]()
         for tile, place, tap, offset in zip(tiles, found.places, found.taps, offsets, strict=True):
-            values |= {place.name: OUTPUTS * tile.index + offset, tap.name: 0}
-            guard.append(less(values[place.name], place.extent + TAPS - 1))
+            values |= {place.variable: OUTPUTS * tile.index + offset, tap.variable: 0}
+            guard.append(less(values[place.variable], place.extent + TAPS - 1))
         pixel = expressions.substitute(found.image, values)
         assert isinstance(pixel, Load)
         facts = expressions.inside(self.facts, (*found.batch, *tiles, found.channel))
@@ -189,14 +190,18 @@ class _Rewriter:
         self, group: loop.GroupOp, outer: Sequence[Axis], points: Sequence[Axis], lane: Axis
     ) -> None:
         """A whole tile at once, so that its elements share their loads and their sums."""
-        tasks, cases, steps = [axis.name for axis in outer], [axis.name for axis in points], []
+        tasks, cases, steps = (
+            [axis.variable for axis in outer],
+            [axis.variable for axis in points],
+            [],
+        )
         if points == self.convolution.places:
             steps = [_step("split", name, OUTPUTS) for name in cases]
             tiles, cases = zip(*map(split_names, cases), strict=True)
             tasks += tiles
-        vectors, lanes = split_names(lane.name)
+        vectors, lanes = split_names(lane.variable)
         steps += (
-            _step("split", lane.name, self.lanes),
+            _step("split", lane.variable, self.lanes),
             _step("reorder", *tasks, vectors, *cases, lanes),
         )
         steps += (_step("parallel", name) for name in tasks)
@@ -204,8 +209,10 @@ class _Rewriter:
         _set_schedule(group, [*steps, _step("vectorize", lanes)])
 
 
-def _step(name: str, *arguments: str | int) -> loop.Step:
-    return loop.Step(name, tuple(sizes.variable(x) if isinstance(x, str) else x for x in arguments))
+def _step(name: str, *arguments: Variable | int) -> loop.Step:
+    return loop.Step(
+        name, tuple(sizes.variable(x) if isinstance(x, Variable) else x for x in arguments)
+    )
 
 
 def _set_schedule(group: loop.GroupOp, steps: Iterable[loop.Step]) -> None:

@@ -69,14 +69,19 @@ def scan(
     `add` appends a stage, with a buffer of its own.
     """
     block.add_op(constant := loop.ConstantOp.of(Constant.of(shares)))
-    pixels = [Axis(x.name, x.extent + TAPS - 1) for x in found.places]
-    pixel = expressions.substitute(found.image, {tap.name: 0 for tap in found.taps})
+    pixels = [Axis(x.variable, x.extent + TAPS - 1) for x in found.places]
+    pixel = expressions.substitute(found.image, {tap.variable: 0 for tap in found.taps})
     share = Load(_F32, constant.result, (found.channel.index,))
     total = Reduce(_F32, "addf", (found.channel,), apply("mulf", apply("absf", pixel), share))
     magnitude = _element(add(Stage(_F32, (*found.batch, *pixels), total)))
 
-    tiles = [Axis(f"#t{n}", sizes.ceildiv(x.extent, OUTPUTS)) for n, x in enumerate(found.places)]
-    outputs, patch = (tuple(Axis(f"#o{n}", side) for n in range(2)) for side in (OUTPUTS, PATCH))
+    tiles = [
+        Axis(sizes.index(f"t{n}"), sizes.ceildiv(x.extent, OUTPUTS))
+        for n, x in enumerate(found.places)
+    ]
+    outputs, patch = (
+        tuple(Axis(sizes.index(f"o{n}"), side) for n in range(2)) for side in (OUTPUTS, PATCH)
+    )
 
     def extreme(combiner: str, axes: tuple[Axis, ...], term: Expr) -> Expr:
         """As integers, magnitudes compare faster, and a NaN is the largest."""
@@ -87,11 +92,14 @@ def scan(
         """The term at these offsets in a tile. Past the image, it repeats the last."""
         starts = zip(ends, tiles, offsets, strict=True)
         at = {
-            x.name: sizes.minimum(OUTPUTS * t.index + n.index, x.extent - 1) for x, t, n in starts
+            x.variable: sizes.minimum(OUTPUTS * t.index + n.index, x.extent - 1)
+            for x, t, n in starts
         }
         return expressions.substitute(term, at)
 
-    slid = {x.name: x.index + tap.index for x, tap in zip(found.places, found.taps, strict=True)}
+    slid = {
+        x.variable: x.index + tap.index for x, tap in zip(found.places, found.taps, strict=True)
+    }
     window = extreme("maxsi", found.taps, expressions.substitute(magnitude, slid))
     smallest = extreme("minsi", outputs, within(window, found.places, outputs))
     largest = extreme("maxsi", patch, within(magnitude, pixels, patch))

@@ -74,7 +74,7 @@ def describe_region(
     return Region(
         function.sym_name.data,
         backend,
-        function.symbols.data,
+        tuple(map(str, function.symbols.data)),
         a,
         b,
         c,
@@ -96,7 +96,7 @@ def describe_kernel(
     return Region(
         f"{backend}_kernel",
         backend,
-        entry.symbols.data,
+        tuple(map(str, entry.symbols.data)),
         inputs,
         (),
         outputs,

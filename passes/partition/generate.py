@@ -88,7 +88,10 @@ class _Generator:
             **({"memory": UnitAttr()} if backend.has_memory else {}),
         }
         block = Block(arg_types=[loop.BufferType(loop.Buffer.dense(spec)) for spec in specs])
-        function = device.FunctionOp.of(region.name, region.symbols, block, (), attributes)
+        symbols = {str(each): each for each in anchor.symbols.data}
+        function = device.FunctionOp.of(
+            region.name, map(symbols.__getitem__, region.symbols), block, (), attributes
+        )
         Rewriter.insert_op(function, InsertPoint.before(anchor))
         return function
 
@@ -135,7 +138,7 @@ class _Generator:
             erase(op)
         workspace = loop.AllocOp.of(loop.buffer_of(declared.block.args[-1]))
         call = loop.CallOp.of(
-            region.name, map(sizes.variable, region.symbols), [*buffers, workspace.result]
+            region.name, map(sizes.variable, declared.symbols.data), [*buffers, workspace.result]
         )
         entry.block.add_ops([workspace, call])
         device.update_offload(

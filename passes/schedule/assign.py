@@ -130,13 +130,13 @@ def _renamed(computes: Sequence[loop.ComputeOp]) -> list[Stage]:
     stages = [computes[-1].stage]
     for position, compute in reversed(list(enumerate(computes[:-1]))):
         stage = compute.stage
-        names = {name: f"#s{position}.{name[1:]}" for name in stage.bound_names}
+        names = {name: name.renamed(f"s{position}.{name.name}") for name in stage.bound_names}
         reads = [(x, load) for x in stages for load in x.loads if load.source is compute.target]
         for n, axis in enumerate(stage.axes):
             read_at = {
                 next(
                     (
-                        x.name
+                        x.variable
                         for x in reader.axes
                         if (x.index, x.extent) == (load.indices[n], axis.extent)
                     ),
@@ -145,7 +145,7 @@ def _renamed(computes: Sequence[loop.ComputeOp]) -> list[Stage]:
                 for reader, load in reads
             }
             if len(read_at) == 1 and (name := read_at.pop()) and name not in names.values():
-                names[axis.name] = name
+                names[axis.variable] = name
         stages.insert(0, stage.renamed(names))
     return stages
 
@@ -159,7 +159,7 @@ def _with_operands(schedule: loop.ScheduleAttr, group: loop.GroupOp) -> loop.Sch
     for position, operand in enumerate(Plan.of(group).operands):
         buffer = loop.underlying(operand)
         if name := names.get(buffer) or name_of(buffer):
-            positions.setdefault(sizes.variable(name), position)
+            positions.setdefault(loop.word(name), position)
     return schedule.renaming(("cache_read", "pack", "prefetch"), positions)
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from ...dialects.compute.expressions import inside
 from ...dialects.loop import Variant
+from ...support.sizes import Variable
 from ...support.targets import Target
 from .knobs import Knobs
 from .plan import Nest, Plan
@@ -22,12 +23,12 @@ _BLOCK_ROWS = 64
 
 
 def schedule_chain(
-    schedule: Recorder, columns: Sequence[str | None], target: Target, knobs: Knobs
+    schedule: Recorder, columns: Sequence[Variable | None], target: Target, knobs: Knobs
 ) -> Variant:
     """`columns` has the vector axis of each stage that is to be tiled."""
     last, column = schedule.plan.nests[-1], columns[-1]
     along = {name for x in last.term_loads if column in x.variables for name in x.variables}
-    spatial = [each.name for each in last.loops if not each.reduces and each.name != column]
+    spatial = [each.variable for each in last.loops if not each.reduces and each.variable != column]
     tasks = [name for name in spatial if name in along]
     rows = [name for name in spatial if name not in along]
     if rows:

@@ -22,6 +22,7 @@ from ...runtime.program import Program
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import InputError
+from ...support.sizes import Variable
 from ...support.sizes.facts import equal
 from ..calls import CallGraph
 from ..rewriting import fresh_names, ops_in
@@ -77,7 +78,7 @@ def _run(
     return actual, arrays[-1]
 
 
-def _sizes(call: TileCall) -> Iterator[dict[str, int]]:
+def _sizes(call: TileCall) -> Iterator[dict[Variable, int]]:
     """Values that the tile's symbolic sizes may have."""
     facts, names = call.facts, sorted(sizes.variables(*(each.extent for each in call.loops)))
     for size in _SIZES if names else _SIZES[:1]:
@@ -93,11 +94,11 @@ def _sizes(call: TileCall) -> Iterator[dict[str, int]]:
             yield values
 
 
-def _specs(call: TileCall, values: Mapping[str, int]) -> list[TensorSpec]:
+def _specs(call: TileCall, values: Mapping[Variable, int]) -> list[TensorSpec]:
     """With the function's dtypes, since the tile's have no sign."""
     return [
         loop.buffer_of(parameter).spec.dtype[
-            tuple(sizes.evaluate(each.extent, values) for each in call.dimensions(view))
+            tuple(sizes.value_at(each.extent, values) for each in call.dimensions(view))
         ]
         for view, parameter in zip(call.views, call.callee.block.args, strict=True)
     ]
@@ -107,22 +108,22 @@ def _side_by_side(
     call: TileCall,
     reached: Sequence[Function],
     specs: Sequence[TensorSpec],
-    values: Mapping[str, int],
+    values: Mapping[Variable, int],
 ) -> ModuleOp:
     """A program of the tile's inputs, which writes its results and then the function's."""
     block = Block(arg_types=[loop.BufferType(loop.Buffer.dense(x)) for x in (*specs, specs[-1])])
     *inputs, expected, actual = block.args
-    axes = {x.name: Axis(x.name, sizes.evaluate(x.extent, values)) for x in call.loops}
+    axes = {x.variable: Axis(x.variable, sizes.value_at(x.extent, values)) for x in call.loops}
     elements = {
         view: Load(view.dtype, buffer, tuple(each.index for each in call.dimensions(view)))
         for view, buffer in zip(call.views, (*inputs, expected), strict=True)
     }
     body: Expr = expressions.map_loads(call.body, elements.__getitem__)
     if reduction := call.nest.reduction:
-        steps = tuple(axes[each.name] for each in call.loops if each.reduces)
+        steps = tuple(axes[each.variable] for each in call.loops if each.reduces)
         body = Reduce(body.dtype, reduction.combiner, steps, body) if steps else body
         body = apply(reduction.combiner, elements[call.views[-1]], body)
-    results = tuple(axes[each.name] for each in call.dimensions(call.views[-1]))
+    results = tuple(axes[each.variable] for each in call.dimensions(call.views[-1]))
     stage = Stage(specs[-1].dtype, results, body)
     block.add_op(loop.GroupOp.of(Block([loop.ComputeOp.of(stage, expected)])))
 
@@ -166,7 +167,7 @@ def _inputs(
         **{f"numbers of about {x:g}": partial(spread, x) for x in _SCALES},
         **{f"the value {x}": partial(among, x) for x in (0, np.nan, np.inf, -np.inf, *literals)},
     }
-    shapes = [tuple(sizes.evaluate(size, {}) for size in spec.shape) for spec in specs]
+    shapes = [tuple(sizes.value_at(size, {}) for size in spec.shape) for spec in specs]
     is_small = sum(map(math.prod, shapes)) <= _SMALL_TILE
     for kind, draw in [*kinds.items()] * (_ROUNDS if is_small else 1):
         with np.errstate(all="ignore"):

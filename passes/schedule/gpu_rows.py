@@ -16,7 +16,7 @@ from functools import partial
 from ...dialects.loop import Variant
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import at_most
 from .plan import Nest
 from .recorder import Option, Recorder
@@ -36,20 +36,22 @@ _CHUNK_STEPS = 64
 """A thread's share of a reduction that is cut into chunks, for lack of rows."""
 
 
-def _rows(schedule: Recorder) -> list[str]:
+def _rows(schedule: Recorder) -> list[Variable]:
     nests = schedule.plan.nests
-    return [x.name for x in nests[0].loops if not x.reduces and all(x in n.loops for n in nests)]
+    return [
+        x.variable for x in nests[0].loops if not x.reduces and all(x in n.loops for n in nests)
+    ]
 
 
-def _own(schedule: Recorder, position: int, *, reduces: bool) -> list[str]:
+def _own(schedule: Recorder, position: int, *, reduces: bool) -> list[Variable]:
     """The loops that only this stage has, and that are not rows. Outermost in memory first."""
     nest = schedule.plan.nests[position]
     others = {name for other in schedule.plan.nests if other is not nest for name in other.names}
-    own = (x.name for x in nest.loops if x.reduces == reduces and x.name not in others)
+    own = (x.variable for x in nest.loops if x.reduces == reduces and x.variable not in others)
     return in_memory_order(schedule, nest, [x for x in own if x not in _rows(schedule)])
 
 
-def _count(schedule: Recorder, loops: Sequence[str]) -> Size:
+def _count(schedule: Recorder, loops: Sequence[Variable]) -> Size:
     return math.prod(map(schedule.extent, loops))
 
 
@@ -68,7 +70,7 @@ def _arrange(schedule: Recorder, lanes: int) -> Recorder:
     owns = [[_own(schedule, n, reduces=kind) for kind in (False, True)] for n in positions]
     can_join = len(positions) > 1 and stays_in_rows(schedule.plan, set(_rows(schedule)))
     can_join &= all(_is_kept_small(schedule, nest) for nest in schedule.plan.nests)
-    blocks, threads, serial = list[str](), list[str](), list[str]()
+    blocks, threads, serial = list[Variable](), list[Variable](), list[Variable]()
     if rows := in_memory_order(schedule, schedule.plan.nests[0], _rows(schedule)):
         blocks = [schedule.fuse(rows)]
         if (height := fitted(_THREADS // lanes, schedule.extent(blocks[0]))) > 1:
@@ -94,7 +96,7 @@ def _arrange(schedule: Recorder, lanes: int) -> Recorder:
 
 
 def _is_kept_small(schedule: Recorder, nest: Nest) -> bool:
-    own = (x.name for x in nest.loops if not x.reduces and x.name not in _rows(schedule))
+    own = (x.variable for x in nest.loops if not x.reduces and x.variable not in _rows(schedule))
     count = _count(schedule, list(own)) if nest.target in schedule.plan.temporaries else 0
     return isinstance(count, int) and count <= _MAX_KEPT_ELEMENTS
 

@@ -16,7 +16,7 @@ from functools import partial
 from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant
 from ...support import sizes
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition, at_most
 from ...support.targets.gpus import Gpu
 from ..access import distance, is_constant, offset_of
@@ -44,13 +44,13 @@ _TILES = (_Tile(8, 8), _Tile(4, 16), _Tile(2, 32))
 
 @dataclass(frozen=True)
 class _Roles:
-    batch: list[str]
-    row: str
-    column: str
-    reductions: list[str]
+    batch: list[Variable]
+    row: Variable
+    column: Variable
+    reductions: list[Variable]
 
 
-def _assign_roles(schedule: Recorder, column: str) -> _Roles | None:
+def _assign_roles(schedule: Recorder, column: Variable) -> _Roles | None:
     """None unless it has rows, which share what the columns read, as the columns share theirs."""
     schedule.linearize()
     (nest,) = schedule.plan.nests
@@ -58,10 +58,10 @@ def _assign_roles(schedule: Recorder, column: str) -> _Roles | None:
         column = split_names(column)[1]
     along = [load for load in nest.term_loads if column in load.variables]
     others = [load for load in nest.term_loads if load not in along]
-    spatial = [each.name for each in nest.loops if not each.reduces]
+    spatial = [each.variable for each in nest.loops if not each.reduces]
     spatial.sort(key=lambda name: -distance(offset_of(nest.store), name))
 
-    def unused_by(loads: Sequence[Load]) -> list[str]:
+    def unused_by(loads: Sequence[Load]) -> list[Variable]:
         moving = (name for name in spatial if schedule.extent(name) != 1)
         return [name for name in moving if not any(name in load.variables for load in loads)]
 
@@ -70,7 +70,7 @@ def _assign_roles(schedule: Recorder, column: str) -> _Roles | None:
     if not (rows and columns and others):
         return None
     lead = next((load for load in nest.term_loads if not is_constant(load.source)), along[0])
-    reductions = [each.name for each in nest.loops if each.reduces]
+    reductions = [each.variable for each in nest.loops if each.reduces]
     reductions = schedule.merge(sorted(reductions, key=lambda x: -distance(offset_of(lead), x)))
     while len(reductions) > 1 and sizes.estimate(schedule.extent(reductions[-1])) < _SIDE:
         reductions[-2:] = [schedule.fuse(reductions[-2:])]
@@ -78,7 +78,9 @@ def _assign_roles(schedule: Recorder, column: str) -> _Roles | None:
     return _Roles(batch, schedule.fuse(rows), schedule.fuse(columns), reductions)
 
 
-def _split_side(schedule: Recorder, name: str, each: int) -> tuple[str, str, list[str]]:
+def _split_side(
+    schedule: Recorder, name: Variable, each: int
+) -> tuple[Variable, Variable, list[Variable]]:
     """Returns the loop over blocks, the one over threads, and those within a thread."""
     each = fitted(each, sizes.ceildiv(schedule.extent(name), _SIDE))
     block, rest = schedule.split(name, _SIDE * each)
@@ -120,7 +122,9 @@ def _keeps_busy(tile: _Tile, batch: Size, rows: Size, columns: Size) -> list[Con
     return [*fills, at_most(_BUSY_BLOCKS * side**2, batch * rows * columns)]
 
 
-def schedule_gpu_tiles(schedule: Recorder, column: str, gpu: Gpu) -> tuple[Variant, ...] | None:
+def schedule_gpu_tiles(
+    schedule: Recorder, column: Variable, gpu: Gpu
+) -> tuple[Variant, ...] | None:
     """The largest tiles that keep the GPU busy. None if the stage shares no reads both ways."""
     schedule = schedule.copy()
     if (roles := _assign_roles(schedule, column)) is None:

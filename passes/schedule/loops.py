@@ -25,7 +25,7 @@ from ...dialects.compute.expressions import (
 from ...dialects.loop import Mode, bodies
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition, Facts
 from .plan import Loop
 
@@ -40,12 +40,12 @@ class Scope:
     block: Block
     facts: Facts
     limits: tuple[Condition, ...] = ()
-    own: frozenset[str] = frozenset()
+    own: frozenset[Variable] = frozenset()
     """The plan's loops, as opposed to sizes and the indices of loops around the group."""
-    spread: frozenset[str] = frozenset()
+    spread: frozenset[Variable] = frozenset()
     """Those of them that are unrolled, vectorized or bound to threads."""
-    opened: frozenset[str] = frozenset()
-    clamps: Mapping[str, Size] = field(default_factory=dict)
+    opened: frozenset[Variable] = frozenset()
+    clamps: Mapping[Variable, Size] = field(default_factory=dict)
     """For an unrolled index that may be past a tail, the index to read with."""
     masks: tuple[Condition, ...] = ()
     """The limits that some lanes may fail."""
@@ -76,7 +76,9 @@ class Scope:
         root = expressions.map_loads(root, lambda load: self.cached.get(load, load))
         roomy = {load.source for load in (*padded, *self.cached.values())}
         if self.masks:
-            masked = frozenset[str]().union(*(mask.variables for mask in self.masks)) & self.spread
+            masked = (
+                frozenset[Variable]().union(*(mask.variables for mask in self.masks)) & self.spread
+            )
             ragged = not all(node.is_rectangular for node in find(root, Reduce))
 
             def guard(load: Load) -> Load:
@@ -93,7 +95,7 @@ class Scope:
         taken = replace(self, block=op.then_body.block, facts=self.facts.assume(*conditions))
         return taken, replace(self, block=op.else_body.block)
 
-    def limits_on(self, names: set[str]) -> list[Condition]:
+    def limits_on(self, names: set[Variable]) -> list[Condition]:
         """What must hold of these loops for any iteration inside them to be within the limits."""
         found = (limit for limit in self.limits if limit.variables & names)
         return [
@@ -108,8 +110,8 @@ Body = Callable[[Scope], None]
 def run_loops(scope: Scope, loops: Sequence[Loop], body: Body, *, in_full: bool = False) -> None:
     """Builds a nest of loops around `body`. `in_full` is for those that fill padded buffers."""
     lane = next((each for each in loops if each.mode is Mode.VECTORIZE), None)
-    masks = tuple(limit for limit in scope.limits if lane and lane.name in limit.variables)
-    pending = {x.name: x for x in loops if any(x.name in mask.variables for mask in masks)}
+    masks = tuple(limit for limit in scope.limits if lane and lane.variable in limit.variables)
+    pending = {x.variable: x for x in loops if any(x.variable in mask.variables for mask in masks)}
     if masks and not scope.masks and all(each.is_spread for each in pending.values()):
         # From here it is known whether the tile is whole, and a whole one needs no masks.
         last = {name: each.extent - 1 for name, each in pending.items()}
@@ -134,8 +136,8 @@ def run_loops(scope: Scope, loops: Sequence[Loop], body: Body, *, in_full: bool 
     else:
         first = loops[0]
         if first.mode is Mode.UNROLL and (first.reduces or not in_full) and not scope.compact:
-            last = {first.name: first.extent - 1}
-            whole = (limit.substitute(last) for limit in scope.limits_on({first.name}))
+            last = {first.variable: first.extent - 1}
+            whole = (limit.substitute(last) for limit in scope.limits_on({first.variable}))
             if doubtful := scope.facts.simplify_all(whole):
                 taken, scope = scope.branch(doubtful)
                 inner = _open(taken, [first], first.mode, checked=False)
@@ -151,9 +153,10 @@ def heights(scope: Scope, tile: Sequence[Loop]) -> list[tuple[Scope, Sequence[Lo
         return [(scope, tile)]
     half = replace(row, extent=row.extent // 2)
     needs_more = scope.facts.simplify_all(
-        limit.substitute({row.name: half.extent})
-        for limit in scope.limits_on({row.name})
-        if sizes.slope(limit.size, row.name) == -1 and not all(map(sizes.is_index, limit.variables))
+        limit.substitute({row.variable: half.extent})
+        for limit in scope.limits_on({row.variable})
+        if sizes.slope(limit.size, row.variable) == -1
+        and not all(x.is_index for x in limit.variables)
     )
     if not needs_more:
         return [(scope, tile)]
@@ -164,14 +167,16 @@ def heights(scope: Scope, tile: Sequence[Loop]) -> list[tuple[Scope, Sequence[Lo
 def _open_one(scope: Scope, each: Loop, in_full: bool) -> Scope:
     padded = in_full and each.mode is Mode.UNROLL and not each.reduces
     if each.mode is Mode.VECTORIZE or (
-        padded and any(each.name in m.variables for m in scope.masks)
+        padded and any(each.variable in m.variables for m in scope.masks)
     ):
         return _open(scope, [each], each.mode, checked=False)
-    facts, bound = scope.facts.within(each.name, each.extent), each.extent
-    for limit in facts.simplify_all(scope.limits_on({each.name})):
-        step = sizes.slope(limit.size, each.name)
+    facts, bound = scope.facts.within(each.variable, each.extent), each.extent
+    for limit in facts.simplify_all(scope.limits_on({each.variable})):
+        step = sizes.slope(limit.size, each.variable)
         if isinstance(step, int) and step < 0:
-            bound = sizes.minimum(bound, sizes.substitute(limit.size, {each.name: 0}) // -step + 1)
+            bound = sizes.minimum(
+                bound, sizes.substitute(limit.size, {each.variable: 0}) // -step + 1
+            )
         else:
             return _open(scope, [each], each.mode)
     bound = scope.facts.simplify(bound)
@@ -180,12 +185,12 @@ def _open_one(scope: Scope, each: Loop, in_full: bool) -> Scope:
     if padded:
         clamp = sizes.minimum(each.index, sizes.maximum(bound - 1, 0))
         inner = _open(scope, [each], each.mode, checked=False)
-        return replace(inner, clamps={**scope.clamps, each.name: clamp})
+        return replace(inner, clamps={**scope.clamps, each.variable: clamp})
     return _open(scope, [replace(each, extent=bound)], Mode.SERIAL, checked=False)
 
 
 def _open(scope: Scope, loops: Sequence[Loop], mode: Mode, *, checked: bool = True) -> Scope:
-    names = {each.name for each in loops}
+    names = {each.variable for each in loops}
     op = loop.ForOp.of((each.axis for each in loops), mode)
     scope.add(op)
     facts = inside(scope.facts, loops)

@@ -33,6 +33,7 @@ from ...dialects.compute.expressions import (
 from ...dialects.loop import Mode, bodies
 from ...support import sizes
 from ...support.dtypes import TensorSpec
+from ...support.sizes import Variable
 from ...support.sizes.facts import Condition
 from .loops import Body, Scope, heights, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
@@ -46,7 +47,7 @@ _MAX_CASES = 64
 
 def _entered(scope: Scope, nest: Nest) -> Scope:
     spread = frozenset(
-        each.name for each in nest.loops if each.is_spread or each.mode is Mode.THREAD
+        each.variable for each in nest.loops if each.is_spread or each.mode is Mode.THREAD
     )
     return replace(scope, limits=nest.limits, own=frozenset(nest.names), spread=spread)
 
@@ -71,11 +72,11 @@ class _NestBuilder:
         nest, scope = self.nest, _entered(scope, self.nest)
         loops = nest.loops[len(done) :]
         if self.plan.attached:  # its part may lie wholly in a reader's padding
-            first = {each.name: 0 for each in loops if not each.reduces}
+            first = {each.variable: 0 for each in loops if not each.reduces}
             parts = (x for x in nest.limits if x.variables & self.plan.attached)
             if doubtful := scope.facts.simplify_all(limit.substitute(first) for limit in parts):
                 scope, _ = scope.branch(doubtful)
-        for place in (None, *(each.name for each in done)):
+        for place in (None, *(each.variable for each in done)):
             scope = self._start_iteration(scope, place, loops)
         if (reduction := nest.reduction) is None:
             stops = self._cases(loops)[:1]
@@ -115,7 +116,7 @@ class _NestBuilder:
         unrolled = [*takewhile(lambda each: each.mode is Mode.UNROLL, plain)][::-1]
         tested = {name for node in find(self.nest.value, Index) for name in node.variables}
         few = math.prod(sizes.estimate(each.extent) for each in unrolled) <= _MAX_CASES
-        return unrolled if few and all(each.name in tested for each in unrolled) else []
+        return unrolled if few and all(each.variable in tested for each in unrolled) else []
 
     def _write(self, scope: Scope, tile: Sequence[Loop]) -> None:
         """The stores of a stage that has no reduction."""
@@ -141,13 +142,13 @@ class _NestBuilder:
         """Opens loops up to the first that `stops` picks, with their caches and prefetches."""
         end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
         marked = {each.loop for each in (*self.plan.caches, *self.plan.prefetches)}
-        pause = next((n + 1 for n in range(end) if loops[n].name in marked), None)
+        pause = next((n + 1 for n in range(end) if loops[n].variable in marked), None)
         if pause is None:
             run_loops(scope, loops[:end], lambda scope: body(scope, loops[end:]), in_full=in_full)
             return
 
         def resume(scope: Scope) -> None:
-            scope = self._start_iteration(scope, loops[pause - 1].name, loops[pause:])
+            scope = self._start_iteration(scope, loops[pause - 1].variable, loops[pause:])
             self._descend(scope, loops[pause:], stops, body, in_full=in_full)
 
         def pipeline(scope: Scope) -> None:
@@ -156,7 +157,7 @@ class _NestBuilder:
                 self.ahead[load].prefetch(scope)
             run_loops(scope, loops[pause - 1 : pause], resume, in_full=in_full)
 
-        asked = {x.operand for x in self.plan.prefetches if x.loop == loops[pause - 1].name}
+        asked = {x.operand for x in self.plan.prefetches if x.loop == loops[pause - 1].variable}
         if ahead := [load for load in self._shared_loads() if load.source in asked]:
             run_loops(scope, loops[: pause - 1], pipeline, in_full=in_full)
         else:
@@ -187,13 +188,13 @@ class _NestBuilder:
             scope.store(partial, _combined(reduction.combiner, partial, term))
 
         def stops(each: Loop) -> bool:
-            return each.name in restarts or self._starts_call(each)
+            return each.variable in restarts or self._starts_call(each)
 
         def add_terms(scope: Scope, rest: Sequence[Loop]) -> None:
             self._descend(scope, rest, stops, update, in_full=True)
 
         scope = replace(scope, limits=self._limits_that_matter(scope, reduction))
-        restarts = self.plan.accumulators - {loops[0].name}
+        restarts = self.plan.accumulators - {loops[0].variable}
         end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
         is_call = end < len(loops) and self._starts_call(loops[end])
         is_sum = reduction.combiner == "addf"
@@ -217,7 +218,7 @@ class _NestBuilder:
         rest = expressions.map_loads(
             reduction.term, lambda x: Literal.of(0, x.dtype) if x in roomy else x
         )
-        reducing = {each.name for each in self.nest.loops if each.reduces}
+        reducing = {each.variable for each in self.nest.loops if each.reduces}
 
         def matters(limit: Condition) -> bool:
             names = limit.variables & scope.own
@@ -236,7 +237,9 @@ class _NestBuilder:
     def _each_cell(scope: Scope, cells: Sequence[Loop], body: Body) -> None:
         run_loops(replace(scope, limits=(), masks=()), cells, body)
 
-    def _start_iteration(self, scope: Scope, place: str | None, inner: Sequence[Loop]) -> Scope:
+    def _start_iteration(
+        self, scope: Scope, place: Variable | None, inner: Sequence[Loop]
+    ) -> Scope:
         """Makes the caches and prefetches of a loop, or for None those of compile time."""
         loads = (
             load
@@ -264,9 +267,9 @@ class _NestBuilder:
 
 def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence[Loop]) -> None:
     """Unrolls here and not in LLVM, so that each case keeps just its choice, and all share work."""
-    names = [each.name for each in cases]
+    names = [each.variable for each in cases]
     tails = tuple(limit for limit in scope.limits if not limit.variables.isdisjoint(names))
-    is_plain = not any(each.name in limit.variables for each in lane for limit in tails)
+    is_plain = not any(each.variable in limit.variables for each in lane for limit in tails)
 
     def write(scope: Scope) -> None:
         emitted, stores = dict[Expr, SSAValue](), list[loop.StoreOp]()
@@ -300,7 +303,7 @@ def _combined(combiner: str, partial: Expr, term: Expr) -> Expr:
 
 def _localized(plan: Plan, scope: Scope) -> list[Nest]:
     """Allocates the temporaries, each without the part that the shared loops would index."""
-    nests, shared = list(plan.nests), {each.name for each in plan.shared_loops}
+    nests, shared = list(plan.nests), {each.variable for each in plan.shared_loops}
     for position, writer in enumerate(plan.nests):
         if writer.target in plan.temporaries:
             moved = _local_buffer(writer, shared, scope)
@@ -312,13 +315,13 @@ def _localized(plan: Plan, scope: Scope) -> list[Nest]:
     return nests
 
 
-def _local_buffer(writer: Nest, shared: set[str], scope: Scope) -> Callable[[Load], Load]:
+def _local_buffer(writer: Nest, shared: set[Variable], scope: Scope) -> Callable[[Load], Load]:
     """Allocates one iteration's part of a nest's target, and returns what moves an access there."""
     spec = spec_of(writer.target)
     rows = [n for n, index in enumerate(writer.indices) if sizes.variables(index) & shared]
     kept = [n for n in memory_order(writer.target) if n not in rows]
     used = sizes.variables(*(writer.indices[n] for n in rows)) - shared
-    within = [each for each in writer.loops if each.name in used]
+    within = [each for each in writer.loops if each.variable in used]
     shape = (*(spec.shape[n] for n in kept), *(each.extent for each in within))
     local = scope.add(loop.AllocOp.of(loop.Buffer.dense(TensorSpec(spec.dtype, shape))))
 

@@ -12,6 +12,7 @@ from ...dialects.compute.expressions import Load
 from ...dialects.compute.stage import Stage
 from ...dialects.loop import Mode
 from ...support import sizes
+from ...support.sizes import Variable
 from ...support.sizes.facts import less
 from ..access import offset_of
 from .loops import Scope, run_loops
@@ -22,10 +23,10 @@ _STEPS_AT_ONCE = 8
 
 
 def _moving(load: Load, loops: Sequence[Loop]) -> list[Loop]:
-    return [each for each in loops if each.name in load.variables]
+    return [each for each in loops if each.variable in load.variables]
 
 
-def _at(load: Load, values: dict[str, sizes.Size]) -> Load:
+def _at(load: Load, values: dict[Variable, sizes.Size]) -> Load:
     image = load.with_sizes(lambda size: sizes.substitute(size, values))
     assert isinstance(image, Load)
     return image
@@ -37,9 +38,11 @@ def copy_operand(scope: Scope, load: Load, inner: Sequence[Loop]) -> Load:
     target = copy = scope.allocate(load.dtype, loops)
     if not scope.on_gpu and (found := _blocked_order(load, loops)):
         loops, cut, (blocks, within) = found
-        values = {cut.name: blocks.index * within.extent + within.index}
+        values = {cut.variable: blocks.index * within.extent + within.index}
         limits = (x.substitute(values) for x in (*scope.limits, less(cut.index, cut.extent)))
-        scope = replace(scope, limits=tuple(limits), own=scope.own | {blocks.name, within.name})
+        scope = replace(
+            scope, limits=tuple(limits), own=scope.own | {blocks.variable, within.variable}
+        )
         load, target = _at(load, values), _at(copy, values)
     run_loops(scope, loops, lambda scope: scope.store(target, scope.reading(load)), in_full=True)
     return copy
@@ -49,12 +52,15 @@ def _blocked_order(
     load: Load, loops: Sequence[Loop]
 ) -> tuple[list[Loop], Loop, tuple[Loop, Loop]] | None:
     """For a copy that transposes: its loops, the one that is cut into blocks, and its parts."""
-    steps = {each: sizes.slope(offset_of(load), each.name) for each in loops}
+    steps = {each: sizes.slope(offset_of(load), each.variable) for each in loops}
     plain = [each for each in loops if each.reduces and not each.is_spread]
     if not plain or not (last := loops[-1]).is_spread:
         return None
     cut = next((each for each in plain if steps[each] == 1), plain[-1])
-    others, (outer, inner) = [x for x in loops[:-1] if x != cut], split_names(f"{cut.name}.t")
+    others, (outer, inner) = (
+        [x for x in loops[:-1] if x != cut],
+        split_names(cut.variable.suffixed("t")),
+    )
 
     def parts(length: sizes.Size, mode: Mode) -> tuple[Loop, Loop]:
         return Loop(outer, sizes.ceildiv(cut.extent, length), True), Loop(inner, length, True, mode)
@@ -71,8 +77,8 @@ def _blocked_order(
 
 def pack_operand(scope: Scope, load: Load, loops: Sequence[Loop], packs: Block) -> Load:
     axes = tuple(each.axis for each in _moving(load, loops))
-    limits = replace(scope, opened=frozenset()).limits_on({axis.name for axis in axes})
-    fixed = [limit for limit in limits if all(map(sizes.is_index, limit.variables))]
+    limits = replace(scope, opened=frozenset()).limits_on({axis.variable for axis in axes})
+    fixed = [limit for limit in limits if all(x.is_index for x in limit.variables)]
     stage = Stage(load.dtype, axes, load.guarded((*load.guard, *fixed)))
     op = loop.PackOp.of(stage, loop.BufferType(loop.Buffer.dense(stage.spec, constant=True)))
     packs.add_op(op)
@@ -82,7 +88,7 @@ def pack_operand(scope: Scope, load: Load, loops: Sequence[Loop], packs: Block) 
 def prefetch_operand(scope: Scope, load: Load, request: Prefetch, inner: Sequence[Loop]) -> None:
     """Asks for one address in each vector of the later iteration's first step."""
     unrolled = [each for each in _moving(load, inner) if each.mode is Mode.UNROLL]
-    known = scope.opened | {each.name for each in unrolled}
+    known = scope.opened | {each.variable for each in unrolled}
     first = {name: 0 for name in load.variables - known if name in scope.own}
     later = _at(load, {**first, request.loop: sizes.variable(request.loop) + request.distance})
 

@@ -15,7 +15,7 @@ from ...dialects.loop import Mode
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import ScheduleError
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition, Facts
 from ..aliasing import may_be_the_same
 from ..rewriting import function_of
@@ -28,7 +28,7 @@ class Loop(Axis):
 
     @property
     def axis(self) -> Axis:
-        return Axis(self.name, self.extent)
+        return Axis(self.variable, self.extent)
 
     @property
     def is_spread(self) -> bool:
@@ -67,18 +67,18 @@ class Nest:
     @staticmethod
     def of(compute: loop.ComputeOp) -> Nest:
         stage = compute.stage
-        loops = [Loop(axis.name, axis.extent) for axis in stage.axes]
+        loops = [Loop(axis.variable, axis.extent) for axis in stage.axes]
         value, reduction = stage.body, None
         if found := stage.reduction:
             reduction = Reduction(found.combiner, found.body)
             value = expressions.replace_node(value, found, reduction.total)
-            loops += (Loop(axis.name, axis.extent, reduces=True) for axis in found.axes)
+            loops += (Loop(axis.variable, axis.extent, reduces=True) for axis in found.axes)
         indices = tuple(axis.index for axis in stage.axes)
         return Nest(compute.target, indices, tuple(loops), value, reduction)
 
     @property
-    def names(self) -> list[str]:
-        return [each.name for each in self.loops]
+    def names(self) -> list[Variable]:
+        return [each.variable for each in self.loops]
 
     @property
     def loads(self) -> list[Load]:
@@ -96,7 +96,9 @@ class Nest:
     def direct_loads(self, operand: SSAValue) -> list[Load]:
         """Its reads of an operand at positions that its own loops decide."""
         roots = (self.value, *([self.reduction.term] if self.reduction else ()))
-        inner = {axis.name for root in roots for node in find(root, Reduce) for axis in node.axes}
+        inner = {
+            axis.variable for root in roots for node in find(root, Reduce) for axis in node.axes
+        }
         return [
             x for x in self.loads if x.source is operand and not (x.operands or x.variables & inner)
         ]
@@ -112,7 +114,9 @@ class Nest:
         reduction = self.reduction and replace(self.reduction, term=function(self.reduction.term))
         return replace(self, value=function(self.value), reduction=reduction)
 
-    def reindexed(self, loops: tuple[Loop, ...], values: Mapping[str, Size], facts: Facts) -> Nest:
+    def reindexed(
+        self, loops: tuple[Loop, ...], values: Mapping[Variable, Size], facts: Facts
+    ) -> Nest:
         """With new loops, given each old index in terms of them."""
         facts = inside(facts, loops)
         nest = self.map_expressions(
@@ -128,20 +132,20 @@ class Cache:
     """A copy of an operand, laid out in the order in which the loops read it."""
 
     operand: SSAValue
-    loop: str | None
+    loop: Variable | None
     """The loop at the top of whose body it is made. None means at compile time."""
 
 
 @dataclass(frozen=True)
 class Prefetch:
     operand: SSAValue
-    loop: str
+    loop: Variable
     distance: int
 
 
 @dataclass(frozen=True)
 class Tensorized:
-    loop: str
+    loop: Variable
     """The outermost of the loops that a call replaces."""
     callee: Function
 
@@ -153,14 +157,14 @@ class Plan:
     operands: tuple[SSAValue, ...]
     """The buffers that it only reads, in order of first use. Steps refer to them by position."""
     temporaries: frozenset[SSAValue]
-    shared: str | None = None
+    shared: Variable | None = None
     """The innermost of the loops that the nests run together."""
-    accumulators: frozenset[str] = frozenset()
+    accumulators: frozenset[Variable] = frozenset()
     """Reduction loops that start a partial result of their own, as the outermost always does."""
     caches: tuple[Cache, ...] = ()
     prefetches: tuple[Prefetch, ...] = ()
     tensorized: Tensorized | None = None
-    attached: frozenset[str] = frozenset()
+    attached: frozenset[Variable] = frozenset()
     """The shared loops, once a temporary has shrunk to what one of their iterations reads."""
     functions: Mapping[str, Function] = field(default_factory=dict)
     """Those that a step may name."""
@@ -176,7 +180,7 @@ class Plan:
         return Plan(nests, facts, operands, temporaries, functions=functions or {})
 
     @property
-    def names(self) -> list[str]:
+    def names(self) -> list[Variable]:
         return list(dict.fromkeys(name for nest in self.nests for name in nest.names))
 
     @property
@@ -189,10 +193,11 @@ class Plan:
             for load in reader.loads
         )
 
-    def loop(self, name: str) -> Loop:
-        found = {each for nest in self.nests for each in nest.loops if each.name == name}
+    def loop(self, name: Variable) -> Loop:
+        found = {each for nest in self.nests for each in nest.loops if each.variable == name}
         if not found:
-            raise ScheduleError(f"there is no loop {name}; the loops are {', '.join(self.names)}")
+            known = ", ".join(map(str, self.names))
+            raise ScheduleError(f"there is no loop {name}; the loops are {known}")
         if len(found) > 1:
             raise ScheduleError(f"the stages have different loops named {name}")
         return found.pop()
@@ -201,14 +206,14 @@ class Plan:
         """A step that replaces a loop would lose what others have said of it."""
         uses = (*self.caches, *self.prefetches, *filter(None, [self.tensorized]))
         marked = (self.shared, *self.accumulators, *self.attached, *(each.loop for each in uses))
-        if loop.mode is not Mode.SERIAL or loop.name in marked:
-            raise ScheduleError(f"an earlier step has marked {loop.name}; split and fuse first")
+        if loop.mode is not Mode.SERIAL or loop.variable in marked:
+            raise ScheduleError(f"an earlier step has marked {loop.variable}; split and fuse first")
 
-    def require_unused(self, *names: str) -> None:
+    def require_unused(self, *names: Variable) -> None:
         if taken := set(names).intersection(self.names):
             raise ScheduleError(f"there is a loop named {min(taken)} already")
 
-    def map_nests(self, name: str, function: Callable[[Nest], Nest]) -> Plan:
+    def map_nests(self, name: Variable, function: Callable[[Nest], Nest]) -> Plan:
         """Rewrites the nests that have a loop."""
         nests = tuple(function(nest) if name in nest.names else nest for nest in self.nests)
         return replace(self, nests=nests)

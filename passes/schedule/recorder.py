@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from xdsl.ir import SSAValue
 
 from ...dialects.compute.expressions import Index, Load, find
-from ...dialects.loop import Step, Variant
+from ...dialects.loop import Step, Variant, word
 from ...support import sizes
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition
 from ..access import offset_of
 from .plan import Plan
@@ -42,13 +42,13 @@ class Recorder:
                     break
         return tuple(variants)
 
-    def step(self, name: str, *arguments: str | SSAValue | Size) -> None:
+    def step(self, name: str, *arguments: Variable | SSAValue | Size) -> None:
         """Loops are given by name."""
 
-        def written(argument: str | SSAValue | Size) -> Size:
+        def written(argument: Variable | SSAValue | Size) -> Size:
             if isinstance(argument, SSAValue):
                 return self.plan.operands.index(argument)
-            return sizes.variable(argument) if isinstance(argument, str) else argument
+            return sizes.variable(argument) if isinstance(argument, Variable) else argument
 
         self.replay([Step(name, tuple(map(written, arguments)))])
 
@@ -57,29 +57,29 @@ class Recorder:
             self.plan = apply_step(self.plan, step)
             self.steps.append(step)
 
-    def each(self, name: str, loops: Iterable[str]) -> None:
+    def each(self, name: str, loops: Iterable[Variable]) -> None:
         for loop in loops:
             self.step(name, loop)
 
-    def bind(self, loops: Iterable[str], level: Level) -> None:
+    def bind(self, loops: Iterable[Variable], level: Level) -> None:
         for loop in loops:
-            self.step("bind", loop, level.value)
+            self.step("bind", loop, word(level.value))
 
-    def extent(self, loop: str) -> Size:
+    def extent(self, loop: Variable) -> Size:
         return self.plan.loop(loop).extent
 
-    def split(self, loop: str, factor: Size) -> tuple[str, str]:
+    def split(self, loop: Variable, factor: Size) -> tuple[Variable, Variable]:
         self.step("split", loop, factor)
         return split_names(loop)
 
-    def fuse(self, loops: Sequence[str]) -> str:
+    def fuse(self, loops: Sequence[Variable]) -> Variable:
         fused, *rest = loops
         for loop in rest:
             self.step("fuse", fused, loop)
             fused = fused_name(fused, loop)
         return fused
 
-    def reorder(self, loops: Sequence[str]) -> None:
+    def reorder(self, loops: Sequence[Variable]) -> None:
         orders = ([name for name in nest.names if name in loops] for nest in self.plan.nests)
         if any(order != sorted(order, key=loops.index) for order in orders):
             self.step("reorder", *loops)
@@ -94,21 +94,21 @@ class Recorder:
         while found := next(self._divided_loops(), None):
             self.split(*found)
 
-    def _divided_loops(self) -> Iterator[tuple[str, Size]]:
-        extents = {each.name: each.extent for nest in self.plan.nests for each in nest.loops}
+    def _divided_loops(self) -> Iterator[tuple[Variable, Size]]:
+        extents = {each.variable: each.extent for nest in self.plan.nests for each in nest.loops}
         for access in self.accesses():
             for call in sizes.calls(offset_of(access)):
                 if not call.function.divides:
                     continue
                 name, divisor = sizes.as_variable(call.arguments[0]), call.arguments[1]
                 # Splitting a loop by its own extent would give the same loop again.
-                if extents.get(name or "", divisor) == divisor:
+                if name is None or extents.get(name, divisor) == divisor:
                     continue
-                if name and self.plan.facts.proves(Condition(divisor)):
+                if self.plan.facts.proves(Condition(divisor)):
                     if sizes.divide_terms(extents[name], divisor)[1] == 0:
                         yield name, divisor
 
-    def merge(self, loops: Sequence[str], ignored: Iterable[SSAValue] = ()) -> list[str]:
+    def merge(self, loops: Sequence[Variable], ignored: Iterable[SSAValue] = ()) -> list[Variable]:
         """Fuses neighbours that every access, but for the `ignored` buffers', walks as one run."""
         ignored, merged = set(ignored), list(loops[:1])
         for inner in loops[1:]:
@@ -118,7 +118,7 @@ class Recorder:
                 merged.append(inner)
         return merged
 
-    def _is_one_run(self, outer: str, inner: str, ignored: set[SSAValue]) -> bool:
+    def _is_one_run(self, outer: Variable, inner: Variable, ignored: set[SSAValue]) -> bool:
         names = {outer, inner}
         for nest in self.plan.nests:
             roots = (nest.value, *([nest.reduction.term] if nest.reduction else ()))

@@ -15,7 +15,7 @@ from ...dialects.loop import Mode, ScheduleAttr, Step, Variant
 from ...dialects.modules import TextParser
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.targets.gpus import MAX_THREADS
 from . import stages, steps
 from .plan import Cache, Loop, Nest, Plan
@@ -98,9 +98,10 @@ def _arguments(
     }
 
     def read(kind: str, value: Size) -> object:
-        word = sizes.as_variable(value) or value
+        variable = sizes.as_variable(value)
         if kind == Loop.__name__:
-            return plan.loop(str(word))
+            return plan.loop(variable or sizes.symbol(str(value)))
+        word = variable.name if variable else value
         if kind not in choices:
             return value
         what, known = choices[kind]
@@ -117,10 +118,12 @@ def _check_order(plan: Plan) -> None:
     for nest in plan.nests:
         for position, each in enumerate(nest.loops):
             if each.mode is Mode.VECTORIZE and each is not nest.loops[-1]:
-                raise ScheduleError(f"vectorize({each.name}): it must be the innermost loop")
+                raise ScheduleError(f"vectorize({each.variable}): it must be the innermost loop")
             outside = nest.loops[:position]
             if each.mode is Mode.PARALLEL and any(x.mode is not Mode.PARALLEL for x in outside):
-                raise ScheduleError(f"parallel({each.name}): the loops around it must be parallel")
+                raise ScheduleError(
+                    f"parallel({each.variable}): the loops around it must be parallel"
+                )
     for name in plan.accumulators:
         if plan.loop(name).mode is Mode.VECTORIZE:
             raise ScheduleError(
@@ -131,7 +134,7 @@ def _check_order(plan: Plan) -> None:
             raise ScheduleError(f"prefetch at {each.loop}: it takes a plain loop")
 
 
-def _is_shared(plan: Plan, name: str) -> bool:
+def _is_shared(plan: Plan, name: Variable) -> bool:
     insides = (x.loops[x.names.index(name) :] for x in plan.nests if name in x.names)
     return plan.loop(name) not in plan.shared_loops and all(
         loops[0].mode is Mode.SERIAL and any(each.mode is Mode.THREAD for each in loops)
@@ -155,13 +158,15 @@ def _check_bindings(plan: Plan) -> None:
     for nest in plan.nests:
         for position, each in enumerate(nest.loops):
             if each.mode in (Mode.PARALLEL, Mode.VECTORIZE):
-                raise ScheduleError(f"{each.mode}({each.name}): it is for CPUs; use bind or unroll")
+                raise ScheduleError(
+                    f"{each.mode}({each.variable}): it is for CPUs; use bind or unroll"
+                )
             if each.mode is Mode.BLOCK and any(x.mode != each.mode for x in nest.loops[:position]):
-                raise ScheduleError(f"bind({each.name}): the loops around it must be blocks")
+                raise ScheduleError(f"bind({each.variable}): the loops around it must be blocks")
         threads = [each for each in nest.loops if each.mode is Mode.THREAD]
         if not threads:
             continue
-        step, start = f"bind({threads[-1].name})", nest.loops.index(threads[0])
+        step, start = f"bind({threads[-1].variable})", nest.loops.index(threads[0])
         if list(nest.loops[start : start + len(threads)]) != threads:
             raise ScheduleError(f"{step}: the loops over threads must be next to each other")
         if (count := thread_count(threads)) > MAX_THREADS:
@@ -169,8 +174,12 @@ def _check_bindings(plan: Plan) -> None:
         if sum(each.reduces for each in threads) > 1:
             raise ScheduleError(f"{step}: threads share one reduction loop; fuse them first")
         for each in threads:
-            if each.name in plan.accumulators or (each.name in read_at and each != threads[-1]):
-                raise ScheduleError(f"bind({each.name}): a cache or a stage cannot be made there")
+            if each.variable in plan.accumulators or (
+                each.variable in read_at and each != threads[-1]
+            ):
+                raise ScheduleError(
+                    f"bind({each.variable}): a cache or a stage cannot be made there"
+                )
 
 
 def _check_caches(plan: Plan) -> None:
@@ -179,9 +188,9 @@ def _check_caches(plan: Plan) -> None:
         for nest in plan.stages_served(cache):
             if cache.loop is None:
                 loads = nest.cacheable_loads(cache.operand)
-                read = frozenset[str]().union(*(load.variables for load in loads))
-                extents = (each.extent for each in nest.loops if each.name in read)
-                if not all(map(sizes.is_index, read | sizes.variables(*extents))):
+                read = frozenset[Variable]().union(*(load.variables for load in loads))
+                extents = (each.extent for each in nest.loops if each.variable in read)
+                if not all(x.is_index for x in read | sizes.variables(*extents)):
                     raise ScheduleError(f"{step}: the loops that read it must have fixed extents")
             else:
                 if plan.loop(cache.loop).is_spread:
@@ -200,11 +209,11 @@ def _check_sharing(plan: Plan) -> None:
     shared = plan.shared_loops
     if any(nest.loops[: len(shared)] != shared for nest in plan.nests):
         raise ScheduleError(f"{step}: the stages must have the same loops around it")
-    if not plan.attached <= {each.name for each in shared}:
+    if not plan.attached <= {each.variable for each in shared}:
         raise ScheduleError(f"{step}: the loops around it must stay there")
     if any(each.reduces or each.is_spread for each in shared):
         raise ScheduleError(f"{step}: the loops around it cannot reduce, unroll or vectorize")
     if any(x.mode in _OUTERMOST for nest in plan.nests for x in nest.loops[len(shared) :]):
         raise ScheduleError(f"{step}: no parallel loop may be inside it")
-    if not stays_in_rows(plan, {each.name for each in shared}):
+    if not stays_in_rows(plan, {each.variable for each in shared}):
         raise ScheduleError(f"{step}: a stage reads what another iteration of the loop writes")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant
 from ...support import sizes
+from ...support.sizes import Variable
 from ...support.targets import Target
 from ..access import distance, leading_load, offset_of
 from .knobs import Knobs
@@ -27,7 +28,9 @@ def lanes_for(nest: Nest, target: Target) -> int:
 def schedule_rows(schedule: Recorder, target: Target, knobs: Knobs) -> tuple[Variant, ...]:
     schedule.linearize()
     nests = schedule.plan.nests
-    common = [x.name for x in nests[0].loops if not x.reduces and all(x in n.loops for n in nests)]
+    common = [
+        x.variable for x in nests[0].loops if not x.reduces and all(x in n.loops for n in nests)
+    ]
     if not stays_in_rows(schedule.plan, set(common)):
         return (schedule.variant(),)
     rows = schedule.merge(in_memory_order(schedule, nests[0], common))
@@ -43,10 +46,10 @@ def schedule_rows(schedule: Recorder, target: Target, knobs: Knobs) -> tuple[Var
         reversed(dict.fromkeys(name for own in reversed(owns) for name in reversed(own)))
     )
     units = [
-        x.name
+        x.variable
         for nest in schedule.plan.nests
         for x in nest.loops
-        if x.name not in (*rows, *tile_last)
+        if x.variable not in (*rows, *tile_last)
     ]
     schedule.reorder([*rows, *dict.fromkeys(units), *tile_last])
     schedule.each("parallel", rows)
@@ -61,19 +64,19 @@ def _guide(nest: Nest) -> Load:
     return lead or nest.store
 
 
-def in_memory_order(schedule: Recorder, nest: Nest, loops: Sequence[str]) -> list[str]:
+def in_memory_order(schedule: Recorder, nest: Nest, loops: Sequence[Variable]) -> list[Variable]:
     """Outermost first, without the loops that run once."""
     offset = offset_of(_guide(nest))
     moving = (name for name in loops if schedule.extent(name) != 1)
     return sorted(moving, key=lambda name: -distance(offset, name))
 
 
-def _own_loops(schedule: Recorder, position: int, rows: Sequence[str]) -> list[str]:
+def _own_loops(schedule: Recorder, position: int, rows: Sequence[Variable]) -> list[Variable]:
     """A stage's loops that are not rows, with those that reduce last."""
-    own: list[str] = []
+    own: list[Variable] = []
     for reduces in (False, True):
         nest = schedule.plan.nests[position]
-        alone = {x.name for x in nest.loops if x.reduces == reduces and x.name not in rows}
+        alone = {x.variable for x in nest.loops if x.reduces == reduces and x.variable not in rows}
         alone -= {
             name for other in schedule.plan.nests if other is not nest for name in other.names
         }
@@ -84,8 +87,8 @@ def _own_loops(schedule: Recorder, position: int, rows: Sequence[str]) -> list[s
 
 
 def _vectorize_across(
-    schedule: Recorder, rows: Sequence[str], innermost: str, target: Target, knobs: Knobs
-) -> tuple[list[str], list[str]]:
+    schedule: Recorder, rows: Sequence[Variable], innermost: Variable, target: Target, knobs: Knobs
+) -> tuple[list[Variable], list[Variable]]:
     """Neighbouring rows share a vector. Returns the loops over tasks, and those within one."""
     nests = schedule.plan.nests
     rows = [name for name in rows if name != innermost]
@@ -115,7 +118,9 @@ def _vectorize_across(
     return rows, within
 
 
-def _transposed_loop(schedule: Recorder, rows: Sequence[str], lane: str) -> str | None:
+def _transposed_loop(
+    schedule: Recorder, rows: Sequence[Variable], lane: Variable
+) -> Variable | None:
     """The loop that walks the main read in order, if the lanes do not.
 
     Together they make squares.
@@ -141,8 +146,8 @@ def _transposed_loop(schedule: Recorder, rows: Sequence[str], lane: str) -> str 
 
 
 def _vectorize_along(
-    schedule: Recorder, position: int, own: list[str], target: Target, knobs: Knobs
-) -> list[str]:
+    schedule: Recorder, position: int, own: list[Variable], target: Target, knobs: Knobs
+) -> list[Variable]:
     """A stage runs along its row in vectors. Returns its loops."""
     if not own:
         return own

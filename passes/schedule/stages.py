@@ -22,7 +22,7 @@ from ...dialects.loop import underlying
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import ScheduleError
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition, Facts, less
 from .plan import Loop, Nest, Plan, Reduction, memory_order, placeholder
 
@@ -74,7 +74,7 @@ def rfactor(plan: Plan, loop: Loop) -> Plan:
     spec = TensorSpec(nest.reduction.term.dtype, (loop.extent, *spec.shape))
     partial = Load(spec.dtype, placeholder(spec), (loop.index, *nest.indices))
     # Every partial result must be written, so a tail in this loop moves into the term.
-    tails = [limit for limit in nest.limits if loop.name in limit.variables]
+    tails = [limit for limit in nest.limits if loop.variable in limit.variables]
     term = _only_where(nest.reduction.term, tails, identity(combiner, spec.dtype))
     loops = tuple(replace(x, reduces=False) if x == loop else x for x in nest.loops)
     reduction = Reduction(combiner, term) if any(each.reduces for each in loops) else None
@@ -83,12 +83,14 @@ def rfactor(plan: Plan, loop: Loop) -> Plan:
     first = Nest(partial.source, partial.direct_indices, loops, value, reduction, limits)
 
     kept = [*(each for each in nest.loops if not each.reduces), loop]
-    renamed = tuple(Loop(f"{each.name}.r", each.extent, each.reduces) for each in kept)
-    plan.require_unused(*(each.name for each in renamed))
-    summed = {each.name for each in nest.loops if each.reduces}
+    renamed = tuple(Loop(each.variable.suffixed("r"), each.extent, each.reduces) for each in kept)
+    plan.require_unused(*(each.variable for each in renamed))
+    summed = {each.variable for each in nest.loops if each.reduces}
     limits = tuple(limit for limit in limits if not limit.variables & summed)
     second = replace(nest, reduction=Reduction(combiner, partial), limits=limits).reindexed(
-        renamed, {old.name: new.index for old, new in zip(kept, renamed, strict=True)}, plan.facts
+        renamed,
+        {old.variable: new.index for old, new in zip(kept, renamed, strict=True)},
+        plan.facts,
     )
     nests = tuple(x for each in plan.nests for x in ((first, second) if each is nest else (each,)))
     return replace(plan, nests=nests, temporaries=plan.temporaries | {partial.source})
@@ -101,7 +103,7 @@ def compute_at(plan: Plan, loop: Loop) -> Plan:
     """
     if plan.shared or loop not in plan.nests[-1].loops:
         raise ScheduleError("it takes a loop of the last stage, once")
-    plan = replace(plan, shared=loop.name)
+    plan = replace(plan, shared=loop.variable)
     shared = plan.shared_loops
     for position in reversed(range(len(plan.nests))):
         if not set(shared) <= set(plan.nests[position].loops):
@@ -116,19 +118,19 @@ class _Span:
 
 
 def _attached(plan: Plan, position: int, shared: tuple[Loop, ...]) -> Plan:
-    writer, names = plan.nests[position], frozenset(each.name for each in shared)
+    writer, names = plan.nests[position], frozenset(each.variable for each in shared)
     if writer.target not in plan.temporaries:
         raise ScheduleError(f"stage {position} lacks the loop, and all of it is a result")
     reads = [(x, load) for x in plan.nests for load in x.loads if load.source is writer.target]
-    spec, own = spec_of(writer.target), {x.name: x for x in writer.loops if x not in shared}
+    spec, own = spec_of(writer.target), {x.variable: x for x in writer.loops if x not in shared}
     fixed = {name for x in plan.nests if x is not writer for name in x.names}
     fixed.update(name for limit in writer.limits for name in limit.variables)
-    spans, values, limits = list[_Span](), dict[str, Size](), list[Condition]()
+    spans, values, limits = list[_Span](), dict[Variable, Size](), list[Condition]()
     for dimension, (index, extent) in enumerate(zip(writer.indices, spec.shape, strict=True)):
         name, span = sizes.as_variable(index), None
         if name in own and name not in fixed:
             span = _span_read([(x, y.indices[dimension]) for x, y in reads], shared, plan.facts)
-        if name in own and span:
+        if name and span:
             plan.require_plain(own[name])
             own[name] = Loop(name, span.length)
             values[name] = span.start + index
@@ -166,24 +168,24 @@ def _span_read(
 ) -> _Span | None:
     """The indices that one iteration of the shared loops reads. None if it may be all."""
     lows, highs = list[Size](), list[Size]()
-    names = {each.name for each in shared}
+    names = {each.variable for each in shared}
     for nest, index in reads:
         if isinstance(index, Expr):
             return None
         low = high = index
-        for each in (x for x in nest.loops if x.name not in names):
-            if not isinstance(step := sizes.slope(index, each.name), int):
+        for each in (x for x in nest.loops if x.variable not in names):
+            if not isinstance(step := sizes.slope(index, each.variable), int):
                 return None
             ends = [0, each.extent - 1][:: 1 if step >= 0 else -1]
             low, high = (
-                sizes.substitute(x, {each.name: end})
+                sizes.substitute(x, {each.variable: end})
                 for x, end in zip((low, high), ends, strict=True)
             )
         lows.append(low)
         highs.append(high)
     if not lows or not sizes.variables(*lows) & names:
         return None
-    if any(sizes.is_index(name) for name in sizes.variables(*lows, *highs) - names):
+    if any(name.is_index for name in sizes.variables(*lows, *highs) - names):
         return None
     before, after = ([x - lows[0] for x in ends] for ends in (lows, highs))
     if sizes.variables(*before, *after) & names:
@@ -193,7 +195,7 @@ def _span_read(
     return _Span(start, facts.simplify(sizes.maximum(last - first + 1, 0)))
 
 
-def stays_in_rows(plan: Plan, names: set[str]) -> bool:
+def stays_in_rows(plan: Plan, names: set[Variable]) -> bool:
     """Whether each read of a stage's result is of a part that the same iteration writes."""
     for position, writer in enumerate(plan.nests):
         rows = [n for n, index in enumerate(writer.indices) if sizes.variables(index) & names]

@@ -15,18 +15,18 @@ from ...dialects.loop import Mode, buffer_of
 from ...dialects.loop.control import MAX_LANES
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition, Facts, at_most, less
 from ...support.targets.gpus import MAX_THREADS
 from .plan import Cache, Loop, Nest, Plan, Prefetch, Tensorized
 
 
-def split_names(name: str) -> tuple[str, str]:
-    return f"{name}.o", f"{name}.i"
+def split_names(name: Variable) -> tuple[Variable, Variable]:
+    return name.suffixed("o"), name.suffixed("i")
 
 
-def fused_name(outer: str, inner: str) -> str:
-    return f"{outer}_{inner.removeprefix('#')}"
+def fused_name(outer: Variable, inner: Variable) -> Variable:
+    return outer.renamed(f"{outer.name}_{inner.name}")
 
 
 class Tail(StrEnum):
@@ -43,14 +43,14 @@ class Tail(StrEnum):
 def split(plan: Plan, loop: Loop, factor: Size, tail: Tail = Tail.GUARD) -> Plan:
     """`for i < n` becomes `for i.o < ceil(n / factor): for i.i < factor`, up to `n`."""
     plan.require_plain(loop)
-    plan.require_unused(*split_names(loop.name))
+    plan.require_unused(*split_names(loop.variable))
     known = sizes.variables(*(each.extent for nest in plan.nests for each in nest.loops))
     whole, rest = sizes.divide_terms(loop.extent, factor) if factor != 0 else (0, 1)
     exact = rest == 0 and plan.facts.proves(less(-1, factor))
     if not (exact or plan.facts.proves(less(0, factor))) or not sizes.variables(factor) <= known:
         raise ScheduleError("the factor must be positive, and made of the loops' own sizes")
     count = whole if exact else plan.facts.simplify(sizes.ceildiv(loop.extent, factor))
-    outer, inner = map(Loop, split_names(loop.name), (count, factor), [loop.reduces] * 2)
+    outer, inner = map(Loop, split_names(loop.variable), (count, factor), [loop.reduces] * 2)
     start = outer.index * factor
     exact = exact or plan.facts.simplify(sizes.mod(loop.extent, factor)) == 0
     if not exact and tail is Tail.EXACT:
@@ -64,11 +64,11 @@ def split(plan: Plan, loop: Loop, factor: Size, tail: Tail = Tail.GUARD) -> Plan
             x for each in nest.loops for x in ((outer, inner) if each == loop else (each,))
         )
         limits = nest.limits if exact else (*nest.limits, less(loop.index, loop.extent))
-        values = {loop.name: start + inner.index}
+        values = {loop.variable: start + inner.index}
         nest = replace(nest, limits=limits).reindexed(loops, values, plan.facts)
         return replace(nest, limits=tuple(_without(inner, x, plan.facts) for x in nest.limits))
 
-    return plan.map_nests(loop.name, rewrite)
+    return plan.map_nests(loop.variable, rewrite)
 
 
 def _check_shift(plan: Plan, loop: Loop, factor: Size) -> None:
@@ -77,7 +77,7 @@ def _check_shift(plan: Plan, loop: Loop, factor: Size) -> None:
         raise ScheduleError("a shifted tile repeats work, which a sum or an update cannot")
     if not plan.facts.proves(at_most(factor, loop.extent)):
         raise ScheduleError(f"{loop.extent} is not known to be at least {factor}")
-    if any(loop.name in limit.variables for nest in nests for limit in nest.limits):
+    if any(loop.variable in limit.variables for nest in nests for limit in nest.limits):
         raise ScheduleError("the loop has a tail already")
 
 
@@ -86,15 +86,19 @@ def tile(plan: Plan, outer: Loop, inner: Loop, height: Size, width: Size) -> Pla
     if outer == inner:
         raise ScheduleError("it takes two loops")
     plan = split(split(plan, outer, height), inner, width)
-    pairs = zip(split_names(outer.name), split_names(inner.name), strict=True)
+    pairs = zip(split_names(outer.variable), split_names(inner.variable), strict=True)
     return reorder(plan, *(plan.loop(name) for pair in pairs for name in pair))
 
 
 def _without(loop: Loop, limit: Condition, facts: Facts) -> Condition:
     """Frees a loop from a limit that, by known multiples, all or none of its iterations pass."""
-    if isinstance(loop.extent, int) and loop.extent and sizes.slope(limit.size, loop.name) == -1:
+    if (
+        isinstance(loop.extent, int)
+        and loop.extent
+        and sizes.slope(limit.size, loop.variable) == -1
+    ):
         if facts.multiple(limit.size + loop.index + 1) % loop.extent == 0:
-            return limit.substitute({loop.name: loop.extent - 1})
+            return limit.substitute({loop.variable: loop.extent - 1})
     return limit
 
 
@@ -107,17 +111,22 @@ def fuse(plan: Plan, outer: Loop, inner: Loop) -> Plan:
     for nest in plan.nests:
         if (outer in nest.loops) != (inner in nest.loops):
             raise ScheduleError("a stage has one of the loops and not the other")
-        if any(limit.variables & {outer.name, inner.name} for limit in nest.limits):
+        if any(limit.variables & {outer.variable, inner.variable} for limit in nest.limits):
             raise ScheduleError("a loop has a tail; fuse before you split")
-    plan.require_unused(fused_name(outer.name, inner.name))
-    fused = Loop(fused_name(outer.name, inner.name), outer.extent * inner.extent, inner.reduces)
-    values = {outer.name: fused.index // inner.extent, inner.name: fused.index % inner.extent}
+    plan.require_unused(fused_name(outer.variable, inner.variable))
+    fused = Loop(
+        fused_name(outer.variable, inner.variable), outer.extent * inner.extent, inner.reduces
+    )
+    values = {
+        outer.variable: fused.index // inner.extent,
+        inner.variable: fused.index % inner.extent,
+    }
 
     def rewrite(nest: Nest) -> Nest:
         loops = tuple(fused if each == inner else each for each in nest.loops if each != outer)
         return nest.reindexed(loops, values, plan.facts)
 
-    return plan.map_nests(inner.name, rewrite)
+    return plan.map_nests(inner.variable, rewrite)
 
 
 def reorder(plan: Plan, *order: Loop) -> Plan:
@@ -175,12 +184,12 @@ def cache_write(plan: Plan, loop: Loop) -> Plan:
     """Sums a reduction loop, and those inside it, apart, and adds that to the running total."""
     if not loop.reduces:
         raise ScheduleError("it takes a reduction loop")
-    return replace(plan, accumulators=plan.accumulators | {loop.name})
+    return replace(plan, accumulators=plan.accumulators | {loop.variable})
 
 
 def cache_read(plan: Plan, operand: SSAValue, loop: Loop) -> Plan:
     """In each iteration of a loop, first copies what the reduction will read of an operand."""
-    return _with_cache(plan, Cache(operand, loop.name))
+    return _with_cache(plan, Cache(operand, loop.variable))
 
 
 def pack(plan: Plan, operand: SSAValue) -> Plan:
@@ -211,26 +220,26 @@ def prefetch(plan: Plan, operand: SSAValue, loop: Loop, distance: Size) -> Plan:
     loads = (
         load for nest in plan.nests if loop in nest.loops for load in nest.direct_loads(operand)
     )
-    if not any(loop.name in load.variables for load in loads):
-        raise ScheduleError(f"the loop {loop.name} does not move through the operand")
-    return replace(plan, prefetches=(*plan.prefetches, Prefetch(operand, loop.name, distance)))
+    if not any(loop.variable in load.variables for load in loads):
+        raise ScheduleError(f"the loop {loop.variable} does not move through the operand")
+    return replace(plan, prefetches=(*plan.prefetches, Prefetch(operand, loop.variable, distance)))
 
 
 def tensorize(plan: Plan, loop: Loop, callee: Function) -> Plan:
     """Replaces a loop, and those inside it, by a call. A partial tile keeps its loops."""
     if plan.tensorized or sum(loop in nest.loops for nest in plan.nests) > 1:
         raise ScheduleError("a kernel has one tile that is a call, in one stage")
-    return replace(plan, tensorized=Tensorized(loop.name, callee))
+    return replace(plan, tensorized=Tensorized(loop.variable, callee))
 
 
 def _with_mode(plan: Plan, loop: Loop, mode: Mode) -> Plan:
     marked = replace(loop, mode=mode)
     if loop.mode is not Mode.SERIAL:
-        raise ScheduleError(f"{loop.name} is marked {loop.mode} already")
+        raise ScheduleError(f"{loop.variable} is marked {loop.mode} already")
     if marked.is_spread and loop.extent not in range(1, MAX_LANES + 1):
         raise ScheduleError(f"its extent is {loop.extent}; split it by at most {MAX_LANES} first")
 
     def rewrite(nest: Nest) -> Nest:
         return replace(nest, loops=tuple(marked if each == loop else each for each in nest.loops))
 
-    return plan.map_nests(loop.name, rewrite)
+    return plan.map_nests(loop.variable, rewrite)

@@ -85,13 +85,13 @@ class Carries:
 
     def add_blocks(self, scope: Scope, loops: Sequence[Loop], build: Body) -> None:
         """Has `build` make the loops from the cut one on, and puts a carry after each block."""
-        cut, length, names = self.blocks.cut, self.blocks.length, {each.name for each in loops}
+        cut, length, names = self.blocks.cut, self.blocks.length, {each.variable for each in loops}
         build(replace(scope, block=(built := Block())))
         found = (op for top in built.ops for op in ops_in(top, loop.ForOp))
-        for op in [op for op in found if op.axes.data[0].name == cut.name]:
+        for op in [op for op in found if op.axes.data[0].variable == cut.variable]:
             body = op.body.block if length == 1 else _in_blocks(op, length)
             inner = self._if_long(replace(scope, block=body))
-            self._carry(inner, [each for each in self.cells if each.name in names])
+            self._carry(inner, [each for each in self.cells if each.variable in names])
         Rewriter.inline_block(built, InsertPoint.at_end(scope.block))
 
     def finish(self, scope: Scope) -> None:
@@ -134,9 +134,9 @@ def _copy(scope: Scope, cells: Sequence[Loop], value: Expr, place: Load) -> None
 
 def _cut(axis: Axis, length: int) -> tuple[Axis, Axis, Size]:
     """An axis over blocks of an axis, one within a block, and the old index in terms of them."""
-    blocks = Axis(f"{axis.name}.block", sizes.ceildiv(axis.extent, length))
+    blocks = Axis(axis.variable.suffixed("block"), sizes.ceildiv(axis.extent, length))
     start, is_exact = blocks.index * length, sizes.mod(axis.extent, length) == 0
-    within = Axis(axis.name, length if is_exact else sizes.minimum(length, axis.extent - start))
+    within = Axis(axis.variable, length if is_exact else sizes.minimum(length, axis.extent - start))
     return blocks, within, start + axis.index
 
 
@@ -144,7 +144,7 @@ def _in_blocks(op: loop.ForOp, length: int) -> Block:
     """Makes a loop run one block, in a new loop over the blocks. Returns the new loop's body."""
     blocks, within, index = _cut(op.axes.data[0], length)
     for inner in op.body.ops:
-        substitute_sizes(inner, {within.name: index})
+        substitute_sizes(inner, {within.variable: index})
     op.axes = AxesAttr((within,))
     Rewriter.insert_op(outer := loop.ForOp.of([blocks]), InsertPoint.before(op))
     op.detach()
@@ -168,7 +168,7 @@ def nested_in_blocks(root: Expr, facts: Facts) -> Expr:
             for _ in range(2):
                 if not facts.refutes(less(_BLOCK, axis.extent)):
                     axis, within, index = _cut(axis, _BLOCK)
-                    term = expressions.substitute(body, {within.name: index})
+                    term = expressions.substitute(body, {within.variable: index})
                     body = replace(node, axes=(within,), body=term)
             body = replace(node, axes=(axis,), body=body)
         return body

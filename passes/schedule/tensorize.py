@@ -19,7 +19,7 @@ from ...runtime.signature import find_sources
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import ScheduleError
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import equal
 from ..access import offset_of
 from ..aliasing import may_be_the_same
@@ -32,7 +32,7 @@ class TileCall:
         assert plan.tensorized
         self.nest, self.callee, self.facts = nest, plan.tensorized.callee, plan.facts
         self.loops = nest.loops[nest.names.index(plan.tensorized.loop) :]
-        self.step = f"tensorize({self.loops[0].name}, {self.callee.sym_name.data})"
+        self.step = f"tensorize({self.loops[0].variable}, {self.callee.sym_name.data})"
         self.body = nest.reduction.term if nest.reduction else nest.value
         self.reads = [load for load in find(self.body, Load) if load != nest.store]
         self._check_tile(plan)
@@ -49,7 +49,7 @@ class TileCall:
             x
             for index in load.direct_indices
             for x in self.loops
-            if x.name in sizes.variables(index)
+            if x.variable in sizes.variables(index)
         )
         return list(dict.fromkeys(found))
 
@@ -62,7 +62,7 @@ class TileCall:
             plan.shared,
             *(x.loop for x in (*plan.caches, *plan.prefetches)),
         }
-        if any(each.mode is not Mode.SERIAL or each.name in marks for each in self.loops):
+        if any(each.mode is not Mode.SERIAL or each.variable in marks for each in self.loops):
             raise self.refusal("another step has marked a loop of the tile")
         if any(isinstance(node, Index | Reduce | Check) for node in postorder(self.body)):
             raise self.refusal(
@@ -70,7 +70,7 @@ class TileCall:
             )
         if self.nest.reduction and self.nest.store in find(self.body, Load):
             raise self.refusal("the tile's terms read the element that it writes")
-        names = {each.name for each in self.loops}
+        names = {each.variable for each in self.loops}
         for load in (*self.reads, self.nest.store):
             steps = [sizes.slope(offset_of(load), name) for name in names]
             if (
@@ -80,7 +80,7 @@ class TileCall:
             ):
                 raise self.refusal("an access in the tile is padded, or no view can express it")
 
-    def _bind(self, given: Sequence[TensorSpec]) -> dict[str, Size]:
+    def _bind(self, given: Sequence[TensorSpec]) -> dict[Variable, Size]:
         types = self.callee.parameter_types
         wanted = [type.spec for type in types if isinstance(type, loop.BufferType)]
         mismatch = self.refusal(
@@ -103,7 +103,7 @@ class TileCall:
 
     def emit(self, scope: Scope, result: Load, plain: Callable[[Scope], None]) -> None:
         """`result` is the element that an iteration updates. `plain` builds the tile's loops."""
-        last = {each.name: each.extent - 1 for each in self.loops}
+        last = {each.variable: each.extent - 1 for each in self.loops}
         whole = (limit.substitute(last) for limit in scope.limits if limit.variables & last.keys())
         if doubtful := scope.facts.simplify_all(whole):
             scope, partial = scope.branch(doubtful)

@@ -14,7 +14,7 @@ from ...dialects.compute.expressions import Axis, Expr, Load, apply
 from ...dialects.loop import Mode
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import less
 from ...support.sizes.layouts import delinearize, linearize, row_major
 from ..access import offset_of
@@ -34,8 +34,8 @@ def thread_count(loops: Sequence[Loop]) -> int:
 def _step(load: Load, each: Loop) -> int:
     """About how far one iteration moves a load, though a division may make its steps uneven."""
     offset = offset_of(load)
-    start = {x: 0 if sizes.is_index(x) else _TYPICAL_SIZE for x in sizes.variables(offset)}
-    return abs(sizes.evaluate(offset, start | {each.name: 1}) - sizes.evaluate(offset, start))
+    start = {x: 0 if x.is_index else _TYPICAL_SIZE for x in sizes.variables(offset)}
+    return abs(sizes.value_at(offset, start | {each.variable: 1}) - sizes.value_at(offset, start))
 
 
 def _flattened(loops: Sequence[Loop]) -> Size:
@@ -51,8 +51,8 @@ class SharedCopy:
 
     def __init__(self, scope: Scope, load: Load, nest: Nest, at: Loop) -> None:
         inner = nest.loops[nest.loops.index(at) + 1 :]
-        moving = [each for each in inner if each.name in load.variables]
-        if loose := [each.name for each in moving if not isinstance(each.extent, int)]:
+        moving = [each for each in inner if each.variable in load.variables]
+        if loose := [each.variable for each in moving if not isinstance(each.extent, int)]:
             raise ScheduleError(f"cache_read: shared memory has a fixed size, so split {loose[0]}")
         moving.sort(key=lambda each: -_step(load, each))
         steps, cells = ([x for x in moving if x.reduces is kind] for kind in (True, False))
@@ -60,17 +60,24 @@ class SharedCopy:
             math.prod(sizes.estimate(x.extent) for x in part) for part in (steps, cells)
         )
         padding = _ROW_PADDING if steps and cells and moving[-1].reduces else 0
-        rows = scope.allocate(load.dtype, [Loop("", depth), Loop("", width + padding)])
+        rows = scope.allocate(
+            load.dtype,
+            [Loop(sizes.index("row"), depth), Loop(sizes.index("column"), width + padding)],
+        )
         self.element = replace(rows, indices=(_flattened(steps), _flattened(cells)))
         """Takes the load's place."""
-        around = replace(scope, limits=nest.limits, opened=scope.opened | {at.name})
-        tails = around.limits_on({at.name, *(each.name for each in moving)})
+        around = replace(scope, limits=nest.limits, opened=scope.opened | {at.variable})
+        tails = around.limits_on({at.variable, *(each.variable for each in moving)})
         self.source, self.at = load.guarded((*load.guard, *tails)), at
         self.count, threads = depth * width, thread_count(inner)
         turns = max(-(-self.count // threads), 1)
         self.loops = [
-            Loop("#share.t", max(min(threads, self.count), 1), mode=Mode.THREAD),
-            Loop("#share.n", turns, mode=Mode.UNROLL if turns <= _MAX_UNROLLED else Mode.SERIAL),
+            Loop(sizes.index("share.t"), max(min(threads, self.count), 1), mode=Mode.THREAD),
+            Loop(
+                sizes.index("share.n"),
+                turns,
+                mode=Mode.UNROLL if turns <= _MAX_UNROLLED else Mode.SERIAL,
+            ),
         ]
         self.position = self.loops[1].index * threads + self.loops[0].index
         self.indices = _coordinates(self.position, moving, (self.source, self.element))
@@ -88,7 +95,7 @@ class SharedCopy:
 
     def _fetch(self, scope: Scope, registers: Load, iteration: Size) -> None:
         source = self.source.guarded((*self.source.guard, less(self.at.index, self.at.extent)))
-        self._move(scope, registers, expressions.substitute(source, {self.at.name: iteration}))
+        self._move(scope, registers, expressions.substitute(source, {self.at.variable: iteration}))
 
     def _move(self, scope: Scope, target: Load, value: Expr) -> None:
         def store(scope: Scope) -> None:
@@ -104,21 +111,23 @@ class SharedCopy:
         run_loops(replace(scope, limits=()), self.loops, store)
 
 
-def _coordinates(position: Size, loops: Sequence[Loop], users: Sequence[Expr]) -> dict[str, Size]:
+def _coordinates(
+    position: Size, loops: Sequence[Loop], users: Sequence[Expr]
+) -> dict[Variable, Size]:
     """Each loop's index at a position in their nest. Loops that the users walk as one share one."""
-    values, runs = dict[str, Size](), list[Axis]()
+    values, runs = dict[Variable, Size](), list[Axis]()
     for each in reversed(loops):
         if runs and _continues(each, runs[0], users):
-            values[each.name] = 0
-            runs[0] = Axis(runs[0].name, runs[0].extent * each.extent)
+            values[each.variable] = 0
+            runs[0] = Axis(runs[0].variable, runs[0].extent * each.extent)
         else:
             runs.insert(0, each.axis)
     indices = delinearize(position, [run.extent for run in runs])
-    return values | {run.name: index for run, index in zip(runs, indices, strict=True)}
+    return values | {run.variable: index for run, index in zip(runs, indices, strict=True)}
 
 
 def _continues(outer: Loop, run: Axis, users: Sequence[Expr]) -> bool:
-    as_one = {outer.name: 0, run.name: outer.index * run.extent + run.index}
+    as_one = {outer.variable: 0, run.variable: outer.index * run.extent + run.index}
     return all(expressions.substitute(user, as_one) is user for user in users)
 
 

@@ -20,7 +20,7 @@ from ...dialects.compute.expressions import Load
 from ...dialects.loop import Variant, buffer_of
 from ...support import sizes
 from ...support.caching import cached_property
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Facts, at_most
 from ...support.targets import Target
 from ..access import distance, is_constant, offset_of
@@ -97,10 +97,10 @@ def choose_tile(rows: Size, columns: Size, lanes: int, target: Target, schedule:
 class _Roles:
     """The loops of a tiled nest."""
 
-    outer: list[str]
-    row: str | None
-    column: str
-    reductions: list[str]
+    outer: list[Variable]
+    row: Variable | None
+    column: Variable
+    reductions: list[Variable]
     packed: list[SSAValue]
     """Constant operands that vary along the columns."""
     panels: list[Load]
@@ -109,7 +109,7 @@ class _Roles:
     """Whether each row loads vectors of its own, as in a depthwise convolution or a pool."""
 
 
-def _assign_roles(schedule: Recorder, column: str) -> _Roles:
+def _assign_roles(schedule: Recorder, column: Variable) -> _Roles:
     schedule.linearize()
     plan = schedule.plan
     (nest,) = plan.nests
@@ -117,7 +117,7 @@ def _assign_roles(schedule: Recorder, column: str) -> _Roles:
         column = split_names(column)[1]
     along = [load for load in nest.term_loads if column in load.variables]
     packed = list(dict.fromkeys(x.source for x in along if _can_pack(schedule, x.source)))
-    spatial = [x.name for x in nest.loops if not x.reduces and x.name != column]
+    spatial = [x.variable for x in nest.loops if not x.reduces and x.variable != column]
     spatial.sort(key=lambda name: -distance(offset_of(nest.store), name))
     moving = [name for name in spatial if schedule.extent(name) != 1]
     rows = [name for name in moving if not any(name in load.variables for load in along)]
@@ -132,7 +132,7 @@ def _assign_roles(schedule: Recorder, column: str) -> _Roles:
     # Loops that decide a guard go outside, so that the innermost one tests nothing.
     lead = next((load for load in nest.term_loads if load.source not in packed), nest.store)
     guarded = {name for load in nest.term_loads for each in load.guard for name in each.variables}
-    reductions = [each.name for each in nest.loops if each.reduces]
+    reductions = [each.variable for each in nest.loops if each.reduces]
     reductions.sort(key=lambda name: (name not in guarded, -distance(offset_of(lead), name)))
     reductions = schedule.merge(reductions, packed)
     row = schedule.fuse(rows) if rows else None
@@ -150,8 +150,8 @@ def _assign_roles(schedule: Recorder, column: str) -> _Roles:
 def _can_pack(schedule: Recorder, operand: SSAValue) -> bool:
     """Whether it is a constant that packing would not much enlarge."""
     loads = schedule.plan.cacheable_loads(operand) if is_constant(operand) else []
-    names = frozenset[str]().union(*(load.variables for load in loads))
-    if not loads or not all(map(sizes.is_index, names)):
+    names = frozenset[Variable]().union(*(load.variables for load in loads))
+    if not loads or not all(x.is_index for x in names):
         return False
     count = math.prod(map(schedule.extent, names))
     return isinstance(count, int) and count <= 2 * sizes.estimate(spec_of(operand).count)
@@ -200,7 +200,8 @@ class _Tiler:
             and any(
                 roles.column not in load.variables
                 and not load.guard
-                and distance(offset_of(load), roles.row or "") == 1
+                and roles.row is not None
+                and distance(offset_of(load), roles.row) == 1
                 and _LINE_ELEMENTS < distance(offset_of(load), roles.reductions[-1]) < math.inf
                 for load in plan.cacheable_loads(operand)
             )
@@ -327,13 +328,15 @@ class _Tiler:
 
 
 def schedule_tiles(
-    schedule: Recorder, column: str, target: Target, knobs: Knobs
+    schedule: Recorder, column: Variable, target: Target, knobs: Knobs
 ) -> tuple[Variant, ...]:
     tiler = _Tiler(schedule, _assign_roles(schedule, column), target, knobs)
     return schedule.variants(tiler.options())
 
 
-def tiles_within_a_task(schedule: Recorder, column: str, target: Target, knobs: Knobs) -> Variant:
+def tiles_within_a_task(
+    schedule: Recorder, column: Variable, target: Target, knobs: Knobs
+) -> Variant:
     """One arrangement for all sizes, given that the rows are few."""
     tiler = _Tiler(schedule, _assign_roles(schedule, column), target, knobs)
     return tiler.arrange(tiler.tile, copied=not tiler.reads_in_order).variant()

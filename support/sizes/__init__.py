@@ -1,4 +1,4 @@
-"""Sizes and indices as symbolic integers, and proofs about them. This is the algebra's face."""
+"""Sizes and indices as symbolic integers, and proofs about them."""
 
 from .algebra import (
     LIMIT,
@@ -12,6 +12,7 @@ from .algebra import (
     as_size,
     as_variable,
     broadcast,
+    by_variable,
     call,
     calls,
     ceildiv,
@@ -23,9 +24,7 @@ from .algebra import (
     floordiv,
     format_shape,
     format_size,
-    is_index,
     is_moderate,
-    is_signed,
     isolate,
     map_factors,
     maximum,
@@ -36,7 +35,9 @@ from .algebra import (
     slope,
     substitute,
     terms,
+    value_at,
     variable,
     variables,
     weight,
 )
+from .unknowns import Variable, index, symbol

@@ -4,10 +4,6 @@ A `Size` is a plain `int` or a `Symbolic`: a polynomial, kept in one canonical f
 factors are variables and calls (floor division, modulo, min, max, broadcast). The rules
 here hold for all integers, given that no divisor is zero. Those that need to know a range
 are in `facts`.
-
-A variable is a size that the caller's arguments decide, or an index that a loop binds.
-The names of indices start with `#`, so the two never clash. Neither is ever negative, unless
-its name has a `$`, as those of strides and of integers that come from data do.
 """
 
 from __future__ import annotations
@@ -21,6 +17,7 @@ from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
 from ..errors import CompileError
+from .unknowns import Variable
 
 LIMIT = 2**47
 """No array is this long. Integers from data are cut off here, so that sizes cannot overflow."""
@@ -58,7 +55,7 @@ class Call:
     def __hash__(self) -> int:
         return hash(self.key)
 
-    # Factors sort with variables first. Python reflects a comparison that starts at a string.
+    # Factors sort with variables first. Python reflects a comparison that starts at one.
     def __lt__(self, other: Factor) -> bool:
         return isinstance(other, Call) and self.key < other.key
 
@@ -72,16 +69,18 @@ class Symbolic:
     __slots__ = ("terms", "variables")
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators below
 
-    def __init__(self, terms: tuple[Term, ...], variables: frozenset[str] | None = None) -> None:
+    def __init__(
+        self, terms: tuple[Term, ...], variables: frozenset[Variable] | None = None
+    ) -> None:
         self.terms = terms
         """Sorted, so a constant term comes first."""
         if variables is None:
-            names: set[str] = set()
+            names: set[Variable] = set()
             for monomial, _ in terms:
                 for factor in monomial:
-                    names.update((factor,) if isinstance(factor, str) else factor.variables)
+                    names.update((factor,) if isinstance(factor, Variable) else factor.variables)
             variables = frozenset(names)
-        self.variables: frozenset[str] = variables
+        self.variables: frozenset[Variable] = variables
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Symbolic):
@@ -143,7 +142,7 @@ class Symbolic:
 
 Size: TypeAlias = int | Symbolic
 Shape: TypeAlias = tuple[Size, ...]
-Factor: TypeAlias = str | Call
+Factor: TypeAlias = Variable | Call
 Monomial: TypeAlias = tuple[Factor, ...]
 Term: TypeAlias = tuple[Monomial, int]
 
@@ -153,7 +152,12 @@ def _key(size: Size) -> str:
     if isinstance(size, int):
         return str(size)
     return "+".join(
-        "*".join((str(scale), *(repr(x) if isinstance(x, str) else x.key for x in monomial)))
+        "*".join(
+            (
+                str(scale),
+                *(tuple.__repr__(x) if isinstance(x, Variable) else x.key for x in monomial),
+            )
+        )
         for monomial, scale in size.terms
     )
 
@@ -205,7 +209,7 @@ def of_factor(factor: Factor) -> Symbolic:
     return Symbolic((((factor,), 1),))
 
 
-def variable(name: str) -> Symbolic:
+def variable(name: Variable) -> Symbolic:
     return of_factor(name)
 
 
@@ -276,7 +280,7 @@ def floordiv(size: Size, divisor: Size) -> Size:
 def _is_length(size: Size) -> bool:
     """Whether it is an array's size plus a number, and so is far from wrapping around."""
     name = as_variable(size - dict(terms(size)).get((), 0))
-    return name is not None and not is_index(name) and not is_signed(name)
+    return name is not None and name.is_symbol and not name.is_signed
 
 
 def mod(size: Size, divisor: Size) -> Size:
@@ -371,18 +375,20 @@ def calls(size: Size) -> Iterator[Call]:
             yield factor
 
 
-def factor_variables(factor: Factor) -> frozenset[str]:
-    return frozenset((factor,)) if isinstance(factor, str) else factor.variables
+def factor_variables(factor: Factor) -> frozenset[Variable]:
+    return frozenset((factor,)) if isinstance(factor, Variable) else factor.variables
 
 
-def variables(*sizes: Size) -> frozenset[str]:
-    return frozenset[str]().union(*(s.variables for s in sizes if isinstance(s, Symbolic)))
+def variables(*sizes: Size) -> frozenset[Variable]:
+    return frozenset[Variable]().union(*(s.variables for s in sizes if isinstance(s, Symbolic)))
 
 
 def weight(*sizes: Size) -> int:
     """How many variables and calls their text has. Any work on a size takes time in proportion."""
     monomials = (monomial for size in sizes for monomial, _ in terms(size))
-    return sum(1 if isinstance(x, str) else x.weight for monomial in monomials for x in monomial)
+    return sum(
+        1 if isinstance(x, Variable) else x.weight for monomial in monomials for x in monomial
+    )
 
 
 def is_moderate(divisor: Size) -> bool:
@@ -398,9 +404,9 @@ def _as_factor(size: Size) -> Factor | None:
             return None
 
 
-def as_variable(size: Size) -> str | None:
+def as_variable(size: Size) -> Variable | None:
     factor = _as_factor(size)
-    return factor if isinstance(factor, str) else None
+    return factor if isinstance(factor, Variable) else None
 
 
 def as_call(size: Size, function: Function) -> Call | None:
@@ -408,20 +414,12 @@ def as_call(size: Size, function: Function) -> Call | None:
     return factor if isinstance(factor, Call) and factor.function is function else None
 
 
-def is_index(name: str) -> bool:
-    return name.startswith("#")
-
-
-def is_signed(name: str) -> bool:
-    return "$" in name
-
-
 def isolate(size: Size, factor: Factor) -> tuple[Size, Size]:
     """Returns `(c, r)` with `size == c * factor + r`. Calls in either may still hold it."""
     return divide_terms(size, of_factor(factor))
 
 
-def slope(size: Size, name: str) -> Size | None:
+def slope(size: Size, name: Variable) -> Size | None:
     """How much `size` grows with each step of a variable, or None if that varies."""
     if name not in variables(size):
         return 0
@@ -448,12 +446,12 @@ def map_factors(size: Size, function: Callable[[Factor], Size | None]) -> Size:
     return polynomial(summands)
 
 
-def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+def substitute(size: Size, values: Mapping[Variable, Size]) -> Size:
     if isinstance(size, int) or values.keys().isdisjoint(size.variables):
         return size
 
     def image(factor: Factor) -> Size | None:
-        if isinstance(factor, str):
+        if isinstance(factor, Variable):
             return values.get(factor)
         if values.keys().isdisjoint(factor.variables):
             return None
@@ -463,14 +461,23 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
-    result = substitute(size, values)
+    """Its value, given those of its symbols under the names that a program's user knows."""
+    return value_at(size, by_variable(variables(size), values))
+
+
+def by_variable(among: Iterable[Variable], values: Mapping[str, int]) -> dict[Variable, int]:
+    return {each: values[str(each)] for each in among if str(each) in values}
+
+
+def value_at(size: Size, point: Mapping[Variable, int]) -> int:
+    result = substitute(size, point)
     assert isinstance(result, int), f"no value for {variables(result)}"
     return result
 
 
 def estimate(size: Size) -> int:
     """A typical value, for choices that change speed and never a result."""
-    return evaluate(size, {name: 0 if is_index(name) else 64 for name in variables(size)})
+    return value_at(size, {name: 0 if name.is_index else 64 for name in variables(size)})
 
 
 # Text
@@ -480,7 +487,7 @@ def estimate(size: Size) -> int:
 class Notation:
     """How one kind of text spells variables and the two kinds of division."""
 
-    name: Callable[[str], str] = str
+    name: Callable[[Variable], str] = str
     floordiv: str = "//"
     mod: str = "%"
 
@@ -495,7 +502,7 @@ def format_size(size: Size, notation: Notation = PYTHON) -> str:
         return text if bare else f"({text})"
 
     def format_factor(factor: Factor, alone: bool) -> str:
-        if isinstance(factor, str):
+        if isinstance(factor, Variable):
             return notation.name(factor)
         if not factor.function.divides:
             arguments = ", ".join(format_size(x, notation) for x in factor.arguments)

@@ -9,6 +9,7 @@ from . import algebra
 from .algebra import Factor, Function, Size
 from .facts import Facts
 from .magnitudes import Magnitudes
+from .unknowns import Variable
 
 _UNIT = 256
 """Coefficients are whole multiples of one over this."""
@@ -31,7 +32,7 @@ class _Envelope:
         return _Envelope(*(None if a is None or b is None else a + b for a, b in pairs))
 
 
-def linear_bound(size: Size, known: Collection[str]) -> Size | None:
+def linear_bound(size: Size, known: Collection[Variable]) -> Size | None:
     """At least `size`, in terms of the `known` variables. None if there is no short one."""
     high = _of_size(size, known).high
     if high is None or len(algebra.variables(high)) > _MAX_VARIABLES:
@@ -40,7 +41,7 @@ def linear_bound(size: Size, known: Collection[str]) -> Size | None:
     return bound if Magnitudes(Facts()).fits(bound) else None
 
 
-def _of_size(size: Size, known: Collection[str]) -> _Envelope:
+def _of_size(size: Size, known: Collection[Variable]) -> _Envelope:
     total = _Envelope(0, 0)
     for monomial, scale in algebra.terms(size):
         if len(monomial) > 1:
@@ -50,9 +51,9 @@ def _of_size(size: Size, known: Collection[str]) -> _Envelope:
     return total
 
 
-def _of_factor(factor: Factor, known: Collection[str]) -> _Envelope:
-    if isinstance(factor, str):
-        if algebra.is_signed(factor):
+def _of_factor(factor: Factor, known: Collection[Variable]) -> _Envelope:
+    if isinstance(factor, Variable):
+        if factor.is_signed:
             return _Envelope()
         exact = _UNIT * algebra.variable(factor)
         return _Envelope(exact, exact) if factor in known else _Envelope(0)
@@ -97,6 +98,6 @@ def _for_one(extreme: Callable[..., Size | None], bounds: Sequence[Size | None])
     """Where any of them holds: the one that is tightest at large sizes."""
 
     def at_large_sizes(bound: Size) -> int:
-        return algebra.evaluate(bound, dict.fromkeys(algebra.variables(bound), algebra.LIMIT))
+        return algebra.value_at(bound, dict.fromkeys(algebra.variables(bound), algebra.LIMIT))
 
     return extreme((x for x in bounds if x is not None), key=at_large_sizes, default=None)

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from . import algebra
 from .algebra import Factor, Function, Size
 from .facts import Condition, Facts, less
+from .unknowns import Variable
 
-Ranges = Mapping[str, Size | None]
+Ranges = Mapping[Variable, Size | None]
 """Outermost first: each variable's extent, which may use those before it. None is unbounded."""
 
 _MAX_WEIGHT = 24
@@ -39,7 +40,7 @@ def _moved_inside(size: Size, ranges: Ranges) -> Size | None:
     if algebra.weight(size) > _MAX_WEIGHT:
         return None
     for factor in algebra.factors(size):
-        if isinstance(factor, str) or factor.function not in (Function.MIN, Function.MAX):
+        if isinstance(factor, Variable) or factor.function not in (Function.MIN, Function.MAX):
             continue
         scale, rest = algebra.isolate(size, factor)
         if isinstance(scale, int) and factor.variables & algebra.variables(rest) & ranges.keys():
@@ -71,10 +72,10 @@ def _of_factor(factor: Factor, ranges: Ranges, facts: Facts, *, upper: bool) -> 
     extreme = greatest if upper else least
     if algebra.factor_variables(factor).isdisjoint(ranges):
         return algebra.of_factor(factor)
-    if isinstance(factor, str):
+    if isinstance(factor, Variable):
         if ranges[factor] is not None:
             return extreme(algebra.variable(factor), ranges, facts)
-        return None if upper or algebra.is_signed(factor) else 0
+        return None if upper or factor.is_signed else 0
     found = [extreme(argument, ranges, facts) for argument in factor.arguments]
     bounds = [bound for bound in found if bound is not None]
     if not factor.function.divides:

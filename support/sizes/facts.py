@@ -11,6 +11,7 @@ from functools import partial
 from . import algebra
 from .algebra import PYTHON, Call, Factor, Function, Notation, Size, format_size
 from .points import NoValueError, Point, telling_points
+from .unknowns import Variable
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,13 @@ class Condition:
     exact: bool = False
 
     @property
-    def variables(self) -> frozenset[str]:
+    def variables(self) -> frozenset[Variable]:
         return algebra.variables(self.size)
 
     def map(self, function: Callable[[Size], Size]) -> Condition:
         return Condition(function(self.size), self.exact)
 
-    def substitute(self, values: Mapping[str, Size]) -> Condition:
+    def substitute(self, values: Mapping[Variable, Size]) -> Condition:
         return self.map(lambda size: algebra.substitute(size, values))
 
     @property
@@ -101,12 +102,12 @@ _MAX_COMPARED = 4
 _SHORT_WEIGHT, _LONG_WEIGHT = 4, 8
 
 
-def _range_in(ranges: Mapping[str, _Range], name: str) -> _Range:
-    return ranges.get(name, _ANY_INTEGER if algebra.is_signed(name) else _ANY_SIZE)
+def _range_in(ranges: Mapping[Variable, _Range], name: Variable) -> _Range:
+    return ranges.get(name, _ANY_INTEGER if name.is_signed else _ANY_SIZE)
 
 
 def _bounds(
-    ranges: Mapping[str, _Range], aliases: Mapping[str, Size], name: str
+    ranges: Mapping[Variable, _Range], aliases: Mapping[Variable, Size], name: Variable
 ) -> tuple[Iterable[Size], Iterable[Size]]:
     if name in aliases:
         return (aliases[name],), (aliases[name],)
@@ -121,8 +122,8 @@ class Facts:
     A proof that fails means "unknown", never "false".
     """
 
-    _ranges: Mapping[str, _Range] = field(default_factory=dict)
-    _aliases: Mapping[str, Size] = field(default_factory=dict)
+    _ranges: Mapping[Variable, _Range] = field(default_factory=dict)
+    _aliases: Mapping[Variable, Size] = field(default_factory=dict)
     _conditions: Mapping[Size, int] = field(default_factory=dict)
     """The least value of sizes that bound no single variable. None has a constant term."""
     _short: tuple[Size, ...] = ()
@@ -137,7 +138,7 @@ class Facts:
     def of(conditions: Iterable[Condition]) -> Facts:
         return Facts().assume(*conditions)
 
-    def within(self, name: str, extent: Size) -> Facts:
+    def within(self, name: Variable, extent: Size) -> Facts:
         """Adds a variable that runs from 0 to `extent - 1`."""
         # A loop that runs at all is not the empty case of `max(0, n)`.
         if (widest := algebra.as_call(extent, Function.MAX)) and 0 in widest.arguments:
@@ -167,7 +168,7 @@ class Facts:
         size = self.simplify(size)
         return self._nonnegative(-size - 1) or (condition.exact and self._nonnegative(size - 1))
 
-    def bounds(self, name: str) -> tuple[tuple[Size, ...], tuple[Size, ...]]:
+    def bounds(self, name: Variable) -> tuple[tuple[Size, ...], tuple[Size, ...]]:
         """The sizes that a variable is known to be at least, and those that it is at most."""
         known = self._range(name)
         return known.lower, known.upper
@@ -176,7 +177,7 @@ class Facts:
         """The largest number known to divide `size`."""
 
         def of_factor(factor: Factor) -> int:
-            if isinstance(factor, str):
+            if isinstance(factor, Variable):
                 return self._range(factor).multiple
             if factor.function in (Function.MIN, Function.MAX, Function.MOD):
                 return math.gcd(*map(self.multiple, factor.arguments))
@@ -204,16 +205,16 @@ class Facts:
 
     # Learning
 
-    def _range(self, name: str) -> _Range:
+    def _range(self, name: Variable) -> _Range:
         return _range_in(self._ranges, name)
 
-    def _with(self, name: str, known: _Range) -> Facts:
+    def _with(self, name: Variable, known: _Range) -> Facts:
         return replace(self, _ranges={**self._ranges, name: known})
 
     def _resolve(self, size: Size) -> Size:
         return algebra.substitute(size, self._aliases)
 
-    def _rank(self, factor: Factor) -> tuple[tuple[int, str], bool]:
+    def _rank(self, factor: Factor) -> tuple[tuple[int, Variable], bool]:
         latest = max((self._range(name).rank, name) for name in algebra.factor_variables(factor))
         return latest, isinstance(factor, Call)
 
@@ -301,7 +302,7 @@ class Facts:
         def holds_at(bound: Size) -> bool:
             return self._nonnegative(scale * self._resolve(bound) + rest, depth)
 
-        if isinstance(factor, str):
+        if isinstance(factor, Variable):
             known = self._range(factor)
             return any(map(holds_at, known.lower if below else known.upper))
         match factor.function:
@@ -341,7 +342,7 @@ class Facts:
     # Simplifying
 
     def _simplify_factor(self, factor: Factor) -> Size | None:
-        if isinstance(factor, str):
+        if isinstance(factor, Variable):
             known = self._range(factor)
             fixed = (x for x in known.upper if isinstance(x, int) and x in known.lower)
             return next(fixed, None)

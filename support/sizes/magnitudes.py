@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from . import algebra
 from .algebra import LIMIT, Call, Factor, Function, Monomial, Shape, Size
 from .facts import Condition, Facts, at_most
+from .unknowns import Variable
 
 CUTOFF = 4 * LIMIT
 """An integer from data is cut off here. It stays out of range when a size is added to it."""
@@ -71,7 +72,7 @@ class Magnitudes:
                 yield _ELEMENTS // abs(count[0][1])
         for position, factor in enumerate(monomial):
             rest = algebra.polynomial([((*monomial[:position], *monomial[position + 1 :]), 1)])
-            if isinstance(factor, str):
+            if isinstance(factor, Variable):
                 if self._factor(factor, depth)[0] >= 0:
                     yield from (self.of(x * rest, depth - 1) for x in self._facts.bounds(factor)[1])
             elif factor.function is Function.FLOORDIV:
@@ -94,19 +95,19 @@ class Magnitudes:
         if (factor, depth) not in self._intervals:
             self._intervals[factor, depth] = (
                 self._variable(factor, depth)
-                if isinstance(factor, str)
+                if isinstance(factor, Variable)
                 else self._call(factor, depth)
             )
         return self._intervals[factor, depth]
 
-    def _variable(self, name: str, depth: int) -> _Interval:
+    def _variable(self, name: Variable, depth: int) -> _Interval:
         bounds = self._facts.bounds(name)
         lower, upper = (
             [self._interval(x, depth - 1) for x in each if depth > 0 or isinstance(x, int)]
             for each in bounds
         )
         # One with an upper bound may be a loop's index, which its extent alone limits.
-        most = CUTOFF if algebra.is_signed(name) else _SAFE if bounds[1] else LIMIT
+        most = CUTOFF if name.is_signed else _SAFE if bounds[1] else LIMIT
         return max((-CUTOFF, *(x for x, _ in lower))), min((most, *(x for _, x in upper)))
 
     def _call(self, call: Call, depth: int) -> _Interval:

@@ -23,7 +23,7 @@ def _fits(size: Size, magnitudes: Magnitudes) -> bool:
 def in_safe_range(size: Size) -> list[Condition]:
     """Bounds on each variable that are enough. There are none if the size can never wrap."""
     names, bounds = sorted(algebra.variables(size)), list[Condition]()
-    signed = [-algebra.variable(name) for name in names if algebra.is_signed(name)]
+    signed = [-algebra.variable(name) for name in names if name.is_signed]
     for bits in _RANGE_BITS:
         if _fits(size, Magnitudes(Facts.of(bounds))):
             break

@@ -10,8 +10,9 @@ from typing import Any
 
 from . import algebra
 from .algebra import Factor, Function, Size
+from .unknowns import Variable
 
-Bounds = Callable[[str], tuple[Iterable[Size], Iterable[Size]]]
+Bounds = Callable[[Variable], tuple[Iterable[Size], Iterable[Size]]]
 """The sizes that a variable is at least, and those that it is at most."""
 
 _ON_NUMBERS: Mapping[Function, Callable[..., Any]] = {
@@ -30,7 +31,7 @@ class NoValueError(Exception):
 class Point:
     """Gives each variable a value when it is first needed."""
 
-    def __init__(self, bounds: Bounds, wanted: Callable[[str], int]) -> None:
+    def __init__(self, bounds: Bounds, wanted: Callable[[Variable], int]) -> None:
         self._bounds, self._wanted = bounds, wanted
         self.values: dict[Factor, int | None] = {}
 
@@ -47,7 +48,7 @@ class Point:
         return value
 
     def _choose(self, factor: Factor) -> int:
-        if isinstance(factor, str):
+        if isinstance(factor, Variable):
             lower, upper = ([*map(self.value, each)] for each in self._bounds(factor))
             if lower and upper and max(lower) > min(upper):
                 raise NoValueError
@@ -61,11 +62,11 @@ class Point:
 def telling_points(bounds: Bounds) -> Iterator[Point]:
     """Indices at their first and last values, and sizes that are large, unequal and smallest."""
 
-    def mixed(name: str) -> int:
-        bits = zlib.crc32(name.encode(errors="replace"))
-        return bits % 2 * algebra.LIMIT if algebra.is_index(name) else 100 + bits % 997
+    def mixed(name: Variable) -> int:
+        bits = zlib.crc32(str(name).encode(errors="replace"))
+        return bits % 2 * algebra.LIMIT if name.is_index else 100 + bits % 997
 
-    yield Point(bounds, lambda name: 0 if algebra.is_index(name) else 1021)
-    yield Point(bounds, lambda name: algebra.LIMIT if algebra.is_index(name) else 1021)
+    yield Point(bounds, lambda name: 0 if name.is_index else 1021)
+    yield Point(bounds, lambda name: algebra.LIMIT if name.is_index else 1021)
     yield Point(bounds, mixed)
-    yield Point(bounds, lambda name: -1 if algebra.is_signed(name) else 1)
+    yield Point(bounds, lambda name: -1 if name.is_signed else 1)

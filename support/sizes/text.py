@@ -1,4 +1,7 @@
-"""Sizes and conditions as text: one grammar for the IR and for saved programs."""
+"""Sizes and conditions as text: one grammar for the IR and for saved programs.
+
+An index is written after a `#`, and a signed variable with a `$`: `N`, `#i`, `#n$`, `a$0`.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import re
 from . import algebra
 from .algebra import Function, Notation, Size
 from .facts import Condition, at_most, equal, less
+from .unknowns import Variable
 
 _NAME = r"#[A-Za-z0-9_.$]+|[A-Za-z_][A-Za-z0-9_.$]*"
 _TOKEN = re.compile(rf'\s*(\d+|{_NAME}|"(?:[^"\\]|\\.)*"|[<>=]=|\S|$)')
@@ -21,11 +25,25 @@ _RELATIONS = {
 }
 
 
-def _spell(name: str) -> str:
-    """A name that is no identifier goes in quotes, with the escapes that JSON and MLIR share."""
-    if re.fullmatch(_NAME, name) and name not in _FUNCTIONS:
-        return name
-    return json.dumps(name, ensure_ascii=False)
+def _spell(variable: Variable) -> str:
+    """A name that is no identifier goes in quotes, with the escapes that JSON and MLIR share.
+
+    A `#` or `$` that belongs to the name, and says nothing of the variable, is escaped too.
+    """
+    text = str(variable)
+    if _read_variable(text, text) == variable:
+        bare = re.fullmatch(_NAME, text) and text not in _FUNCTIONS
+        return text if bare else json.dumps(text, ensure_ascii=False)
+    quoted = json.dumps(text, ensure_ascii=False)
+    if variable.is_symbol:
+        quoted = quoted.replace("#", r"\u0023")
+    return quoted if variable.is_signed else quoted.replace("$", r"\u0024")
+
+
+def _read_variable(written: str, unescaped: str) -> Variable:
+    is_index, is_signed = written.startswith("#"), "$" in written
+    name = unescaped[is_index:]
+    return Variable(not is_index, name.removesuffix("$") if is_signed else name, is_signed)
 
 
 IR = Notation(_spell, "floordiv", "mod")
@@ -80,10 +98,10 @@ class SizeReader:
         if token.isascii() and token.isdigit():
             value = int(token)
         elif re.fullmatch(_NAME, token) and token not in _FUNCTIONS:
-            value = algebra.variable(token)
+            value = algebra.variable(_read_variable(token, token))
         else:
             try:
-                value = algebra.variable(json.loads(token))
+                value = algebra.variable(_read_variable(token[1:], json.loads(token)))
             except ValueError:
                 raise self._error("a size") from None
         self._take(token)

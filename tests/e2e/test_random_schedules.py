@@ -14,7 +14,7 @@ from graphs import K, M, N, as_graph, assert_same, make_inputs, random_array
 
 import lamina as lm
 from lamina import f32, ops
-from lamina.dialects.loop import GroupOp, Step
+from lamina.dialects.loop import GroupOp, Step, word
 from lamina.driver.compile import Options, prepare
 from lamina.driver.extensions import Toolchain
 from lamina.passes.pipelines import lower_through
@@ -80,7 +80,7 @@ def random_step(draw, plan):
         *draw.choice(
             [
                 *[("split", (loop(), factor()))] * 3,
-                ("split", (loop(), factor(), variable(draw.choice(["shift", "exact"])))),
+                ("split", (loop(), factor(), word(draw.choice(["shift", "exact"])))),
                 ("tile", (loop(), loop(), factor(), factor())),
                 ("fuse", (loop(), loop())),
                 *[("reorder", tuple(map(variable, draw.sample(order, len(order)))))] * 2,
@@ -115,8 +115,8 @@ def random_gpu_step(draw, plan):
     return draw.choice(
         [
             *[random_step(draw, plan)] * 6,
-            Step("bind", (draw.choice(names[:2]), variable("block"))),
-            *[Step("bind", (draw.choice(fixed), variable("thread")))] * 2,
+            Step("bind", (draw.choice(names[:2]), word("block"))),
+            *[Step("bind", (draw.choice(fixed), word("thread")))] * 2,
             Step("cache_read", (operand, at)),
             Step("prefetch", draw.choice(cached or [(operand, at, 1)])),
         ]

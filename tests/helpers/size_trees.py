@@ -4,7 +4,8 @@ import operator
 
 from lamina.support import sizes
 
-NAMES = ("a", "b", "#i")
+VARIABLES = (sizes.symbol("a"), sizes.symbol("b"), sizes.index("i"))
+NAMES = tuple(map(str, VARIABLES))
 OPERATIONS = [
     (operator.add, operator.add),
     (operator.sub, operator.sub),
@@ -18,10 +19,10 @@ OPERATIONS = [
 def random_size(rng, depth=3):
     """A size, and the plain Python that it stands for."""
     if depth == 0 or rng.random() < 0.15:
-        leaf = rng.choice([*NAMES, *NAMES, -4, -1, 0, 1, 2, 3, 4, 6, 8])
+        leaf = rng.choice([*VARIABLES, *VARIABLES, -4, -1, 0, 1, 2, 3, 4, 6, 8])
         if isinstance(leaf, int):
             return leaf, lambda values: leaf
-        return sizes.variable(leaf), lambda values: values[leaf]
+        return sizes.variable(leaf), lambda values: values[str(leaf)]
     symbolic, plain = rng.choice(OPERATIONS)
     (left, f) = random_size(rng, depth - 1)
     (right, g) = random_size(rng, rng.choice([0, depth - 1]))

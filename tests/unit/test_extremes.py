@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from size_trees import defined, random_size
+from size_trees import VARIABLES, defined, random_size
 
 from lamina.support import sizes
 from lamina.support.sizes.envelopes import linear_bound
@@ -11,10 +11,12 @@ from lamina.support.sizes.extremes import greatest, least
 from lamina.support.sizes.facts import Facts
 from lamina.support.sizes.overflow import does_not_wrap, in_safe_range
 
+A, B, INDEX = VARIABLES
+
 
 def test_every_value_is_between_the_bounds():
-    rng, a, found = random.Random(0), sizes.variable("a"), 0
-    ranges = {"b": a, "#i": sizes.variable("b") + 2}
+    rng, a, found = random.Random(0), sizes.variable(A), 0
+    ranges = {B: a, INDEX: sizes.variable(B) + 2}
     points = [x for x in itertools.product(range(6), repeat=3) if x[1] < x[0] and x[2] < x[1] + 2]
     for _ in range(600):
         size, function = random_size(rng)
@@ -28,9 +30,9 @@ def test_every_value_is_between_the_bounds():
 
 
 def test_terms_that_move_together_cancel():
-    i, n = sizes.variable("#i"), sizes.variable("N")
+    i, n = sizes.variable(INDEX), sizes.variable(sizes.symbol("N"))
     tile = sizes.maximum(sizes.minimum(64 * i + 64, n) - 64 * i, 0)
-    bound = greatest(tile, {"#i": sizes.ceildiv(n, 64)}, Facts())
+    bound = greatest(tile, {INDEX: sizes.ceildiv(n, 64)}, Facts())
     assert [sizes.evaluate(bound, {"N": length}) for length in (10, 10**6)] == [10, 64]
 
 
@@ -38,7 +40,7 @@ def test_a_linear_bound_is_never_below_its_size():
     rng, found = random.Random(1), 0
     for _ in range(600):
         size, function = random_size(rng)
-        if (bound := linear_bound(size, {"a", "b"})) is not None:
+        if (bound := linear_bound(size, {A, B})) is not None:
             found += 1
             for values, value in defined(function, itertools.product((0, 1, 5, 1000), repeat=3)):
                 assert sizes.evaluate(bound, values) >= value, (size, bound, values)

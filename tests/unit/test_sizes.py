@@ -4,14 +4,14 @@ import itertools
 import random
 
 import pytest
-from size_trees import NAMES, defined, random_size
+from size_trees import NAMES, VARIABLES, defined, random_size
 
 from lamina.support import sizes
 from lamina.support.sizes.facts import Condition, Facts, at_most, equal
 from lamina.support.sizes.layouts import linearize
 from lamina.support.sizes.text import IR, SizeReader, SizeSyntaxError
 
-A, B, INDEX = map(sizes.variable, NAMES)
+A, B, INDEX = map(sizes.variable, VARIABLES)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -31,7 +31,7 @@ def test_what_facts_conclude_is_true(seed):
     proofs = 0
     for _ in range(300):
         assumed = rng.sample(choices, rng.randint(0, 2))
-        facts = Facts.of(assumed).within("#i", A)
+        facts = Facts.of(assumed).within(VARIABLES[2], A)
         points = [
             (a, b, i)
             for a, b in itertools.product(range(9), repeat=2)
@@ -51,11 +51,27 @@ def test_what_facts_conclude_is_true(seed):
 
 def test_text_reads_back():
     rng = random.Random(0)
-    odd = {"b": sizes.variable('batch "size" é'), "a": sizes.variable("min")}
+    odd = {
+        x: sizes.variable(x.renamed(y))
+        for x, y in zip(VARIABLES, ("min", 'batch "size" é'), strict=False)
+    }
     for _ in range(500):
         size = sizes.substitute(random_size(rng)[0], rng.choice([{}, odd]))
         assert SizeReader(sizes.format_size(size, IR)).size() == size
         assert SizeReader(Condition(size).format(IR)).condition() == Condition(size)
+
+
+@pytest.mark.parametrize("name", ["n", "n$", "a$0", "#n", "$", "#", "é$", "a #b", "min"])
+def test_a_variable_keeps_its_kind_in_text_whatever_its_name(name):
+    kinds = [make(name, signed=x) for make in (sizes.symbol, sizes.index) for x in (False, True)]
+    texts = [sizes.format_size(sizes.variable(each), IR) for each in kinds]
+    assert [sizes.as_variable(SizeReader(text).size()) for text in texts] == kinds
+
+
+def test_only_a_signed_variable_may_be_negative():
+    plain, signed = sizes.symbol("cost$"), sizes.symbol("cost", signed=True)
+    assert Facts().proves(Condition(sizes.variable(plain)))
+    assert not Facts().proves(Condition(sizes.variable(signed)))
 
 
 @pytest.mark.parametrize("text", ["", "a +", "(a", "min a", "2 * * 3"])
@@ -65,14 +81,14 @@ def test_bad_text_is_refused(text):
 
 
 def test_a_split_index_is_put_back_together():
-    facts = Facts().within("#i", 16)
+    facts = Facts().within(VARIABLES[2], 16)
     assert facts.simplify((16 * A + INDEX) // 16) == A
     assert facts.simplify((16 * A + INDEX) % 16) == INDEX
     assert linearize((A // B, A % B), (B, 1)) == A
 
 
 def test_the_length_after_strided_layers_is_one_division():
-    length = height = sizes.variable("H")
+    length = height = sizes.variable(sizes.symbol("H"))
     for _ in range(5):
         length = (length + 1) // 2
     assert length == (height + 31) // 32
