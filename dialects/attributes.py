@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -13,19 +12,18 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ..support.caching import cached_property
 from ..support.dtypes import TensorSpec
-from ..support.sizes import Size, Variable, substitute, variables
+from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Condition, Requirement
 from ..support.sizes.text import IR
 from . import syntax
 from .compute.expressions import Axis
+from .interfaces.sizes import Binding, Declaration, Renaming, SizeMap, UsesSizes
 
 T = TypeVar("T", covariant=True)
-SizeMap = Callable[[Size], Size]
 
 
-class TextAttr(Data[T], Generic[T]):
+class TextAttr(Data[T], UsesSizes, Generic[T]):
     """Wraps plain data. An op's custom syntax shows the same text without the `#name<...>`."""
 
     @classmethod
@@ -39,20 +37,8 @@ class TextAttr(Data[T], Generic[T]):
         """The data, with `function` applied to each size in it."""
         return self.data
 
-    @cached_property
-    def variables(self) -> tuple[Variable, ...]:
-        """Those that its sizes use, in order of first appearance."""
-        found: dict[Variable, None] = {}
-
-        def collect(size: Size) -> Size:
-            found.update(dict.fromkeys(sorted(variables(size))))
-            return size
-
-        self.map_sizes(collect)
-        return tuple(found)
-
-    def substitute(self, values: Mapping[Variable, Size]) -> Self:
-        return self.new(self.map_sizes(lambda size: substitute(size, values)))
+    def with_sizes(self, function: SizeMap) -> Self:
+        return self.new(self.map_sizes(function))
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> T:
@@ -126,7 +112,7 @@ class SizesAttr(TextAttr[tuple[Size, ...]]):
 
 
 @irdl_attr_definition
-class NamesAttr(TextAttr[tuple[Variable, ...]]):
+class NamesAttr(TextAttr[tuple[Variable, ...]], Declaration):
     """Variables that an op binds."""
 
     name = "loop.names"
@@ -142,9 +128,16 @@ class NamesAttr(TextAttr[tuple[Variable, ...]]):
     def text(self) -> str:
         return syntax.format_list(map(IR.name, self.data))
 
+    @property
+    def bindings(self) -> list[Binding]:
+        return [*map(Binding, self.data)]
+
+    def renamed(self, rename: Renaming) -> Self:
+        return self.new(tuple(map(rename, self.data)))
+
 
 @irdl_attr_definition
-class AxesAttr(TextAttr[tuple[Axis, ...]]):
+class AxesAttr(TextAttr[tuple[Axis, ...]], Declaration):
     """Indices that an op binds, with their extents. An extent may use the axes before it."""
 
     name = "loop.axes"
@@ -158,6 +151,13 @@ class AxesAttr(TextAttr[tuple[Axis, ...]]):
 
     def map_sizes(self, function: SizeMap) -> tuple[Axis, ...]:
         return tuple(Axis(axis.variable, function(axis.extent)) for axis in self.data)
+
+    @property
+    def bindings(self) -> list[Binding]:
+        return [Binding(axis.variable, axis.extent) for axis in self.data]
+
+    def renamed(self, rename: Renaming) -> Self:
+        return self.new(tuple(Axis(rename(axis.variable), axis.extent) for axis in self.data))
 
 
 @irdl_attr_definition

@@ -1,26 +1,25 @@
-"""What the dialects' functions and calls share: symbols, requirements and scoping."""
+"""What the dialects' functions and calls share: symbols and requirements."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.irdl import IRDLOperation, prop_def, region_def, var_operand_def, var_result_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
-from ..support import sizes
 from ..support.errors import CompileError
 from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Facts, Requirement
 from . import syntax
-from .attributes import AxesAttr, NamesAttr, RequirementsAttr, ShapedType, SizesAttr, TextAttr
+from .attributes import NamesAttr, RequirementsAttr, ShapedType, SizesAttr
+from .interfaces.sizes import BindsSizes, substituted, variables_in
 from .scalars import ir_type, is_scalar
+from .scoping import verify_scopes
 
 MAIN = "main"
 PRIVATE = "private"
@@ -29,7 +28,7 @@ TRIMMED = "shapes"
 """On the entry: the outputs that give the true shape of the flat output before them."""
 
 
-class Function(IRDLOperation):
+class Function(IRDLOperation, BindsSizes):
     """`@name[symbols](%argument: type, ...) requires [conditions] attributes {...} { body }`.
 
     The symbols are the sizes that the body may use. If they are left out, they are those of the
@@ -41,6 +40,7 @@ class Function(IRDLOperation):
     requirements = prop_def(RequirementsAttr)
     body = region_def("single_block")
 
+    DECLARATIONS: ClassVar[tuple[str, ...]] = ("symbols",)
     ARGUMENT: ClassVar[type[Attribute]]
     TAKES_SCALARS: ClassVar[bool] = True
 
@@ -109,7 +109,7 @@ class Function(IRDLOperation):
                 )
         if any(x.is_index for x in self.symbols.data):
             raise VerifyException("a function's symbols are sizes, whose names have no '#'")
-        _verify_scopes(self, frozenset(), set())
+        verify_scopes(self)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -124,7 +124,7 @@ class Function(IRDLOperation):
         attributes = parser.parse_optional_attr_dict_with_keyword()
         region = parser.parse_region(arguments)
         if symbols is None:
-            symbols = symbols_of(argument.type for argument in arguments)
+            symbols = variables_in(argument.type for argument in arguments)
         if len(region.blocks) > 1:
             parser.raise_error("a function has one block")
         block = region.detach_block(region.block) if region.blocks else Block()
@@ -165,111 +165,6 @@ def _print_argument(printer: Printer, value: SSAValue) -> None:
 
 def names_attr(names: Iterable[str]) -> Attribute:
     return ArrayAttr(StringAttr(name) for name in names)
-
-
-def symbols_of(attributes: Iterable[Attribute]) -> tuple[Variable, ...]:
-    """The variables in types and attributes, in order of first appearance."""
-    found = (each.variables for each in attributes if isinstance(each, TextAttr))
-    return tuple(dict.fromkeys(name for names in found for name in names))
-
-
-def free_variables(op: Operation) -> tuple[Variable, ...]:
-    """The variables that an op, with all that is inside it, takes from outside."""
-    used: list[Attribute] = []
-    bound: set[Variable] = set()
-    for inner in op.walk():
-        used += (*inner.operand_types, *inner.properties.values(), *inner.result_types)
-        for attribute in inner.properties.values():
-            if isinstance(attribute, AxesAttr):
-                bound.update(axis.variable for axis in attribute.data)
-            elif isinstance(attribute, NamesAttr):
-                bound.update(attribute.data)
-    return tuple(name for name in symbols_of(used) if name not in bound)
-
-
-def captured_values(op: Operation) -> list[SSAValue]:
-    """The values that an op's regions use and do not define."""
-    inside = {result for inner in op.walk() for result in inner.results}
-    used = (operand for inner in op.walk() for operand in inner.operands)
-    return list(dict.fromkeys(value for value in used if value not in inside))
-
-
-def substitute_sizes(root: Operation, values: Mapping[Variable, Size]) -> None:
-    """Replaces variables in every type and property, in place."""
-    for op in root.walk():
-        for key, attribute in op.properties.items():
-            if isinstance(attribute, TextAttr):
-                op.properties[key] = attribute.substitute(values)
-        arguments = (
-            value for region in op.regions for block in region.blocks for value in block.args
-        )
-        for value in (*op.results, *arguments):
-            if isinstance(value.type, ShapedType):
-                Rewriter.replace_value_with_new_type(value, value.type.substitute(values))
-
-
-def rename_indices(root: Operation, rename: Callable[[Variable], Variable]) -> None:
-    """Renames the indices that ops inside `root` bind, in place."""
-    names: dict[Variable, Size] = {}
-
-    def image(name: Variable) -> Variable:
-        if name.is_index and name not in names:
-            names[name] = sizes.variable(rename(name))
-        return sizes.as_variable(names.get(name, 0)) or name
-
-    for op in root.walk():
-        for key, attribute in op.properties.items():
-            if isinstance(attribute, NamesAttr):
-                op.properties[key] = NamesAttr(tuple(map(image, attribute.data)))
-            elif isinstance(attribute, AxesAttr):
-                axes = (replace(axis, variable=image(axis.variable)) for axis in attribute.data)
-                op.properties[key] = AxesAttr(tuple(axes))
-    substitute_sizes(root, names)
-
-
-class ScopeError(VerifyException):
-    """Raised by a function's verifier, about an op inside it."""
-
-    def __init__(self, op: Operation, message: str) -> None:
-        super().__init__(message)
-        self.op = op
-
-
-def _verify_scopes(
-    op: Operation, names: frozenset[Variable], values: set[SSAValue]
-) -> frozenset[Variable]:
-    """Each variable is bound once, and each value is defined before its use.
-
-    An op binds for its regions, or if it has none, for the ops after it. Returns what they see.
-    """
-
-    def check(used: Iterable[Variable], scope: frozenset[Variable]) -> None:
-        if unbound := set(used) - scope:
-            raise ScopeError(op, f"{min(unbound)} is not bound here")
-
-    if not values.issuperset(op.operands):
-        raise ScopeError(op, "an operand is used before its definition")
-    inner = names
-    for attribute in sorted(op.properties.values(), key=lambda each: isinstance(each, AxesAttr)):
-        bound = attribute.data if isinstance(attribute, NamesAttr | AxesAttr) else ()
-        for each in bound:
-            name = each if isinstance(each, Variable) else each.variable
-            check(() if isinstance(each, Variable) else sizes.variables(each.extent), inner)
-            if name in inner:
-                raise ScopeError(op, f"{name} is bound twice")
-            inner |= {name}
-    arguments = [value for region in op.regions for block in region.blocks for value in block.args]
-    check(symbols_of((*op.properties.values(), *(value.type for value in arguments))), inner)
-    check(symbols_of(op.result_types), names)
-    for region in op.regions:
-        for block in region.blocks:
-            values.update(block.args)
-            visible = inner
-            for child in block.ops:
-                visible = _verify_scopes(child, visible, values)
-            values.difference_update(result for child in block.ops for result in child.results)
-    values.update(op.results)
-    return names if op.regions else inner
 
 
 class Call(IRDLOperation):
@@ -317,8 +212,7 @@ class Call(IRDLOperation):
         self.verify_count("arguments" if verb == "takes" else "results", len(given), len(wanted))
         bindings = self.bindings(callee)
         for actual, expected in zip(given, wanted, strict=True):
-            if isinstance(expected, ShapedType):
-                expected = expected.substitute(bindings)
+            expected = substituted(expected, bindings)
             if not fits(actual, expected):
                 raise VerifyException(f"the callee {verb} {expected}, and the call has {actual}")
 

@@ -22,11 +22,12 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 
 from ..support.errors import CompileError, located
 from .device import Device
-from .functions import Call, ScopeError, functions
+from .functions import Call, functions
 from .graph import Graph
 from .llvmx import LLVMX
 from .locations import file_location, place_of
 from .loop import Loop
+from .scoping import ScopeError
 from .weights import SIDE_FILE, DataOp, Lamina, large_constants, load_weights
 
 DIALECTS = (Graph, Loop, Device, LLVMX, Lamina)

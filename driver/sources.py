@@ -17,7 +17,8 @@ from xdsl.ir import SSAValue
 from ..dialects import graph, loop
 from ..dialects.attributes import NamesAttr
 from ..dialects.device import declared_target
-from ..dialects.functions import entry_function, names_attr, substitute_sizes
+from ..dialects.functions import entry_function, names_attr
+from ..dialects.interfaces.sizes import substitute_sizes
 from ..dialects.modules import adopt, parse_module, verify
 from ..dialects.syntax import name_of
 from ..lang.signatures import Typed

@@ -10,7 +10,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import graph
 from ..dialects.attributes import NamesAttr, RequirementsAttr
-from ..dialects.functions import PRIVATE, free_variables
+from ..dialects.functions import PRIVATE
+from ..dialects.interfaces.sizes import free_variables
 from ..support import sizes
 from ..support.errors import CompileError
 from ..support.sizes import Size, Variable

@@ -17,7 +17,8 @@ from ..dialects.attributes import SizesAttr
 from ..dialects.compute.expressions import Check, rewrite
 from ..dialects.compute.stage import Stage
 from ..dialects.constants import Constant
-from ..dialects.functions import MAIN, symbols_of
+from ..dialects.functions import MAIN
+from ..dialects.interfaces.sizes import variables_in
 from ..dialects.locations import describe
 from ..dialects.syntax import set_name
 from ..support import sizes
@@ -86,7 +87,7 @@ class GraphBuilder(Tracer):
 
     @property
     def input_symbols(self) -> tuple[Variable, ...]:
-        return symbols_of(self.block.arg_types)
+        return variables_in(self.block.arg_types)
 
     @property
     def symbols(self) -> tuple[Variable, ...]:

@@ -10,8 +10,9 @@ from typing import Any
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnitAttr, UnknownLoc
 
 from ..dialects.attributes import spec_of
-from ..dialects.functions import MAIN, PRIVATE, free_variables, names_attr
+from ..dialects.functions import MAIN, PRIVATE, names_attr
 from ..dialects.graph import returned
+from ..dialects.interfaces.sizes import free_variables
 from ..dialects.locations import describe, file_location
 from ..support import sizes
 from ..support.dtypes import TensorSpec

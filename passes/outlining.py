@@ -10,7 +10,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import loop
 from ..dialects.attributes import AxesAttr
-from ..dialects.functions import Call, Function, captured_values, free_variables, substitute_sizes
+from ..dialects.functions import Call, Function
+from ..dialects.interfaces.sizes import free_variables, substitute_sizes
+from ..dialects.scoping import captured_values
 from ..support import sizes
 from .rewriting import function_of
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
-from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
+from xdsl.ir import Block, Operation, Region
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 from xdsl.traits import Pure
 
 from ..dialects import device, graph
@@ -40,10 +42,49 @@ def function_of(op: Operation) -> Function:
     return next(parent for parent in ancestors(op) if isinstance(parent, Function))
 
 
-def apply_patterns(root: Operation, *patterns: RewritePattern, repeat: bool = True) -> None:
-    applier = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
-    for region in root.regions:
-        PatternRewriteWalker(applier, apply_recursively=repeat).rewrite_region(region)
+@cache
+def _matched_by(pattern: type[RewritePattern]) -> Any:
+    """The class in the annotation that `op_type_rewrite_pattern` read, or else any op."""
+    method = pattern.match_and_rewrite
+    known = inspect.getclosurevars(method).nonlocals if inspect.isfunction(method) else {}
+    return known.get("expected_type", Operation)
+
+
+class _PatternIndex(dict[type[Operation], list[RewritePattern]], RewritePattern):
+    """Tries on each op only the patterns that match its class, in order, until one applies."""
+
+    def __init__(self, patterns: Sequence[RewritePattern]) -> None:
+        self._patterns = patterns
+
+    def __missing__(self, kind: type[Operation]) -> list[RewritePattern]:
+        self[kind] = [x for x in self._patterns if issubclass(kind, _matched_by(type(x)))]
+        return self[kind]
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        for pattern in self[type(op)]:
+            pattern.match_and_rewrite(op, rewriter)
+            if rewriter.has_done_action:
+                return
+
+
+class _Walker(PatternRewriteWalker):
+    """Visits only the ops that some pattern may match, since a visit costs far more than a look."""
+
+    def _populate_worklist(self, op: Operation | Region | Block) -> None:
+        index = self.pattern
+        assert isinstance(index, _PatternIndex)
+        for each in reversed([x for x in op.walk() if index[type(x)]]):
+            self._worklist.push(each)
+
+
+def apply_patterns(root: Operation, *patterns: RewritePattern, repeat: bool = True) -> bool:
+    """Rewrites the ops inside `root`, outermost first. Returns whether anything changed.
+
+    With `repeat`, the new ops are rewritten too, until no pattern applies.
+    """
+    walker = _Walker(_PatternIndex(patterns), apply_recursively=repeat)
+    changes = [walker.rewrite_region(region) for region in root.regions]
+    return any(changes)
 
 
 def erase(op: Operation) -> None:

@@ -23,9 +23,11 @@ from ...support.targets.gpus import MAX_BLOCKS, MAX_THREADS, Gpu
 from .. import loop
 from ..attributes import AxesAttr
 from ..compute.expressions import Axis
-from ..functions import Call, Function, ScopeError, symbols_of
+from ..functions import Call, Function
+from ..interfaces.sizes import used_by
 from ..loop.flow import around_branches
 from ..loop.memory import verify_owned
+from ..scoping import ScopeError
 from .ops import HeapOp, PlaceOp
 from .target import declared_target
 
@@ -46,6 +48,7 @@ class GpuKernelOp(Function):
 
     grid = prop_def(AxesAttr)
     threads = prop_def(AxesAttr)
+    DECLARATIONS: ClassVar = ("symbols", "grid", "threads")
 
     ARGUMENT: ClassVar[type[Attribute]] = loop.BufferType
     TAKES_SCALARS: ClassVar[bool] = False
@@ -172,7 +175,7 @@ class BarrierOp(IRDLOperation):
         for op in reversed(around):
             if isinstance(op, loop.ForOp):
                 uniform.update(axis.variable for axis in op.axes.data)
-            if op.operands or not uniform.issuperset(symbols_of(op.properties.values())):
+            if op.operands or not uniform.issuperset(used_by(op)):
                 raise VerifyException(f"the threads of a block may diverge at the {op.name}")
 
 

@@ -47,6 +47,7 @@ class KernelOp(Function):
     grid = prop_def(AxesAttr)
     thread = prop_def(NamesAttr)
     grain = prop_def(SizeAttr)
+    DECLARATIONS: ClassVar = ("symbols", "thread", "grid")
 
     ARGUMENT: ClassVar[type[Attribute]] = BufferType
     traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())

@@ -6,6 +6,7 @@ A region here holds one call, so each body is a function, which the passes treat
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
@@ -33,6 +34,7 @@ from .. import syntax
 from ..attributes import AxesAttr, SizesAttr, spec_of
 from ..compute.expressions import Axis
 from ..functions import Function
+from ..interfaces.sizes import BindsSizes
 from .ops import CallOp, FuncOp, ReturnOp, all_fit
 from .types import TensorType
 
@@ -93,7 +95,7 @@ class IfOp(IRDLOperation):
 
 
 @irdl_op_definition
-class LoopOp(IRDLOperation):
+class LoopOp(IRDLOperation, BindsSizes):
     """`%h, %ys = graph.loop [#t < T] carrying 1 (%start, %xs) : ... { ... }`.
 
     The first operands are a state, which each step replaces by the body's first results. Its other
@@ -110,6 +112,7 @@ class LoopOp(IRDLOperation):
     outputs = var_result_def(TensorType)
     body = region_def("single_block")
     traits = traits_def(Pure())
+    DECLARATIONS: ClassVar = ("axes",)
 
     @staticmethod
     def of(

@@ -8,6 +8,7 @@ from xdsl.ir import Dialect
 
 from ..attributes import AxesAttr, ConditionsAttr, NamesAttr, RequirementsAttr, SizeAttr, SizesAttr
 from ..constants import ConstantAttr
+from ..interfaces.views import aliases, underlying
 from .calls import (
     INLINE,
     CallOp,
@@ -21,7 +22,7 @@ from .calls import (
 )
 from .control import ForOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
 from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp, around_branches
-from .memory import AllocOp, ConstantOp, ViewOp, aliases, underlying
+from .memory import AllocOp, ConstantOp, ViewOp
 from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Step, Variant, schedules_in, word
 from .structured import Compute, ComputeOp, GroupOp, PackOp
 from .types import Buffer, BufferType, buffer_of

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -34,7 +35,7 @@ from .. import syntax
 from ..attributes import AxesAttr, ConditionsAttr
 from ..compute.expressions import Axis
 from ..compute.primitives import COMBINERS, FLOAT_ARITHMETIC
-from ..functions import symbols_of
+from ..interfaces.sizes import BindsSizes, used_by
 from ..scalars import dtype_of, lanes_of, unpack_type
 from .values import Access, IndexOp, StoreOp
 
@@ -73,7 +74,7 @@ def _verify_combiner(name: str, type: Attribute) -> None:
 
 
 @irdl_op_definition
-class ForOp(IRDLOperation):
+class ForOp(IRDLOperation, BindsSizes):
     """`loop.for parallel [#i < M, #j < N] { ... }`: a nest of loops, outermost first."""
 
     name = "loop.for"
@@ -82,6 +83,7 @@ class ForOp(IRDLOperation):
     kind = prop_def(StringAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    DECLARATIONS: ClassVar = ("axes",)
 
     @staticmethod
     def of(axes: Iterable[Axis], mode: Mode = Mode.SERIAL, body: Region | None = None) -> ForOp:
@@ -117,7 +119,7 @@ class ForOp(IRDLOperation):
 
 
 @irdl_op_definition
-class LanesOp(IRDLOperation):
+class LanesOp(IRDLOperation, BindsSizes):
     """`loop.lanes [#j < 8] { ... }`: runs once, and its index is the lane in each vector op.
 
     `%s = loop.lanes addf [#j < 8] : f32 { ... }` also combines the lanes of the vector it yields.
@@ -130,6 +132,7 @@ class LanesOp(IRDLOperation):
     body = region_def("single_block")
     total = opt_result_def()
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    DECLARATIONS: ClassVar = ("axes",)
 
     @staticmethod
     def of(
@@ -149,7 +152,7 @@ class LanesOp(IRDLOperation):
         _verify_lane_count(self.axes.data)
         (lane,) = self.axes.data
         for op in self.body.walk():
-            varies, width = lane.variable in symbols_of(op.properties.values()), _width(op)
+            varies, width = lane.variable in used_by(op), _width(op)
             if width not in (None, lane.extent) or (varies and width is None):
                 raise VerifyException(
                     f"what varies with {lane.variable} is a vector of {lane.extent}"
@@ -234,7 +237,7 @@ def yielded(region: Region) -> SSAValue:
 
 
 @irdl_op_definition
-class ReduceOp(IRDLOperation):
+class ReduceOp(IRDLOperation, BindsSizes):
     """`%s = loop.reduce addf [#k < K] : f32 { ... }`: combines what is yielded, in any order."""
 
     name = "loop.reduce"
@@ -244,6 +247,7 @@ class ReduceOp(IRDLOperation):
     body = region_def("single_block")
     result = result_def()
     traits = traits_def(RecursiveMemoryEffect())
+    DECLARATIONS: ClassVar = ("axes",)
 
     @staticmethod
     def of(combiner: str, axes: Iterable[Axis], type: Attribute, body: Region) -> ReduceOp:

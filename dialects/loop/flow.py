@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from xdsl.dialects.builtin import StringAttr, UnitAttr, i1, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -24,6 +25,7 @@ from ...support.sizes import Variable
 from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import ConditionsAttr, NamesAttr
+from ..interfaces.sizes import BindsSizes
 from .control import ForOp, IfOp, Mode, verify_no_arguments
 
 
@@ -120,7 +122,7 @@ class ContinueOp(IRDLOperation):
 
 
 @irdl_op_definition
-class LetOp(IRDLOperation):
+class LetOp(IRDLOperation, BindsSizes):
     """`loop.let #n$ = %v`: names an integer, so that the ops after it can use it in sizes.
 
     A name with no `#` is a size like the function's own, and so without a `$` is at least 0.
@@ -130,6 +132,7 @@ class LetOp(IRDLOperation):
 
     variable = prop_def(NamesAttr)
     value = operand_def(i64)
+    DECLARATIONS: ClassVar = ("variable",)
 
     @staticmethod
     def of(name: Variable, value: SSAValue) -> LetOp:

@@ -20,6 +20,7 @@ from ...support.sizes import Size
 from .. import syntax
 from ..attributes import SizeAttr
 from ..constants import Constant, ConstantAttr
+from ..interfaces.views import ViewLike
 from .types import Buffer, BufferType, buffer_of
 
 
@@ -83,7 +84,7 @@ class ConstantOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ViewOp(IRDLOperation):
+class ViewOp(IRDLOperation, ViewLike):
     """`%v = loop.view %x offset 4 : !loop.buffer<f32[2], strides [8]>`: the same memory, reshaped.
 
     The offset and the result's strides count elements of memory, whatever the source's strides.
@@ -100,6 +101,14 @@ class ViewOp(IRDLOperation):
     def of(source: SSAValue, offset: Size, type: Attribute) -> ViewOp:
         properties = {"offset": SizeAttr(offset)}
         return ViewOp.create(operands=[source], properties=properties, result_types=[type])
+
+    @property
+    def viewed(self) -> SSAValue:
+        return self.operands[0]
+
+    @property
+    def start(self) -> Size:
+        return self.offset.data
 
     def verify_(self) -> None:
         source, result = buffer_of(self.source), buffer_of(self.result)
@@ -122,16 +131,3 @@ class ViewOp(IRDLOperation):
         if self.offset.data != 0:
             printer.print_string(f" offset {self.offset.text()}")
         syntax.print_result_type(printer, self.result)
-
-
-def underlying(value: SSAValue) -> SSAValue:
-    """The buffer that owns a view's memory."""
-    while isinstance(value.owner, ViewOp):
-        value = value.owner.source
-    return value
-
-
-def aliases(value: SSAValue) -> list[SSAValue]:
-    """A buffer, and every view that is made from it."""
-    views = (use.operation for use in value.uses if isinstance(use.operation, ViewOp))
-    return [value, *(alias for view in views for alias in aliases(view.result))]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import ClassVar, Self
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.irdl import (
@@ -25,19 +25,22 @@ from .. import syntax
 from ..attributes import NamesAttr, spec_of
 from ..compute.expressions import Axis, Load
 from ..compute.stage import Stage
+from ..interfaces.sizes import BindsSizes
+from ..interfaces.views import underlying
 from ..scalars import ir_type
 from . import bodies
 from .control import yielded
-from .memory import AllocOp, underlying
+from .memory import AllocOp
 from .schedules import ScheduleAttr
 from .types import BufferType, buffer_of
 
 
-class Compute(IRDLOperation):
+class Compute(IRDLOperation, BindsSizes):
     """Gives each element of `output` from its indices. The extents are the output's shape."""
 
     indices = prop_def(NamesAttr)
     body = region_def("single_block")
+    DECLARATIONS: ClassVar = ("indices",)
 
     @property
     def output(self) -> SSAValue:

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute
 
 from ...dialects import loop
 from ...dialects.compute.expressions import Check, apply, holds
-from ...dialects.functions import symbols_of
+from ...dialects.interfaces.sizes import variables_in
 from ...dialects.scalars import ir_type
 from ...support.dtypes import DType
 from ...support.errors import CompileError
@@ -54,7 +54,7 @@ class Subroutine(Callee):
     @property
     def all_symbols(self) -> tuple[Variable, ...]:
         """The sizes, and then the strides."""
-        return tuple(dict.fromkeys((*self.symbols, *symbols_of(self.types))))
+        return tuple(dict.fromkeys((*self.symbols, *variables_in(self.types))))
 
 
 def emit_call(

@@ -27,7 +27,8 @@ from ...dialects.compute.expressions import (
     find,
     postorder,
 )
-from ...dialects.functions import Function, substitute_sizes
+from ...dialects.functions import Function
+from ...dialects.interfaces.sizes import substitute_sizes
 from ...dialects.locations import describe
 from ...dialects.loop import bodies
 from ...dialects.scalars import ir_type

@@ -16,7 +16,8 @@ from ...dialects import loop
 from ...dialects.attributes import NamesAttr, RequirementsAttr
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
-from ...dialects.functions import PRIVATE, free_variables
+from ...dialects.functions import PRIVATE
+from ...dialects.interfaces.sizes import free_variables
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from xdsl.ir import Block, Operation
 
 from ...dialects import loop
-from ...dialects.attributes import AxesAttr
 from ...dialects.compute.expressions import Axis
 from ...dialects.functions import Function
+from ...dialects.interfaces.sizes import bound_by
 from ...support import sizes
 from ...support.sizes import Size, Variable
 from ...support.sizes.extremes import greatest
@@ -73,8 +73,7 @@ class Reach:
             return self.given([sizes.maximum(*(-x - 1 for x in margins))] if position else margins)
         if isinstance(op, loop.BranchOp):
             return self if op.rare and position else replace(self, depends_on_data=True)
-        axes = (each.data for each in op.properties.values() if isinstance(each, AxesAttr))
-        return self.inside(axis for each in axes for axis in each)
+        return self.inside(Axis(x, extent) for x, extent in bound_by(op) if extent is not None)
 
 
 def _margins(conditions: Sequence[Condition]) -> list[Size]:

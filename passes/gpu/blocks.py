@@ -17,7 +17,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
 from ...dialects.compute.expressions import Axis
-from ...dialects.functions import substitute_sizes
+from ...dialects.interfaces.sizes import substitute_sizes
 from ...dialects.locations import place_of
 from ...dialects.loop import Mode
 from ...dialects.loop.flow import around_branches

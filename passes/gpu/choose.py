@@ -16,9 +16,11 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import device, loop
 from ...dialects.compute.expressions import Axis
-from ...dialects.functions import Call, Function, captured_values, free_variables, substitute_sizes
+from ...dialects.functions import Call, Function
+from ...dialects.interfaces.sizes import free_variables, substitute_sizes
 from ...dialects.locations import place_of
 from ...dialects.loop import Mode
+from ...dialects.scoping import captured_values
 from ...support import sizes
 from ...support.errors import located
 from ...support.sizes.facts import less

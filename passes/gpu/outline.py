@@ -12,10 +12,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
 from ...dialects.attributes import AxesAttr
-from ...dialects.functions import captured_values, find_entry
+from ...dialects.functions import find_entry
 from ...dialects.locations import describe, place_of
 from ...dialects.loop import Mode
 from ...dialects.scalars import dtype_of, is_scalar
+from ...dialects.scoping import captured_values
 from ...support import sizes
 from ...support.errors import CompileError, ScheduleError
 from ...support.sizes.facts import at_most

@@ -20,8 +20,8 @@ from xdsl.rewriter import Rewriter
 from ...dialects import graph
 from ...dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, find, postorder
 from ...dialects.compute.stage import Stage
-from ...dialects.functions import captured_values
 from ...dialects.locations import fused
+from ...dialects.scoping import captured_values
 from ...support import sizes
 from ...support.sizes import Function, Size
 from ..rewriting import erase, erase_unused, functions_in, ops_in

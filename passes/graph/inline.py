@@ -11,7 +11,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.attributes import RequirementsAttr
-from ...dialects.functions import Function, substitute_sizes
+from ...dialects.functions import Function
+from ...dialects.interfaces.sizes import substitute_sizes
 from ...dialects.locations import place_of
 from ...support.errors import CompileError
 from ..calls import CallGraph, remove_unused_functions

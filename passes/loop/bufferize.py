@@ -15,7 +15,8 @@ from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Apply, Axis, Expr, Index, Literal, Load
 from ...dialects.compute.stage import Stage
-from ...dialects.functions import TRIMMED, Function, names_attr, symbols_of
+from ...dialects.functions import TRIMMED, Function, names_attr
+from ...dialects.interfaces.sizes import variables_in
 from ...dialects.locations import fused, place_of
 from ...dialects.scalars import ir_type
 from ...support import sizes
@@ -124,7 +125,7 @@ class _Bufferizer:
         outputs = function.names("outputs") or (f"output{n}" for n in range(len(self.results)))
         attributes = {"inputs": names_attr(inputs), "outputs": names_attr(outputs)}
         attributes |= {key: x for key, x in function.attributes.items() if key == TRIMMED}
-        symbols = dict.fromkeys((*function.symbols.data, *symbols_of(self.block.arg_types)))
+        symbols = dict.fromkeys((*function.symbols.data, *variables_in(self.block.arg_types)))
         symbols, name = [x for x in symbols if x not in measured], function.sym_name.data
         rules = function.requirements.data
         requirements = [x for x in rules if x.condition.variables.isdisjoint(measured)]

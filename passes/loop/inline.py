@@ -13,7 +13,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import loop
-from ...dialects.functions import Call, Function, rename_indices, substitute_sizes
+from ...dialects.functions import Call, Function
+from ...dialects.interfaces.sizes import rename_indices, substitute_sizes
 from ..calls import CallGraph, remove_unused_functions, retarget
 from ..rewriting import apply_patterns, ops_in
 from .outline import KERNEL

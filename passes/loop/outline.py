@@ -12,7 +12,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
-from ...dialects.functions import captured_values, free_variables
+from ...dialects.interfaces.sizes import free_variables
+from ...dialects.scoping import captured_values
 from ...support import sizes
 from ..outlining import moved_to_block
 from ..rewriting import erase, fresh_names, function_of, ops_in

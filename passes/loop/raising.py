@@ -16,7 +16,7 @@ from ...dialects import loop
 from ...dialects.compute import expressions
 from ...dialects.compute.expressions import Axis, Expr, Given, Load
 from ...dialects.compute.stage import Stage
-from ...dialects.functions import free_variables
+from ...dialects.interfaces.sizes import free_variables
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.sizes import Variable

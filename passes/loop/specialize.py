@@ -15,7 +15,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.attributes import NamesAttr, RequirementsAttr, spec_of
-from ...dialects.functions import Call, find_entry, functions, substitute_sizes
+from ...dialects.functions import Call, find_entry, functions
+from ...dialects.interfaces.sizes import substitute_sizes
 from ...support import sizes
 from ...support.sizes import Size, Variable
 from ...support.sizes.layouts import row_major

@@ -14,7 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import loop
 from ...dialects.compute.expressions import Axis
 from ...dialects.compute.primitives import LIBRARY_CALLS
-from ...dialects.functions import symbols_of
+from ...dialects.interfaces.sizes import used_by
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.scalars import dtype_of, ir_type
 from ..rewriting import ancestors, apply_patterns
@@ -40,8 +40,7 @@ class _Widener:
 
     def _varies(self, op: Operation) -> bool:
         return any(
-            self.name in symbols_of(inner.properties.values())
-            or self.varying.intersection(inner.operands)
+            self.name in used_by(inner) or self.varying.intersection(inner.operands)
             for inner in op.walk()
         )
 

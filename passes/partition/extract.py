@@ -10,7 +10,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.attributes import NamesAttr, RequirementsAttr, SizesAttr
-from ...dialects.functions import PRIVATE, free_variables, symbols_of
+from ...dialects.functions import PRIVATE
+from ...dialects.interfaces.sizes import free_variables, variables_in
 from ...dialects.locations import fused
 from ...support import sizes
 
@@ -41,7 +42,7 @@ def extract(
             inner.operands = [arguments.get(value, value) for value in inner.operands]
     block.add_op(graph.ReturnOp.create(operands=outputs))
     function = graph.FuncOp.of(
-        name, symbols_of(block.arg_types), block, (), {**attributes, PRIVATE: UnitAttr()}
+        name, variables_in(block.arg_types), block, (), {**attributes, PRIVATE: UnitAttr()}
     )
     symbols = (*function.symbols.data, *free_variables(function))
     function.symbols = NamesAttr(symbols)

@@ -14,7 +14,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import device, graph
-from ...dialects.functions import free_variables, functions
+from ...dialects.functions import functions
+from ...dialects.interfaces.sizes import free_variables
 from ...dialects.locations import place_of
 from ...support.errors import CompileError
 from ..rewriting import host_graphs

@@ -14,8 +14,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.compute.stage import Stage
-from ...dialects.functions import captured_values
 from ...dialects.locations import fused, parts, place_of
+from ...dialects.scoping import captured_values
 from ...dialects.syntax import name_of
 from ...support import sizes
 from ...support.errors import ScheduleError

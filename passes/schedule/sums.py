@@ -19,7 +19,7 @@ from ...dialects import loop
 from ...dialects.attributes import AxesAttr
 from ...dialects.compute import expressions
 from ...dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, apply
-from ...dialects.functions import substitute_sizes
+from ...dialects.interfaces.sizes import substitute_sizes
 from ...dialects.loop import Mode, bodies
 from ...support import sizes
 from ...support.sizes import Size

@@ -1,0 +1,178 @@
+"""Which sizes an attribute uses and an op binds.
+
+Sizes are not SSA values, so xDSL cannot follow them. These two interfaces let substitution and
+the verifier reach every one, in an op of any dialect.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, BlockArgument, Operation, ParametrizedAttribute
+from xdsl.rewriter import Rewriter
+
+from ...support import sizes
+from ...support.caching import cached_property
+from ...support.sizes import Size, Variable
+
+SizeMap = Callable[[Size], Size]
+Renaming = Callable[[Variable], Variable]
+A = TypeVar("A", bound=Attribute)
+
+
+class UsesSizes:
+    """For a type or an attribute that holds sizes in its Python data.
+
+    One that only holds other attributes needs no interface, since those are searched.
+    """
+
+    @abstractmethod
+    def with_sizes(self, function: SizeMap) -> Self:
+        """A copy, with `function` applied to each size in it."""
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        """Those that its sizes use, in order of first appearance."""
+        found: dict[Variable, None] = {}
+
+        def collect(size: Size) -> Size:
+            found.update(dict.fromkeys(sorted(sizes.variables(size))))
+            return size
+
+        self.with_sizes(collect)
+        return tuple(found)
+
+    def substitute(self, values: Mapping[Variable, Size]) -> Self:
+        if values.keys().isdisjoint(self.variables):
+            return self
+        return self.with_sizes(lambda size: sizes.substitute(size, values))
+
+
+class Binding(NamedTuple):
+    variable: Variable
+    extent: Size | None = None
+    """If it has one, the variable takes each value from 0 to `extent - 1`."""
+
+
+class Declaration:
+    """For an attribute that lists the variables which an op binds."""
+
+    @property
+    @abstractmethod
+    def bindings(self) -> Sequence[Binding]: ...
+
+    @abstractmethod
+    def renamed(self, rename: Renaming) -> Self:
+        """Changes the variables where they are declared, and not where they are used."""
+
+
+class BindsSizes(Operation):
+    """For an op that binds variables: in its regions, or if it has none, in the ops after it."""
+
+    DECLARATIONS: ClassVar[tuple[str, ...]]
+    """The properties that list them, each a `Declaration`. An extent may use what is before it."""
+
+    @property
+    def bound(self) -> list[Binding]:
+        return [each for key in self.DECLARATIONS for each in self._declaration(key).bindings]
+
+    def rename_bound(self, rename: Renaming) -> None:
+        for key in self.DECLARATIONS:
+            self.properties[key] = self._declaration(key).renamed(rename)
+
+    def _declaration(self, key: str) -> Any:
+        return self.properties[key]
+
+
+def bound_by(op: Operation) -> Sequence[Binding]:
+    return op.bound if isinstance(op, BindsSizes) else ()
+
+
+_NO_SIZES = (builtin.IntegerType, builtin.IntegerAttr, builtin.FloatAttr, builtin.SymbolRefAttr)
+"""Not searched, since they are common and made only of numbers and names."""
+
+
+@cache
+def _children(kind: type[Attribute]) -> Callable[[Any], Iterable[Attribute]] | None:
+    """How to find the attributes inside one of a class. None if it holds none."""
+    if issubclass(kind, builtin.ArrayAttr):
+        return lambda array: array.data
+    if issubclass(kind, builtin.DictionaryAttr):
+        return lambda table: table.data.values()
+    if issubclass(kind, ParametrizedAttribute) and not issubclass(kind, _NO_SIZES):
+        return (lambda each: each.parameters) if kind.get_irdl_definition().parameters else None
+    return None
+
+
+def variables_in(attributes: Iterable[Attribute]) -> tuple[Variable, ...]:
+    """The variables that types and attributes use, in order of first appearance."""
+    found: list[Variable] = []
+    for each in attributes:
+        if isinstance(each, UsesSizes):
+            found += each.variables
+        elif children := _children(type(each)):
+            found += variables_in(children(each))
+    return tuple(dict.fromkeys(found))
+
+
+def substituted(attribute: A, values: Mapping[Variable, Size]) -> A:
+    if isinstance(attribute, UsesSizes):
+        return attribute.substitute(values)
+    if not _children(type(attribute)) or values.keys().isdisjoint(variables_in((attribute,))):
+        return attribute
+    if isinstance(attribute, builtin.DictionaryAttr):
+        return type(attribute)({k: substituted(x, values) for k, x in attribute.data.items()})
+    if isinstance(attribute, builtin.ArrayAttr):
+        return type(attribute)(substituted(x, values) for x in attribute.data)
+    assert isinstance(attribute, ParametrizedAttribute)
+    return attribute.new([substituted(x, values) for x in attribute.parameters])
+
+
+def block_arguments(op: Operation) -> list[BlockArgument]:
+    return [value for region in op.regions for block in region.blocks for value in block.args]
+
+
+def used_by(op: Operation) -> tuple[Variable, ...]:
+    """The variables in an op's own properties and attributes."""
+    return variables_in((*op.properties.values(), *op.attributes.values()))
+
+
+def free_variables(op: Operation) -> tuple[Variable, ...]:
+    """The variables that an op, with all that is inside it, takes from outside."""
+    used: list[Attribute] = []
+    bound: set[Variable] = set()
+    for inner in op.walk():
+        used += (*inner.operand_types, *inner.properties.values(), *inner.result_types)
+        used += inner.attributes.values()
+        bound.update(each.variable for each in bound_by(inner))
+    return tuple(each for each in variables_in(used) if each not in bound)
+
+
+def substitute_sizes(root: Operation, values: Mapping[Variable, Size]) -> None:
+    """Replaces variables in every type, property and attribute, in place."""
+    for op in root.walk():
+        for table in (op.properties, op.attributes):
+            for key, attribute in table.items():
+                table[key] = substituted(attribute, values)
+        for value in (*op.results, *block_arguments(op)):
+            if (type := substituted(value.type, values)) is not value.type:
+                Rewriter.replace_value_with_new_type(value, type)
+
+
+def rename_indices(root: Operation, rename: Renaming) -> None:
+    """Renames the indices that `root` and the ops inside it bind, in place."""
+    images: dict[Variable, Variable] = {}
+
+    def image(variable: Variable) -> Variable:
+        if variable.is_index and variable not in images:
+            images[variable] = rename(variable)
+        return images.get(variable, variable)
+
+    for op in root.walk():
+        if isinstance(op, BindsSizes):
+            op.rename_bound(image)
+    substitute_sizes(root, {old: sizes.variable(new) for old, new in images.items()})

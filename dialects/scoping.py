@@ -1,0 +1,64 @@
+"""Checks that variables and values are used only where they are visible."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ..support import sizes
+from ..support.sizes import Variable
+from .interfaces.sizes import block_arguments, bound_by, used_by, variables_in
+
+
+class ScopeError(VerifyException):
+    """Raised by a function's verifier, about an op inside it."""
+
+    def __init__(self, op: Operation, message: str) -> None:
+        super().__init__(message)
+        self.op = op
+
+
+def verify_scopes(function: Operation) -> None:
+    """Each variable is bound once, and each variable and value is defined before its use."""
+    _verify(function, frozenset(), set())
+
+
+def _verify(
+    op: Operation, outer: frozenset[Variable], values: set[SSAValue]
+) -> frozenset[Variable]:
+    """Returns the variables that the ops after it see."""
+    if not values.issuperset(op.operands):
+        raise ScopeError(op, "an operand is used before its definition")
+    inner = outer
+    for variable, extent in bound_by(op):
+        _require_bound(op, () if extent is None else sizes.variables(extent), inner)
+        if variable in inner:
+            raise ScopeError(op, f"{variable} is bound twice")
+        inner |= {variable}
+    _require_bound(op, used_by(op), inner)
+    _require_bound(op, variables_in(op.result_types), outer)
+    if op.regions:
+        _require_bound(op, variables_in(value.type for value in block_arguments(op)), inner)
+    for region in op.regions:
+        for block in region.blocks:
+            values.update(block.args)
+            visible = inner
+            for child in block.ops:
+                visible = _verify(child, visible, values)
+            values.difference_update(block.args, *(child.results for child in block.ops))
+    values.update(op.results)
+    return outer if op.regions else inner
+
+
+def _require_bound(op: Operation, used: Iterable[Variable], scope: frozenset[Variable]) -> None:
+    if not scope.issuperset(used):
+        raise ScopeError(op, f"{min(set(used) - scope)} is not bound here")
+
+
+def captured_values(op: Operation) -> list[SSAValue]:
+    """The values that an op's regions use and do not define."""
+    inside = {value for x in op.walk() for value in (*x.results, *block_arguments(x))}
+    used = (operand for inner in op.walk() for operand in inner.operands)
+    return list(dict.fromkeys(value for value in used if value not in inside))
