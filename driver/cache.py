@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import stat
 import time
 from contextlib import suppress
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import platformdirs
 from xdsl.dialects.builtin import ModuleOp
 
-from ..backends.c.compiler import compiler_identity
-from ..dialects.device import offload_of, target_of
-from ..dialects.modules import module_text
 from ..runtime.image import Image
 from ..support.errors import CompileError, InputError
+from .cache_key import cache_key
 from .extensions import Toolchain
 
-_COMPILER = ("backends", "dialects", "driver", "lang", "ops", "passes", "runtime", "support")
 _DEFAULT_MB = 8192
 _DRAFT_SECONDS = 3600
 
@@ -37,28 +31,10 @@ def make_cache_folder() -> None:
         _make_private(cache_folder())
 
 
-@cache
-def _compiler_digest() -> bytes:
-    digest, root = hashlib.sha256(), Path(__file__).parents[1]
-    for path in sorted(path for folder in _COMPILER for path in (root / folder).rglob("*.py")):
-        digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
-    digest.update(" ".join(map(version, ("xdsl", "llvmlite", "numpy", "ml_dtypes"))).encode())
-    return digest.digest()
-
-
 def entry_for(module: ModuleOp, toolchain: Toolchain) -> Path | None:
-    """The file for the module's program, or None if the toolchain does not allow caching.
-
-    A module's text holds its target and threads, and a digest of each weight. Locations count too,
-    since they go into the program's error messages.
-    """
-    if (settings := toolchain.fingerprint) is None:
-        return None
-    if toolchain.context.plugins.backends or offload_of(module).sources:
-        settings += compiler_identity(target_of(module))
-    text = module_text(module, locations=True) + settings
-    name = hashlib.sha256(_compiler_digest() + text.encode(errors="surrogatepass")).hexdigest()
-    return cache_folder() / "programs" / f"{name[:32]}.lam"
+    """The file for the module's program, or None if the toolchain does not allow caching."""
+    key = cache_key(module, toolchain)
+    return None if key is None else cache_folder() / "programs" / f"{key}.lam"
 
 
 def fetch(entry: Path) -> Image | None:

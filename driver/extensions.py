@@ -38,7 +38,7 @@ class Extension:
     """By node type, as `"domain.Type"` outside the standard's domain."""
     backends: Sequence[Backend] = ()
     fingerprint: str | None = None
-    """Text that changes whenever its passes or operators do. Without one, nothing is cached."""
+    """Text that changes with its dialects, passes or operators. Without one, nothing is cached."""
 
     def steps(self) -> list[PipelineStep]:
         def as_step(each: Any) -> PipelineStep:
@@ -111,18 +111,6 @@ class Toolchain:
     def extended(self, extension: Extension) -> Toolchain:
         backends, extensions = self._given
         return Toolchain(backends, [*extensions, extension])
-
-    @property
-    def fingerprint(self) -> str | None:
-        """None if a part that may change the code gives none."""
-        extensions = (each for each in self.extensions if each.passes or each.operators)
-        backends = self.context.plugins.backends
-        parts = [(each.name, each.fingerprint) for each in (*extensions, *backends)]
-        builds = [
-            (each.support, [*map(str, each.flags)], [*map(str, each.libraries)], each.has_memory)
-            for each in backends
-        ]
-        return None if any(text is None for _, text in parts) else repr((parts, builds))
 
 
 def _same(a: Extension, b: Extension) -> bool:

@@ -52,6 +52,14 @@ def compiler_identity(target: Target) -> str:
     return repr((compiler, stamps, version, [*map(os.environ.get, _VARIABLES)]))
 
 
+def preprocessed(text: str, flags: Sequence[str], target: Target) -> bytes:
+    """The text with its headers and every macro. Errors are left for the compile to report."""
+    if (compiler := c_compiler(target)) is None:
+        return b""
+    command = [*compiler, *_FLAGS, *flags, "-E", "-P", "-dD", "-x", "c", "-"]
+    return subprocess.run(command, input=text.encode(), capture_output=True).stdout
+
+
 def compile_source(source: Source, target: Target) -> bytes:
     """Returns an object file. If that fails, the source stays on disk for its author to read."""
     subject = f"the back end {source.backend}"

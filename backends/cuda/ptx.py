@@ -23,17 +23,20 @@ def for_gpu(job: Job, kernels: ModuleOp, gpu: Gpu) -> Job:
     job = replace(job, tuning={**job.tuning, "loop_vectorization": False})
     if not missing:
         return job
+    if (libdevice := find_libdevice()) is None:
+        raise CompileError(
+            f"{missing[0].removeprefix(LIBRARY_PREFIX)} on CUDA needs NVIDIA's libdevice, which "
+            "Lamina's extra 'cuda' has, as in pip install '.[cuda]'"
+        )
     public = [each.sym_name.data for each in functions if each.body.blocks]
-    return replace(job, bitcode=[_libdevice(missing[0])], prefix="lamina_", public=public)
+    return replace(job, bitcode=[libdevice], prefix="lamina_", public=public)
 
 
-def _libdevice(needed: str) -> bytes:
+def find_libdevice() -> bytes | None:
+    """NVIDIA's math library as LLVM bitcode, if it is installed."""
     try:
         from cuda.pathfinder import find_bitcode_lib
 
         return Path(find_bitcode_lib("device")).read_bytes()
     except (ImportError, RuntimeError, OSError):
-        raise CompileError(
-            f"{needed.removeprefix(LIBRARY_PREFIX)} on CUDA needs NVIDIA's libdevice, which "
-            "Lamina's extra 'cuda' has, as in pip install '.[cuda]'"
-        ) from None
+        return None

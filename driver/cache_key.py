@@ -1,0 +1,118 @@
+"""The key of a compiled program: a digest of all that decides its code.
+
+A build gets only a module and a toolchain, so an option takes effect only by being in one of the
+two. Each is described whole, field by field, and so a new option is in the key without a change
+here. The rest of the key is the compiler itself, and the outside tools that it runs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from functools import cache
+from importlib.metadata import version
+from io import StringIO
+from pathlib import Path, PurePath
+from typing import Any
+
+from llvmlite.binding import llvm_version_info
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.printer import Printer
+
+from ..backends.c.compiler import compiler_identity, preprocessed
+from ..backends.cuda.ptx import find_libdevice
+from ..dialects import device, graph
+from ..passes.partition.backend import Backend
+from ..passes.rewriting import functions_in
+from .extensions import Toolchain
+
+_PACKAGE = Path(__file__).parents[1]
+_LIBRARIES = ("xdsl", "llvmlite", "numpy", "ml_dtypes")
+"""Not onnx, which has done its work before there is a module."""
+_BACKEND_SETTINGS = tuple(
+    name for name, value in vars(Backend).items() if name[0] != "_" and not callable(value)
+)
+
+
+def cache_key(module: ModuleOp, toolchain: Toolchain) -> str | None:
+    """None if an extension or a back end that may change the code has no fingerprint."""
+    extensions = [x for x in toolchain.extensions if x.dialects or x.passes or x.operators]
+    backends = _backends(module, toolchain)
+    if any(each.fingerprint is None for each in (*extensions, *backends)):
+        return None
+    settings = [[getattr(each, name) for name in _BACKEND_SETTINGS] for each in backends]
+    parts = (
+        _compiler_digest(),
+        _whole_text(module),
+        _describe([extensions, settings], {}),
+        *_outside_tools(module, backends),
+    )
+    digests = (hashlib.sha256(_as_bytes(part)).digest() for part in parts)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
+
+
+def _as_bytes(part: str | bytes) -> bytes:
+    return part if isinstance(part, bytes) else part.encode(errors="surrogatepass")
+
+
+@cache
+def _compiler_digest() -> bytes:
+    """Of the libraries' versions, and of every file in Lamina's packages, Python or not."""
+    digest = hashlib.sha256(
+        repr((sys.version, llvm_version_info, *map(version, _LIBRARIES))).encode()
+    )
+    packages = (path.parent for path in _PACKAGE.glob("*/__init__.py"))
+    for path in sorted(path for package in packages for path in package.rglob("[!.]*.*")):
+        if path.parent.name != "__pycache__" and path.is_file():
+            digest.update(_as_bytes(f"{path.relative_to(_PACKAGE)}\0") + path.read_bytes())
+    return digest.digest()
+
+
+def _whole_text(module: ModuleOp) -> str:
+    """It holds the target, the options, the schedules, and a digest of each weight.
+
+    The form is the generic one, since an op's own syntax may leave something out. Locations count,
+    since they go into the program's error messages.
+    """
+    Printer(stream := StringIO(), print_generic_format=True, print_debuginfo=True).print_op(module)
+    return stream.getvalue()
+
+
+def _backends(module: ModuleOp, toolchain: Toolchain) -> list[Backend]:
+    """Those in use, and those that IR which is partitioned already names."""
+    plugins = toolchain.context.plugins
+    named = {each.text(device.BACKEND) for each in functions_in(module, graph.FuncOp)}
+    return [*plugins.backends, *(x for name, x in plugins.known_backends.items() if name in named)]
+
+
+def _describe(value: Any, seen: dict[int, int]) -> str:
+    """Plain data and dataclasses in full. Of code, only the name: its fingerprint covers it."""
+    if value is None or isinstance(value, str | bytes | int | float | Enum | PurePath):
+        return repr(value)
+    if isinstance(value, Mapping):
+        return _describe(list(value.items()), seen)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(_describe(each, seen) for each in value)}]"
+    if isinstance(value, type) or not is_dataclass(value):
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    if id(value) in seen:  # in a pattern, one object that is used twice is one tensor
+        return f"#{seen[id(value)]}"
+    seen[id(value)] = len(seen)
+    values = [getattr(value, each.name, None) for each in fields(value)]
+    return type(value).__qualname__ + _describe(values, seen)
+
+
+def _outside_tools(module: ModuleOp, backends: Sequence[Backend]) -> list[str | bytes]:
+    """The C compiler with the headers that it will read, and NVIDIA's math library."""
+    target, gpu = device.target_of(module), device.gpu_of(module)
+    sources = [(each.text, each.flags) for each in device.offload_of(module).sources]
+    sources += [(each.support, [*map(str, each.flags)]) for each in backends]
+    parts: list[str | bytes] = [preprocessed(text, flags, target) for text, flags in sources]
+    if sources:
+        parts.append(compiler_identity(target))
+    if gpu and gpu.api == "cuda":
+        parts.append(find_libdevice() or b"")
+    return parts
