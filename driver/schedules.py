@@ -18,8 +18,8 @@ from ..dialects.loop import ScheduleAttr, Step, Variant, word
 from ..lang.kernel.definitions import Routine
 from ..lang.unit import Unit
 from ..ops.library import LIBRARY
-from ..passes.schedule.replay import parse_variants
-from ..passes.schedule.steps import Level, Tail, fused_name, split_names
+from ..passes.schedule.planning.replay import parse_variants
+from ..passes.schedule.planning.steps import Level, Tail, fused_name, split_names
 from ..support import sizes
 from ..support.errors import CompileError, ScheduleError
 from ..support.sizes import Size, Variable

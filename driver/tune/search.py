@@ -16,7 +16,7 @@ from ...dialects.modules import module_text
 from ...passes.rewriting import function_of
 from ...passes.schedule.defaults import default_schedule
 from ...passes.schedule.keys import tuning_key
-from ...passes.schedule.knobs import Knobs
+from ...passes.schedule.planning.knobs import Knobs
 from ...support.errors import ScheduleError
 from ...support.targets import Target
 from .trials import Batch

@@ -29,7 +29,7 @@ from ...support.targets.gpus import Gpu
 from ..calls import CallGraph
 from ..rewriting import ancestors, function_of, ops_in
 from ..schedule.defaults import default_schedule
-from ..schedule.knobs import Knobs
+from ..schedule.planning.knobs import Knobs
 
 _THREADS = 128
 _MAX_PRIVATE_BYTES = 4096

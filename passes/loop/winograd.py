@@ -36,7 +36,7 @@ from ...support.sizes.facts import Condition, less
 from ...support.targets import Target
 from ..access import distance, offset_of
 from ..rewriting import function_of, ops_in
-from ..schedule.steps import split_names
+from ..schedule.planning.steps import split_names
 from .convolutions import TAPS, Convolution
 from .sensitivity import Sensitivity
 from .winograd_guard import OUTPUTS, PATCH, channel_shares, scan

@@ -24,8 +24,8 @@ from ..calls import CallGraph, scheduled_callees
 from ..loop.raising import hand_written_nests, raise_nest
 from ..loop.summaries import NotAStage, summarize
 from ..rewriting import erase, function_of, ops_in
-from .plan import Plan
-from .replay import parse_variants
+from .planning.plan import Plan
+from .planning.replay import parse_variants
 
 _INERT = (loop.AllocOp, loop.ConstantOp, loop.ViewOp)
 

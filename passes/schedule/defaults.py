@@ -10,14 +10,14 @@ from ...support.errors import ScheduleError
 from ...support.targets import Target
 from ...support.targets.gpus import Gpu
 from ..access import tile_axis
-from .chains import schedule_chain
-from .gpu_rows import schedule_gpu_rows
-from .gpu_tiles import schedule_gpu_tiles
-from .knobs import Knobs
-from .plan import Plan
-from .recorder import Recorder
-from .rows import schedule_rows
-from .tiles import schedule_tiles
+from .cpu.chains import schedule_chain
+from .cpu.rows import schedule_rows
+from .cpu.tiles import schedule_tiles
+from .gpu.rows import schedule_gpu_rows
+from .gpu.tiles import schedule_gpu_tiles
+from .planning.knobs import Knobs
+from .planning.plan import Plan
+from .planning.recorder import Recorder
 
 _Rule = Callable[[Recorder], tuple[loop.Variant, ...] | None]
 """It gives None, or raises a `ScheduleError`, if it does not apply."""

@@ -26,7 +26,7 @@ from ...support.sizes import Variable
 from ...support.sizes.facts import equal
 from ..calls import CallGraph
 from ..rewriting import fresh_names, ops_in
-from .tensorize import TileCall
+from .lowering.tensorize import TileCall
 
 _SIZES = (7, 1, 70, *range(2, 4096))
 _SIZE_TRIALS = 3

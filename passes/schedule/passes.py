@@ -25,11 +25,11 @@ from ..rewriting import erase, ops_in
 from .defaults import default_schedule
 from .equivalence import require_equivalent
 from .keys import recorded_key
-from .knobs import Knobs
-from .lowering import lower_plan
-from .plan import Plan
-from .replay import apply_steps
-from .tensorize import TileCall
+from .lowering.nests import lower_plan
+from .lowering.tensorize import TileCall
+from .planning.knobs import Knobs
+from .planning.plan import Plan
+from .planning.replay import apply_steps
 
 
 def kernel_groups(module: ModuleOp) -> dict[str, loop.GroupOp]:

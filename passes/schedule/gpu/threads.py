@@ -9,17 +9,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Axis, Expr, Load, apply
-from ...dialects.loop import Mode
-from ...support import sizes
-from ...support.errors import ScheduleError
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import less
-from ...support.sizes.layouts import delinearize, linearize, row_major
-from ..access import offset_of
-from .loops import Scope, run_loops
-from .plan import Loop, Nest
+from ....dialects.compute import expressions
+from ....dialects.compute.expressions import Axis, Expr, Load, apply
+from ....dialects.loop import Mode
+from ....support import sizes
+from ....support.errors import ScheduleError
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import less
+from ....support.sizes.layouts import delinearize, linearize, row_major
+from ...access import offset_of
+from ..lowering.loops import Scope, run_loops
+from ..planning.plan import Loop, Nest
 
 _ROW_PADDING = 4
 """It spreads a column over the banks of shared memory, and keeps each row aligned for vectors."""

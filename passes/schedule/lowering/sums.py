@@ -15,18 +15,18 @@ from dataclasses import dataclass, replace
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import loop
-from ...dialects.attributes import AxesAttr
-from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, apply
-from ...dialects.interfaces.sizes import substitute_sizes
-from ...dialects.loop import Mode, bodies
-from ...support import sizes
-from ...support.sizes import Size
-from ...support.sizes.facts import Condition, Facts, less
-from ..rewriting import ops_in
+from ....dialects import loop
+from ....dialects.attributes import AxesAttr
+from ....dialects.compute import expressions
+from ....dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, apply
+from ....dialects.interfaces.sizes import substitute_sizes
+from ....dialects.loop import Mode, bodies
+from ....support import sizes
+from ....support.sizes import Size
+from ....support.sizes.facts import Condition, Facts, less
+from ...rewriting import ops_in
+from ..planning.plan import Loop
 from .loops import Body, Scope, run_loops
-from .plan import Loop
 
 _BLOCK = 256
 """The additions to one partial result between two carries."""

@@ -5,16 +5,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...dialects.compute.expressions import Load
-from ...dialects.loop import Variant
-from ...support import sizes
-from ...support.sizes import Variable
-from ...support.targets import Target
-from ..access import distance, leading_load, offset_of
-from .knobs import Knobs
-from .plan import Nest
-from .recorder import Recorder
-from .stages import stays_in_rows
+from ....dialects.compute.expressions import Load
+from ....dialects.loop import Variant
+from ....support import sizes
+from ....support.sizes import Variable
+from ....support.targets import Target
+from ...access import distance, leading_load, offset_of
+from ..planning.knobs import Knobs
+from ..planning.plan import Nest
+from ..planning.recorder import Recorder
+from ..planning.stages import stays_in_rows
 
 _TASK_VECTORS = 256
 """The vectors in one elementwise task: enough to hide the cost of finding its place."""

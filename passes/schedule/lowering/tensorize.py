@@ -11,20 +11,20 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from ...dialects import loop
-from ...dialects.compute.expressions import Check, Index, Load, Reduce, find, postorder
-from ...dialects.compute.stage import Stage
-from ...dialects.loop import Mode
-from ...runtime.signature import find_sources
-from ...support import sizes
-from ...support.dtypes import TensorSpec
-from ...support.errors import ScheduleError
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import equal
-from ..access import offset_of
-from ..aliasing import may_be_the_same
+from ....dialects import loop
+from ....dialects.compute.expressions import Check, Index, Load, Reduce, find, postorder
+from ....dialects.compute.stage import Stage
+from ....dialects.loop import Mode
+from ....runtime.signature import find_sources
+from ....support import sizes
+from ....support.dtypes import TensorSpec
+from ....support.errors import ScheduleError
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import equal
+from ...access import offset_of
+from ...aliasing import may_be_the_same
+from ..planning.plan import Loop, Nest, Plan
 from .loops import Scope, run_loops
-from .plan import Loop, Nest, Plan
 
 
 class TileCall:

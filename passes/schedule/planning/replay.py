@@ -10,17 +10,17 @@ from xdsl.context import Context
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import ParseError
 
-from ...dialects.functions import Function
-from ...dialects.loop import Mode, ScheduleAttr, Step, Variant
-from ...dialects.modules import TextParser
-from ...support import sizes
-from ...support.errors import ScheduleError
-from ...support.sizes import Size, Variable
-from ...support.targets.gpus import MAX_THREADS
+from ....dialects.functions import Function
+from ....dialects.loop import Mode, ScheduleAttr, Step, Variant
+from ....dialects.modules import TextParser
+from ....support import sizes
+from ....support.errors import ScheduleError
+from ....support.sizes import Size, Variable
+from ....support.targets.gpus import MAX_THREADS
+from ..gpu.threads import thread_count
 from . import stages, steps
 from .plan import Cache, Loop, Nest, Plan
 from .stages import stays_in_rows
-from .threads import thread_count
 
 STEPS: Mapping[str, Callable[..., Plan]] = {
     step.__name__: step

@@ -13,16 +13,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from ...dialects.loop import Variant
-from ...support import sizes
-from ...support.errors import ScheduleError
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import at_most
-from .plan import Nest
-from .recorder import Option, Recorder
-from .rows import fitted, in_memory_order
-from .stages import stays_in_rows
-from .steps import Level
+from ....dialects.loop import Variant
+from ....support import sizes
+from ....support.errors import ScheduleError
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import at_most
+from ..cpu.rows import fitted, in_memory_order
+from ..planning.plan import Nest
+from ..planning.recorder import Option, Recorder
+from ..planning.stages import stays_in_rows
+from ..planning.steps import Level
 
 _THREADS = 256
 _WARP = 32

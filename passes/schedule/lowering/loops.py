@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 
 from xdsl.ir import Block, Operation
 
-from ...dialects import loop
-from ...dialects.compute import expressions
-from ...dialects.compute.expressions import (
+from ....dialects import loop
+from ....dialects.compute import expressions
+from ....dialects.compute.expressions import (
     Expr,
     Load,
     Reduce,
@@ -22,12 +22,12 @@ from ...dialects.compute.expressions import (
     holds,
     inside,
 )
-from ...dialects.loop import Mode, bodies
-from ...support import sizes
-from ...support.dtypes import DType, TensorSpec
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import Condition, Facts
-from .plan import Loop
+from ....dialects.loop import Mode, bodies
+from ....support import sizes
+from ....support.dtypes import DType, TensorSpec
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import Condition, Facts
+from ..planning.plan import Loop
 
 _MIN_HALVED_ROWS = 8
 """Half of a lower tile has too few sums to keep the multiply-adds busy."""

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...dialects.compute.expressions import inside
-from ...dialects.loop import Variant
-from ...support.sizes import Variable
-from ...support.targets import Target
-from .knobs import Knobs
-from .plan import Nest, Plan
-from .recorder import Recorder
+from ....dialects.compute.expressions import inside
+from ....dialects.loop import Variant
+from ....support.sizes import Variable
+from ....support.targets import Target
+from ..planning.knobs import Knobs
+from ..planning.plan import Nest, Plan
+from ..planning.recorder import Recorder
 from .rows import schedule_rows
 from .tiles import tiles_within_a_task
 

@@ -10,14 +10,14 @@ from enum import StrEnum
 
 from xdsl.ir import SSAValue
 
-from ...dialects.functions import Function
-from ...dialects.loop import Mode, buffer_of
-from ...dialects.loop.control import MAX_LANES
-from ...support import sizes
-from ...support.errors import ScheduleError
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import Condition, Facts, at_most, less
-from ...support.targets.gpus import MAX_THREADS
+from ....dialects.functions import Function
+from ....dialects.loop import Mode, buffer_of
+from ....dialects.loop.control import MAX_LANES
+from ....support import sizes
+from ....support.errors import ScheduleError
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import Condition, Facts, at_most, less
+from ....support.targets.gpus import MAX_THREADS
 from .plan import Cache, Loop, Nest, Plan, Prefetch, Tensorized
 
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ...dialects.attributes import spec_of
-from ...dialects.compute import expressions
-from ...dialects.compute.expressions import (
+from ....dialects.attributes import spec_of
+from ....dialects.compute import expressions
+from ....dialects.compute.expressions import (
     Expr,
     Load,
     Reduce,
@@ -18,12 +18,12 @@ from ...dialects.compute.expressions import (
     identity,
     inside,
 )
-from ...dialects.loop import underlying
-from ...support import sizes
-from ...support.dtypes import TensorSpec
-from ...support.errors import ScheduleError
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import Condition, Facts, less
+from ....dialects.loop import underlying
+from ....support import sizes
+from ....support.dtypes import TensorSpec
+from ....support.errors import ScheduleError
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import Condition, Facts, less
 from .plan import Loop, Nest, Plan, Reduction, memory_order, placeholder
 
 _FEW_ROWS = 8

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from xdsl.ir import Block
 
-from ...dialects import loop
-from ...dialects.compute.expressions import Load
-from ...dialects.compute.stage import Stage
-from ...dialects.loop import Mode
-from ...support import sizes
-from ...support.sizes import Variable
-from ...support.sizes.facts import less
-from ..access import offset_of
+from ....dialects import loop
+from ....dialects.compute.expressions import Load
+from ....dialects.compute.stage import Stage
+from ....dialects.loop import Mode
+from ....support import sizes
+from ....support.sizes import Variable
+from ....support.sizes.facts import less
+from ...access import offset_of
+from ..planning.plan import Loop, Prefetch
+from ..planning.steps import split_names
 from .loops import Scope, run_loops
-from .plan import Loop, Prefetch
-from .steps import split_names
 
 _STEPS_AT_ONCE = 8
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 
 from xdsl.ir import SSAValue
 
-from ...dialects import graph, loop
-from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Axis, Expr, Given, Load, Reduce, find, inside
-from ...dialects.functions import Function
-from ...dialects.loop import Mode
-from ...support import sizes
-from ...support.dtypes import TensorSpec
-from ...support.errors import ScheduleError
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import Condition, Facts
-from ..aliasing import may_be_the_same
-from ..rewriting import function_of
+from ....dialects import graph, loop
+from ....dialects.compute import expressions
+from ....dialects.compute.expressions import Axis, Expr, Given, Load, Reduce, find, inside
+from ....dialects.functions import Function
+from ....dialects.loop import Mode
+from ....support import sizes
+from ....support.dtypes import TensorSpec
+from ....support.errors import ScheduleError
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import Condition, Facts
+from ...aliasing import may_be_the_same
+from ...rewriting import function_of
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ...dialects.compute.expressions import Load
-from ...dialects.loop import Variant
-from ...support import sizes
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import Condition, at_most
-from ...support.targets.gpus import Gpu
-from ..access import distance, is_constant, offset_of
-from .recorder import Recorder
-from .rows import fitted
-from .steps import Level, split_names
+from ....dialects.compute.expressions import Load
+from ....dialects.loop import Variant
+from ....support import sizes
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import Condition, at_most
+from ....support.targets.gpus import Gpu
+from ...access import distance, is_constant, offset_of
+from ..cpu.rows import fitted
+from ..planning.recorder import Recorder
+from ..planning.steps import Level, split_names
 
 _SIDE = 16
 _VECTOR = 4

@@ -14,10 +14,10 @@ from itertools import product, takewhile
 
 from xdsl.ir import Block, SSAValue
 
-from ...dialects import loop
-from ...dialects.attributes import spec_of
-from ...dialects.compute import expressions
-from ...dialects.compute.expressions import (
+from ....dialects import loop
+from ....dialects.attributes import spec_of
+from ....dialects.compute import expressions
+from ....dialects.compute.expressions import (
     Apply,
     Check,
     Expr,
@@ -30,17 +30,17 @@ from ...dialects.compute.expressions import (
     holds,
     identity,
 )
-from ...dialects.loop import Mode, bodies
-from ...support import sizes
-from ...support.dtypes import TensorSpec
-from ...support.sizes import Variable
-from ...support.sizes.facts import Condition
+from ....dialects.loop import Mode, bodies
+from ....support import sizes
+from ....support.dtypes import TensorSpec
+from ....support.sizes import Variable
+from ....support.sizes.facts import Condition
+from ..gpu.threads import SharedCopy, combine_threads
+from ..planning.plan import Loop, Nest, Plan, Reduction, memory_order
 from .loops import Body, Scope, heights, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
-from .plan import Loop, Nest, Plan, Reduction, memory_order
 from .sums import Blocks, Carries, nested_in_blocks
 from .tensorize import TileCall
-from .threads import SharedCopy, combine_threads
 
 _MAX_CASES = 64
 

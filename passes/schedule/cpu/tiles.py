@@ -15,19 +15,19 @@ from operator import attrgetter
 
 from xdsl.ir import SSAValue
 
-from ...dialects.attributes import spec_of
-from ...dialects.compute.expressions import Load
-from ...dialects.loop import Variant, buffer_of
-from ...support import sizes
-from ...support.caching import cached_property
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import Facts, at_most
-from ...support.targets import Target
-from ..access import distance, is_constant, offset_of
-from .knobs import Knobs
-from .recorder import Option, Recorder
+from ....dialects.attributes import spec_of
+from ....dialects.compute.expressions import Load
+from ....dialects.loop import Variant, buffer_of
+from ....support import sizes
+from ....support.caching import cached_property
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import Facts, at_most
+from ....support.targets import Target
+from ...access import distance, is_constant, offset_of
+from ..planning.knobs import Knobs
+from ..planning.recorder import Option, Recorder
+from ..planning.steps import split_names
 from .rows import lanes_for
-from .steps import split_names
 
 _MAX_ROWS = 8
 """Each row needs a pointer, and x86-64 has few general registers."""

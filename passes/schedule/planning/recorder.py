@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from xdsl.ir import SSAValue
 
-from ...dialects.compute.expressions import Index, Load, find
-from ...dialects.loop import Step, Variant, word
-from ...support import sizes
-from ...support.sizes import Size, Variable
-from ...support.sizes.facts import Condition
-from ..access import offset_of
+from ....dialects.compute.expressions import Index, Load, find
+from ....dialects.loop import Step, Variant, word
+from ....support import sizes
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import Condition
+from ...access import offset_of
 from .plan import Plan
 from .replay import apply_step, check_finished
 from .steps import Level, fused_name, split_names

@@ -1,0 +1,1 @@
+"""A CPU's default schedules, and its part of their lowering."""

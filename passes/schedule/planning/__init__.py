@@ -1,0 +1,1 @@
+"""Plans, the steps that change them, and the rules that every schedule obeys."""
