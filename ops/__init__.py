@@ -14,16 +14,29 @@ from .activations import (
     sigmoid,
     silu,
     softplus,
-)  # fmt: skip
+)
+from .convolution import (
+    conv,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from .creation import (
     arange,
+    dynamic_arange,
     empty,
     full,
+    one_hot,
     ones,
     ones_like,
     zeros,
     zeros_like,
-)  # fmt: skip
+)
+from .detection import non_max_suppression, roi_align
 from .elementwise import (
     abs,
     absolute,
@@ -91,45 +104,72 @@ from .elementwise import (
     trunc,
     truncating_divide,
     where,
-)  # fmt: skip
+)
+from .grids import affine_grid, grid_sample
 from .linalg import (
+    det,
     einsum,
     linear,
     matmul,
-)  # fmt: skip
+)
 from .movement import (
     concatenate,
+    depth_to_space,
     gather_nd,
     pad,
+    space_to_depth,
     stack,
     take,
     take_along_axis,
     tile,
     tril,
     triu,
-)  # fmt: skip
+)
 from .normalization import (
     batch_norm,
     group_norm,
     layer_norm,
     log_softmax,
+    lrn,
     softmax,
-)  # fmt: skip
+)
 from .ordering import argsort, compress, flatnonzero, nonzero, sort, topk, unique
+from .patches import col2im, deform_conv
+from .pooling import (
+    avg_pool,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    lp_pool,
+    max_pool,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+    max_pool_with_indices,
+    max_unpool,
+)
 from .quantized import conv_integer, dequantize, matmul_integer, quantize
+from .recurrent import gru, lstm, rnn
 from .reductions import (
     all,
     any,
     argmax,
     argmin,
+    logsumexp,
     max,
     mean,
     min,
     prod,
     sum,
+    truncating_mean,
     var,
-)  # fmt: skip
-from .updates import cumprod, cumsum, scatter, scatter_nd
+    vector_norm,
+)
+from .resampling import resample
+from .scaled import dynamic_quantize
+from .sequences import count_ngrams, reverse_sequence
+from .signals import blackman_window, dft, hamming_window, hann_window, mel_filters, stft
+from .updates import cumprod, cumsum, scatter, scatter_nd, scatter_slice
 from .views import (
     broadcast_to,
     expand_dims,
@@ -141,22 +181,4 @@ from .views import (
     strided_slice,
     swapaxes,
     transpose,
-)  # fmt: skip
-from .windows import (
-    avg_pool,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    conv,
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-    max_pool,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)  # fmt: skip
+)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..lang.compute import compute
+from ..lang.measure import measure
 from ..lang.operator import operator
 from ..lang.scalar import as_scalar
 from ..lang.tensor import Tensor
@@ -14,8 +15,11 @@ from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
-from .shapes import as_shape
-from .views import broadcast_to
+from .arguments import library_function
+from .elementwise import absolute, ceil, fmod, maximum, rint, sign
+from .precision import as_dtype, in_single
+from .shapes import as_shape, normalize_axis, replaced
+from .views import broadcast_to, expand_dims
 
 
 @operator
@@ -68,3 +72,39 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
         return value.astype(dtype or value.dtype)
 
     return compute((sizes.maximum(count, 0),), body)
+
+
+def _step_count(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    """`ceil((stop - start) / step)`, as NumPy works it out in float64."""
+    if step.dtype.kind != "f":
+        return -((start - stop) // step)
+    if step.dtype is DType.f64:
+        return ceil((stop - start) / step).astype(DType.i64)
+    # Many GPUs have no float64. The remainder is exact, and `lost` is what `length` rounds off.
+    a, b, step = stop * sign(step), -start * sign(step), absolute(step)
+    length = a + b
+    lost = (a - (length - (length - a))) + (b - (length - a))
+    rest = fmod(length, step)
+    whole = rint((length - rest) / step).astype(DType.i64)
+    return whole + (rest + lost > 0) + (rest - step + lost > 0)
+
+
+@library_function
+def dynamic_arange(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    """`arange` of three tensors of one element, so that its length depends on data."""
+    dtype = start.dtype
+    wide = in_single(start).dtype if dtype.kind == "f" else DType.i64
+    start, stop, step = (x.reshape(()).astype(wide) for x in (start, stop, step))
+    (count,) = measure(maximum(_step_count(start, stop, step), 0))
+    return (start + arange(count).astype(wide) * step).astype(dtype)
+
+
+@library_function
+def one_hot(indices: Tensor, num_classes: Size, axis: int = -1, dtype: Any = DType.i64) -> Tensor:
+    """Adds an `axis` that is 1 at each index, and otherwise 0. An index out of range gives no 1."""
+    if indices.dtype.kind not in "iu":
+        raise CompileError(f"one_hot takes integers, not {indices}")
+    axis = normalize_axis(axis, indices.ndim + 1)
+    indices = expand_dims(indices, axis)
+    classes = arange(num_classes).reshape(replaced([1] * indices.ndim, axis, num_classes))
+    return as_dtype(indices == classes, DType.of(dtype))

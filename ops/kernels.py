@@ -109,3 +109,26 @@ def rank_smallest(keys: i64[R, N, L], order: i64[R, K]) -> None:
         for k in range(K - 1, 0, -1):
             heap[0], heap[k] = heap[k], heap[0]
             _sink(row, heap, 0, k)
+
+
+@cache
+def eliminator(dtype: DType) -> Any:
+    @kernel
+    def eliminate(matrices: dtype[R, N, N], determinants: dtype[R]) -> None:
+        """Gaussian elimination, with partial pivoting."""
+        for r in parallel(R):
+            a, result = matrices[r], dtype(1)
+            for k in range(N):
+                pivot = k
+                for i in range(k + 1, N):
+                    if abs(a[i, k]) > abs(a[pivot, k]):
+                        pivot = i
+                for j in range(k, N):
+                    a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
+                result *= a[k, k] if pivot == k else -a[k, k]
+                if a[k, k] != 0:
+                    for i, j in grid(range(k + 1, N), range(k + 1, N)):
+                        a[i, j] -= a[i, k] / a[k, k] * a[k, j]
+            determinants[r] = result
+
+    return eliminate

@@ -1,18 +1,22 @@
-"""Matrix products."""
+"""Matrix products, and determinants."""
 
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 
 from ..lang.compute import compute, reduce
+from ..lang.kernel.definitions import call
 from ..lang.operator import operator
 from ..lang.scalar import Scalar, multiply
 from ..lang.tensor import Tensor
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
+from . import kernels
+from .arguments import check_floats, library_function
 from .precision import rounding_once
 from .shapes import broadcast_shapes, element, require_equal, stretched
 
@@ -119,3 +123,17 @@ def _summed(
         return reduce(kind, [extents[x] for x in summed], lambda *point: term(*at, *point))
 
     return compute([extents[x] for x in kept], body)
+
+
+@library_function
+@rounding_once
+def det(x: Tensor) -> Tensor:
+    """The determinant of each square matrix in the last two axes."""
+    check_floats("det", x)
+    reason = f"det needs square matrices, not {x}"
+    if x.ndim < 2:
+        raise CompileError(reason)
+    require_equal(x.shape[-2], x.shape[-1], reason)
+    matrices = x.reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
+    _, results = call(kernels.eliminator(x.dtype), out=(matrices, x.dtype[matrices.shape[0]]))
+    return results.reshape(x.shape[:-2])

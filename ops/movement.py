@@ -15,6 +15,7 @@ from ..support import sizes
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from ..support.sizes.facts import at_most, less
+from .arguments import check_choice, library_function, require_shape
 from .shapes import (
     as_shape,
     broadcast_shapes,
@@ -158,3 +159,40 @@ def tril(x: Tensor, k: Size = 0) -> Tensor:
 @operator
 def triu(x: Tensor, k: Size = 0) -> Tensor:
     return compute(x.shape, lambda *at: scalar.where(at[-1] - at[-2] >= k, x[at], False))
+
+
+_BLOCK_ORDERS = {"DCR": (0, 3, 4, 1, 5, 2), "CRD": (0, 1, 4, 2, 5, 3)}
+"""How `depth_to_space` transposes, once it has cut the channels into three axes."""
+
+
+def _block_order(x: Tensor, block_size: int, mode: str) -> tuple[int, ...]:
+    require_shape("an image to rearrange", x, "batch", "channels", "height", "width")
+    check_choice("the order of the channels", mode, _BLOCK_ORDERS)
+    if block_size < 1:
+        raise CompileError(f"a block's size must be positive, not {block_size}")
+    return _BLOCK_ORDERS[mode]
+
+
+@library_function
+def depth_to_space(x: Tensor, block_size: int, mode: str = "DCR") -> Tensor:
+    """Spreads the channels of each pixel over a square of `block_size` by `block_size` pixels.
+
+    The new channel varies fastest among the old ones in the `mode` "DCR". It varies slowest in
+    "CRD", which is PyTorch's `pixel_shuffle`.
+    """
+    order, size = _block_order(x, block_size, mode), block_size
+    batch, channels, height, width = x.shape
+    channels //= size**2
+    depth = (size, size, channels) if mode == "DCR" else (channels, size, size)
+    blocks = x.reshape(batch, *depth, height, width).transpose(order)
+    return blocks.reshape(batch, channels, height * size, width * size)
+
+
+@library_function
+def space_to_depth(x: Tensor, block_size: int, mode: str = "DCR") -> Tensor:
+    """The inverse of `depth_to_space`."""
+    order, size = _block_order(x, block_size, mode), block_size
+    batch, channels, height, width = x.shape
+    blocks = x.reshape(batch, channels, height // size, size, width // size, size)
+    blocks = blocks.transpose([order.index(axis) for axis in range(6)])
+    return blocks.reshape(batch, channels * size**2, height // size, width // size)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..lang.compute import compute, reduce
 from ..lang.operator import operator
+from ..lang.scalar import Scalar
 from ..lang.tensor import Tensor
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from . import reductions
+from .arguments import library_function
 from .elementwise import exp, log, log1p, rsqrt, square, where
 from .precision import rounding_once
 from .shapes import Axes, as_shape, require_equal
@@ -101,3 +104,19 @@ def batch_norm(
     scale = _affine(rsqrt(running_var + eps), weight, None)
     mean, scale, shift = _per_channel(x, running_mean, scale, bias)
     return _affine(x - mean, scale, shift)
+
+
+@library_function
+@rounding_once
+def lrn(x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    """Local response normalization: `x / (bias + alpha * mean of the squares) ** beta`.
+
+    The mean is over `size` channels around each one. Of an even number, one more lies after it.
+    """
+    if x.ndim < 2 or size < 1:
+        raise CompileError(f"lrn cannot take {size} channels at a time from {x}")
+
+    def body(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
+        return reduce("sum", size, lambda k: x.get((n, channel + k - (size - 1) // 2, *at), 0) ** 2)
+
+    return x / (bias + compute(x.shape, body) * (alpha / size)) ** beta

@@ -1,4 +1,4 @@
-"""How an operator of several steps treats 16-bit floats."""
+"""Changes of dtype, and how an operator of several steps treats 16-bit floats."""
 
 from __future__ import annotations
 
@@ -12,6 +12,16 @@ from ..lang.tensor import Tensor
 from ..support.dtypes import DType
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def as_dtype(x: Tensor, dtype: DType) -> Tensor:
+    """`x.astype(dtype)`, with no operator in the graph if `x` has that dtype already."""
+    return x if x.dtype is dtype else x.astype(dtype)
+
+
+def in_single(x: Tensor) -> Tensor:
+    """`x`, in float32 if it holds 16-bit floats."""
+    return x.astype(DType.f32) if x.dtype.is_half else x
 
 
 def _widened(value: Any) -> Any:

@@ -25,11 +25,12 @@ from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from . import reductions
+from .convolution import check_groups, conv, convolve
 from .creation import full, ones
 from .elementwise import bitcast, clip, elementwise
 from .linalg import contract, matmul
 from .shapes import element, index_size, replaced, require_equal
-from .windows import Window, check_groups, conv, convolve, windows_over
+from .windows import Window, windows_over
 
 _I32 = DType.i32
 _ROUNDER = 1.5 * 2**23

@@ -12,9 +12,13 @@ from ..lang.operator import operator
 from ..lang.scalar import Scalar
 from ..lang.tensor import Tensor
 from ..lang.tracer import require
+from ..support import sizes
 from ..support.dtypes import DType
+from ..support.errors import CompileError
 from ..support.sizes.facts import less
-from .elementwise import square
+from .arguments import library_function
+from .creation import full
+from .elementwise import exp, log, sqrt, square, where
 from .precision import rounding_once
 from .shapes import Axes, normalize_axes, normalize_axis, replaced
 from .views import reshape, squeeze
@@ -90,6 +94,48 @@ def mean(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
 @rounding_once
 def var(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     return mean(square(x - mean(x, axis, keepdims=True)), axis, keepdims)
+
+
+@library_function
+def truncating_mean(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The exact mean of integers, cut off towards 0, in 64 bits. Of floats, it is `mean`."""
+    if x.dtype.kind == "f":
+        return mean(x, axis, keepdims)
+    x = x if x.dtype is DType.u64 else x.astype(DType.i64)
+    count = math.prod(x.shape[n] for n in normalize_axes(axis, x.ndim))
+    count = full((), sizes.maximum(count, 1), x.dtype)
+    # The terms are divided first, so that their sum cannot wrap.
+    whole, rest = (sum(part, axis, keepdims=keepdims) for part in (x // count, x % count))
+    floor = whole + rest // count
+    return where((floor < 0) & (rest % count != 0), floor + 1, floor)
+
+
+def _as_floats(x: Tensor) -> Tensor:
+    return x if x.dtype.kind == "f" else x.astype(DType.f64)
+
+
+@library_function
+@rounding_once
+def logsumexp(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`, in a form that does not overflow."""
+    largest = max(x := _as_floats(x), axis, keepdims=True)
+    shift = where(abs(largest) < math.inf, largest, 0)
+    result = log(sum(exp(x - shift), axis, keepdims=True)) + shift
+    return result if keepdims else squeeze(result, range(x.ndim) if axis is None else axis)
+
+
+@library_function
+@rounding_once
+def vector_norm(
+    x: Tensor, axis: Axes | None = None, keepdims: bool = False, ord: float = 2
+) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)`, for a finite and positive `ord`."""
+    if not 0 < ord < math.inf:
+        raise CompileError(f"vector_norm's ord must be a positive number, not {ord}")
+    x = _as_floats(x)
+    if ord == 2:
+        return sqrt(sum(x * x, axis, keepdims=keepdims))
+    return sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
 def _position_of(kind: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:

@@ -133,3 +133,8 @@ def broadcast_element(x: Tensor, result: Shape, indices: Sequence[Scalar]) -> Sc
 
 def flat_position(indices: Iterable[Any], strides: Shape) -> Any:
     return sum(index * stride for index, stride in zip(indices, strides, strict=True))
+
+
+def per_channel(x: Tensor, rank: int) -> Tensor:
+    """A vector, shaped to broadcast along axis 1 of a tensor of this rank."""
+    return x.reshape((-1, *[1] * (rank - 2)))

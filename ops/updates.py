@@ -17,11 +17,13 @@ from ..support.errors import CompileError
 from ..support.sizes.facts import at_most
 from ..support.sizes.layouts import row_major
 from . import kernels
-from .creation import full
+from .arguments import library_function
+from .creation import arange, full, ones
 from .elementwise import add, maximum, minimum, multiply
-from .precision import rounding_once
+from .precision import as_dtype, in_single, rounding_once
 from .reductions import widened
 from .shapes import normalize_axis, replaced, require_equal
+from .views import broadcast_to
 
 _COMBINERS = {None: None, "sum": add, "prod": multiply, "min": minimum, "max": maximum}
 
@@ -63,8 +65,13 @@ def _row(x: Tensor, coordinates: Sequence[Scalar]) -> Scalar:
 
 
 def _scattered(x: Tensor, depth: int, rows: Tensor, updates: Tensor, reduce: str | None) -> Tensor:
+    """Updates the slices of `x` that `rows` number, of those that `depth` coordinates pick."""
+    if reduce == "mean":
+        return _averaged(x, depth, rows, updates)
     if reduce not in _COMBINERS:
-        raise CompileError(f"reduce is None, 'sum', 'prod', 'min' or 'max', and not {reduce!r}")
+        raise CompileError(
+            f"reduce is None, 'sum', 'prod', 'min', 'max' or 'mean', and not {reduce!r}"
+        )
     width = math.prod(x.shape[depth:])
     return call(
         kernels.scatterer(x.dtype, _COMBINERS[reduce]),
@@ -74,11 +81,24 @@ def _scattered(x: Tensor, depth: int, rows: Tensor, updates: Tensor, reduce: str
     ).reshape(x.shape)
 
 
+def _averaged(x: Tensor, depth: int, rows: Tensor, updates: Tensor) -> Tensor:
+    """The mean of each element and its updates. That of integers is rounded down."""
+    counts = _scattered(
+        ones(x.shape, DType.i64), depth, rows, ones(updates.shape, DType.i64), "sum"
+    )
+    terms = in_single(widened(x, None))
+    sums, counts = _scattered(terms, depth, rows, updates, "sum"), counts.astype(terms.dtype)
+    return as_dtype(sums / counts if x.dtype.kind == "f" else sums // counts, x.dtype)
+
+
 @operator
 def scatter(
     x: Tensor, axis: int, indices: Tensor, updates: Tensor, reduce: str | None = None
 ) -> Tensor:
-    """The inverse of `take_along_axis`: a copy of `x`, with `updates` put or combined into it."""
+    """The inverse of `take_along_axis`: a copy of `x`, with `updates` put or combined into it.
+
+    `reduce` may be "sum", "prod", "min", "max" or "mean", each of an element and its updates.
+    """
     axis, reason = normalize_axis(axis, x.ndim), f"{indices} and {updates} must fit in {x}"
     if not x.ndim == indices.ndim == updates.ndim:
         raise CompileError(reason)
@@ -106,3 +126,21 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduce: str | None =
         indices.shape[:-1], lambda *at: _row(x, [indices[(*at, n)] for n in range(depth)])
     )
     return _scattered(x, depth, rows, updates, reduce)
+
+
+@library_function
+def scatter_slice(
+    x: Tensor, axis: int, starts: Tensor | None, updates: Tensor, wrap: bool = False
+) -> Tensor:
+    """A copy of `x` in which each `updates[n]` lies in `x[n]`, from `starts[n]` along `axis`.
+
+    It writes new rows into a batch of caches. With `wrap`, a cache is a ring.
+    """
+    axis = normalize_axis(axis, x.ndim)
+    if updates.ndim != x.ndim or (axis == 0 and starts is not None):
+        raise CompileError(f"{updates} cannot be a slice along axis {axis} of each row of {x}")
+    units = [1] * (x.ndim - 1)
+    places = arange(updates.shape[axis]).reshape((-1, *units[axis:]))
+    places = places if starts is None else places + starts.reshape((-1, *units))
+    places = places % x.shape[axis] if wrap else places
+    return scatter(x, axis, broadcast_to(places, updates.shape), updates)

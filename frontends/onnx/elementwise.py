@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import ops
 from ...lang.tensor import Tensor
+from ...ops.precision import as_dtype
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from .files import read_dtype
@@ -72,10 +73,6 @@ def bit_cast(x: Tensor, dtype: DType) -> Tensor:
     if DType.bool in (x.dtype, dtype) and x.dtype.itemsize == dtype.itemsize:
         return as_dtype(x, dtype)
     return ops.bitcast(x, dtype)
-
-
-def as_dtype(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else x.astype(dtype)
 
 
 def _direct(operator: Callable[..., Tensor]) -> Converter:

@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ... import ops
-from ...lang.compute import compute
 from ...lang.measure import measure
-from ...lang.scalar import Scalar
 from ...lang.tensor import Tensor
+from ...ops.precision import as_dtype
 from ...ops.shapes import normalize_axis, replaced
 from ...support.dtypes import DType
-from .elementwise import as_dtype
 from .node import Node, Table
 
-_REDUCTIONS = {"none": None, "add": "sum", "mul": "prod", "min": "min", "max": "max"}
+_REDUCTIONS = {
+    "none": None,
+    "add": "sum",
+    "mul": "prod",
+    "min": "min",
+    "max": "max",
+    "mean": "mean",
+}
 
 table = Table(
     GatherND=lambda node: ops.gather_nd(node[0], node[1], node.attribute("batch_dims", 0)),
@@ -40,32 +45,16 @@ def gather_elements(node: Node) -> Tensor:
 
 @table.converts("Scatter", "ScatterElements", "ScatterND")
 def scatter(node: Node) -> Tensor:
-    (x, indices, updates), reduction = node.inputs, node.attribute("reduction", "none")
-
-    def put(x: Tensor, updates: Tensor, reduce: str | None) -> Tensor:
-        if node.kind == "ScatterND":
-            return ops.scatter_nd(x, indices, updates, reduce)
-        return ops.scatter(x, node.attribute("axis", 0), indices, updates, reduce)
-
-    if reduction != "mean":
-        return put(x, updates, _REDUCTIONS[reduction])
-    counts = put(ops.ones(x.shape, DType.i64), ops.ones(updates.shape, DType.i64), "sum")
-    if x.dtype.kind == "f":
-        return put(x, updates, "sum") / counts.astype(x.dtype)
-    wide = DType.u64 if x.dtype.kind == "u" else DType.i64
-    return (put(x.astype(wide), updates, "sum") // counts.astype(wide)).astype(x.dtype)
+    (x, indices, updates), reduce = node.inputs, _REDUCTIONS[node.attribute("reduction", "none")]
+    if node.kind == "ScatterND":
+        return ops.scatter_nd(x, indices, updates, reduce)
+    return ops.scatter(x, node.attribute("axis", 0), indices, updates, reduce)
 
 
 @table.converts("TensorScatter")
 def tensor_scatter(node: Node) -> Tensor:
-    cache, update, starts = node[0], node[1], node.optional(2)
-    axis = normalize_axis(node.attribute("axis", -2), cache.ndim)
-    units = [1] * (cache.ndim - 1)
-    places = ops.arange(update.shape[axis]).reshape((-1, *units[axis:]))
-    places = places if starts is None else places + starts.reshape((-1, *units))
-    if {"linear": False, "circular": True}[node.attribute("mode", "linear")]:
-        places %= cache.shape[axis]
-    return ops.scatter(cache, axis, ops.broadcast_to(places, update.shape), update)
+    wrap = {"linear": False, "circular": True}[node.attribute("mode", "linear")]
+    return ops.scatter_slice(node[0], node.attribute("axis", -2), node.optional(2), node[1], wrap)
 
 
 @table.converts("NonZero")
@@ -96,22 +85,15 @@ def unique(node: Node) -> Sequence[Tensor]:
 def one_hot(node: Node) -> Tensor:
     indices, values = as_dtype(node[0], DType.i64), node[2]
     (depth,) = measure(as_dtype(node[1], DType.i64))
-    axis = normalize_axis(node.attribute("axis", -1), indices.ndim + 1)
-    indices = ops.expand_dims(ops.where(indices < 0, indices + depth, indices), axis)
-    classes = ops.arange(depth).reshape(replaced([1] * indices.ndim, axis, depth))
-    return ops.where(indices == classes, values[1], values[0])
+    indices = ops.where(indices < 0, indices + depth, indices)
+    is_hot = ops.one_hot(indices, depth, node.attribute("axis", -1), DType.bool)
+    return ops.where(is_hot, values[1], values[0])
 
 
 @table.converts("ReverseSequence")
 def reverse_sequence(node: Node) -> Tensor:
-    x, lengths = node.inputs
-    batch, time = node.attribute("batch_axis", 1), node.attribute("time_axis", 0)
-
-    def body(*at: Scalar) -> Scalar:
-        length, step = lengths[at[batch]], at[time]
-        return x[replaced(at, time, ops.where(step < length, length - 1 - step, step))]
-
-    return compute(x.shape, body)
+    time, batch = node.attribute("time_axis", 0), node.attribute("batch_axis", 1)
+    return ops.reverse_sequence(node[0], node[1], time, batch)
 
 
 def _running(operator: Callable[..., Tensor], identity: int) -> Callable[[Node], Tensor]:

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from ... import ops
-from ...lang.compute import compute, reduce
-from ...lang.kernel.definitions import call
-from ...lang.scalar import Scalar
 from ...lang.tensor import Tensor
-from ...ops.shapes import flat_position, require_broadcast_to, require_equal
-from ...ops.windows import Window, pool, windows_over
+from ...ops.precision import as_dtype
+from ...ops.scaled import ScaledSums
+from ...ops.shapes import per_channel, require_broadcast_to, require_equal
+from ...ops.windows import windows_over
 from ...support import sizes
 from ...support.errors import CompileError
-from ...support.sizes.layouts import row_major
-from . import kernels, quantized
-from .elementwise import as_dtype
+from . import quantized
 from .node import Node, Table
 from .windows import conv_options, window_options
 
-table = Table(Einsum=lambda node: ops.einsum(node.attribute("equation"), *node.inputs))
+table = Table(
+    Det=lambda node: ops.det(node[0]),
+    Einsum=lambda node: ops.einsum(node.attribute("equation"), *node.inputs),
+)
 
 
 @table.converts("MatMul")
 def matmul(node: Node) -> Tensor:
     pair = quantized.factors(node, -1)
-    return quantized.product(*pair) if pair else ops.matmul(node[0], node[1])
+    return ScaledSums.of_matmul(*pair).real() if pair else ops.matmul(node[0], node[1])
 
 
 @table.converts("Gemm")
@@ -38,7 +37,7 @@ def gemm(node: Node) -> Tensor:
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
     flips = bool(node.attribute("transA", 0)) and a.ndim > 1, bool(node.attribute("transB", 0))
     if pair := quantized.factors(node, -1, flips):
-        result = quantized.product(*pair)
+        result = ScaledSums.of_matmul(*pair).real()
     else:
         result = (ops.swapaxes(a, -1, -2) if flips[0] else a) @ (b.T if flips[1] else b)
     result = result if alpha == 1 else result * alpha
@@ -53,8 +52,8 @@ def conv(node: Node) -> Tensor:
     bias, options = node.optional(2), conv_options(node, node[1])
     if not (pair := quantized.factors(node, 0)):
         return ops.conv(node[0], node[1], bias, **options)
-    result = quantized.convolution(*pair, options)
-    return result if bias is None else result + quantized.per_channel(bias, result.ndim)
+    result = ScaledSums.of_conv(*pair, options).real()
+    return result if bias is None else result + per_channel(bias, result.ndim)
 
 
 @table.converts("ConvTranspose")
@@ -67,9 +66,7 @@ def conv_transpose(node: Node) -> Tensor:
         shape = [n * stride for n, stride in zip(x.shape[2:], options["stride"], strict=True)]
     if shape is not None:
         windows = windows_over(x, weight.shape[2:], options["stride"], 0, options["dilation"])
-        full = (
-            (w.extent - 1) * w.stride + w.span + n for w, n in zip(windows, extras, strict=True)
-        )
+        full = (w.unpooled_extent + n for w, n in zip(windows, extras, strict=True))
         totals = [size - wanted for size, wanted in zip(full, shape[-rank:], strict=True)]
         before = [sizes.maximum(n // 2 if mode == "SAME_UPPER" else n - n // 2, 0) for n in totals]
         options["padding"] = [(n, total - n) for n, total in zip(before, totals, strict=True)]
@@ -95,58 +92,13 @@ def average_pool(node: Node) -> Tensor:
 
 @table.converts("LpPool")
 def lp_pool(node: Node) -> Tensor:
-    (taps, options), order = _pool_options(node), node.attribute("p", 2)
-    ceil_mode, powers = options.pop("ceil_mode"), abs(node[0]) ** order
-    return pool("sum", powers, windows_over(powers, taps, **options), ceil_mode, 0) ** (1 / order)
+    taps, options = _pool_options(node)
+    return ops.lp_pool(node[0], node.attribute("p", 2), taps, **options)
 
 
 @table.converts("MaxPool")
 def max_pool(node: Node) -> Sequence[Tensor]:
-    x = node[0]
-    (taps, options) = _pool_options(node)
-    by_columns = node.attribute("storage_order", 0)
-    largest = ops.max_pool(x, taps, **options)
+    (taps, options), by_columns = _pool_options(node), bool(node.attribute("storage_order", 0))
     if node.first_output_only:
-        return [largest]
-    del options["ceil_mode"]
-    windows, extents = windows_over(x, taps, **options), x.shape[2:]
-    strides = row_major(extents[::-1])[::-1] if by_columns else row_major(extents)
-
-    def first_tap(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
-        def candidate(*point: Scalar) -> Scalar:
-            places = [*map(Window.position, windows, at, point)]
-            value = x.get((n, channel, *places), 0)
-            is_best = (value == largest[(n, channel, *at)]) | (value != value)
-            for place, extent in zip(places, extents, strict=True):
-                is_best &= (place >= 0) & (place < extent)
-            return ops.where(is_best, flat_position(point, row_major(taps)), math.prod(taps))
-
-        return reduce("min", taps, candidate)
-
-    def position(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
-        number = chosen[(n, channel, *at)]
-        point = (number // step % size for step, size in zip(row_major(taps), taps, strict=True))
-        start = (n * x.shape[1] + channel) * math.prod(extents)
-        return start + flat_position(map(Window.position, windows, at, point), strides)
-
-    chosen = compute(largest.shape, first_tap)
-    return largest, compute(largest.shape, position)
-
-
-@table.converts("LRN")
-def local_response_normalization(node: Node) -> Tensor:
-    x, size = node[0], node.attribute("size")
-
-    def body(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
-        return reduce("sum", size, lambda k: x.get((n, channel + k - (size - 1) // 2, *at), 0) ** 2)
-
-    scaled = compute(x.shape, body) * (node.attribute("alpha", 1e-4) / size)
-    return x / (node.attribute("bias", 1.0) + scaled) ** node.attribute("beta", 0.75)
-
-
-@table.converts("Det")
-def determinant(node: Node) -> Tensor:
-    x = node[0]
-    matrices = x.reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
-    _, results = call(kernels.eliminator(x.dtype), out=(matrices, x.dtype[matrices.shape[0]]))
-    return results.reshape(x.shape[:-2])
+        return [ops.max_pool(node[0], taps, **options)]
+    return ops.max_pool_with_indices(node[0], taps, column_major=by_columns, **options)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ... import ops
 from ...lang.tensor import Tensor
+from ...ops.precision import as_dtype
 from ...ops.shapes import normalize_axis
-from .elementwise import as_dtype
 from .files import read_dtype
 from .node import Node, Table
 
@@ -62,3 +62,9 @@ def mean_variance_normalization(node: Node) -> Tensor:
     centred = x - ops.mean(x, axes, keepdims=True)
     deviation = ops.sqrt(ops.mean(ops.square(centred), axes, keepdims=True))
     return centred / (deviation + node.attribute("epsilon", 1e-9))
+
+
+@table.converts("LRN")
+def local_response_normalization(node: Node) -> Tensor:
+    alpha, beta = node.attribute("alpha", 1e-4), node.attribute("beta", 0.75)
+    return ops.lrn(node[0], node.attribute("size"), alpha, beta, node.attribute("bias", 1.0))

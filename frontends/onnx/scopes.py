@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx
 
@@ -13,14 +13,12 @@ from ...dialects.locations import describe, node_location
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor
 from ...lang.tracer import Tracer, Value
+from ...ops.scaled import IntegerSums, Quantized
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError, ValuesNeededError, located
 from .files import read_sparse_tensor, read_tensor
 from .node import STANDARD, Node
 from .questions import Questions
-
-if TYPE_CHECKING:
-    from .quantized import Quantized
 
 
 def label(node: onnx.NodeProto, position: int) -> str:
@@ -44,8 +42,8 @@ class Model:
     makers: dict[Value, Node] = field(default_factory=dict)
     quantized: dict[Value, Quantized] = field(default_factory=dict)
     """For a dequantized tensor: the integers behind it."""
-    exact_sums: dict[Value, Callable[..., Tensor]] = field(default_factory=dict)
-    """For an int32 product of bytes that may wrap: what applies a function to its true sums."""
+    exact_sums: dict[Value, IntegerSums] = field(default_factory=dict)
+    """For an int32 product of bytes that may wrap: its sums, which can be had in int64."""
 
     def origin(self, values: Iterable[Any]) -> frozenset[str] | None:
         tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
@@ -56,8 +54,8 @@ class Model:
 
     def unwrapped(self, x: Tensor, dtype: DType) -> Tensor:
         """The tensor itself, or for an int32 product that may wrap, the true sums as `dtype`."""
-        then = self.exact_sums.get(x._value)
-        return then(lambda total: total.astype(dtype)) if then else x
+        sums = self.exact_sums.get(x._value)
+        return sums.then(lambda total: total.astype(dtype)) if sums else x
 
     def ask_for(self, tensor: Tensor, user: str) -> None:
         """Raises, if fixing some inputs would make the tensor a constant."""

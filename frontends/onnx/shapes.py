@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...lang.measure import measure
 from ...lang.tensor import Tensor
 from ...lang.tracer import Tracer, known_facts
 from ...ops.shapes import broadcast_shapes, normalize_axes, normalize_axis, require_equal
 from ...support import sizes
-from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
 from .files import read_dtype
@@ -73,25 +71,7 @@ def arange(node: Node) -> Tensor:
         return ops.arange(*map(node.scalar, range(3)), dtype)
     if dtype.kind != "f" and known[2] and isinstance(step := node.scalar(2), int):
         return ops.arange(node.extent(0, signed=True), node.extent(1, signed=True), step, dtype)
-    wide = dtype if dtype.kind == "f" else DType.i64
-    start, stop, step = (x.reshape(()).astype(wide) for x in node.inputs)
-    (count,) = measure(ops.maximum(_steps(start, stop, step), 0))
-    return (start + ops.arange(count).astype(wide) * step).astype(dtype)
-
-
-def _steps(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
-    """`ceil((stop - start) / step)`, which runtimes work out in float64."""
-    if step.dtype.kind != "f":
-        return -((start - stop) // step)
-    if step.dtype is DType.f64:
-        return ops.ceil((stop - start) / step).astype(DType.i64)
-    # Many GPUs have no float64. The remainder is exact, and `lost` is what `length` rounds off.
-    a, b, step = stop * ops.sign(step), -start * ops.sign(step), ops.absolute(step)
-    length = a + b
-    lost = (a - (length - (length - a))) + (b - (length - a))
-    rest = ops.fmod(length, step)
-    whole = ops.rint((length - rest) / step).astype(DType.i64)
-    return whole + (rest + lost > 0) + (rest - step + lost > 0)
+    return ops.dynamic_arange(*node.inputs)
 
 
 @table.converts("Reshape")
@@ -203,14 +183,5 @@ def eye_like(node: Node) -> Tensor:
 
 @table.converts("DepthToSpace", "SpaceToDepth")
 def move_blocks(node: Node) -> Tensor:
-    x, size = node[0], node.attribute("blocksize")
-    (batch, channels, height, width), mode = x.shape, node.attribute("mode", "DCR")
-    order = {"DCR": (0, 3, 4, 1, 5, 2), "CRD": (0, 1, 4, 2, 5, 3)}[mode]
-    if node.kind == "SpaceToDepth":
-        blocks = x.reshape(batch, channels, height // size, size, width // size, size)
-        blocks = blocks.transpose([order.index(axis) for axis in range(6)])
-        return blocks.reshape(batch, channels * size**2, height // size, width // size)
-    channels //= size**2
-    depth = (size, size, channels) if mode == "DCR" else (channels, size, size)
-    blocks = x.reshape(batch, *depth, height, width).transpose(order)
-    return blocks.reshape(batch, channels, height * size, width * size)
+    move = ops.depth_to_space if node.kind == "DepthToSpace" else ops.space_to_depth
+    return move(node[0], node.attribute("blocksize"), node.attribute("mode", "DCR"))

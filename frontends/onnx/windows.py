@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...lang.tensor import Tensor
-from ...lang.tracer import known_facts
 from ...ops.shapes import require_equal
-from ...support import sizes
+from ...ops.windows import same_padding, windows_over
 from ...support.errors import CompileError
 from ...support.sizes import Size
 from .node import Node
@@ -16,7 +15,7 @@ from .node import Node
 
 def window_options(node: Node, taps: Sequence[Size]) -> dict[str, Any]:
     """The stride, padding and dilation of a node that slides a window."""
-    extents, rank = node[0].shape[2:], len(taps)
+    rank = len(taps)
     strides, dilations = (node.attribute(name, [1] * rank) for name in ("strides", "dilations"))
     pads, mode = node.attribute("pads", [0] * 2 * rank), node.attribute("auto_pad", "NOTSET")
     if mode in ("NOTSET", ""):
@@ -24,12 +23,8 @@ def window_options(node: Node, taps: Sequence[Size]) -> dict[str, Any]:
     elif mode == "VALID":
         padding = [(0, 0)] * rank
     elif mode in ("SAME_UPPER", "SAME_LOWER"):
-        padding = []
-        for extent, size, stride, dilation in zip(extents, taps, strides, dilations, strict=True):
-            covered = (sizes.ceildiv(extent, stride) - 1) * stride + (size - 1) * dilation + 1
-            total = known_facts().simplify(sizes.maximum(covered - extent, 0))
-            halves = (total // 2, total - total // 2)
-            padding.append(halves if mode == "SAME_UPPER" else halves[::-1])
+        halves = map(same_padding, windows_over(node[0], taps, strides, 0, dilations))
+        padding = [pair if mode == "SAME_UPPER" else pair[::-1] for pair in halves]
     else:
         raise CompileError(f"auto_pad cannot be {mode!r}")
     return {"stride": strides, "padding": padding, "dilation": dilations}

@@ -1,4 +1,4 @@
-"""The loops behind the nodes that no library operator can state."""
+"""The loops behind `non_max_suppression` and `roi_align`."""
 
 # A kernel's types are values, which a type checker cannot follow.
 # pyright: reportInvalidTypeForm=false, reportIndexIssue=false, reportGeneralTypeIssues=false
@@ -9,10 +9,10 @@ import math
 from functools import cache
 from typing import Any
 
-from ...lang.dim import dim
-from ...lang.kernel.definitions import kernel
-from ...lang.kernel.statements import grid, parallel
-from ...support.dtypes import DType
+from ..lang.dim import dim
+from ..lang.kernel.definitions import kernel
+from ..lang.kernel.statements import grid, parallel
+from ..support.dtypes import DType
 
 f32, i64, bool_ = DType.f32, DType.i64, DType.bool
 B, C, N, H, W, P, Q = map(dim, "BCNHWPQ")
@@ -82,26 +82,3 @@ def region_aligner(dtype: DType, *, averages: bool, ratio: int) -> Any:
                 out[n, c, p, q] = total / dtype(max(rows * columns, 1)) if averages else total
 
     return align
-
-
-@cache
-def eliminator(dtype: DType) -> Any:
-    @kernel
-    def eliminate(matrices: dtype[B, N, N], determinants: dtype[B]) -> None:
-        """Gaussian elimination, with partial pivoting."""
-        for b in parallel(B):
-            a, result = matrices[b], dtype(1)
-            for k in range(N):
-                pivot = k
-                for i in range(k + 1, N):
-                    if abs(a[i, k]) > abs(a[pivot, k]):
-                        pivot = i
-                for j in range(k, N):
-                    a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
-                result *= a[k, k] if pivot == k else -a[k, k]
-                if a[k, k] != 0:
-                    for i, j in grid(range(k + 1, N), range(k + 1, N)):
-                        a[i, j] -= a[i, k] / a[k, k] * a[k, j]
-            determinants[b] = result
-
-    return eliminate

@@ -1,0 +1,152 @@
+"""Convolutions, over any number of spatial axes after a batch and a channel axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..lang.compute import compute, reduce
+from ..lang.operator import operator
+from ..lang.scalar import Scalar, multiply, where
+from ..lang.tensor import Tensor
+from ..support import sizes
+from ..support.errors import CompileError
+from ..support.sizes import Size
+from .precision import rounding_once
+from .shapes import as_tuple, element, index_size, require_equal
+from .windows import Window, window_counts, windows_over
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    windows: Sequence[Window],
+    groups: int,
+    product: Callable[[Scalar, Scalar], Scalar],
+    bias: Tensor | None = None,
+) -> Tensor:
+    """`conv`, with any product of two elements."""
+    filters, depth = weight.shape[:2]
+
+    def body(n: Scalar, filter: Scalar, *at: Scalar) -> Scalar:
+        group = 0 if groups == 1 else sizes.floordiv(index_size(filter), filters // groups)
+
+        def term(*point: Scalar) -> Scalar:
+            *taps, channel = point
+            place = map(Window.position, windows, at, taps)
+            pixel = x.get((n, group * depth + channel, *place), 0)
+            return product(pixel, weight[(filter, channel, *taps)])
+
+        total = reduce("sum", (*weight.shape[2:], depth), term)
+        return total if bias is None else total + element(bias, (filter,))
+
+    return compute((x.shape[0], filters, *window_counts(x, windows)), body)
+
+
+def check_groups(x: Tensor, weight: Tensor, groups: int, *, transposed: bool = False) -> None:
+    if weight.ndim != x.ndim or x.ndim < 3 or groups < 1:
+        raise CompileError(f"conv of {x} cannot take a weight of {weight} in {groups} groups")
+    reason = f"conv of {x} with {weight} needs channels and filters that match in {groups} groups"
+    require_equal(x.shape[1], weight.shape[0] if transposed else weight.shape[1] * groups, reason)
+    require_equal(weight.shape[0] % groups, 0, reason)
+
+
+def _check_bias(bias: Tensor | None, filters: Size) -> None:
+    if bias is not None:
+        require_equal(
+            bias.size if bias.ndim == 1 else -1, filters, f"conv needs a bias of [{filters}]"
+        )
+
+
+@operator
+@rounding_once
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`x` is `[batch, channels, ...]`, and `weight` is `[filters, channels / groups, ...]`."""
+    check_groups(x, weight, groups)
+    _check_bias(bias, weight.shape[0])
+    windows = windows_over(x, weight.shape[2:], stride, padding, dilation)
+    return convolve(x, weight, windows, groups, multiply, bias)
+
+
+@operator
+@rounding_once
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    """`weight` is `[channels, filters / groups, ...]`.
+
+    The outputs at each offset within a stride are a plain convolution with their share of the taps.
+    """
+    check_groups(x, weight, groups, transposed=True)
+    windows = windows_over(x, weight.shape[2:], stride, padding, dilation)
+    rank, depth, share = len(windows), x.shape[1] // groups, weight.shape[1]
+    _check_bias(bias, filters := share * groups)
+    extras = as_tuple(output_padding) * (rank if len(as_tuple(output_padding)) == 1 else 1)
+    ends = [
+        (w.extent - 1) * w.stride + w.span - w.after + n
+        for w, n in zip(windows, extras, strict=True)
+    ]
+    strides = [w.stride for w in windows]
+    steps = [sizes.ceildiv(w.span, w.stride) for w in windows]
+
+    def offsets(phase: Sequence[Scalar], step: Sequence[Scalar]) -> list[Scalar]:
+        return [r + j * s for r, j, s in zip(phase, step, strides, strict=True)]
+
+    def first_channel(filter: Scalar) -> Size:
+        return 0 if groups == 1 else sizes.floordiv(index_size(filter), share) * depth
+
+    def shared_tap(*at: Scalar) -> Scalar:
+        *point, channel, filter = at
+        taps = (
+            t // w.dilation
+            for t, w in zip(offsets(point[:rank], point[rank:]), windows, strict=True)
+        )
+        own = filter if groups == 1 else sizes.mod(index_size(filter), share)
+        return weight.get((first_channel(filter) + channel, own, *taps), 0)
+
+    def phase_sum(n: Scalar, *at: Scalar) -> Scalar:
+        phase, place, filter = at[:rank], at[rank:-1], at[-1]
+
+        def term(*point: Scalar) -> Scalar:
+            *step, channel = point
+            source = (q - j for q, j in zip(place, step, strict=True))
+            factors = [
+                x.get((n, first_channel(filter) + channel, *source), 0),
+                shares[(*phase, *step, channel, filter)],
+            ]
+            for t, w in zip(offsets(phase, step), windows, strict=True):
+                if w.dilation > 1 or w.span % w.stride != 0:  # a gap must not spread an infinity
+                    is_tap = (t < w.span) & (t % w.dilation == 0)
+                    factors = [where(is_tap, each, 0) for each in factors]
+            return multiply(*factors)
+
+        return reduce("sum", (*steps, depth), term)
+
+    def interleaved(n: Scalar, filter: Scalar, *at: Scalar) -> Scalar:
+        places = [(index + w.before, w.stride) for index, w in zip(at, windows, strict=True)]
+        total = sums.get((n, *(p % s for p, s in places), *(p // s for p, s in places), filter), 0)
+        return total if bias is None else total + element(bias, (filter,))
+
+    shares = compute((*strides, *steps, depth, filters), shared_tap)
+    sums = compute((x.shape[0], *strides, *map(sizes.ceildiv, ends, strides), filters), phase_sum)
+    shape = (end - w.before for end, w in zip(ends, windows, strict=True))
+    return compute((x.shape[0], filters, *shape), interleaved)
+
+
+conv1d = conv2d = conv3d = conv
+conv_transpose1d = conv_transpose2d = conv_transpose3d = conv_transpose

@@ -1,0 +1,77 @@
+"""Reads between a tensor's elements, for resampling, grid sampling and deformable convolution."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..lang import scalar
+from ..lang.scalar import Scalar
+from ..lang.tensor import Tensor
+from ..lang.tracer import require
+from ..support.dtypes import DType
+from ..support.errors import CompileError
+from ..support.sizes import Size
+from ..support.sizes.facts import at_most
+from .elementwise import clip, floor, maximum, rint, where
+from .shapes import element
+
+MODES = ("nearest", "linear", "cubic")
+RADII = {"linear": 1, "cubic": 2}
+"""How many elements a filter reads on each side of a place."""
+
+
+def filter_weight(distance: Scalar, mode: str, a: float = -0.75) -> Scalar:
+    """The weight of an element at `distance` from a place. `a` is Keys's cubic coefficient."""
+    d = abs(distance)
+    if mode == "linear":
+        return maximum(1 - d, 0)
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+    return where(d <= 1, near, where(d < 2, far, 0))
+
+
+def unrolled_sum(terms: Iterable[Scalar]) -> Scalar:
+    return functools.reduce(scalar.add, terms)
+
+
+def interpolated(
+    x: Tensor,
+    outer: Sequence[Any],
+    places: Sequence[Scalar],
+    mode: str = "linear",
+    bring_inside: Callable[[Scalar, Size], Scalar] | None = None,
+) -> Scalar:
+    """`x[*outer, *places]`, where the places are floats.
+
+    A neighbour outside `x` is zero, unless `bring_inside(position, extent)` moves it into `x`.
+    """
+    choices = []
+    for place, extent in zip(places, x.shape[len(outer) :], strict=True):
+        if mode == "nearest":
+            taps = [(rint(place), None)]
+        else:
+            wholes = (floor(place) + n for n in range(1 - RADII[mode], 1 + RADII[mode]))
+            taps = [(whole, filter_weight(whole - place, mode)) for whole in wholes]
+        if bring_inside:
+            taps = [(bring_inside(whole, extent), weight) for whole, weight in taps]
+        choices.append([(whole.astype(DType.i64), weight, extent) for whole, weight in taps])
+
+    def term(corner: Sequence[tuple[Scalar, Scalar | None, Size]]) -> Scalar:
+        value = element(x, (*outer, *(clip(index, 0, size - 1) for index, _, size in corner)))
+        for index, weight, size in corner:
+            if not bring_inside:
+                value = where((index >= 0) & (index < size), value, value.dtype(0))
+            value = value if weight is None else value * weight
+        return value
+
+    return unrolled_sum(map(term, itertools.product(*choices)))
+
+
+def require_pixels(x: Tensor) -> None:
+    """Requires images that `interpolated` can read: no spatial axis may be empty."""
+    if x.ndim < 3:
+        raise CompileError(f"expected a batch, a channel and at least one more axis, but got {x}")
+    for size in x.shape[2:]:
+        require(at_most(1, size), f"{x} has nothing to sample")
