@@ -13,8 +13,8 @@ from lamina.driver.extensions import Toolchain
 from lamina.passes.pipelines import lower_through
 from lamina.passes.rewriting import ops_in
 from lamina.passes.schedule.assign import AssignSchedulesPass
-from lamina.passes.schedule.plan import Plan
-from lamina.passes.schedule.replay import apply_steps
+from lamina.passes.schedule.planning.plan import Plan
+from lamina.passes.schedule.planning.replay import apply_steps
 from lamina.support.sizes import variable
 
 WEIGHT = random_array((11, 13))
