@@ -9,9 +9,15 @@ from functools import cache
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region
-from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
-from xdsl.traits import Pure
+from xdsl.interfaces import HasFolderInterface
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.pattern_rewriter import (
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+    op_type_rewrite_pattern,
+)
+from xdsl.traits import HasCanonicalizationPatternsTrait, Pure
 
 from ..dialects import device, graph
 from ..dialects.functions import Function
@@ -75,6 +81,26 @@ class _Walker(PatternRewriteWalker):
         assert isinstance(index, _PatternIndex)
         for each in reversed([x for x in op.walk() if index[type(x)]]):
             self._worklist.push(each)
+
+
+class _Fold(RewritePattern):
+    """Replaces an op of one class by the existing values that its folder gives."""
+
+    def __init__(self, kind: type[Operation]) -> None:
+        self.kind = kind
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: HasFolderInterface, rewriter: PatternRewriter) -> None:
+        folded = (isinstance(op, self.kind) and op.fold()) or ()
+        if folded and len(values := [x for x in folded if isinstance(x, SSAValue)]) == len(folded):
+            rewriter.replace(op, [], values)
+
+
+def canonical_forms(kind: type[Operation]) -> list[RewritePattern]:
+    """What stock `canonicalize` does to one class of op, for a pass that wants only that."""
+    traits = kind.get_traits_of_type(HasCanonicalizationPatternsTrait)
+    folders = [_Fold(kind)] if issubclass(kind, HasFolderInterface) else []
+    return [*folders, *(pattern for trait in traits for pattern in trait.get_patterns(kind))]
 
 
 def apply_patterns(root: Operation, *patterns: RewritePattern, repeat: bool = True) -> bool:

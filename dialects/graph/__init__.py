@@ -2,9 +2,9 @@
 
 from xdsl.ir import Dialect
 
+from .apply import ApplyOp
 from .control import IfOp, LoopOp, MeasureOp, body_call, entry_facts, measured_names
 from .ops import (
-    ApplyOp,
     CallOp,
     ComputeOp,
     ConstantOp,

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.interfaces import HasFolderInterface
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
-    opt_region_def,
     prop_def,
     region_def,
     result_def,
@@ -21,15 +20,14 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure, SymbolOpInterface
+from xdsl.traits import ConstantLike, IsolatedFromAbove, IsTerminator, Pure, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
-from ...support.dtypes import TensorSpec
 from .. import syntax
+from ..compute.expressions import Load
 from ..constants import Constant, ConstantAttr
 from ..functions import PRIVATE, Call, Function, fits, names_attr
 from ..loop import Compute, stride_symbols
-from .options import Options, OptionsAttr
 from .types import TensorType, layout_of
 
 
@@ -62,7 +60,7 @@ def all_fit(actual: Sequence[Attribute], expected: Sequence[Attribute]) -> bool:
     return len(actual) == len(expected) and all(map(fits, actual, expected))
 
 
-def _verify_returns(block: Block, types: Sequence[Attribute]) -> None:
+def verify_returns(block: Block, types: Sequence[Attribute]) -> None:
     if not all_fit([value.type for value in returned(block)], types):
         raise VerifyException("the body must return the op's result types")
 
@@ -124,19 +122,22 @@ class CallOp(Call):
 
 
 @irdl_op_definition
-class ConstantOp(IRDLOperation):
+class ConstantOp(IRDLOperation, HasFolderInterface):
     """`%w = graph.constant f32[2] [1.0, 2.0]`."""
 
     name = "graph.constant"
 
     value = prop_def(ConstantAttr)
     result = result_def(TensorType)
-    traits = traits_def(Pure())
+    traits = traits_def(ConstantLike(), Pure())
 
     @staticmethod
     def of(constant: Constant) -> ConstantOp:
         properties = {"value": ConstantAttr(constant)}
         return ConstantOp.create(properties=properties, result_types=[TensorType.of(constant.spec)])
+
+    def fold(self) -> tuple[Attribute]:
+        return (self.value,)
 
     def verify_(self) -> None:
         if self.result.type != TensorType.of(self.value.data.spec):
@@ -156,79 +157,22 @@ def constant_value(value: SSAValue) -> np.ndarray | None:
 
 
 @irdl_op_definition
-class ApplyOp(IRDLOperation):
-    """`%y = graph.apply "softmax"(%x) {axis = -1} : !graph.tensor<f32[M, N]>`.
-
-    An operator from outside the library carries its definition, as `where { ... }`.
-    """
-
-    name = "graph.apply"
-
-    operator = prop_def(StringAttr)
-    options = prop_def(OptionsAttr)
-    arguments = var_operand_def(TensorType)
-    outputs = var_result_def(TensorType)
-    definition = opt_region_def("single_block")
-    traits = traits_def(Pure())
-
-    @staticmethod
-    def of(
-        operator: str,
-        arguments: Sequence[SSAValue],
-        options: Options,
-        specs: Iterable[TensorSpec],
-        definition: Block | None = None,
-    ) -> ApplyOp:
-        return ApplyOp.create(
-            operands=arguments,
-            properties={"operator": StringAttr(operator), "options": OptionsAttr(options)},
-            result_types=[TensorType.of(spec) for spec in specs],
-            regions=[] if definition is None else [Region(definition)],
-        )
-
-    def verify_(self) -> None:
-        if not self.results:
-            raise VerifyException("an operator gives at least one tensor")
-        if self.definition is not None:
-            block = self.definition.block
-            if not all_fit(self.operand_types, block.arg_types):
-                raise VerifyException("the definition must take the op's operand types")
-            _verify_returns(block, self.result_types)
-            if any(isinstance(op, ApplyOp) or op.dialect_name() != "graph" for op in block.ops):
-                raise VerifyException("a definition holds only stages, constants and calls")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> ApplyOp:
-        operator, arguments = parser.parse_str_literal(), syntax.parse_operands(parser)
-        listed = parser.lexer.input.content.startswith("{", parser.pos)
-        options = OptionsAttr.read(parser) if listed else Options()
-        return cls.create(
-            operands=arguments,
-            properties={"operator": StringAttr(operator), "options": OptionsAttr(options)},
-            result_types=syntax.parse_result_types(parser),
-            regions=[syntax.parse_body(parser)] if parser.parse_optional_keyword("where") else [],
-        )
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {syntax.format_string(self.operator.data)}")
-        syntax.print_operands(printer, self.operands)
-        if self.options.data.items:
-            printer.print_string(f" {self.options.text()}")
-        syntax.print_result_types(printer, self)
-        for region in self.regions:
-            printer.print_string(" where ")
-            printer.print_region(region)
-        syntax.print_node_name(printer, self)
-
-
-@irdl_op_definition
-class ComputeOp(Compute):
+class ComputeOp(Compute, HasFolderInterface):
     """`%y = graph.compute [#i, #j] : !graph.tensor<f32[M, N]> { ... loop.yield %v : f32 }`."""
 
     name = "graph.compute"
 
     result = result_def(TensorType)
     traits = traits_def(Pure())
+
+    def fold(self) -> tuple[SSAValue] | None:
+        """A stage that copies a tensor as it lies is that tensor. A group keeps its stages."""
+        stage = self.stage
+        load = stage.body
+        if not isinstance(load, Load) or load.guard or isinstance(self.parent_op(), GroupOp):
+            return None
+        is_whole = load.indices == tuple(axis.index for axis in stage.axes)
+        return (load.source,) if is_whole and load.source.type == self.result.type else None
 
 
 @irdl_op_definition
@@ -247,7 +191,7 @@ class GroupOp(IRDLOperation):
 
     def verify_(self) -> None:
         block = self.body.block
-        _verify_returns(block, self.result_types)
+        verify_returns(block, self.result_types)
         results = [op.output for op in self.computes]
         if len(results) != len(block.ops) - 1 or block.args:
             raise VerifyException("it holds only graph.compute")

@@ -19,8 +19,11 @@ from xdsl.irdl import (
     traits_def,
 )
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.printer import Printer
+from xdsl.rewriter import InsertPoint
 from xdsl.traits import (
+    HasCanonicalizationPatternsTrait,
     IsTerminator,
     NoTerminator,
     Pure,
@@ -30,12 +33,12 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from ...support import sizes
-from ...support.sizes.facts import Condition
+from ...support.sizes.facts import Condition, Facts
 from .. import syntax
 from ..attributes import AxesAttr, ConditionsAttr
 from ..compute.expressions import Axis
 from ..compute.primitives import COMBINERS, FLOAT_ARITHMETIC
-from ..interfaces.sizes import BindsSizes, used_by
+from ..interfaces.sizes import BindsSizes, bound_by, used_by
 from ..scalars import dtype_of, lanes_of, unpack_type
 from .values import Access, IndexOp, StoreOp
 
@@ -73,6 +76,12 @@ def _verify_combiner(name: str, type: Attribute) -> None:
         raise VerifyException(f"'{name}' cannot reduce {type}")
 
 
+class _ForPatterns(HasCanonicalizationPatternsTrait):
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (DropLoopWithNoTrips(),)
+
+
 @irdl_op_definition
 class ForOp(IRDLOperation, BindsSizes):
     """`loop.for parallel [#i < M, #j < N] { ... }`: a nest of loops, outermost first."""
@@ -82,7 +91,7 @@ class ForOp(IRDLOperation, BindsSizes):
     axes = prop_def(AxesAttr)
     kind = prop_def(StringAttr)
     body = region_def("single_block")
-    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    traits = traits_def(_ForPatterns(), NoTerminator(), RecursiveMemoryEffect())
     DECLARATIONS: ClassVar = ("axes",)
 
     @staticmethod
@@ -116,6 +125,13 @@ class ForOp(IRDLOperation, BindsSizes):
         kind = "" if self.kind.data == Mode.SERIAL else f" {self.kind.data}"
         printer.print_string(f"{kind} {self.axes.text()}")
         syntax.print_body(printer, self.body)
+
+
+class DropLoopWithNoTrips(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ForOp, rewriter: PatternRewriter) -> None:
+        if any(isinstance(axis.extent, int) and axis.extent <= 0 for axis in op.axes.data):
+            rewriter.erase(op)
 
 
 @irdl_op_definition
@@ -186,6 +202,12 @@ def _width(op: Operation) -> int | None:
     return lanes_of(op.results[0].type) if isinstance(op, Access | IndexOp) else None
 
 
+class _IfPatterns(HasCanonicalizationPatternsTrait):
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (DecideIf(),)
+
+
 @irdl_op_definition
 class IfOp(IRDLOperation):
     """`loop.if [#i < N] { ... } else { ... }`."""
@@ -195,7 +217,7 @@ class IfOp(IRDLOperation):
     conditions = prop_def(ConditionsAttr)
     then_body = region_def("single_block")
     else_body = region_def("single_block")
-    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    traits = traits_def(_IfPatterns(), NoTerminator(), RecursiveMemoryEffect())
 
     @staticmethod
     def of(conditions: Iterable[Condition], *arms: Block) -> IfOp:
@@ -216,6 +238,25 @@ class IfOp(IRDLOperation):
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.conditions.text()}")
         syntax.print_arms(printer, self)
+
+
+def replace_with_arm(op: Operation, arm: Region, rewriter: PatternRewriter) -> None:
+    """Leaves the branch if its arm binds a variable, which the ops after it may bind too."""
+    if not any(bound_by(inner) and not inner.regions for inner in arm.ops):
+        rewriter.inline_block(arm.block, InsertPoint.before(op))
+        rewriter.erase(op)
+
+
+class DecideIf(RewritePattern):
+    """Replaces a branch by one arm, if its conditions hold for all sizes or for none."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: IfOp, rewriter: PatternRewriter) -> None:
+        facts, conditions = Facts(), op.conditions.data
+        if any(map(facts.refutes, conditions)):
+            replace_with_arm(op, op.else_body, rewriter)
+        elif all(map(facts.proves, conditions)):
+            replace_with_arm(op, op.then_body, rewriter)
 
 
 @irdl_op_definition

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import ClassVar
 
-from xdsl.dialects.builtin import StringAttr, UnitAttr, i1, i64
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i1, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -17,16 +17,28 @@ from xdsl.irdl import (
     traits_def,
 )
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.printer import Printer
-from xdsl.traits import NoTerminator, RecursiveMemoryEffect
+from xdsl.traits import (
+    ConstantLike,
+    HasCanonicalizationPatternsTrait,
+    NoTerminator,
+    RecursiveMemoryEffect,
+)
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.sizes import Variable
-from ...support.sizes.facts import Condition
+from ...support.sizes.facts import Condition, Facts
 from .. import syntax
 from ..attributes import ConditionsAttr, NamesAttr
 from ..interfaces.sizes import BindsSizes
-from .control import ForOp, IfOp, Mode, verify_no_arguments
+from .control import ForOp, IfOp, Mode, replace_with_arm, verify_no_arguments
+
+
+class _BranchPatterns(HasCanonicalizationPatternsTrait):
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (DecideBranch(),)
 
 
 @irdl_op_definition
@@ -39,7 +51,7 @@ class BranchOp(IRDLOperation):
     rare = opt_prop_def(UnitAttr)
     then_body = region_def("single_block")
     else_body = region_def("single_block")
-    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+    traits = traits_def(_BranchPatterns(), NoTerminator(), RecursiveMemoryEffect())
 
     @staticmethod
     def of(condition: SSAValue, *arms: Block, rare: bool = False) -> BranchOp:
@@ -60,6 +72,15 @@ class BranchOp(IRDLOperation):
         printer.print_string(" rare " if self.rare else " ")
         printer.print_operand(self.condition)
         syntax.print_arms(printer, self)
+
+
+class DecideBranch(RewritePattern):
+    """Replaces a branch on a constant by the arm that runs."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: BranchOp, rewriter: PatternRewriter) -> None:
+        if isinstance(known := ConstantLike.get_constant_value(op.condition), IntegerAttr):
+            replace_with_arm(op, op.then_body if known.value.data else op.else_body, rewriter)
 
 
 @irdl_op_definition
@@ -156,6 +177,12 @@ class LetOp(IRDLOperation, BindsSizes):
         printer.print_operand(self.value)
 
 
+class _RequirePatterns(HasCanonicalizationPatternsTrait):
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (DropTrueRequirement(),)
+
+
 @irdl_op_definition
 class RequireOp(IRDLOperation):
     """`loop.require [#i < N] else "message"`: ends the program unless the conditions hold."""
@@ -164,6 +191,7 @@ class RequireOp(IRDLOperation):
 
     conditions = prop_def(ConditionsAttr)
     message = prop_def(StringAttr)
+    traits = traits_def(_RequirePatterns())
 
     @staticmethod
     def of(conditions: Iterable[Condition], message: str) -> RequireOp:
@@ -186,3 +214,12 @@ class RequireOp(IRDLOperation):
     def print(self, printer: Printer) -> None:
         message = syntax.format_string(self.message.data)
         printer.print_string(f" {self.conditions.text()} else {message}")
+
+
+class DropTrueRequirement(RewritePattern):
+    """Removes a check whose conditions hold for all sizes."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: RequireOp, rewriter: PatternRewriter) -> None:
+        if all(map(Facts().proves, op.conditions.data)):
+            rewriter.erase(op)

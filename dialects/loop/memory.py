@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -12,8 +13,9 @@ from xdsl.irdl import (
     traits_def,
 )
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.printer import Printer
-from xdsl.traits import MemoryAllocEffect, Pure
+from xdsl.traits import ConstantLike, HasCanonicalizationPatternsTrait, MemoryAllocEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.sizes import Size
@@ -57,19 +59,22 @@ class AllocOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ConstantOp(IRDLOperation):
+class ConstantOp(IRDLOperation, HasFolderInterface):
     """`%w = loop.constant f32[2] [1.0, 2.0]`."""
 
     name = "loop.constant"
 
     value = prop_def(ConstantAttr)
     result = result_def(BufferType)
-    traits = traits_def(Pure())
+    traits = traits_def(ConstantLike(), Pure())
 
     @staticmethod
     def of(constant: Constant) -> ConstantOp:
         type = BufferType(Buffer.dense(constant.spec, constant=True))
         return ConstantOp.create(properties={"value": ConstantAttr(constant)}, result_types=[type])
+
+    def fold(self) -> tuple[Attribute]:
+        return (self.value,)
 
     def verify_(self) -> None:
         if buffer_of(self.result) != Buffer.dense(self.value.data.spec, constant=True):
@@ -83,8 +88,14 @@ class ConstantOp(IRDLOperation):
         printer.print_string(f" {self.value.text()}")
 
 
+class _ViewPatterns(HasCanonicalizationPatternsTrait):
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (ComposeViews(),)
+
+
 @irdl_op_definition
-class ViewOp(IRDLOperation, ViewLike):
+class ViewOp(IRDLOperation, ViewLike, HasFolderInterface):
     """`%v = loop.view %x offset 4 : !loop.buffer<f32[2], strides [8]>`: the same memory, reshaped.
 
     The offset and the result's strides count elements of memory, whatever the source's strides.
@@ -95,7 +106,7 @@ class ViewOp(IRDLOperation, ViewLike):
     source = operand_def(BufferType)
     offset = prop_def(SizeAttr)
     result = result_def(BufferType)
-    traits = traits_def(Pure())
+    traits = traits_def(_ViewPatterns(), Pure())
 
     @staticmethod
     def of(source: SSAValue, offset: Size, type: Attribute) -> ViewOp:
@@ -109,6 +120,10 @@ class ViewOp(IRDLOperation, ViewLike):
     @property
     def start(self) -> Size:
         return self.offset.data
+
+    def fold(self) -> tuple[SSAValue] | None:
+        is_whole = self.start == 0 and self.viewed.type == self.result.type
+        return (self.viewed,) if is_whole else None
 
     def verify_(self) -> None:
         source, result = buffer_of(self.source), buffer_of(self.result)
@@ -131,3 +146,14 @@ class ViewOp(IRDLOperation, ViewLike):
         if self.offset.data != 0:
             printer.print_string(f" offset {self.offset.text()}")
         syntax.print_result_type(printer, self.result)
+
+
+class ComposeViews(RewritePattern):
+    """A view of a view is one view of the buffer under both."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ViewOp, rewriter: PatternRewriter) -> None:
+        if isinstance(inner := op.viewed.owner, ViewLike):
+            op.offset = SizeAttr(inner.start + op.start)
+            op.operands[0] = inner.viewed
+            rewriter.notify_op_modified(op)

@@ -11,9 +11,10 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import loop
+from ...dialects.interfaces.views import ViewLike
 from ...support.sizes import Shape, Size
 from ...support.sizes.layouts import row_major
-from ..rewriting import apply_patterns, erase_unused, functions_in
+from ..rewriting import apply_patterns, canonical_forms, erase_unused, functions_in
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class _Copy:
 def _users(buffer: SSAValue) -> list[tuple[Operation, bool]]:
     """Each op that touches the buffer's memory, and whether it may write."""
     uses = (use for alias in loop.aliases(loop.underlying(buffer)) for use in alias.uses)
-    ops = (use.operation for use in uses if not isinstance(use.operation, loop.ViewOp))
+    ops = (use.operation for use in uses if not isinstance(use.operation, ViewLike))
     return [(op, not isinstance(op, loop.LoadOp)) for op in ops]
 
 
@@ -111,14 +112,13 @@ class WriteThroughView(RewritePattern):
         rewriter.replace(allocation, loop.ViewOp.of(copy.target, 0, copy.source.type))
 
 
-class FoldViews(RewritePattern):
+class LowerViewLike(RewritePattern):
+    """Another dialect's view becomes `loop.view`, which the back ends know."""
+
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: loop.ViewOp, rewriter: PatternRewriter) -> None:
-        if isinstance(inner := op.source.owner, loop.ViewOp):
-            offset = inner.offset.data + op.offset.data
-            rewriter.replace(op, loop.ViewOp.of(inner.source, offset, op.result.type))
-        elif op.offset.data == 0 and op.source.type == op.result.type:
-            rewriter.replace(op, [], [op.source])
+    def match_and_rewrite(self, op: ViewLike, rewriter: PatternRewriter) -> None:
+        if not isinstance(op, loop.ViewOp):
+            rewriter.replace(op, loop.ViewOp.of(op.viewed, op.start, op.results[0].type))
 
 
 @dataclass(frozen=True)
@@ -129,5 +129,6 @@ class CanonicalizeViewsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions_in(op, loop.FuncOp):
-            apply_patterns(function, ReadThroughView(), WriteThroughView(), FoldViews())
+            copies = ReadThroughView(), WriteThroughView()
+            apply_patterns(function, *copies, LowerViewLike(), *canonical_forms(loop.ViewOp))
             erase_unused(function.block)
