@@ -1,6 +1,7 @@
 """Ops, types and attributes of another dialect, which say what they are through the interfaces."""
 
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ class SweepOp(IRDLOperation, BindsSizes):
     over = prop_def(AxesAttr)
     body = region_def()
     traits = traits_def(NoTerminator())
-    DECLARATIONS = ("over",)
+    DECLARATIONS: ClassVar = ("over",)
 
 
 @irdl_op_definition
