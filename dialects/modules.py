@@ -93,14 +93,9 @@ class _LocatingParser(TextParser):
 
 
 def parse_module(
-    data: bytes, name: str, folder: Path, context: Context, first_line: int = 1
+    text: str, name: str, folder: Path, context: Context, first_line: int = 1
 ) -> ModuleOp:
     """Parses and loads the weights. A relative side file is looked for in `folder`."""
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise CompileError("the file is not text in UTF-8", name) from None
-    text = re.sub(r"\r\n?", "\n", text)
     parser = None
     try:
         parser = _LocatingParser(context, text, name, first_line)

@@ -15,6 +15,7 @@ from ..passes.schedule.planning.replay import parse_variants
 from ..support.errors import InputError, LaminaError
 from ..support.files import locked, note_read, replacing, writing
 from ..support.targets import Target
+from ..support.text import decode_text
 from .cache import cache_folder, make_cache_folder
 
 _FORMAT, _VERSION = "lamina tuning records", 1
@@ -83,7 +84,7 @@ def _read(path: Path) -> dict[str, Any]:
     """Each record's JSON, by its key."""
     note_read(path)
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(decode_text(path.read_bytes(), str(path), _DamagedError))
         if not isinstance(data, dict) or data.get("format") != _FORMAT or "version" not in data:
             raise ValueError(f'it needs "format": "{_FORMAT}", and a "version"')
         if data["version"] != _VERSION:

@@ -27,6 +27,7 @@ from ..support.errors import Answer, CompileError, check_size_names, located, un
 from ..support.files import note_read
 from ..support.process.forks import importing
 from ..support.sizes import by_variable
+from ..support.text import decode_text
 from .extensions import Toolchain
 
 
@@ -118,7 +119,8 @@ def _read_module(path: Path, context: Context) -> ModuleOp:
     except OSError as error:
         raise CompileError(f"cannot read the file: {error.strerror}", str(path)) from None
     with located(str(path)):
-        return parse_module(data, str(path), path.parent, context)
+        text = decode_text(data, str(path), CompileError)
+        return parse_module(text, str(path), path.parent, context)
 
 
 def _checked(sizes: Mapping[str, int]) -> dict[str, int]:

@@ -16,6 +16,7 @@ from ..runtime.signature import Signature
 from ..support.dtypes import DType
 from ..support.errors import InputError, located
 from ..support.files import note_read, replacing
+from ..support.text import decode_text
 
 _TENSOR_SUFFIXES = {
     ".pb": "protobuf",
@@ -107,6 +108,8 @@ def _read_onnx_tensor(path: Path) -> tuple[str, np.ndarray]:
     from ..frontends.onnx.files import read_tensor
 
     data, form = path.read_bytes(), _TENSOR_SUFFIXES[path.suffix.lower()]
+    if form != "protobuf":
+        data = decode_text(data, str(path), InputError).encode()
     try:
         tensor = onnx.load_tensor_from_string(data, form)
     except Exception:  # each form's parser has its own

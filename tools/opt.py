@@ -38,6 +38,7 @@ from ..support.files import (
     recording_reads,
     replacing,
 )
+from ..support.text import decode_text
 from .failures import run_reporting
 from .universe import factory
 
@@ -160,7 +161,7 @@ class LaminaOpt(xDSLOptMain):
                 if not (self.args.verify_diagnostics or self.args.parsing_diagnostics):
                     raise
                 texts.append(f"error: {error}\n")
-            line += chunk.count(b"\n")
+            line += chunk.count("\n")
         return f"{_SEPARATOR}\n".join(texts), weights
 
     @property
@@ -182,18 +183,19 @@ class LaminaOpt(xDSLOptMain):
             return None
         return Path(f"{output}.weights")
 
-    def _chunks(self) -> list[bytes]:
+    def _chunks(self) -> list[str]:
         note_read(self._input)
         if self._is_onnx:
-            return [b""]  # the importer reads it
+            return [""]  # the importer reads it
         name = self.args.input_file
         try:
             data = sys.stdin.buffer.read() if name in (None, "-") else Path(name).read_bytes()
         except OSError as error:
             raise CompileError(f"cannot read the file: {error.strerror}", name) from None
-        return data.split(_SEPARATOR.encode()) if self.args.split_input_file else [data]
+        text = decode_text(data, self.get_input_name(), CompileError)
+        return text.split(_SEPARATOR) if self.args.split_input_file else [text]
 
-    def _module(self, chunk: bytes, line: int) -> ModuleOp:
+    def _module(self, chunk: str, line: int) -> ModuleOp:
         if self._is_onnx:
             return load_source(self._input, None, self.toolchain)
         folder = Path(self.args.input_file or "").parent

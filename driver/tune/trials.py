@@ -126,7 +126,7 @@ class _Bench:
 
     def __init__(self, batch: Batch) -> None:
         self.context, self.arrays = Toolchain().context, list[np.ndarray]()
-        self.module: ModuleOp = parse_module(batch.module.encode(), "kernel", Path(), self.context)
+        self.module: ModuleOp = parse_module(batch.module, "kernel", Path(), self.context)
         ((name, kernel),) = functions(self.module).items()
         block, random = Block(), np.random.default_rng(0)
         point = {x: batch.sizes[str(x)] for x in kernel.symbols.data}

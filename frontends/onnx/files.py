@@ -20,22 +20,26 @@ from ...support.archive import aligned_empty, raw_bytes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.files import note_read
+from ...support.text import decode_text
 
 _UNREAD = ("metadata_props", "value_info")
 _TEXT_ERRORS = (
     *(json_format.ParseError, text_format.ParseError, onnx.parser.ParseError),
-    *(ValueError, IndexError, RuntimeError),  # from decoding, from numbers, and from deep nesting
+    *(ValueError, IndexError, RuntimeError),  # from numbers, and from deep nesting
 )
 _MAX_QUOTED = 300
 
 
 def read_model(path: Path) -> onnx.ModelProto:
     """In the format that `onnx` takes the file's suffix to mean: binary, text or JSON."""
-    form = registry.get_format_from_file_extension(path.suffix.lower())
+    form = registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
     try:
+        data = path.read_bytes()
+        if form != "protobuf":
+            data = decode_text(data, None, CompileError).encode()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # it calls its own text format experimental
-            return onnx.load_model(path, form, load_external_data=False)
+            return onnx.load_model_from_string(data, form)
     except OSError as error:
         raise CompileError(f"cannot read the file: {error.strerror}") from None
     except DecodeError:

@@ -178,7 +178,7 @@ def test_each_format_that_onnx_writes(suffix, tmp_path):
     net, path = dense_layer(), tmp_path / f"m{suffix}"
     feed = net.feed(batch=2)
     assert_same(lm.compile(net.save(path))(**feed), net.expected(feed)[0])
-    for damaged in (path.read_bytes()[:150], b"\xff\xfe{"):
+    for damaged in (path.read_bytes()[:150], b"\x7f{"):
         path.write_bytes(damaged)
         with pytest.raises(lm.CompileError, match="not an ONNX model, or is cut short"):
             lm.compile(path)

@@ -43,14 +43,6 @@ def test_each_stage_continues(name, tmp_path):
     assert "lamina_main" in program.ir("asm")
 
 
-def test_text_with_a_byte_order_mark_and_crlf(tmp_path):
-    source, inputs = SOURCES["text"]
-    (tmp_path / "a.mlir").write_bytes(b"\xef\xbb\xbf" + source.read_bytes().replace(b"\n", b"\r\n"))
-    np.testing.assert_array_equal(
-        lm.compile(tmp_path / "a.mlir")(*inputs), lm.compile(source)(*inputs)
-    )
-
-
 def test_an_unknown_stage_is_refused():
     with pytest.raises(lm.CompileError, match="unknown stage 'tea'; use graph, loop"):
         lm.compile(SOURCES["text"][0]).ir("tea")

@@ -109,7 +109,7 @@ def test_it_compiles_and_gives_numpys_result(name, folder, monkeypatch):
 def test_the_generic_form_is_the_same_module(name, folder):
     context, texts = Toolchain().context, set()
     for path in (folder / name, (folder / name).with_suffix(".generic.mlir")):
-        verify(module := parse_module(path.read_bytes(), name, path.parent, context))
+        verify(module := parse_module(path.read_text("utf-8"), name, path.parent, context))
         texts.add(module_text(module))
     assert len(texts) == 1
 
