@@ -20,7 +20,7 @@ from ..dialects import device, graph, llvmx
 from ..dialects.modules import module_text, standalone
 from ..passes.loop.checks import UNCHECKED
 from ..passes.partition.backend import Backend
-from ..passes.pipelines import STAGES, lower, lower_through, remaining_steps
+from ..passes.pipelines import PHASES, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.program import Program, program_of
 from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
@@ -36,7 +36,7 @@ from .export import export
 from .extensions import Extension, Toolchain
 from .schedules import Schedule, attach
 from .sources import load_source
-from .variants import Answering, Specializing
+from .variants import ProgramsByAnswer, Specializing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,7 +44,7 @@ T = TypeVar("T")
 Progress = Callable[[str, float], None]
 """Told the name of each step as it starts, and the share of the steps that are done."""
 
-MACHINE_STAGES: Mapping[str, Callable[[MachineCode], str]] = {
+MACHINE_PHASES: Mapping[str, Callable[[MachineCode], str]] = {
     "ll": MachineCode.text,
     "asm": MachineCode.assembly,
 }
@@ -87,12 +87,14 @@ def compile(
     toolchain = Toolchain(backends, extensions)
     return compile_with_progress(
         source,
-        Options(target, threads, sizes, toolchain, llvm, outputs, checks, schedule, values or {}),
+        CompileOptions(
+            target, threads, sizes, toolchain, llvm, outputs, checks, schedule, values or {}
+        ),
     )
 
 
 @dataclass(frozen=True)
-class Options:
+class CompileOptions:
     target: str = "host"
     threads: int | None = None
     sizes: Mapping[str, int] | None = None
@@ -106,7 +108,7 @@ class Options:
     """To the importer's questions about a call. With None, one program must serve all calls."""
 
 
-def prepare(source: Any, options: Options) -> ModuleOp:
+def prepare(source: Any, options: CompileOptions) -> ModuleOp:
     """The source as a module that says how it is to be compiled."""
     if not isinstance(llvm := options.llvm or LLVMOptions(), LLVMOptions):
         raise CompileError(f"llvm takes an lm.LLVMOptions, and not {llvm!r}")
@@ -142,7 +144,7 @@ def _with_architecture(target: str) -> str:
 
 @_compiling
 def compile_with_progress(
-    source: Any, options: Options, progress: Progress = lambda step, done: None
+    source: Any, options: CompileOptions, progress: Progress = lambda step, done: None
 ) -> Program:
     progress("read", 0)
     with recording_reads() as read:
@@ -175,7 +177,7 @@ def _pinned(source: Any, read: FilesRead) -> Callable[[], Any]:
     return unchanged
 
 
-def _snapshot(options: Options) -> Options:
+def _snapshot(options: CompileOptions) -> CompileOptions:
     """For a later compile, by when the caller may have changed its dictionaries and arrays."""
     schedule = options.schedule
     if isinstance(schedule, Mapping):
@@ -189,13 +191,17 @@ def _snapshot(options: Options) -> Options:
     )
 
 
-def _with_values(source: Callable[[], Any], options: Options, values: Mapping[str, Any]) -> Program:
+def _with_values(
+    source: Callable[[], Any], options: CompileOptions, values: Mapping[str, Any]
+) -> Program:
     # The values may settle a question that was asked, so the answers start again.
     fixed = replace(options, values={**options.values, **values}, answers=None)
     return compile_with_progress(source(), fixed)
 
 
-def _answering(need: AnswerNeededError, source: Callable[[], Any], options: Options) -> Program:
+def _answering(
+    need: AnswerNeededError, source: Callable[[], Any], options: CompileOptions
+) -> Program:
     def variant(answer: Answer) -> Program:
         answers = (*(options.answers or ()), answer)
         return compile_with_progress(source(), replace(options, answers=answers))
@@ -206,8 +212,8 @@ def _answering(need: AnswerNeededError, source: Callable[[], Any], options: Opti
             module = prepare(source(), options)
         return build(module, options.toolchain, lambda step, done: None, read)
 
-    on_host = Options(threads=options.threads, toolchain=options.toolchain)
-    return Answering(need, variant, single, partial(compile_with_progress, options=on_host))
+    on_host = CompileOptions(threads=options.threads, toolchain=options.toolchain)
+    return ProgramsByAnswer(need, variant, single, partial(compile_with_progress, options=on_host))
 
 
 @_compiling
@@ -246,11 +252,11 @@ def _choose_target(
 
 
 def _lowered(
-    context: Context, source: ModuleOp, stage: str, watch: Callable[[str], Any] = nullcontext
+    context: Context, source: ModuleOp, phase: str, watch: Callable[[str], Any] = nullcontext
 ) -> ModuleOp:
     module = source.clone()
     lower(
-        context, module, stage, verify_each=bool(os.environ.get("LAMINA_VERIFY_EACH")), watch=watch
+        context, module, phase, verify_each=bool(os.environ.get("LAMINA_VERIFY_EACH")), watch=watch
     )
     return module
 
@@ -264,14 +270,14 @@ class _Origin:
     read: FilesRead
 
     @_compiling
-    def listing(self, stage: str, *, weights: bool) -> str:
-        if stage not in (*STAGES, *MACHINE_STAGES):
+    def listing(self, phase: str, *, weights: bool) -> str:
+        if phase not in (*PHASES, *MACHINE_PHASES):
             raise CompileError(
-                f"unknown stage {stage!r}; use {', '.join((*STAGES, *MACHINE_STAGES))}"
+                f"unknown phase {phase!r}; use {', '.join((*PHASES, *MACHINE_PHASES))}"
             )
-        module = _lowered(self.context, self.module, stage if stage in STAGES else "llvm")
-        if stage in MACHINE_STAGES:
-            return MACHINE_STAGES[stage](MachineCode(module))
+        module = _lowered(self.context, self.module, phase if phase in PHASES else "llvm")
+        if phase in MACHINE_PHASES:
+            return MACHINE_PHASES[phase](MachineCode(module))
         with standalone(module, weights):
             return module_text(module)
 

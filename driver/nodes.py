@@ -37,7 +37,7 @@ def node_names(op: Operation) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Work:
+class EntryStep:
     """One of the entry's own steps, once its groups are functions."""
 
     op: Operation
@@ -47,7 +47,7 @@ class Work:
     """None unless it is one group."""
 
 
-def entry_work(module: ModuleOp) -> list[Work]:
+def entry_work(module: ModuleOp) -> list[EntryStep]:
     calls, found = CallGraph(module), []
     for op in entry_function(module).block.ops:
         if isinstance(op, Call):
@@ -56,10 +56,10 @@ def entry_work(module: ModuleOp) -> list[Work]:
             total: Size = sum(stage.spec.count * _flops(stage.body) for stage in stages)
             flops = sizes.substitute(total, op.bindings(callee)) if stages else None
             found.append(
-                Work(op, callee, node_names(op) or [place_of(op) or op.callee_name], flops)
+                EntryStep(op, callee, node_names(op) or [place_of(op) or op.callee_name], flops)
             )
         elif op.regions:
-            found.append(Work(op, None, node_names(op) or [place_of(op) or op.name], None))
+            found.append(EntryStep(op, None, node_names(op) or [place_of(op) or op.name], None))
     return found
 
 

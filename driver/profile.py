@@ -25,7 +25,7 @@ from ..support.dtypes import DType
 from ..support.errors import CompileError
 from .compile import Progress, build
 from .extensions import Extension, Toolchain
-from .nodes import Work, entry_work, name_nodes
+from .nodes import EntryStep, entry_work, name_nodes
 
 _CLOCK = "lamina.clock"
 _MIN_CALLS = 5
@@ -37,7 +37,7 @@ class _AddTimers(ModulePass):
 
     name = "add-timers"
 
-    work: list[Work] = field(default_factory=list)
+    work: list[EntryStep] = field(default_factory=list)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         self.work[:] = entry_work(op)

@@ -223,7 +223,7 @@ def _with_callees(schedule: Schedule, unit: Unit) -> ScheduleAttr:
     names: dict[Size, Size] = {}
     for name, function in schedule._functions.items():
         callee = function.subroutine(unit)
-        if changed := callee.lessons.written.intersection(list(callee.parameters)[:-1]):
+        if changed := callee.inferred.written.intersection(list(callee.parameters)[:-1]):
             raise ScheduleError(
                 f"tensorize: {name} may write {min(changed)}, which is not its last parameter; "
                 "for a C function, list it in reads="

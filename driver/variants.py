@@ -80,7 +80,7 @@ class Specializing(_Variants):
     _image = property(_source)  # pyright: ignore[reportAssignmentType]
 
 
-class Answering(_Variants):
+class ProgramsByAnswer(_Variants):
     """Has a program for each answer to the importer's question, such as whether a size is 1.
 
     All but calling it uses the one program that the importer makes when it may ask nothing.

@@ -33,7 +33,7 @@ _MAX_SPARE_ROWS, _MAX_SPARE_BYTES = 1 << 16, 1 << 30
 _MAX_LIMIT_WEIGHT = 16
 """A longer bound on a branch's result gives way to a looser one, or each branch would double it."""
 
-Step = Callable[..., tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]]
+LoopBody = Callable[..., tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]]
 """From the step's number and the state: whether to go on, the new state, and the rows to stack."""
 
 
@@ -194,7 +194,7 @@ def loop(
     return _like(returns[0], results)
 
 
-def repeat(step: Step, state: Sequence[Tensor], count: Size | None, go: Tensor) -> list[Tensor]:
+def repeat(step: LoopBody, state: Sequence[Tensor], count: Size | None, go: Tensor) -> list[Tensor]:
     builder, go = _builder("lm.loop"), _truth(go)
     most = sizes.LIMIT if count is None else sizes.maximum(sizes.as_size(count), 0)
     most = builder.facts.simplify(min(most, sizes.LIMIT) if isinstance(most, int) else most)

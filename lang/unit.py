@@ -38,7 +38,7 @@ class Unit:
         self.functions: list[Function] = []
         self.callees: dict[object, Any] = {}
         """By the Python object that each was made from."""
-        self.lessons: dict[object, Any] = {}
+        self.inferred: dict[object, Any] = {}
         """What translating each kernel has shown. Unlike the rest, it outlives a failed attempt."""
         self._names = {MAIN, *taken}
 

@@ -51,8 +51,8 @@ from .plugins import plugins_of
 from .schedule.assign import AssignSchedulesPass, SetSchedulePass
 from .schedule.passes import ApplySchedulesPass, SchedulePass
 
-STAGES: Mapping[str, tuple[ModulePass, ...]] = {
-    # Operators keep their names to the end of this stage.
+PHASES: Mapping[str, tuple[ModulePass, ...]] = {
+    # Operators keep their names to the end of this phase.
     "graph": (
         InlineGraphsPass(),
         SimplifyPass(),
@@ -130,14 +130,14 @@ _PLACED = tuple(op for op in device.Device.operations if op is not device.Functi
 
 
 @dataclass(frozen=True)
-class Step:
-    stage: str
+class PipelineEntry:
+    phase: str
     action: ModulePass
     extension: str | None = None
 
 
-def _pipeline(context: Context) -> list[Step]:
-    steps = [Step(stage, each) for stage, passes in STAGES.items() for each in passes]
+def _pipeline(context: Context) -> list[PipelineEntry]:
+    steps = [PipelineEntry(phase, each) for phase, passes in PHASES.items() for each in passes]
     for extension, step in plugins_of(context).steps:
         if anchor := step.before or step.after:
             at = next((n for n, each in enumerate(steps) if each.action.name == anchor), None)
@@ -145,28 +145,28 @@ def _pipeline(context: Context) -> list[Step]:
                 raise CompileError(
                     f"the extension {extension}: the pipeline has no pass {anchor!r}"
                 )
-            stage, at = steps[at].stage, at + bool(step.after)
+            phase, at = steps[at].phase, at + bool(step.after)
             while step.after and at < len(steps) and steps[at].extension:
                 at += 1
-            steps.insert(at, Step(stage, step.action, extension))
+            steps.insert(at, PipelineEntry(phase, step.action, extension))
     return steps
 
 
-def remaining_steps(context: Context, module: ModuleOp, last: str = "llvm") -> list[Step]:
-    """What takes a module from where it is to the end of a stage.
+def remaining_steps(context: Context, module: ModuleOp, last: str = "llvm") -> list[PipelineEntry]:
+    """What takes a module from where it is to the end of a phase.
 
-    A pass leaves alone what it has done already, so a module may start over at an earlier stage.
+    A pass leaves alone what it has done already, so a module may start over at an earlier phase.
     """
-    if last not in STAGES:
-        raise CompileError(f"unknown stage {last!r}; the stages are {', '.join(STAGES)}")
-    names = list(STAGES)
+    if last not in PHASES:
+        raise CompileError(f"unknown phase {last!r}; the phases are {', '.join(PHASES)}")
+    names = list(PHASES)
     if any(isinstance(op, llvm.FuncOp) for op in module.ops):
         start = len(names)
     else:
         start = names.index("device") if any(isinstance(x, _PLACED) for x in module.walk()) else 0
     if min(start, len(names) - 1) > names.index(last):
-        raise CompileError(f"the source is past the stage {last!r} already")
-    steps = [x for x in _pipeline(context) if x.stage in names[start : names.index(last) + 1]]
+        raise CompileError(f"the source is past the phase {last!r} already")
+    steps = [x for x in _pipeline(context) if x.phase in names[start : names.index(last) + 1]]
     if not device.gpu_of(module):
         return steps
     return [
@@ -185,12 +185,12 @@ def lower(
     without: tuple[type[ModulePass], ...] = (),
     watch: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> None:
-    """Verifies after an extension's pass, and after each stage but the last, which LLVM verifies.
+    """Verifies after an extension's pass, and after each phase but the last, which LLVM verifies.
 
     `watch` is entered around each pass, with its name.
     """
     steps = [x for x in remaining_steps(context, module, last) if not isinstance(x.action, without)]
-    ends = {step.stage: step for step in steps if step.stage != "llvm"}
+    ends = {step.phase: step for step in steps if step.phase != "llvm"}
     for step in steps:
         name = step.action.name
         blame = (
@@ -200,12 +200,12 @@ def lower(
         )
         with watch(name), blame:
             step.action.apply(context, module)
-            if verify_each or step.extension or step is ends.get(step.stage):
+            if verify_each or step.extension or step is ends.get(step.phase):
                 verify(module)
 
 
 def lower_through(context: Context, module: ModuleOp, last: type[ModulePass]) -> None:
-    """Stops after a pass, and not at the end of its stage."""
+    """Stops after a pass, and not at the end of its phase."""
     steps = remaining_steps(context, module)
     end = next((n + 1 for n, step in enumerate(steps) if isinstance(step.action, last)), 0)
     for step in steps[:end]:
@@ -227,7 +227,7 @@ class SetTargetPass(ModulePass):
 
 @dataclass(frozen=True)
 class LowerPass(ModulePass):
-    """Runs the pipeline from wherever the module is to the end of a stage."""
+    """Runs the pipeline from wherever the module is to the end of a phase."""
 
     name = "lamina-lower"
 
@@ -242,7 +242,7 @@ PASSES: Mapping[str, type[ModulePass]] = {
     for each in (
         SetTargetPass,
         SetSchedulePass,
-        *(type(x) for stage in STAGES.values() for x in stage),
+        *(type(x) for phase in PHASES.values() for x in phase),
         LowerPass,
     )
 }

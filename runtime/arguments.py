@@ -10,7 +10,7 @@ import numpy as np
 from ..support import sizes
 from ..support.errors import InputError
 from .dlpack import host_array
-from .signature import Parameter, Signature, Source, find_sources
+from .signature import Parameter, Signature, SymbolSource, find_sources
 
 _MAX_OVERLAP_WORK = 1 << 20
 
@@ -129,7 +129,7 @@ def solve_sizes(signature: Signature, shapes: Sequence[tuple[int, ...]]) -> dict
 
 def _disagreement(
     inputs: Sequence[Parameter],
-    sources: Sequence[Source],
+    sources: Sequence[SymbolSource],
     values: Mapping[str, int],
     position: int,
     axis: int,

@@ -16,7 +16,7 @@ _READ_ONLY, _IS_COPIED = 1, 2
 _FAILURES = (BufferError, RuntimeError, TypeError, ValueError)
 
 
-class Tensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     """`DLTensor`, with which an unversioned capsule starts."""
 
     _fields_ = (
@@ -42,7 +42,7 @@ class _Versioned(ctypes.Structure):
         ("manager_context", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", Tensor),
+        ("tensor", DLTensor),
     )
 
 
@@ -54,10 +54,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def contents(capsule: Any) -> tuple[Tensor, int]:
+def read_capsule(capsule: Any) -> tuple[DLTensor, int]:
     """Its tensor and its flags. An unversioned capsule has no flags, and its memory is writable."""
     if (name := _capsule_name(capsule)) != b"dltensor_versioned":
-        return Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
+        return DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
     managed = _Versioned.from_address(_capsule_pointer(capsule, name))
     if managed.major != _VERSION[0]:
         raise BufferError(f"it has version {managed.major}, and not {_VERSION[0]}")
@@ -72,7 +72,7 @@ def capsule_of(value: Any, parameter: Parameter, **options: Any) -> Any:
             capsule = value.__dlpack__(max_version=_VERSION, copy=copy, **options)
         except TypeError:  # the protocol's way to find a producer from before its version 1
             capsule = value.__dlpack__(**options)
-        _, flags = contents(capsule)
+        _, flags = read_capsule(capsule)
     except _FAILURES as error:
         raise _refusal(parameter, error) from None
     if parameter.written and flags & (_READ_ONLY | _IS_COPIED):

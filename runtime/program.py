@@ -51,7 +51,7 @@ class Stats:
 
 
 @dataclass(frozen=True)
-class Sizing:
+class CallPlan:
     """All that follows from the shapes of a call's arguments."""
 
     symbols: tuple[ctypes.c_int64, ...]
@@ -67,7 +67,7 @@ class Origin(Protocol):
     @property
     def read(self) -> FilesRead: ...
 
-    def listing(self, stage: str, *, weights: bool) -> str: ...
+    def listing(self, phase: str, *, weights: bool) -> str: ...
 
     def schedules(self) -> Mapping[str, Any]: ...
 
@@ -80,7 +80,7 @@ class Program:
     def __init__(self, image: Image, origin: Origin | None = None) -> None:
         self._image = image
         self._origin = origin
-        self._sizings: dict[tuple[Any, ...], Sizing] = {}
+        self._sizings: dict[tuple[Any, ...], CallPlan] = {}
         self._stack_bytes = image.signature.stack_bytes + _SPARE_STACK_BYTES
         self._calls_left_in_period = PERIOD
         self._workspaces = Workspaces()
@@ -104,7 +104,7 @@ class Program:
         return self._finish(given, inputs, sizing)
 
     def _finish(
-        self, given: Sequence[np.ndarray], inputs: Sequence[np.ndarray], sizing: Sizing
+        self, given: Sequence[np.ndarray], inputs: Sequence[np.ndarray], sizing: CallPlan
     ) -> Any:
         """Runs on `inputs`, which are the `given` arrays or dense copies of them."""
         signature, results = self._image.signature, self._run(inputs, sizing)
@@ -119,7 +119,7 @@ class Program:
             ]
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _run(self, inputs: Sequence[np.ndarray], sizing: Sizing) -> list[np.ndarray]:
+    def _run(self, inputs: Sequence[np.ndarray], sizing: CallPlan) -> list[np.ndarray]:
         try:
             results = [make() for make in sizing.outputs]
             workspace = self._workspaces.take(sizing.workspace_bytes)
@@ -152,8 +152,8 @@ class Program:
         if any(
             not count <= results[n].size <= 8 * count + _MIN_CAPACITY for n, count in counts.items()
         ):
-            roomy = (max(2 * count, _MIN_CAPACITY) for count in counts.values())
-            self._capacities = capacities = dict(zip(signature.capacities, roomy, strict=True))
+            doubled = (max(2 * count, _MIN_CAPACITY) for count in counts.values())
+            self._capacities = capacities = dict(zip(signature.capacities, doubled, strict=True))
             self._sizings.clear()
             if any(count > results[n].size for n, count in counts.items()):
                 results = self._run(inputs, self._new_sizing(inputs, capacities))
@@ -270,7 +270,7 @@ class Program:
         """Linked at the first call, so that a program for another machine can still be saved."""
         return Entry(self._image)
 
-    def _sizing(self, inputs: Sequence[np.ndarray], forms: tuple[Any, ...]) -> Sizing:
+    def _sizing(self, inputs: Sequence[np.ndarray], forms: tuple[Any, ...]) -> CallPlan:
         sizing = self._sizings.get(forms)
         if sizing is None:
             if len(self._sizings) >= _REMEMBERED_SHAPES:
@@ -278,7 +278,7 @@ class Program:
             self._sizings[forms] = sizing = self._new_sizing(inputs, self._capacities)
         return sizing
 
-    def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> Sizing:
+    def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> CallPlan:
         signature, outputs = self._image.signature, []
         values = {**solve_sizes(signature, [array.shape for array in inputs]), **capacities}
         shapes = tuple(tuple(evaluate(n, values) for n in x.spec.shape) for x in signature.outputs)
@@ -286,7 +286,7 @@ class Program:
             dtype = output.spec.dtype.numpy
             is_large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
             outputs.append(partial(results.empty if is_large else np.empty, shape, dtype))
-        return Sizing(
+        return CallPlan(
             tuple(ctypes.c_int64(values[symbol]) for symbol in signature.symbols),
             shapes,
             tuple(outputs),

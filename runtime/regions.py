@@ -19,7 +19,7 @@ _GROUPS = ("inputs", "constants", "outputs", "temporaries")
 
 
 @dataclass(frozen=True)
-class Buffer:
+class RegionBuffer:
     """Dense and row-major. It prints as its name, which is a pointer in the region's function."""
 
     name: str
@@ -54,13 +54,13 @@ def _operand(size: Size) -> str:
 
 
 @dataclass(frozen=True)
-class Step:
+class RegionStep:
     """One match of a pattern. Its inputs are in the order of the pattern's leaves."""
 
     name: str
     operators: tuple[str, ...]
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
+    inputs: tuple[RegionBuffer, ...]
+    outputs: tuple[RegionBuffer, ...]
     options: tuple[Mapping[str, Any], ...] = field(default=(), compare=False)
     """Each operator's arguments that are not tensors, while its region is being compiled."""
 
@@ -70,12 +70,12 @@ class Region:
     name: str
     backend: str
     symbols: tuple[str, ...]
-    inputs: tuple[Buffer, ...]
-    constants: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
+    inputs: tuple[RegionBuffer, ...]
+    constants: tuple[RegionBuffer, ...]
+    outputs: tuple[RegionBuffer, ...]
     """The caller's buffers. A step writes each in place, and later steps may read it."""
-    temporaries: tuple[Buffer, ...]
-    steps: tuple[Step, ...]
+    temporaries: tuple[RegionBuffer, ...]
+    steps: tuple[RegionStep, ...]
     workspace_bytes: Size
     _lower: Callable[[], Any] | None = field(default=None, compare=False, repr=False)
 
@@ -110,7 +110,7 @@ class Region:
         def text(size: Size | None) -> str | None:
             return None if size is None else sizes.format_size(size, IR)
 
-        def entry(x: Buffer) -> list[Any]:
+        def entry(x: RegionBuffer) -> list[Any]:
             return [x.name, x.dtype.name, [*map(text, x.shape)], text(x.offset)]
 
         return {
@@ -131,18 +131,20 @@ class Region:
             return SizeReader(text).size()
 
         buffers = {
-            name: Buffer(name, DType[dtype], tuple(map(size, shape)), offset and size(offset))
+            name: RegionBuffer(name, DType[dtype], tuple(map(size, shape)), offset and size(offset))
             for group in _GROUPS
             for name, dtype, shape, offset in data[group]
         }
 
-        def named(names: Iterable[str]) -> tuple[Buffer, ...]:
+        def named(names: Iterable[str]) -> tuple[RegionBuffer, ...]:
             return tuple(buffers[name] for name in names)
 
         inputs, constants, outputs, temporaries = (
             named(x[0] for x in data[key]) for key in _GROUPS
         )
-        steps = tuple(Step(x, tuple(kinds), named(a), named(b)) for x, kinds, a, b in data["steps"])
+        steps = tuple(
+            RegionStep(x, tuple(kinds), named(a), named(b)) for x, kinds, a, b in data["steps"]
+        )
         head = data["name"], data["backend"], tuple(data["symbols"])
         return Region(
             *head, inputs, constants, outputs, temporaries, steps, size(data["workspace_bytes"])
@@ -164,7 +166,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Source:
+class BackendSource:
     """All the C of one back end."""
 
     backend: str
@@ -180,7 +182,7 @@ class Offload:
 
     regions: tuple[Region, ...] = ()
     placements: tuple[Placement, ...] = ()
-    sources: tuple[Source, ...] = ()
+    sources: tuple[BackendSource, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -194,7 +196,7 @@ class Offload:
         return Offload(
             tuple(map(Region.from_json, data["regions"])),
             tuple(Placement(*each) for each in data["placements"]),
-            tuple(Source(a, b, tuple(c), tuple(d), e) for a, b, c, d, e in data["sources"]),
+            tuple(BackendSource(a, b, tuple(c), tuple(d), e) for a, b, c, d, e in data["sources"]),
         )
 
 

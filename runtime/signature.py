@@ -144,7 +144,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Source:
+class SymbolSource:
     """The dimension of an input that gives a symbol its value."""
 
     symbol: Variable
@@ -154,10 +154,10 @@ class Source:
     """The dimension is `scale * symbol`, plus terms in symbols that earlier sources gave."""
 
 
-def find_sources(shapes: Iterable[Shape]) -> list[Source]:
+def find_sources(shapes: Iterable[Shape]) -> list[SymbolSource]:
     """Where to read each symbol that the shapes decide, in an order in which it can be done."""
     dimensions = [(i, axis, s) for i, shape in enumerate(shapes) for axis, s in enumerate(shape)]
-    sources: dict[Variable, Source] = {}
+    sources: dict[Variable, SymbolSource] = {}
     while True:
         found = len(sources)
         for position, axis, size in dimensions:
@@ -165,6 +165,6 @@ def find_sources(shapes: Iterable[Shape]) -> list[Source]:
             if len(unknown) == 1:
                 (symbol,) = unknown
                 if isinstance(scale := sizes.slope(size, symbol), int):
-                    sources[symbol] = Source(symbol, position, axis, scale)
+                    sources[symbol] = SymbolSource(symbol, position, axis, scale)
         if len(sources) == found:
             return list(sources.values())

@@ -185,13 +185,13 @@ def _bench(arguments: argparse.Namespace, read: FilesRead) -> None:
 
 
 def _tune(arguments: argparse.Namespace, read: FilesRead) -> None:
-    from ..driver.tune.session import Session
+    from ..driver.tune.session import TuningSession
 
     with progress_bar("tuning") as progress, _cluster(arguments.dask) as (executor, jobs):
         progress("profile", 0)
         options, sizes = compile_options(arguments), dict(arguments.size)
         path = arguments.output or arguments.schedule
-        session = Session(_source(arguments), options, sizes, path, naive=arguments.naive)
+        session = TuningSession(_source(arguments), options, sizes, path, naive=arguments.naive)
         outcomes = session.run(arguments.seconds, executor, jobs, progress)
     print(f"{'kernel':10} {'share':>6} {'tried':>6} {'alone':>6}  in the program")
     for each in outcomes:
@@ -240,7 +240,7 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="run a model once")
     compile = commands.add_parser("compile", help="compile a model, and save the program")
     export = commands.add_parser("export", help="write files that plain C can call")
-    explain = commands.add_parser("explain", help="show each stage of a model's compile")
+    explain = commands.add_parser("explain", help="show each step of a model's compile")
     bench = commands.add_parser("bench", help="time a model")
     tune = commands.add_parser("tune", help="search for faster schedules")
     for command, action, purpose in (

@@ -12,7 +12,7 @@ from ..support.llvm.options import LLVMOptions
 from .arrays import read_constants
 
 if TYPE_CHECKING:
-    from ..driver.compile import Options
+    from ..driver.compile import CompileOptions
 
 _LLVM = tuple(each.name for each in fields(LLVMOptions))
 _OTHERS = ("target", "threads", "backend", "value", "checks", "schedule", "constant")
@@ -64,12 +64,12 @@ def has_compile_flags(arguments: argparse.Namespace) -> bool:
 
 def compile_options(
     arguments: argparse.Namespace, fixed: Mapping[str, int] | None = None
-) -> Options:
-    from ..driver.compile import Options  # a saved program needs none of the compiler
+) -> CompileOptions:
+    from ..driver.compile import CompileOptions  # a saved program needs none of the compiler
     from ..driver.extensions import Toolchain
 
     llvm = {name: value for name in _LLVM if (value := getattr(arguments, name)) is not None}
-    return Options(
+    return CompileOptions(
         getattr(arguments, "target", None) or "host",
         arguments.threads,
         fixed,

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...passes.partition.sources import region_at
-from ...runtime.regions import Source
+from ...runtime.regions import BackendSource
 from ...support.errors import CompileError
 from ...support.targets import Target, resolve_target
 
@@ -60,7 +60,7 @@ def preprocessed(text: str, flags: Sequence[str], target: Target) -> bytes:
     return subprocess.run(command, input=text.encode(), capture_output=True).stdout
 
 
-def compile_source(source: Source, target: Target) -> bytes:
+def compile_source(source: BackendSource, target: Target) -> bytes:
     """Returns an object file. If that fails, the source stays on disk for its author to read."""
     subject = f"the back end {source.backend}"
     compiler = c_compiler(target)

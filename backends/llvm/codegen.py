@@ -18,7 +18,7 @@ from ...runtime.image import Image
 from ...runtime.pool import compiled_pool, stack_source
 from ...runtime.regions import Offload
 from ...support.archive import aligned
-from ...support.llvm.jobs import Job, run_apart, run_here
+from ...support.llvm.jobs import Job, run_here, run_in_subprocess
 from ...support.llvm.options import LLVMOptions, Remark
 from ...support.targets import Target, is_described, usable_cores
 from ..c.compiler import compile_source
@@ -89,7 +89,7 @@ class MachineCode:
         return self._results(job, Metadata(with_places=False))
 
     def _results(self, job: Job, metadata: Metadata) -> dict[str, bytes]:
-        results = (run_apart if self._must_run_apart else run_here)(job)
+        results = (run_in_subprocess if self._must_run_apart else run_here)(job)
         self.remarks = metadata.remarks(results.get("messages", b"").decode(errors="replace"))
         return results
 
@@ -121,7 +121,7 @@ class MachineCode:
             return self._job([text], ("object",))
 
         with ThreadPoolExecutor(len(others)) as executor:
-            futures = [executor.submit(run_apart, job(part)) for part in others]
+            futures = [executor.submit(run_in_subprocess, job(part)) for part in others]
             return [run_here(job(first))["object"], *(x.result()["object"] for x in futures)]
 
     def text(self) -> str:

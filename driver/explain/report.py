@@ -29,7 +29,7 @@ from ...runtime.signature import ENTRY
 from ...support import sizes
 from ...support.errors import CompileError, check_size_names
 from ...support.llvm.options import LLVMOptions
-from ..compile import Options, Progress, collector_paused, prepare
+from ..compile import CompileOptions, Progress, collector_paused, prepare
 from ..nodes import entry_work, name_nodes, node_names
 
 _GPU_KERNEL = re.compile(r"(?ms)^(?:\.visible \.entry|void) (\w+)\(.*?^}")
@@ -37,7 +37,7 @@ _TYPICAL_SIZE = 16
 
 
 @dataclass
-class Node:
+class NodeReport:
     name: str
     operator: str
     type: str
@@ -48,7 +48,7 @@ class Node:
 
 
 @dataclass
-class Kernel:
+class KernelReport:
     name: str
     device: str
     schedule: str = ""
@@ -58,20 +58,20 @@ class Kernel:
 
 
 @dataclass
-class Step:
+class StepReport:
     kernel: str
     nodes: list[str]
 
 
 @dataclass
-class Snapshot:
+class PassReport:
     name: str
     seconds: float
     functions: dict[str, str]
 
 
 @dataclass
-class Placed:
+class BufferReport:
     type: str
     space: str
     offset: int
@@ -84,11 +84,11 @@ class Placed:
 class Report:
     title: str
     facts: dict[str, str] = field(default_factory=dict)
-    nodes: list[Node] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    kernels: dict[str, Kernel] = field(default_factory=dict)
-    passes: list[Snapshot] = field(default_factory=list)
-    memory: list[Placed] = field(default_factory=list)
+    nodes: list[NodeReport] = field(default_factory=list)
+    steps: list[StepReport] = field(default_factory=list)
+    kernels: dict[str, KernelReport] = field(default_factory=dict)
+    passes: list[PassReport] = field(default_factory=list)
+    memory: list[BufferReport] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)
     """Those at which the memory is shown."""
 
@@ -104,14 +104,14 @@ def _texts(module: ModuleOp) -> dict[str, str]:
     return texts
 
 
-def _nodes(module: ModuleOp) -> list[Node]:
+def _nodes(module: ModuleOp) -> list[NodeReport]:
     """The operators of one of a model's nodes are shown as one. Constants are left out."""
     entry = entry_function(module)
     if not isinstance(entry, graph.FuncOp):
         return []
     names = entry.names("inputs") or ()
     nodes = [
-        Node(name, "input", str(spec_of(x)), [])
+        NodeReport(name, "input", str(spec_of(x)), [])
         for name, x in zip(names, entry.block.args, strict=False)
     ]
     homes: dict[SSAValue, int] = {x: x.index for x in entry.block.args[: len(nodes)]}
@@ -120,7 +120,9 @@ def _nodes(module: ModuleOp) -> list[Node]:
         if op.results and not isinstance(op, graph.ConstantOp):
             name = next(iter(node_names(op)), op.name)
             if (at := by_name.setdefault(name, len(nodes))) == len(nodes):
-                nodes.append(Node(name, operator_name(op) or op.name.partition(".")[2], "", []))
+                nodes.append(
+                    NodeReport(name, operator_name(op) or op.name.partition(".")[2], "", [])
+                )
             read = (
                 homes[x] for inner in op.walk() for x in inner.operands if homes.get(x, at) < at
             )
@@ -130,7 +132,7 @@ def _nodes(module: ModuleOp) -> list[Node]:
     return nodes
 
 
-class _Recorder:
+class _Reporter:
     def __init__(self, module: ModuleOp, report: Report, given: Mapping[str, int]) -> None:
         self.module, self.report, self.given = module, report, given
         self.symbols: dict[str, list[str]] = {}
@@ -140,11 +142,13 @@ class _Recorder:
     def watch(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.report.passes.append(Snapshot(name, time.perf_counter() - start, _texts(self.module)))
+        self.report.passes.append(
+            PassReport(name, time.perf_counter() - start, _texts(self.module))
+        )
         if name == "loop-schedule":
             self._read_kernels()
         elif name == "device-plan-memory":
-            self._read_device_stage()
+            self._read_device_phase()
 
     def _read_kernels(self) -> None:
         report, nodes = self.report, {node.name: node for node in self.report.nodes}
@@ -167,15 +171,15 @@ class _Recorder:
             schedule = "\n".join(lines).removeprefix("in all other cases:\n")
             gpu = device.gpu_of(self.module) if re.search(r"bind\(|offload\(", schedule) else None
             place = function.text(device.BACKEND) or (gpu.api if gpu else "host")
-            report.kernels[name] = Kernel(name, place, schedule)
+            report.kernels[name] = KernelReport(name, place, schedule)
         for n, work in enumerate(entry_work(self.module)):
             kernel = (work.callee or entry_function(self.module)).sym_name.data
-            report.steps.append(Step(kernel, work.nodes))
+            report.steps.append(StepReport(kernel, work.nodes))
             for node in (nodes[name] for name in work.nodes if name in nodes):
                 if node.step is None:
                     node.step, node.device = n, report.kernels[kernel].device
 
-    def _read_device_stage(self) -> None:
+    def _read_device_phase(self) -> None:
         calls, entry = CallGraph(self.module), entry_function(self.module)
         for name, function in calls.functions.items():
             tasks = (
@@ -199,7 +203,7 @@ class _Recorder:
             if all(str(name) in values for name in sizes.variables(buffer.bytes)):
                 offset, size = (sizes.evaluate(x, values) for x in (op.offset.data, buffer.bytes))
                 self.report.memory.append(
-                    Placed(
+                    BufferReport(
                         str(buffer.spec), buffer.space or "host", offset, size, min(used), max(used)
                     )
                 )
@@ -209,7 +213,7 @@ class _Recorder:
         on_gpu = code.run_kernels("ll", "asm") if device.gpu_of(self.module) else {}
         results = code.run("ll", "asm")
         results["ll"] += on_gpu.get("ll", b"")
-        self.report.passes.append(Snapshot("LLVM", time.perf_counter() - start, {}))
+        self.report.passes.append(PassReport("LLVM", time.perf_counter() - start, {}))
         ll = {
             x[1]: x[0]
             for x in re.finditer(r'(?ms)^define [^@]*@"?([^"(]+).*?^}', results["ll"].decode())
@@ -237,25 +241,27 @@ class _Recorder:
                 kernel.schedule = region_text(sources[kernel.device], name)
 
 
-def explain(source: Any, options: Options, given: Mapping[str, int], progress: Progress) -> Report:
+def explain(
+    source: Any, options: CompileOptions, given: Mapping[str, int], progress: Progress
+) -> Report:
     """`given` are the sizes at which to show the memory. The program is still for all sizes."""
     with collector_paused():
         llvm = replace(options.llvm or LLVMOptions(), remarks=True)
         module, context = prepare(source, replace(options, llvm=llvm)), options.toolchain.context
         total = len(remaining_steps(context, module)) + 1
-        if not any(step.stage == "loop" for step in remaining_steps(context, module)):
+        if not any(step.phase == "loop" for step in remaining_steps(context, module)):
             raise CompileError("explain starts from a graph or a kernel, and this IR is past that")
         name_nodes(module)
         report = Report(getattr(source, "name", None) or "program", nodes=_nodes(module))
-        report.passes.append(Snapshot("source", 0, _texts(module)))
-        recorder = _Recorder(module, report, given)
+        report.passes.append(PassReport("source", 0, _texts(module)))
+        reporter = _Reporter(module, report, given)
 
         def watch(name: str) -> Any:
             progress(name, len(report.passes) / total)
-            return recorder.watch(name)
+            return reporter.watch(name)
 
         lower(context, module, watch=watch)
-        recorder.read_machine_code()
+        reporter.read_machine_code()
     target, signature = device.target_of(module), llvmx.signature_of(module)
     shown = {k: v for k, v in vars(llvm).items() if k not in ("cpu", "features")}
     report.facts = {

@@ -28,7 +28,7 @@ from ...runtime.samples import random_inputs
 from ...support import sizes as size_rules
 from ...support.errors import CompileError
 from .. import records as record_files
-from ..compile import Options, Progress, prepare
+from ..compile import CompileOptions, Progress, prepare
 from ..nodes import entry_work
 from ..profile import Profiler
 from ..records import Record
@@ -73,9 +73,9 @@ def tune(
     a file. `executor` is sent up to `jobs` batches of candidates at a time, and each needs a
     machine to itself. `naive` starts from plain loops, and not from the default schedules.
     """
-    session = Session(
+    session = TuningSession(
         source,
-        Options(threads=threads),
+        CompileOptions(threads=threads),
         sizes or {},
         None if records is None else Path(records),
         naive=naive,
@@ -83,11 +83,11 @@ def tune(
     return session.run(seconds, executor, jobs)
 
 
-class Session:
+class TuningSession:
     def __init__(
         self,
         source: Any,
-        options: Options,
+        options: CompileOptions,
         sizes: Mapping[str, int],
         path: Path | None,
         *,

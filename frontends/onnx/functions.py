@@ -13,7 +13,7 @@ from ...lang.tensor import Tensor
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from .node import Node
-from .scopes import Scope
+from .scopes import GraphScope
 from .structure import opset_of
 
 
@@ -78,7 +78,7 @@ def _inlined(
     function: onnx.FunctionProto,
     attributes: Mapping[str, onnx.AttributeProto],
     prefix: str | None,
-) -> Scope:
+) -> GraphScope:
     """Traces a function on the node's inputs. It changes the function's attributes."""
     _bind_attributes(function.node, attributes)
     operands = [*node.operands, *[None] * len(function.input)]

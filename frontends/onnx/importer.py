@@ -36,7 +36,7 @@ from .functions import call_function, convert_function
 from .node import STANDARD, Converter, Node
 from .precision import convert_in_single
 from .questions import MAX_NUMBERS, Questions
-from .scopes import Model, Scope, kind_of, label
+from .scopes import GraphScope, Model, kind_of, label
 from .structure import all_nodes, called_functions, callee_of, opset_of
 from .table import CONVERTERS, RANDOM, defined_by_functions
 
@@ -96,7 +96,7 @@ class _Importer:
         self._refuse_unsupported()
         builder = self.builder
         with builder.active():
-            scope = Scope(self.model, self.opset, {}, self.graph)
+            scope = GraphScope(self.model, self.opset, {}, self.graph)
             specs = self.model.inputs = self._input_specs(scope)
             names = [name for name in specs if name not in values]
             self.model.questions.inputs = {name: specs[name] for name in names}
@@ -144,7 +144,7 @@ class _Importer:
         if lines:
             raise CompileError(f"unsupported operators, with their nodes:{''.join(lines)}")
 
-    def _input_specs(self, scope: Scope) -> dict[str, TensorSpec]:
+    def _input_specs(self, scope: GraphScope) -> dict[str, TensorSpec]:
         """An input that has an initializer is a weight, as older exporters list them."""
         inputs = [info for info in self.graph.input if info.name not in scope.weights]
         given = {dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim}
@@ -177,7 +177,7 @@ class _Importer:
         check_size_names(self.fixed, symbols)
         return specs
 
-    def _named(self, scope: Scope, name: str) -> Tensor:
+    def _named(self, scope: GraphScope, name: str) -> Tensor:
         nodes = {node.name: node.output[0] for node in self.graph.node if node.name and node.output}
         if name not in scope.values and name not in scope.weights:
             if name not in nodes:
@@ -185,7 +185,7 @@ class _Importer:
             name = nodes[name]
         return self._output(scope, onnx.ValueInfoProto(name=name))
 
-    def _output(self, scope: Scope, info: onnx.ValueInfoProto) -> Tensor:
+    def _output(self, scope: GraphScope, info: onnx.ValueInfoProto) -> Tensor:
         """Declared shapes are often stale, and are not used. A declared dtype must be right."""
         with located(f"output {info.name!r}"):
             tensor, declared = scope[info.name], info.type.tensor_type.elem_type

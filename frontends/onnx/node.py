@@ -19,7 +19,7 @@ from ...support.sizes import Size
 from .files import read_sparse_tensor, read_tensor
 
 if TYPE_CHECKING:
-    from .scopes import Scope
+    from .scopes import GraphScope
 
 STANDARD = ("", "ai.onnx")
 _REQUIRED: Any = object()
@@ -27,7 +27,7 @@ _REQUIRED: Any = object()
 
 class Node:
     def __init__(
-        self, proto: onnx.NodeProto, inputs: Sequence[Any], scope: Scope, label: str
+        self, proto: onnx.NodeProto, inputs: Sequence[Any], scope: GraphScope, label: str
     ) -> None:
         self.kind, self.label = proto.op_type, label
         self.opset = scope.opset

@@ -63,26 +63,26 @@ class Model:
             raise ValuesNeededError(names, user, self.inputs)
 
 
-class Scope:
+class GraphScope:
     def __init__(
         self,
         model: Model,
         opset: int,
         values: Mapping[str, Any],
         graph: onnx.GraphProto | None = None,
-        outer: Scope | None = None,
+        outer: GraphScope | None = None,
     ) -> None:
         self.model, self.opset, self.outer, self.values = model, opset, outer, dict(values)
         self._builder = Tracer.current()
         self.prefix: str | None = outer.prefix if outer else ""
         """What its nodes' names start with. With None, they count as the node that called it."""
-        self.closures: Mapping[bytes, Scope] = outer.closures if outer else {}
+        self.closures: Mapping[bytes, GraphScope] = outer.closures if outer else {}
         """For each subgraph that a function got as an attribute, the scope that wrote it."""
         self.weights: dict[str, Any] = {x.name: x for x in (graph.initializer if graph else ())}
         self.weights |= {x.values.name: x for x in (graph.sparse_initializer if graph else ())}
 
-    def for_function(self, opset: int, values: Mapping[str, Any], prefix: str | None) -> Scope:
-        scope = Scope(self.model, opset, values)
+    def for_function(self, opset: int, values: Mapping[str, Any], prefix: str | None) -> GraphScope:
+        scope = GraphScope(self.model, opset, values)
         scope.prefix = prefix
         return scope
 
@@ -94,7 +94,7 @@ class Scope:
             )
         given = {info.name: value for info, value in zip(graph.input, arguments, strict=True)}
         outer = self.closures.get(graph.SerializeToString(), self) if self.closures else self
-        scope = Scope(self.model, outer.opset, given, graph, outer)
+        scope = GraphScope(self.model, outer.opset, given, graph, outer)
         scope.convert(graph.node)
         return [scope[info.name] for info in graph.output]
 

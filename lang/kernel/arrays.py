@@ -21,11 +21,11 @@ from ...support.sizes.facts import Facts, at_most, equal, less
 from ...support.sizes.layouts import linearize, row_major
 from ..indexing import checked_position, from_start
 from ..scalar import Scalar, as_scalar, known_magnitudes
-from .emitter import Emitter, Scope
-from .lessons import Lessons
+from .emitter import BlockScope, Emitter
+from .inferences import Inferences
 from .mirrors import Mirrors
 from .overlap import Part, Root, find_race
-from .sums import is_ordinary, split_sum
+from .sums import is_index_like, split_sum
 from .views import (
     MAX_DIVISOR_WEIGHT,
     shortened,
@@ -63,20 +63,20 @@ class Array:
 
 
 @dataclass
-class _Watch:
+class _ParallelAccesses:
     """The accesses inside one parallel loop to arrays from outside it."""
 
-    body: Scope
+    body: BlockScope
     accesses: dict[Part, bool] = field(default_factory=dict)
     lines: dict[Part, str] = field(default_factory=dict)
 
 
 class Arrays:
-    def __init__(self, emitter: Emitter, lessons: Lessons) -> None:
-        self.emitter, self.lessons = emitter, lessons
+    def __init__(self, emitter: Emitter, inferred: Inferences) -> None:
+        self.emitter, self.inferred = emitter, inferred
         self._parameters: set[Root] = set()
-        self._watches: list[_Watch] = []
-        self.mirrors = Mirrors(emitter, lessons)
+        self._watches: list[_ParallelAccesses] = []
+        self.mirrors = Mirrors(emitter, inferred)
 
     # Making arrays
 
@@ -154,7 +154,7 @@ class Arrays:
 
     def _prefer_dense(self, root: Root) -> None:
         if root in self._parameters:
-            self.lessons.learn_dense(root.name)
+            self.inferred.mark_dense(root.name)
 
     # Accesses
 
@@ -213,8 +213,8 @@ class Arrays:
         if index.constant is not None:
             return self.emitter.position(index)
         if data is None:
-            return own if is_ordinary(own) or known_magnitudes().fits(own) else None
-        if isinstance(own, int) or not is_ordinary(own):
+            return own if is_index_like(own) or known_magnitudes().fits(own) else None
+        if isinstance(own, int) or not is_index_like(own):
             return None
         home = self.emitter.home_of(data.expr)
         innermost = next((x for x in self.emitter.scope.chain() if x.is_loop or x is home), home)
@@ -226,7 +226,7 @@ class Arrays:
         if writes and array.frozen:
             raise CompileError(f"cannot write to this array: {array.frozen}")
         if writes and part.root in self._parameters:
-            self.lessons.written.add(part.root.name)
+            self.inferred.written.add(part.root.name)
         (self.mirrors.before_write if writes else self.mirrors.before_read)(part.root)
         for watch in self._watches[part.root.shared_by :]:
             scopes = list(scope.chain())
@@ -244,9 +244,11 @@ class Arrays:
             watch.lines.setdefault(seen, self.emitter.source_line)
 
     @contextmanager
-    def in_parallel(self, grid: Sequence[Axis], body: Scope, *, declared: bool) -> Iterator[None]:
+    def in_parallel(
+        self, grid: Sequence[Axis], body: BlockScope, *, declared: bool
+    ) -> Iterator[None]:
         """Proves that the iterations are independent, unless the user has `declared` that."""
-        facts, watch = self.emitter.scope.facts, _Watch(body)
+        facts, watch = self.emitter.scope.facts, _ParallelAccesses(body)
         with self.mirrors.in_parallel():
             self._watches.append(watch)
             yield

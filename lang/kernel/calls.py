@@ -23,9 +23,9 @@ from ..tensor import Tensor
 from ..unit import Callee
 from .arrays import Array
 from .emitter import given
-from .lessons import Lessons
+from .inferences import Inferences
 from .operators import KernelTracer, converted
-from .overlap import are_apart, emptiness, separations
+from .overlap import are_apart, disjointness_tests, emptiness_tests
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +34,12 @@ class Subroutine(Callee):
 
     scalars: frozenset[str]
     """The parameters that are passed by value."""
-    lessons: Lessons
+    inferred: Inferences
 
     @property
     def types(self) -> list[Attribute]:
         def buffer(name: str) -> loop.Buffer:
-            spec, dense = self.parameters[name], name in self.lessons.dense
+            spec, dense = self.parameters[name], name in self.inferred.dense
             return loop.Buffer.dense(spec) if dense else loop.strided(spec, name)
 
         return [
@@ -60,7 +60,7 @@ class Subroutine(Callee):
 def emit_call(
     tracer: KernelTracer, label: str, callee: Subroutine, arguments: Mapping[str, Any]
 ) -> Scalar | tuple[Scalar, ...] | None:
-    emitter, written = tracer.emitter, set(callee.lessons.written)
+    emitter, written = tracer.emitter, set(callee.inferred.written)
     tracer.settle()
     arrays: dict[str, Array] = {}
     scalars: dict[str, Scalar] = {}
@@ -87,7 +87,7 @@ def emit_call(
     copies = {
         name: tracer.tensor(array).copy()
         for name, array in arrays.items()
-        if name in callee.lessons.dense and not tracer.arrays.is_dense(array)
+        if name in callee.inferred.dense and not tracer.arrays.is_dense(array)
     }
     passed = arrays | {name: tracer.array(copy) for name, copy in copies.items()}
     operands = [passed[x].buffer if x in passed else emitter.value(scalars[x]) for x in arguments]
@@ -106,7 +106,7 @@ def emit_call(
 def _require_apart(tracer: KernelTracer, a: Array, b: Array, reason: str) -> None:
     if are_apart(a.part, b.part, tracer.facts):
         return
-    empty, tests = emptiness(a.part, b.part), list(separations(a.part, b.part))
+    empty, tests = emptiness_tests(a.part, b.part), list(disjointness_tests(a.part, b.part))
     filled = tracer.facts.assume(*(negated for each in empty for negated in each.negated))
     if all(map(filled.refutes, tests)):
         raise CompileError(reason)

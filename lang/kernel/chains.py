@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .expressions import Evaluator
 
 Thunk = Callable[[], Any]
-Branch = Callable[[Any, Thunk, Thunk], Any]
+EmitBranch = Callable[[Any, Thunk, Thunk], Any]
 """Takes a condition, and translates what follows if it holds and what follows if it does not."""
 
 _SHORT = 8
@@ -47,7 +47,7 @@ def _eager_operands(node: ast.expr) -> list[ast.expr]:
     return [value for value in values if isinstance(value, ast.expr)]
 
 
-def links(node: ast.If | ast.IfExp) -> tuple[list[ast.expr], list[Any]]:
+def tests_and_bodies(node: ast.If | ast.IfExp) -> tuple[list[ast.expr], list[Any]]:
     """The tests of an `if` and its `elif`s, and their bodies followed by that of the `else`."""
     tests, bodies = [], []
     while True:
@@ -69,8 +69,8 @@ def short_circuit(evaluate: Evaluator, values: Sequence[Thunk], *, is_and: bool)
     return evaluate.logical(first, rest, is_and=is_and)
 
 
-def cascade(
-    evaluate: Evaluator, tests: Sequence[ast.expr], options: Sequence[Thunk], branch: Branch
+def select_first(
+    evaluate: Evaluator, tests: Sequence[ast.expr], options: Sequence[Thunk], branch: EmitBranch
 ) -> Any:
     """The option of the first test that holds, or else the last option."""
     if len(tests) > _SHORT:
@@ -78,12 +78,12 @@ def cascade(
     if not tests:
         return options[0]()
     with evaluate.at(tests[0]):
-        rest = partial(cascade, evaluate, tests[1:], options[1:], branch)
+        rest = partial(select_first, evaluate, tests[1:], options[1:], branch)
         return branch(evaluate(tests[0]), options[0], rest)
 
 
 def _by_number(
-    evaluate: Evaluator, tests: Sequence[ast.expr], options: Sequence[Thunk], branch: Branch
+    evaluate: Evaluator, tests: Sequence[ast.expr], options: Sequence[Thunk], branch: EmitBranch
 ) -> Any:
     """Finds the option's number first, counting from 1, and then searches for it by halves."""
     emitter, last = evaluate.emitter, len(options)

@@ -28,9 +28,9 @@ from .arrays import Arrays
 from .calls import Subroutine, emit_call
 from .emitter import Emitter, given
 from .expressions import Evaluator
-from .lessons import Lessons, TranslateAgain
+from .inferences import Inferences, TranslateAgain
 from .operators import KernelTracer
-from .source import Source
+from .source import KernelSource
 from .statements import Translator
 from .variables import Variables
 
@@ -72,7 +72,7 @@ class Routine(Typed):
         main = _entry(self.subroutine(unit))
         return ModuleOp([*unit.functions, main])
 
-    def _declare(self, unit: Unit, lessons: Lessons) -> Subroutine:
+    def _declare(self, unit: Unit, inferred: Inferences) -> Subroutine:
         types, returned = self.parameter_types(), self.resolve(self.signature.return_annotation)
         several = isinstance(returned, tuple) or typing.get_origin(returned) is tuple
         results: Any = (typing.get_args(returned) or returned) if several else (returned,)
@@ -87,7 +87,7 @@ class Routine(Typed):
             tuple(map(as_spec, results)),
             several,
             scalars=frozenset(name for name, type in types.items() if isinstance(type, DType)),
-            lessons=lessons,
+            inferred=inferred,
         )
         return own
 
@@ -112,26 +112,30 @@ class Kernel(Routine):
 
     def __init__(self, function: Callable[..., Any], inline: bool | None) -> None:
         super().__init__(function)
-        self._source = Source(function)
+        self._source = KernelSource(function)
         self._inline = None if inline is None else "always" if inline else "never"
 
     def subroutine(self, unit: Unit) -> Subroutine:
-        lessons = unit.lessons.setdefault(self, Lessons())
+        inferred = unit.inferred.setdefault(self, Inferences())
         while self not in unit.callees:
             try:
                 with located(self.place), unit.attempt():
-                    self._translate(unit, lessons)
+                    self._translate(unit, inferred)
             except TranslateAgain:
                 continue
         return unit.callees[self]
 
-    def _translate(self, unit: Unit, lessons: Lessons) -> None:
-        own, known, first = self._declare(unit, lessons), set(lessons.written), len(unit.functions)
+    def _translate(self, unit: Unit, inferred: Inferences) -> None:
+        own, known, first = (
+            self._declare(unit, inferred),
+            set(inferred.written),
+            len(unit.functions),
+        )
         function = self._function(loop.FuncOp, own, inline=self._inline)
         emitter = Emitter(function.block, own.all_symbols, (x.condition for x in own.requirements))
-        tracer = KernelTracer(unit, Arrays(emitter, lessons))
+        tracer = KernelTracer(unit, Arrays(emitter, inferred))
         tracer.shapes.update(spec.shape for spec in own.parameters.values())
-        variables = Variables(emitter, lessons)
+        variables = Variables(emitter, inferred)
         for (name, spec), argument in zip(own.parameters.items(), function.block.args, strict=True):
             if name in own.scalars:
                 variables.values[name] = given(argument, spec.dtype)
@@ -149,7 +153,7 @@ class Kernel(Routine):
         calls = (
             op for each in unit.functions[first:] for op in each.walk() if isinstance(op, Call)
         )
-        if lessons.written != known and any(call.callee_name == own.name for call in calls):
+        if inferred.written != known and any(call.callee_name == own.name for call in calls):
             raise TranslateAgain
 
 
@@ -175,7 +179,7 @@ class Extern(Routine):
                     raise CompileError(
                         f"reads names {min(unknown)!r}, which is no buffer of {self.name}"
                     )
-                own = self._declare(unit, Lessons(buffers - self._reads, buffers))
+                own = self._declare(unit, Inferences(buffers - self._reads, buffers))
                 if own.returns_tuple:
                     raise CompileError("a C function returns at most one value")
                 if narrow := [x for x in sorted(own.scalars) if own.parameters[x].dtype.bits < 32]:
@@ -236,7 +240,7 @@ def call(routine: Any, /, *inputs: Any, out: Any) -> Any:
         raise CompileError(
             f"lm.call needs {routine.name} to end in its output buffers, and to return nothing"
         )
-    if changed := callee.lessons.written.intersection(names[: len(inputs)]):
+    if changed := callee.inferred.written.intersection(names[: len(inputs)]):
         raise CompileError(
             f"{routine.name} writes {min(changed)}, which lm.call gives it as an input"
         )
@@ -271,7 +275,7 @@ def _entry(callee: Subroutine) -> loop.FuncOp:
     attributes: dict[str, Attribute] = {
         "inputs": names_attr(callee.parameters),
         "outputs": names_attr(outputs),
-        "written": names_attr(sorted(callee.lessons.written)),
+        "written": names_attr(sorted(callee.inferred.written)),
         "scalars": names_attr([*sorted(callee.scalars), *outputs]),
     }
     return loop.FuncOp.of(MAIN, callee.symbols, block, callee.requirements, attributes)

@@ -41,7 +41,7 @@ from ...support.sizes.facts import Condition, Facts, at_most, equal, less
 from ...support.sizes.magnitudes import CUTOFF
 from ..scalar import MAX_WEIGHT, Scalar, as_scalar, known_magnitudes, minimum
 from ..unit import unused_variable
-from .sums import is_ordinary, split_sum
+from .sums import is_index_like, split_sum
 
 _TESTS = {"slt": less, "sle": at_most, "eq": equal}
 _CLAMPS = {"minsi": sizes.minimum, "maxsi": sizes.maximum}
@@ -52,12 +52,12 @@ MAX_DEPTH = 110
 
 
 @dataclass(eq=False)
-class Scope:
+class BlockScope:
     """A block that is being filled. The op that holds it joins its parent only once it is full."""
 
     block: Block
     facts: Facts
-    parent: Scope | None = None
+    parent: BlockScope | None = None
     is_loop: bool = False
     conditions: tuple[Condition, ...] = ()
     """All that `facts` were told, loops' ranges included."""
@@ -70,20 +70,20 @@ class Scope:
     is_left: bool = False
     """Whether a break, a continue or a return has ended it."""
 
-    def chain(self) -> Iterator[Scope]:
-        scope: Scope | None = self
+    def chain(self) -> Iterator[BlockScope]:
+        scope: BlockScope | None = self
         while scope:
             yield scope
             scope = scope.parent
 
-    def nested(self) -> Scope:
+    def nested(self) -> BlockScope:
         if sum(1 for _ in self.chain()) > MAX_DEPTH:
             raise CompileError(f"branches and loops nest more than {MAX_DEPTH} deep")
-        return Scope(
+        return BlockScope(
             Block(), self.facts, self, conditions=self.conditions, values=dict(self.values)
         )
 
-    def assume(self, *conditions: Condition) -> Scope:
+    def assume(self, *conditions: Condition) -> BlockScope:
         self.facts, self.conditions = self.facts.assume(*conditions), self.conditions + conditions
         return self
 
@@ -115,7 +115,7 @@ class Emitter:
     def __init__(
         self, block: Block, symbols: Iterable[Variable], conditions: Iterable[Condition]
     ) -> None:
-        self.scope = Scope(block, Facts()).assume(*conditions)
+        self.scope = BlockScope(block, Facts()).assume(*conditions)
         self.location: LocationAttr = UnknownLoc()
         self.source_line = ""
         self.symbols = frozenset(symbols)
@@ -123,7 +123,7 @@ class Emitter:
         self._data_numbers = itertools.count()
 
     @contextmanager
-    def inside(self, scope: Scope) -> Iterator[None]:
+    def inside(self, scope: BlockScope) -> Iterator[None]:
         outer, self.scope = self.scope, scope
         try:
             yield
@@ -191,7 +191,7 @@ class Emitter:
         if scalar.size is not None and magnitudes.fits(scalar.size):
             return scalar.size
         own, data = split_sum(scalar)
-        if data is None and is_ordinary(own):
+        if data is None and is_index_like(own):
             size = own
         elif data is not None and magnitudes.of(own) <= 2 * LIMIT:
             size = own + self.saturated(data)  # so `min(n, 100) + 1` bounds the memory it sizes
@@ -221,9 +221,9 @@ class Emitter:
         if isinstance(constant := scalar.constant, int):
             return constant
         own, data = split_sum(scalar)
-        if data is None and (is_ordinary(own) or known_magnitudes().fits(own)):
+        if data is None and (is_index_like(own) or known_magnitudes().fits(own)):
             return own  # a check on it is exact, and so fails if it wraps
-        if data is None or not is_ordinary(own):
+        if data is None or not is_index_like(own):
             return self.saturated(scalar)
         if known_magnitudes().of(own) > 2 * LIMIT:  # or it could cancel what is cut off the data
             self.require((at_most(own, 2 * LIMIT), at_most(-2 * LIMIT, own)), _TOO_LARGE)
@@ -243,7 +243,7 @@ class Emitter:
                 home.ranges[name], home.named[expr] = None, sizes.variable(name)
         return home.named[expr]
 
-    def home_of(self, expr: Expr) -> Scope:
+    def home_of(self, expr: Expr) -> BlockScope:
         """The outermost scope that has all that it uses."""
         blocks = {node.value.owner for node in find(expr, Given)}
         blocks = {x if isinstance(x, Block) else x.parent for x in blocks}
@@ -297,12 +297,12 @@ class Emitter:
                 return False
         return test
 
-    def arms(self, test: Scalar) -> tuple[Scope, Scope]:
+    def arms(self, test: Scalar) -> tuple[BlockScope, BlockScope]:
         conditions = as_conditions(test.expr)
         taken, other = self.scope.nested(), self.scope.nested()
         return taken.assume(*conditions or ()), other.assume(*negated(conditions))
 
-    def add_branch(self, test: Scalar, arms: Sequence[Scope]) -> None:
+    def add_branch(self, test: Scalar, arms: Sequence[BlockScope]) -> None:
         conditions, blocks = as_conditions(test.expr), [arm.block for arm in arms]
         self.add(
             loop.IfOp.of(conditions, *blocks)
@@ -310,7 +310,7 @@ class Emitter:
             else loop.BranchOp.of(self.value(test), *blocks)
         )
 
-    def loop_body(self, axes: Sequence[Axis] = (), *, has_exits: bool = True) -> Scope:
+    def loop_body(self, axes: Sequence[Axis] = (), *, has_exits: bool = True) -> BlockScope:
         body = self.scope.nested()
         body.is_loop, body.ranges = True, {axis.variable: axis.extent for axis in axes}
         for axis in axes:

@@ -23,10 +23,10 @@ from ..operator import Operator, tensors_in
 from ..scalar import Scalar, as_scalar, known_magnitudes
 from ..tensor import Tensor, as_tensor
 from . import chains, numbers
-from .functions import call_function, is_constant
+from .functions import call_function, is_python_value
 from .numbers import as_weak, common_type, is_scalar, is_weak
 from .operators import KernelTracer, converted
-from .source import Source, unsupported
+from .source import KernelSource, unsupported
 from .sums import split_sum
 from .variables import Variables, merge
 
@@ -80,7 +80,7 @@ class _Method:
 
 
 class Evaluator:
-    def __init__(self, source: Source, tracer: KernelTracer, variables: Variables) -> None:
+    def __init__(self, source: KernelSource, tracer: KernelTracer, variables: Variables) -> None:
         self.source, self.tracer, self.variables = source, tracer, variables
         self.emitter = tracer.emitter
         self._arrays: dict[int, tuple[np.ndarray, Tensor]] = {}
@@ -192,12 +192,12 @@ class Evaluator:
         return not test if isinstance(test, bool) else as_weak(~test, DType.bool)
 
     def operate(self, kind: ast.AST, *operands: Any) -> Any:
-        if type(kind) in _ON_CONSTANTS and (is_constant(operands) or operands[1] is None):
+        if type(kind) in _ON_CONSTANTS and (is_python_value(operands) or operands[1] is None):
             return _ON_CONSTANTS[type(kind)](*operands)
         if type(kind) not in _OPERATORS:
             raise unsupported(kind)
         function, name = _OPERATORS[type(kind)]
-        if is_constant(operands):
+        if is_python_value(operands):
             return function(*operands)
         if name == "remainder" and is_weak(operands[0]) and _is_constant(operands[1], 2**64):
             if operands[0].dtype.kind != "f":
@@ -297,8 +297,8 @@ class Evaluator:
         return self.emitter.decide(value) if isinstance(value, Scalar) else bool(value)
 
     def _ifexp(self, node: ast.IfExp) -> Any:
-        tests, values = chains.links(node)
-        return chains.cascade(self, tests, [partial(self, x) for x in values], self._choose)
+        tests, values = chains.tests_and_bodies(node)
+        return chains.select_first(self, tests, [partial(self, x) for x in values], self._choose)
 
     def _boolop(self, node: ast.BoolOp) -> Any:
         values = [partial(self, value) for value in node.values]
@@ -349,9 +349,9 @@ class Evaluator:
     def _subscript(self, node: ast.Subscript) -> Any:
         owner, key = self(node.value), self(node.slice)
         if not isinstance(owner, Tensor):
-            if is_constant(key):
+            if is_python_value(key):
                 return owner[key]
-            if not is_constant(owner):
+            if not is_python_value(owner):
                 raise CompileError("a tuple of values from run time needs a constant index")
             owner = self.as_tensor(np.asarray(owner))
         return self.read(owner, key)

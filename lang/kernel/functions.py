@@ -18,7 +18,7 @@ from ..tensor import Tensor
 from ..unit import Library
 from .numbers import as_weak, common_type, is_scalar
 
-Apply = Callable[..., Any]
+ApplyOperator = Callable[..., Any]
 """Takes an operator and its arguments."""
 
 _MATH_NAMES = {
@@ -29,12 +29,12 @@ _MATH_NAMES = {
 _PYTHON_TYPES = {int: DType.i64, float: DType.f64, bool: DType.bool}
 
 
-def is_constant(value: Any) -> bool:
+def is_python_value(value: Any) -> bool:
     """Whether Python can compute with it now."""
     if isinstance(value, tuple | list):
-        return all(map(is_constant, value))
+        return all(map(is_python_value, value))
     if isinstance(value, slice):
-        return is_constant((value.start, value.stop, value.step))
+        return is_python_value((value.start, value.stop, value.step))
     return not isinstance(value, Scalar | Tensor)
 
 
@@ -51,9 +51,16 @@ def _cast(dtype: DType, value: Any, *, weak: bool = False) -> Any:
 
 
 def call_function(
-    function: Any, positional: list[Any], named: dict[str, Any], library: Library, apply: Apply
+    function: Any,
+    positional: list[Any],
+    named: dict[str, Any],
+    library: Library,
+    apply: ApplyOperator,
 ) -> Any:
-    name, constant = getattr(function, "__name__", ""), is_constant([*positional, *named.values()])
+    name, constant = (
+        getattr(function, "__name__", ""),
+        is_python_value([*positional, *named.values()]),
+    )
     if isinstance(function, DType) or (
         isinstance(function, type) and issubclass(function, np.generic)
     ):

@@ -18,8 +18,8 @@ from ...support.dtypes import DType
 from ...support.sizes import Shape
 from ...support.sizes.layouts import row_major
 from ..scalar import Scalar, as_scalar, where
-from .emitter import Emitter, Scope
-from .lessons import Lessons
+from .emitter import BlockScope, Emitter
+from .inferences import Inferences
 from .overlap import Root
 
 
@@ -44,7 +44,7 @@ def is_view(source: loop.Buffer, shape: Shape) -> Scalar:
 class _Mirror:
     sources: tuple[Root, ...]
     """What it copies. If that is a mirror too, its sources follow."""
-    scope: Scope
+    scope: BlockScope
     depth: int
     """How many parallel loops are around it."""
     is_view: Scalar
@@ -54,8 +54,8 @@ class _Mirror:
 
 
 class Mirrors:
-    def __init__(self, emitter: Emitter, lessons: Lessons) -> None:
-        self.emitter, self.lessons = emitter, lessons
+    def __init__(self, emitter: Emitter, inferred: Inferences) -> None:
+        self.emitter, self.inferred = emitter, inferred
         self._mirrors: dict[Root, _Mirror] = {}
         self._parallel: list[tuple[set[_Mirror], set[_Mirror]]] = []
         """For each open parallel loop, those from outside that it reads and that it makes stale."""
@@ -64,7 +64,7 @@ class Mirrors:
         outer = self._mirrors.get(source)
         sources = (source, *(outer.sources if outer else ()))
         mirror = _Mirror(sources, self.emitter.scope, len(self._parallel), is_view, refill)
-        if any(root.name in self.lessons.mirrored for root in sources):
+        if any(root.name in self.inferred.mirrored for root in sources):
             mirror.stale = self.emitter.cell(DType.bool)
             self.emitter.store(False, mirror.stale)
         self._mirrors[copy] = mirror
@@ -81,7 +81,7 @@ class Mirrors:
             if root not in mirror.sources:
                 continue
             if mirror.stale is None:
-                self.lessons.learn_mirrored(root.name)
+                self.inferred.mark_mirrored(root.name)
             elif mirror.depth == len(self._parallel):
                 self.emitter.store(mirror.is_view, mirror.stale)
             else:

@@ -77,7 +77,7 @@ def operands(emitter: Emitter, name: str, values: Sequence[Any]) -> list[Any]:
         numbers = _among_themselves(name, numbers)
     elif name in _PROMOTING:
         dtype = DType.of(np.result_type(*(0 if is_weak(x) else _dtype(x).numpy for x in numbers)))
-        numbers = [narrowed(emitter, x, dtype) if is_weak(x) else x for x in numbers]
+        numbers = [checked_cast(emitter, x, dtype) if is_weak(x) else x for x in numbers]
     converted = dict(zip(places, numbers, strict=True))
     return [converted.get(n, value) for n, value in enumerate(values)]
 
@@ -127,7 +127,7 @@ def _for_power(emitter: Emitter, operands: list[Any]) -> list[Any]:
     return operands
 
 
-def narrowed(emitter: Emitter, value: Any, dtype: DType) -> Any:
+def checked_cast(emitter: Emitter, value: Any, dtype: DType) -> Any:
     """A weak integer as a value of this dtype. As in NumPy, it is an error if it does not fit."""
     if dtype.kind not in "iu" or _dtype(value) in (dtype, DType.bool):
         return value

@@ -74,14 +74,14 @@ def are_apart(a: Part, b: Part, facts: Facts, *assumed: Condition) -> bool:
     return False
 
 
-def separations(a: Part, b: Part) -> Iterator[Condition]:
+def disjointness_tests(a: Part, b: Part) -> Iterator[Condition]:
     """Tests for run time. If one holds, the two views' ranges do not meet."""
     for x, y in zip(a.coordinates, b.coordinates, strict=True):
         if (first := _span(x, a.axes)) and (second := _span(y, b.axes)):
             yield from (less(first[1], second[0]), less(second[1], first[0]))
 
 
-def emptiness(*parts: Part) -> list[Condition]:
+def emptiness_tests(*parts: Part) -> list[Condition]:
     return [at_most(axis.extent, 0) for part in parts for axis in part.axes]
 
 

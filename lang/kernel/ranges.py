@@ -15,7 +15,7 @@ from ...support.sizes.magnitudes import wrapped
 from ..scalar import Scalar, absolute, as_scalar, where
 from .emitter import Emitter
 from .numbers import as_weak
-from .sums import is_ordinary, split_sum
+from .sums import is_index_like, split_sum
 
 _TOO_LONG = "a range's length is too large for a size"
 _NO_STEP = "a range's step cannot be 0"
@@ -67,7 +67,7 @@ def range_of(emitter: Emitter, arguments: Sequence[Any]) -> Range:
 def _is_plain(value: Any, *, shifts_data: bool = False) -> bool:
     """Whether it is taken as a size, which lets proofs relate the loop's index to other sizes."""
     shift, data = split_sum(as_scalar(value))
-    return is_ordinary(shift) and (data is None or shifts_data or data.dtype is not DType.i64)
+    return is_index_like(shift) and (data is None or shifts_data or data.dtype is not DType.i64)
 
 
 def _as_i64(emitter: Emitter, value: Any) -> Scalar:

@@ -21,7 +21,7 @@ _CALL_PROTOCOL = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "RESUME", "COPY_FREE_VARS"
 """Instructions that come and go with the code around a function, such as its module's imports."""
 
 
-class Source:
+class KernelSource:
     """Read when the kernel is defined, since the file may change later."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -71,11 +71,11 @@ class Source:
             raise CompileError(f"the name {name!r} is not defined") from None
 
 
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef
+_FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @functools.lru_cache(maxsize=4)
-def _definitions(text: str) -> list[tuple[_Definition, CodeType]]:
+def _definitions(text: str) -> list[tuple[_FunctionNode, CodeType]]:
     """Each function of a file, with the code that it compiles to. A broken file has none."""
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
     try:
@@ -85,7 +85,7 @@ def _definitions(text: str) -> list[tuple[_Definition, CodeType]]:
     except RecursionError:
         raise CompileError("the kernel's file nests too deeply for Python to parse") from None
     codes = {(code.co_name, code.co_firstlineno): code for code in _inner_codes(module)}
-    nodes = (node for node in ast.walk(tree) if isinstance(node, _Definition))
+    nodes = (node for node in ast.walk(tree) if isinstance(node, _FunctionNode))
     keyed = ((node, (node.name, (*node.decorator_list, node)[0].lineno)) for node in nodes)
     return [(node, codes[key]) for node, key in keyed if key in codes]
 
@@ -97,7 +97,7 @@ def _inner_codes(code: CodeType) -> Iterator[CodeType]:
             yield from _inner_codes(constant)
 
 
-def _is_same(imported: CodeType, compiled: CodeType, node: _Definition) -> bool:
+def _is_same(imported: CodeType, compiled: CodeType, node: _FunctionNode) -> bool:
     # pytest rewrites assertions as it imports, with variables whose names no source can have.
     is_rewritten = not all(name.isidentifier() for name in imported.co_varnames)
     skipped = {

@@ -145,8 +145,10 @@ class Translator:
     # Branches and exits
 
     def _if(self, node: ast.If) -> None:
-        tests, bodies = chains.links(node)
-        chains.cascade(self.evaluate, tests, [partial(self.block, x) for x in bodies], self._branch)
+        tests, bodies = chains.tests_and_bodies(node)
+        chains.select_first(
+            self.evaluate, tests, [partial(self.block, x) for x in bodies], self._branch
+        )
 
     def _branch(self, condition: Any, *options: chains.Thunk) -> None:
         test, variables = self.evaluate.truth(condition), self.variables

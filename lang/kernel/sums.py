@@ -24,7 +24,7 @@ def split_sum(scalar: Scalar) -> tuple[Size, Scalar | None]:
         if node.primitive != "muli":
             data = left if right is None else apply(node.primitive, left or Index(0), right)
             parts[node] = (a + b if node.primitive == "addi" else a - b), data
-        elif (left is None) != (right is None) and a != 0 != b and is_ordinary(a * b):
+        elif (left is None) != (right is None) and a != 0 != b and is_index_like(a * b):
             parts[node] = a * b, apply("muli", left or Index(a), right or Index(b))
         else:
             parts[node] = 0, node
@@ -36,7 +36,7 @@ def _is_linear(node: Expr) -> bool:
     return isinstance(node, Apply) and node.primitive in ("addi", "subi", "muli")
 
 
-def is_ordinary(size: Size) -> bool:
+def is_index_like(size: Size) -> bool:
     """Whether it looks like a position in an array, as `i * K + j` does and a hash does not."""
     if sizes.weight(size) > MAX_WEIGHT:
         return False

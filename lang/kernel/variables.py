@@ -15,9 +15,9 @@ from ...dialects.compute.expressions import Given, find
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ..scalar import Scalar, as_scalar
-from .emitter import Emitter, Scope
-from .lessons import Lessons
-from .numbers import common_type, is_scalar, is_weak, narrowed
+from .emitter import BlockScope, Emitter
+from .inferences import Inferences
+from .numbers import checked_cast, common_type, is_scalar, is_weak
 from .operators import converted
 from .source import stepped_names
 
@@ -55,7 +55,7 @@ class Cell:
         return common_type(self.example if may_count_on else self.initial, value)
 
 
-def merge(emitter: Emitter, arms: Sequence[Scope], values: Sequence[Any]) -> Cell:
+def merge(emitter: Emitter, arms: Sequence[BlockScope], values: Sequence[Any]) -> Cell:
     """Has each arm of a branch that is yet to be added leave its value in a cell."""
     example = common_type(*values)
     cell = Cell(emitter.cell(example.dtype), example)
@@ -66,8 +66,8 @@ def merge(emitter: Emitter, arms: Sequence[Scope], values: Sequence[Any]) -> Cel
 
 
 class Variables:
-    def __init__(self, emitter: Emitter, lessons: Lessons) -> None:
-        self.emitter, self.lessons = emitter, lessons
+    def __init__(self, emitter: Emitter, inferred: Inferences) -> None:
+        self.emitter, self.inferred = emitter, inferred
         self.values: dict[str, Any] = {}
         self.declared: dict[str, DType] = {}
         self._carried: dict[str, Cell] = {}
@@ -86,12 +86,12 @@ class Variables:
         if cell := self._carried.get(name):
             wider = cell.type_with(value)
             if (wider.dtype, wider.weak) != (cell.example.dtype, cell.example.weak):
-                self.lessons.learn_type(cell.key, wider)
+                self.inferred.widen_type(cell.key, wider)
             self.emitter.store(value, cell.buffer)
         self.values[name] = value
 
     def merge_arms(
-        self, before: dict[str, Any], arms: Sequence[tuple[Scope, dict[str, Any]]]
+        self, before: dict[str, Any], arms: Sequence[tuple[BlockScope, dict[str, Any]]]
     ) -> dict[str, Cell]:
         """Takes the values that the arms agree on, and returns cells for scalars that differ."""
         self.values, cells = dict(before), {}
@@ -125,11 +125,11 @@ class Variables:
                     "for a total, store to an array and use ops.sum"
                 )
             elif name not in outer and is_scalar(value):
-                example = self.lessons.types.get((node, name), common_type(value))
+                example = self.inferred.types.get((node, name), common_type(value))
                 buffer = self.emitter.cell(example.dtype)
                 self._carried[name] = Cell(buffer, example, (node, name), value, name in counters)
                 if is_weak(value) and not example.weak and as_scalar(value).dtype.kind != "f":
-                    value = narrowed(self.emitter, value, example.dtype)
+                    value = checked_cast(self.emitter, value, example.dtype)
                 self.write(name, value)
             elif name not in outer:
                 self.values[name] = _Unusable(

@@ -34,7 +34,7 @@ from ...support.sizes.facts import Condition, Facts, at_most
 from ...support.sizes.overflow import does_not_wrap, in_safe_range
 from ..calls import CallGraph
 from ..rewriting import ancestors
-from .reach import Reach, find_reaches, switch
+from .reach import Reach, find_reaches, indicator
 from .slots import Lifetime, assign_offsets, assign_slots
 
 DATA_BYTES = "lamina.max_bytes"
@@ -93,7 +93,7 @@ def _switch(largest: Size, reach: Reach) -> Size:
     """It leaves out the conditions that fail only where the buffer is empty."""
     if isinstance(largest, int) and largest <= _MAX_UNSWITCHED_BYTES:
         return 1
-    return switch(x for x in reach.conditions if Facts.of(x.negated).simplify(largest) != 0)
+    return indicator(x for x in reach.conditions if Facts.of(x.negated).simplify(largest) != 0)
 
 
 def _may_be_wasted(op: loop.AllocOp, reach: Reach, largest: Size) -> bool:
@@ -106,9 +106,9 @@ def _may_be_wasted(op: loop.AllocOp, reach: Reach, largest: Size) -> bool:
 def _spare_room(largest: Size, reach: Reach) -> tuple[Size, Size]:
     """The bytes and the switch of the room for a buffer that takes the heap when it is large."""
     if sizes.weight(largest) > _MAX_SPARE_WEIGHT:
-        return _FIXED_SPARE_BYTES, switch(reach.conditions)
+        return _FIXED_SPARE_BYTES, indicator(reach.conditions)
     is_small = at_most(largest, _MAX_SPARE_BYTES)
-    return largest, switch((*reach.conditions, is_small, *in_safe_range(largest)))
+    return largest, indicator((*reach.conditions, is_small, *in_safe_range(largest)))
 
 
 def _require(conditions: Sequence[Condition], message: str, before: Operation) -> None:

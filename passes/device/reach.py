@@ -80,7 +80,7 @@ def _margins(conditions: Sequence[Condition]) -> list[Size]:
     return [sign * x.size for x in conditions for sign in ((1, -1) if x.exact else (1,))]
 
 
-def switch(conditions: Iterable[Condition]) -> Size:
+def indicator(conditions: Iterable[Condition]) -> Size:
     """1 where all the conditions hold, and otherwise 0."""
     return sizes.maximum(sizes.minimum(*(each.size + 1 for each in conditions), 1), 0)
 

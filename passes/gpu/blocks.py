@@ -103,36 +103,36 @@ def _place(allocation: loop.AllocOp, top: Block) -> None:
 
 
 @dataclass(frozen=True)
-class _Touched:
+class _SharedAccesses:
     """The buffers that other threads can see."""
 
     read: frozenset[SSAValue] = frozenset()
     written: frozenset[SSAValue] = frozenset()
 
     @staticmethod
-    def by(nest: Operation) -> _Touched:
+    def by(nest: Operation) -> _SharedAccesses:
         def roots(kind: type[loop.Access]) -> Iterator[SSAValue]:
             found = (loop.underlying(op.accessed) for op in ops_in(nest, kind))
             return (root for root in found if not isinstance(root.owner, device.PrivateOp))
 
-        return _Touched(frozenset(roots(loop.LoadOp)), frozenset(roots(loop.StoreOp)))
+        return _SharedAccesses(frozenset(roots(loop.LoadOp)), frozenset(roots(loop.StoreOp)))
 
-    def __or__(self, other: _Touched) -> _Touched:
-        return _Touched(self.read | other.read, self.written | other.written)
+    def __or__(self, other: _SharedAccesses) -> _SharedAccesses:
+        return _SharedAccesses(self.read | other.read, self.written | other.written)
 
-    def meets(self, later: _Touched) -> bool:
+    def meets(self, later: _SharedAccesses) -> bool:
         return bool(self.written & (later.read | later.written) or self.read & later.written)
 
 
-def _add_barriers(block: Block, pending: _Touched) -> _Touched:
+def _add_barriers(block: Block, pending: _SharedAccesses) -> _SharedAccesses:
     """Takes and returns what may have been touched since the last barrier."""
     for op in list(block.ops):
         if isinstance(op, device.BarrierOp):
-            pending = _Touched()
+            pending = _SharedAccesses()
         elif _is_nest(op):
-            if pending.meets(touched := _Touched.by(op)):
+            if pending.meets(touched := _SharedAccesses.by(op)):
                 Rewriter.insert_op(device.BarrierOp(), InsertPoint.before(op))
-                pending = _Touched()
+                pending = _SharedAccesses()
             pending |= touched
         elif isinstance(op, loop.ForOp):  # it may run no times, or start where it ended
             pending |= _add_barriers(op.body.block, pending)
@@ -175,7 +175,7 @@ def distribute(blocks: loop.ForOp) -> Axis:
     thread = Axis(device.THREAD, max([1, *map(_count, nests)]))
     for allocation in ops_in(blocks, loop.AllocOp):
         _place(allocation, body)
-    _add_barriers(body, _Touched())
+    _add_barriers(body, _SharedAccesses())
     for nest in nests:
         _dissolve(nest, thread)
     return thread

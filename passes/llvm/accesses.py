@@ -15,8 +15,8 @@ from ...support import sizes
 from ...support.caching import cached_property
 from ...support.dtypes import DType
 from ...support.sizes import Size
-from .instructions import Code
-from .scopes import Scope
+from .instructions import CodeBuilder
+from .scopes import CodeScope
 
 _MAX_FILL_ELEMENTS = 1 << 14
 
@@ -35,7 +35,11 @@ def stored_dtype(dtype: DType) -> DType:
 
 class _Access:
     def __init__(
-        self, op: loop.Access, type: Attribute, scope: Scope, values: Mapping[SSAValue, SSAValue]
+        self,
+        op: loop.Access,
+        type: Attribute,
+        scope: CodeScope,
+        values: Mapping[SSAValue, SSAValue],
     ) -> None:
         buffer = loop.buffer_of(op.accessed)
         self.scope, self.code = scope, scope.code
@@ -88,15 +92,15 @@ class _Access:
 
     def by_step(
         self,
-        adjacent: Callable[[Code, SSAValue], SSAValue | None],
-        scattered: Callable[[Code, SSAValue], SSAValue | None],
+        adjacent: Callable[[CodeBuilder, SSAValue], SSAValue | None],
+        scattered: Callable[[CodeBuilder, SSAValue], SSAValue | None],
     ) -> SSAValue | None:
         """Runs one of them, given the first address or every lane's. A symbolic step is tested."""
         if self.step == 1:
             return adjacent(self.code, self.pointer(self.start))
         offsets = self.offsets()
 
-        def each(code: Code) -> SSAValue | None:
+        def each(code: CodeBuilder) -> SSAValue | None:
             return scattered(code, code.advance(self.base, offsets, self.element))
 
         if self.step is None or isinstance(self.step, int):
@@ -107,7 +111,7 @@ class _Access:
 
 
 def lower_load(
-    op: loop.LoadOp, scope: Scope, values: Mapping[SSAValue, SSAValue], table: FillTable
+    op: loop.LoadOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue], table: FillTable
 ) -> SSAValue:
     access = _Access(op, op.result.type, scope, values)
     stored = stored_dtype(access.dtype)
@@ -118,7 +122,7 @@ def lower_load(
     else:
         rest = [access.mask(), access.code.literal(fill, access.lanes)]
 
-        def masked(name: str) -> Callable[[Code, SSAValue], SSAValue]:
+        def masked(name: str) -> Callable[[CodeBuilder, SSAValue], SSAValue]:
             return lambda code, at: code.intrinsic(name, [at, *rest], access.type, access.alignment)
 
         value = access.by_step(masked("masked.load"), masked("masked.gather"))
@@ -127,13 +131,13 @@ def lower_load(
 
 
 def lower_scalar_load(
-    op: loop.LoadOp, scope: Scope, values: Mapping[SSAValue, SSAValue]
+    op: loop.LoadOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue]
 ) -> SSAValue:
     """With a branch for its guard, which a GPU turns into a predicate."""
     access = _Access(op, op.result.type, scope, values)
     pointer = access.pointer(access.start)
 
-    def read(code: Code) -> SSAValue:
+    def read(code: CodeBuilder) -> SSAValue:
         value = code.load(pointer, access.type, access.alignment)
         return code.compare("ne", value, 0) if access.dtype is DType.bool else value
 
@@ -166,7 +170,7 @@ def _redirected(access: _Access, fill: Literal, table: FillTable) -> SSAValue:
     return chosen if inner == 0 else code.advance(chosen, scope.value(inner), access.element)
 
 
-def lower_store(op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAValue]) -> None:
+def lower_store(op: loop.StoreOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue]) -> None:
     access, value = _Access(op, op.value.type, scope, values), values[op.value]
     code = access.code
     if access.dtype is DType.bool:
@@ -174,7 +178,7 @@ def lower_store(op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAVal
     if access.step == 1 and not access.is_masked:
         pointer = access.pointer(access.start)
 
-        def store(code: Code) -> None:
+        def store(code: CodeBuilder) -> None:
             code.store(value, pointer, access.alignment)
 
         if access.guard:
@@ -184,8 +188,8 @@ def lower_store(op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAVal
         return
     mask = access.mask()
 
-    def masked(name: str) -> Callable[[Code, SSAValue], None]:
-        def write(code: Code, address: SSAValue) -> None:
+    def masked(name: str) -> Callable[[CodeBuilder, SSAValue], None]:
+        def write(code: CodeBuilder, address: SSAValue) -> None:
             code.intrinsic(name, [value, address, mask], None, access.alignment)
 
         return write
@@ -193,7 +197,9 @@ def lower_store(op: loop.StoreOp, scope: Scope, values: Mapping[SSAValue, SSAVal
     access.by_step(masked("masked.store"), masked("masked.scatter"))
 
 
-def lower_prefetch(op: loop.PrefetchOp, scope: Scope, values: Mapping[SSAValue, SSAValue]) -> None:
+def lower_prefetch(
+    op: loop.PrefetchOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue]
+) -> None:
     access = _Access(op, ir_type(loop.buffer_of(op.accessed).spec.dtype), scope, values)
     for_reading, to_keep, as_data = (scope.code.number(flag, i32) for flag in (0, 3, 1))
     hints = [for_reading, to_keep, as_data]

@@ -12,7 +12,7 @@ from ...dialects.compute.expressions import identity
 from ...dialects.compute.primitives import COMPARISONS, LIBRARY_CALLS
 from ...dialects.scalars import dtype_of, lanes_of
 from ...support.dtypes import DType
-from .instructions import Code
+from .instructions import CodeBuilder
 
 _BINARY = {
     **{f"{name}i": name for name in ("add", "sub", "mul", "and", "or", "xor")},
@@ -49,7 +49,7 @@ Declare = Callable[[str, Sequence[Attribute], Attribute], str]
 
 
 def lower_primitive(
-    code: Code, name: str, operands: Sequence[SSAValue], type: Attribute, declare: Declare
+    code: CodeBuilder, name: str, operands: Sequence[SSAValue], type: Attribute, declare: Declare
 ) -> SSAValue:
     if name in _BINARY:
         return code.binary(_BINARY[name], *operands)
@@ -67,7 +67,7 @@ def lower_primitive(
     return code.select(*operands) if name == "select" else divide(code, name, *operands)
 
 
-def _shift(code: Code, name: str, value: SSAValue, distance: SSAValue) -> SSAValue:
+def _shift(code: CodeBuilder, name: str, value: SSAValue, distance: SSAValue) -> SSAValue:
     last = dtype_of(value.type).bits - 1
     shifted = code.binary(name, value, code.extreme("umin", distance, last))
     return (
@@ -75,7 +75,7 @@ def _shift(code: Code, name: str, value: SSAValue, distance: SSAValue) -> SSAVal
     )
 
 
-def divide(code: Code, name: str, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
+def divide(code: CodeBuilder, name: str, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
     """One of the primitives' divisions, or `modsi`: the remainder that goes with `floordivsi`."""
     signed, quotient = name.endswith("si"), "div" in name
     lanes = lanes_of(dividend.type) or lanes_of(divisor.type)
@@ -95,7 +95,7 @@ def divide(code: Code, name: str, dividend: SSAValue, divisor: SSAValue) -> SSAV
     return code.select(by_zero, 0, result) if quotient else result
 
 
-def reduce_lanes(code: Code, combiner: str, vector: SSAValue, type: Attribute) -> SSAValue:
+def reduce_lanes(code: CodeBuilder, combiner: str, vector: SSAValue, type: Attribute) -> SSAValue:
     name = _BINARY.get(combiner) or _INTRINSICS[combiner]
     start = [code.literal(identity(combiner, dtype_of(type)))] if name in ("fadd", "fmul") else []
     prefix = "f" if name in ("minimum", "maximum") else ""

@@ -11,23 +11,27 @@ from xdsl.ir import Attribute, SSAValue
 from ...dialects import device, loop
 from ...runtime.regions import device_function
 from .globals import Globals
-from .instructions import POINTER, Code
-from .scopes import Scope
+from .instructions import POINTER, CodeBuilder
+from .scopes import CodeScope
 
 
 def call_c(
-    code: Code, shared: Globals, symbol: str, operands: Sequence[SSAValue], type: Attribute | None
+    code: CodeBuilder,
+    shared: Globals,
+    symbol: str,
+    operands: Sequence[SSAValue],
+    type: Attribute | None,
 ) -> Sequence[SSAValue]:
     return code.call(shared.declare(symbol, [x.type for x in operands], type), operands, type)
 
 
-def fail_if_null(code: Code, shared: Globals, pointer: SSAValue, message: str) -> None:
+def fail_if_null(code: CodeBuilder, shared: Globals, pointer: SSAValue, message: str) -> None:
     is_null = code.compare("eq", code.op(llvm.PtrToIntOp, [pointer], i64), 0)
     code.leave_if(is_null, code.number(shared.status(message), i32))
 
 
 def lower_call(
-    function: device.FunctionOp, arguments: Sequence[SSAValue], code: Code, shared: Globals
+    function: device.FunctionOp, arguments: Sequence[SSAValue], code: CodeBuilder, shared: Globals
 ) -> None:
     name, errors = function.sym_name.data, function.names("errors") or ()
     (result,) = call_c(code, shared, function.text("symbol") or name, arguments, i32)
@@ -38,7 +42,7 @@ def lower_call(
 
 
 def lower_copy(
-    op: device.CopyOp, pointers: Sequence[SSAValue], scope: Scope, shared: Globals
+    op: device.CopyOp, pointers: Sequence[SSAValue], scope: CodeScope, shared: Globals
 ) -> None:
     code, source, target = scope.code, loop.buffer_of(op.source), loop.buffer_of(op.target)
     space, verb = (target.space, "upload") if target.space else (source.space or "", "download")
@@ -49,7 +53,7 @@ def lower_copy(
 
 
 def lower_resident(
-    op: device.ResidentOp, host: SSAValue, scope: Scope, shared: Globals
+    op: device.ResidentOp, host: SSAValue, scope: CodeScope, shared: Globals
 ) -> SSAValue:
     code, buffer = scope.code, loop.buffer_of(op.result)
     operands = [

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ...dialects.scalars import ir_type, lanes_of
 from ...support.dtypes import DType
 from ...support.targets import Target
-from .instructions import Code
+from .instructions import CodeBuilder
 
 _AVX2 = {"avx", "avx2"}
 _AVX512 = {*_AVX2, "avx512f", "avx512bw"}
@@ -20,7 +20,9 @@ _PAIRWISE = {
 """For a number of lanes: the features and the instruction that sum pairs of 16-bit products."""
 
 
-def lower_dot(code: Code, target: Target, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
+def lower_dot(
+    code: CodeBuilder, target: Target, a: SSAValue, b: SSAValue, total: SSAValue
+) -> SSAValue:
     lanes, features = lanes_of(total.type) or 1, target.enabled_features
 
     def split(value: SSAValue, dtype: DType) -> SSAValue:

@@ -16,19 +16,19 @@ from ...support.sizes.facts import Facts
 from .accesses import stored_dtype
 from .devices import call_c
 from .globals import Globals
-from .instructions import POINTER, Code
-from .scopes import Scope
+from .instructions import POINTER, CodeBuilder
+from .scopes import CodeScope
 
 
-def _begin(signature: Signature, *types: Attribute) -> tuple[Scope, Sequence[SSAValue]]:
+def _begin(signature: Signature, *types: Attribute) -> tuple[CodeScope, Sequence[SSAValue]]:
     block = Block(arg_types=[*[i64] * len(signature.symbols), *types])
-    scope = Scope(Code(Region(block), block, {}), Facts())
+    scope = CodeScope(CodeBuilder(Region(block), block, {}), Facts())
     for name, value in zip(signature.variables, block.args, strict=False):
         scope.bind(name, value)
     return scope, block.args
 
 
-def _refusals(signature: Signature, scope: Scope) -> Iterator[tuple[SSAValue, str]]:
+def _refusals(signature: Signature, scope: CodeScope) -> Iterator[tuple[SSAValue, str]]:
     for rule in signature.rules:
         yield scope.code.binary("xor", scope.test_exactly([rule.condition]), 1), rule.reason
 
@@ -60,7 +60,7 @@ def _workspace_size(signature: Signature, shared: Globals, type: Attribute) -> R
 
 def _error(shared: Globals) -> Region:
     block = Block(arg_types=[i32])
-    code = Code(Region(block), block, {})
+    code = CodeBuilder(Region(block), block, {})
     for number, message in enumerate(("no error", *shared.errors)):
         code.leave_if(
             code.compare("eq", block.args[0], number), code.address_of(shared.string(message))
@@ -71,7 +71,7 @@ def _error(shared: Globals) -> Region:
 
 def _release_device(devices: Sequence[str], shared: Globals) -> Region:
     block = Block()
-    code = Code(Region(block), block, {})
+    code = CodeBuilder(Region(block), block, {})
     for backend in devices:
         call_c(code, shared, device_function(backend, "close"), [], None)
     block.add_op(llvm.ReturnOp.create())

@@ -23,7 +23,7 @@ from ...dialects.locations import place_of
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.loop.control import yielded
 from ...dialects.scalars import attr_literal, ir_type, lanes_of, unpack_type
-from ...runtime.gpu.code import Verb
+from ...runtime.gpu.code import RequestKind
 from ...runtime.pool import PARALLEL_FOR
 from ...support import sizes
 from ...support.archive import ALIGNMENT
@@ -35,8 +35,8 @@ from .arithmetic import lower_primitive, reduce_lanes
 from .dots import lower_dot
 from .globals import Globals
 from .heap import Heap
-from .instructions import POINTER, Code
-from .scopes import Scope
+from .instructions import POINTER, CodeBuilder
+from .scopes import CodeScope
 from .stack import recursion_limit
 from .transposes import load_square, transposed_loads
 
@@ -103,7 +103,7 @@ class FunctionLowering:
         self._bind(kernel, scope, [*map(code.load, slots, types, [_SLOT_BYTES] * len(types))])
         scope.bind(kernel.thread.data[0], thread)
 
-        def body(scope: Scope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        def body(scope: CodeScope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
             rest = scope.value(sizes.variable(_TASK))
             for axis in reversed(grid):
                 index = rest
@@ -121,22 +121,22 @@ class FunctionLowering:
 
     def _begin(
         self, function: Function, types: Sequence[Attribute]
-    ) -> tuple[Scope, Sequence[SSAValue]]:
+    ) -> tuple[CodeScope, Sequence[SSAValue]]:
         entry = Block(arg_types=types)
-        return Scope(Code(Region(entry), entry, {}), function.facts), entry.args
+        return CodeScope(CodeBuilder(Region(entry), entry, {}), function.facts), entry.args
 
-    def _bind(self, function: Function, scope: Scope, arguments: Sequence[SSAValue]) -> None:
+    def _bind(self, function: Function, scope: CodeScope, arguments: Sequence[SSAValue]) -> None:
         symbols = function.symbols.data
         for name, value in zip(symbols, arguments, strict=False):
             scope.bind(name, value)
         self.values.update(zip(function.block.args, arguments[len(symbols) :], strict=False))
 
-    def _end(self, scope: Scope) -> Region:
+    def _end(self, scope: CodeScope) -> Region:
         scope.code.leave(scope.code.number(0, i32))
         self.heap.free_at_returns(scope.code)
         return scope.code.region
 
-    def _block(self, block: Block, scope: Scope) -> None:
+    def _block(self, block: Block, scope: CodeScope) -> None:
         for op in block.ops:
             if isinstance(op, loop.LetOp):
                 scope = scope.inside(scope.code)
@@ -146,8 +146,8 @@ class FunctionLowering:
 
     @contextmanager
     def _exit(
-        self, kind: type[Operation], scope: Scope, types: Sequence[Attribute] = ()
-    ) -> Iterator[tuple[Scope, Sequence[SSAValue]]]:
+        self, kind: type[Operation], scope: CodeScope, types: Sequence[Attribute] = ()
+    ) -> Iterator[tuple[CodeScope, Sequence[SSAValue]]]:
         """Gives a scope that ops of this kind leave, and the values that they leave it with."""
         outer, start, after = dict(self.exits), Block(), Block(arg_types=types)
         self.exits[kind] = after
@@ -160,7 +160,7 @@ class FunctionLowering:
         self.exits = outer
 
     def _until(
-        self, kind: type[Operation], block: Block, scope: Scope, types: Sequence[Attribute] = ()
+        self, kind: type[Operation], block: Block, scope: CodeScope, types: Sequence[Attribute] = ()
     ) -> Sequence[SSAValue]:
         """Lowers a block that ops of this kind may leave."""
         if not types and not _holds(block, kind):
@@ -170,40 +170,40 @@ class FunctionLowering:
             self._block(block, inner)
         return values
 
-    def _fail_if(self, failed: SSAValue, message: str, scope: Scope) -> None:
+    def _fail_if(self, failed: SSAValue, message: str, scope: CodeScope) -> None:
         scope.code.leave_if(failed, scope.code.number(self.shared.status(message), i32))
 
     def _operands(self, op: Operation) -> list[SSAValue]:
         return [self.values[operand] for operand in op.operands]
 
     @singledispatchmethod
-    def _lower(self, op: Operation, scope: Scope) -> SSAValue | None:
+    def _lower(self, op: Operation, scope: CodeScope) -> SSAValue | None:
         primitive = primitive_of(op)
         if primitive is None:
-            raise CompileError(f"{op.name} has no lowering to LLVM at this stage", place_of(op))
+            raise CompileError(f"{op.name} has no lowering to LLVM in this phase", place_of(op))
         operands, type = self._operands(op), op.results[0].type
         return lower_primitive(scope.code, primitive, operands, type, self.shared.declare)
 
     # Values
 
     @_lower.register
-    def _(self, op: arith.ConstantOp, scope: Scope) -> SSAValue:
+    def _(self, op: arith.ConstantOp, scope: CodeScope) -> SSAValue:
         return scope.code.literal(attr_literal(op.value))
 
     @_lower.register
-    def _(self, op: loop.IndexOp, scope: Scope) -> SSAValue:
+    def _(self, op: loop.IndexOp, scope: CodeScope) -> SSAValue:
         return scope.code.splat(scope.value(op.size.data), lanes_of(op.result.type))
 
     @_lower.register
-    def _(self, op: vector.BroadcastOp, scope: Scope) -> SSAValue:
+    def _(self, op: vector.BroadcastOp, scope: CodeScope) -> SSAValue:
         return scope.code.splat(self.values[op.source], lanes_of(op.vector.type))
 
     @_lower.register
-    def _(self, op: loop.DotOp, scope: Scope) -> SSAValue:
+    def _(self, op: loop.DotOp, scope: CodeScope) -> SSAValue:
         return lower_dot(scope.code, self.shared.target, *self._operands(op))
 
     @_lower.register
-    def _(self, op: loop.LoadOp, scope: Scope) -> SSAValue:
+    def _(self, op: loop.LoadOp, scope: CodeScope) -> SSAValue:
         if op not in self.squares:
             return lower_load(op, scope, self.values, self.shared.table)
         (square, row), type = self.squares[op], op.result.type
@@ -211,15 +211,15 @@ class FunctionLowering:
         return scope.code.load(pointer, type, unpack_type(type)[0].itemsize)
 
     @_lower.register
-    def _(self, op: loop.StoreOp, scope: Scope) -> None:
+    def _(self, op: loop.StoreOp, scope: CodeScope) -> None:
         lower_store(op, scope, self.values)
 
     @_lower.register
-    def _(self, op: loop.PrefetchOp, scope: Scope) -> None:
+    def _(self, op: loop.PrefetchOp, scope: CodeScope) -> None:
         lower_prefetch(op, scope, self.values)
 
     @_lower.register
-    def _(self, op: loop.CheckOp, scope: Scope) -> SSAValue:
+    def _(self, op: loop.CheckOp, scope: CodeScope) -> SSAValue:
         code, (passed, value) = scope.code, self._operands(op)
         if lanes_of(passed.type):
             passed = reduce_lanes(code, "andi", passed, ir_type(DType.bool))
@@ -227,7 +227,7 @@ class FunctionLowering:
         return value
 
     @_lower.register
-    def _(self, op: loop.RequireOp, scope: Scope) -> None:
+    def _(self, op: loop.RequireOp, scope: CodeScope) -> None:
         failed = scope.code.binary("xor", scope.test_exactly(op.conditions.data), 1)
         self._fail_if(failed, op.message.data, scope)
         scope.facts = scope.facts.assume(*op.conditions.data)
@@ -235,30 +235,30 @@ class FunctionLowering:
     # Buffers
 
     @_lower.register
-    def _(self, op: loop.ConstantOp, scope: Scope) -> SSAValue:
+    def _(self, op: loop.ConstantOp, scope: CodeScope) -> SSAValue:
         return scope.code.address_of(self.shared.weight(op.value.data))
 
     @_lower.register
-    def _(self, op: loop.ViewOp, scope: Scope) -> SSAValue:
+    def _(self, op: loop.ViewOp, scope: CodeScope) -> SSAValue:
         element = ir_type(stored_dtype(loop.buffer_of(op.result).spec.dtype))
         return scope.code.advance(self.values[op.source], scope.value(op.offset.data), element)
 
     @_lower.register
-    def _(self, op: device.PlaceOp, scope: Scope) -> SSAValue:
+    def _(self, op: device.PlaceOp, scope: CodeScope) -> SSAValue:
         return scope.code.advance(self.values[op.arena], scope.value(op.offset.data), i8)
 
     @_lower.register
-    def _(self, op: device.PrivateOp, scope: Scope) -> SSAValue:
+    def _(self, op: device.PrivateOp, scope: CodeScope) -> SSAValue:
         spec = loop.buffer_of(op.result).spec
         count = max(sizes.evaluate(spec.count, {}), 1)
         return scope.code.alloca(ir_type(stored_dtype(spec.dtype)), count, ALIGNMENT)
 
     @_lower.register
-    def _(self, op: device.HeapOp, scope: Scope) -> SSAValue:
+    def _(self, op: device.HeapOp, scope: CodeScope) -> SSAValue:
         return self.heap.allocate(op, scope, *self._operands(op))
 
     @_lower.register
-    def _(self, op: device.WorkspaceOp, scope: Scope) -> SSAValue:
+    def _(self, op: device.WorkspaceOp, scope: CodeScope) -> SSAValue:
         if self.workspace is None:
             raise CompileError("only the entry function has a workspace", place_of(op))
         code = scope.code  # the caller may pass any address
@@ -269,8 +269,8 @@ class FunctionLowering:
     # Control
 
     @_lower.register
-    def _(self, op: loop.ForOp, scope: Scope) -> None:
-        def body(scope: Scope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
+    def _(self, op: loop.ForOp, scope: CodeScope) -> None:
+        def body(scope: CodeScope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
             return self._until(loop.ContinueOp, op.body.block, scope)
 
         scope.location, row = op.location, op.axes.data[0]
@@ -286,7 +286,7 @@ class FunctionLowering:
             _nest(scope, op.axes.data, body, (), unroll=op.mode is loop.Mode.UNROLL)
 
     @_lower.register
-    def _(self, op: loop.RepeatOp, scope: Scope) -> None:
+    def _(self, op: loop.RepeatOp, scope: CodeScope) -> None:
         with self._exit(loop.BreakOp, scope) as (inner, _):
             inner.code.jump(head := Block())
             inner.code.enter(head)
@@ -295,17 +295,17 @@ class FunctionLowering:
             inner.code.enter(Block())
 
     @_lower.register
-    def _(self, op: loop.ScopeOp, scope: Scope) -> None:
+    def _(self, op: loop.ScopeOp, scope: CodeScope) -> None:
         values = self._until(loop.ReturnOp, op.body.block, scope, op.result_types)
         self.values.update(zip(op.results, values, strict=True))
 
     @_lower.register
-    def _(self, op: loop.BreakOp | loop.ContinueOp | loop.ReturnOp, scope: Scope) -> None:
+    def _(self, op: loop.BreakOp | loop.ContinueOp | loop.ReturnOp, scope: CodeScope) -> None:
         scope.code.jump(self.exits[type(op)], *self._operands(op))
         scope.code.enter(Block())
 
     @_lower.register
-    def _(self, op: loop.BranchOp, scope: Scope) -> None:
+    def _(self, op: loop.BranchOp, scope: CodeScope) -> None:
         code, test = scope.code, self.values[op.condition]
         code.choose(
             code.intrinsic("expect", [test, code.number(0, test.type)], test.type)
@@ -316,7 +316,7 @@ class FunctionLowering:
         )
 
     @_lower.register
-    def _(self, op: loop.LanesOp, scope: Scope) -> SSAValue | None:
+    def _(self, op: loop.LanesOp, scope: CodeScope) -> SSAValue | None:
         self._block(op.body.block, scope.with_lanes(op.axes.data[0]))
         if op.combiner is None:
             return None
@@ -324,11 +324,11 @@ class FunctionLowering:
         return reduce_lanes(scope.code, op.combiner.data, terms, op.results[0].type)
 
     @_lower.register
-    def _(self, op: loop.ReduceOp, scope: Scope) -> SSAValue:
+    def _(self, op: loop.ReduceOp, scope: CodeScope) -> SSAValue:
         combiner, type = op.combiner.data, op.result.type
         dtype, lanes = unpack_type(type)
 
-        def body(scope: Scope, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        def body(scope: CodeScope, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
             self._block(op.body.block, scope)
             operands = [*totals, self.values[yielded(op.body)]]
             return [lower_primitive(scope.code, combiner, operands, type, self.shared.declare)]
@@ -338,11 +338,11 @@ class FunctionLowering:
         )[0]
 
     @_lower.register
-    def _(self, op: loop.YieldOp, scope: Scope) -> None:
+    def _(self, op: loop.YieldOp, scope: CodeScope) -> None:
         """The op around it takes the value."""
 
     @_lower.register
-    def _(self, op: loop.IfOp, scope: Scope) -> None:
+    def _(self, op: loop.IfOp, scope: CodeScope) -> None:
         conditions = op.conditions.data
         scope.code.choose(
             scope.test_exactly(conditions),
@@ -351,7 +351,7 @@ class FunctionLowering:
         )
 
     @_lower.register
-    def _(self, op: loop.CallOp, scope: Scope) -> None:
+    def _(self, op: loop.CallOp, scope: CodeScope) -> None:
         code, callee = scope.code, self.module.functions[op.callee_name]
         if isinstance(callee, loop.ExternOp):
             type = next(iter(op.result_types), None)
@@ -371,7 +371,7 @@ class FunctionLowering:
             self.values[result] = code.load(cell, result.type, 1)
 
     @_lower.register
-    def _(self, op: device.LaunchOp, scope: Scope) -> None:
+    def _(self, op: device.LaunchOp, scope: CodeScope) -> None:
         code, arguments = scope.code, self._arguments(op, scope)
         kernel = self.module.functions[op.callee_name]
         assert isinstance(kernel, device.KernelOp)
@@ -393,35 +393,35 @@ class FunctionLowering:
         self._propagate(status, kernel, scope)
 
     @_lower.register
-    def _(self, op: device.EnqueueOp, scope: Scope) -> None:
+    def _(self, op: device.EnqueueOp, scope: CodeScope) -> None:
         kernel = self.module.functions[op.callee_name]
         assert isinstance(kernel, device.GpuKernelOp)
         grid = self.module.gpu_kernels[kernel], sizes.substitute(kernel.blocks, op.bindings(kernel))
         words = [*map(scope.value, grid), *self._arguments(op, scope)]
-        gpu.require(scope.code, self.shared, Verb.LAUNCH, words)
+        gpu.require(scope.code, self.shared, RequestKind.LAUNCH, words)
 
     @_lower.register
-    def _(self, op: device.WaitOp, scope: Scope) -> None:
-        gpu.require(scope.code, self.shared, Verb.WAIT)
+    def _(self, op: device.WaitOp, scope: CodeScope) -> None:
+        gpu.require(scope.code, self.shared, RequestKind.WAIT)
 
     @_lower.register
-    def _(self, op: device.CallOp, scope: Scope) -> None:
+    def _(self, op: device.CallOp, scope: CodeScope) -> None:
         function = self.module.functions[op.callee_name]
         assert isinstance(function, device.FunctionOp)
         devices.lower_call(function, self._arguments(op, scope), scope.code, self.shared)
 
     @_lower.register
-    def _(self, op: device.CopyOp, scope: Scope) -> None:
+    def _(self, op: device.CopyOp, scope: CodeScope) -> None:
         devices.lower_copy(op, self._operands(op), scope, self.shared)
 
     @_lower.register
-    def _(self, op: device.ResidentOp, scope: Scope) -> SSAValue:
+    def _(self, op: device.ResidentOp, scope: CodeScope) -> SSAValue:
         return devices.lower_resident(op, self.values[op.source], scope, self.shared)
 
-    def _arguments(self, op: Call, scope: Scope) -> list[SSAValue]:
+    def _arguments(self, op: Call, scope: CodeScope) -> list[SSAValue]:
         return [*map(scope.value, op.sizes.data), *self._operands(op)]
 
-    def _propagate(self, status: SSAValue, callee: Function, scope: Scope) -> None:
+    def _propagate(self, status: SSAValue, callee: Function, scope: CodeScope) -> None:
         if callee in self.module.failing:
             scope.code.leave_if(scope.code.compare("ne", status, 0), status)
 
@@ -440,9 +440,9 @@ def _task_count(kernel: device.KernelOp) -> sizes.Size:
 
 
 def _nest(
-    scope: Scope,
+    scope: CodeScope,
     axes: Sequence[Axis],
-    body: Callable[[Scope, Sequence[SSAValue]], Sequence[SSAValue]],
+    body: Callable[[CodeScope, Sequence[SSAValue]], Sequence[SSAValue]],
     carried: Sequence[SSAValue],
     *,
     unroll: bool = False,

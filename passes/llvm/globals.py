@@ -25,7 +25,7 @@ from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.targets import Target
-from .instructions import Code, dense_attr
+from .instructions import CodeBuilder, dense_attr
 
 
 class Globals:
@@ -51,7 +51,7 @@ class Globals:
     def string(self, text: str) -> str:
         return self._strings.setdefault(text, f"text.{len(self._strings)}")
 
-    def size_t(self, code: Code, count: SSAValue) -> SSAValue:
+    def size_t(self, code: CodeBuilder, count: SSAValue) -> SSAValue:
         """A count of bytes, as C takes it. One that is too large becomes the largest."""
         if self.target.pointer_bits == 64:
             return count

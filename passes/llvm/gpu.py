@@ -12,26 +12,28 @@ from ...dialects import device, loop
 from ...dialects.attributes import spec_of
 from ...dialects.functions import Function
 from ...dialects.locations import place_of
-from ...runtime.gpu.code import REQUEST, GpuCode, Kernel, Verb
+from ...runtime.gpu.code import REQUEST, GpuCode, GpuKernel, RequestKind
 from ...runtime.regions import device_function
 from ...support import c_text, sizes
 from ...support.dtypes import DType
 from ..rewriting import ops_in
 from .devices import call_c
 from .globals import Globals
-from .instructions import POINTER, Code
+from .instructions import POINTER, CodeBuilder
 
-_TABLE: dict[Verb, tuple[Sequence[Attribute], Attribute | None]] = {
-    Verb.ALLOCATE: ([i64], POINTER),
-    Verb.RELEASE: ([POINTER], None),
-    Verb.UPLOAD: ([POINTER, POINTER, i64], i32),
-    Verb.DOWNLOAD: ([POINTER, POINTER, i64], i32),
-    Verb.RESIDENT: ([i64, POINTER, i64], POINTER),
+_TABLE: dict[RequestKind, tuple[Sequence[Attribute], Attribute | None]] = {
+    RequestKind.ALLOCATE: ([i64], POINTER),
+    RequestKind.RELEASE: ([POINTER], None),
+    RequestKind.UPLOAD: ([POINTER, POINTER, i64], i32),
+    RequestKind.DOWNLOAD: ([POINTER, POINTER, i64], i32),
+    RequestKind.RESIDENT: ([i64, POINTER, i64], POINTER),
 }
 """The functions that any device with memory has, by their parameters and results."""
 
 
-def _request(code: Code, shared: Globals, verb: Verb, arguments: Sequence[SSAValue]) -> SSAValue:
+def _request(
+    code: CodeBuilder, shared: Globals, verb: RequestKind, arguments: Sequence[SSAValue]
+) -> SSAValue:
     """Returns the answer."""
     words = [code.number(0), code.number(int(verb)), *arguments]
     first = code.alloca(i64, len(words), 8)
@@ -41,7 +43,9 @@ def _request(code: Code, shared: Globals, verb: Verb, arguments: Sequence[SSAVal
     return code.load(first, i64, 8)
 
 
-def require(code: Code, shared: Globals, verb: Verb, arguments: Sequence[SSAValue] = ()) -> None:
+def require(
+    code: CodeBuilder, shared: Globals, verb: RequestKind, arguments: Sequence[SSAValue] = ()
+) -> None:
     """The runtime knows why a request failed, unless a signal's handler cut it short."""
     failed = code.compare("eq", _request(code, shared, verb, arguments), 0)
     code.leave_if(failed, code.number(shared.status("a request to the GPU was interrupted"), i32))
@@ -53,7 +57,7 @@ def table_functions(shared: Globals) -> Iterator[llvm.FuncOp]:
         if not shared.undeclare(name := device_function(device.GPU, verb.name.lower())):
             continue
         block = Block(arg_types=parameters)
-        code = Code(Region(block), block, {})
+        code = CodeBuilder(Region(block), block, {})
         answer, results = _request(code, shared, verb, block.args), []
         if result == POINTER:
             results.append(code.op(llvm.IntToPtrOp, [answer], POINTER))
@@ -78,7 +82,7 @@ def describe_kernels(kernels: Sequence[device.GpuKernelOp], entry: Function) -> 
     arenas = [each.bytes for each in heaps if each.space == device.GPU]
     return GpuCode(
         tuple(
-            Kernel(
+            GpuKernel(
                 kernel_symbol(kernel),
                 sizes.evaluate(kernel.thread.extent, {}),
                 len(kernel.symbols.data),

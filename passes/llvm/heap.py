@@ -16,8 +16,8 @@ from ...dialects.locations import place_of
 from ...runtime.regions import device_function
 from .devices import call_c, fail_if_null
 from .globals import Globals
-from .instructions import POINTER, Code
-from .scopes import Scope
+from .instructions import POINTER, CodeBuilder
+from .scopes import CodeScope
 
 
 class Heap:
@@ -26,7 +26,9 @@ class Heap:
         self.cells: dict[tuple[Hashable, str | None], SSAValue] = {}
         """For each slot and memory: where the address of its block is."""
 
-    def allocate(self, op: device.HeapOp, scope: Scope, room: SSAValue | None = None) -> SSAValue:
+    def allocate(
+        self, op: device.HeapOp, scope: CodeScope, room: SSAValue | None = None
+    ) -> SSAValue:
         code, buffer = scope.code, loop.buffer_of(op.result)
         estimate = code.number(buffer.spec.dtype.itemsize, f64)  # a float cannot wrap around
         for extent in buffer.spec.shape:
@@ -42,7 +44,7 @@ class Heap:
         assert address is not None
         return address
 
-    def _resize(self, op: device.HeapOp, code: Code, size: SSAValue) -> SSAValue:
+    def _resize(self, op: device.HeapOp, code: CodeBuilder, size: SSAValue) -> SSAValue:
         buffer = loop.buffer_of(op.result)
         if (key := (op if op.slot is None else op.slot, buffer.space)) not in self.cells:
             self.cells[key] = code.alloca(POINTER, 1, 8)
@@ -66,7 +68,7 @@ class Heap:
         code.store(block, cell, 8)
         return block
 
-    def free_at_returns(self, code: Code) -> None:
+    def free_at_returns(self, code: CodeBuilder) -> None:
         """Gives the function one exit, which releases each block that it has."""
         if not self.cells:
             return
@@ -80,10 +82,10 @@ class Heap:
             self._release(code, cell, space)
         code.leave(end.args[0])
 
-    def _release(self, code: Code, cell: SSAValue, space: str | None) -> None:
+    def _release(self, code: CodeBuilder, cell: SSAValue, space: str | None) -> None:
         pointer = code.load(cell, POINTER, 8)
 
-        def release(code: Code) -> None:
+        def release(code: CodeBuilder) -> None:
             function = device_function(space, "release") if space else "free"
             call_c(code, self.shared, function, [pointer], None)
             code.store(code.op(llvm.IntToPtrOp, [code.number(0)], POINTER), cell, 8)

@@ -71,14 +71,14 @@ def dense_attr(type: Any, values: Sequence[int]) -> Attribute:
     return DenseIntOrFPElementsAttr.from_list(type, values)
 
 
-class Code:
+class CodeBuilder:
     """A place in a function at which to add instructions: the end of `block`, before any branch."""
 
     def __init__(self, region: Region, block: Block, constants: dict[Any, SSAValue]) -> None:
         self.region, self.block, self._constants = region, block, constants
 
-    def at(self, block: Block) -> Code:
-        return Code(self.region, block, self._constants)
+    def at(self, block: Block) -> CodeBuilder:
+        return CodeBuilder(self.region, block, self._constants)
 
     def enter(self, block: Block) -> None:
         """Continues in a new block. Blocks join the function in the order in which they fill."""
@@ -283,7 +283,7 @@ class Code:
         self.enter(passed)
 
     def choose(
-        self, condition: SSAValue, *arms: Callable[[Code], SSAValue | None]
+        self, condition: SSAValue, *arms: Callable[[CodeBuilder], SSAValue | None]
     ) -> SSAValue | None:
         """If and else. Returns the value of the arm that ran, if the arms give one."""
         blocks, after = [Block(), Block()], Block()

@@ -152,7 +152,7 @@ class ConvertToLLVMPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if stray := next((x for x in op.ops if not isinstance(x, _LOWERABLE)), None):
             raise CompileError(
-                f"{stray.name} has no lowering to LLVM at this stage", place_of(stray)
+                f"{stray.name} has no lowering to LLVM in this phase", place_of(stray)
             )
         calls, entry, target = CallGraph(op), entry_function(op), device.target_of(op)
         export = (

@@ -18,8 +18,8 @@ from .accesses import lower_scalar_load
 from .devices import call_c
 from .functions import FunctionLowering, parameter_types
 from .gpu import kernel_symbol
-from .instructions import POINTER, Code
-from .scopes import Scope
+from .instructions import POINTER, CodeBuilder
+from .scopes import CodeScope
 
 TRIPLE = "nvptx64-nvidia-cuda"
 LIBRARY_PREFIX = "__nv_"
@@ -61,7 +61,7 @@ class KernelLowering(FunctionLowering):
         function.attributes[llvmx.CONVENTION] = StringAttr("ptx_kernel")
         return [*self.memory, function]
 
-    def _fail_if(self, failed: SSAValue, message: str, scope: Scope) -> None:
+    def _fail_if(self, failed: SSAValue, message: str, scope: CodeScope) -> None:
         """An earlier kernel's error stays."""
         code, (failing, passed) = scope.code, (Block(), Block())
         code.branch(failed, (failing, ()), (passed, ()))
@@ -72,7 +72,7 @@ class KernelLowering(FunctionLowering):
         code.jump(self.exits[loop.CheckOp])
         code.enter(passed)
 
-    def _lower(self, op: Operation, scope: Scope) -> SSAValue | None:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def _lower(self, op: Operation, scope: CodeScope) -> SSAValue | None:  # pyright: ignore[reportIncompatibleVariableOverride]
         code = scope.code
         match op:
             case device.BarrierOp():
@@ -98,7 +98,7 @@ class KernelLowering(FunctionLowering):
                 return super()._lower(op, scope)
         return None
 
-    def _shared_memory(self, op: device.SharedOp, code: Code) -> SSAValue:
+    def _shared_memory(self, op: device.SharedOp, code: CodeBuilder) -> SSAValue:
         name, type = f"{self.name}_shared{len(self.memory)}", llvm.LLVMArrayType(op.bytes or 1, i8)
         self.memory.append(
             llvm.GlobalOp(type, name, "internal", addr_space=_SHARED_SPACE, alignment=_VECTOR_BYTES)

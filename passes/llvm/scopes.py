@@ -17,7 +17,7 @@ from ...support.sizes import LIMIT, Call, Factor, Function, Size, Variable
 from ...support.sizes.facts import Condition, Facts, less
 from ...support.sizes.magnitudes import Magnitudes, wrapped
 from .arithmetic import divide
-from .instructions import Code
+from .instructions import CodeBuilder
 
 
 def _moduli(magnitude: int) -> Iterator[int]:
@@ -33,13 +33,13 @@ def _moduli(magnitude: int) -> Iterator[int]:
         modulus -= 2
 
 
-class Scope:
+class CodeScope:
     """The body of a function, a loop or a branch: where its code goes, and what it knows."""
 
-    def __init__(self, code: Code, facts: Facts, parent: Scope | None = None) -> None:
+    def __init__(self, code: CodeBuilder, facts: Facts, parent: CodeScope | None = None) -> None:
         self.code, self.facts = code, facts
         self.depth: int = parent.depth + 1 if parent else 0
-        self.owners: dict[Variable, Scope] = dict(parent.owners) if parent else {}
+        self.owners: dict[Variable, CodeScope] = dict(parent.owners) if parent else {}
         """The scope that binds each variable."""
         self.lane: Axis | None = parent.lane if parent else None
         self.extent: Size | None = None
@@ -146,12 +146,12 @@ class Scope:
             return code.binary("udiv" if quotient else "urem", dividend, divisor)
         return divide(code, name, dividend, divisor)
 
-    def inside(self, code: Code, conditions: Iterable[Condition] = ()) -> Scope:
-        return Scope(code, self.facts.assume(*conditions), self)
+    def inside(self, code: CodeBuilder, conditions: Iterable[Condition] = ()) -> CodeScope:
+        return CodeScope(code, self.facts.assume(*conditions), self)
 
-    def with_lanes(self, lane: Axis) -> Scope:
+    def with_lanes(self, lane: Axis) -> CodeScope:
         assert isinstance(lane.extent, int)
-        inner = Scope(self.code, self.facts.within(lane.variable, lane.extent), self)
+        inner = CodeScope(self.code, self.facts.within(lane.variable, lane.extent), self)
         inner.lane = lane
         inner.bind(lane.variable, self.code.lane_numbers(DType.i64, lane.extent))
         return inner
@@ -159,7 +159,7 @@ class Scope:
     def loop(
         self,
         axis: Axis,
-        body: Callable[[Scope, Sequence[SSAValue]], Sequence[SSAValue]],
+        body: Callable[[CodeScope, Sequence[SSAValue]], Sequence[SSAValue]],
         carried: Sequence[SSAValue] = (),
         *,
         unroll: bool = False,
@@ -167,7 +167,7 @@ class Scope:
     ) -> Sequence[SSAValue]:
         """Runs `body` over the axis, or over `bounds` within it. Returns the carried values."""
         code = self.code
-        inner = Scope(code, self.facts.within(axis.variable, axis.extent), self)
+        inner = CodeScope(code, self.facts.within(axis.variable, axis.extent), self)
         inner.extent, inner.unrolled = axis.extent, unroll
         begin, end = bounds or (code.number(0), self.value(axis.extent))
         types = [value.type for value in carried]

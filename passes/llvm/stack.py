@@ -16,7 +16,7 @@ from ...support.process.stacks import THREAD_BYTES
 from ..calls import CallGraph
 from ..rewriting import ops_in
 from .globals import Globals
-from .instructions import Code
+from .instructions import CodeBuilder
 
 STACK_END = "lamina.stack_end"
 """`uint64_t ()`: the lowest address of this thread's stack, or 0 if that is not known."""
@@ -48,7 +48,7 @@ def stack_bytes(entry: Function, calls: CallGraph) -> int:
     return depths[entry]
 
 
-def recursion_limit(code: Code, shared: Globals, reserved_bytes: int) -> SSAValue:
+def recursion_limit(code: CodeBuilder, shared: Globals, reserved_bytes: int) -> SSAValue:
     """The lowest address that a recursion which starts here may reach.
 
     Python gives a call the stack that it needs. An export gets whatever its caller has, so it

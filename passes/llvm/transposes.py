@@ -14,8 +14,8 @@ from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ..rewriting import ops_in
 from .accesses import FillTable, lower_load
-from .instructions import Code
-from .scopes import Scope
+from .instructions import CodeBuilder
+from .scopes import CodeScope
 
 
 def transposed_loads(op: loop.ForOp) -> Iterator[tuple[loop.LoadOp, Axis]]:
@@ -48,7 +48,7 @@ def load_square(
     load: loop.LoadOp,
     row: Axis,
     lane: Axis,
-    scope: Scope,
+    scope: CodeScope,
     values: Mapping[SSAValue, SSAValue],
     table: FillTable,
 ) -> SSAValue:
@@ -68,7 +68,7 @@ def load_square(
     return square
 
 
-def _transposed(code: Code, vectors: Sequence[SSAValue]) -> Sequence[SSAValue]:
+def _transposed(code: CodeBuilder, vectors: Sequence[SSAValue]) -> Sequence[SSAValue]:
     """Each round interleaves the first half of the vectors with the second."""
     count, half = len(vectors), len(vectors) // 2
     masks = [[start + n // 2 + n % 2 * count for n in range(count)] for start in (0, half)]

@@ -72,7 +72,7 @@ def _contents(op: Operation, ranges: Ranges) -> Iterator[tuple[Operation, Ranges
                 visible = {**visible, inner.variable.data[0]: None}
 
 
-class _Strengthener:
+class _LoopVersioner:
     """Rewrites a copy of a loop, and collects the conditions under which it equals the original."""
 
     def __init__(self, facts: Facts, shapes: Sequence[Shape]) -> None:
@@ -120,7 +120,7 @@ def _hoist(block: Block, facts: Facts, shapes: Sequence[Shape]) -> None:
         if isinstance(op, loop.RequireOp):
             facts = facts.assume(*op.conditions.data)
         elif isinstance(op, loop.ForOp):
-            strengthener, fast = _Strengthener(facts, shapes), op.clone()
+            strengthener, fast = _LoopVersioner(facts, shapes), op.clone()
             strengthener.run(fast)
             needed = facts.simplify_all(strengthener.needed)
             arms = Block(), Block()

@@ -10,16 +10,17 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import device, graph, loop
 from ...dialects.attributes import spec_of
-from ...runtime.regions import Buffer, Region, Step
+from ...runtime.regions import Region, RegionBuffer, RegionStep
 from ..calls import CallGraph
 from ..device.slots import Lifetime, assign_offsets
 from .extract import COMPOSITE
 from .patterns import operator_name, options_of
 
 
-def _buffers(stem: str, values: Sequence[SSAValue]) -> dict[SSAValue, Buffer]:
+def _buffers(stem: str, values: Sequence[SSAValue]) -> dict[SSAValue, RegionBuffer]:
     return {
-        x: Buffer(f"{stem}{n}", spec_of(x).dtype, spec_of(x).shape) for n, x in enumerate(values)
+        x: RegionBuffer(f"{stem}{n}", spec_of(x).dtype, spec_of(x).shape)
+        for n, x in enumerate(values)
     }
 
 
@@ -60,7 +61,7 @@ def describe_region(
         composite = calls.callee(call)
         nodes = list(composite.block.ops)[:-1]
         steps.append(
-            Step(
+            RegionStep(
                 composite.text(COMPOSITE) or call.callee_name,
                 tuple(operator_name(node) or node.name for node in nodes),
                 tuple(buffers[x] for x in call.operands),
@@ -92,7 +93,7 @@ def describe_kernel(
     count = len(entry.names("inputs") or ()) - len(entry.names("written") or ())
     inputs = tuple(_buffers("in", entry.block.args[:count]).values())
     outputs = tuple(_buffers("out", entry.block.args[count:]).values())
-    step = Step(name, (name,), inputs, outputs)
+    step = RegionStep(name, (name,), inputs, outputs)
     return Region(
         f"{backend}_kernel",
         backend,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from string import Template
 
-from ...runtime.regions import Region, Source
+from ...runtime.regions import BackendSource, Region
 from ...support import c_text
 from .backend import Backend
 
@@ -59,25 +59,25 @@ class SourceBuilder:
             self._parts += (_MARK.format(name), f"{region.declaration};\n", text)
         return name
 
-    def finish(self, backend: Backend) -> Source:
+    def finish(self, backend: Backend) -> BackendSource:
         parts = [c_text.PRELUDE, backend.support]
         if backend.has_memory:
             parts.insert(1, _TABLE.substitute(name=backend.name))
             parts.append(_RESIDENTS.substitute(name=backend.name, count=self._constants + 1))
         text = "\n".join((*parts, *self._parts))
         libraries = tuple(map(str, backend.libraries))
-        return Source(
+        return BackendSource(
             backend.name, text, tuple(map(str, backend.flags)), libraries, backend.has_memory
         )
 
 
-def region_at(source: Source, line: int) -> str | None:
+def region_at(source: BackendSource, line: int) -> str | None:
     above = "\n".join(source.text.splitlines()[:line])
     names = re.findall(re.escape(_MARK).replace(re.escape("{}"), r"(\w+)"), above)
     return names[-1] if names else None
 
 
-def region_text(source: Source, name: str) -> str:
+def region_text(source: BackendSource, name: str) -> str:
     """Empty if the region shares an earlier one's function."""
     return (
         source.text.partition(_MARK.format(name))[2].partition(_MARK.partition("{")[0])[0].strip()

@@ -12,7 +12,7 @@ import numpy as np
 from ...support.dtypes import DType
 from ...support.errors import DeviceError, InputError
 from ..arguments import check_form
-from ..dlpack import capsule_of, contents, with_true_sign
+from ..dlpack import capsule_of, read_capsule, with_true_sign
 from ..signature import Parameter
 from .cuda import Cuda
 
@@ -73,14 +73,14 @@ class GpuArray:
             self._streams.add(_DEFAULT_STREAM if is_default else int(stream))
         # NumPy makes the capsule, since a deleter that is written in Python cannot be safe.
         is_bfloat = self.dtype == DType.bf16.numpy
-        disguised = np.asarray(_Disguise(self, "u2" if is_bfloat else self.dtype.str))
-        tensor, _ = contents(capsule := disguised.__dlpack__(max_version=max_version))
+        described = np.asarray(_ArrayInterface(self, "u2" if is_bfloat else self.dtype.str))
+        tensor, _ = read_capsule(capsule := described.__dlpack__(max_version=max_version))
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         tensor.code = _BFLOAT if is_bfloat else tensor.code
         return capsule
 
 
-class _Disguise:
+class _ArrayInterface:
     """Shows NumPy an array on the GPU as if it were the host's. Nothing may read it."""
 
     def __init__(self, array: GpuArray, dtype: str) -> None:
@@ -114,7 +114,7 @@ def borrow(value: Any, parameter: Parameter, driver: Cuda) -> GpuArray:
             "CUDA_VISIBLE_DEVICES chooses which that is"
         )
     capsule = capsule_of(with_true_sign(value, parameter), parameter, stream=int(driver.stream))
-    tensor, _ = contents(capsule)
+    tensor, _ = read_capsule(capsule)
     shape, kind = tuple(tensor.shape[: tensor.ndim]), _KINDS.get(tensor.code, "unknown")
     dtype = kind if kind == "bool" else f"{kind}{tensor.bits}"
     check_form(dtype if tensor.lanes == 1 else f"{dtype}x{tensor.lanes}", shape, parameter)

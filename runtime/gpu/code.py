@@ -22,7 +22,7 @@ MAX_GROUP = "LAMINA_MAX_GROUP"
 """A macro for building OpenCL C: the most work-items in a group, among which a block is shared."""
 
 
-class Verb(IntEnum):
+class RequestKind(IntEnum):
     ALLOCATE = 1
     """(bytes): an address."""
     RELEASE = 2
@@ -39,7 +39,7 @@ class Verb(IntEnum):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class GpuKernel:
     """It takes the address of the status word, its sizes, and then its buffers."""
 
     name: str
@@ -52,7 +52,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class GpuCode:
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[GpuKernel, ...]
     can_fail: bool
     """Whether any kernel has a check, and so may set the status word."""
     arguments: tuple[int, ...]
@@ -71,7 +71,7 @@ class GpuCode:
         if data["version"] != VERSION:
             raise ValueError(f"its GPU code has version {data['version']}, and not {VERSION}")
         return GpuCode(
-            tuple(Kernel(**each) for each in data["kernels"]),
+            tuple(GpuKernel(**each) for each in data["kernels"]),
             data["can_fail"],
             tuple(data["arguments"]),
             SizeReader(data["workspace_bytes"]).size(),

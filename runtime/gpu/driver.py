@@ -17,7 +17,7 @@ import numpy as np
 
 from ...support.errors import DeviceError
 from ..memory import LARGE_BYTES, PERIOD
-from .code import GpuCode, Kernel
+from .code import GpuCode, GpuKernel
 
 Launch = tuple[int, ...]
 """A kernel's number, its blocks, its sizes, and its buffers' addresses."""
@@ -42,7 +42,7 @@ class Module(ABC):
     def unload(self) -> None: ...
 
 
-def failed_launch(kernel: Kernel, cause: object) -> DeviceError:
+def failed_launch(kernel: GpuKernel, cause: object) -> DeviceError:
     return DeviceError(f"the launch of {kernel.name} failed: {cause}", kernel.place or None)
 
 

@@ -15,12 +15,12 @@ from ...support.process.stacks import COMPILER_BYTES, stack, with_stack
 from ...support.sizes import evaluate
 from ..arguments import as_array, check_aliasing, dense, match_arguments, solve_sizes
 from ..image import Image
-from ..program import Origin, Program, Sizing, Stats
+from ..program import CallPlan, Origin, Program, Stats
 from . import arrays
 from .arrays import GpuArray, address_of
 from .code import GpuCode
 from .cuda import Cuda
-from .session import Session
+from .session import GpuSession
 
 
 class GpuProgram(Program):
@@ -65,7 +65,7 @@ class GpuProgram(Program):
                 makers[n] = partial(arrays.empty, driver, sizing.shapes[n], output.spec.dtype.numpy)
         return self._finish(given, inputs, replace(sizing, outputs=tuple(makers)))
 
-    def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> Sizing:
+    def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> CallPlan:
         """The host code counts the workspace in 64 bits, which could wrap around."""
         values = {**solve_sizes(self._signature, [x.shape for x in inputs]), **capacities}
         self._entry.driver.check_size(evaluate(self._code.workspace_bytes, values))
@@ -93,5 +93,5 @@ class GpuProgram(Program):
         return self._image.gpu
 
     @cached_property
-    def _entry(self) -> Session:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return Session(self._image, self._code)
+    def _entry(self) -> GpuSession:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return GpuSession(self._image, self._code)

@@ -15,12 +15,12 @@ from ...support.process.forks import importing
 from ...support.process.stacks import COMPILER_BYTES, with_stack
 from ..image import Entry, Image
 from .arrays import GpuArray, address_of
-from .code import REQUEST, GpuCode, Verb
+from .code import REQUEST, GpuCode, RequestKind
 from .cuda import Cuda
 from .driver import Driver, Launch, Module
 from .opencl import OpenCL
 
-Array = np.ndarray | GpuArray
+AnyArray = np.ndarray | GpuArray
 
 _MAX_QUEUED = 1024
 _DRIVERS: dict[str, Driver] = {}
@@ -63,7 +63,7 @@ class _Queue:
         """What the driver may still be reading."""
         self.failure: BaseException | None = None
         self.verbs: dict[int, Callable[..., int | None]] = {
-            verb: getattr(self, verb.name.lower()) for verb in Verb
+            verb: getattr(self, verb.name.lower()) for verb in RequestKind
         }
 
     def open(self) -> None:
@@ -144,7 +144,7 @@ class _Queue:
             raise InputError(self.errors[number - 1])
 
 
-class Session:
+class GpuSession:
     """It is called as an `Entry` is, and takes each array to the side where the entry wants it."""
 
     def __init__(self, image: Image, code: GpuCode) -> None:
@@ -160,7 +160,7 @@ class Session:
             image, {REQUEST: ctypes.cast(self._request, ctypes.c_void_p).value or 0}
         )
 
-    def call(self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[Array]) -> int:
+    def call(self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[AnyArray]) -> int:
         queue, borrowed = self._queue, list[int]()
         with self.driver.held():
             try:
@@ -178,7 +178,7 @@ class Session:
         return status
 
     def _call(
-        self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[Array], borrowed: list[int]
+        self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[AnyArray], borrowed: list[int]
     ) -> int:
         queue, inputs = self._queue, self._signature.inputs
         pointers, returns = list[ctypes.c_void_p](), list[Callable[[], None]]()

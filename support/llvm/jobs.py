@@ -63,7 +63,7 @@ def run_here(job: Job) -> dict[str, bytes]:
         raise CompileError(f"LLVM rejects the module: {str(error).strip()}") from None
 
 
-def run_apart(job: Job) -> dict[str, bytes]:
+def run_in_subprocess(job: Job) -> dict[str, bytes]:
     """The results also have what LLVM printed, as "messages"."""
     for option in job.raw:
         if (name := option.lstrip("-").partition("=")[0]) not in _known_options():

@@ -22,7 +22,7 @@ def free_in_child() -> AbstractContextManager[bool]:
     return lock
 
 
-class _Gate:
+class _ForkGate:
     """A fork waits until no other thread is importing part of Lamina, and then takes the locks."""
 
     def __init__(self) -> None:
@@ -65,5 +65,5 @@ class _Gate:
         self._changed = threading.Condition()
 
 
-_GATE = _Gate()
+_GATE = _ForkGate()
 hold_during_fork, importing = _GATE.hold_during_fork, _GATE.importing

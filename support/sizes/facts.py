@@ -10,7 +10,7 @@ from functools import partial
 
 from . import algebra
 from .algebra import PYTHON, Call, Factor, Function, Notation, Size, format_size
-from .points import NoValueError, Point, telling_points
+from .points import NoValueError, Point, sample_points
 from .unknowns import Variable
 
 
@@ -281,7 +281,7 @@ class Facts:
             return all(point.value(known) >= 0 for known in related)
 
         if not self._points:
-            self._points.extend(telling_points(partial(_bounds, self._ranges, self._aliases)))
+            self._points.extend(sample_points(partial(_bounds, self._ranges, self._aliases)))
         for point in self._points:
             with suppress(NoValueError):
                 if point.value(size) < 0 and is_allowed(point):

@@ -59,7 +59,7 @@ class Point:
         return _ON_NUMBERS[factor.function](*arguments)
 
 
-def telling_points(bounds: Bounds) -> Iterator[Point]:
+def sample_points(bounds: Bounds) -> Iterator[Point]:
     """Indices at their first and last values, and sizes that are large, unequal and smallest."""
 
     def mixed(name: Variable) -> int:

@@ -11,7 +11,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from ..errors import CompileError
-from ..llvm.jobs import Job, run_apart
+from ..llvm.jobs import Job, run_in_subprocess
 from .gpus import Gpu, is_gpu
 
 KIB = 1024
@@ -176,7 +176,7 @@ def _unit(architecture: str, assembly: str) -> tuple[int, int]:
 @cache
 def _probed_unit(triple: str, cpu: str, features: str) -> tuple[int, int]:
     abi = Target(triple, cpu, features, 1, 1).abi
-    results = run_apart(Job([_PROBE], triple, cpu, features, abi, outputs=["asm"]))
+    results = run_in_subprocess(Job([_PROBE], triple, cpu, features, abi, outputs=["asm"]))
     return _unit(_architecture(triple), results["asm"].decode())
 
 

@@ -19,7 +19,7 @@ from lamina.dialects.device import set_target, target_of
 from lamina.driver import cache_key as keys
 from lamina.driver import extensions
 from lamina.driver.cache_key import cache_key
-from lamina.driver.compile import Options, prepare
+from lamina.driver.compile import CompileOptions, prepare
 from lamina.driver.extensions import Toolchain
 
 ROOT = Path(__file__).parents[2]
@@ -30,7 +30,7 @@ def key(**options):
     net = Net()
     total = net.node("Add", net.input("x", ["n", 2]), net.input("y", [2]))
     net.output("Relu", total)
-    options = Options(**{"target": "x86_64-linux-gnu", "threads": 2, **options})
+    options = CompileOptions(**{"target": "x86_64-linux-gnu", "threads": 2, **options})
     if options.outputs:
         options = replace(options, outputs=[total])
     return cache_key(prepare(net.model(), options), options.toolchain)
@@ -82,7 +82,7 @@ def test_each_option_counts():
         "values": {"y": np.float32([1, 2])},
     }
     only_for_the_importer = {"answers"}
-    require_a_key_for_each(changes, names_of(Options) - only_for_the_importer, key)
+    require_a_key_for_each(changes, names_of(CompileOptions) - only_for_the_importer, key)
 
 
 def test_each_option_of_llvm_counts():
@@ -95,7 +95,7 @@ def test_each_option_of_llvm_counts():
 
 
 def test_each_field_of_the_target_counts():
-    target = target_of(module := prepare(NEGATION, Options()))
+    target = target_of(module := prepare(NEGATION, CompileOptions()))
 
     def key_with(**change):
         set_target(module, replace(target, **change))
@@ -143,7 +143,7 @@ def test_tuning_records_count():
 
 
 def test_an_attribute_on_any_op_counts():
-    module = prepare(as_graph(lambda x: lm.ops.exp(x) + ONE, lm.f32[1]), Options())
+    module = prepare(as_graph(lambda x: lm.ops.exp(x) + ONE, lm.f32[1]), CompileOptions())
     ops, found = list(module.walk()), set()
     for op in ops:
         op.attributes["user.mark"] = UnitAttr()

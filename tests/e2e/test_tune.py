@@ -12,7 +12,7 @@ from graphs import M, as_graph, assert_same, random_array
 
 import lamina as lm
 from lamina import f32
-from lamina.driver.compile import Options
+from lamina.driver.compile import CompileOptions
 from lamina.driver.profile import Profiler
 from lamina.driver.tune import session, trials
 from lamina.tools import cli
@@ -28,7 +28,7 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def batch():
-    (search,) = session.Session(LAYER, Options(), {"M": 37}, None, naive=False).shares
+    (search,) = session.TuningSession(LAYER, CompileOptions(), {"M": 37}, None, naive=False).shares
     return search.next_batch(60)
 
 
@@ -50,7 +50,7 @@ def pretend(monkeypatch, *, alone, in_the_program, interrupt_at=math.inf):
 
     monkeypatch.setattr(session, "_TURNS", 2)
     monkeypatch.setattr(Profiler, "measure", made_up)
-    monkeypatch.setattr(session.Session, "_search", one_batch)
+    monkeypatch.setattr(session.TuningSession, "_search", one_batch)
     return default
 
 

@@ -11,7 +11,7 @@ import lamina as lm
 from lamina import bool_, f16, f32, f64, i8, i32, i64, ops, u8, u32
 from lamina.dialects.device import target_of
 from lamina.dialects.locations import file_location
-from lamina.driver.compile import Options, prepare
+from lamina.driver.compile import CompileOptions, prepare
 from lamina.passes.loop.outline import OutlinePass
 from lamina.passes.pipelines import lower_through
 from lamina.passes.schedule.keys import recorded_key, tuning_key
@@ -99,7 +99,7 @@ def outlined(function, line=1):
     if function is checked_gather:  # its check's message names the file and the line
         function.__code__ = function.__code__.replace(co_filename="model.py", co_firstlineno=line)
     source = lm.kernel(function) if function is views else lm.graph(function)
-    options = Options("x86_64-linux-gnu", threads=2)
+    options = CompileOptions("x86_64-linux-gnu", threads=2)
     lower_through(options.toolchain.context, module := prepare(source, options), OutlinePass)
     return options.toolchain.context, module
 

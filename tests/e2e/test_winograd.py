@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import lamina as lm
 from lamina import f32, ops
 from lamina.dialects.loop import BranchOp
-from lamina.driver.compile import Options, prepare
+from lamina.driver.compile import CompileOptions, prepare
 from lamina.driver.extensions import Toolchain
 from lamina.passes.loop.winograd import WinogradPass
 from lamina.passes.pipelines import lower_through
@@ -37,7 +37,7 @@ def layer(then=lambda y: y, weight=WEIGHT, padding=SAME, shape=(1, 16, 16)):
 
 
 def uses_winograd(source):
-    lower_through(Toolchain().context, module := prepare(source, Options()), WinogradPass)
+    lower_through(Toolchain().context, module := prepare(source, CompileOptions()), WinogradPass)
     return bool(ops_in(module, BranchOp))
 
 

@@ -8,7 +8,7 @@ from graphs import K, M, N, as_graph, assert_same, make_inputs, random_array
 import lamina as lm
 from lamina import f32, ops
 from lamina.dialects.loop import GroupOp, Step, word
-from lamina.driver.compile import Options, prepare
+from lamina.driver.compile import CompileOptions, prepare
 from lamina.driver.extensions import Toolchain
 from lamina.passes.pipelines import lower_through
 from lamina.passes.rewriting import ops_in
@@ -134,7 +134,7 @@ def source_and_plan(name):
     function, specs = PROGRAMS[name]
     is_kernel = name in KERNELS
     source = lm.kernel(function) if is_kernel else as_graph(partial(function, ops), *specs)
-    module = prepare(source, Options(schedule=lm.Schedule()))
+    module = prepare(source, CompileOptions(schedule=lm.Schedule()))
     lower_through(Toolchain().context, module, AssignSchedulesPass)
     (plan,) = (Plan.of(group) for group in ops_in(module, GroupOp) if group.schedule)
     return source, plan

@@ -74,7 +74,7 @@ class Scope:
         Caches, and the `padded` buffers, have room for every lane and need no guard.
         """
         root = expressions.map_loads(root, lambda load: self.cached.get(load, load))
-        roomy = {load.source for load in (*padded, *self.cached.values())}
+        padded_buffers = {load.source for load in (*padded, *self.cached.values())}
         if self.masks:
             masked = (
                 frozenset[Variable]().union(*(mask.variables for mask in self.masks)) & self.spread
@@ -82,7 +82,7 @@ class Scope:
             ragged = not all(node.is_rectangular for node in find(root, Reduce))
 
             def guard(load: Load) -> Load:
-                exposed = load.source not in roomy and (ragged or load.variables & masked)
+                exposed = load.source not in padded_buffers and (ragged or load.variables & masked)
                 return load.guarded(load.guard + self.masks) if exposed else load
 
             root = expressions.map_loads(root, guard)

@@ -212,11 +212,11 @@ class _NestBuilder:
 
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
         """A whole tile can be computed past a tail along which only caches vary: they have room."""
-        roomy = {*scope.cached}
+        padded_loads = {*scope.cached}
         if scope.on_gpu:  # shared memory is filled with zeros past a tail, which a check may refuse
-            roomy = set() if find(reduction.term, Check) else set(self._shared_loads())
+            padded_loads = set() if find(reduction.term, Check) else set(self._shared_loads())
         rest = expressions.map_loads(
-            reduction.term, lambda x: Literal.of(0, x.dtype) if x in roomy else x
+            reduction.term, lambda x: Literal.of(0, x.dtype) if x in padded_loads else x
         )
         reducing = {each.variable for each in self.nest.loops if each.reduces}
 

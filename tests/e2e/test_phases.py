@@ -1,4 +1,4 @@
-"""The text of each stage parses again, and continues to the same result."""
+"""The text of each phase parses again, and continues to the same result."""
 
 from pathlib import Path
 
@@ -31,18 +31,18 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_each_stage_continues(name, tmp_path):
+def test_each_phase_continues(name, tmp_path):
     source, inputs = SOURCES[name]
     program = lm.compile(source, threads=2)
-    for stage in ("graph", "loop", "device", "llvm"):
-        (tmp_path / "stage.mlir").write_text(program.ir(stage))
+    for phase in ("graph", "loop", "device", "llvm"):
+        (tmp_path / "phase.mlir").write_text(program.ir(phase))
         np.testing.assert_array_equal(
-            lm.compile(tmp_path / "stage.mlir")(*inputs), program(*inputs)
+            lm.compile(tmp_path / "phase.mlir")(*inputs), program(*inputs)
         )
     assert "define" in program.ir("ll")
     assert "lamina_main" in program.ir("asm")
 
 
-def test_an_unknown_stage_is_refused():
-    with pytest.raises(lm.CompileError, match="unknown stage 'tea'; use graph, loop"):
+def test_an_unknown_phase_is_refused():
+    with pytest.raises(lm.CompileError, match="unknown phase 'tea'; use graph, loop"):
         lm.compile(SOURCES["text"][0]).ir("tea")

@@ -1,6 +1,7 @@
-"""What translating a kernel shows that an earlier line would have needed to know.
+"""What the translator infers about a kernel as it reads it.
 
-The translation then starts again. Each lesson only widens or adds, so the attempts end.
+A later line can show something that an earlier one needed, such as the type of a variable that a
+loop carries. The translation then starts again. Each inference only widens or adds, so that ends.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ from ..scalar import Scalar
 
 
 class TranslateAgain(Exception):  # noqa: N818  (it reports no error)
-    pass
+    """Raised when an inference makes the code that is already emitted wrong."""
 
 
 @dataclass
-class Lessons:
+class Inferences:
+    """What is inferred about one kernel. It is kept from one attempt to the next."""
+
     written: set[str] = field(default_factory=set)
     """The parameters that it writes. A recursive call needs them."""
     dense: set[str] = field(default_factory=set)
@@ -26,15 +29,15 @@ class Lessons:
     mirrored: set[str] = field(default_factory=set)
     """The arrays that it writes after it has made a mirror of them."""
 
-    def learn_dense(self, name: str) -> None:
+    def mark_dense(self, name: str) -> None:
         if name not in self.dense:
             self.dense.add(name)
             raise TranslateAgain
 
-    def learn_mirrored(self, name: str) -> None:
+    def mark_mirrored(self, name: str) -> None:
         self.mirrored.add(name)
         raise TranslateAgain
 
-    def learn_type(self, key: Hashable, example: Scalar) -> None:
+    def widen_type(self, key: Hashable, example: Scalar) -> None:
         self.types[key] = example
         raise TranslateAgain
