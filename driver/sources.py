@@ -21,7 +21,7 @@ from ..dialects.functions import entry_function, names_attr
 from ..dialects.interfaces.sizes import substitute_sizes
 from ..dialects.modules import adopt, parse_module, verify
 from ..dialects.syntax import name_of
-from ..lang.signatures import Typed
+from ..lang.signatures import TypedFunction
 from ..ops.library import LIBRARY
 from ..support.errors import Answer, CompileError, check_size_names, located, unknown_name
 from ..support.files import note_read
@@ -54,7 +54,7 @@ def load_source(
         raise CompileError("values= is for an ONNX model's inputs; a graph takes an array as it is")
     if path:
         module = _read_module(path, toolchain.context)
-    elif isinstance(source, Typed):
+    elif isinstance(source, TypedFunction):
         module = source.module(LIBRARY)
     elif isinstance(source, ModuleOp):
         module = source.clone()

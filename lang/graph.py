@@ -21,7 +21,7 @@ from ..support.sizes import Size, Variable
 from .builder import GraphBuilder
 from .operator import as_results
 from .scalar import promote
-from .signatures import Typed, as_spec, bind_symbols, symbols_and_rules
+from .signatures import TypedFunction, as_spec, bind_symbols, symbols_and_rules
 from .tensor import Tensor, as_tensor, value_of
 from .tracer import Invocation, Tracer, Value
 from .unit import Callee, Library, Unit
@@ -29,7 +29,7 @@ from .unit import Callee, Library, Unit
 _PACKAGE = __name__.partition(".")[0]
 
 
-class Graph(Typed):
+class Graph(TypedFunction):
     """Compile it with `lm.compile`, or call it from a graph, an operator or a kernel."""
 
     def __call__(self, *positional: Any, **named: Any) -> Any:

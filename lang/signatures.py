@@ -22,7 +22,7 @@ from .tracer import Tracer, require
 from .unit import Callee, Library
 
 
-class Typed(ABC):
+class TypedFunction(ABC):
     """A Python function whose parameters have types such as `f32[M, 64]`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

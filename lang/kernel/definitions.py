@@ -20,7 +20,7 @@ from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError, located
 from ..graph import as_operands, invoke
-from ..signatures import Typed, as_spec, bind_symbols, symbols_and_rules
+from ..signatures import TypedFunction, as_spec, bind_symbols, symbols_and_rules
 from ..tensor import Tensor
 from ..tracer import Tracer
 from ..unit import Library, Unit, unused_name
@@ -35,7 +35,7 @@ from .statements import Translator
 from .variables import Variables
 
 
-class Routine(Typed):
+class Routine(TypedFunction):
     def __init__(self, function: Callable[..., Any]) -> None:
         if hasattr(function, "__wrapped__"):
             wrapper = getattr(function, "__code__", None)

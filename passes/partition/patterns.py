@@ -15,7 +15,7 @@ from ... import ops
 from ...dialects import graph
 from ...dialects.attributes import spec_of
 from ...lang.operator import Operator
-from ...lang.signatures import Typed
+from ...lang.signatures import TypedFunction
 from ...ops.library import LIBRARY
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
@@ -50,7 +50,7 @@ def options_of(op: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Node:
+class MatchedTensor:
     """What a predicate sees of a tensor, and of the operator that gives it."""
 
     dtype: DType
@@ -62,11 +62,13 @@ class Node:
     inputs: tuple[TensorSpec, ...]
 
     @staticmethod
-    def of(value: SSAValue) -> Node:
+    def of(value: SSAValue) -> MatchedTensor:
         spec, owner = spec_of(value), value.owner
         inputs = tuple(map(spec_of, owner.operands)) if isinstance(owner, Operation) else ()
         values = graph.constant_value(value)
-        return Node(spec.dtype, spec.shape, values, operator_name(owner), options_of(owner), inputs)
+        return MatchedTensor(
+            spec.dtype, spec.shape, values, operator_name(owner), options_of(owner), inputs
+        )
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Pattern(ABC):
 
     def where(
         self,
-        test: Callable[[Node], Any] | None = None,
+        test: Callable[[MatchedTensor], Any] | None = None,
         /,
         *,
         dtype: Any = None,
@@ -108,7 +110,7 @@ class Pattern(ABC):
             )
         ]
 
-        def objection(node: Node) -> str | None:
+        def objection(node: MatchedTensor) -> str | None:
             if dtypes and node.dtype not in dtypes:
                 return f"it needs {' or '.join(map(str, dtypes))}, and not {node.dtype}"
             if rank is not None and len(node.shape) != rank:
@@ -175,11 +177,11 @@ class _Either(Pattern):
 @dataclass(frozen=True, eq=False)
 class _Where(Pattern):
     inner: Pattern
-    objection: Callable[[Node], str | None]
+    objection: Callable[[MatchedTensor], str | None]
 
     def _extend(self, value: SSAValue, match: Match, user: Operation | None) -> Iterator[Match]:
         for found in self.inner.matches(value, match, user):
-            if not (reason := self.objection(Node.of(value))):
+            if not (reason := self.objection(MatchedTensor.of(value))):
                 yield found
             elif value.owner in found.ops:
                 match.refusals.setdefault(value.owner, reason)
@@ -250,9 +252,9 @@ def op(operator: Any = None, *operands: Pattern) -> Pattern:
         operator = (
             vars(ops).get(operator) if isinstance(vars(ops).get(operator), Operator) else operator
         )
-    if not isinstance(operator, str | Operator | Typed | None):
+    if not isinstance(operator, str | Operator | TypedFunction | None):
         raise CompileError(f"expected an operator or its name, but got {operator!r}")
-    name = operator.name if isinstance(operator, Operator | Typed) else operator
+    name = operator.name if isinstance(operator, Operator | TypedFunction) else operator
     return _Op(name, tuple(map(_checked, operands)), not isinstance(operator, str))
 
 

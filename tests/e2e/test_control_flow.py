@@ -38,9 +38,9 @@ def test_a_branch_in_a_loop_with_weights_and_outer_tensors():
     check_recurrence(lm.compile(recurrence))
 
 
-@pytest.mark.parametrize("stage", ["graph", "loop", "device"])
-def test_each_stage_parses_again(stage, tmp_path):
-    (tmp_path / "a.mlir").write_text(lm.compile(recurrence).ir(stage))
+@pytest.mark.parametrize("phase", ["graph", "loop", "device"])
+def test_each_phase_parses_again(phase, tmp_path):
+    (tmp_path / "a.mlir").write_text(lm.compile(recurrence).ir(phase))
     check_recurrence(lm.compile(tmp_path / "a.mlir"))
 
 

@@ -31,13 +31,13 @@ def test_a_saved_gpu_program_of_version_1(target):
     np.testing.assert_allclose(lm.load(FIXTURES / f"v1-{target}.lam")(x=X), EXPECTED, rtol=1e-5)
 
 
-@pytest.mark.parametrize("stage", ["graph", "loop", "device"])
-def test_ir_text_of_version_1_with_its_weights(stage):
-    path = FIXTURES / f"v1-{stage}.mlir"
-    if stage != "graph" and platform.machine() != "x86_64":
+@pytest.mark.parametrize("phase", ["graph", "loop", "device"])
+def test_ir_text_of_version_1_with_its_weights(phase):
+    path = FIXTURES / f"v1-{phase}.mlir"
+    if phase != "graph" and platform.machine() != "x86_64":
         pytest.skip("it is lowered for x86-64")
     program = lm.compile(
-        path, target="host" if stage != "graph" else platform.machine() + "-linux-gnu"
+        path, target="host" if phase != "graph" else platform.machine() + "-linux-gnu"
     )
     np.testing.assert_allclose(program(x=X), EXPECTED, rtol=1e-5)
 

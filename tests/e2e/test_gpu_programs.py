@@ -289,7 +289,7 @@ def test_the_command_line(target, tmp_path, capsys):
     assert capsys.readouterr().err.count("GPU") == 2
 
 
-@pytest.mark.parametrize("stage", ["loop", "device", "llvm"])
-def test_each_stage_compiles_again(target, stage, tmp_path):
-    (path := tmp_path / "stage.mlir").write_text(lm.compile(embed, target=target).ir(stage))
+@pytest.mark.parametrize("phase", ["loop", "device", "llvm"])
+def test_each_phase_compiles_again(target, phase, tmp_path):
+    (path := tmp_path / "phase.mlir").write_text(lm.compile(embed, target=target).ir(phase))
     assert_same(lm.compile(path)(np.arange(5)), embedded(np.arange(5)))

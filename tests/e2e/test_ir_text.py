@@ -25,17 +25,17 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "caché"
 
 
-def read_back(program, stage):
-    Path("a.mlir").write_text(program.ir(stage))
+def read_back(program, phase):
+    Path("a.mlir").write_text(program.ir(phase))
     return lm.compile("a.mlir")
 
 
-@pytest.mark.parametrize("stage", ["graph", "loop", "device", "llvm"])
-def test_the_text_holds_its_weights(stage, cache):
-    Path("a.mlir").write_text(lm.compile(dense_layer().model()).ir(stage))
+@pytest.mark.parametrize("phase", ["graph", "loop", "device", "llvm"])
+def test_the_text_holds_its_weights(phase, cache):
+    Path("a.mlir").write_text(lm.compile(dense_layer().model()).ir(phase))
     shutil.rmtree(cache)
     cache.write_text("a file in its place")
-    assert_same(read_back(lm.compile("a.mlir"), stage)(X), EXPECTED)
+    assert_same(read_back(lm.compile("a.mlir"), phase)(X), EXPECTED)
 
 
 def test_so_does_what_lamina_opt_prints(cache, capsys):
@@ -61,14 +61,14 @@ def test_data_of_the_wrong_length_is_refused():
         lm.compile("a.mlir")
 
 
-@pytest.mark.parametrize("stage", ["graph", "device"])
+@pytest.mark.parametrize("phase", ["graph", "device"])
 @pytest.mark.parametrize("name", ["entrée", '入力 "é"\\', "a\r\x01\u2028b", "🙂"])
-def test_names_of_inputs_nodes_and_sizes(name, stage):
+def test_names_of_inputs_nodes_and_sizes(name, phase):
     net = Net()
     net.output("Gather", net.input(name, [name, 2]), net.input("at", [1], np.int64))
     model = net.model()
     model.graph.node[0].name = name
-    program, x = read_back(lm.compile(model), stage), random_array((3, 2))
+    program, x = read_back(lm.compile(model), phase), random_array((3, 2))
     assert_same(program(**{name: x}, at=np.int64([2])), x[2:])
     with pytest.raises(lm.InputError) as error:
         program(x, np.int64([3]))

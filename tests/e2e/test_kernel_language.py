@@ -230,7 +230,7 @@ def test_a_notebook_cell(monkeypatch):
     assert lm.compile(scope["double"])(21) == 42
 
 
-def test_each_stage_continues(tmp_path):
+def test_each_phase_continues(tmp_path):
     @lm.kernel
     def collatz(n: i64) -> i64:
         if n == 1:
@@ -246,8 +246,8 @@ def test_each_stage_continues(tmp_path):
 
     program, expected = lm.compile(steps), random_array(30)
     assert program(expected, 27) == 111
-    for stage in ("graph", "loop", "device", "llvm"):
-        (tmp_path / "stage.mlir").write_text(program.ir(stage))
+    for phase in ("graph", "loop", "device", "llvm"):
+        (tmp_path / "phase.mlir").write_text(program.ir(phase))
         a = random_array(30)
-        assert lm.compile(tmp_path / "stage.mlir")(a, 27) == 111
+        assert lm.compile(tmp_path / "phase.mlir")(a, 27) == 111
         np.testing.assert_array_equal(a, expected)

@@ -11,7 +11,7 @@ VECTOR = "def kernel(a: i64[N], x: i64):"
 
 
 @pytest.fixture(autouse=True)
-def verify_only_each_stage(monkeypatch):
+def verify_only_each_phase(monkeypatch):
     monkeypatch.delenv("LAMINA_VERIFY_EACH")
 
 

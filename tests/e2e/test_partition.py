@@ -158,12 +158,12 @@ def test_random_graphs(seed):
     assert left.isdisjoint(name for names in claims for name in names)
 
 
-def test_each_stage_continues(tmp_path):
+def test_each_phase_continues(tmp_path):
     source, x = as_graph(lambda x: ops.tanh(x @ WEIGHT) @ WEIGHT, f32[M, 4]), random_array((3, 4))
     program = lm.compile(source, backends=[CBackend(["matmul"])])
-    for stage in ("graph", "loop", "device", "llvm"):
-        (tmp_path / "stage.mlir").write_text(program.ir(stage))
-        again = lm.compile(tmp_path / "stage.mlir")
+    for phase in ("graph", "loop", "device", "llvm"):
+        (tmp_path / "phase.mlir").write_text(program.ir(phase))
+        again = lm.compile(tmp_path / "phase.mlir")
         assert again.regions == program.regions
         np.testing.assert_array_equal(again(x), program(x))
 

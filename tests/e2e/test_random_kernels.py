@@ -10,7 +10,7 @@ SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "24")))
 
 
 @pytest.fixture(autouse=True)
-def verify_only_each_stage(monkeypatch):
+def verify_only_each_phase(monkeypatch):
     """Verifying after every pass would take most of a seed's time."""
     monkeypatch.delenv("LAMINA_VERIFY_EACH")
 
