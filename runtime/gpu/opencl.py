@@ -63,6 +63,9 @@ class OpenCL(Driver):
     def has_f64(self) -> bool:
         return "cl_khr_fp64" in self.device.extensions.split()
 
+    def has_buffer_at(self, address: int) -> bool:
+        return address >> _OFFSET_BITS in self._buffers
+
     def locate(self, address: int) -> tuple[Any, int]:
         number, offset = divmod(address, 1 << _OFFSET_BITS)
         return self._buffers[number], offset
@@ -158,8 +161,10 @@ class _Module(Module):
             kernel, function = self.code.kernels[number], self.kernels[number]
             arguments = [driver.locate(self.status)[0], *map(_word, words[: kernel.sizes])]
             for address in words[kernel.sizes :]:
-                # A view of no elements may start before its buffer.
+                # A view of no elements may start anywhere, and any buffer will do for it.
                 base = (address + (1 << _OFFSET_BITS - 1)) >> _OFFSET_BITS << _OFFSET_BITS
+                if not driver.has_buffer_at(base):
+                    base = address = self.status
                 arguments += (driver.locate(base)[0], _word(address - base))
             try:
                 for position, argument in enumerate(arguments):

@@ -146,3 +146,16 @@ def test_only_each_tensor_must_fit_in_one_of_the_devices_buffers(monkeypatch):
     assert_same(program(x), layers(x))
     with pytest.raises(lm.DeviceError, match=r"72,000 more bytes; one tensor .* may have 40,000"):
         program(random_array((200, 90)))
+
+
+def test_an_empty_view_may_start_far_from_its_buffer():
+    driver_for("opencl")
+
+    @lm.kernel
+    def total(a: f32[M, N], start: i64, out: f32[1]):
+        out[0] = a.reshape(-1)[:, None][start::2, start : start + 2].sum() + a.sum()
+
+    program, a, out = lm.compile(total, target="opencl"), random_array((3, 4)), np.zeros(1, "f4")
+    for start in (0, 2**40, -(2**40), 2**62):
+        program(a, start, out)
+        assert_same(out[0], a.reshape(-1)[:, None][start::2, start : start + 2].sum() + a.sum())
