@@ -71,13 +71,21 @@ def _compiler_digest() -> bytes:
     return digest.digest()
 
 
+class _QuickPrinter(Printer):
+    """xDSL writes a string byte by byte, and most of a model's text is the names of its nodes."""
+
+    def print_bytes_literal(self, bytestring: bytes) -> None:
+        self.print_string(repr(bytestring))
+
+
 def _whole_text(module: ModuleOp) -> str:
     """It holds the target, the options, the schedules, and a digest of each weight.
 
     The form is the generic one, since an op's own syntax may leave something out. Locations count,
     since they go into the program's error messages.
     """
-    Printer(stream := StringIO(), print_generic_format=True, print_debuginfo=True).print_op(module)
+    stream = StringIO()
+    _QuickPrinter(stream, print_generic_format=True, print_debuginfo=True).print_op(module)
     return stream.getvalue()
 
 

@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ...support import sizes
+from ...support.caching import cached_property
 from ...support.dtypes import DType
 from ...support.process.forks import free_in_child
 from ...support.sizes import Size, Variable
@@ -130,8 +131,8 @@ class Load(Expr):
     guard: tuple[Condition, ...] = ()
     fill: Literal | None = None
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    @cached_property
+    def operands(self) -> tuple[Expr, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
         return tuple(index for index in self.indices if isinstance(index, Expr))
 
     @property
@@ -140,6 +141,8 @@ class Load(Expr):
         return tuple(0 if isinstance(index, Expr) else index for index in self.indices)
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        if operands == self.operands:
+            return self
         new = iter(operands)
         indices = tuple(next(new) if isinstance(x, Expr) else x for x in self.indices)
         return replace(self, indices=indices)
@@ -148,9 +151,11 @@ class Load(Expr):
         return (*self.direct_indices, *(condition.size for condition in self.guard))
 
     def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
-        indices = tuple(x if isinstance(x, Expr) else function(x) for x in self.indices)
-        guard = tuple(each.map(function) for each in self.guard)
-        return replace(self, indices=indices, guard=guard)
+        indices = tuple([x if isinstance(x, Expr) else function(x) for x in self.indices])
+        guard = tuple([each.map(function) for each in self.guard])
+        if indices == self.indices and guard == self.guard:
+            return self
+        return Load(self.dtype, self.source, indices, guard, self.fill)
 
     def guarded(self, guard: Iterable[Condition]) -> Load:
         """The same load under another guard. The fill stays, or else is zero."""
@@ -172,7 +177,7 @@ class Apply(Expr):
         return self.arguments
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
-        return Apply(self.dtype, self.primitive, operands)
+        return self if operands == self.arguments else Apply(self.dtype, self.primitive, operands)
 
 
 def apply(primitive: str, *arguments: Expr) -> Expr:
@@ -255,7 +260,7 @@ class Check(Expr):
 E = TypeVar("E", bound=Expr)
 
 
-def postorder(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> Iterator[Expr]:
+def postorder(root: Expr, skip: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each node once, after its operands. The operands of a node that `skip` picks are left out."""
     seen: set[Expr] = set()
     stack = [(root, False)]
@@ -265,9 +270,11 @@ def postorder(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> Ite
             yield node
         elif node not in seen:
             seen.add(node)
-            stack.append((node, True))
-            if not skip(node):
-                stack.extend((operand, False) for operand in reversed(node.operands))
+            if (skip and skip(node)) or not (operands := node.operands):
+                yield node
+            else:
+                stack.append((node, True))
+                stack += [(operand, False) for operand in reversed(operands)]
 
 
 def find(root: Expr, kind: type[E]) -> list[E]:
@@ -283,7 +290,7 @@ def rewrite(root: Expr, function: Callable[[Expr], Expr]) -> Expr:
     """Applies `function` to each node, once its operands have been rewritten."""
     images: dict[Expr, Expr] = {}
     for node in postorder(root):
-        operands = tuple(images[operand] for operand in node.operands)
+        operands = tuple([images[operand] for operand in node.operands])
         images[node] = function(node if operands == node.operands else node.with_operands(operands))
     return images[root]
 
@@ -304,7 +311,7 @@ def substitute(root: Expr, values: Mapping[Variable, Size]) -> Expr:
             return node.with_sizes(lambda size: sizes.substitute(size, values))
         return node
 
-    return rewrite(root, image)
+    return rewrite(root, image) if values else root
 
 
 def specialize(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...support import sizes
+from ...support.caching import cached_property
 from ...support.dtypes import DType, TensorSpec
 from ...support.sizes import Shape, Size, Variable
 from ...support.sizes.facts import Facts
@@ -27,9 +28,9 @@ class Stage:
     def spec(self) -> TensorSpec:
         return TensorSpec(self.dtype, tuple(axis.extent for axis in self.axes))
 
-    @property
-    def loads(self) -> list[Load]:
-        return find(self.body, Load)
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(find(self.body, Load))
 
     @property
     def sources(self) -> list[Any]:
@@ -138,7 +139,7 @@ class Stage:
         axes = tuple(
             Axis(names.get(axis.variable, axis.variable), axis.extent) for axis in self.axes
         )
-        values = {old: sizes.variable(new) for old, new in names.items()}
+        values = {old: sizes.variable(new) for old, new in names.items() if old != new}
         return Stage(self.dtype, axes, expressions.substitute(self.body, values))
 
     def simplified(self, facts: Facts) -> Stage:

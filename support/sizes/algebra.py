@@ -206,7 +206,7 @@ def polynomial(summands: Iterable[Term]) -> Size:
 
 
 def of_factor(factor: Factor) -> Symbolic:
-    return Symbolic((((factor,), 1),))
+    return Symbolic((((factor,), 1),), factor_variables(factor))
 
 
 def variable(name: Variable) -> Symbolic:
@@ -363,7 +363,7 @@ def terms(size: Size) -> tuple[Term, ...]:
 
 def factors(size: Size) -> list[Factor]:
     """The distinct factors of the terms, without those inside calls."""
-    return list(dict.fromkeys(factor for monomial, _ in terms(size) for factor in monomial))
+    return list({factor: None for monomial, _ in terms(size) for factor in monomial})
 
 
 def calls(size: Size) -> Iterator[Call]:
@@ -379,8 +379,11 @@ def factor_variables(factor: Factor) -> frozenset[Variable]:
     return frozenset((factor,)) if isinstance(factor, Variable) else factor.variables
 
 
+_NO_VARIABLES = frozenset[Variable]()
+
+
 def variables(*sizes: Size) -> frozenset[Variable]:
-    return frozenset[Variable]().union(*(s.variables for s in sizes if isinstance(s, Symbolic)))
+    return _NO_VARIABLES.union(*[s.variables for s in sizes if isinstance(s, Symbolic)])
 
 
 def weight(*sizes: Size) -> int:
@@ -397,11 +400,10 @@ def is_moderate(divisor: Size) -> bool:
 
 
 def _as_factor(size: Size) -> Factor | None:
-    match terms(size):
-        case (((factor,), 1),):
-            return factor
-        case _:
-            return None
+    if isinstance(size, int) or len(size.terms) != 1:
+        return None
+    ((monomial, scale),) = size.terms
+    return monomial[0] if scale == 1 and len(monomial) == 1 else None
 
 
 def as_variable(size: Size) -> Variable | None:
@@ -432,6 +434,8 @@ def slope(size: Size, name: Variable) -> Size | None:
 
 def map_factors(size: Size, function: Callable[[Factor], Size | None]) -> Size:
     """Replaces each outer factor by what `function` gives for it. None keeps it."""
+    if (only := _as_factor(size)) is not None:  # most indices are one variable
+        return size if (image := function(only)) is None else image
     images = {factor: image for factor in factors(size) if (image := function(factor)) is not None}
     if not images:
         return size
