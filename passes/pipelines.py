@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import device
+from ..dialects.interfaces.placement import Placed
 from ..dialects.modules import verify
 from ..support.errors import CompileError, blaming
 from ..support.targets import resolve_target
@@ -126,8 +127,6 @@ _ON_GPUS: Mapping[type[ModulePass], tuple[ModulePass, ...]] = {
 }
 """What takes the place of a pass, if the target is a GPU."""
 
-_PLACED = tuple(op for op in device.Device.operations if op is not device.FunctionOp)
-
 
 @dataclass(frozen=True)
 class PipelineEntry:
@@ -163,7 +162,8 @@ def remaining_steps(context: Context, module: ModuleOp, last: str = "llvm") -> l
     if any(isinstance(op, llvm.FuncOp) for op in module.ops):
         start = len(names)
     else:
-        start = names.index("device") if any(isinstance(x, _PLACED) for x in module.walk()) else 0
+        kinds = {type(op) for op in module.walk()}
+        start = names.index("device") if any(kind.has_trait(Placed) for kind in kinds) else 0
     if min(start, len(names) - 1) > names.index(last):
         raise CompileError(f"the source is past the phase {last!r} already")
     steps = [x for x in _pipeline(context) if x.phase in names[start : names.index(last) + 1]]

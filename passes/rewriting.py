@@ -17,7 +17,7 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
     op_type_rewrite_pattern,
 )
-from xdsl.traits import HasCanonicalizationPatternsTrait, Pure
+from xdsl.traits import HasCanonicalizationPatternsTrait, NoMemoryEffect
 
 from ..dialects import device, graph
 from ..dialects.functions import Function
@@ -121,7 +121,7 @@ def erase(op: Operation) -> None:
 def erase_unused(block: Block) -> None:
     """Removes the pure ops whose results nothing uses, inside control flow too."""
     for op in reversed(list(block.ops)):
-        if not op.has_trait(Pure):
+        if not op.has_trait(NoMemoryEffect):
             for region in op.regions:
                 erase_unused(region.block)
         elif op.results and not any(result.uses for result in op.results):

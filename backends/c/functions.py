@@ -18,7 +18,6 @@ from ...dialects.functions import Function
 from ...dialects.locations import place_of
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.loop.control import yielded
-from ...dialects.loop.flow import around_branches
 from ...dialects.scalars import attr_literal, dtype_of
 from ...runtime.regions import device_function
 from ...support import c_text, sizes
@@ -369,7 +368,7 @@ class FunctionEmitter:
 
     @_emit.register
     def _(self, op: loop.BreakOp) -> None:
-        nest = around_branches(op)
+        nest = op.left
         if isinstance(nest, loop.ForOp) and len(nest.axes.data) != 1:
             self._line(f"goto {self.exits.setdefault(nest, (self._fresh('after'), ()))[0]};")
         else:

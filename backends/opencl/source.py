@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import device, loop
+from ...dialects.interfaces.effects import SYNCHRONIZES, has_effect
 from ...passes.llvm.gpu import kernel_symbol
 from ...passes.rewriting import functions_in
 from ...runtime.gpu.code import MAX_GROUP
@@ -61,7 +62,7 @@ def _space(buffer: SSAValue) -> str:
 
 
 def _holds_barrier(op: Operation) -> bool:
-    return any(isinstance(inner, device.BarrierOp) for inner in op.walk())
+    return has_effect(op, SYNCHRONIZES)
 
 
 def _outlives(value: SSAValue, ops: Collection[Operation]) -> bool:
@@ -189,7 +190,7 @@ class _KernelEmitter(FunctionEmitter):
             case loop.ForOp(mode=loop.Mode.UNROLL):
                 self._line("#pragma unroll")
                 super()._emit(op)
-            case loop.ContinueOp() if loop.around_branches(op) is self.kernel:
+            case loop.ContinueOp() if op.left is self.kernel:
                 self._line("END_THREAD;")
             case _:
                 super()._emit(op)

@@ -4,7 +4,7 @@ a back end's.
 
 from xdsl.ir import Dialect
 
-from .gpu import FAILING, GPU, BarrierOp, EnqueueOp, GpuKernelOp, SharedOp, WaitOp, left_on_failure
+from .gpu import GPU, BarrierOp, EnqueueOp, GpuKernelOp, SharedOp, WaitOp, left_on_failure
 from .offload import (
     BACKEND,
     CallOp,

@@ -6,15 +6,20 @@ The host puts launches and transfers in one queue, which the GPU works through i
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, result_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, MemoryAllocEffect, NoTerminator, SymbolOpInterface
+from xdsl.traits import (
+    EffectInstance,
+    IsolatedFromAbove,
+    NoTerminator,
+    SymbolOpInterface,
+)
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
@@ -24,20 +29,28 @@ from .. import loop
 from ..attributes import AxesAttr
 from ..compute.expressions import Axis
 from ..functions import Call, Function
-from ..interfaces.sizes import used_by
-from ..loop.flow import around_branches
+from ..interfaces.control import Jump, LoopLike
+from ..interfaces.effects import (
+    FAILS,
+    SYNCHRONIZES,
+    Allocation,
+    DeclaresCallEffects,
+    HasEffects,
+    has_effect,
+    own_effects,
+)
+from ..interfaces.placement import HostOnly, Placed, RunsOnDevice
+from ..interfaces.sizes import bound_by, used_by
 from ..loop.memory import verify_owned
 from ..scoping import ScopeError
-from .ops import HeapOp, PlaceOp
 from .target import declared_target
 
 GPU = "gpu"
 """The space of a buffer in the GPU's own memory."""
-FAILING = (loop.CheckOp, loop.RequireOp)
 
 
 @irdl_op_definition
-class GpuKernelOp(Function):
+class GpuKernelOp(Function, LoopLike, DeclaresCallEffects):
     """`device.gpu_kernel @k[N](...) grid [#block < N] threads [#thread < 256] { ... }`.
 
     The body is one thread. A launch runs a block of threads for each point of the grid. A check
@@ -52,7 +65,9 @@ class GpuKernelOp(Function):
 
     ARGUMENT: ClassVar[type[Attribute]] = loop.BufferType
     TAKES_SCALARS: ClassVar[bool] = False
-    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
+    traits = traits_def(
+        NoTerminator(), IsolatedFromAbove(), SymbolOpInterface(), Placed(), RunsOnDevice()
+    )
 
     @property
     def blocks(self) -> Size:
@@ -60,7 +75,7 @@ class GpuKernelOp(Function):
 
     @property
     def can_fail(self) -> bool:
-        return any(isinstance(op, FAILING) for op in self.walk())
+        return has_effect(self.block, FAILS)
 
     @property
     def thread(self) -> Axis:
@@ -71,6 +86,13 @@ class GpuKernelOp(Function):
         """Whether its buffers are in the GPU's memory, which `gpu-place-transfers` sees to."""
         return all(loop.buffer_of(argument).space for argument in self.block.args)
 
+    @property
+    def is_concurrent(self) -> bool:
+        return True
+
+    def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
+        return (FAILS,)  # the driver may refuse any launch
+
     def verify_(self) -> None:
         super().verify_()
         if any(x.is_index for x in sizes.variables(*(axis.extent for axis in self.grid.data))):
@@ -79,9 +101,9 @@ class GpuKernelOp(Function):
             raise VerifyException(f'its buffers must all be in "{GPU}", or none be placed yet')
         self._verify_limits()
         for op in self.block.walk():
-            if isinstance(op, Call | loop.ConstantOp | loop.AllocOp | HeapOp | PlaceOp | WaitOp):
+            if isinstance(op, Call) or op.has_trait(HostOnly):
                 raise ScopeError(op, "it cannot be in a GPU kernel")
-            if (left := _left_by(op, self)) and _holds_barrier(left):
+            if (left := _left_by(op, self)) and has_effect(left, SYNCHRONIZES):
                 raise ScopeError(op, "a thread that leaves here would miss a barrier")
 
     def _verify_limits(self) -> None:
@@ -124,25 +146,19 @@ def left_on_failure(check: Operation) -> loop.ScopeOp | None:
 
 
 def _left_by(op: Operation, kernel: GpuKernelOp) -> Operation | None:
-    if isinstance(op, FAILING):
-        return left_on_failure(op) or kernel
-    if isinstance(op, loop.ReturnOp):
+    if isinstance(op, Jump):
         return op.left
-    return around_branches(op) if isinstance(op, loop.BreakOp | loop.ContinueOp) else None
-
-
-def _holds_barrier(op: Operation) -> bool:
-    return any(isinstance(inner, BarrierOp) for inner in op.walk())
+    return (left_on_failure(op) or kernel) if FAILS in own_effects(op) else None
 
 
 @irdl_op_definition
-class SharedOp(IRDLOperation):
+class SharedOp(IRDLOperation, Allocation):
     """`%t = device.shared : !loop.buffer<f32[16, 64]>`: one buffer for all a block's threads."""
 
     name = "device.shared"
 
     result = result_def(loop.BufferType)
-    traits = traits_def(MemoryAllocEffect())
+    traits = traits_def(Placed())
     assembly_format = "attr-dict `:` type($result)"
 
     @property
@@ -159,12 +175,16 @@ class SharedOp(IRDLOperation):
 
 
 @irdl_op_definition
-class BarrierOp(IRDLOperation):
+class BarrierOp(IRDLOperation, HasEffects):
     """`device.barrier`: waits for all of the block's threads, and for what they have written."""
 
     name = "device.barrier"
 
+    traits = traits_def(Placed())
     assembly_format = "attr-dict"
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (SYNCHRONIZES,)
 
     def verify_(self) -> None:
         around = list(_inside_kernel(self))
@@ -173,8 +193,8 @@ class BarrierOp(IRDLOperation):
             raise VerifyException("it must be in a device.gpu_kernel")
         uniform = {*kernel.symbols.data, *(axis.variable for axis in kernel.grid.data)}
         for op in reversed(around):
-            if isinstance(op, loop.ForOp):
-                uniform.update(axis.variable for axis in op.axes.data)
+            if isinstance(op, LoopLike) and not op.results:
+                uniform.update(each.variable for each in bound_by(op))
             if op.operands or not uniform.issuperset(used_by(op)):
                 raise VerifyException(f"the threads of a block may diverge at the {op.name}")
 
@@ -186,6 +206,7 @@ class EnqueueOp(Call):
     name = "device.enqueue"
 
     CALLEES: ClassVar = (GpuKernelOp.name,)
+    traits = traits_def(Placed())
 
     def verify_against(self, callee: Function) -> None:
         super().verify_against(callee)
@@ -196,9 +217,13 @@ class EnqueueOp(Call):
 
 
 @irdl_op_definition
-class WaitOp(IRDLOperation):
+class WaitOp(IRDLOperation, HasEffects):
     """`device.wait`: waits for the GPU's queue to empty. Ends the program if a kernel failed."""
 
     name = "device.wait"
 
+    traits = traits_def(Placed(), HostOnly())
     assembly_format = "attr-dict"
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return SYNCHRONIZES, FAILS

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import I64, IntegerAttr, ModuleOp, UnitAttr
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -17,12 +18,14 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
-from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolOpInterface
+from xdsl.traits import EffectInstance, IsolatedFromAbove, NoTerminator, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from ...runtime.regions import Offload
 from ..attributes import JsonAttr
 from ..functions import Call, Function
+from ..interfaces.effects import EXTERNAL, FAILS, DeclaresCallEffects, HasEffects, reads, writes
+from ..interfaces.placement import HostOnly, Placed
 from ..loop import BufferType, buffer_of
 from ..loop.memory import verify_owned
 from .gpu import GPU, WaitOp
@@ -33,7 +36,7 @@ _OFFLOAD = "lamina.offload"
 
 
 @irdl_op_definition
-class FunctionOp(Function):
+class FunctionOp(Function, DeclaresCallEffects):
     """`device.function @r[M](%in, %out, %workspace) attributes {backend = "b"} {}`: a region's
     code.
 
@@ -58,6 +61,9 @@ class FunctionOp(Function):
         writes = self.attributes.get("writes")
         return len(self.block.args) - (writes.value.data if isinstance(writes, IntegerAttr) else 0)
 
+    def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
+        return *map(reads, arguments), *map(writes, arguments[self.reads :]), FAILS, EXTERNAL
+
     def verify_(self) -> None:
         super().verify_()
         if not self.block.is_empty or not self.backend:
@@ -71,10 +77,11 @@ class CallOp(Call):
     name = "device.call"
 
     CALLEES: ClassVar = (FunctionOp.name,)
+    traits = traits_def(Placed())
 
 
 @irdl_op_definition
-class CopyOp(IRDLOperation):
+class CopyOp(IRDLOperation, HasEffects):
     """`device.copy %from, %to : types`: a transfer between the host and a device.
 
     A GPU's is `async`: it joins the queue. The host may change what it has sent at once, but has
@@ -86,9 +93,13 @@ class CopyOp(IRDLOperation):
     source = operand_def(BufferType)
     target = operand_def(BufferType)
     queued = opt_prop_def(UnitAttr)
+    traits = traits_def(Placed(), HostOnly())
     assembly_format = (
         "(`async` $queued^)? $source `,` $target attr-dict `:` type($source) `->` type($target)"
     )
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return reads(self.source), writes(self.target), FAILS
 
     def verify_(self) -> None:
         source, target = buffer_of(self.source), buffer_of(self.target)
@@ -109,7 +120,7 @@ class CopyOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ResidentOp(IRDLOperation):
+class ResidentOp(IRDLOperation, HasEffects):
     """`%d = device.resident %constant slot 0 : types`: uploads at the first call, and keeps it."""
 
     name = "device.resident"
@@ -117,7 +128,11 @@ class ResidentOp(IRDLOperation):
     source = operand_def(BufferType)
     slot = prop_def(IntegerAttr[I64])
     result = result_def(BufferType)
+    traits = traits_def(Placed(), HostOnly())
     assembly_format = "$source `slot` $slot attr-dict `:` type($source) `->` type($result)"
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return reads(self.source), FAILS
 
     def verify_(self) -> None:
         source, result = buffer_of(self.source), buffer_of(self.result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerAttr, i64
@@ -18,7 +19,14 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, MemoryAllocEffect, NoTerminator, Pure, SymbolOpInterface
+from xdsl.traits import (
+    EffectInstance,
+    IsolatedFromAbove,
+    MemoryEffectKind,
+    NoTerminator,
+    Pure,
+    SymbolOpInterface,
+)
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
@@ -27,6 +35,9 @@ from ...support.sizes import Size
 from .. import syntax
 from ..attributes import AxesAttr, NamesAttr, SizeAttr
 from ..functions import Call, Function
+from ..interfaces.control import LoopLike
+from ..interfaces.effects import FAILS, Allocation, allocates
+from ..interfaces.placement import HostOnly, Placed
 from ..loop import BufferType, buffer_of
 from ..loop.memory import verify_owned
 
@@ -34,7 +45,7 @@ THREAD = sizes.index("thread")
 
 
 @irdl_op_definition
-class KernelOp(Function):
+class KernelOp(Function, LoopLike):
     """`device.kernel @k[N](...) grid [#i < N] thread [#thread] grain 16 { ... }`.
 
     The body is one task, and a launch runs one for each point of the grid, in any order.
@@ -50,7 +61,11 @@ class KernelOp(Function):
     DECLARATIONS: ClassVar = ("symbols", "thread", "grid")
 
     ARGUMENT: ClassVar[type[Attribute]] = BufferType
-    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
+    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface(), Placed())
+
+    @property
+    def is_concurrent(self) -> bool:
+        return True
 
     def verify_(self) -> None:
         super().verify_()
@@ -83,16 +98,17 @@ class LaunchOp(Call):
     name = "device.launch"
 
     CALLEES: ClassVar = (KernelOp.name,)
+    traits = traits_def(Placed())
 
 
 @irdl_op_definition
-class PrivateOp(IRDLOperation):
+class PrivateOp(IRDLOperation, Allocation):
     """`%t = device.private : !loop.buffer<f32[6, 16]>`: one thread's registers or stack."""
 
     name = "device.private"
 
     result = result_def(BufferType)
-    traits = traits_def(MemoryAllocEffect())
+    traits = traits_def(Placed())
     assembly_format = "attr-dict `:` type($result)"
 
     def verify_(self) -> None:
@@ -102,7 +118,7 @@ class PrivateOp(IRDLOperation):
 
 
 @irdl_op_definition
-class HeapOp(IRDLOperation):
+class HeapOp(IRDLOperation, Allocation):
     """`%t = device.heap : !loop.buffer<f32[#n$]>`: from `malloc`, or from its device.
 
     It is released when its function returns, or when a later op with the same `slot` runs. With
@@ -114,13 +130,17 @@ class HeapOp(IRDLOperation):
     room = opt_operand_def(BufferType)
     slot = opt_prop_def(IntegerAttr)
     result = result_def(BufferType)
-    traits = traits_def(MemoryAllocEffect())
+    traits = traits_def(Placed(), HostOnly())
 
     @staticmethod
     def of(type: Attribute, slot: int | None = None, room: SSAValue | None = None) -> HeapOp:
         properties = {} if slot is None else {"slot": IntegerAttr(slot, i64)}
         operands = [] if room is None else [room]
         return HeapOp.create(operands=operands, properties=properties, result_types=[type])
+
+    def effects(self) -> Sequence[EffectInstance]:
+        released = () if self.slot is None else (EffectInstance(MemoryEffectKind.FREE),)
+        return allocates(self.result), *released, FAILS
 
     def verify_(self) -> None:
         verify_owned(buffer_of(self.result))
@@ -161,7 +181,7 @@ class WorkspaceOp(IRDLOperation):
     name = "device.workspace"
 
     result = result_def(BufferType)
-    traits = traits_def(Pure())
+    traits = traits_def(Pure(), Placed(), HostOnly())
     assembly_format = "attr-dict `:` type($result)"
 
     def verify_(self) -> None:
@@ -180,7 +200,7 @@ class PlaceOp(IRDLOperation):
     arena = operand_def(BufferType)
     offset = prop_def(SizeAttr)
     result = result_def(BufferType)
-    traits = traits_def(Pure())
+    traits = traits_def(Pure(), Placed(), HostOnly())
 
     @staticmethod
     def of(arena: SSAValue, offset: Size, type: Attribute) -> PlaceOp:

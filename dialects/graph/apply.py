@@ -21,13 +21,14 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.printer import Printer
 from xdsl.traits import (
     HasCanonicalizationPatternsTrait,
-    Pure,
+    IsolatedFromAbove,
 )
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import TensorSpec
 from .. import syntax
 from ..attributes import spec_of
+from ..interfaces.effects import ValueSemantics
 from .ops import all_fit, verify_returns
 from .options import Options, OptionsAttr
 from .types import TensorType
@@ -53,7 +54,7 @@ class ApplyOp(IRDLOperation):
     arguments = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     definition = opt_region_def("single_block")
-    traits = traits_def(_ApplyPatterns(), Pure())
+    traits = traits_def(_ApplyPatterns(), ValueSemantics(), IsolatedFromAbove())
 
     @staticmethod
     def of(

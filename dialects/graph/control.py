@@ -23,7 +23,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import EffectInstance, IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
@@ -34,6 +34,7 @@ from .. import syntax
 from ..attributes import AxesAttr, SizesAttr, spec_of
 from ..compute.expressions import Axis
 from ..functions import Function
+from ..interfaces.effects import BINDS_SIZE, FAILS, HasEffects, ValueSemantics
 from ..interfaces.sizes import BindsSizes
 from .ops import CallOp, FuncOp, ReturnOp, all_fit
 from .types import TensorType
@@ -68,7 +69,7 @@ class IfOp(IRDLOperation):
     outputs = var_result_def(TensorType)
     then_body = region_def("single_block")
     else_body = region_def("single_block")
-    traits = traits_def(Pure())
+    traits = traits_def(ValueSemantics(), IsolatedFromAbove())
 
     def verify_(self) -> None:
         if self.condition.type != _TRUTH:
@@ -111,7 +112,7 @@ class LoopOp(IRDLOperation, BindsSizes):
     arguments = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     body = region_def("single_block")
-    traits = traits_def(Pure())
+    traits = traits_def(ValueSemantics(), IsolatedFromAbove())
     DECLARATIONS: ClassVar = ("axes",)
 
     @staticmethod
@@ -167,7 +168,7 @@ class LoopOp(IRDLOperation, BindsSizes):
 
 
 @irdl_op_definition
-class MeasureOp(IRDLOperation):
+class MeasureOp(IRDLOperation, HasEffects):
     """`graph.measure [n, m] = %counts`: gives some of the function's symbols their values.
 
     No caller does, and only later ops may use them. The function's requirements on them are
@@ -182,6 +183,9 @@ class MeasureOp(IRDLOperation):
     @property
     def names(self) -> list[Variable]:
         return [name for size in self.symbols.data if (name := sizes.as_variable(size))]
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return BINDS_SIZE, FAILS
 
     def verify_(self) -> None:
         count = len(self.symbols.data)

@@ -20,13 +20,29 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import ConstantLike, IsolatedFromAbove, IsTerminator, Pure, SymbolOpInterface
+from xdsl.traits import (
+    ConstantLike,
+    EffectInstance,
+    IsolatedFromAbove,
+    IsTerminator,
+    Pure,
+    SymbolOpInterface,
+)
 from xdsl.utils.exceptions import VerifyException
 
 from .. import syntax
 from ..compute.expressions import Load
 from ..constants import Constant, ConstantAttr
 from ..functions import PRIVATE, Call, Function, fits, names_attr
+from ..interfaces.effects import (
+    FAILS,
+    DeclaresCallEffects,
+    HasEffects,
+    ValueSemantics,
+    allocates,
+    reads,
+    writes,
+)
 from ..loop import Compute, stride_symbols
 from .types import TensorType, layout_of
 
@@ -66,7 +82,7 @@ def verify_returns(block: Block, types: Sequence[Attribute]) -> None:
 
 
 @irdl_op_definition
-class FuncOp(Function):
+class FuncOp(Function, DeclaresCallEffects):
     """A function of tensors. Its `inputs` and `outputs` attributes name them for callers."""
 
     name = "graph.func"
@@ -82,6 +98,10 @@ class FuncOp(Function):
     def name_inputs(self, names: Sequence[str]) -> None:
         if PRIVATE not in self.attributes:
             self.attributes.setdefault("inputs", names_attr(names))
+
+    def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
+        count = len(self.block.args)
+        return *map(reads, arguments[:count]), *map(writes, arguments[count:]), FAILS
 
     def verify_(self) -> None:
         super().verify_()
@@ -107,7 +127,7 @@ class CallOp(Call):
     name = "graph.call"
 
     CALLEES: ClassVar = (FuncOp.name, "loop.func", "loop.extern", "device.function")
-    traits = traits_def(Pure())
+    traits = traits_def(ValueSemantics())
 
     def verify_against(self, callee: Function) -> None:
         symbols = [name for name in callee.symbols.data if name not in stride_symbols(callee)]
@@ -157,13 +177,17 @@ def constant_value(value: SSAValue) -> np.ndarray | None:
 
 
 @irdl_op_definition
-class ComputeOp(Compute, HasFolderInterface):
+class ComputeOp(Compute, HasFolderInterface, HasEffects):
     """`%y = graph.compute [#i, #j] : !graph.tensor<f32[M, N]> { ... loop.yield %v : f32 }`."""
 
     name = "graph.compute"
 
     result = result_def(TensorType)
-    traits = traits_def(Pure())
+    traits = traits_def(ValueSemantics())
+
+    def effects(self) -> Sequence[EffectInstance]:
+        """In a group it holds a place in the kernel, so no equal stage can stand in for it."""
+        return (allocates(self.output),) if isinstance(self.parent_op(), GroupOp) else ()
 
     def fold(self) -> tuple[SSAValue] | None:
         """A stage that copies a tensor as it lies is that tensor. A group keeps its stages."""
@@ -183,7 +207,7 @@ class GroupOp(IRDLOperation):
 
     outputs = var_result_def(TensorType)
     body = region_def("single_block")
-    traits = traits_def(Pure())
+    traits = traits_def(ValueSemantics())
 
     @property
     def computes(self) -> list[ComputeOp]:

@@ -21,7 +21,7 @@ from .calls import (
     strided,
 )
 from .control import ForOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
-from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp, around_branches
+from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp
 from .memory import AllocOp, ConstantOp, ViewOp
 from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Step, Variant, schedules_in, word
 from .structured import Compute, ComputeOp, GroupOp, PackOp

@@ -18,7 +18,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolOpInterface
+from xdsl.traits import IsolatedFromAbove, NoTerminator, RecursiveMemoryEffect, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
@@ -26,9 +26,9 @@ from ...support.dtypes import TensorSpec
 from ...support.sizes import Size, Variable
 from .. import syntax
 from ..functions import Call, Function
+from ..interfaces.control import Jump, around_branches, is_serial_loop
 from ..scalars import is_scalar
 from .control import verify_no_arguments
-from .flow import around_branches, is_serial_loop
 from .memory import ViewOp
 from .types import Buffer, BufferType, buffer_of
 
@@ -123,7 +123,7 @@ class ScopeOp(IRDLOperation):
 
     body = region_def("single_block")
     outputs = var_result_def()
-    traits = traits_def(NoTerminator())
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
     def verify_(self) -> None:
         verify_no_arguments(self.body)
@@ -139,7 +139,7 @@ class ScopeOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ReturnOp(IRDLOperation):
+class ReturnOp(IRDLOperation, Jump):
     """`loop.return(%v)`: leaves the nearest scope, or the function.
 
     The end of either gives zeros.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import StringAttr
@@ -33,14 +33,16 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from ...support import sizes
+from ...support.sizes import Variable
 from ...support.sizes.facts import Condition, Facts
 from .. import syntax
 from ..attributes import AxesAttr, ConditionsAttr
 from ..compute.expressions import Axis
 from ..compute.primitives import COMBINERS, FLOAT_ARITHMETIC
+from ..interfaces.control import BranchLike, LoopLike
 from ..interfaces.sizes import BindsSizes, bound_by, used_by
+from ..interfaces.vectors import Vectorizable
 from ..scalars import dtype_of, lanes_of, unpack_type
-from .values import Access, IndexOp, StoreOp
 
 MAX_LANES = 256
 
@@ -83,7 +85,7 @@ class _ForPatterns(HasCanonicalizationPatternsTrait):
 
 
 @irdl_op_definition
-class ForOp(IRDLOperation, BindsSizes):
+class ForOp(IRDLOperation, BindsSizes, LoopLike):
     """`loop.for parallel [#i < M, #j < N] { ... }`: a nest of loops, outermost first."""
 
     name = "loop.for"
@@ -102,6 +104,14 @@ class ForOp(IRDLOperation, BindsSizes):
     @property
     def mode(self) -> Mode:
         return Mode(self.kind.data)
+
+    @property
+    def is_serial(self) -> bool:
+        return self.mode is Mode.SERIAL
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self.mode.is_concurrent
 
     def verify_(self) -> None:
         verify_no_arguments(self.body)
@@ -197,9 +207,10 @@ class LanesOp(IRDLOperation, BindsSizes):
 
 
 def _width(op: Operation) -> int | None:
-    if isinstance(op, StoreOp):
-        return lanes_of(op.value.type)
-    return lanes_of(op.results[0].type) if isinstance(op, Access | IndexOp) else None
+    """How many lanes an op works on. None for one that works on scalars."""
+    if not isinstance(op, Vectorizable) or op.regions:
+        return None
+    return next((lanes_of(x.type) for x in (*op.results, *op.lane_operands)), None)
 
 
 class _IfPatterns(HasCanonicalizationPatternsTrait):
@@ -209,7 +220,7 @@ class _IfPatterns(HasCanonicalizationPatternsTrait):
 
 
 @irdl_op_definition
-class IfOp(IRDLOperation):
+class IfOp(IRDLOperation, BranchLike):
     """`loop.if [#i < N] { ... } else { ... }`."""
 
     name = "loop.if"
@@ -224,6 +235,10 @@ class IfOp(IRDLOperation):
         regions = [Region(block) for block in arms or (Block(), Block())]
         properties = {"conditions": ConditionsAttr(tuple(conditions))}
         return IfOp.create(properties=properties, regions=regions)
+
+    @property
+    def size_conditions(self) -> Sequence[Condition]:
+        return self.conditions.data
 
     def verify_(self) -> None:
         verify_no_arguments(*self.regions)
@@ -260,7 +275,7 @@ class DecideIf(RewritePattern):
 
 
 @irdl_op_definition
-class YieldOp(IRDLOperation):
+class YieldOp(IRDLOperation, Vectorizable):
     """`loop.yield %v : f32`: the element of a compute op, or the term of a reduction."""
 
     name = "loop.yield"
@@ -278,7 +293,7 @@ def yielded(region: Region) -> SSAValue:
 
 
 @irdl_op_definition
-class ReduceOp(IRDLOperation, BindsSizes):
+class ReduceOp(IRDLOperation, BindsSizes, LoopLike, Vectorizable):
     """`%s = loop.reduce addf [#k < K] : f32 { ... }`: combines what is yielded, in any order."""
 
     name = "loop.reduce"
@@ -294,6 +309,9 @@ class ReduceOp(IRDLOperation, BindsSizes):
     def of(combiner: str, axes: Iterable[Axis], type: Attribute, body: Region) -> ReduceOp:
         properties = {"combiner": StringAttr(combiner), "axes": AxesAttr(tuple(axes))}
         return ReduceOp.create(properties=properties, result_types=[type], regions=[body])
+
+    def can_vectorize(self, lane: Variable) -> bool:
+        return lane not in self.axes.variables
 
     def verify_(self) -> None:
         _verify_combiner(self.combiner.data, self.result.type)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i1, i64
@@ -21,6 +21,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.printer import Printer
 from xdsl.traits import (
     ConstantLike,
+    EffectInstance,
     HasCanonicalizationPatternsTrait,
     NoTerminator,
     RecursiveMemoryEffect,
@@ -31,8 +32,10 @@ from ...support.sizes import Variable
 from ...support.sizes.facts import Condition, Facts
 from .. import syntax
 from ..attributes import ConditionsAttr, NamesAttr
+from ..interfaces.control import BranchLike, Jump, LoopLike, around_branches, is_serial_loop
+from ..interfaces.effects import BINDS_SIZE, MAY_NOT_END, Assertion, HasEffects
 from ..interfaces.sizes import BindsSizes
-from .control import ForOp, IfOp, Mode, replace_with_arm, verify_no_arguments
+from .control import replace_with_arm, verify_no_arguments
 
 
 class _BranchPatterns(HasCanonicalizationPatternsTrait):
@@ -42,7 +45,7 @@ class _BranchPatterns(HasCanonicalizationPatternsTrait):
 
 
 @irdl_op_definition
-class BranchOp(IRDLOperation):
+class BranchOp(IRDLOperation, BranchLike):
     """`loop.branch %b { ... } else { ... }`: an `if` on a value, which may be marked `rare`."""
 
     name = "loop.branch"
@@ -58,6 +61,10 @@ class BranchOp(IRDLOperation):
         regions = [Region(block) for block in arms]
         properties = {"rare": UnitAttr()} if rare else {}
         return BranchOp.create(operands=[condition], properties=properties, regions=regions)
+
+    @property
+    def is_rare(self) -> bool:
+        return self.rare is not None
 
     def verify_(self) -> None:
         verify_no_arguments(*self.regions)
@@ -84,13 +91,24 @@ class DecideBranch(RewritePattern):
 
 
 @irdl_op_definition
-class RepeatOp(IRDLOperation):
+class RepeatOp(IRDLOperation, LoopLike, HasEffects):
     """`loop.repeat { ... }`: runs its body until that breaks or returns."""
 
     name = "loop.repeat"
 
     body = region_def("single_block")
-    traits = traits_def(NoTerminator())
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @property
+    def trips(self) -> None:
+        return None
+
+    @property
+    def is_serial(self) -> bool:
+        return True
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (MAY_NOT_END,)
 
     def verify_(self) -> None:
         verify_no_arguments(self.body)
@@ -103,47 +121,42 @@ class RepeatOp(IRDLOperation):
         syntax.print_body(printer, self.body)
 
 
-def around_branches(op: Operation) -> Operation | None:
-    """The nearest op around this one that is not a branch."""
-    parent = op.parent_op()
-    return around_branches(parent) if isinstance(parent, IfOp | BranchOp) else parent
-
-
-def is_serial_loop(op: Operation | None) -> bool:
-    return isinstance(op, RepeatOp) or (isinstance(op, ForOp) and op.kind.data == Mode.SERIAL)
-
-
 @irdl_op_definition
-class BreakOp(IRDLOperation):
+class BreakOp(IRDLOperation, Jump):
     """`loop.break`: leaves the nearest loop, with all its axes."""
 
     name = "loop.break"
 
     assembly_format = "attr-dict"
 
+    @property
+    def left(self) -> Operation | None:
+        return around_branches(self)
+
     def verify_(self) -> None:
-        if not is_serial_loop(around_branches(self)):
+        if not is_serial_loop(self.left):
             raise VerifyException("it must be in a serial loop")
 
 
 @irdl_op_definition
-class ContinueOp(IRDLOperation):
+class ContinueOp(IRDLOperation, Jump):
     """`loop.continue`: ends this iteration of the nearest loop."""
 
     name = "loop.continue"
 
     assembly_format = "attr-dict"
 
+    @property
+    def left(self) -> Operation | None:
+        return around_branches(self)
+
     def verify_(self) -> None:
-        parent = around_branches(self)
-        if not isinstance(parent, ForOp | RepeatOp) and not (
-            parent and "grid" in parent.properties
-        ):
+        if not isinstance(parent := self.left, LoopLike) or parent.results:
             raise VerifyException("it must be in a loop")
 
 
 @irdl_op_definition
-class LetOp(IRDLOperation, BindsSizes):
+class LetOp(IRDLOperation, BindsSizes, HasEffects):
     """`loop.let #n$ = %v`: names an integer, so that the ops after it can use it in sizes.
 
     A name with no `#` is a size like the function's own, and so without a `$` is at least 0.
@@ -158,6 +171,9 @@ class LetOp(IRDLOperation, BindsSizes):
     @staticmethod
     def of(name: Variable, value: SSAValue) -> LetOp:
         return LetOp.create(operands=[value], properties={"variable": NamesAttr((name,))})
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (BINDS_SIZE,)
 
     def verify_(self) -> None:
         names = self.variable.data
@@ -184,7 +200,7 @@ class _RequirePatterns(HasCanonicalizationPatternsTrait):
 
 
 @irdl_op_definition
-class RequireOp(IRDLOperation):
+class RequireOp(IRDLOperation, Assertion):
     """`loop.require [#i < N] else "message"`: ends the program unless the conditions hold."""
 
     name = "loop.require"

@@ -15,13 +15,15 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.printer import Printer
-from xdsl.traits import ConstantLike, HasCanonicalizationPatternsTrait, MemoryAllocEffect, Pure
+from xdsl.traits import ConstantLike, HasCanonicalizationPatternsTrait, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.sizes import Size
 from .. import syntax
 from ..attributes import SizeAttr
 from ..constants import Constant, ConstantAttr
+from ..interfaces.effects import Allocation
+from ..interfaces.placement import HostOnly
 from ..interfaces.views import ViewLike
 from .types import Buffer, BufferType, buffer_of
 
@@ -41,13 +43,13 @@ def verify_owned(buffer: Buffer) -> None:
 
 
 @irdl_op_definition
-class AllocOp(IRDLOperation):
+class AllocOp(IRDLOperation, Allocation):
     """`%t = loop.alloc : !loop.buffer<f32[M, N]>`: uninitialized; alive to its block's end."""
 
     name = "loop.alloc"
 
     result = result_def(BufferType)
-    traits = traits_def(MemoryAllocEffect())
+    traits = traits_def(HostOnly())
     assembly_format = "attr-dict `:` type($result)"
 
     @staticmethod
@@ -66,7 +68,7 @@ class ConstantOp(IRDLOperation, HasFolderInterface):
 
     value = prop_def(ConstantAttr)
     result = result_def(BufferType)
-    traits = traits_def(ConstantLike(), Pure())
+    traits = traits_def(ConstantLike(), Pure(), HostOnly())
 
     @staticmethod
     def of(constant: Constant) -> ConstantOp:

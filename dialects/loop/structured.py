@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
@@ -17,7 +18,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import NoTerminator, Pure
+from xdsl.traits import EffectInstance, NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.sizes import Variable
@@ -25,6 +26,7 @@ from .. import syntax
 from ..attributes import NamesAttr, spec_of
 from ..compute.expressions import Axis, Load
 from ..compute.stage import Stage
+from ..interfaces.effects import HasEffects, ValueSemantics, writes
 from ..interfaces.sizes import BindsSizes
 from ..interfaces.views import underlying
 from ..scalars import ir_type
@@ -95,16 +97,20 @@ class Compute(IRDLOperation, BindsSizes):
 
 
 @irdl_op_definition
-class ComputeOp(Compute):
+class ComputeOp(Compute, HasEffects):
     """`loop.compute %y[#i, #j] { ... loop.yield %v : f32 }`: writes every element of a buffer."""
 
     name = "loop.compute"
 
     target = operand_def(BufferType)
+    traits = traits_def(RecursiveMemoryEffect())
 
     @property
     def output(self) -> SSAValue:
         return self.operands[0]
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (writes(self.output),)
 
     def verify_(self) -> None:
         super().verify_()
@@ -125,7 +131,7 @@ class PackOp(Compute):
     name = "loop.pack"
 
     result = result_def(BufferType)
-    traits = traits_def(Pure())
+    traits = traits_def(ValueSemantics())
 
     def verify_(self) -> None:
         super().verify_()
@@ -144,7 +150,7 @@ class GroupOp(IRDLOperation):
 
     schedule = opt_prop_def(ScheduleAttr)
     body = region_def("single_block")
-    traits = traits_def(NoTerminator())
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
     @staticmethod
     def of(block: Block) -> GroupOp:

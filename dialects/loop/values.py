@@ -25,7 +25,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.traits import EffectInstance, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import DType
@@ -34,6 +34,9 @@ from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import ConditionsAttr, ShapedType, SizeAttr, SizeMap, TextAttr, spec_of
 from ..compute.primitives import COMPARISONS, FLOAT_COMPARISONS, conversion_is_valid
+from ..interfaces.effects import WARMS_CACHE, Assertion, HasEffects, reads, writes
+from ..interfaces.placement import is_on_device
+from ..interfaces.vectors import Vectorizable
 from ..scalars import attr_literal, dtype_of, ir_type, lanes_of, unpack_type
 from .types import BufferType, buffer_of
 
@@ -60,7 +63,7 @@ class IndicesAttr(TextAttr[tuple[Size | None, ...]]):
         return tuple(None if index is None else function(index) for index in self.data)
 
 
-class Access(IRDLOperation):
+class Access(IRDLOperation, HasEffects):
     """`%source[indices] if [guard]`. Inside `loop.lanes`, a vector access is one for each lane."""
 
     indices = prop_def(IndicesAttr)
@@ -91,15 +94,9 @@ class Access(IRDLOperation):
             result_types=result_types,
         )
 
-    def _is_on_gpu(self) -> bool:
-        parent = self.parent_op()
-        while parent and parent.name != "device.gpu_kernel":
-            parent = parent.parent_op()
-        return parent is not None
-
     def _verify_access(self, type: Attribute, computed: Sequence[SSAValue]) -> None:
         spec, source = spec_of(self.accessed), self.accessed.type
-        if isinstance(source, BufferType) and source.data.space and not self._is_on_gpu():
+        if isinstance(source, BufferType) and source.data.space and not is_on_device(self):
             raise VerifyException(f"the host cannot touch the memory of {source.data.space}")
         if len(self.indices.data) != len(spec.shape) or self.indices.data.count(None) != len(
             computed
@@ -138,7 +135,7 @@ class Access(IRDLOperation):
 
 
 @irdl_op_definition
-class LoadOp(Access):
+class LoadOp(Access, Vectorizable):
     """`%v = loop.load %x[#i - 1] if [#i >= 1] else (0.0 : f32) : f32`.
 
     Where the guard fails, it reads nothing.
@@ -150,7 +147,6 @@ class LoadOp(Access):
     computed = var_operand_def()
     fill = opt_prop_def(Attribute)
     result = result_def()
-    traits = traits_def(MemoryReadEffect())
 
     @staticmethod
     def of(
@@ -168,6 +164,13 @@ class LoadOp(Access):
     @property
     def accessed(self) -> SSAValue:
         return self.operands[0]
+
+    @property
+    def lane_operands(self) -> Sequence[SSAValue]:
+        return ()
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (reads(self.accessed),)
 
     def verify_(self) -> None:
         self._verify_access(self.result.type, self.computed)
@@ -194,7 +197,7 @@ class LoadOp(Access):
 
 
 @irdl_op_definition
-class StoreOp(Access):
+class StoreOp(Access, Vectorizable):
     """`loop.store %v, %y[#i] if [#i < N]`. Where the guard fails, it writes nothing."""
 
     name = "loop.store"
@@ -202,7 +205,6 @@ class StoreOp(Access):
     value = operand_def()
     target = operand_def(BufferType)
     computed = var_operand_def()
-    traits = traits_def(MemoryWriteEffect())
 
     @staticmethod
     def of(
@@ -216,6 +218,13 @@ class StoreOp(Access):
     @property
     def accessed(self) -> SSAValue:
         return self.operands[1]
+
+    @property
+    def lane_operands(self) -> Sequence[SSAValue]:
+        return self.operands[:1]
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (writes(self.accessed),)
 
     def verify_(self) -> None:
         self._verify_access(self.value.type, self.computed)
@@ -251,6 +260,9 @@ class PrefetchOp(Access):
     def accessed(self) -> SSAValue:
         return self.operands[0]
 
+    def effects(self) -> Sequence[EffectInstance]:
+        return reads(self.accessed), WARMS_CACHE
+
     def verify_(self) -> None:
         self._verify_access(ir_type(spec_of(self.source).dtype), ())
 
@@ -264,7 +276,7 @@ class PrefetchOp(Access):
 
 
 @irdl_op_definition
-class IndexOp(IRDLOperation):
+class IndexOp(IRDLOperation, Vectorizable):
     """`%v = loop.index 2 * #i + N : i64`: the value of a size or index expression."""
 
     name = "loop.index"
@@ -410,7 +422,7 @@ class DotOp(IRDLOperation):
 
 
 @irdl_op_definition
-class CheckOp(IRDLOperation):
+class CheckOp(IRDLOperation, Assertion, Vectorizable):
     """`%w = loop.check %ok, %v else "message" : i1, i64`: gives `%v`, or ends the program."""
 
     name = "loop.check"

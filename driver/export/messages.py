@@ -6,11 +6,12 @@ import os
 import re
 from dataclasses import replace
 
-from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, ModuleOp
 
-from ...dialects import device, loop
+from ...dialects import device
 from ...dialects.attributes import RequirementsAttr
 from ...dialects.functions import Function, names_attr
+from ...dialects.interfaces.effects import Assertion
 from ...dialects.locations import file_location, fused, parts
 
 _FOLDER = re.compile(r"((?<!\S)/\S((?!:\d+: ).)*|^\S*)/(?=[^/]+:\d+: )")
@@ -22,8 +23,8 @@ def remove_private_text(module: ModuleOp) -> None:
     """Each message keeps its file's name, its line and its reason."""
     for op in module.walk():
         op.location = fused(map(_without_folder, parts(op.location)))
-        if isinstance(op, loop.CheckOp | loop.RequireOp):
-            op.message = StringAttr(_public(op.message.data))
+        if isinstance(op, Assertion):
+            op.error = _public(op.error)
         elif isinstance(op, Function):
             op.requirements = RequirementsAttr(
                 tuple(replace(x, reason=_public(x.reason)) for x in op.requirements.data)

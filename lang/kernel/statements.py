@@ -14,7 +14,6 @@ from xdsl.ir import Region
 
 from ...dialects import loop
 from ...dialects.compute.expressions import Axis
-from ...dialects.loop.flow import around_branches
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
@@ -214,7 +213,7 @@ class Translator:
                 self._loop_body(node.body, loop.Mode.SERIAL)
             op = emitter.add(loop.RepeatOp.create(regions=[Region(body.block)]))
         breaks = (x for x in op.walk() if isinstance(x, loop.BreakOp))
-        emitter.scope.is_left = not any(around_branches(each) is op for each in breaks)
+        emitter.scope.is_left = not any(each.left is op for each in breaks)
 
     def _loop_body(self, statements: Sequence[ast.stmt], mode: loop.Mode) -> None:
         self._loops.append(mode)

@@ -17,10 +17,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
 from ...dialects.compute.expressions import Axis
+from ...dialects.interfaces.effects import FAILS, has_effect
 from ...dialects.interfaces.sizes import substitute_sizes
 from ...dialects.locations import place_of
 from ...dialects.loop import Mode
-from ...dialects.loop.flow import around_branches
 from ...support import sizes
 from ...support.errors import ScheduleError
 from ...support.sizes import Size
@@ -153,10 +153,10 @@ def _dissolve(nest: loop.ForOp, thread: Axis) -> None:
     indices = {axis.variable: index for axis, index in zip(axes, position, strict=True)}
     for op in nest.body.ops:
         substitute_sizes(op, indices)
-    continues = [op for op in ops_in(nest, loop.ContinueOp) if around_branches(op) is nest]
+    continues = [op for op in ops_in(nest, loop.ContinueOp) if op.left is nest]
     for op in continues:
         Rewriter.replace_op(op, loop.ReturnOp.create())
-    can_leave = continues or any(isinstance(op, device.FAILING) for op in nest.walk())
+    can_leave = continues or has_effect(nest, FAILS)
     body = nest.detach_region(nest.body).detach_block(0)
     if can_leave:
         body = Block([loop.ScopeOp.create(regions=[Region(body)])])

@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from ...dialects import device, llvmx, loop
 from ...dialects.attributes import spec_of
 from ...dialects.functions import TRIMMED, Function, entry_function
+from ...dialects.interfaces.effects import Assertion
 from ...dialects.locations import place_of
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
 from ...support import sizes
@@ -32,7 +33,7 @@ from .stack import private_bytes, stack_bytes
 
 _LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp, device.GpuKernelOp, device.FunctionOp)
 _FALLIBLE = (
-    *(*device.FAILING, device.HeapOp, device.CallOp),
+    *(Assertion, device.HeapOp, device.CallOp),
     *(device.CopyOp, device.ResidentOp, device.EnqueueOp, device.WaitOp),
 )
 
@@ -133,8 +134,8 @@ def _gpu_module(program: ModuleOp, module: ModuleFacts, host: Globals) -> Module
         raise CompileError("a GPU kernel needs a GPU target and its memory", place_of(kernels[0]))
     code = llvmx.GpuCodeAttr(describe_kernels(kernels, entry_function(program)))
     for check in (op for kernel in kernels for op in kernel.walk()):
-        if isinstance(check, device.FAILING):
-            host.status(check.message.data)
+        if isinstance(check, Assertion):
+            host.status(check.error)
     if gpu.api == "opencl":
         return ModuleOp([kernel.clone() for kernel in kernels], {llvmx.GPU_CODE: code})
     shared = Globals(replace(host.target, triple=TRIPLE, features=""), None)

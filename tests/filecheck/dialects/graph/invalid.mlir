@@ -85,7 +85,8 @@ graph.func @f(%x: !graph.tensor<f32[N]>) {
 // CHECK: the definition must take the op's operand types
 graph.func @f(%x: !graph.tensor<f32[N]>) {
   %y = graph.apply "mine"(%x) : !graph.tensor<f32[N]> where {
-    graph.return %x
+  ^bb0(%a: !graph.tensor<f64[N]>):
+    graph.return %a
   }
   graph.return %x
 }

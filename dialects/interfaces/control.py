@@ -1,0 +1,83 @@
+"""Structured control flow: loops, branches, and the ops that leave them."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from xdsl.ir import Operation
+from xdsl.traits import EffectInstance
+
+from ...support.sizes import Size
+from ...support.sizes.facts import Condition
+from .effects import LEAVES, HasEffects
+from .sizes import bound_by
+
+
+class LoopLike(Operation):
+    """For an op that runs its one region any number of times."""
+
+    @property
+    def trips(self) -> Size | None:
+        """How many times, or None if only its body knows. By default, once for each index."""
+        extents = [each.extent for each in bound_by(self) if each.extent is not None]
+        return math.prod(extents)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether each iteration starts after the one before it ends, so that one may break."""
+        return False
+
+    @property
+    def is_concurrent(self) -> bool:
+        """Whether its iterations may run on different threads."""
+        return False
+
+
+class BranchLike(Operation):
+    """For an op that runs one of its two regions, once."""
+
+    @property
+    def size_conditions(self) -> Sequence[Condition] | None:
+        """Where they all hold it runs the first, and elsewhere the second. None if data decides."""
+        return None
+
+    @property
+    def is_rare(self) -> bool:
+        """Whether it seldom runs the first."""
+        return False
+
+
+class Jump(HasEffects):
+    """For an op that skips the rest of its block, and of the blocks around it."""
+
+    @property
+    @abstractmethod
+    def left(self) -> Operation | None:
+        """The outermost op whose region it leaves. None only in IR that does not verify."""
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (LEAVES,)
+
+
+def is_serial_loop(op: Operation | None) -> bool:
+    return isinstance(op, LoopLike) and op.is_serial
+
+
+def is_concurrent_loop(op: Operation | None) -> bool:
+    return isinstance(op, LoopLike) and op.is_concurrent
+
+
+def around_branches(op: Operation) -> Operation | None:
+    """The nearest op around this one that is not a branch."""
+    parent = op.parent_op()
+    while isinstance(parent, BranchLike):
+        parent = parent.parent_op()
+    return parent
+
+
+def may_leave(op: Operation) -> bool:
+    """Whether a jump in it can skip the ops after it."""
+    jumps = (inner for inner in op.walk() if isinstance(inner, Jump))
+    return any(jump.left is None or not op.is_ancestor(jump.left) for jump in jumps)

@@ -1,0 +1,212 @@
+"""What an op reads, writes and allocates, and what else running it does.
+
+All are xDSL's memory effects, so its own passes respect them. An op states them with `HasEffects`
+or with any of xDSL's traits: `Pure`, or `RecursiveMemoryEffect` for those of the ops inside it.
+An op that says nothing is taken to read and write each of its buffers, and to fail.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.traits import (
+    DefaultResource,
+    EffectInstance,
+    MemoryEffect,
+    MemoryEffectKind,
+    NoMemoryEffect,
+    RecursiveMemoryEffect,
+    Resource,
+)
+
+from ..attributes import ShapedType
+
+READ, WRITE, ALLOC = MemoryEffectKind.READ, MemoryEffectKind.WRITE, MemoryEffectKind.ALLOC
+
+
+@dataclass(frozen=True)
+class State(Resource):
+    """Something other than a buffer's elements that an op can change."""
+
+    label: str
+
+    def name(self) -> str:
+        return self.label
+
+
+FAILS = EffectInstance(WRITE, resource=State("status"))
+"""It may end the program with an error."""
+MAY_NOT_END = EffectInstance(WRITE, resource=State("progress"))
+"""No size bounds how long it runs."""
+LEAVES = EffectInstance(WRITE, resource=State("control"))
+"""It skips the rest of its block. A `Jump` says how far."""
+SYNCHRONIZES = EffectInstance(WRITE, resource=State("order"))
+"""It waits for other threads or for a device, whose writes then show."""
+BINDS_SIZE = EffectInstance(ALLOC, resource=State("sizes"))
+"""It gives a variable its value, for the ops after it."""
+WARMS_CACHE = EffectInstance(WRITE, resource=State("cache"))
+"""It only makes later accesses faster."""
+EXTERNAL = EffectInstance(WRITE, resource=State("outside"))
+"""It runs code that the compiler cannot see, which may print or keep state of its own."""
+
+UNDECLARED = State("undeclared")
+"""The resource of a write that is assumed, because nothing rules it out."""
+
+
+def reads(buffer: SSAValue) -> EffectInstance:
+    return EffectInstance(READ, buffer)
+
+
+def writes(buffer: SSAValue) -> EffectInstance:
+    return EffectInstance(WRITE, buffer)
+
+
+def allocates(buffer: SSAValue) -> EffectInstance:
+    return EffectInstance(ALLOC, buffer)
+
+
+def anything(values: Iterable[SSAValue]) -> list[EffectInstance]:
+    """What unknown code may do with the buffers among these values."""
+    buffers = _buffers(values)
+    return [*map(reads, buffers), *(EffectInstance(WRITE, x, UNDECLARED) for x in buffers)]
+
+
+def _buffers(values: Iterable[SSAValue]) -> list[SSAValue]:
+    return [value for value in values if isinstance(value.type, ShapedType)]
+
+
+class _StatedEffects(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> frozenset[EffectInstance]:
+        assert isinstance(op, HasEffects)
+        return frozenset(op.effects())
+
+
+class HasEffects(Operation):
+    """For an op that lists its own effects, each on the buffer that it concerns."""
+
+    traits = traits_def(_StatedEffects())
+
+    @abstractmethod
+    def effects(self) -> Sequence[EffectInstance]:
+        """All that it may do, apart from the ops inside it. A write need not cover the buffer."""
+
+
+class Allocation(HasEffects):
+    """For an op whose one result is a new buffer, with no contents yet."""
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (allocates(self.results[0]),)
+
+
+class Assertion(HasEffects):
+    """For an op that touches no memory, and may end the program with its `message` property."""
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (FAILS,)
+
+    @property
+    def error(self) -> str:
+        message = self.properties["message"]
+        assert isinstance(message, StringAttr)
+        return message.data
+
+    @error.setter
+    def error(self, text: str) -> None:
+        self.properties["message"] = StringAttr(text)
+
+
+class ValueSemantics(NoMemoryEffect):
+    """The op's results depend only on its operands, but computing them may fail.
+
+    The failure belongs to the results: a program that does not use them need not report it. So the
+    op may be removed if unused, and merged with an equal one. Unlike a `Pure` op, it may not be
+    moved to where it would not have run.
+    """
+
+
+class DeclaresCallEffects(Operation):
+    """For a function whose body does not show all that a call of it does."""
+
+    @abstractmethod
+    def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
+        """The rest, for a call that passes these values."""
+
+
+# Upstream forgot these two, alone of all `arith`.
+for _kind in (arith.ExtSIOp, arith.RemUIOp):
+    _kind.traits.add_trait(NoMemoryEffect())
+
+
+@dataclass(frozen=True)
+class _Declaration:
+    """What the traits of a class of ops say."""
+
+    is_missing: bool
+    own: tuple[MemoryEffect, ...]
+    covers_regions: bool
+    """Whether `own` is all, whatever its regions hold."""
+
+
+@cache
+def _declaration(kind: type[Operation]) -> _Declaration:
+    traits = kind.get_traits_of_type(MemoryEffect)
+    own = tuple(x for x in traits if not isinstance(x, NoMemoryEffect | RecursiveMemoryEffect))
+    return _Declaration(not traits, own, bool(traits) and not kind.has_trait(RecursiveMemoryEffect))
+
+
+def own_effects(op: Operation) -> Sequence[EffectInstance]:
+    """Without those of the ops inside it. Each read or write of memory names its buffer.
+
+    A call counts as an op that says nothing. `EffectAnalysis` knows its callee.
+    """
+    declaration = _declaration(type(op))
+    if not declaration.own:
+        return _unknown(op) if declaration.is_missing else ()
+    found: list[EffectInstance] = []
+    for trait in declaration.own:
+        if (stated := trait.get_effects(op)) is None:
+            return _unknown(op)
+        for effect in stated:
+            if effect.value is None and _is_access(effect):
+                found += (replace(effect, value=each) for each in _buffers(op.operands))
+            else:
+                found.append(effect)
+    return found
+
+
+def _is_access(effect: EffectInstance) -> bool:
+    return effect.kind in (READ, WRITE) and isinstance(effect.resource, DefaultResource)
+
+
+def _unknown(op: Operation) -> list[EffectInstance]:
+    return [*anything(op.operands), FAILS, MAY_NOT_END, EXTERNAL]
+
+
+def ops_run_by(root: Operation | Block) -> Iterator[Operation]:
+    """In order, the ops whose effects are the root's: itself, and most of those inside it."""
+    pending = [root] if isinstance(root, Operation) else list(reversed(root.ops))
+    while pending:
+        yield (op := pending.pop())
+        if op.regions and not _declaration(type(op)).covers_regions:
+            for region in reversed(op.regions):
+                for block in reversed(region.blocks):
+                    pending += reversed(block.ops)
+
+
+def has_effect(root: Operation | Block, effect: EffectInstance) -> bool:
+    """Whether an op, or one inside it, has an effect such as `FAILS`."""
+    return any(effect in own_effects(op) for op in ops_run_by(root))
+
+
+def is_inert(op: Operation) -> bool:
+    """Whether it does nothing that another op could notice, but give values or allocate."""
+    effects = (effect for inner in ops_run_by(op) for effect in own_effects(inner))
+    return all(effect.kind is ALLOC and effect.value is not None for effect in effects)
