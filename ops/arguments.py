@@ -43,11 +43,13 @@ def library_function(function: F) -> F:
 
 
 def check_choice(what: str, value: Any, choices: Collection[str]) -> None:
+    """Refuses a value that is not among `choices`, and lists them."""
     if value not in choices:
         raise CompileError(f"{what} is one of {', '.join(choices)}, not {value!r}")
 
 
 def check_floats(function: str, *tensors: Tensor) -> None:
+    """Refuses a tensor of integers or bools."""
     for x in tensors:
         if x.dtype.kind != "f":
             raise CompileError(f"{function} takes floats, not {x}")

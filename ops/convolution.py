@@ -44,6 +44,7 @@ def convolve(
 
 
 def check_groups(x: Tensor, weight: Tensor, groups: int, *, transposed: bool = False) -> None:
+    """Requires that the channels of `x` and the filters of `weight` split into `groups`."""
     if weight.ndim != x.ndim or x.ndim < 3 or groups < 1:
         raise CompileError(f"conv of {x} cannot take a weight of {weight} in {groups} groups")
     reason = f"conv of {x} with {weight} needs channels and filters that match in {groups} groups"
@@ -69,7 +70,10 @@ def conv(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`x` is `[batch, channels, ...]`, and `weight` is `[filters, channels / groups, ...]`."""
+    """Slides each filter over `x`, and sums its products with the pixels that it covers.
+
+    `x` is `[batch, channels, ...]`, and `weight` is `[filters, channels / groups, ...]`.
+    """
     check_groups(x, weight, groups)
     _check_bias(bias, weight.shape[0])
     windows = windows_over(x, weight.shape[2:], stride, padding, dilation)
@@ -88,7 +92,7 @@ def conv_transpose(
     groups: int = 1,
     dilation: Any = 1,
 ) -> Tensor:
-    """`weight` is `[channels, filters / groups, ...]`.
+    """The transpose of `conv`. `weight` is `[channels, filters / groups, ...]`.
 
     The outputs at each offset within a stride are a plain convolution with their share of the taps.
     """

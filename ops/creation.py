@@ -24,6 +24,7 @@ from .views import broadcast_to, expand_dims
 
 @operator
 def full(shape: Sequence[Size], fill_value: Any, dtype: Any = None) -> Tensor:
+    """A tensor of one number or size, or of another tensor broadcast to `shape`."""
     if isinstance(fill_value, Tensor):
         return broadcast_to(fill_value.astype(dtype or fill_value.dtype), shape)
     value = as_scalar(fill_value)
@@ -32,6 +33,7 @@ def full(shape: Sequence[Size], fill_value: Any, dtype: Any = None) -> Tensor:
 
 @operator
 def zeros(shape: Sequence[Size], dtype: Any = DType.f64) -> Tensor:
+    """A tensor of zeros."""
     return full(shape, 0, dtype)
 
 
@@ -43,21 +45,25 @@ def empty(shape: Sequence[Size], dtype: Any = DType.f64) -> Tensor:
 
 @operator
 def ones(shape: Sequence[Size], dtype: Any = DType.f64) -> Tensor:
+    """A tensor of ones."""
     return full(shape, 1, dtype)
 
 
 @operator
 def zeros_like(x: Tensor) -> Tensor:
+    """Zeros of the shape and dtype of `x`."""
     return full(x.shape, 0, x.dtype)
 
 
 @operator
 def ones_like(x: Tensor) -> Tensor:
+    """Ones of the shape and dtype of `x`."""
     return full(x.shape, 1, x.dtype)
 
 
 @operator
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """The numbers from `start` up to `stop`, `step` apart. The two ends may be sizes."""
     if stop is None:
         start, stop = 0, start
     if not isinstance(step, int | float) or step == 0:

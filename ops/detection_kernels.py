@@ -30,7 +30,10 @@ def _overlap(a: f32[4], b: f32[4]) -> f32:
 def suppress(
     boxes: f32[B, N, 4], order: i64[B, C, N], most: i64, threshold: f32, kept: bool_[B, C, N]
 ) -> None:
-    """`order` has the best box first. `kept` follows it, and starts as the boxes that qualify."""
+    """Clears `kept` for each box that overlaps a better one, or that comes after `most` others.
+
+    `order` has the best box first. `kept` is in that order, and starts as the boxes that qualify.
+    """
     for b, c in parallel(B, C):
         count = 0
         for n in range(N):
@@ -49,6 +52,8 @@ def suppress(
 
 @cache
 def region_aligner(dtype: DType, *, averages: bool, ratio: int) -> Any:
+    """The kernel of `roi_align`. `ratio` is a bin's samples along each axis, or 0 to adapt."""
+
     @kernel(inline=True)
     def sample(image: dtype[H, W], row: dtype, column: dtype) -> dtype:
         if not (-1 <= row <= H and -1 <= column <= W):

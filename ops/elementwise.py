@@ -50,6 +50,7 @@ class Elementwise(Operator):
 
 
 def elementwise(function: Callable[..., Any]) -> Elementwise:
+    """Defines an operator by what it does to one element of each operand."""
     return Elementwise(function)
 
 
@@ -125,11 +126,13 @@ rint = round = _rounding("rint", "roundeven")
 
 @elementwise
 def where(condition: Any, a: Any, b: Any) -> Scalar:
+    """`a` where `condition` holds, and otherwise `b`."""
     return scalar.where(condition, a, b)
 
 
 @elementwise
 def astype(x: Any, dtype: Any) -> Scalar:
+    """Converts to another dtype. A float saturates as an integer, and NaN gives 0."""
     return as_scalar(x).astype(dtype)
 
 
@@ -141,47 +144,56 @@ def bitcast(x: Any, dtype: Any) -> Scalar:
 
 @elementwise
 def copy(x: Any) -> Scalar:
+    """The same elements. In a kernel, they get a buffer of their own."""
     return as_scalar(x)
 
 
 @elementwise
 def clip(x: Any, min: Any = None, max: Any = None) -> Scalar:
+    """Limits `x` to lie between `min` and `max`, either of which may be None."""
     x = as_scalar(x) if min is None else scalar.maximum(x, min)
     return x if max is None else scalar.minimum(x, max)
 
 
 @elementwise
 def square(x: Any) -> Scalar:
+    """`x * x`."""
     return scalar.multiply(x, x)
 
 
 @elementwise
 def reciprocal(x: Any) -> Scalar:
+    """`1 / x`. Of an integer, it is cut off towards 0."""
     return scalar.truncating_divide(1, x)
 
 
 @elementwise
 @rounding_once
 def rsqrt(x: Any) -> Scalar:
+    """`1 / sqrt(x)`."""
     return 1 / scalar.floating("sqrt", x)
 
 
 @elementwise
 def sign(x: Any) -> Scalar:
+    """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."""
     x = as_scalar(x)
     return scalar.minimum(x, 1) if x.dtype.kind == "u" else where(x > 0, 1, where(x < 0, -1, x))
 
 
 @elementwise
 def isnan(x: Any) -> Scalar:
+    """Whether `x` is NaN."""
     return scalar.not_equal(x, x)
 
 
 @elementwise
 def isinf(x: Any) -> Scalar:
+    """Whether `x` is an infinity of either sign."""
     return scalar.equal(scalar.absolute(x), np.inf)
 
 
 @elementwise
 def isfinite(x: Any) -> Scalar:
+    """Whether `x` is neither NaN nor an infinity."""
     return scalar.less(scalar.absolute(x), np.inf)

@@ -33,6 +33,7 @@ def filter_weight(distance: Scalar, mode: str, a: float = -0.75) -> Scalar:
 
 
 def unrolled_sum(terms: Iterable[Scalar]) -> Scalar:
+    """Adds a few terms in order, with no loop."""
     return functools.reduce(scalar.add, terms)
 
 

@@ -21,6 +21,8 @@ R, N, K, L = map(dim, "RNKL")
 
 @cache
 def accumulator(dtype: DType, combine: Operator) -> Any:
+    """A kernel that turns `x` into its running totals along the middle axis, by `combine`."""
+
     @kernel
     def accumulate(x: dtype[R, N, L]) -> None:
         for r in parallel(R):
@@ -51,6 +53,8 @@ def running_sum(x: f32[R, N, L], total: f32[R, L], recent: f32[R, L]) -> None:
 
 @cache
 def scatterer(dtype: DType, combine: Operator | None) -> Any:
+    """A kernel that puts each row of `updates` into `x`, or combines it with the row there."""
+
     @kernel
     def scatter(rows: i64[N], updates: dtype[N, L], x: dtype[R, L]) -> None:
         """In order, so that the last of equal rows wins, and sums are the same on every run."""
@@ -64,6 +68,7 @@ def scatterer(dtype: DType, combine: Operator | None) -> Any:
 
 @kernel
 def compact(mask: bool_[N], positions: i64[N], count: i64[1]) -> None:
+    """Lists the positions where `mask` holds, and counts them."""
     found = 0
     for n in range(N):
         if mask[n]:
@@ -113,6 +118,8 @@ def rank_smallest(keys: i64[R, N, L], order: i64[R, K]) -> None:
 
 @cache
 def eliminator(dtype: DType) -> Any:
+    """A kernel that gives the determinants of `matrices`, and overwrites those."""
+
     @kernel
     def eliminate(matrices: dtype[R, N, N], determinants: dtype[R]) -> None:
         """Gaussian elimination, with partial pivoting."""

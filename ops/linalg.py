@@ -47,12 +47,14 @@ def contract(a: Tensor, b: Tensor, product: Callable[[Scalar, Scalar], Scalar]) 
 @operator
 @rounding_once
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """The product of matrices in the last two axes, or of vectors. Other axes broadcast."""
     return contract(a, b, multiply)
 
 
 @operator
 @rounding_once
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`."""
     product = matmul(x, weight.T)
     return product if bias is None else product + bias
 
@@ -63,7 +65,7 @@ _Labelled = tuple[Tensor, Sequence[str]]
 @operator
 @rounding_once
 def einsum(subscripts: str, *tensors: Tensor) -> Tensor:
-    """Several operands are contracted in pairs, from the left."""
+    """Sums products over the labels that the result lacks. Operands pair up from the left."""
     inputs, output = _labels(subscripts.replace(" ", ""), tensors)
     extents: dict[str, Size] = {}
     for x, labels in zip(tensors, inputs, strict=True):

@@ -31,6 +31,7 @@ from .views import expand_dims, reshape
 
 @operator
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Joins tensors along an axis that they have."""
     if not tensors or len({x.ndim for x in tensors}) != 1:
         raise CompileError(f"concatenate needs tensors of one rank, not {list(tensors)}")
     axis = normalize_axis(axis, tensors[0].ndim)
@@ -54,12 +55,16 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 @operator
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new axis."""
     return concatenate([expand_dims(x, axis) for x in tensors], axis)
 
 
 @operator
 def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Tensor:
-    """`pad_width` is one width, one `(before, after)`, or one such for each axis."""
+    """Extends each axis, in the `mode` "constant", "edge", "reflect" or "wrap".
+
+    `pad_width` is one width, one `(before, after)`, or one such for each axis.
+    """
     widths = pad_width if isinstance(pad_width, tuple) else (pad_width, pad_width)
     if not all(isinstance(width, tuple) for width in widths):
         widths = (widths * (2 if len(widths) == 1 else 1),)
@@ -97,6 +102,7 @@ _FOLDS: dict[str, Any] = {
 
 @operator
 def tile(x: Tensor, reps: Sequence[Size]) -> Tensor:
+    """Repeats the whole of `x`, `reps[n]` times along axis `n`."""
     counts = as_shape(reps)
     rank = max(x.ndim, len(counts))
     counts, old = ((1,) * (rank - len(each)) + each for each in (counts, x.shape))
@@ -107,6 +113,7 @@ def tile(x: Tensor, reps: Sequence[Size]) -> Tensor:
 
 @operator
 def take(x: Tensor, indices: Tensor | Size, axis: int | None = None) -> Tensor:
+    """The slices of `x` at `indices` along `axis`, or without an axis its flattened elements."""
     if axis is None:
         x, axis = reshape(x, (-1,)), 0
     axis = normalize_axis(axis, x.ndim)
@@ -119,6 +126,7 @@ def take(x: Tensor, indices: Tensor | Size, axis: int | None = None) -> Tensor:
 
 @operator
 def take_along_axis(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
+    """For each element of `indices`, that of `x` with its position along `axis` replaced."""
     axis = normalize_axis(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise CompileError(f"take_along_axis needs indices of the rank of {x}, not {indices}")
@@ -134,7 +142,10 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
 
 @operator
 def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
-    """The last axis of `indices` holds coordinates in `x`, after `batch_dims` shared axes."""
+    """The slices of `x` at the coordinates in the last axis of `indices`.
+
+    The first `batch_dims` axes of the two are shared.
+    """
     depth = indices.shape[-1] if indices.ndim > batch_dims >= 0 else 0
     if not isinstance(depth, int) or not 1 <= depth <= x.ndim - batch_dims:
         raise CompileError(f"the last axis of {indices} must hold coordinates in {x}")
@@ -153,11 +164,13 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 
 @operator
 def tril(x: Tensor, k: Size = 0) -> Tensor:
+    """Zeroes what lies above diagonal `k` of the last two axes."""
     return compute(x.shape, lambda *at: scalar.where(at[-1] - at[-2] <= k, x[at], False))
 
 
 @operator
 def triu(x: Tensor, k: Size = 0) -> Tensor:
+    """Zeroes what lies below diagonal `k` of the last two axes."""
     return compute(x.shape, lambda *at: scalar.where(at[-1] - at[-2] >= k, x[at], False))
 
 

@@ -21,6 +21,7 @@ from .views import reshape
 @operator
 @rounding_once
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `axis`, in a form that does not overflow."""
     powers = exp(x - reductions.max(x, axis, keepdims=True))
     return powers * (1 / reductions.sum(powers, axis, keepdims=True))
 
@@ -28,12 +29,13 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 @operator
 @rounding_once
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """`log(softmax(x))`, in a form that keeps the digits of very small probabilities."""
     shifted = x - reductions.max(x, axis, keepdims=True)
     return shifted - log_of_exp_sum(shifted, axis, keepdims=True)
 
 
 def log_of_exp_sum(x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
-    """Terms that are exactly 1 are counted apart, so that tiny ones beside them are not lost."""
+    """`log(sum(exp(x)))`. Terms of exactly 1 are counted apart, so that tiny ones are not lost."""
     ones = reductions.sum(x == 0, axis, x.dtype, keepdims)
     rest = reductions.sum(where(x == 0, 0, exp(x)), axis, keepdims=keepdims)
     return where(ones == 1, log1p(rest), log(ones + rest))
@@ -65,6 +67,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Standardizes the last axes, of `normalized_shape`, and applies `weight` and `bias`."""
     shape = as_shape(normalized_shape)
     reason = f"layer_norm needs {x} to end in the sizes {list(shape)}"
     if len(shape) > x.ndim:
@@ -83,6 +86,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Standardizes each group of channels of each image, and applies `weight` and `bias`."""
     scale, shift = _per_channel(x, weight, bias)
     groups = reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
     return _affine(
@@ -100,7 +104,7 @@ def batch_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Inference only."""
+    """Standardizes each channel with stored statistics, as in inference."""
     scale = _affine(rsqrt(running_var + eps), weight, None)
     mean, scale, shift = _per_channel(x, running_mean, scale, bias)
     return _affine(x - mean, scale, shift)

@@ -46,24 +46,26 @@ def _ranked(x: Tensor, count: Size, axis: int, *, descending: bool) -> Tensor:
 
 @operator
 def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
-    """Equal elements keep their order."""
+    """The positions that sort `x` along `axis`. Equal elements keep their order."""
     return _ranked(x, x.shape[normalize_axis(axis, x.ndim)], axis, descending=descending)
 
 
 @operator
 def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    """Sorts along `axis`. NaN counts as the largest."""
     return take_along_axis(x, argsort(x, axis, descending), axis)
 
 
 @operator
 def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The values, best first, and their positions."""
+    """The `k` largest or smallest values along `axis`, best first, and their positions."""
     require(at_most(k, x.shape[normalize_axis(axis, x.ndim)]), f"{x} must have {k} along {axis}")
     order = _ranked(x, k, axis, descending=largest)
     return take_along_axis(x, order, axis), order
 
 
 def flatnonzero(x: Tensor) -> Tensor:
+    """The positions of the elements that are not zero, in the flattened tensor."""
     mask = as_tensor(x, DType.bool)
     mask = mask.reshape(mask.size)
     positions, count = call(kernels.compact, mask, out=(DType.i64[mask.size], DType.i64[1]))
@@ -71,11 +73,13 @@ def flatnonzero(x: Tensor) -> Tensor:
 
 
 def nonzero(x: Tensor) -> tuple[Tensor, ...]:
+    """For each axis, the coordinates of the elements that are not zero."""
     flat, strides = flatnonzero(x), row_major(x.shape)
     return tuple(flat // stride % extent for stride, extent in zip(strides, x.shape, strict=True))
 
 
 def compress(condition: Tensor, x: Tensor, axis: int | None = None) -> Tensor:
+    """The slices of `x` along `axis` where `condition` holds."""
     return take(x, flatnonzero(condition), axis)
 
 
@@ -86,7 +90,7 @@ def unique(
     return_counts: bool = False,
     axis: int | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
-    """The inverse is flat."""
+    """The sorted distinct elements, or slices along `axis`, as in NumPy. The inverse is flat."""
     x, axis = (x.reshape(x.size), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     others = [n for n in range(x.ndim) if n != axis]
     length, width = x.shape[axis], math.prod(x.shape[n] for n in others)

@@ -56,6 +56,7 @@ def max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
+    """The largest element of each window. `ceil_mode` keeps a last window that is partial."""
     windows = _pooling_windows(x, kernel_size, stride, padding, dilation)
     lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype.numpy).min)
     return _pool("max", x, windows, ceil_mode, lowest)
@@ -72,6 +73,7 @@ def avg_pool(
     count_include_pad: bool = True,
     dilation: Any = 1,
 ) -> Tensor:
+    """The mean of each window. Padding counts as zeros, or is left out of the count."""
     windows = _pooling_windows(x, kernel_size, stride, padding, dilation)
 
     def average(total: Scalar, at: Sequence[Scalar]) -> Scalar:

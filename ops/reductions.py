@@ -46,46 +46,51 @@ def _reduction(
 
 
 def widened(x: Tensor, dtype: Any) -> Tensor:
-    """NumPy sums narrow integers in 64 bits."""
+    """`x` in the dtype of its sum: `dtype`, or as in NumPy 64 bits for integers and bools."""
     dtype = dtype or {"b": DType.i64, "i": DType.i64, "u": DType.u64}.get(x.dtype.kind, x.dtype)
     return x if dtype == x.dtype else x.astype(dtype)
 
 
 @operator
 def sum(x: Tensor, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The sum along `axis`, or of all elements. Integers add in 64 bits unless `dtype` is given."""
     return _reduction("sum", widened(x, dtype), axis, keepdims)
 
 
 @operator
 def prod(x: Tensor, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The product along `axis`, or of all elements. Its dtype is that of `sum`."""
     return _reduction("prod", widened(x, dtype), axis, keepdims)
 
 
 @operator
 def max(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """Of no elements, it is the lowest value of the dtype."""
+    """The largest element along `axis`. Of none, it is the lowest value of the dtype."""
     return _reduction("max", x, axis, keepdims)
 
 
 @operator
 def min(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """Of no elements, it is the highest value of the dtype."""
+    """The smallest element along `axis`. Of none, it is the highest value of the dtype."""
     return _reduction("min", x, axis, keepdims)
 
 
 @operator
 def any(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Whether some element along `axis` is not zero."""
     return max(x.astype(DType.bool), axis, keepdims)
 
 
 @operator
 def all(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Whether every element along `axis` is not zero."""
     return min(x.astype(DType.bool), axis, keepdims)
 
 
 @operator
 @rounding_once
 def mean(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The mean along `axis`, or of all elements. That of integers is a float64."""
     count = math.prod(x.shape[n] for n in normalize_axes(axis, x.ndim))
     return sum(x, axis, None if x.dtype.kind == "f" else DType.f64, keepdims) / count
 
@@ -93,6 +98,7 @@ def mean(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
 @operator
 @rounding_once
 def var(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The mean of the squared distances from the mean."""
     return mean(square(x - mean(x, axis, keepdims=True)), axis, keepdims)
 
 
@@ -157,9 +163,11 @@ def _position_of(kind: str, x: Tensor, axis: int | None, keepdims: bool) -> Tens
 
 @operator
 def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first largest element, or of the first NaN."""
     return _position_of("max", x, axis, keepdims)
 
 
 @operator
 def argmin(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest element, or of the first NaN."""
     return _position_of("min", x, axis, keepdims)

@@ -18,21 +18,24 @@ Axes = int | Sequence[int]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
+    """A list or a tuple as a tuple, and anything else as a tuple of one."""
     return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
 def as_shape(value: Any) -> Shape:
+    """One size, or a sequence of them, as a shape."""
     return tuple(map(sizes.as_size, as_tuple(value)))
 
 
 def normalize_axis(axis: int, rank: int) -> int:
+    """An axis counted from the start, where a negative one counts from the end."""
     if not isinstance(axis, int) or not -rank <= axis < rank:
         raise CompileError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
 def normalize_axes(axes: Axes | None, rank: int) -> tuple[int, ...]:
-    """None means every axis."""
+    """`normalize_axis` of each, with none repeated. None means every axis."""
     if axes is None:
         return tuple(range(rank))
     result = tuple(normalize_axis(axis, rank) for axis in as_tuple(axes))
@@ -42,6 +45,7 @@ def normalize_axes(axes: Axes | None, rank: int) -> tuple[int, ...]:
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
+    """`items`, with any number of `new` ones in place of that at `axis`."""
     return (*items[:axis], *new, *items[axis + 1 :])
 
 
@@ -64,6 +68,7 @@ def _limit_on(size: Size, other: Size) -> Size | None:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that these broadcast to. Requires that they can."""
     reason = f"the shapes {' and '.join(map(sizes.format_shape, shapes))} must broadcast together"
     rank = max(map(len, shapes))
     result: list[Size] = [1] * rank
@@ -94,6 +99,7 @@ def _broadcast(a: Size, b: Size, reason: str) -> Size:
 
 
 def require_broadcast_to(shape: Shape, target: Shape) -> None:
+    """Requires that `shape` broadcasts to `target` without changing it."""
     reason = f"the shape {sizes.format_shape(shape)} must broadcast to {sizes.format_shape(target)}"
     if len(shape) > len(target):
         raise CompileError(reason)
@@ -128,10 +134,12 @@ def element(x: Tensor, indices: Sequence[Any]) -> Scalar:
 
 
 def broadcast_element(x: Tensor, result: Shape, indices: Sequence[Scalar]) -> Scalar:
+    """The element at `indices` of `x` broadcast to the shape `result`."""
     return element(x, stretched(x.shape, result, indices))
 
 
 def flat_position(indices: Iterable[Any], strides: Shape) -> Any:
+    """The sum of each index times its stride."""
     return sum(index * stride for index, stride in zip(indices, strides, strict=True))
 
 

@@ -42,17 +42,19 @@ def _running(combine: Operator, x: Tensor, axis: int | None) -> Tensor:
 @operator
 @rounding_once
 def cumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None) -> Tensor:
+    """The running sums along `axis`, or of the flattened tensor."""
     return _running(add, widened(x, dtype), axis)
 
 
 @operator
 @rounding_once
 def cumprod(x: Tensor, axis: int | None = None, dtype: DType | None = None) -> Tensor:
+    """The running products along `axis`, or of the flattened tensor."""
     return _running(multiply, widened(x, dtype), axis)
 
 
 def _row(x: Tensor, coordinates: Sequence[Scalar]) -> Scalar:
-    """Among the slices of `x` that so many coordinates pick."""
+    """The number, in row-major order, of the slice `x[*coordinates]`. It checks their range."""
     row, extents = as_scalar(0), x.shape[: len(coordinates)]
     for axis, (index, stride) in enumerate(zip(coordinates, row_major(extents), strict=True)):
         if index.dtype.kind not in "iu":
@@ -65,7 +67,7 @@ def _row(x: Tensor, coordinates: Sequence[Scalar]) -> Scalar:
 
 
 def _scattered(x: Tensor, depth: int, rows: Tensor, updates: Tensor, reduce: str | None) -> Tensor:
-    """Updates the slices of `x` that `rows` number, of those that `depth` coordinates pick."""
+    """Puts `updates` at `rows`, in `x` seen as a matrix whose rows are its first `depth` axes."""
     if reduce == "mean":
         return _averaged(x, depth, rows, updates)
     if reduce not in _COMBINERS:

@@ -41,6 +41,7 @@ class _View(Operator):
 
 @_View
 def transpose(x: Tensor, axes: Axes | None = None) -> Tensor:
+    """Puts the axes in the order `axes`, or reverses them."""
     order = normalize_axes(axes, x.ndim)[:: -1 if axes is None else 1]
     if len(order) != x.ndim:
         raise CompileError(f"transpose of {x} needs {x.ndim} axes, not {list(order)}")
@@ -50,12 +51,14 @@ def transpose(x: Tensor, axes: Axes | None = None) -> Tensor:
 
 @_View
 def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
+    """Exchanges two axes."""
     a, b = normalize_axis(axis1, x.ndim), normalize_axis(axis2, x.ndim)
     return transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
 
 
 @_View
 def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """Repeats `x` along new leading axes and along those of size 1, to have `shape`."""
     target = as_shape(shape)
     require_broadcast_to(x.shape, target)
     return compute(target, lambda *at: broadcast_element(x, target, at))
@@ -63,6 +66,7 @@ def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
 
 @_View
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """The same elements in row-major order, with another shape. One size may be -1."""
     old, new = x.shape, _completed(x.shape, as_shape(shape))
     # Unit dimensions, and equal ones at either end, map directly. The rest go through an offset.
     old_axes, new_axes = ([n for n, size in enumerate(s) if size != 1] for s in (old, new))
@@ -107,6 +111,7 @@ def _completed(old: Shape, new: Shape) -> Shape:
 
 @_View
 def expand_dims(x: Tensor, axis: Axes) -> Tensor:
+    """Adds axes of size 1 at these positions of the result."""
     rank = x.ndim + len(as_tuple(axis))
     added, kept = normalize_axes(axis, rank), iter(x.shape)
     return reshape(x, [1 if position in added else next(kept) for position in range(rank)])
@@ -114,6 +119,7 @@ def expand_dims(x: Tensor, axis: Axes) -> Tensor:
 
 @_View
 def squeeze(x: Tensor, axis: Axes | None = None) -> Tensor:
+    """Removes these axes of size 1, or all such."""
     reason = f"squeeze of {x} without an axis fixes the rank, so no symbolic size may be 1"
     for size in x.shape if axis is None else ():
         if not isinstance(size, int):
@@ -127,6 +133,7 @@ def squeeze(x: Tensor, axis: Axes | None = None) -> Tensor:
 
 @_View
 def flip(x: Tensor, axis: Axes | None = None) -> Tensor:
+    """Reverses these axes, or all."""
     flipped = normalize_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(x.ndim))]
 
@@ -183,9 +190,9 @@ def _one_way(extent: Size, start: Any, stop: Any, sign: int, length: Size) -> tu
     low, high = (0, extent) if sign > 0 else (-1, extent - 1)
 
     def clamped(bound: Size | None, default: Size, clamp: Callable[[Size, Size], Size]) -> Size:
-        """Only at its own end.
+        """Limits a start at the axis's beginning, or a stop at its end.
 
-        Past the other, the slice is empty, and its start does not matter.
+        A bound past the opposite end makes the slice empty, so it needs no limit.
         """
         if bound is None:
             return default
@@ -206,6 +213,7 @@ def _one_way(extent: Size, start: Any, stop: Any, sign: int, length: Size) -> tu
 
 @_View
 def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    """Cuts `axis` into this many equal parts, or at these positions."""
     axis = normalize_axis(axis, x.ndim)
     cuts = indices_or_sections
     if isinstance(cuts, int):
@@ -220,6 +228,7 @@ def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> tuple[Tensor, .
 
 @_View
 def narrow(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
+    """The `length` slices of `x` from `start` along `axis`."""
     axis = normalize_axis(axis, x.ndim)
     start = from_start(start, x.shape[axis])
     for condition in (Condition(start), at_most(start + length, x.shape[axis])):

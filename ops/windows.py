@@ -64,7 +64,10 @@ def windows_over(x: Tensor, taps: Any, stride: Any, padding: Any, dilation: Any)
 def windows_along(
     extents: Shape, taps: Any, stride: Any, padding: Any, dilation: Any
 ) -> list[Window]:
-    """Each argument is one value, or one for each axis. A padding may be `(before, after)`."""
+    """A window for each extent.
+
+    Each other argument is one value, or one for each axis. A padding may be `(before, after)`.
+    """
 
     def each(name: str, value: Any, positive: bool = False) -> tuple[Any, ...]:
         values = as_tuple(value) * (len(extents) if len(as_tuple(value)) == 1 else 1)
@@ -81,6 +84,7 @@ def windows_along(
 
 
 def window_counts(x: Tensor, windows: Sequence[Window], ceil_mode: bool = False) -> Shape:
+    """How many positions each window takes. Requires at least one."""
     counts = tuple(window.count(ceil_mode) for window in windows)
     for count, window in zip(counts, windows, strict=True):
         require(less(0, window.taps), "a window cannot be empty")
