@@ -81,7 +81,7 @@ def capsule_of(value: Any, parameter: Parameter, **options: Any) -> Any:
     return capsule
 
 
-def with_true_sign(value: Any, parameter: Parameter) -> Any:
+def with_negation_applied(value: Any, parameter: Parameter) -> Any:
     """PyTorch negates some views only by a mark, which DLPack drops."""
     if not (hasattr(value, "resolve_neg") and value.is_neg()):
         return value
@@ -95,7 +95,7 @@ def with_true_sign(value: Any, parameter: Parameter) -> Any:
 
 def host_array(value: Any, parameter: Parameter) -> np.ndarray:
     """In the producer's memory."""
-    value = with_true_sign(value, parameter)
+    value = with_negation_applied(value, parameter)
     try:
         if not parameter.written:
             return np.from_dlpack(value)

@@ -36,7 +36,7 @@ _BATCH, _ATTEMPTS, _LEAPS = 6, 200, 0.25
 
 
 @dataclass(frozen=True)
-class Best:
+class BestSchedule:
     schedule: loop.ScheduleAttr
     ratio: float
     """Its time over that of the kernel's present schedule."""
@@ -87,9 +87,9 @@ class Search:
         return min(self._ratios, key=self._ratio, default=None)
 
     @property
-    def best(self) -> Best | None:
+    def best(self) -> BestSchedule | None:
         text = self._leader()
-        return None if text is None else Best(self._proposed[text][1], self._ratio(text))
+        return None if text is None else BestSchedule(self._proposed[text][1], self._ratio(text))
 
     def next_batch(self, seconds: float) -> Batch | None:
         """None once nothing is left to try. The leader is timed again, in case it was lucky."""

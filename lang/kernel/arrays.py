@@ -28,10 +28,10 @@ from .overlap import Part, Root, find_race
 from .sums import is_index_like, split_sum
 from .views import (
     MAX_DIVISOR_WEIGHT,
+    assuming_nonempty,
     shortened,
     shortened_axes,
     shortened_indices,
-    without_thin_axes,
 )
 
 
@@ -102,7 +102,7 @@ class Arrays:
             else "a broadcast view repeats its elements"
         )
         if (window := stage.window(buffer.strides)) is None:
-            stage = without_thin_axes(stage, buffer.spec.shape, emitter.scope.facts)
+            stage = assuming_nonempty(stage, buffer.spec.shape, emitter.scope.facts)
             window = stage.window(buffer.strides)
         facts, (load,) = inside(emitter.scope.facts, stage.axes), stage.loads
         indices = tuple(map(facts.simplify, source.root_indices(load.direct_indices)))

@@ -19,7 +19,7 @@ MAX_DIVISOR_WEIGHT = 8
 """A reshape that copies divides by its source's sizes, and proofs about quotients are costly."""
 
 
-def without_thin_axes(reshape: Stage, source: Shape, facts: Facts) -> Stage:
+def assuming_nonempty(reshape: Stage, source: Shape, facts: Facts) -> Stage:
     """The same reshape, taking each size that is at most 1 to be 1: if it is 0, nothing is read."""
     thin = {
         factor: 1

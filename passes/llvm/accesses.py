@@ -33,7 +33,7 @@ def stored_dtype(dtype: DType) -> DType:
     return DType.i8 if dtype is DType.bool else dtype.signless
 
 
-class _Access:
+class _VectorAccess:
     def __init__(
         self,
         op: loop.Access,
@@ -113,7 +113,7 @@ class _Access:
 def lower_load(
     op: loop.LoadOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue], table: FillTable
 ) -> SSAValue:
-    access = _Access(op, op.result.type, scope, values)
+    access = _VectorAccess(op, op.result.type, scope, values)
     stored = stored_dtype(access.dtype)
     fill = Literal.of(0 if op.fill is None else attr_literal(op.fill).value, stored)
     if access.step == 1 and not access.is_masked:
@@ -134,7 +134,7 @@ def lower_scalar_load(
     op: loop.LoadOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue]
 ) -> SSAValue:
     """With a branch for its guard, which a GPU turns into a predicate."""
-    access = _Access(op, op.result.type, scope, values)
+    access = _VectorAccess(op, op.result.type, scope, values)
     pointer = access.pointer(access.start)
 
     def read(code: CodeBuilder) -> SSAValue:
@@ -147,7 +147,7 @@ def lower_scalar_load(
     return access.code.choose(scope.test(access.guard), read, lambda code: fill) or fill
 
 
-def _redirected(access: _Access, fill: Literal, table: FillTable) -> SSAValue:
+def _redirected(access: _VectorAccess, fill: Literal, table: FillTable) -> SSAValue:
     """The address to read: the element's, or where the guard fails, one in a table of fill values.
 
     The loops inside the guard's own advance either address alike, so the choice is made outside
@@ -171,7 +171,7 @@ def _redirected(access: _Access, fill: Literal, table: FillTable) -> SSAValue:
 
 
 def lower_store(op: loop.StoreOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue]) -> None:
-    access, value = _Access(op, op.value.type, scope, values), values[op.value]
+    access, value = _VectorAccess(op, op.value.type, scope, values), values[op.value]
     code = access.code
     if access.dtype is DType.bool:
         value = code.op(llvm.ZExtOp, [value], access.type)
@@ -200,7 +200,7 @@ def lower_store(op: loop.StoreOp, scope: CodeScope, values: Mapping[SSAValue, SS
 def lower_prefetch(
     op: loop.PrefetchOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue]
 ) -> None:
-    access = _Access(op, ir_type(loop.buffer_of(op.accessed).spec.dtype), scope, values)
+    access = _VectorAccess(op, ir_type(loop.buffer_of(op.accessed).spec.dtype), scope, values)
     for_reading, to_keep, as_data = (scope.code.number(flag, i32) for flag in (0, 3, 1))
     hints = [for_reading, to_keep, as_data]
     scope.code.intrinsic("prefetch", [access.pointer(access.offset), *hints], None)

@@ -12,7 +12,7 @@ import numpy as np
 from ...support.dtypes import DType
 from ...support.errors import DeviceError, InputError
 from ..arguments import check_form
-from ..dlpack import capsule_of, read_capsule, with_true_sign
+from ..dlpack import capsule_of, read_capsule, with_negation_applied
 from ..signature import Parameter
 from .cuda import Cuda
 
@@ -113,7 +113,9 @@ def borrow(value: Any, parameter: Parameter, driver: Cuda) -> GpuArray:
             f"input {name!r} is on GPU {ordinal}, and the program runs on {Cuda.ORDINAL}; "
             "CUDA_VISIBLE_DEVICES chooses which that is"
         )
-    capsule = capsule_of(with_true_sign(value, parameter), parameter, stream=int(driver.stream))
+    capsule = capsule_of(
+        with_negation_applied(value, parameter), parameter, stream=int(driver.stream)
+    )
     tensor, _ = read_capsule(capsule)
     shape, kind = tuple(tensor.shape[: tensor.ndim]), _KINDS.get(tensor.code, "unknown")
     dtype = kind if kind == "bool" else f"{kind}{tensor.bits}"

@@ -24,7 +24,7 @@ from .algebra import (
     floordiv,
     format_shape,
     format_size,
-    is_moderate,
+    is_small_divisor,
     isolate,
     map_factors,
     maximum,

@@ -268,7 +268,11 @@ def floordiv(size: Size, divisor: Size) -> Size:
         rest, divisor = divide_terms(rest, common)[0], divisor // common
         offset = dict(terms(rest)).get((), 0)
         inner = as_call(rest - offset, Function.FLOORDIV)
-        if inner and isinstance(first := inner.arguments[1], int) and is_moderate(first * divisor):
+        if (
+            inner
+            and isinstance(first := inner.arguments[1], int)
+            and is_small_divisor(first * divisor)
+        ):
             # So that the length after many strided layers is one division: (H + 31) // 32.
             if not offset or _is_length(inner.arguments[0]):
                 return quotient + floordiv(inner.arguments[0] + offset * first, first * divisor)
@@ -394,7 +398,7 @@ def weight(*sizes: Size) -> int:
     )
 
 
-def is_moderate(divisor: Size) -> bool:
+def is_small_divisor(divisor: Size) -> bool:
     """Whether it is small enough to replace two divisions by one without wrapping around."""
     return all(abs(scale) < (2**15 if monomial else 2**62) for monomial, scale in terms(divisor))
 

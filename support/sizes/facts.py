@@ -84,7 +84,7 @@ class Requirement:
 
 
 @dataclass(frozen=True)
-class _Range:
+class _VariableFacts:
     """What is known of one variable. Its bounds use only variables of lower rank."""
 
     rank: int = 0
@@ -93,8 +93,8 @@ class _Range:
     multiple: int = 1
 
 
-_ANY_SIZE = _Range()
-_ANY_INTEGER = _Range(lower=())
+_ANY_SIZE = _VariableFacts()
+_ANY_INTEGER = _VariableFacts(lower=())
 _PROOF_DEPTH, _PROOF_STEPS = 12, 300
 """A search can take exponential time, so one that is past either gives up."""
 _MAX_COMPARED = 4
@@ -102,12 +102,12 @@ _MAX_COMPARED = 4
 _SHORT_WEIGHT, _LONG_WEIGHT = 4, 8
 
 
-def _range_in(ranges: Mapping[Variable, _Range], name: Variable) -> _Range:
+def _range_in(ranges: Mapping[Variable, _VariableFacts], name: Variable) -> _VariableFacts:
     return ranges.get(name, _ANY_INTEGER if name.is_signed else _ANY_SIZE)
 
 
 def _bounds(
-    ranges: Mapping[Variable, _Range], aliases: Mapping[Variable, Size], name: Variable
+    ranges: Mapping[Variable, _VariableFacts], aliases: Mapping[Variable, Size], name: Variable
 ) -> tuple[Iterable[Size], Iterable[Size]]:
     if name in aliases:
         return (aliases[name],), (aliases[name],)
@@ -122,7 +122,7 @@ class Facts:
     A proof that fails means "unknown", never "false".
     """
 
-    _ranges: Mapping[Variable, _Range] = field(default_factory=dict)
+    _ranges: Mapping[Variable, _VariableFacts] = field(default_factory=dict)
     _aliases: Mapping[Variable, Size] = field(default_factory=dict)
     _conditions: Mapping[Size, int] = field(default_factory=dict)
     """The least value of sizes that bound no single variable. None has a constant term."""
@@ -143,7 +143,9 @@ class Facts:
         # A loop that runs at all is not the empty case of `max(0, n)`.
         if (widest := algebra.as_call(extent, Function.MAX)) and 0 in widest.arguments:
             extent = algebra.maximum(*(size for size in widest.arguments if size != 0))
-        return self._with(name, _Range(len(self._ranges) + 1, upper=(self._resolve(extent) - 1,)))
+        return self._with(
+            name, _VariableFacts(len(self._ranges) + 1, upper=(self._resolve(extent) - 1,))
+        )
 
     def assume(self, *conditions: Condition) -> Facts:
         facts = self
@@ -205,10 +207,10 @@ class Facts:
 
     # Learning
 
-    def _range(self, name: Variable) -> _Range:
+    def _range(self, name: Variable) -> _VariableFacts:
         return _range_in(self._ranges, name)
 
-    def _with(self, name: Variable, known: _Range) -> Facts:
+    def _with(self, name: Variable, known: _VariableFacts) -> Facts:
         return replace(self, _ranges={**self._ranges, name: known})
 
     def _resolve(self, size: Size) -> Size:
@@ -387,6 +389,6 @@ class Facts:
                     return whole + quotient, remainder * step + small
         inner = algebra.as_call(size, Function.FLOORDIV)
         if inner and self.proves(Condition(divisor)):
-            if algebra.is_moderate(product := inner.arguments[1] * divisor):
+            if algebra.is_small_divisor(product := inner.arguments[1] * divisor):
                 return algebra.floordiv(inner.arguments[0], product), algebra.mod(size, divisor)
         return algebra.floordiv(size, divisor), algebra.mod(size, divisor)

@@ -104,10 +104,12 @@ class Scope:
         ]
 
 
-Body = Callable[[Scope], None]
+EmitBody = Callable[[Scope], None]
 
 
-def run_loops(scope: Scope, loops: Sequence[Loop], body: Body, *, in_full: bool = False) -> None:
+def run_loops(
+    scope: Scope, loops: Sequence[Loop], body: EmitBody, *, in_full: bool = False
+) -> None:
     """Builds a nest of loops around `body`. `in_full` is for those that fill padded buffers."""
     lane = next((each for each in loops if each.mode is Mode.VECTORIZE), None)
     masks = tuple(limit for limit in scope.limits if lane and lane.variable in limit.variables)

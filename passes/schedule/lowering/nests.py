@@ -37,9 +37,9 @@ from ....support.sizes import Variable
 from ....support.sizes.facts import Condition
 from ..gpu.threads import SharedCopy, combine_threads
 from ..planning.plan import Loop, Nest, Plan, Reduction, memory_order
-from .loops import Body, Scope, heights, run_loops
+from .loops import EmitBody, Scope, heights, run_loops
 from .operands import copy_operand, pack_operand, prefetch_operand
-from .sums import Blocks, Carries, nested_in_blocks
+from .sums import Carries, SumBlocks, nested_in_blocks
 from .tensorize import TileCall
 
 _MAX_CASES = 64
@@ -198,7 +198,7 @@ class _NestBuilder:
         end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
         is_call = end < len(loops) and self._starts_call(loops[end])
         is_sum = reduction.combiner == "addf"
-        if not (blocks := is_sum and Blocks.of(loops, end, scope.facts, is_call=is_call)):
+        if not (blocks := is_sum and SumBlocks.of(loops, end, scope.facts, is_call=is_call)):
             add_terms(scope, loops)
             return partial
 
@@ -234,7 +234,7 @@ class _NestBuilder:
                 yield from self.nest.cacheable_loads(cache.operand)
 
     @staticmethod
-    def _each_cell(scope: Scope, cells: Sequence[Loop], body: Body) -> None:
+    def _each_cell(scope: Scope, cells: Sequence[Loop], body: EmitBody) -> None:
         run_loops(replace(scope, limits=(), masks=()), cells, body)
 
     def _start_iteration(

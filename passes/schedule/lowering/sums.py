@@ -26,7 +26,7 @@ from ....support.sizes import Size
 from ....support.sizes.facts import Condition, Facts, less
 from ...rewriting import ops_in
 from ..planning.plan import Loop
-from .loops import Body, Scope, run_loops
+from .loops import EmitBody, Scope, run_loops
 
 _BLOCK = 256
 """The additions to one partial result between two carries."""
@@ -37,7 +37,7 @@ _OUTER_BLOCK = 64
 
 
 @dataclass(frozen=True)
-class Blocks:
+class SumBlocks:
     """How the loops of one partial result are cut into blocks."""
 
     cut: Loop
@@ -47,7 +47,7 @@ class Blocks:
     """A sum that is no longer than a block does not carry."""
 
     @staticmethod
-    def of(loops: Sequence[Loop], end: int, facts: Facts, *, is_call: bool) -> Blocks | None:
+    def of(loops: Sequence[Loop], end: int, facts: Facts, *, is_call: bool) -> SumBlocks | None:
         """None if the sum is short. The loops from `end` on are a call, or a sum of their own."""
         steps = [each for each in loops[:end] if not each.has_cells]
         if is_call:
@@ -64,7 +64,7 @@ class Blocks:
         *outer, cut = steps
         while outer and isinstance(cut.extent, int) and cut.extent <= room:
             room, cut = room // cut.extent, outer.pop()
-        return Blocks(cut, 1 if cut.mode is Mode.UNROLL else room, is_long)
+        return SumBlocks(cut, 1 if cut.mode is Mode.UNROLL else room, is_long)
 
 
 class Carries:
@@ -74,7 +74,9 @@ class Carries:
     partial results out of them.
     """
 
-    def __init__(self, scope: Scope, blocks: Blocks, partial: Load, cells: Sequence[Loop]) -> None:
+    def __init__(
+        self, scope: Scope, blocks: SumBlocks, partial: Load, cells: Sequence[Loop]
+    ) -> None:
         """`partial` has a dimension for each of the `cells`."""
         in_memory = any(each.mode is Mode.SERIAL and each.extent != 1 for each in cells)
         self.blocks, self.partial = blocks, partial
@@ -83,7 +85,7 @@ class Carries:
         self.zero = Literal.of(0, partial.dtype)
         _copy(self._if_long(scope), _rolled(cells), self.zero, self.total)
 
-    def add_blocks(self, scope: Scope, loops: Sequence[Loop], build: Body) -> None:
+    def add_blocks(self, scope: Scope, loops: Sequence[Loop], build: EmitBody) -> None:
         """Has `build` make the loops from the cut one on, and puts a carry after each block."""
         cut, length, names = self.blocks.cut, self.blocks.length, {each.variable for each in loops}
         build(replace(scope, block=(built := Block())))
