@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Region, SSAValue
-from xdsl.irdl import IRDLOperation, prop_def, region_def, var_operand_def, var_result_def
+from xdsl.irdl import (
+    IRDLOperation,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    var_operand_def,
+    var_result_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -17,22 +24,21 @@ from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Facts, Requirement
 from . import syntax
 from .attributes import NamesAttr, RequirementsAttr, ShapedType, SizesAttr
-from .interfaces.sizes import BindsSizes, substituted, variables_in
+from .interfaces.calls import CallLike, FunctionLike, Inlining
+from .interfaces.sizes import BindsSizes, variables_in
 from .scalars import ir_type, is_scalar
 from .scoping import verify_scopes
 
 MAIN = "main"
-PRIVATE = "private"
-"""Marks a graph function that is only called from inside the module."""
-TRIMMED = "shapes"
-"""On the entry: the outputs that give the true shape of the flat output before them."""
+Names = ArrayAttr[StringAttr]
 
 
-class Function(IRDLOperation, BindsSizes):
+class Function(IRDLOperation, FunctionLike, BindsSizes):
     """`@name[symbols](%argument: type, ...) requires [conditions] attributes {...} { body }`.
 
     The symbols are the sizes that the body may use. If they are left out, they are those of the
     arguments' types. The entry's requirements are checked at each call; the others' are assumed.
+    The properties that have no syntax of their own are written among the attributes.
     """
 
     sym_name = prop_def(StringAttr)
@@ -43,6 +49,8 @@ class Function(IRDLOperation, BindsSizes):
     DECLARATIONS: ClassVar[tuple[str, ...]] = ("symbols",)
     ARGUMENT: ClassVar[type[Attribute]]
     TAKES_SCALARS: ClassVar[bool] = True
+    IN_DICTIONARY: ClassVar[tuple[str, ...]] = ()
+    """The properties that the text has among the attributes."""
 
     @classmethod
     def of(
@@ -51,53 +59,42 @@ class Function(IRDLOperation, BindsSizes):
         symbols: Iterable[Variable],
         block: Block,
         requirements: Iterable[Requirement] = (),
-        attributes: Mapping[str, Attribute] | None = None,
-        **properties: Attribute,
+        **optional: Attribute | None,
     ) -> Self:
+        properties = {key: value for key, value in optional.items() if value is not None}
         properties |= {
             "sym_name": StringAttr(name),
             "symbols": NamesAttr(tuple(symbols)),
             "requirements": RequirementsAttr(tuple(requirements)),
         }
-        return cls.create(
-            properties=properties, attributes=attributes or {}, regions=[Region(block)]
-        )
+        return cls.create(properties=properties, regions=[Region(block)])
 
     @property
-    def block(self) -> Block:
-        return self.body.block
+    def size_parameters(self) -> Sequence[Variable]:
+        return self.symbols.data
 
     @property
     def facts(self) -> Facts:
         return Facts.of(requirement.condition for requirement in self.requirements.data)
 
     @property
-    def parameter_types(self) -> Sequence[Attribute]:
-        """What a caller that works on buffers passes."""
-        return self.block.arg_types
+    def scalar_results(self) -> Sequence[Attribute]:
+        return () if self.ON_TENSORS else self.return_types
 
     @property
-    def scalar_results(self) -> Sequence[Attribute]:
-        return ()
+    def inlining(self) -> Inlining:
+        return Inlining.NEVER
+
+    @property
+    def backend(self) -> str | None:
+        """The name of the back end that runs it, unless Lamina's own code does."""
+        return None
 
     def requirements_on(self, symbols: Iterable[Variable]) -> list[Requirement]:
         """What a function that takes only these of its symbols may assume."""
         symbols = set(symbols)
         conditions = (requirement.condition for requirement in self.requirements.data)
         return [Requirement.plain(each) for each in conditions if each.variables <= symbols]
-
-    def text(self, key: str) -> str | None:
-        value = self.attributes.get(key)
-        return value.data if isinstance(value, StringAttr) else None
-
-    def names(self, key: str) -> tuple[str, ...] | None:
-        """The names that callers know the `inputs` or `outputs` by."""
-        names = self.attributes.get(key)
-        if names is None:
-            return None
-        if not isinstance(names, ArrayAttr) or not all(isinstance(x, StringAttr) for x in names):
-            raise VerifyException(f"'{key}' must be a list of strings")
-        return tuple(name.data for name in names)
 
     def verify_(self) -> None:
         for argument in self.block.args:
@@ -121,16 +118,17 @@ class Function(IRDLOperation, BindsSizes):
         required = (
             RequirementsAttr.read(parser) if parser.parse_optional_keyword("requires") else ()
         )
-        attributes = parser.parse_optional_attr_dict_with_keyword()
+        dictionary = parser.parse_optional_attr_dict_with_keyword()
+        attributes = dict(dictionary.data if dictionary else {})
+        properties |= {x: attributes.pop(x) for x in list(attributes) if x in cls.IN_DICTIONARY}
         region = parser.parse_region(arguments)
         if symbols is None:
             symbols = variables_in(argument.type for argument in arguments)
         if len(region.blocks) > 1:
             parser.raise_error("a function has one block")
         block = region.detach_block(region.block) if region.blocks else Block()
-        function = cls.of(
-            name, symbols, block, required, attributes and attributes.data, **properties
-        )
+        function = cls.of(name, symbols, block, required, **properties)
+        function.attributes = attributes
         function.name_inputs([argument.name.text[1:] for argument in arguments])
         return function
 
@@ -143,8 +141,13 @@ class Function(IRDLOperation, BindsSizes):
         self.print_extras(printer)
         if self.requirements.data:
             printer.print_string(f" requires {self.requirements.text()}")
-        printer.print_op_attributes(self.attributes, print_keyword=True)
+        printer.print_op_attributes(self.dictionary(), print_keyword=True)
         syntax.print_body(printer, self.body)
+
+    def dictionary(self) -> dict[str, Attribute]:
+        """What the text has after `attributes`."""
+        listed = {key: self.properties[key] for key in self.IN_DICTIONARY if key in self.properties}
+        return listed | self.attributes
 
     @classmethod
     def parse_extras(cls, parser: Parser) -> dict[str, Attribute]:
@@ -157,25 +160,47 @@ class Function(IRDLOperation, BindsSizes):
         """Told the arguments' names as the text spelled them."""
 
 
+class Entry(Function):
+    """A kind of function that a program may start at.
+
+    Callers know its `inputs` and `outputs` by these names. Each output in `shapes` gives the true
+    shape of the flat output before it.
+    """
+
+    inputs = opt_prop_def(Names)
+    outputs = opt_prop_def(Names)
+    shapes = opt_prop_def(Names)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return names_in(self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return names_in(self.outputs)
+
+
 def _print_argument(printer: Printer, value: SSAValue) -> None:
     printer.print_ssa_value(value)
     printer.print_string(": ")
     printer.print_attribute(value.type)
 
 
-def names_attr(names: Iterable[str]) -> Attribute:
+def names_attr(names: Iterable[str]) -> Names:
     return ArrayAttr(StringAttr(name) for name in names)
 
 
-class Call(IRDLOperation):
+def names_in(names: Names | None) -> tuple[str, ...]:
+    return () if names is None else tuple(name.data for name in names)
+
+
+class Call(IRDLOperation, CallLike):
     """`@callee[sizes](%arguments) : results`: the sizes are the values of the callee's symbols."""
 
     callee = prop_def(SymbolRefAttr)
     sizes = prop_def(SizesAttr)
     arguments = var_operand_def()
     outputs = var_result_def()
-
-    CALLEES: ClassVar[tuple[str, ...]]
 
     @classmethod
     def of(
@@ -192,29 +217,12 @@ class Call(IRDLOperation):
     def callee_name(self) -> str:
         return self.callee.string_value()
 
-    def bindings(self, callee: Function) -> dict[Variable, Size]:
-        return dict(zip(callee.symbols.data, self.sizes.data, strict=False))
+    @property
+    def size_arguments(self) -> Sequence[Size]:
+        return self.sizes.data
 
-    def verify_against(self, callee: Function) -> None:
-        """Apart from `verify_`, since finding each callee in turn would take quadratic time."""
-        self.verify_count("sizes", len(self.sizes.data), len(callee.symbols.data))
-        self.verify_types("takes", self.operand_types, callee.parameter_types, callee)
-        self.verify_types("gives", self.result_types, callee.scalar_results, callee)
-
-    @staticmethod
-    def verify_count(what: str, given: int, wanted: int) -> None:
-        if given != wanted:
-            raise VerifyException(f"the callee has {wanted} {what}, and the call {given}")
-
-    def verify_types(
-        self, verb: str, given: Sequence[Attribute], wanted: Sequence[Attribute], callee: Function
-    ) -> None:
-        self.verify_count("arguments" if verb == "takes" else "results", len(given), len(wanted))
-        bindings = self.bindings(callee)
-        for actual, expected in zip(given, wanted, strict=True):
-            expected = substituted(expected, bindings)
-            if not fits(actual, expected):
-                raise VerifyException(f"the callee {verb} {expected}, and the call has {actual}")
+    def redirect(self, callee: str, sizes: Sequence[Size]) -> None:
+        self.callee, self.sizes = SymbolRefAttr(callee), SizesAttr(tuple(sizes))
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -237,9 +245,7 @@ class Call(IRDLOperation):
 
 
 def fits(actual: Attribute, expected: Attribute) -> bool:
-    """Buffers match exactly. A tensor's sizes may be equal by a requirement, and not in form."""
-    if not any(type.name == "graph.tensor" for type in (actual, expected)):
-        return actual == expected
+    """Compares with a tensor, whose sizes may be equal by a requirement, and not in form."""
     if not isinstance(actual, ShapedType):
         return False
     if not isinstance(expected, ShapedType):
@@ -254,14 +260,15 @@ def functions(module: ModuleOp) -> dict[str, Function]:
     return {op.sym_name.data: op for op in module.ops if isinstance(op, Function)}
 
 
-def find_entry(module: ModuleOp) -> Function | None:
+def find_entry(module: ModuleOp) -> Entry | None:
     """The function that callers run: the only one with named inputs, or else `@main`."""
-    found = functions(module)
-    entries = [function for function in found.values() if "inputs" in function.attributes]
-    return entries[0] if len(entries) == 1 else found.get(MAIN)
+    candidates = [op for op in module.ops if isinstance(op, Entry)]
+    if len(named := [each for each in candidates if each.inputs is not None]) == 1:
+        return named[0]
+    return next((each for each in candidates if each.function_name == MAIN), None)
 
 
-def entry_function(module: ModuleOp) -> Function:
+def entry_function(module: ModuleOp) -> Entry:
     if (entry := find_entry(module)) is None:
         raise CompileError(f"the module needs one function to run; name it @{MAIN}")
     return entry

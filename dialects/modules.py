@@ -22,7 +22,6 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 
 from ..support.errors import CompileError, located
 from .device import Device
-from .functions import Call, functions
 from .graph import Graph
 from .llvmx import LLVMX
 from .locations import file_location, place_of
@@ -154,16 +153,10 @@ def standalone(module: ModuleOp, weights: Path | bool = True) -> Iterator[None]:
 
 
 def verify(module: ModuleOp) -> None:
-    """Like `module.verify()`, but matches calls too, and its error names one op and its place."""
-    callees = functions(module)
+    """Like `module.verify()`, but its error names one op and its place."""
     for op in module.walk(region_first=True):
         try:
             op.verify(verify_nested_ops=False)
-            if isinstance(op, Call):
-                callee = callees.get(op.callee_name)
-                if callee is None or callee.name not in op.CALLEES:
-                    raise VerifyException(f"@{op.callee_name} is no {' or '.join(op.CALLEES)}")
-                op.verify_against(callee)
         except VerifyException as error:
             culprit = error.op if isinstance(error, ScopeError) else op
             message = f"{culprit.name}: {' '.join(str(error).split())}"

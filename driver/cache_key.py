@@ -92,7 +92,7 @@ def _whole_text(module: ModuleOp) -> str:
 def _backends(module: ModuleOp, toolchain: Toolchain) -> list[Backend]:
     """Those in use, and those that IR which is partitioned already names."""
     plugins = toolchain.context.plugins
-    named = {each.text(device.BACKEND) for each in functions_in(module, graph.FuncOp)}
+    named = {each.backend for each in functions_in(module, graph.FuncOp)}
     return [*plugins.backends, *(x for name, x in plugins.known_backends.items() if name in named)]
 
 

@@ -102,7 +102,7 @@ def _until(source: ModuleOp, last: int) -> ModuleOp:
         assert tail is not None
         erase(tail)
     entry.block.add_op(graph.ReturnOp.create(operands=live))
-    entry.attributes.pop("outputs", None)
+    entry.outputs = None
     lost, rules = measured.difference(graph.measured_names(entry)), entry.requirements.data
     entry.symbols = NamesAttr(tuple(name for name in entry.symbols.data if name not in lost))
     entry.requirements = RequirementsAttr(

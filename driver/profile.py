@@ -42,14 +42,12 @@ class _AddTimers(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         self.work[:] = entry_work(op)
         entry, stamp = entry_function(op), loop.BufferType(loop.Buffer.dense(DType.i64[2]))
-        attributes, returns = {"symbol": StringAttr("clock_gettime")}, ArrayAttr([i32])
-        clock = loop.ExternOp.of(
-            _CLOCK, (), Block(arg_types=[i32, stamp]), (), attributes, returns=returns
-        )
+        symbol, parameters = StringAttr("clock_gettime"), Block(arg_types=[i32, stamp])
+        clock = loop.ExternOp.of(_CLOCK, (), parameters, symbol=symbol, returns=ArrayAttr([i32]))
         Rewriter.insert_op(clock, InsertPoint.before(entry))
         type = loop.BufferType(loop.Buffer.dense(DType.i64[len(self.work) + 1, 2]))
         stamps = entry.block.insert_arg(type, len(entry.block.args))
-        entry.attributes["outputs"] = names_attr((*(entry.names("outputs") or ()), _CLOCK))
+        entry.outputs = names_attr((*entry.output_names, _CLOCK))
         points = [
             *(InsertPoint.before(each.op) for each in self.work),
             InsertPoint.at_end(entry.block),

@@ -76,7 +76,7 @@ def note_files_of(module: ModuleOp) -> None:
         if isinstance(location, FileLineColLoc):
             note_read(location.filename.data)
     for op in module.ops:
-        if isinstance(op, loop.ExternOp) and (library := op.text("library")):
+        if isinstance(op, loop.ExternOp) and (library := op.library):
             note_read(library)
 
 
@@ -143,7 +143,7 @@ def _select_outputs(module: ModuleOp, names: Sequence[str]) -> None:
         if len(values.get(name, ())) != 1:
             raise unknown_name("no single value", name, values)
     end.operands = [values[name][0] for name in names]
-    entry.attributes["outputs"] = names_attr(names)
+    entry.outputs = names_attr(names)
 
 
 def _fix_sizes(module: ModuleOp, fixed: Mapping[str, int]) -> None:

@@ -10,7 +10,6 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import graph
 from ..dialects.attributes import NamesAttr, RequirementsAttr
-from ..dialects.functions import PRIVATE
 from ..dialects.interfaces.sizes import free_variables
 from ..support import sizes
 from ..support.errors import CompileError
@@ -105,7 +104,7 @@ class Body(GraphBuilder):
     def _function(self, block: Block) -> graph.FuncOp:
         """It takes the inputs' sizes, and of the others only those that it uses."""
         name = self.unit.fresh_name("body")
-        function = graph.FuncOp.of(name, (), block, self.requirements, {PRIVATE: UnitAttr()})
+        function = graph.FuncOp.of(name, (), block, self.requirements, private=UnitAttr())
         used = (*self.root.input_symbols, *self.symbols, *free_variables(function))
         symbols = dict.fromkeys(used)
         inherited = (x for x in self.inherited if x.condition.variables <= symbols.keys())

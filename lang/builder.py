@@ -225,10 +225,10 @@ class GraphBuilder(Tracer):
         return [result_of(value) for value in definition.results]
 
     def finish(
-        self, results: Sequence[Value], attributes: Mapping[str, Attribute], name: str = MAIN
+        self, results: Sequence[Value], name: str = MAIN, **properties: Attribute
     ) -> graph.FuncOp:
         self.block.add_op(graph.ReturnOp.create(operands=[*map(self.result_of, results)]))
-        return graph.FuncOp.of(name, self.symbols, self.block, self.requirements, attributes)
+        return graph.FuncOp.of(name, self.symbols, self.block, self.requirements, **properties)
 
     def _define(self, operator: Operator, arguments: dict[str, Any]) -> Definition:
         if self.library.get(operator.name) is not operator:

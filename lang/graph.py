@@ -10,7 +10,7 @@ from typing import Any
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnitAttr, UnknownLoc
 
 from ..dialects.attributes import spec_of
-from ..dialects.functions import MAIN, PRIVATE, names_attr
+from ..dialects.functions import MAIN, names_attr
 from ..dialects.graph import returned
 from ..dialects.interfaces.sizes import free_variables
 from ..dialects.locations import describe, file_location
@@ -83,10 +83,8 @@ class Graph(TypedFunction):
                 raise
             for frame in frames:  # its variables outlive the call, and name the values
                 builder.name_values(frame.f_locals)
-            attributes = {"inputs": names_attr(specs)} if name == MAIN else {PRIVATE: UnitAttr()}
-            function = builder.finish(
-                as_results(outcome, f"the graph {self.name}"), attributes, name
-            )
+            role = {"inputs": names_attr(specs)} if name == MAIN else {"private": UnitAttr()}
+            function = builder.finish(as_results(outcome, f"the graph {self.name}"), name, **role)
             if unknown := free_variables(function):
                 raise CompileError(
                     f"no input has the size {unknown[0]}; make it a dimension of one"

@@ -46,7 +46,7 @@ def outline_nest(
         for each in used
     ]
     block = moved_to_block(nest.body.ops, captured)
-    kernel = kind.of(name, symbols, block, host.requirements_on(symbols), None, **properties)
+    kernel = kind.of(name, symbols, block, host.requirements_on(symbols), **properties)
     if symbols != used:
         substitute_sizes(kernel, dict(zip(used, map(sizes.variable, symbols), strict=True)))
     Rewriter.insert_op(kernel, InsertPoint.before(host))

@@ -19,7 +19,7 @@ from xdsl.pattern_rewriter import (
 )
 from xdsl.traits import HasCanonicalizationPatternsTrait, NoMemoryEffect
 
-from ..dialects import device, graph
+from ..dialects import graph
 from ..dialects.functions import Function
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -36,7 +36,7 @@ def functions_in(module: ModuleOp, kind: type[OpT]) -> list[OpT]:
 
 def host_graphs(module: ModuleOp) -> list[graph.FuncOp]:
     """The graph functions that no back end has taken."""
-    return [op for op in functions_in(module, graph.FuncOp) if device.BACKEND not in op.attributes]
+    return [op for op in functions_in(module, graph.FuncOp) if op.backend is None]
 
 
 def ancestors(op: Operation) -> Iterator[Operation]:

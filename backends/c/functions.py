@@ -14,7 +14,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects import device, loop
 from ...dialects.compute.expressions import Axis, identity
-from ...dialects.functions import Function
+from ...dialects.functions import Function, names_in
 from ...dialects.locations import place_of
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.loop.control import yielded
@@ -298,11 +298,12 @@ class FunctionEmitter:
     @_emit.register
     def _(self, op: device.CallOp) -> None:
         callee = self.module.calls.callee(op)
+        assert isinstance(callee, device.FunctionOp)
         arguments = ", ".join([*map(self._size, op.sizes.data), *map(self._use, op.operands)])
-        message = f"the back end {callee.text(device.BACKEND)} failed in {op.callee_name}"
-        symbol = self.module.back_end_symbol(callee.text("symbol") or op.callee_name)
+        message = f"the back end {callee.backend} failed in {op.callee_name}"
+        symbol = self.module.back_end_symbol(callee.symbol)
         self._line(f"status = {symbol}({arguments});")
-        for number, error in enumerate(callee.names("errors") or (), 1):
+        for number, error in enumerate(names_in(callee.errors), 1):
             self._fail_if(f"status == {number}", error)
         self._fail_if("status", message)
 

@@ -6,7 +6,6 @@ from xdsl.ir import Dialect
 
 from .gpu import GPU, BarrierOp, EnqueueOp, GpuKernelOp, SharedOp, WaitOp, left_on_failure
 from .offload import (
-    BACKEND,
     CallOp,
     CopyOp,
     FunctionOp,

@@ -16,9 +16,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import (
     EffectInstance,
-    IsolatedFromAbove,
     NoTerminator,
-    SymbolOpInterface,
 )
 from xdsl.utils.exceptions import VerifyException
 
@@ -29,6 +27,7 @@ from .. import loop
 from ..attributes import AxesAttr
 from ..compute.expressions import Axis
 from ..functions import Call, Function
+from ..interfaces.calls import FunctionLike
 from ..interfaces.control import Jump, LoopLike
 from ..interfaces.effects import (
     FAILS,
@@ -65,9 +64,8 @@ class GpuKernelOp(Function, LoopLike, DeclaresCallEffects):
 
     ARGUMENT: ClassVar[type[Attribute]] = loop.BufferType
     TAKES_SCALARS: ClassVar[bool] = False
-    traits = traits_def(
-        NoTerminator(), IsolatedFromAbove(), SymbolOpInterface(), Placed(), RunsOnDevice()
-    )
+    IS_LAUNCHED: ClassVar[bool] = True
+    traits = traits_def(NoTerminator(), Placed(), RunsOnDevice())
 
     @property
     def blocks(self) -> Size:
@@ -205,10 +203,12 @@ class EnqueueOp(Call):
 
     name = "device.enqueue"
 
-    CALLEES: ClassVar = (GpuKernelOp.name,)
     traits = traits_def(Placed())
 
-    def verify_against(self, callee: Function) -> None:
+    def can_call(self, callee: FunctionLike) -> bool:
+        return isinstance(callee, GpuKernelOp)
+
+    def verify_against(self, callee: FunctionLike) -> None:
         super().verify_against(callee)
         assert isinstance(callee, GpuKernelOp)
         blocks = sizes.substitute(callee.blocks, self.bindings(callee))

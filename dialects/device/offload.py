@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, ModuleOp, UnitAttr
+from xdsl.dialects.builtin import I64, IntegerAttr, ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -18,20 +18,19 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
-from xdsl.traits import EffectInstance, IsolatedFromAbove, NoTerminator, SymbolOpInterface
+from xdsl.traits import EffectInstance, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ...runtime.regions import Offload
 from ..attributes import JsonAttr
-from ..functions import Call, Function
+from ..functions import Call, Function, Names
+from ..interfaces.calls import FunctionLike
 from ..interfaces.effects import EXTERNAL, FAILS, DeclaresCallEffects, HasEffects, reads, writes
 from ..interfaces.placement import HostOnly, Placed
 from ..loop import BufferType, buffer_of
 from ..loop.memory import verify_owned
 from .gpu import GPU, WaitOp
 
-BACKEND = "backend"
-"""On a function: the back end that runs it."""
 _OFFLOAD = "lamina.offload"
 
 
@@ -47,19 +46,34 @@ class FunctionOp(Function, DeclaresCallEffects):
 
     name = "device.function"
 
+    backend_attr = prop_def(StringAttr, prop_name="backend")
+    symbol_attr = opt_prop_def(StringAttr, prop_name="symbol")
+    writes = opt_prop_def(IntegerAttr)
+    errors = opt_prop_def(Names)
+    memory = opt_prop_def(UnitAttr)
+
+    IN_DICTIONARY: ClassVar = ("backend", "symbol", "writes", "errors", "memory")
     ARGUMENT: ClassVar[type[Attribute]] = BufferType
     TAKES_SCALARS: ClassVar[bool] = False
-    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
+    traits = traits_def(NoTerminator())
 
     @property
     def backend(self) -> str:
-        return self.text(BACKEND) or ""
+        return self.backend_attr.data
+
+    @property
+    def symbol(self) -> str:
+        """Its name in the back end's C."""
+        return (self.symbol_attr and self.symbol_attr.data) or self.function_name
+
+    @property
+    def destinations(self) -> int:
+        return self.writes.value.data if self.writes else 0
 
     @property
     def reads(self) -> int:
         """How many buffers come before those that it writes."""
-        writes = self.attributes.get("writes")
-        return len(self.block.args) - (writes.value.data if isinstance(writes, IntegerAttr) else 0)
+        return len(self.block.args) - self.destinations
 
     def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
         return *map(reads, arguments), *map(writes, arguments[self.reads :]), FAILS, EXTERNAL
@@ -67,7 +81,9 @@ class FunctionOp(Function, DeclaresCallEffects):
     def verify_(self) -> None:
         super().verify_()
         if not self.block.is_empty or not self.backend:
-            raise VerifyException(f"it has a '{BACKEND}', and no body")
+            raise VerifyException("it has a 'backend', and no body")
+        if not 0 <= self.destinations <= len(self.block.args):
+            raise VerifyException(f"'writes' counts some of its {len(self.block.args)} buffers")
 
 
 @irdl_op_definition
@@ -76,8 +92,10 @@ class CallOp(Call):
 
     name = "device.call"
 
-    CALLEES: ClassVar = (FunctionOp.name,)
     traits = traits_def(Placed())
+
+    def can_call(self, callee: FunctionLike) -> bool:
+        return isinstance(callee, FunctionOp)
 
 
 @irdl_op_definition

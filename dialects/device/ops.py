@@ -21,11 +21,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import (
     EffectInstance,
-    IsolatedFromAbove,
     MemoryEffectKind,
     NoTerminator,
     Pure,
-    SymbolOpInterface,
 )
 from xdsl.utils.exceptions import VerifyException
 
@@ -35,6 +33,7 @@ from ...support.sizes import Size
 from .. import syntax
 from ..attributes import AxesAttr, NamesAttr, SizeAttr
 from ..functions import Call, Function
+from ..interfaces.calls import FunctionLike
 from ..interfaces.control import LoopLike
 from ..interfaces.effects import FAILS, Allocation, allocates
 from ..interfaces.placement import HostOnly, Placed
@@ -61,7 +60,8 @@ class KernelOp(Function, LoopLike):
     DECLARATIONS: ClassVar = ("symbols", "thread", "grid")
 
     ARGUMENT: ClassVar[type[Attribute]] = BufferType
-    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface(), Placed())
+    IS_LAUNCHED: ClassVar[bool] = True
+    traits = traits_def(NoTerminator(), Placed())
 
     @property
     def is_concurrent(self) -> bool:
@@ -97,8 +97,10 @@ class LaunchOp(Call):
 
     name = "device.launch"
 
-    CALLEES: ClassVar = (KernelOp.name,)
     traits = traits_def(Placed())
+
+    def can_call(self, callee: FunctionLike) -> bool:
+        return isinstance(callee, KernelOp)
 
 
 @irdl_op_definition

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
+    opt_prop_def,
     prop_def,
     region_def,
     result_def,
@@ -23,17 +25,18 @@ from xdsl.printer import Printer
 from xdsl.traits import (
     ConstantLike,
     EffectInstance,
-    IsolatedFromAbove,
     IsTerminator,
     Pure,
-    SymbolOpInterface,
 )
 from xdsl.utils.exceptions import VerifyException
 
+from ...support.sizes.facts import Requirement
 from .. import syntax
+from ..attributes import RequirementsAttr
 from ..compute.expressions import Load
 from ..constants import Constant, ConstantAttr
-from ..functions import PRIVATE, Call, Function, fits, names_attr
+from ..functions import Call, Entry, fits, names_attr
+from ..interfaces.calls import FunctionLike, Inlining
 from ..interfaces.effects import (
     FAILS,
     DeclaresCallEffects,
@@ -82,22 +85,45 @@ def verify_returns(block: Block, types: Sequence[Attribute]) -> None:
 
 
 @irdl_op_definition
-class FuncOp(Function, DeclaresCallEffects):
-    """A function of tensors. Its `inputs` and `outputs` attributes name them for callers."""
+class FuncOp(Entry, DeclaresCallEffects):
+    """A function of tensors. One that is `private` is only called from inside the module.
+
+    Partitioning gives a function its `backend`, and if it is one match of a pattern, that
+    pattern's name as `composite`.
+    """
 
     name = "graph.func"
 
+    private = opt_prop_def(UnitAttr)
+    backend_attr = opt_prop_def(StringAttr, prop_name="backend")
+    composite = opt_prop_def(StringAttr)
+
     ARGUMENT: ClassVar[type[Attribute]] = TensorType
     TAKES_SCALARS: ClassVar[bool] = False
-    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
+    ON_TENSORS: ClassVar[bool] = True
+    IN_DICTIONARY: ClassVar = ("inputs", "outputs", "shapes", "backend", "composite", "private")
 
     @property
-    def parameter_types(self) -> Sequence[Attribute]:
-        return (*self.block.arg_types, *(value.type for value in returned(self.block)))
+    def backend(self) -> str | None:
+        return self.backend_attr and self.backend_attr.data
+
+    @property
+    def inlining(self) -> Inlining:
+        """Operators fuse only within one function."""
+        return Inlining.ALWAYS if self.backend is None else Inlining.NEVER
+
+    @property
+    def preconditions(self) -> Sequence[Requirement]:
+        return self.requirements.data
+
+    def add_preconditions(self, requirements: Sequence[Requirement]) -> None:
+        facts = self.facts
+        added = (each for each in requirements if not facts.proves(each.condition))
+        self.requirements = RequirementsAttr((*self.requirements.data, *added))
 
     def name_inputs(self, names: Sequence[str]) -> None:
-        if PRIVATE not in self.attributes:
-            self.attributes.setdefault("inputs", names_attr(names))
+        if not self.private and self.inputs is None:
+            self.inputs = names_attr(names)
 
     def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
         count = len(self.block.args)
@@ -105,12 +131,16 @@ class FuncOp(Function, DeclaresCallEffects):
 
     def verify_(self) -> None:
         super().verify_()
-        for key, values in (("inputs", self.block.args), ("outputs", returned(self.block))):
-            names = self.names(key)
+        for key, names, values in (
+            ("inputs", self.inputs, self.block.args),
+            ("outputs", self.outputs, returned(self.block)),
+        ):
             if names is not None and len(names) != len(values):
                 raise VerifyException(f"'{key}' must have {len(values)} names")
             if not all(layout_of(value).is_row_major for value in values):
                 raise VerifyException(f"the {key} must be row-major")
+        if self.composite and self.backend is None:
+            raise VerifyException("a 'composite' has a 'backend'")
         for op in self.block.ops:
             if op.dialect_name() in ("loop", "device", "arith") or isinstance(op, FuncOp):
                 raise VerifyException(f"{op.name} cannot be directly in a graph.func")
@@ -126,19 +156,28 @@ class CallOp(Call):
 
     name = "graph.call"
 
-    CALLEES: ClassVar = (FuncOp.name, "loop.func", "loop.extern", "device.function")
+    ON_TENSORS: ClassVar[bool] = True
     traits = traits_def(ValueSemantics())
 
-    def verify_against(self, callee: Function) -> None:
-        symbols = [name for name in callee.symbols.data if name not in stride_symbols(callee)]
-        types = callee.parameter_types
-        first = max(len(types) - len(self.results), 0)
-        inputs = types if callee.dialect_name() == "loop" else types[:first]
+    @property
+    def is_inlinable(self) -> bool:
+        """The body of a branch or a loop stays one call."""
+        return isinstance(self.parent_op(), FunctionLike)
+
+    def verify_against(self, callee: FunctionLike) -> None:
         if not all(isinstance(x, TensorType) for x in (*self.operand_types, *self.result_types)):
             raise VerifyException("it takes and gives tensors")
-        self.verify_count("sizes", len(self.sizes.data), len(symbols))
-        self.verify_types("takes", self.operand_types, inputs, callee)
-        self.verify_types("gives", self.result_types, types[first:], callee)
+        if callee.ON_TENSORS:
+            return super().verify_against(callee)
+        if callee.return_types:
+            raise VerifyException("the callee returns scalars, which a graph cannot take")
+        types, filled = callee.parameter_types, callee.destinations
+        first = max(len(types) - max(len(self.results), filled), 0)
+        sizes = len(callee.size_parameters) - len(stride_symbols(callee))
+        return self.verify_signature(callee, sizes, types[: len(types) - filled], types[first:])
+
+    def stands_for(self, actual: Attribute, expected: Attribute) -> bool:
+        return fits(actual, expected)
 
 
 @irdl_op_definition

@@ -10,13 +10,14 @@ from ..attributes import AxesAttr, ConditionsAttr, NamesAttr, RequirementsAttr, 
 from ..constants import ConstantAttr
 from ..interfaces.views import aliases, underlying
 from .calls import (
-    INLINE,
     CallOp,
     ExternOp,
     FuncOp,
+    InliningAttr,
     ReturnOp,
     ScopeOp,
     call_ops,
+    is_kernel,
     stride_symbols,
     strided,
 )
@@ -53,7 +54,7 @@ Loop = Dialect(
         *(IndexOp, CheckOp, CompareOp, ConvertOp, SelectOp, RemfOp, DotOp),
     ],
     [
-        *(BufferType, ConstantAttr, ScheduleAttr, IndicesAttr),
+        *(BufferType, ConstantAttr, ScheduleAttr, IndicesAttr, InliningAttr),
         *(SizeAttr, SizesAttr, NamesAttr, AxesAttr, ConditionsAttr, RequirementsAttr),
     ],
 )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
-from xdsl.dialects.builtin import ArrayAttr
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnitAttr
+from xdsl.dialects.utils import EnumAttribute
+from xdsl.ir import Attribute, Block, Operation, Region, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
+    irdl_attr_definition,
     irdl_op_definition,
     opt_prop_def,
     region_def,
@@ -18,22 +20,28 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, NoTerminator, RecursiveMemoryEffect, SymbolOpInterface
+from xdsl.traits import NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.sizes import Size, Variable
+from ...support.sizes.layouts import row_major
 from .. import syntax
-from ..functions import Call, Function
+from ..attributes import NamesAttr, RequirementsAttr, spec_of
+from ..functions import Call, Entry, Function, Names, fits, names_in
+from ..interfaces.calls import Bindings, FunctionLike, Inlining, Specializable
 from ..interfaces.control import Jump, around_branches, is_serial_loop
 from ..scalars import is_scalar
 from .control import verify_no_arguments
 from .memory import ViewOp
+from .structured import GroupOp
 from .types import Buffer, BufferType, buffer_of
 
-INLINE = "inline"
-"""On a function: "always" or "never". Without it, the cost decides."""
+
+@irdl_attr_definition
+class InliningAttr(EnumAttribute[Inlining], SpacedOpaqueSyntaxAttribute):
+    name = "loop.inlining"
 
 
 class _Subroutine(Function):
@@ -42,15 +50,15 @@ class _Subroutine(Function):
     returns = opt_prop_def(ArrayAttr)
 
     ARGUMENT: ClassVar[type[Attribute]] = BufferType
-    traits = traits_def(NoTerminator(), IsolatedFromAbove(), SymbolOpInterface())
+    traits = traits_def(NoTerminator())
 
     @property
-    def scalar_results(self) -> Sequence[Attribute]:
+    def return_types(self) -> Sequence[Attribute]:
         return self.returns.data if self.returns else ()
 
     def verify_(self) -> None:
         super().verify_()
-        if not all(map(is_scalar, self.scalar_results)):
+        if not all(map(is_scalar, self.return_types)):
             raise VerifyException("it returns only scalars")
 
     @classmethod
@@ -61,30 +69,120 @@ class _Subroutine(Function):
         return {"returns": ArrayAttr(types)}
 
     def print_extras(self, printer: Printer) -> None:
-        if self.scalar_results:
-            printer.print_string(f" -> ({', '.join(map(str, self.scalar_results))})")
+        if self.return_types:
+            printer.print_string(f" -> ({', '.join(map(str, self.return_types))})")
 
 
 @irdl_op_definition
-class FuncOp(_Subroutine):
+class FuncOp(_Subroutine, Entry, Specializable):
     """A function. The entry takes buffers alone: its `inputs`, and then its `outputs`.
 
     The entry's `written` names the inputs that it changes, and its `scalars` those inputs and
-    outputs of rank 0 that callers see as numbers.
+    outputs of rank 0 that callers see as numbers. `inline` is "always" or "never"; without it, the
+    cost decides. A `kernel` is one outlined group, and a `copy` is a kernel that only moves data.
     """
 
     name = "loop.func"
 
+    written = opt_prop_def(Names)
+    scalars = opt_prop_def(Names)
+    inline = opt_prop_def(InliningAttr)
+    kernel = opt_prop_def(UnitAttr)
+    copy = opt_prop_def(UnitAttr)
+
+    IN_DICTIONARY: ClassVar = (
+        *("inputs", "outputs", "shapes", "written", "scalars"),
+        *("inline", "kernel", "copy"),
+    )
+
+    @classmethod
+    def create(cls, **fields: Any) -> Self:
+        """Text spells `inline` as a string."""
+        function = super().create(**fields)
+        choice = function.properties.get("inline")
+        if isinstance(choice, StringAttr):
+            if choice.data not in list(Inlining):
+                raise VerifyException('\'inline\' is "always" or "never"')
+            function.inline = InliningAttr(Inlining(choice.data))
+        return function
+
+    def dictionary(self) -> dict[str, Attribute]:
+        spelled = {"inline": StringAttr(self.inline.data.value)} if self.inline else {}
+        return super().dictionary() | spelled
+
+    @property
+    def _has_groups(self) -> bool:
+        return any(isinstance(op, GroupOp) for op in self.walk())
+
+    @property
+    def _choice(self) -> Inlining:
+        return self.inline.data if self.inline else Inlining.BY_COST
+
+    @property
+    def inlining(self) -> Inlining:
+        """A function of groups stays, so that their sizes never depend on a loop's index."""
+        return Inlining.NEVER if self.kernel or self._has_groups else self._choice
+
+    def take_body(self) -> tuple[list[Operation], Sequence[SSAValue]]:
+        """A body that may return early, or end without returning, becomes a scope."""
+        block = self.block
+        returns = [op for op in self.walk() if isinstance(op, ReturnOp) and op.left is self]
+        if returns == [block.last_op]:
+            results = tuple(returns[0].operands)
+            block.erase_op(returns[0])
+            return super().take_body()[0], results
+        ops, _ = super().take_body()
+        if not returns and not self.return_types:
+            return ops, ()
+        scope = ScopeOp.create(result_types=self.return_types, regions=[Region(Block(ops))])
+        return [scope], scope.results
+
+    def worth_fixing(self, calls: Sequence[Bindings]) -> Sequence[Bindings]:
+        """Vector code needs a unit stride, and the tiles of groups follow from fixed sizes.
+
+        A function that is never to be inlined stays one, so it takes what all its calls agree on.
+        """
+        if self.kernel:
+            return [{}] * len(calls)
+        has_groups = self._has_groups
+        found = [self._known(each, with_sizes=has_groups) for each in calls]
+        if self._choice is not Inlining.NEVER:
+            return found
+        common = {k: v for k, v in found[0].items() if all(x.get(k) == v for x in found)}
+        return [common] * len(calls)
+
+    def _known(self, given: Bindings, *, with_sizes: bool) -> Bindings:
+        """The strides that are row-major or 1, and perhaps the sizes that are numbers."""
+        known: dict[Variable, Size] = {
+            symbol: size for symbol, size in given.items() if with_sizes and isinstance(size, int)
+        }
+        for symbol, (argument, axis) in stride_symbols(self).items():
+            dense = row_major(spec_of(self.block.args[argument]).shape)[axis]
+            if given[symbol] == sizes.substitute(dense, given):
+                known[symbol] = sizes.substitute(dense, known)
+            elif given[symbol] == 1:
+                known[symbol] = 1
+        return known
+
+    def remove_size_parameters(self, symbols: Iterable[Variable]) -> None:
+        gone, rules = set(symbols), self.requirements.data
+        self.symbols = NamesAttr(tuple(each for each in self.symbols.data if each not in gone))
+        self.requirements = RequirementsAttr(tuple(x for x in rules if x.condition.variables))
+
     def verify_(self) -> None:
         super().verify_()
-        inputs, outputs = self.names("inputs"), self.names("outputs")
-        names = (*(inputs or ()), *(outputs or ()))
-        if (inputs, outputs) != (None, None) and len(names) != len(self.block.args):
+        names = (*self.input_names, *self.output_names)
+        if (self.inputs, self.outputs) != (None, None) and len(names) != len(self.block.args):
             raise VerifyException("'inputs' and 'outputs' together name each argument")
-        if not {*(self.names("written") or ()), *(self.names("scalars") or ())} <= set(names):
+        if not {*names_in(self.written), *names_in(self.scalars)} <= set(names):
             raise VerifyException("'written' and 'scalars' name its inputs and outputs")
-        if INLINE in self.attributes and self.text(INLINE) not in ("always", "never"):
-            raise VerifyException(f'\'{INLINE}\' is "always" or "never"')
+        if self.copy and not self.kernel:
+            raise VerifyException("a 'copy' is a 'kernel' too")
+
+
+def is_kernel(op: Operation | None) -> bool:
+    """Whether it is a function that holds one outlined group."""
+    return isinstance(op, FuncOp) and op.kernel is not None
 
 
 @irdl_op_definition
@@ -96,13 +194,22 @@ class ExternOp(_Subroutine):
 
     name = "loop.extern"
 
+    symbol_attr = opt_prop_def(StringAttr, prop_name="symbol")
+    library_attr = opt_prop_def(StringAttr, prop_name="library")
+
+    IN_DICTIONARY: ClassVar = ("symbol", "library")
+
     @property
     def symbol(self) -> str:
-        return self.text("symbol") or self.sym_name.data
+        return (self.symbol_attr and self.symbol_attr.data) or self.function_name
+
+    @property
+    def library(self) -> str | None:
+        return self.library_attr and self.library_attr.data
 
     def verify_(self) -> None:
         super().verify_()
-        if not self.block.is_empty or len(self.scalar_results) > 1:
+        if not self.block.is_empty or len(self.return_types) > 1:
             raise VerifyException("it has no body, and at most one result")
 
 
@@ -112,7 +219,16 @@ class CallOp(Call):
 
     name = "loop.call"
 
-    CALLEES: ClassVar = (FuncOp.name, ExternOp.name, "graph.func", "device.function")
+    def verify_against(self, callee: FunctionLike) -> None:
+        if not callee.ON_TENSORS:
+            return super().verify_against(callee)
+        buffers = (*callee.parameter_types, *callee.return_types)
+        return self.verify_signature(callee, len(callee.size_parameters), buffers, ())
+
+    def stands_for(self, actual: Attribute, expected: Attribute) -> bool:
+        if isinstance(expected, BufferType) or is_scalar(expected):
+            return actual == expected
+        return fits(actual, expected)
 
 
 @irdl_op_definition
@@ -160,7 +276,7 @@ class ReturnOp(IRDLOperation, Jump):
         left = self.left
         if not isinstance(left, FuncOp | ScopeOp):
             raise VerifyException("only branches and serial loops may be around it")
-        types = left.result_types if isinstance(left, ScopeOp) else left.scalar_results
+        types = left.result_types if isinstance(left, ScopeOp) else left.return_types
         if tuple(self.operand_types) != tuple(types):
             raise VerifyException(f"it must return ({', '.join(map(str, types))})")
 
@@ -178,7 +294,7 @@ def strided(spec: TensorSpec, name: str) -> Buffer:
     return Buffer(spec, tuple(map(sizes.variable, strides)))
 
 
-def stride_symbols(function: Function) -> dict[Variable, tuple[int, int]]:
+def stride_symbols(function: FunctionLike) -> dict[Variable, tuple[int, int]]:
     """Each symbol that stands for a stride, with the argument and the axis whose it is."""
     return {
         name: (argument.index, axis)

@@ -109,7 +109,7 @@ def _nodes(module: ModuleOp) -> list[NodeReport]:
     entry = entry_function(module)
     if not isinstance(entry, graph.FuncOp):
         return []
-    names = entry.names("inputs") or ()
+    names = entry.input_names
     nodes = [
         NodeReport(name, "input", str(spec_of(x)), [])
         for name, x in zip(names, entry.block.args, strict=False)
@@ -170,7 +170,7 @@ class _Reporter:
             )
             schedule = "\n".join(lines).removeprefix("in all other cases:\n")
             gpu = device.gpu_of(self.module) if re.search(r"bind\(|offload\(", schedule) else None
-            place = function.text(device.BACKEND) or (gpu.api if gpu else "host")
+            place = function.backend or (gpu.api if gpu else "host")
             report.kernels[name] = KernelReport(name, place, schedule)
         for n, work in enumerate(entry_work(self.module)):
             kernel = (work.callee or entry_function(self.module)).sym_name.data

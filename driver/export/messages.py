@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, ModuleOp
 
 from ...dialects import device
 from ...dialects.attributes import RequirementsAttr
-from ...dialects.functions import Function, names_attr
+from ...dialects.functions import Function, names_attr, names_in
 from ...dialects.interfaces.effects import Assertion
 from ...dialects.locations import file_location, fused, parts
 
@@ -29,8 +29,8 @@ def remove_private_text(module: ModuleOp) -> None:
             op.requirements = RequirementsAttr(
                 tuple(replace(x, reason=_public(x.reason)) for x in op.requirements.data)
             )
-            if isinstance(op, device.FunctionOp) and (errors := op.names("errors")):
-                op.attributes["errors"] = names_attr(map(_public, errors))
+            if isinstance(op, device.FunctionOp) and (errors := names_in(op.errors)):
+                op.errors = names_attr(map(_public, errors))
 
 
 def _without_folder(location: LocationAttr) -> LocationAttr:

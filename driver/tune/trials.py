@@ -137,8 +137,8 @@ class _Bench:
         ]
         block.add_op(loop.CallOp.of(name, point.values(), operands))
         names = names_attr(f"x{n}" for n in range(len(self.arrays)))
-        attributes = {"inputs": names, "outputs": names_attr(()), "written": names}
-        self.module.body.block.add_op(loop.FuncOp.of(MAIN, (), block, (), attributes))
+        entry = loop.FuncOp.of(MAIN, (), block, inputs=names, outputs=names_attr(()), written=names)
+        self.module.body.block.add_op(entry)
 
     def _operand(
         self, type: loop.BufferType, block: Block, random: np.random.Generator

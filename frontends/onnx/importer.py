@@ -110,8 +110,9 @@ class _Importer:
             results = [self._named(scope, name) for name in outputs]
             results = results or [self._output(scope, info) for info in self.graph.output]
             labels = outputs or [info.name for info in self.graph.output]
-            attributes = {"inputs": names_attr(names), "outputs": names_attr(labels)}
-            main = builder.finish([*map(value_of, results)], attributes)
+            main = builder.finish(
+                [*map(value_of, results)], inputs=names_attr(names), outputs=names_attr(labels)
+            )
             return ModuleOp([*builder.unit.functions, main])
 
     def _constant_input(self, name: str, value: Any, builder: GraphBuilder) -> Tensor:

@@ -80,7 +80,7 @@ class Questions:
 
     def _probe(self, x: Tensor) -> ModuleOp:
         """The model so far, with `x` as its result."""
-        attributes = {"inputs": names_attr(list(self.inputs)), "outputs": names_attr(["answer"])}
+        inputs, outputs = names_attr(list(self.inputs)), names_attr(["answer"])
         with self._builder.active():
-            main = self._builder.finish([value_of(x)], attributes)
+            main = self._builder.finish([value_of(x)], inputs=inputs, outputs=outputs)
         return ModuleOp([*self._builder.unit.functions, main])

@@ -14,6 +14,7 @@ from xdsl.ir import Attribute, Block
 
 from ...dialects import loop
 from ...dialects.functions import MAIN, Call, names_attr
+from ...dialects.interfaces.calls import Inlining
 from ...dialects.locations import file_location
 from ...dialects.scalars import ir_type
 from ...support import sizes
@@ -92,15 +93,17 @@ class Routine(TypedFunction):
         return own
 
     def _function(
-        self, kind: type[loop.FuncOp | loop.ExternOp], own: Subroutine, **texts: str | None
+        self,
+        kind: type[loop.FuncOp | loop.ExternOp],
+        own: Subroutine,
+        **properties: Attribute | None,
     ) -> loop.FuncOp | loop.ExternOp:
         block = Block(arg_types=own.types)
         for argument, name in zip(block.args, own.parameters, strict=True):
             argument.name_hint = name if name.isascii() else None
-        attributes = {key: StringAttr(text) for key, text in texts.items() if text is not None}
-        returns = {"returns": ArrayAttr(own.result_types)} if own.results else {}
+        returns = ArrayAttr(own.result_types) if own.results else None
         function = kind.of(
-            own.name, own.all_symbols, block, own.requirements, attributes, **returns
+            own.name, own.all_symbols, block, own.requirements, returns=returns, **properties
         )
         code = self.function.__code__
         function.location = file_location(code.co_filename, code.co_firstlineno)
@@ -113,7 +116,8 @@ class Kernel(Routine):
     def __init__(self, function: Callable[..., Any], inline: bool | None) -> None:
         super().__init__(function)
         self._source = KernelSource(function)
-        self._inline = None if inline is None else "always" if inline else "never"
+        choice = Inlining.ALWAYS if inline else Inlining.NEVER
+        self._inline = None if inline is None else loop.InliningAttr(choice)
 
     def subroutine(self, unit: Unit) -> Subroutine:
         inferred = unit.inferred.setdefault(self, Inferences())
@@ -185,7 +189,8 @@ class Extern(Routine):
                 if narrow := [x for x in sorted(own.scalars) if own.parameters[x].dtype.bits < 32]:
                     raise CompileError(f"C passes {narrow[0]} in 32 bits; declare it as i32")
             texts = {"symbol": self._symbol, "library": self._library}
-            unit.functions.append(self._function(loop.ExternOp, own, **texts))
+            names = {key: StringAttr(text) for key, text in texts.items() if text is not None}
+            unit.functions.append(self._function(loop.ExternOp, own, **names))
         return unit.callees[self]
 
 
@@ -272,10 +277,13 @@ def _entry(callee: Subroutine) -> loop.FuncOp:
     block.add_ops(ops)
     for result, output in zip(ops[-1].results, block.args[len(operands) :], strict=True):
         block.add_op(loop.StoreOp.of(result, output, ()))
-    attributes: dict[str, Attribute] = {
-        "inputs": names_attr(callee.parameters),
-        "outputs": names_attr(outputs),
-        "written": names_attr(sorted(callee.inferred.written)),
-        "scalars": names_attr([*sorted(callee.scalars), *outputs]),
-    }
-    return loop.FuncOp.of(MAIN, callee.symbols, block, callee.requirements, attributes)
+    return loop.FuncOp.of(
+        MAIN,
+        callee.symbols,
+        block,
+        callee.requirements,
+        inputs=names_attr(callee.parameters),
+        outputs=names_attr(outputs),
+        written=names_attr(sorted(callee.inferred.written)),
+        scalars=names_attr([*sorted(callee.scalars), *outputs]),
+    )

@@ -16,7 +16,6 @@ from ...dialects import loop
 from ...dialects.attributes import NamesAttr, RequirementsAttr
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
-from ...dialects.functions import PRIVATE
 from ...dialects.interfaces.sizes import free_variables
 from ...support import sizes
 from ...support.dtypes import DType
@@ -279,7 +278,7 @@ class KernelTracer(Tracer):
             results = [value_of(image(tensor)) for tensor in tensors]
             last = self._applications.get(tensors[0]._value)
             name = self.unit.fresh_name(last.operator.name if last else "copy")
-            function = builder.finish(results, {PRIVATE: UnitAttr()}, name)
+            function = builder.finish(results, name, private=UnitAttr())
         known, function.requirements = function.requirements.data, RequirementsAttr(())
         symbols = (*function.symbols.data, *free_variables(function))
         if unbound := set(symbols) - self.emitter.bound_names:

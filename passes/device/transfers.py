@@ -35,8 +35,7 @@ class _Placer:
 
     def _space(self, op: Operation) -> str | None:
         callee = self.calls.callee(op) if isinstance(op, loop.CallOp) else None
-        has_memory = isinstance(callee, device.FunctionOp) and "memory" in callee.attributes
-        return callee.text(device.BACKEND) if callee and has_memory else None
+        return callee.backend if isinstance(callee, device.FunctionOp) and callee.memory else None
 
     def run(self, function: Function) -> None:
         calls = [x for x in self.calls.calls[function] if isinstance(x, loop.CallOp)]
@@ -117,7 +116,7 @@ class PlaceTransfersPass(ModulePass):
         }:
             _Placer(calls, slots).run(function)
         for region in regions:
-            for argument in region.block.args if "memory" in region.attributes else ():
+            for argument in region.block.args if region.memory else ():
                 Rewriter.replace_value_with_new_type(
                     argument, loop.BufferType(_in_space(argument, region.backend))
                 )

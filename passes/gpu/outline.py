@@ -66,7 +66,7 @@ def _outline(nest: loop.ForOp, name: str) -> None:
 def _may_run_past_a_failure(module: ModuleOp) -> bool:
     """Whether all that could follow is bounded work on the GPU, for results that are dropped."""
     entry = find_entry(module)
-    if entry is None or entry.names("written") or ops_in(module, loop.ExternOp):
+    if not isinstance(entry, loop.FuncOp) or entry.written or ops_in(module, loop.ExternOp):
         return False
     if ops_in(module, loop.RepeatOp) or ops_in(module, device.CallOp):
         return False

@@ -11,7 +11,6 @@ from ...dialects import loop
 from ...dialects.functions import find_entry
 from ...dialects.locations import describe, parts, place_of
 from ...runtime.regions import Placement
-from ..loop.outline import KERNEL
 from ..rewriting import function_of, ops_in
 from .choose import Obstacles, grids_in
 
@@ -20,7 +19,7 @@ def _work(block: Block, obstacles: Obstacles) -> Iterator[tuple[Operation, str, 
     """Each op that does work, with its function's name and what keeps it on the host."""
     for op in block.ops:
         callee = obstacles.calls.callee(op) if isinstance(op, loop.CallOp) else None
-        if callee and KERNEL in callee.attributes:
+        if callee and loop.is_kernel(callee):
             reason = obstacles.around(op) or obstacles.arguments(op) or "its schedule binds no loop"
             yield op, callee.sym_name.data, None if grids_in(callee) else reason
         elif isinstance(callee, loop.ExternOp):
@@ -44,7 +43,7 @@ def _computes_on_host(nest: Operation) -> bool:
 def placements(module: ModuleOp, obstacles: Obstacles) -> Iterator[Placement]:
     entry, api = find_entry(module), obstacles.gpu.api
     for function in obstacles.calls.reached([entry] if entry else ()):
-        if KERNEL not in function.attributes:
+        if not loop.is_kernel(function):
             for op, name, reason in _work(function.block, obstacles):
                 nodes = [*filter(None, map(describe, parts(op.location)))]
                 for node in nodes or [place_of(op) or name]:

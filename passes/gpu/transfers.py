@@ -55,7 +55,8 @@ class _Placer:
         ]
         weights = {root for root in found if isinstance(root.owner, loop.ConstantOp)}
         self.mixed = {root for root, use in found.items() if len(use) == 2} - weights
-        inputs = function.block.args[: len(function.names("inputs") or ())]
+        names = function.input_names if isinstance(function, loop.FuncOp) else ()
+        inputs = function.block.args[: len(names)]
         arguments = [x for x in function.block.args if x in self.mixed]
         current: _Current = {x: {Side.HOST} if x in inputs else set(Side) for x in arguments}
         self._follow(function.block, current, arguments)

@@ -17,7 +17,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ... import ops
 from ...dialects import graph
 from ...dialects.attributes import NamesAttr, spec_of
-from ...dialects.functions import TRIMMED, find_entry, names_attr
+from ...dialects.functions import find_entry, names_attr
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor, value_of
 from ...lang.unit import Unit, unused_name, unused_variable
@@ -36,7 +36,7 @@ class BoundResultsPass(ModulePass):
         if not isinstance(entry, graph.FuncOp) or (end := entry.block.last_op) is None:
             return
         measured, symbols = set(graph.measured_names(entry)), list(entry.symbols.data)
-        given = entry.names("outputs") or [f"output{n}" for n in range(len(end.operands))]
+        given = entry.output_names or [f"output{n}" for n in range(len(end.operands))]
         builder, results, names, trimmed = GraphBuilder(Unit(LIBRARY)), [], [], []
         with builder.active():
             for result, name in zip(end.operands, given, strict=True):
@@ -55,4 +55,4 @@ class BoundResultsPass(ModulePass):
         if trimmed:
             Rewriter.inline_block(builder.block, InsertPoint.before(end))
             end.operands, entry.symbols = results, NamesAttr(tuple(symbols))
-            entry.attributes |= {"outputs": names_attr(names), TRIMMED: names_attr(trimmed)}
+            entry.outputs, entry.shapes = names_attr(names), names_attr(trimmed)

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import device, loop
+from ...dialects.functions import names_in
 from ...runtime.regions import device_function
 from .globals import Globals
 from .instructions import POINTER, CodeBuilder
@@ -33,8 +34,8 @@ def fail_if_null(code: CodeBuilder, shared: Globals, pointer: SSAValue, message:
 def lower_call(
     function: device.FunctionOp, arguments: Sequence[SSAValue], code: CodeBuilder, shared: Globals
 ) -> None:
-    name, errors = function.sym_name.data, function.names("errors") or ()
-    (result,) = call_c(code, shared, function.text("symbol") or name, arguments, i32)
+    name, errors = function.sym_name.data, names_in(function.errors)
+    (result,) = call_c(code, shared, function.symbol, arguments, i32)
     status = code.number(shared.status(f"the back end {function.backend} failed in {name}"), i32)
     for number, message in enumerate(errors, 1):
         status = code.select(code.compare("eq", result, number), shared.status(message), status)

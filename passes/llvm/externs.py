@@ -40,7 +40,7 @@ def extern_names(externs: Sequence[loop.ExternOp], *, is_export: bool) -> dict[F
 
 def _own_library(extern: loop.ExternOp) -> str | None:
     """None stands for the libraries that every program links."""
-    library = extern.text("library")
+    library = extern.library
     return None if not library or _C_LIBRARY.match(os.path.basename(library)) else library
 
 

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import device, llvmx, loop
 from ...dialects.attributes import spec_of
-from ...dialects.functions import TRIMMED, Function, entry_function
+from ...dialects.functions import Entry, Function, entry_function, names_in
 from ...dialects.interfaces.effects import Assertion
 from ...dialects.locations import place_of
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
@@ -21,7 +21,6 @@ from ...support.archive import ALIGNMENT
 from ...support.errors import CompileError
 from ...support.targets import Target
 from ..calls import CallGraph
-from ..loop.outline import COPY, KERNEL
 from ..rewriting import erase, functions_in, ops_in
 from .export import public_functions
 from .externs import extern_names
@@ -51,8 +50,8 @@ def _work(entry: Function, calls: CallGraph) -> tuple[int, int]:
     """
     counts: dict[Function, tuple[int, int]] = {}
     for function in calls.reached([entry]):
-        if KERNEL in function.attributes or not isinstance(function, loop.FuncOp):
-            counts[function] = 1, int(COPY in function.attributes)
+        if not isinstance(function, loop.FuncOp) or function.kernel:
+            counts[function] = 1, int(isinstance(function, loop.FuncOp) and bool(function.copy))
             continue
         inner = [counts.get(calls.callee(call), (0, 0)) for call in calls.calls[function]]
         stores, transfers = (len(ops_in(function, x)) for x in (loop.StoreOp, device.CopyOp))
@@ -67,8 +66,8 @@ def _externs(calls: CallGraph) -> list[loop.ExternOp]:
     return [each for each in calls.calls if isinstance(each, loop.ExternOp)]
 
 
-def find_signature(entry: Function, calls: CallGraph) -> Signature:
-    inputs, outputs = entry.names("inputs") or (), entry.names("outputs") or ()
+def find_signature(entry: Entry, calls: CallGraph) -> Signature:
+    inputs, outputs = entry.input_names, entry.output_names
     if len(inputs) + len(outputs) != len(entry.block.args) or len(set(inputs)) != len(inputs):
         raise CompileError("the entry needs distinct 'inputs', and 'outputs'", place_of(entry))
     for argument in entry.block.args:
@@ -77,13 +76,14 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
             replace(loop.Buffer.dense(type.spec), space=space) for space in (None, device.GPU)
         ):
             raise CompileError("the entry takes only row-major buffers", place_of(entry))
-    written, scalars = entry.names("written") or (), entry.names("scalars") or ()
+    assert isinstance(entry, loop.FuncOp)
+    written, scalars = names_in(entry.written), names_in(entry.scalars)
     parameters = tuple(
         Parameter(name, spec_of(argument), name in written, name in scalars)
         for name, argument in zip((*inputs, *outputs), entry.block.args, strict=True)
     )
     readable = find_sources(parameter.spec.shape for parameter in parameters[: len(inputs)])
-    trimmed = tuple(n for n, x in enumerate(outputs[1:]) if x in (entry.names(TRIMMED) or ()))
+    trimmed = tuple(n for n, x in enumerate(outputs[1:]) if x in names_in(entry.shapes))
     flat = [parameters[len(inputs) + n].spec.shape for n in trimmed]
     if not all(len(shape) == 1 and sizes.as_variable(shape[0]) for shape in flat):
         raise CompileError(
@@ -103,7 +103,7 @@ def find_signature(entry: Function, calls: CallGraph) -> Signature:
         errors=(),
         kernels=kernels,
         copies=copies,
-        externs=tuple((each.symbol, each.text("library")) for each in _externs(calls)),
+        externs=tuple((each.symbol, each.library) for each in _externs(calls)),
         trimmed=trimmed,
         stack_bytes=stack_bytes(entry, calls),
     )

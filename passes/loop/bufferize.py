@@ -15,7 +15,7 @@ from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Apply, Axis, Expr, Index, Literal, Load
 from ...dialects.compute.stage import Stage
-from ...dialects.functions import TRIMMED, Function, names_attr
+from ...dialects.functions import Function, names_attr
 from ...dialects.interfaces.sizes import variables_in
 from ...dialects.locations import fused, place_of
 from ...dialects.scalars import ir_type
@@ -121,17 +121,17 @@ class _Bufferizer:
         for result, output in zip(self.results, self.outputs, strict=True):
             if self.buffers[result] is not output:
                 self.block.add_op(_copy(self.buffers[result], output))
-        inputs = function.names("inputs") or (f"input{n}" for n in range(len(function.block.args)))
-        outputs = function.names("outputs") or (f"output{n}" for n in range(len(self.results)))
-        attributes = {"inputs": names_attr(inputs), "outputs": names_attr(outputs)}
-        attributes |= {key: x for key, x in function.attributes.items() if key == TRIMMED}
+        inputs = function.input_names or (f"input{n}" for n in range(len(function.block.args)))
+        outputs = function.output_names or (f"output{n}" for n in range(len(self.results)))
         symbols = dict.fromkeys((*function.symbols.data, *variables_in(self.block.arg_types)))
         symbols, name = [x for x in symbols if x not in measured], function.sym_name.data
         rules = function.requirements.data
         requirements = [x for x in rules if x.condition.variables.isdisjoint(measured)]
-        return loop.FuncOp.of(
-            name, symbols, self.block, requirements, {} if self.is_called else attributes
-        )
+        new = loop.FuncOp.of(name, symbols, self.block, requirements)
+        if not self.is_called:
+            new.inputs, new.outputs = names_attr(inputs), names_attr(outputs)
+            new.shapes = function.shapes
+        return new
 
     def _convert(self, op: Operation) -> None:
         if isinstance(op, graph.ConstantOp):

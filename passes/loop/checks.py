@@ -25,7 +25,6 @@ from ...support.sizes.extremes import Ranges, least
 from ...support.sizes.facts import Condition, Facts
 from ...support.sizes.magnitudes import Magnitudes
 from ..rewriting import erase, functions_in, ops_in
-from .outline import KERNEL
 
 UNCHECKED = "lamina.unchecked"
 """On a module: drop every check."""
@@ -152,7 +151,7 @@ class HoistChecksPass(ModulePass):
             for check in ops_in(op, loop.CheckOp):
                 Rewriter.replace_op(check, [], [check.value])
         for function in functions_in(op, loop.FuncOp):
-            if KERNEL not in function.attributes:
+            if not loop.is_kernel(function):
                 _settle(function.block, function.facts)
                 types = function.block.arg_types
                 shapes = [x.spec.shape for x in types if isinstance(x, loop.BufferType)]

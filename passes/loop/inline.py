@@ -14,23 +14,20 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import loop
 from ...dialects.functions import Call, Function
+from ...dialects.interfaces.calls import Inlining
 from ...dialects.interfaces.sizes import rename_indices, substitute_sizes
 from ..calls import CallGraph, remove_unused_functions, retarget
 from ..rewriting import apply_patterns, ops_in
-from .outline import KERNEL
 
 _MAX_OPS = 64
 """A larger function is inlined only where it has one caller."""
 
 
 def _should_inline(function: Function, calls: CallGraph) -> bool:
-    """A function of groups stays, so that their sizes never depend on a loop's index."""
-    if not isinstance(function, loop.FuncOp) or KERNEL in function.attributes:
-        return False
-    if (choice := function.text(loop.INLINE)) == "never" or ops_in(function, loop.GroupOp):
+    if function.ON_TENSORS or (choice := function.inlining) is Inlining.NEVER:
         return False
     small = sum(1 for _ in function.walk()) <= _MAX_OPS
-    return choice == "always" or small or len(calls.sites[function]) == 1
+    return choice is Inlining.ALWAYS or small or len(calls.sites[function]) == 1
 
 
 @dataclass

@@ -18,11 +18,6 @@ from ...support import sizes
 from ..outlining import moved_to_block
 from ..rewriting import erase, fresh_names, function_of, ops_in
 
-KERNEL = "kernel"
-"""Marks a function that is one group."""
-COPY = "copy"
-"""Marks a kernel that only moves data."""
-
 
 def _fingerprint(group: loop.GroupOp, captured: Sequence[SSAValue]) -> Hashable:
     buffers = [*captured, *(result for op in group.body.ops for result in op.results)]
@@ -44,7 +39,7 @@ class OutlinePass(ModulePass):
         for group in ops_in(op, loop.GroupOp):
             caller = function_of(group)
             symbols = sorted(free_variables(group))
-            if KERNEL in caller.attributes or any(x.is_index for x in symbols):
+            if loop.is_kernel(caller) or any(x.is_index for x in symbols):
                 continue
             captured, requirements = captured_values(group), caller.requirements_on(symbols)
             key = (_fingerprint(group, captured), tuple(requirements))
@@ -57,8 +52,9 @@ class OutlinePass(ModulePass):
             if not is_new:
                 erase(group)
                 continue
-            marks = [KERNEL, COPY] if all(x.stage.is_copy for x in group.computes) else [KERNEL]
+            copy = UnitAttr() if all(x.stage.is_copy for x in group.computes) else None
             block = moved_to_block([group], captured)
-            attributes = dict.fromkeys(marks, UnitAttr())
-            kernel = loop.FuncOp.of(outlined[key], symbols, block, requirements, attributes)
+            kernel = loop.FuncOp.of(
+                outlined[key], symbols, block, requirements, kernel=UnitAttr(), copy=copy
+            )
             Rewriter.insert_op(kernel, InsertPoint.before(caller))

@@ -20,7 +20,6 @@ from ...dialects.locations import place_of
 from ...support.archive import aligned
 from ...support.errors import CompileError
 from ..rewriting import erase, erase_unused, ops_in
-from .outline import KERNEL
 
 
 class _Packer:
@@ -76,5 +75,5 @@ class PackConstantsPass(ModulePass):
                         ]
                     block.erase_arg(argument)
         for function in functions(op).values():
-            if KERNEL not in function.attributes:
+            if not loop.is_kernel(function):
                 erase_unused(function.block)

@@ -22,7 +22,6 @@ from ...support.dtypes import TensorSpec
 from ...support.sizes import Variable
 from ..calls import scheduled_callees
 from ..rewriting import ancestors, function_of, functions_in, ops_in
-from .outline import KERNEL
 from .summaries import NotAStage, Write, summarize
 
 _MAX_PLAIN_STEPS = 512
@@ -76,7 +75,7 @@ def hand_written_nests(module: ModuleOp) -> Iterator[loop.ForOp]:
     """
     kept = scheduled_callees(module)
     for function in functions_in(module, loop.FuncOp):
-        if KERNEL not in function.attributes and function not in kept:
+        if not loop.is_kernel(function) and function not in kept:
             yield from filter(function.is_ancestor, ops_in(function, loop.ForOp))
 
 

@@ -22,7 +22,6 @@ from ...support.sizes import Size, Variable
 from ...support.sizes.layouts import row_major
 from ..calls import CallGraph, remove_unused_functions, retarget
 from ..rewriting import fresh_names, function_of, ops_in
-from .outline import KERNEL
 
 _Known = frozenset[tuple[Variable, Size]]
 """Values for some of a function's symbols, in terms of the others."""
@@ -68,11 +67,11 @@ class _Specializer:
         live = calls.reached([entry] if entry else calls.functions.values())
         for callee in reversed(live):
             sites = [call for call in calls.sites[callee] if function_of(call) in live]
-            if not isinstance(callee, loop.FuncOp) or KERNEL in callee.attributes or not sites:
+            if not isinstance(callee, loop.FuncOp) or callee.kernel or not sites:
                 continue
             has_groups = bool(ops_in(callee, loop.GroupOp))
             found = {call: _known_at(call, callee, has_groups=has_groups) for call in sites}
-            if callee.text(loop.INLINE) == "never":
+            if callee.inline and callee.inline.data == "never":
                 found = dict.fromkeys(found, frozenset.intersection(*found.values()))
             if any(found.values()):
                 copies = {call: self._copy(callee, known) for call, known in found.items() if known}

@@ -8,12 +8,12 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import device, graph, loop
+from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
+from ...dialects.functions import names_in
 from ...runtime.regions import Region, RegionBuffer, RegionStep
 from ..calls import CallGraph
 from ..device.slots import Lifetime, assign_offsets
-from .extract import COMPOSITE
 from .patterns import operator_name, options_of
 
 
@@ -59,10 +59,11 @@ def describe_region(
     buffers, steps = inputs | constants | results | temporaries, []
     for call in composites:
         composite = calls.callee(call)
+        pattern = composite.composite if isinstance(composite, graph.FuncOp) else None
         nodes = list(composite.block.ops)[:-1]
         steps.append(
             RegionStep(
-                composite.text(COMPOSITE) or call.callee_name,
+                pattern.data if pattern else call.callee_name,
                 tuple(operator_name(node) or node.name for node in nodes),
                 tuple(buffers[x] for x in call.operands),
                 tuple(buffers[x] for x in call.results),
@@ -71,7 +72,7 @@ def describe_region(
         )
     groups = (tuple(each.values()) for each in (inputs, constants, results, temporaries))
     a, b, c, d = groups
-    backend = function.text(device.BACKEND) or ""
+    backend = function.backend or ""
     return Region(
         function.sym_name.data,
         backend,
@@ -90,7 +91,7 @@ def describe_kernel(
     entry: loop.FuncOp, name: str, backend: str, lower: Callable[[], ModuleOp]
 ) -> Region:
     """A whole program that is a kernel. What it writes, it may also read; that comes last."""
-    count = len(entry.names("inputs") or ()) - len(entry.names("written") or ())
+    count = len(entry.input_names) - len(names_in(entry.written))
     inputs = tuple(_buffers("in", entry.block.args[:count]).values())
     outputs = tuple(_buffers("out", entry.block.args[count:]).values())
     step = RegionStep(name, (name,), inputs, outputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -10,13 +10,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.attributes import NamesAttr, RequirementsAttr, SizesAttr
-from ...dialects.functions import PRIVATE
 from ...dialects.interfaces.sizes import free_variables, variables_in
 from ...dialects.locations import fused
 from ...support import sizes
-
-COMPOSITE = "composite"
-"""On a function: the name of the pattern that it is one match of."""
 
 
 def extract(
@@ -25,7 +21,7 @@ def extract(
     inputs: Sequence[SSAValue],
     outputs: Sequence[SSAValue],
     name: str,
-    attributes: Mapping[str, Attribute],
+    **properties: Attribute,
 ) -> None:
     """Replaces the ops, which are in order, by a call where the last of them is."""
     call = graph.CallOp.of(name, (), inputs, [value.type for value in outputs])
@@ -42,7 +38,7 @@ def extract(
             inner.operands = [arguments.get(value, value) for value in inner.operands]
     block.add_op(graph.ReturnOp.create(operands=outputs))
     function = graph.FuncOp.of(
-        name, variables_in(block.arg_types), block, (), {**attributes, PRIVATE: UnitAttr()}
+        name, variables_in(block.arg_types), block, (), private=UnitAttr(), **properties
     )
     symbols = (*function.symbols.data, *free_variables(function))
     function.symbols = NamesAttr(symbols)

@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, graph, loop
 from ...dialects.attributes import RequirementsAttr
-from ...dialects.functions import PRIVATE, Function, find_entry, names_attr
+from ...dialects.functions import Entry, Function, find_entry, names_attr, names_in
 from ...dialects.locations import place_of
 from ...runtime.regions import Placement, Region
 from ...support import sizes
@@ -27,24 +27,25 @@ from ..plugins import plugins_of
 from ..rewriting import erase, function_of, functions_in
 from .backend import Backend, Code
 from .describe import describe_kernel, describe_region
-from .extract import COMPOSITE
 from .match import library_callers
 from .sources import SourceBuilder
 
 
-def _alone(function: Function, calls: CallGraph) -> tuple[ModuleOp, Function]:
+def _alone(function: Entry, calls: CallGraph) -> tuple[ModuleOp, Entry]:
     """A copy of a function and all that it calls, which no back end owns."""
     *callees, entry = (each.clone() for each in calls.reached([function]))
     for each in (*callees, entry):
-        each.attributes.pop(device.BACKEND, None)
+        if isinstance(each, graph.FuncOp):
+            each.backend_attr = each.composite = None
+    assert isinstance(entry, Entry)
     return ModuleOp([*callees, entry]), entry
 
 
-def _writes_last(entry: Function) -> list[int]:
+def _writes_last(entry: loop.FuncOp) -> list[int]:
     """Reorders the buffers of a kernel's entry, and returns where each of them was."""
-    inputs, written, block = entry.names("inputs") or (), entry.names("written") or (), entry.block
+    inputs, written, block = entry.input_names, names_in(entry.written), entry.block
     order = sorted(range(len(inputs)), key=lambda n: inputs[n] in written)
-    entry.attributes["inputs"] = names_attr(inputs[n] for n in order)
+    entry.inputs = names_attr(inputs[n] for n in order)
     order += range(len(inputs), len(block.args))
     old = list(block.args)
     for argument in (old[n] for n in order):
@@ -80,25 +81,26 @@ class _Generator:
         self.regions.append(replace(region, workspace_bytes=room))
         buffers = (*region.inputs, *region.constants, *region.outputs)
         specs = (*(each.dtype[each.shape] for each in buffers), DType.u8[room])
-        attributes: dict[str, Attribute] = {
-            device.BACKEND: StringAttr(backend.name),
+        properties: dict[str, Attribute | None] = {
+            "backend": StringAttr(backend.name),
             "symbol": StringAttr(self.sources[backend].add(region, code.text)),
             "writes": IntegerAttr(len(region.outputs) + 1, i64),
             "errors": names_attr(code.errors),
-            **({"memory": UnitAttr()} if backend.has_memory else {}),
+            "memory": UnitAttr() if backend.has_memory else None,
         }
         block = Block(arg_types=[loop.BufferType(loop.Buffer.dense(spec)) for spec in specs])
         symbols = {str(each): each for each in anchor.symbols.data}
         function = device.FunctionOp.of(
-            region.name, map(symbols.__getitem__, region.symbols), block, (), attributes
+            region.name, map(symbols.__getitem__, region.symbols), block, (), **properties
         )
         Rewriter.insert_op(function, InsertPoint.before(anchor))
         return function
 
     def offload_region(self, function: graph.FuncOp) -> None:
         module, entry = _alone(function, self.calls)
-        del entry.attributes[PRIVATE]
-        entry.attributes["inputs"] = names_attr(f"in{n}" for n in range(len(entry.block.args)))
+        assert isinstance(entry, graph.FuncOp)
+        entry.private = None
+        entry.inputs = names_attr(f"in{n}" for n in range(len(entry.block.args)))
         for each in (InlineGraphsPass(), ExpandPass()):
             each.apply(self.context, module)
         (site,) = self.calls.sites[function]
@@ -123,15 +125,11 @@ class _Generator:
         takers = (x for x in self.plugins.backends if len(names) == 1 and _takes(x, names[0]))
         is_barred = entry.sym_name.data in library_callers(self.calls)
         backend = next((x for x in takers if not (is_barred and x.translates_kernels)), None)
-        if (
-            backend is None
-            or "written" not in entry.attributes
-            or functions_in(self.module, device.FunctionOp)
-        ):
+        if backend is None or entry.written is None or functions_in(self.module, device.FunctionOp):
             return False
         module, copy = _alone(entry, self.calls)
-        buffers = [entry.block.args[n] for n in _writes_last(copy)]
         assert isinstance(copy, loop.FuncOp)
+        buffers = [entry.block.args[n] for n in _writes_last(copy)]
         region = describe_kernel(copy, names[0], backend.name, self._lowerer(module))
         declared = self._declare(region, backend, entry)
         for op in reversed(list(entry.block.ops)):
@@ -167,9 +165,7 @@ class GeneratePass(ModulePass):
         from ..pipelines import PLAIN_LOOPS  # the pipeline holds this pass
 
         regions = [
-            x
-            for x in functions_in(op, graph.FuncOp)
-            if device.BACKEND in x.attributes and COMPOSITE not in x.attributes
+            x for x in functions_in(op, graph.FuncOp) if x.backend is not None and not x.composite
         ]
         if not regions and not plugins_of(ctx).backends:
             return

@@ -19,7 +19,7 @@ from ..calls import CallGraph
 from ..plugins import Plugins, plugins_of
 from ..rewriting import fresh_names, host_graphs
 from .backend import Backend
-from .extract import COMPOSITE, extract
+from .extract import extract
 from .patterns import Match, check_operators, operator_name
 
 
@@ -29,7 +29,7 @@ def known_operators(module: ModuleOp, plugins: Plugins) -> set[str]:
 
 def library_callers(calls: CallGraph) -> set[str]:
     """The names of the functions that call an extern from a library, however deeply."""
-    externs = (x for x in calls.calls if isinstance(x, loop.ExternOp) and x.text("library"))
+    externs = (x for x in calls.calls if isinstance(x, loop.ExternOp) and x.library)
     return {function.sym_name.data for function in calls.reaching(externs)}
 
 
@@ -41,10 +41,7 @@ class _Matcher:
             op: list[str]()
             for op in function.block.ops
             if operator_name(op)
-            and not (
-                isinstance(op, graph.CallOp)
-                and device.BACKEND in callees[op.callee_name].attributes
-            )
+            and not (isinstance(op, graph.CallOp) and callees[op.callee_name].backend is not None)
         }
         """The nodes on the host, each with the reasons why."""
         self.nodes = {op: (place_of(op) or "", operator_name(op) or "") for op in self.free}
@@ -94,14 +91,14 @@ class _Matcher:
         for op in match.ops:
             del self.free[op]
             self.owners[op] = backend.name
-        attributes = {device.BACKEND: StringAttr(backend.name), COMPOSITE: StringAttr(name)}
+        marks = {"backend": StringAttr(backend.name), "composite": StringAttr(name)}
         extract(
             self.function,
             match.ops,
             match.inputs,
             match.ops[-1].results,
             next(self.names),
-            attributes,
+            **marks,
         )
 
     def placements(self) -> Iterator[Placement]:

@@ -13,22 +13,22 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ...dialects import device, graph
+from ...dialects import graph
 from ...dialects.functions import functions
 from ...dialects.interfaces.sizes import free_variables
 from ...dialects.locations import place_of
 from ...support.errors import CompileError
 from ..rewriting import host_graphs
 from .clusters import cluster
-from .extract import COMPOSITE, extract
+from .extract import extract
 
 _REGION = "region"
 
 
 def _owners(module: ModuleOp) -> dict[str, str]:
     """The back end of each composite."""
-    found = functions(module).items()
-    return {name: f.text(device.BACKEND) or "" for name, f in found if COMPOSITE in f.attributes}
+    graphs = (op for op in module.ops if isinstance(op, graph.FuncOp))
+    return {each.function_name: each.backend or "" for each in graphs if each.composite}
 
 
 def _owner(op: Operation, owners: dict[str, str]) -> str | None:
@@ -125,6 +125,4 @@ def _outline(function: graph.FuncOp, ops: Sequence[Operation], backend: str, nam
     for op in ops:
         op.attributes.pop(_REGION, None)
     ordered = sorted(inputs, key=lambda value: isinstance(value.owner, graph.ConstantOp))
-    extract(
-        function, ops, ordered, outputs or results[-1:], name, {device.BACKEND: StringAttr(backend)}
-    )
+    extract(function, ops, ordered, outputs or results[-1:], name, backend=StringAttr(backend))

@@ -153,9 +153,8 @@ def _renamed(computes: Sequence[loop.ComputeOp]) -> list[Stage]:
 def _with_operands(schedule: loop.ScheduleAttr, group: loop.GroupOp) -> loop.ScheduleAttr:
     """Positions in place of the function's names for them, which outlining loses."""
     function, positions = function_of(group), dict[Size, Size]()
-    names = dict[SSAValue, str](
-        zip(function.block.args, function.names("inputs") or (), strict=False)
-    )
+    inputs = function.input_names if isinstance(function, loop.FuncOp) else ()
+    names = dict[SSAValue, str](zip(function.block.args, inputs, strict=False))
     for position, operand in enumerate(Plan.of(group).operands):
         buffer = loop.underlying(operand)
         if name := names.get(buffer) or name_of(buffer):

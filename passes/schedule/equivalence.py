@@ -137,8 +137,8 @@ def _side_by_side(
         group.schedule = None  # it may be for another machine
     names = [f"x{n}" for n in range(len(block.args))]
     marks = {"inputs": names, "outputs": (), "written": names[-2:]}
-    attributes = {key: names_attr(each) for key, each in marks.items()}
-    entry = loop.FuncOp.of(next(fresh_names(module, "test")), (), block, (), attributes)
+    properties = {key: names_attr(each) for key, each in marks.items()}
+    entry = loop.FuncOp.of(next(fresh_names(module, "test")), (), block, (), **properties)
     module.body.block.add_op(entry)
     return module
 

@@ -18,7 +18,6 @@ from ...dialects.functions import Function, functions
 from ...dialects.locations import place_of
 from ...support.errors import ScheduleError, located
 from ..calls import CallGraph, scheduled_callees
-from ..loop.outline import KERNEL
 from ..loop.specialize import SpecializePass
 from ..plugins import plugins_of
 from ..rewriting import erase, ops_in
@@ -34,7 +33,7 @@ from .planning.replay import apply_steps
 
 def kernel_groups(module: ModuleOp) -> dict[str, loop.GroupOp]:
     """By the name of the function that each is."""
-    kernels = {name: f for name, f in functions(module).items() if KERNEL in f.attributes}
+    kernels = {name: f for name, f in functions(module).items() if loop.is_kernel(f)}
     return {name: x for name, f in kernels.items() for x in ops_in(f, loop.GroupOp)}
 
 

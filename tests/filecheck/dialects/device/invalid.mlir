@@ -19,7 +19,7 @@ device.kernel @k(%x: !loop.buffer<f32[N]>) grid [#i < N] thread [#t] grain 1 {
 
 // -----
 
-// CHECK: @f is no device.kernel
+// CHECK: it cannot call @f, which is a loop.func
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   device.launch @f[N](%x)
 }

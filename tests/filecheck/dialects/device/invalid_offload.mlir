@@ -1,6 +1,6 @@
 // RUN: %invalid | filecheck %s
 
-// CHECK: it has a 'backend', and no body
+// CHECK: property 'backend' expected
 device.function @r() {}
 
 // -----
@@ -33,7 +33,7 @@ loop.func @f(%x: !loop.buffer<f32[2]>, %d: !loop.buffer<f32[2], in "acc">) {
 
 // -----
 
-// CHECK: @f is no device.function
+// CHECK: it cannot call @f, which is a loop.func
 loop.func @f(%x: !loop.buffer<f32[2]>, %d: !loop.buffer<f32[2], in "acc">) {
   device.call @f(%x, %d)
 }

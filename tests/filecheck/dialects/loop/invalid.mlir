@@ -12,7 +12,7 @@ loop.func @f(%x: !loop.buffer<f32[N]>) attributes {inputs = []} {
 
 // -----
 
-// CHECK: @g is no loop.func
+// CHECK: there is no function @g
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   loop.call @g(%x)
 }
