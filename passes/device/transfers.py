@@ -26,7 +26,7 @@ def _in_space(value: SSAValue, space: str) -> loop.Buffer:
     return replace(loop.Buffer.dense(loop.buffer_of(value).spec), space=space)
 
 
-class _Placer:
+class _DevicePlacer:
     """For a function that came from a graph, where each buffer is written once and then read."""
 
     def __init__(self, calls: CallGraph, slots: dict[str, dict[Constant, int]]) -> None:
@@ -114,7 +114,7 @@ class PlaceTransfersPass(ModulePass):
         for function in {
             function_of(call): None for region in regions for call in calls.sites[region]
         }:
-            _Placer(calls, slots).run(function)
+            _DevicePlacer(calls, slots).run(function)
         for region in regions:
             for argument in region.block.args if region.memory else ():
                 Rewriter.replace_value_with_new_type(

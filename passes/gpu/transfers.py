@@ -39,7 +39,7 @@ def _move(root: SSAValue) -> None:
         Rewriter.replace_value_with_new_type(value, _on_gpu(value))
 
 
-class _Placer:
+class _GpuPlacer:
     def __init__(self, function: Function, uses: Uses, slots: dict[Constant, int]) -> None:
         self.function, self.uses, self.slots = function, uses, slots
         self.twins: dict[SSAValue, SSAValue] = {}
@@ -160,7 +160,7 @@ class PlaceGpuTransfersPass(ModulePass):
             uses.learn(function)
         for function in (x for x in order if x in uses.launching):
             if isinstance(function, loop.FuncOp):
-                _Placer(function, uses, slots).run()
+                _GpuPlacer(function, uses, slots).run()
             if function is not entry:
                 for argument in function.block.args:
                     if isinstance(argument.type, loop.BufferType):
