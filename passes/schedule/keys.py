@@ -24,10 +24,11 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, Region, SSAValue
 
 from ...dialects import loop
 from ...dialects.compute.expressions import (
@@ -41,6 +42,7 @@ from ...dialects.compute.expressions import (
     Reduce,
     postorder,
 )
+from ...dialects.loop.control import yielded
 from ...dialects.scalars import dtype_of
 from ...support import sizes
 from ...support.dtypes import DType
@@ -66,27 +68,26 @@ _PREFIXES: Mapping[str, str] = {
 """Part of the format, and never extended: any other primitive follows `loop.`."""
 
 
-def tuning_key(group: loop.GroupOp, target: Target, *, messages: bool = False) -> str:
-    """Equal for kernels, of any program, that compute the same on the same kind of machine.
-
-    With `messages`, those of the kernel's checks count too, though they name a file and a line.
-    """
-    machine = target.triple, target.cpu, target.features, target.vector_bytes, target.threads
-    text = str(machine) + "".join(f"{line}\n" for line in _Description(messages).of_kernel(group))
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
+def tuning_key(group: loop.GroupOp, target: Target) -> str:
+    """Equal for kernels, of any program, that compute the same on the same kind of machine."""
+    return _Description().digest(group, target)
 
 
 def recorded_key(group: loop.GroupOp, target: Target, records: Container[str]) -> str | None:
-    """The key of the kernel's record, if it has one. The first release's keys hold messages."""
-    keys = (tuning_key(group, target, messages=each) for each in (False, True))
+    """The key of the kernel's record, if it has one, from this release or from the first."""
+    keys = (kind().digest(group, target) for kind in (_Description, _FirstDescription))
     return next((key for key in keys if key in records), None)
 
 
 class _Description:
-    def __init__(self, messages: bool) -> None:
-        self._messages = messages
+    def __init__(self) -> None:
         self._count = 0
         self._values: dict[SSAValue, str] = {}
+
+    def digest(self, group: loop.GroupOp, target: Target) -> str:
+        machine = target.triple, target.cpu, target.features, target.vector_bytes, target.threads
+        text = str(machine) + "".join(f"{line}\n" for line in self._kernel(group))
+        return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
     def _fresh(self) -> str:
         self._count += 1
@@ -97,7 +98,7 @@ class _Description:
             self._values[value] = self._fresh()
         return self._values[value]
 
-    def of_kernel(self, group: loop.GroupOp) -> Iterator[str]:
+    def _kernel(self, group: loop.GroupOp) -> Iterator[str]:
         kernel = function_of(group)
         symbols = [sizes.variable(each) for each in kernel.symbols.data]
         header = f"loop.func @kernel{_sizes(symbols) if symbols else ''}"
@@ -111,51 +112,107 @@ class _Description:
     def _stages(self, group: loop.GroupOp) -> Iterator[str]:
         for op in group.body.ops:
             if isinstance(op, loop.ComputeOp):
-                stage = op.stage
-                header = (
-                    f"loop.compute {self._name(op.output)}{_sizes(x.index for x in stage.axes)}"
-                )
-                yield from _block(header, self._body(stage.body, {}))
+                indices = _sizes(axis.index for axis in op.stage.axes)
+                yield from _block(f"loop.compute {self._name(op.output)}{indices}", self._body(op))
             elif isinstance(op, loop.AllocOp):
                 yield f"{self._name(op.result)} = loop.alloc : {_type(op.result)}"
 
-    def _body(self, root: Expr, outer: Mapping[Expr, str]) -> Iterator[str]:
+    def _body(self, op: loop.ComputeOp) -> Iterator[str]:
+        return self._scope(op.stage.body, {})
+
+    def _scope(self, root: Expr, outer: Mapping[Expr, str]) -> Iterator[str]:
         names = dict(outer)
         for node in postorder(root, lambda node: node in names or isinstance(node, Reduce)):
             if isinstance(node, Given):
                 names[node] = self._name(node.value)
             elif node not in names:
                 names[node] = self._fresh()
-                line = f"{names[node]} = {self._expression(node, names)}"
-                is_reduction = isinstance(node, Reduce)
-                yield from _block(line, self._body(node.body, names)) if is_reduction else (line,)
+                operands = [] if isinstance(node, Reduce) else [names[x] for x in node.operands]
+                line = f"{names[node]} = {self._expression(node, operands)}"
+                if isinstance(node, Reduce):
+                    yield from _block(line, self._scope(node.body, names))
+                else:
+                    yield line
         yield f"loop.yield {names[root]} : {_scalar(root.dtype)}"
 
-    def _expression(self, node: Expr, names: Mapping[Expr, str]) -> str:
-        type = _scalar(node.dtype)
+    def _expression(self, node: Expr, operands: Sequence[str]) -> str:
+        type, listed = _scalar(node.dtype), ", ".join(operands)
         match node:
             case Literal():
                 return f"arith.constant {_literal(node)}"
             case Index():
                 return f"loop.index {_size(node.size)} : {type}"
             case Load():
-                indices = (names[x] if isinstance(x, Expr) else _size(x) for x in node.indices)
+                given = iter(operands)
+                indices = (next(given) if isinstance(x, Expr) else _size(x) for x in node.indices)
                 text = f"loop.load {self._name(node.source)}[{', '.join(indices)}]"
                 if node.fill is not None:
                     text += f" if {_conditions(node.guard)} else ({_literal(node.fill)})"
                 return f"{text} : {type}"
             case Apply():
-                name, operands = node.primitive, ", ".join(names[x] for x in node.arguments)
+                name = node.primitive
                 types = f"i1, {type}" if name == "select" else type
-                return f"{_PREFIXES.get(name, 'loop.')}{name} {operands} : {types}"
+                return f"{_PREFIXES.get(name, 'loop.')}{name} {listed} : {types}"
             case Reduce():
                 axes = ", ".join(f"{_size(x.index)} < {_size(x.extent)}" for x in node.axes)
                 return f"loop.reduce {node.combiner} [{axes}] : {type}"
             case Check():
-                operands = f"{names[node.passed]}, {names[node.value]}"
-                message = _string(node.message if self._messages else "")
-                return f"loop.check {operands} else {message} : i1, {type}"
+                return f"loop.check {listed} else {_string(self._message(node))} : i1, {type}"
         raise AssertionError(f"unknown expression {node}")
+
+    def _message(self, check: Check) -> str:
+        """Empty, since it names a file and a line."""
+        return ""
+
+
+class _FirstDescription(_Description):
+    """The first release also hashed messages, names of values, and the order and repeats of ops.
+
+    For most kernels of a model, the two descriptions are the same.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._repeats = Counter[str]()
+        self._nodes: dict[SSAValue, Expr] = {}
+
+    def _message(self, check: Check) -> str:
+        return check.message
+
+    def _name(self, value: SSAValue) -> str:
+        if value not in self._values and (hint := value.name_hint):
+            self._values[value] = f"%{hint}_{n}" if (n := self._repeats[hint]) else f"%{hint}"
+            self._repeats[hint] += 1
+        return super()._name(value)
+
+    def _body(self, op: loop.ComputeOp) -> Iterator[str]:
+        pending = [(yielded(op.body), op.stage.body)]
+        while pending:
+            value, node = pending.pop()
+            if value not in self._nodes:
+                self._nodes[value] = node
+                pending += zip(_scalar_operands(value), node.operands, strict=False)
+        return self._ops(op.body)
+
+    def _ops(self, region: Region) -> Iterator[str]:
+        for value in (x for op in region.ops for x in op.results if x in self._nodes):
+            name, node = self._name(value), self._nodes[value]
+            if isinstance(value.op, loop.ReduceOp):
+                yield from _block(
+                    f"{name} = {self._expression(node, ())}", self._ops(value.op.body)
+                )
+            else:
+                operands = [*map(self._name, _scalar_operands(value))]
+                yield f"{name} = {self._expression(node, operands)}"
+        yield f"loop.yield {self._name(last := yielded(region))} : {_type(last)}"
+
+
+def _scalar_operands(value: SSAValue) -> list[SSAValue]:
+    """The values that stand for the operands of its expression."""
+    if isinstance(op := value.owner, loop.ReduceOp):
+        return [yielded(op.body)]
+    operands = op.operands if isinstance(op, Operation) else ()
+    return [each for each in operands if not isinstance(each.type, loop.BufferType)]
 
 
 def _block(header: str, lines: Iterable[str]) -> Iterator[str]:

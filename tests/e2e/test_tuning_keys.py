@@ -123,3 +123,37 @@ def test_names_locations_and_notes_are_no_part_of_a_key(function):
             value.name_hint = "value"
     CommonSubexpressionElimination().apply(context, module)
     assert keys_of(module) == keys_of(outlined(function)[1])
+
+
+BY_HAND = """
+loop.func @main(%x: !loop.buffer<f32[N, 4]>, %y: !loop.buffer<f32[N]>)
+    attributes {inputs = ["x"], outputs = ["y"]} {
+  loop.group {
+    %t = loop.alloc : !loop.buffer<f32[N]>
+    loop.compute %t[#row] {
+      %two = arith.constant 2.0 : f32
+      %v = loop.reduce addf [#k < 4] : f32 {
+        %0 = arith.constant 2.0 : f32
+        %element = loop.load %x[#row, #k] : f32
+        %1 = arith.mulf %element, %0 : f32
+        loop.yield %1 : f32
+      }
+      %2 = arith.divf %v, %two : f32
+      loop.yield %2 : f32
+    }
+    loop.compute %y[#row] {
+      %v = loop.load %t[#row] : f32
+      %again = loop.load %t[#row] : f32
+      %3 = arith.mulf %v, %again : f32
+      loop.yield %3 : f32
+    }
+  }
+}
+"""
+
+
+def test_a_record_for_hand_written_ir_is_found(tmp_path):
+    (path := tmp_path / "by-hand.mlir").write_text(BY_HAND)
+    options, keys = CompileOptions("x86_64-linux-gnu", threads=2), {"0c244b641339601a004a66ca"}
+    lower_through(options.toolchain.context, module := prepare(path, options), OutlinePass)
+    assert keys_of(module, partial(recorded_key, records=keys)) == keys
