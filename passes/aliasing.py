@@ -5,9 +5,8 @@ from __future__ import annotations
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from ..dialects import loop
 from ..dialects.functions import Function
-from ..support.sizes import Size
+from ..dialects.interfaces.views import origin
 from .calls import CallGraph
 
 
@@ -16,7 +15,7 @@ def may_be_the_same(first: SSAValue, second: SSAValue) -> bool:
 
     So two buffers either start at the same address, or are apart.
     """
-    (first, start), (second, other_start) = _origin(first), _origin(second)
+    (first, start), (second, other_start) = origin(first), origin(second)
     if first is second or start != other_start:
         return start == other_start
     if not (isinstance(first, BlockArgument) and isinstance(second, BlockArgument)):
@@ -30,11 +29,3 @@ def may_be_the_same(first: SSAValue, second: SSAValue) -> bool:
         return False
     pairs = ((x.operands[first.index], x.operands[second.index]) for x in calls.sites[function])
     return any(may_be_the_same(*pair) for pair in pairs)
-
-
-def _origin(buffer: SSAValue) -> tuple[SSAValue, Size]:
-    """The buffer that owns the memory, and the offset in it."""
-    offset = 0
-    while isinstance(view := buffer.owner, loop.ViewOp):
-        buffer, offset = view.source, offset + view.offset.data
-    return buffer, offset

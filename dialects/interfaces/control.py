@@ -11,6 +11,7 @@ from xdsl.traits import EffectInstance
 
 from ...support.sizes import Size
 from ...support.sizes.facts import Condition
+from ..compute.expressions import Axis
 from .effects import LEAVES, HasEffects
 from .sizes import bound_by
 
@@ -21,8 +22,7 @@ class LoopLike(Operation):
     @property
     def trips(self) -> Size | None:
         """How many times, or None if only its body knows. By default, once for each index."""
-        extents = [each.extent for each in bound_by(self) if each.extent is not None]
-        return math.prod(extents)
+        return math.prod(axis.extent for axis in axes_of(self))
 
     @property
     def is_serial(self) -> bool:
@@ -59,6 +59,11 @@ class Jump(HasEffects):
 
     def effects(self) -> Sequence[EffectInstance]:
         return (LEAVES,)
+
+
+def axes_of(op: Operation) -> list[Axis]:
+    """The indices that an op binds to a range, outermost first."""
+    return [Axis(variable, extent) for variable, extent in bound_by(op) if extent is not None]
 
 
 def is_serial_loop(op: Operation | None) -> bool:

@@ -8,7 +8,7 @@ An op that says nothing is taken to read and write each of its buffers, and to f
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -27,6 +27,7 @@ from xdsl.traits import (
 )
 
 from ..attributes import ShapedType
+from .views import underlying
 
 READ, WRITE, ALLOC = MemoryEffectKind.READ, MemoryEffectKind.WRITE, MemoryEffectKind.ALLOC
 
@@ -111,6 +112,11 @@ class Assertion(HasEffects):
 
     def effects(self) -> Sequence[EffectInstance]:
         return (FAILS,)
+
+    @property
+    def passed_values(self) -> Sequence[SSAValue]:
+        """What its results are when it does not fail."""
+        return ()
 
     @property
     def error(self) -> str:
@@ -201,12 +207,49 @@ def ops_run_by(root: Operation | Block) -> Iterator[Operation]:
                     pending += reversed(block.ops)
 
 
+@dataclass(frozen=True)
+class Footprint:
+    """All the effects of some code. A view counts as the buffer that owns its memory."""
+
+    read: frozenset[SSAValue] = frozenset()
+    written: frozenset[SSAValue] = frozenset()
+    others: frozenset[EffectInstance] = frozenset()
+    """Those on no buffer, such as `FAILS`."""
+
+    def __or__(self, other: Footprint) -> Footprint:
+        read, written = self.read | other.read, self.written | other.written
+        return Footprint(read, written, self.others | other.others)
+
+    def conflicts_with(self, other: Footprint) -> bool:
+        """Whether one of them writes a buffer that the other touches."""
+        return bool(self.written & (other.read | other.written) or self.read & other.written)
+
+
+def footprint(
+    root: Operation | Block,
+    effects_of: Callable[[Operation], Iterable[EffectInstance]] = own_effects,
+) -> Footprint:
+    """Of an op or a block, with all that is inside it."""
+    effects = {effect for op in ops_run_by(root) for effect in effects_of(op)}
+
+    def buffers(kind: MemoryEffectKind) -> frozenset[SSAValue]:
+        values = (effect.value for effect in effects if effect.kind is kind)
+        return frozenset(underlying(value) for value in values if isinstance(value, SSAValue))
+
+    others = frozenset(effect for effect in effects if not isinstance(effect.value, SSAValue))
+    return Footprint(buffers(READ), buffers(WRITE), others)
+
+
 def has_effect(root: Operation | Block, effect: EffectInstance) -> bool:
     """Whether an op, or one inside it, has an effect such as `FAILS`."""
     return any(effect in own_effects(op) for op in ops_run_by(root))
 
 
+def may_write(effects: Iterable[EffectInstance], value: SSAValue) -> bool:
+    return any(effect.kind is WRITE and effect.value is value for effect in effects)
+
+
 def is_inert(op: Operation) -> bool:
-    """Whether it does nothing that another op could notice, but give values or allocate."""
+    """Whether all that it does is to give values or new buffers."""
     effects = (effect for inner in ops_run_by(op) for effect in own_effects(inner))
     return all(effect.kind is ALLOC and effect.value is not None for effect in effects)

@@ -436,6 +436,10 @@ class CheckOp(IRDLOperation, Assertion, Vectorizable):
         "$passed `,` $value `else` $message attr-dict `:` type($passed) `,` type($result)"
     )
 
+    @property
+    def passed_values(self) -> Sequence[SSAValue]:
+        return (self.value,)
+
     def verify_(self) -> None:
         if dtype_of(self.passed.type) != DType.bool:
             raise VerifyException("the condition must be i1")

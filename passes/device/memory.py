@@ -24,6 +24,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, llvmx, loop
 from ...dialects.functions import Function, entry_function
+from ...dialects.interfaces.views import ViewLike
 from ...dialects.locations import place_of
 from ...support import sizes
 from ...support.archive import ALIGNMENT
@@ -73,7 +74,7 @@ def _used_during(op: loop.AllocOp, spans: Mapping[Operation, tuple[int, int]]) -
     touches = [
         next(spans[x] for x in (user, *ancestors(user)) if x.parent is op.parent)
         for user in users
-        if not isinstance(user, loop.ViewOp)
+        if not isinstance(user, ViewLike)
     ] or [spans[op]]
     return min(touches)[0], max(touches)[1]
 

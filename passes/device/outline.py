@@ -12,6 +12,8 @@ from xdsl.passes import ModulePass
 
 from ...dialects import device, loop
 from ...dialects.attributes import NamesAttr, SizeAttr
+from ...dialects.functions import Call
+from ...dialects.interfaces.control import LoopLike
 from ...support import sizes
 from ...support.sizes import Size
 from ..calls import CallGraph
@@ -31,20 +33,21 @@ def _ops_run(block: Block) -> Size:
     """About how many ops one pass through a block runs."""
     total: Size = 0
     for op in block.ops:
-        if isinstance(op, loop.ForOp | loop.ReduceOp):
-            trips = math.prod(axis.extent for axis in op.axes.data)
-            indices = [x for x in sizes.variables(trips) if x.is_index]
-            trips = sizes.substitute(trips, dict.fromkeys(indices, 0))
-            total += (_DATA_TRIPS if any(x.is_signed for x in indices) else trips) * _ops_run(
-                op.body.block
-            )
-        elif op.regions:
-            total += (_DATA_TRIPS if isinstance(op, loop.RepeatOp) else 1) * _ops_run(
-                op.regions[0].block
-            )
+        if op.regions:
+            total += (_trips(op) if isinstance(op, LoopLike) else 1) * _ops_run(op.regions[0].block)
         else:
-            total += _CALL_OPS if isinstance(op, loop.CallOp) else 1
+            total += _CALL_OPS if isinstance(op, Call) else 1
     return total
+
+
+def _trips(op: LoopLike) -> Size:
+    """In the first iteration of the loops around it."""
+    if (trips := op.trips) is None:
+        return _DATA_TRIPS
+    indices = [x for x in sizes.variables(trips) if x.is_index]
+    if any(x.is_signed for x in indices):
+        return _DATA_TRIPS
+    return sizes.substitute(trips, dict.fromkeys(indices, 0))
 
 
 def _outline(nest: loop.ForOp, grain: Size, name: str) -> None:

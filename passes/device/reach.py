@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation
 from ...dialects import loop
 from ...dialects.compute.expressions import Axis
 from ...dialects.functions import Function
-from ...dialects.interfaces.sizes import bound_by
+from ...dialects.interfaces.control import BranchLike, Jump, axes_of, may_leave
 from ...support import sizes
 from ...support.sizes import Size, Variable
 from ...support.sizes.extremes import greatest
@@ -19,9 +19,6 @@ from ...support.sizes.overflow import in_safe_range
 
 _MAX_CONDITIONS = 16
 """Only the innermost count, so that a long chain of branches is planned in linear time."""
-
-_Exits = frozenset[type[Operation]]
-_EXITS = (loop.BreakOp, loop.ContinueOp, loop.ReturnOp)
 
 
 @dataclass(frozen=True)
@@ -68,12 +65,12 @@ class Reach:
         return reach
 
     def in_region(self, op: Operation, position: int) -> Reach:
-        if isinstance(op, loop.IfOp):
-            margins = _margins(op.conditions.data)
-            return self.given([sizes.maximum(*(-x - 1 for x in margins))] if position else margins)
-        if isinstance(op, loop.BranchOp):
-            return self if op.rare and position else replace(self, depends_on_data=True)
-        return self.inside(Axis(x, extent) for x, extent in bound_by(op) if extent is not None)
+        if not isinstance(op, BranchLike):
+            return self.inside(axes_of(op))
+        if (conditions := op.size_conditions) is None:
+            return self if op.is_rare and position else replace(self, depends_on_data=True)
+        margins = _margins(conditions)
+        return self.given([sizes.maximum(*(-x - 1 for x in margins))] if position else margins)
 
 
 def _margins(conditions: Sequence[Condition]) -> list[Size]:
@@ -98,7 +95,7 @@ def find_reaches(function: Function) -> dict[loop.AllocOp, Reach]:
             elif op in allocating:
                 for position, region in enumerate(op.regions):
                     visit(region.block, reach.in_region(op, position))
-            if op.regions and op is not ops[end - 1] and _exits(op):
+            if op.regions and op is not ops[end - 1] and may_leave(op):
                 reach = _after(op, reach)
 
     if allocating:
@@ -118,20 +115,10 @@ def _holders(ops: Iterable[Operation]) -> set[Operation]:
     return found
 
 
-def _exits(op: Operation) -> _Exits:
-    """The kinds of ops inside it that can skip the rest of its own block."""
-    if isinstance(op, _EXITS):
-        return frozenset([type(op)])
-    inner = frozenset().union(*(_exits(x) for region in op.regions for x in region.block.ops))
-    if isinstance(op, loop.ForOp | loop.RepeatOp):
-        return inner & {loop.ReturnOp}
-    return inner - {loop.ReturnOp} if isinstance(op, loop.ScopeOp) else inner
-
-
 def _after(op: Operation, reach: Reach) -> Reach:
     """What follows `if c: return` runs as its `else` would."""
-    if isinstance(op, loop.IfOp | loop.BranchOp):
+    if isinstance(op, BranchLike):
         for position, (arm, other) in enumerate((op.regions, op.regions[::-1])):
-            if isinstance(other.block.last_op, _EXITS) and not any(map(_exits, arm.block.ops)):
+            if isinstance(other.block.last_op, Jump) and not any(map(may_leave, arm.block.ops)):
                 return reach.in_region(op, position)
     return replace(reach, depends_on_data=True)

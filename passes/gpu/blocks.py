@@ -10,15 +10,25 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
 from ...dialects.compute.expressions import Axis
-from ...dialects.interfaces.effects import FAILS, has_effect
-from ...dialects.interfaces.sizes import substitute_sizes
+from ...dialects.interfaces.control import LoopLike
+from ...dialects.interfaces.effects import (
+    FAILS,
+    SYNCHRONIZES,
+    Allocation,
+    Footprint,
+    footprint,
+    has_effect,
+    is_inert,
+    own_effects,
+)
+from ...dialects.interfaces.sizes import bound_by, free_variables, substitute_sizes
+from ...dialects.interfaces.views import ViewLike
 from ...dialects.locations import place_of
 from ...dialects.loop import Mode
 from ...support import sizes
@@ -47,7 +57,7 @@ def _nest_loose_ops(block: Block) -> None:
     """Puts each run of the ops that no thread loop holds in a nest of one thread."""
 
     def is_loose(op: Operation) -> bool:
-        return not (_nests(op) or isinstance(op, loop.AllocOp | loop.ViewOp))
+        return not (_nests(op) or isinstance(op, Allocation | ViewLike))
 
     for loose, run in itertools.groupby(list(block.ops), is_loose):
         for op in (ops := list(run)):
@@ -57,6 +67,22 @@ def _nest_loose_ops(block: Block) -> None:
         if loose:
             Rewriter.insert_op(nest := loop.ForOp.of((), Mode.THREAD), InsertPoint.before(ops[0]))
             nest.body.block.add_ops(map(block.detach_op, ops))
+            if any(not nest.is_ancestor(use.operation) for op in ops for use in _uses(op)):
+                _lift_common_values(nest)
+
+
+def _uses(op: Operation) -> Iterator[Use]:
+    return (use for result in op.results for use in result.uses)
+
+
+def _lift_common_values(nest: loop.ForOp) -> None:
+    """Lets every thread compute the values that need no memory, so that later nests have them."""
+    bound = {each.variable for op in nest.body.ops for each in bound_by(op)}
+    for op in list(nest.body.ops):
+        is_free = not any(nest.is_ancestor(value.owner) for value in op.operands)
+        if is_free and is_inert(op) and not op.regions and bound.isdisjoint(free_variables(op)):
+            op.detach()
+            Rewriter.insert_op(op, InsertPoint.before(nest))
 
 
 # Memory
@@ -102,39 +128,24 @@ def _place(allocation: loop.AllocOp, top: Block) -> None:
 # Barriers
 
 
-@dataclass(frozen=True)
-class _SharedAccesses:
-    """The buffers that other threads can see."""
-
-    read: frozenset[SSAValue] = frozenset()
-    written: frozenset[SSAValue] = frozenset()
-
-    @staticmethod
-    def by(nest: Operation) -> _SharedAccesses:
-        def roots(kind: type[loop.Access]) -> Iterator[SSAValue]:
-            found = (loop.underlying(op.accessed) for op in ops_in(nest, kind))
-            return (root for root in found if not isinstance(root.owner, device.PrivateOp))
-
-        return _SharedAccesses(frozenset(roots(loop.LoadOp)), frozenset(roots(loop.StoreOp)))
-
-    def __or__(self, other: _SharedAccesses) -> _SharedAccesses:
-        return _SharedAccesses(self.read | other.read, self.written | other.written)
-
-    def meets(self, later: _SharedAccesses) -> bool:
-        return bool(self.written & (later.read | later.written) or self.read & later.written)
+def _seen_by_others(nest: Operation) -> Footprint:
+    """Without the buffers that each thread has to itself."""
+    found = footprint(nest)
+    own = {x for x in found.read | found.written if isinstance(x.owner, device.PrivateOp)}
+    return Footprint(found.read - own, found.written - own)
 
 
-def _add_barriers(block: Block, pending: _SharedAccesses) -> _SharedAccesses:
+def _add_barriers(block: Block, pending: Footprint) -> Footprint:
     """Takes and returns what may have been touched since the last barrier."""
     for op in list(block.ops):
-        if isinstance(op, device.BarrierOp):
-            pending = _SharedAccesses()
+        if SYNCHRONIZES in own_effects(op):
+            pending = Footprint()
         elif _is_nest(op):
-            if pending.meets(touched := _SharedAccesses.by(op)):
+            if pending.conflicts_with(touched := _seen_by_others(op)):
                 Rewriter.insert_op(device.BarrierOp(), InsertPoint.before(op))
-                pending = _SharedAccesses()
+                pending = Footprint()
             pending |= touched
-        elif isinstance(op, loop.ForOp):  # it may run no times, or start where it ended
+        elif isinstance(op, LoopLike):  # it may run no times, or start where it ended
             pending |= _add_barriers(op.body.block, pending)
             pending |= _add_barriers(op.body.block, pending)
         else:
@@ -175,7 +186,7 @@ def distribute(blocks: loop.ForOp) -> Axis:
     thread = Axis(device.THREAD, max([1, *map(_count, nests)]))
     for allocation in ops_in(blocks, loop.AllocOp):
         _place(allocation, body)
-    _add_barriers(body, _SharedAccesses())
+    _add_barriers(body, Footprint())
     for nest in nests:
         _dissolve(nest, thread)
     return thread

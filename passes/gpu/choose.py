@@ -6,6 +6,7 @@ Any other group goes there by its default schedule.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -13,10 +14,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
+from xdsl.traits import ConstantLike, EffectInstance
 
 from ...dialects import device, loop
+from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Axis
 from ...dialects.functions import Call, Function
+from ...dialects.interfaces.control import LoopLike, is_concurrent_loop
+from ...dialects.interfaces.effects import Allocation, footprint, own_effects
+from ...dialects.interfaces.placement import HostOnly
 from ...dialects.interfaces.sizes import free_variables, substitute_sizes
 from ...dialects.locations import place_of
 from ...dialects.loop import Mode
@@ -48,10 +54,10 @@ class Obstacles:
     def around(self, op: Operation) -> str | None:
         """From where it runs. Between a host loop's own accesses, buffers would go to and fro."""
         for parent in ancestors(op):
-            if isinstance(parent, loop.ForOp) and parent.mode.is_concurrent:
+            if is_concurrent_loop(parent):
                 return "it is in a parallel loop on the host"
-            if isinstance(parent, loop.ForOp | loop.RepeatOp) and _writes_elements(parent):
-                if not (isinstance(op, loop.ForOp) and op.mode.is_concurrent):
+            if isinstance(parent, LoopLike) and _writes_elements(parent):
+                if not is_concurrent_loop(op):
                     return "it is in a serial loop that writes elements on the host"
         return self.callers.get(function_of(op))
 
@@ -62,13 +68,15 @@ class Obstacles:
             return "its loops are serial"
         if ops_in(op, Call) or ops_in(op, loop.GroupOp):
             return "its parallel loop calls a function that is not inlined, or an operator"
-        needed = sum(loop.buffer_of(each.result).bytes for each in ops_in(op, loop.AllocOp))
+        if stray := next(filter(_needs_host, op.walk()), None):
+            return f"its parallel loop holds {stray.name}, which only the host can run"
+        needed = sum(loop.buffer_of(each.results[0]).bytes for each in ops_in(op, Allocation))
         if not isinstance(needed, int) or needed > _MAX_PRIVATE_BYTES:
             return f"its parallel loop may need more than {_MAX_PRIVATE_BYTES} bytes of buffers"
         return self.around(op) or self.arguments(op)
 
     def arguments(self, op: Operation) -> str | None:
-        buffers = len(captured_values(op)) + len(ops_in(op, loop.AllocOp)) + 1
+        buffers = len(captured_values(op)) + len(ops_in(op, Allocation)) + 1
         fits = self.gpu.takes(len(free_variables(op)), buffers)
         return None if fits else "it has more operands than a launch can pass"
 
@@ -77,13 +85,25 @@ def grids_in(root: Operation) -> list[loop.ForOp]:
     return [op for op in ops_in(root, loop.ForOp) if op.mode is Mode.BLOCK]
 
 
+def _needs_host(op: Operation) -> bool:
+    """Outlining finds a place for a kernel's local buffers and weights."""
+    is_placeable = isinstance(op, loop.AllocOp) or op.has_trait(ConstantLike)
+    return op.has_trait(HostOnly) and not is_placeable
+
+
+def direct_effects(op: Operation) -> Sequence[EffectInstance]:
+    """Leaves out a call's and a stage's, whose work finds its own place."""
+    return () if isinstance(op, Call | loop.Compute) else own_effects(op)
+
+
 def _writes_elements(nest: Operation) -> bool:
     """In serial code, and not only to scalar variables."""
-    return any(
-        loop.buffer_of(store.target).spec.shape
-        and not any(isinstance(x, loop.ForOp) and x.mode.is_concurrent for x in ancestors(store))
-        for store in ops_in(nest, loop.StoreOp)
-    )
+
+    def serial_effects(op: Operation) -> Sequence[EffectInstance]:
+        effects = direct_effects(op)
+        return () if effects and any(map(is_concurrent_loop, ancestors(op))) else effects
+
+    return any(spec_of(x).shape for x in footprint(nest, serial_effects).written)
 
 
 def _bind(nest: loop.ForOp, function: Function) -> None:

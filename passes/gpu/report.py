@@ -8,11 +8,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from ...dialects import loop
-from ...dialects.functions import find_entry
+from ...dialects.functions import Call, find_entry
+from ...dialects.interfaces.control import LoopLike
+from ...dialects.interfaces.effects import footprint
 from ...dialects.locations import describe, parts, place_of
 from ...runtime.regions import Placement
 from ..rewriting import function_of, ops_in
-from .choose import Obstacles, grids_in
+from .choose import Obstacles, direct_effects, grids_in
 
 
 def _work(block: Block, obstacles: Obstacles) -> Iterator[tuple[Operation, str, str | None]]:
@@ -26,7 +28,7 @@ def _work(block: Block, obstacles: Obstacles) -> Iterator[tuple[Operation, str, 
             yield op, callee.symbol, "it is a C function"
         elif isinstance(op, loop.ForOp) and op.mode is loop.Mode.BLOCK:
             yield op, function_of(op).sym_name.data, None
-        elif isinstance(op, loop.ForOp | loop.RepeatOp) and _computes_on_host(op):
+        elif isinstance(op, LoopLike) and _computes_on_host(op):
             reason = obstacles.to(op) if isinstance(op, loop.ForOp) else None
             yield op, function_of(op).sym_name.data, reason or "its loops are serial"
         else:
@@ -36,8 +38,9 @@ def _work(block: Block, obstacles: Obstacles) -> Iterator[tuple[Operation, str, 
 
 def _computes_on_host(nest: Operation) -> bool:
     """A loop that only reads, to decide on its launches, does not."""
-    searches = ops_in(nest, loop.LoadOp) and not ops_in(nest, loop.CallOp)
-    return bool(searches or ops_in(nest, loop.StoreOp)) and not grids_in(nest)
+    touched = footprint(nest, direct_effects)
+    searches = touched.read and not ops_in(nest, Call)
+    return bool(searches or touched.written) and not grids_in(nest)
 
 
 def placements(module: ModuleOp, obstacles: Obstacles) -> Iterator[Placement]:

@@ -19,12 +19,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import device, loop
 from ...dialects.constants import Constant
 from ...dialects.functions import Function, find_entry
+from ...dialects.interfaces.control import may_leave
+from ...dialects.interfaces.views import ViewLike
 from ..calls import CallGraph, remove_unused_functions
 from ..loop.inline import InlineCall
 from ..rewriting import apply_patterns, erase_unused, functions_in
 from .uses import Side, Uses
-
-_JUMPS = (loop.BreakOp, loop.ContinueOp, loop.ReturnOp)
 
 _Current = dict[SSAValue, set[Side]]
 """For each buffer that has a twin, the sides that have its latest contents."""
@@ -71,8 +71,8 @@ class _GpuPlacer:
     def _twin(self, value: SSAValue) -> SSAValue:
         if value not in self.twins:
             owner, type = value.owner, _on_gpu(value)
-            if isinstance(owner, loop.ViewOp):
-                twin = loop.ViewOp.of(self._twin(owner.source), owner.offset.data, type)
+            if isinstance(owner, ViewLike):
+                twin = loop.ViewOp.of(self._twin(owner.viewed), owner.start, type)
             elif isinstance(owner, loop.ConstantOp):
                 slot = IntegerAttr(self.slots.setdefault(owner.value.data, len(self.slots)), i64)
                 twin = device.ResidentOp.create(
@@ -98,7 +98,7 @@ class _GpuPlacer:
             if isinstance(op, loop.AllocOp) and op.result in self.mixed:
                 current[op.result] = set(Side)
             uses = {root: use for root, use in self.uses.within(op).items() if root in current}
-            if any(isinstance(inner, _JUMPS) for inner in op.walk()):
+            if may_leave(op):
                 for root in pinned:
                     uses.setdefault(root, {}).setdefault(Side.HOST, False)
             contested = [x for x, use in uses.items() if len(use) == 2 and any(use.values())]

@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import device, llvmx, loop
 from ...dialects.compute.expressions import inside
 from ...dialects.compute.primitives import LIBRARY_CALLS
+from ...dialects.interfaces.effects import Assertion
 from ...dialects.locations import place_of
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.scalars import dtype_of
@@ -47,7 +48,7 @@ class KernelLowering(FunctionLowering):
         thread = code.intrinsic("nvvm.read.ptx.sreg.tid.x", [], i32)
         scope.bind(kernel.thread.variable, code.op(llvm.ZExtOp, [thread], i64))
         scope.facts = inside(scope.facts, (*grid, kernel.thread))
-        with self._exit(loop.CheckOp, scope) as (inner, _):
+        with self._exit(Assertion, scope) as (inner, _):
             self._until(loop.ContinueOp, kernel.block, inner)
         code.block.add_op(llvm.ReturnOp.create())
         threads = ArrayAttr([StringAttr("nvvm.reqntid"), StringAttr(str(kernel.thread.extent))])
@@ -69,7 +70,7 @@ class KernelLowering(FunctionLowering):
         old = code.load(self.status, i32, 4)
         new = code.select(code.compare("eq", old, 0), self.shared.status(message), old)
         code.store(new, self.status, 4)
-        code.jump(self.exits[loop.CheckOp])
+        code.jump(self.exits[Assertion])
         code.enter(passed)
 
     def _lower(self, op: Operation, scope: CodeScope) -> SSAValue | None:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -88,7 +89,7 @@ class KernelLowering(FunctionLowering):
             case loop.LanesOp():
                 raise CompileError("a GPU kernel has threads, and no vectors", place_of(op))
             case loop.ScopeOp() if not op.results and device.left_on_failure(op) is None:
-                with self._exit(loop.CheckOp, scope) as (inner, _):
+                with self._exit(Assertion, scope) as (inner, _):
                     super()._lower(op, inner)
             case _ if name := _LIBRARY_NAMES.get(primitive_of(op) or ""):
                 type = op.results[0].type

@@ -8,11 +8,11 @@ from xdsl.ir import SSAValue
 
 from ...dialects import loop
 from ...dialects.compute.expressions import Axis
+from ...dialects.interfaces.effects import footprint
 from ...dialects.scalars import dtype_of
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
-from ..rewriting import ops_in
 from .accesses import FillTable, lower_load
 from .instructions import CodeBuilder
 from .scopes import CodeScope
@@ -26,7 +26,7 @@ def transposed_loads(op: loop.ForOp) -> Iterator[tuple[loop.LoadOp, Axis]]:
     (lane,) = lanes.axes.data
     if lane.extent != row.extent or lane.extent not in (4, 8, 16) or lanes.next_op:
         return
-    written = {loop.underlying(store.target) for store in ops_in(op, loop.StoreOp)}
+    written = footprint(op).written
     for load in lanes.body.ops:
         if isinstance(load, loop.LoadOp) and not load.computed:
             offset = loop.buffer_of(load.source).offset(_indices(load))

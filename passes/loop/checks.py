@@ -19,6 +19,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import loop
 from ...dialects.attributes import ConditionsAttr
 from ...dialects.compute.expressions import inside
+from ...dialects.interfaces.control import axes_of
+from ...dialects.interfaces.effects import Assertion
+from ...dialects.interfaces.sizes import bound_by
 from ...support import sizes
 from ...support.sizes import Factor, Function, Shape, Size
 from ...support.sizes.extremes import Ranges, least
@@ -52,23 +55,20 @@ def _settle(block: Block, facts: Facts) -> None:
                 _settle(other.block, facts)
         elif not isinstance(op, loop.GroupOp):
             for region in op.regions:
-                _settle(
-                    region.block,
-                    inside(facts, op.axes.data) if isinstance(op, loop.ForOp) else facts,
-                )
+                _settle(region.block, inside(facts, axes_of(op)))
 
 
 def _contents(op: Operation, ranges: Ranges) -> Iterator[tuple[Operation, Ranges]]:
     """Each op inside, with the variables that are bound between."""
-    if isinstance(op, loop.ForOp):
-        ranges = {**ranges, **{axis.variable: axis.extent for axis in op.axes.data}}
+    ranges = {**ranges, **dict(bound_by(op))}
     for region in () if isinstance(op, loop.GroupOp) else op.regions:
         visible = ranges
         for inner in region.block.ops:
             yield inner, visible
-            yield from _contents(inner, visible)
-            if isinstance(inner, loop.LetOp):
-                visible = {**visible, inner.variable.data[0]: None}
+            if inner.regions:
+                yield from _contents(inner, visible)
+            elif bound := bound_by(inner):
+                visible = {**visible, **dict(bound)}
 
 
 class _LoopVersioner:
@@ -146,10 +146,8 @@ class HoistChecksPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if UNCHECKED in op.attributes:
-            for require in ops_in(op, loop.RequireOp):
-                erase(require)
-            for check in ops_in(op, loop.CheckOp):
-                Rewriter.replace_op(check, [], [check.value])
+            for check in ops_in(op, Assertion):
+                Rewriter.replace_op(check, [], check.passed_values)
         for function in functions_in(op, loop.FuncOp):
             if not loop.is_kernel(function):
                 _settle(function.block, function.facts)

@@ -16,6 +16,7 @@ from ...dialects import loop
 from ...dialects.compute import expressions
 from ...dialects.compute.expressions import Axis, Expr, Given, Load
 from ...dialects.compute.stage import Stage
+from ...dialects.interfaces.control import LoopLike, axes_of
 from ...dialects.interfaces.sizes import free_variables
 from ...support import sizes
 from ...support.dtypes import TensorSpec
@@ -58,9 +59,7 @@ def raise_nest(nest: loop.ForOp, write: Write) -> loop.GroupOp:
 
 def _as_written(stage: Stage, nest: loop.ForOp) -> Stage:
     """Without the suffixes that keep indices apart in a function, where none is needed."""
-    around = (
-        x.variable for op in ancestors(nest) if isinstance(op, loop.ForOp) for x in op.axes.data
-    )
+    around = (x.variable for op in ancestors(nest) for x in axes_of(op))
     taken, names = {*around, *free_variables(nest), *stage.bound_names}, dict[Variable, Variable]()
     for name in stage.bound_names:
         if (short := name.renamed(name.name.partition(".")[0])) not in taken:
@@ -90,7 +89,7 @@ class RaisePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for nest in hand_written_nests(op):
-            if not any(isinstance(x, loop.ForOp | loop.RepeatOp) for x in ancestors(nest)):
+            if not any(isinstance(x, LoopLike) for x in ancestors(nest)):
                 with suppress(NotAStage):
                     write = summarize(nest)
                     stage = Stage(write.value.dtype, write.axes, write.value)

@@ -17,6 +17,7 @@ from ...dialects.compute.evaluate import can_evaluate, evaluate
 from ...dialects.compute.expressions import Apply, Check, Expr, Literal, Load, Reduce, postorder
 from ...dialects.compute.primitives import COMPARISONS, STEEP
 from ...dialects.compute.stage import Stage
+from ...dialects.interfaces.effects import own_effects, reads
 from ..calls import CallGraph
 from ..rewriting import ancestors
 
@@ -63,7 +64,7 @@ class Sensitivity:
             elif isinstance(op, loop.CallOp):
                 callee = self._calls.callee(op)
                 yield callee.block.args[use.index] if isinstance(callee, loop.FuncOp) else None
-            elif not isinstance(op, loop.ViewOp | loop.ComputeOp):
+            elif reads(op.operands[use.index]) in own_effects(op):
                 yield None  # hand-written loops and back ends may do anything with it
         for reader in readers:
             stage = reader.stage

@@ -6,7 +6,6 @@ of the result, and one that accumulates into an element is a reduction.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -27,19 +26,15 @@ from ...dialects.compute.expressions import (
     find,
 )
 from ...dialects.compute.primitives import COMBINERS
+from ...dialects.functions import Call
+from ...dialects.interfaces.control import BranchLike
+from ...dialects.interfaces.effects import BINDS_SIZE, Allocation, footprint, own_effects
+from ...dialects.interfaces.views import ViewLike
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.scalars import attr_literal, dtype_of
 from ...support import sizes
-from ..rewriting import ops_in
 
 _CARRIED = "an iteration reads what another writes"
-_OBSTACLES: Mapping[type[Operation], str] = {
-    loop.RequireOp: "an index that is not proved to be in range",
-    loop.LetOp: "an index that comes from data",
-    loop.CallOp: "a call, or an operation on whole arrays",
-    loop.ViewOp: "a view",
-    **dict.fromkeys((loop.IfOp, loop.BranchOp), "a branch"),
-}
 
 
 class NotAStage(Exception):  # noqa: N818
@@ -100,12 +95,11 @@ class _Runner:
             elif primitive := primitive_of(op):
                 (result,), operands = op.results, tuple(map(self.value, op.operands))
                 self.values[result] = Apply(dtype_of(result.type), primitive, operands)
-            elif not isinstance(op, arith.ConstantOp | loop.AllocOp):
-                raise NotAStage(f"it holds {_OBSTACLES.get(type(op), op.name)}")
+            elif not isinstance(op, arith.ConstantOp | Allocation):
+                raise NotAStage(f"it holds {_describe(op)}")
 
     def run_loop(self, op: loop.ForOp, outer: _Pending) -> Write:
-        stored = {loop.underlying(store.target) for store in ops_in(op, loop.StoreOp)}
-        targets = [buffer for buffer in stored if not op.is_ancestor(buffer.owner)]
+        targets = [buffer for buffer in footprint(op).written if not op.is_ancestor(buffer.owner)]
         writers, pending = self.writers, {k: v for k, v in outer.items() if k not in targets}
         self.writers = {**writers, **dict.fromkeys(targets, op)}
         self.run(op.body.block, pending)
@@ -123,6 +117,23 @@ class _Runner:
             return write
         before = self.read(write.cell, outer)
         return replace(write, value=expressions.replace_node(write.value, start, before))
+
+
+def _describe(op: Operation) -> str:
+    """An op that no stage can hold, in the words of a kernel's author."""
+    if BINDS_SIZE in own_effects(op):
+        return "an index that comes from data"
+    match op:
+        case loop.RequireOp():
+            return "an index that is not proved to be in range"
+        case Call():
+            return "a call, or an operation on whole arrays"
+        case ViewLike():
+            return "a view"
+        case BranchLike():
+            return "a branch"
+        case _:
+            return op.name
 
 
 def _cell(op: loop.Access) -> Load:

@@ -5,28 +5,28 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import arith, vector
+from xdsl.dialects import vector
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.traits import ConstantLike, IsTerminator
 
 from ...dialects import loop
 from ...dialects.compute.expressions import Axis
 from ...dialects.compute.primitives import LIBRARY_CALLS
 from ...dialects.interfaces.sizes import used_by
+from ...dialects.interfaces.vectors import Vectorizable
 from ...dialects.loop.bodies import primitive_of
 from ...dialects.scalars import dtype_of, ir_type
 from ..rewriting import ancestors, apply_patterns
 
-_PLAIN = (loop.LoadOp, loop.StoreOp, loop.IndexOp, loop.CheckOp, loop.YieldOp, arith.ConstantOp)
-
 
 def _can_widen(op: Operation, lane: Axis) -> bool:
-    if isinstance(op, loop.ReduceOp):
-        return lane.variable not in op.axes.variables
+    if isinstance(op, Vectorizable):
+        return op.can_vectorize(lane.variable)
     primitive = primitive_of(op)
-    return primitive not in LIBRARY_CALLS if primitive else isinstance(op, _PLAIN)
+    return primitive not in LIBRARY_CALLS if primitive else op.has_trait(ConstantLike)
 
 
 class _Widener:
@@ -63,15 +63,10 @@ class _Widener:
             return splats[value]
 
         for op in source.ops:
-            if not (self._varies(op) or isinstance(op, loop.YieldOp)):
+            if not (self._varies(op) or (op is source.last_op and op.has_trait(IsTerminator))):
                 block.add_op(op.clone(self.images))
                 continue
-            # An access keeps its buffer, and the positions that are the same in every lane.
-            widened = (
-                int(isinstance(op, loop.StoreOp))
-                if isinstance(op, loop.Access)
-                else len(op.operands)
-            )
+            widened = len(op.lane_operands if isinstance(op, Vectorizable) else op.operands)
             regions = [Region(Block()) for _ in op.regions]
             for old, new in zip(op.regions, regions, strict=True):
                 self.copy(old.block, new.block)

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import loop
+from ...dialects.interfaces.effects import may_write, own_effects
 from ...dialects.interfaces.views import ViewLike
 from ...support.sizes import Shape, Size
 from ...support.sizes.layouts import row_major
@@ -43,8 +44,10 @@ class _Copy:
 def _users(buffer: SSAValue) -> list[tuple[Operation, bool]]:
     """Each op that touches the buffer's memory, and whether it may write."""
     uses = (use for alias in loop.aliases(loop.underlying(buffer)) for use in alias.uses)
-    ops = (use.operation for use in uses if not isinstance(use.operation, ViewLike))
-    return [(op, not isinstance(op, loop.LoadOp)) for op in ops]
+    touches = ((use.operation, use.operation.operands[use.index]) for use in uses)
+    return [
+        (op, may_write(own_effects(op), x)) for op, x in touches if not isinstance(op, ViewLike)
+    ]
 
 
 def _runs_before(op: Operation, group: loop.GroupOp) -> bool:
@@ -72,6 +75,8 @@ class ReadThroughView(RewritePattern):
         ]
         if any(writes or _runs_before(user, op) for user, writes in readers):
             return
+        if not all(isinstance(user, loop.Access) for user, _ in readers):
+            return  # only an access is known to take any strides
         if not all(_runs_before(user, op) for user, writes in _users(copy.source) if writes):
             return
         spec, constant = loop.buffer_of(copy.target).spec, loop.buffer_of(copy.source).constant

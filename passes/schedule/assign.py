@@ -14,6 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.compute.stage import Stage
+from ...dialects.interfaces.effects import is_inert
 from ...dialects.locations import fused, parts, place_of
 from ...dialects.scoping import captured_values
 from ...dialects.syntax import name_of
@@ -26,8 +27,6 @@ from ..loop.summaries import NotAStage, summarize
 from ..rewriting import erase, function_of, ops_in
 from .planning.plan import Plan
 from .planning.replay import parse_variants
-
-_INERT = (loop.AllocOp, loop.ConstantOp, loop.ViewOp)
 
 
 def _is_named(op: Operation, name: str) -> bool:
@@ -92,7 +91,7 @@ def _main_group(module: ModuleOp) -> loop.GroupOp:
 def _runs(block: Block) -> Iterator[list[loop.GroupOp]]:
     """Groups in a row, of which none writes what an earlier one touches."""
     run, touched = list[loop.GroupOp](), set[SSAValue]()
-    for op in (op for op in block.ops if not isinstance(op, _INERT)):
+    for op in (op for op in block.ops if not is_inert(op)):
         group = op if isinstance(op, loop.GroupOp) and op.schedule is None else None
         written = (loop.underlying(x.target) for x in (group.computes if group else ()))
         if not group or not touched.isdisjoint(written):
