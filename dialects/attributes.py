@@ -75,6 +75,11 @@ class ShapedType(TextAttr[T], TypeAttribute, Generic[T]):
     @abstractmethod
     def spec(self) -> TensorSpec: ...
 
+    @property
+    def is_immutable(self) -> bool:
+        """Whether no op may write a value of this type, nor a view of one."""
+        return True
+
 
 def spec_of(value: SSAValue) -> TensorSpec:
     assert isinstance(value.type, ShapedType)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
@@ -28,6 +28,7 @@ from .interfaces.calls import CallLike, FunctionLike, Inlining
 from .interfaces.sizes import BindsSizes, variables_in
 from .scalars import ir_type, is_scalar
 from .scoping import verify_scopes
+from .writes import verify_writes
 
 MAIN = "main"
 Names = ArrayAttr[StringAttr]
@@ -90,6 +91,11 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
         """The name of the back end that runs it, unless Lamina's own code does."""
         return None
 
+    @property
+    def read_only_arguments(self) -> Mapping[SSAValue, str]:
+        """Those that it promises not to write, each with the words for an error."""
+        return {}
+
     def requirements_on(self, symbols: Iterable[Variable]) -> list[Requirement]:
         """What a function that takes only these of its symbols may assume."""
         symbols = set(symbols)
@@ -107,6 +113,17 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
         if any(x.is_index for x in self.symbols.data):
             raise VerifyException("a function's symbols are sizes, whose names have no '#'")
         verify_scopes(self)
+        self._verify_module()
+
+    def _verify_module(self) -> None:
+        """xDSL has no hook for a whole module, so its last function checks what spans calls."""
+        following = self.next_op
+        while following and not isinstance(following, Function):
+            following = following.next_op
+        if following is None and self.parent:
+            every = [op for op in self.parent.ops if isinstance(op, FunctionLike)]
+            claims = (op.read_only_arguments for op in every if isinstance(op, Function))
+            verify_writes(every, {value: what for each in claims for value, what in each.items()})
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

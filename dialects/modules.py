@@ -25,7 +25,7 @@ from .device import Device
 from .graph import Graph
 from .llvmx import LLVMX
 from .locations import file_location, place_of
-from .loop import Loop
+from .loop import BufferType, ExternOp, Loop
 from .scoping import ScopeError
 from .weights import SIDE_FILE, DataOp, Lamina, large_constants, load_weights
 
@@ -117,7 +117,20 @@ def adopt(module: ModuleOp, folder: Path) -> None:
     version = module.attributes.pop(_VERSION, None)
     if version not in (None, *map(_version_attr, range(1, IR_VERSION + 1))):
         raise CompileError(f"the IR has version {version}; this Lamina reads 1 to {IR_VERSION}")
+    for op in module.ops:
+        if isinstance(op, ExternOp) and "reads" not in op.properties:
+            _complete_extern(op, is_stored=version is not None)
     load_weights(module, folder)
+
+
+def _complete_extern(extern: ExternOp, *, is_stored: bool) -> None:
+    """Stored text that has no `reads` is from before that list. In other text it is empty."""
+    blocks = (block for region in extern.regions for block in region.blocks)
+    if any(isinstance(type, BufferType) for block in blocks for type in block.arg_types):
+        if is_stored or extern.undeclared:
+            extern.undeclared = builtin.UnitAttr()
+        else:
+            extern.only_read = builtin.ArrayAttr(())
 
 
 def _version_attr(version: int) -> builtin.IntegerAttr:

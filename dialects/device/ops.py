@@ -35,7 +35,7 @@ from ..attributes import AxesAttr, NamesAttr, SizeAttr
 from ..functions import Call, Function
 from ..interfaces.calls import FunctionLike
 from ..interfaces.control import LoopLike
-from ..interfaces.effects import FAILS, Allocation, allocates
+from ..interfaces.effects import FAILS, Allocation, allocates, reads, writes
 from ..interfaces.placement import HostOnly, Placed
 from ..loop import BufferType, buffer_of
 from ..loop.memory import verify_owned
@@ -142,7 +142,7 @@ class HeapOp(IRDLOperation, Allocation):
 
     def effects(self) -> Sequence[EffectInstance]:
         released = () if self.slot is None else (EffectInstance(MemoryEffectKind.FREE),)
-        return allocates(self.result), *released, FAILS
+        return allocates(self.result), *_lent(self.room), *released, FAILS
 
     def verify_(self) -> None:
         verify_owned(buffer_of(self.result))
@@ -162,6 +162,11 @@ class HeapOp(IRDLOperation, Allocation):
             printer.print_string(" or ")
             printer.print_operand(self.room)
         syntax.print_result_type(printer, self.result)
+
+
+def _lent(arena: SSAValue | None) -> Sequence[EffectInstance]:
+    """What happens to a buffer in an arena happens to the arena."""
+    return () if arena is None else (reads(arena), writes(arena))
 
 
 def _verify_bytes(value: SSAValue) -> None:
@@ -194,7 +199,7 @@ class WorkspaceOp(IRDLOperation):
 
 
 @irdl_op_definition
-class PlaceOp(IRDLOperation):
+class PlaceOp(IRDLOperation, Allocation):
     """`%t = device.place %arena at 64 * N : !loop.buffer<f32[N]>`: a buffer at a byte offset."""
 
     name = "device.place"
@@ -202,12 +207,15 @@ class PlaceOp(IRDLOperation):
     arena = operand_def(BufferType)
     offset = prop_def(SizeAttr)
     result = result_def(BufferType)
-    traits = traits_def(Pure(), Placed(), HostOnly())
+    traits = traits_def(Placed(), HostOnly())
 
     @staticmethod
     def of(arena: SSAValue, offset: Size, type: Attribute) -> PlaceOp:
         properties = {"offset": SizeAttr(offset)}
         return PlaceOp.create(operands=[arena], properties=properties, result_types=[type])
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return allocates(self.result), *_lent(self.arena)
 
     def verify_(self) -> None:
         _verify_placed(self.result, self.arena)

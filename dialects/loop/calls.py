@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnitAttr
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr
 from xdsl.dialects.utils import EnumAttribute
 from xdsl.ir import Attribute, Block, Operation, Region, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
@@ -20,7 +20,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import NoTerminator, RecursiveMemoryEffect
+from xdsl.traits import EffectInstance, NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
@@ -32,7 +32,9 @@ from ..attributes import NamesAttr, RequirementsAttr, spec_of
 from ..functions import Call, Entry, Function, Names, fits, names_in
 from ..interfaces.calls import Bindings, FunctionLike, Inlining, Specializable
 from ..interfaces.control import Jump, around_branches, is_serial_loop
+from ..interfaces.effects import EXTERNAL, DeclaresCallEffects, anything, reads, writes
 from ..scalars import is_scalar
+from ..writes import written_arguments
 from .control import verify_no_arguments
 from .memory import ViewOp
 from .structured import GroupOp
@@ -77,9 +79,10 @@ class _Subroutine(Function):
 class FuncOp(_Subroutine, Entry, Specializable):
     """A function. The entry takes buffers alone: its `inputs`, and then its `outputs`.
 
-    The entry's `written` names the inputs that it changes, and its `scalars` those inputs and
-    outputs of rank 0 that callers see as numbers. `inline` is "always" or "never"; without it, the
-    cost decides. A `kernel` is one outlined group, and a `copy` is a kernel that only moves data.
+    The entry's `written`, if it has one, lists the inputs that it may change, and the verifier
+    holds it to that. Its `scalars` are the inputs and outputs of rank 0 that callers see as
+    numbers. `inline` is "always" or "never"; without it, the cost decides. A `kernel` is one
+    outlined group, and a `copy` is a kernel that only moves data.
     """
 
     name = "loop.func"
@@ -169,6 +172,22 @@ class FuncOp(_Subroutine, Entry, Specializable):
         self.symbols = NamesAttr(tuple(each for each in self.symbols.data if each not in gone))
         self.requirements = RequirementsAttr(tuple(x for x in rules if x.condition.variables))
 
+    @property
+    def written_inputs(self) -> tuple[str, ...]:
+        """Those that a caller must let it change: all that it writes, and any more in `written`."""
+        found, listed = written_arguments(self), names_in(self.written)
+        pairs = zip(self.input_names, self.block.args, strict=False)
+        return tuple(name for name, argument in pairs if argument in found or name in listed)
+
+    @property
+    def read_only_arguments(self) -> Mapping[SSAValue, str]:
+        listed = self.input_names if self.written is None else names_in(self.written)
+        return {
+            argument: f"the input {name!r}, which 'written' leaves out"
+            for name, argument in zip(self.input_names, self.block.args, strict=False)
+            if name not in listed
+        }
+
     def verify_(self) -> None:
         super().verify_()
         names = (*self.input_names, *self.output_names)
@@ -186,18 +205,22 @@ def is_kernel(op: Operation | None) -> bool:
 
 
 @irdl_op_definition
-class ExternOp(_Subroutine):
+class ExternOp(_Subroutine, DeclaresCallEffects):
     """A C function, named by its `symbol` and perhaps a `library`. Its body is empty.
 
-    It takes each buffer as a pointer, and does not take the sizes.
+    It takes each buffer as a pointer, and does not take the sizes. It may write every buffer but
+    those whose positions are in `reads`. One from a text older than that list is `undeclared`:
+    passes take it to write them all, and the verifier takes its callers' word that it does not.
     """
 
     name = "loop.extern"
 
     symbol_attr = opt_prop_def(StringAttr, prop_name="symbol")
     library_attr = opt_prop_def(StringAttr, prop_name="library")
+    only_read = opt_prop_def(ArrayAttr[IntegerAttr], prop_name="reads")
+    undeclared = opt_prop_def(UnitAttr)
 
-    IN_DICTIONARY: ClassVar = ("symbol", "library")
+    IN_DICTIONARY: ClassVar = ("symbol", "library", "reads", "undeclared")
 
     @property
     def symbol(self) -> str:
@@ -207,10 +230,24 @@ class ExternOp(_Subroutine):
     def library(self) -> str | None:
         return self.library_attr and self.library_attr.data
 
+    @property
+    def _read_positions(self) -> set[int]:
+        return {each.value.data for each in self.only_read or ()}
+
+    def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
+        if self.undeclared:
+            return *anything(arguments), EXTERNAL
+        buffers = {n: x for n, x in enumerate(arguments) if not is_scalar(x.type)}
+        written = (x for n, x in buffers.items() if n not in self._read_positions)
+        return *map(reads, buffers.values()), *map(writes, written), EXTERNAL
+
     def verify_(self) -> None:
         super().verify_()
         if not self.block.is_empty or len(self.return_types) > 1:
             raise VerifyException("it has no body, and at most one result")
+        buffers = {x.index for x in self.block.args if isinstance(x.type, BufferType)}
+        if not self._read_positions <= buffers:
+            raise VerifyException("'reads' lists positions of its buffers, counted from 0")
 
 
 @irdl_op_definition

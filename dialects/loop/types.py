@@ -58,6 +58,10 @@ class BufferType(ShapedType[Buffer]):
         spec = self.spec.map(function)  # first, which gives the symbols their order
         return replace(self.data, spec=spec, strides=tuple(map(function, self.data.strides)))
 
+    @property
+    def is_immutable(self) -> bool:
+        return self.data.constant
+
     def verify(self) -> None:
         if len(self.data.strides) != len(self.spec.shape):
             raise VerifyException("a buffer has one stride for each dimension")

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Attribute, Block
 
 from ...dialects import loop
@@ -190,7 +190,9 @@ class Extern(Routine):
                     raise CompileError(f"C passes {narrow[0]} in 32 bits; declare it as i32")
             texts = {"symbol": self._symbol, "library": self._library}
             names = {key: StringAttr(text) for key, text in texts.items() if text is not None}
-            unit.functions.append(self._function(loop.ExternOp, own, **names))
+            read = (IntegerAttr(n, i64) for n, x in enumerate(own.parameters) if x in self._reads)
+            reads = ArrayAttr(read) if buffers else None
+            unit.functions.append(self._function(loop.ExternOp, own, reads=reads, **names))
         return unit.callees[self]
 
 

@@ -7,6 +7,7 @@ there between regions, and comes back only if the host or another device needs i
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -14,10 +15,13 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import EffectInstance
 
 from ...dialects import device, loop
 from ...dialects.constants import Constant
+from ...dialects.effect_analysis import EffectAnalysis
 from ...dialects.functions import Function
+from ...dialects.interfaces.effects import footprint, ops_run_by
 from ..calls import CallGraph
 from ..rewriting import erase, erase_unused, function_of, functions_in
 
@@ -27,11 +31,13 @@ def _in_space(value: SSAValue, space: str) -> loop.Buffer:
 
 
 class _DevicePlacer:
-    """For a function that came from a graph, where each buffer is written once and then read."""
+    """For one function. A buffer's twin on a device serves until the host writes the buffer."""
 
     def __init__(self, calls: CallGraph, slots: dict[str, dict[Constant, int]]) -> None:
         self.calls, self.slots = calls, slots
-        self.twins: dict[tuple[SSAValue, str], SSAValue] = {}
+        self.twins = defaultdict[SSAValue, dict[tuple[SSAValue, str], SSAValue]](dict)
+        """By the buffer that owns the memory, and then by the view and the device."""
+        self.effects = EffectAnalysis()
 
     def _space(self, op: Operation) -> str | None:
         callee = self.calls.callee(op) if isinstance(op, loop.CallOp) else None
@@ -40,9 +46,11 @@ class _DevicePlacer:
     def run(self, function: Function) -> None:
         calls = [x for x in self.calls.calls[function] if isinstance(x, loop.CallOp)]
         spaces = {call: self._space(call) for call in calls}
-        for call in calls:
-            callee = self.calls.callee(call)
-            if not isinstance(callee, device.FunctionOp):
+        for call in list(ops_run_by(function.block)):
+            self._forget_stale_twins(call)
+            if not isinstance(call, loop.CallOp):
+                continue
+            if not isinstance(callee := self.calls.callee(call), device.FunctionOp):
                 continue
             operands, after = list(call.operands), []
             if space := spaces[call]:
@@ -61,6 +69,15 @@ class _DevicePlacer:
             if isinstance(op, loop.AllocOp) and not op.result.uses:
                 erase(op)
 
+    def _forget_stale_twins(self, op: Operation) -> None:
+        """At a loop, for what any iteration writes."""
+
+        def on_host(inner: Operation) -> Sequence[EffectInstance]:
+            return () if self._space(inner) else self.effects.of(inner)
+
+        for root in footprint(op, on_host).written:
+            self.twins.pop(root, None)
+
     @staticmethod
     def _is_needed_elsewhere(
         value: SSAValue, space: str, call: Operation, spaces: dict[loop.CallOp, str | None]
@@ -77,7 +94,7 @@ class _DevicePlacer:
         Rewriter.insert_op(
             twin := loop.AllocOp.of(_in_space(value, space)), InsertPoint.before(call)
         )
-        self.twins[value, space] = twin.result
+        self.twins[loop.underlying(value)][value, space] = twin.result
         return twin.result
 
     def _read(self, value: SSAValue, space: str, call: Operation) -> SSAValue:
@@ -94,10 +111,10 @@ class _DevicePlacer:
             )
             Rewriter.insert_op(op, InsertPoint.before(call))
             return op.result
-        if (value, space) not in self.twins:
+        if (value, space) not in self.twins[root]:
             copy = device.CopyOp.create(operands=[value, self._twin(value, space, call)])
             Rewriter.insert_op(copy, InsertPoint.before(call))
-        return self.twins[value, space]
+        return self.twins[root][value, space]
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import ConstantLike
 
 from ...dialects import device, loop
 from ...dialects.attributes import AxesAttr
+from ...dialects.effect_analysis import EffectAnalysis
 from ...dialects.functions import find_entry
+from ...dialects.interfaces.effects import BINDS_SIZE, EXTERNAL, MAY_NOT_END, footprint, has_effect
 from ...dialects.locations import describe, place_of
 from ...dialects.loop import Mode
 from ...dialects.scalars import dtype_of, is_scalar
@@ -25,7 +28,7 @@ from ..calls import CallGraph
 from ..outlining import outline_nest
 from ..rewriting import ancestors, fresh_names, function_of, functions_in, ops_in
 from .blocks import distribute
-from .choose import Obstacles, grids_in
+from .choose import Obstacles, direct_effects, grids_in
 from .report import placements
 
 
@@ -36,7 +39,7 @@ def _capture_only_buffers(nest: loop.ForOp) -> None:
         Rewriter.insert_op(constant, InsertPoint.before(nest))
     for value in (x for x in captured_values(nest) if is_scalar(x.type)):
         source = value.owner
-        if not isinstance(source, arith.ConstantOp):
+        if isinstance(source, Block) or not source.has_trait(ConstantLike):
             cell = loop.AllocOp.of(loop.Buffer.dense(dtype_of(value.type)[()]))
             store = loop.StoreOp.of(value, cell.result, ())
             Rewriter.insert_op([cell, store], InsertPoint.before(nest))
@@ -66,13 +69,13 @@ def _outline(nest: loop.ForOp, name: str) -> None:
 def _may_run_past_a_failure(module: ModuleOp) -> bool:
     """Whether all that could follow is bounded work on the GPU, for results that are dropped."""
     entry = find_entry(module)
-    if not isinstance(entry, loop.FuncOp) or entry.written or ops_in(module, loop.ExternOp):
+    if not isinstance(entry, loop.FuncOp) or entry.written_inputs:
         return False
-    if ops_in(module, loop.RepeatOp) or ops_in(module, device.CallOp):
+    if {EXTERNAL, MAY_NOT_END} & EffectAnalysis().footprint(entry.block).others:
         return False
-    in_kernels = (ops_in(x, loop.LetOp) for x in functions_in(module, device.GpuKernelOp))
-    on_host = (ops_in(x, loop.LoadOp) for x in functions_in(module, loop.FuncOp))
-    return not any(in_kernels) and not any(on_host)
+    kernels, hosts = functions_in(module, device.GpuKernelOp), functions_in(module, loop.FuncOp)
+    has_data_sizes = any(has_effect(kernel.block, BINDS_SIZE) for kernel in kernels)
+    return not has_data_sizes and not any(footprint(x.block, direct_effects).read for x in hosts)
 
 
 def _wait_for_checks(module: ModuleOp) -> None:

@@ -6,10 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import device, loop
+from ...dialects import loop
+from ...dialects.effect_analysis import EffectAnalysis
 from ...dialects.functions import Call, Function
+from ...dialects.interfaces.effects import may_write
+from ...dialects.interfaces.placement import RunsOnDevice
+from ...dialects.interfaces.views import ViewLike
 from ..calls import CallGraph
 
 
@@ -26,19 +30,19 @@ class Uses:
     """Of whole buffers: a view counts as the buffer that owns its memory."""
 
     def __init__(self, calls: CallGraph) -> None:
-        self.calls = calls
+        self.calls, self.effects = calls, EffectAnalysis()
         self.parameters: dict[Function, list[Use]] = {}
         self.launching: set[Function] = set()
         """The GPU's kernels, and the functions that lead to one."""
 
     def learn(self, function: Function) -> None:
-        """Its callees come first. What is not known of one, such as C code, may be written."""
-        on_gpu = isinstance(function, device.GpuKernelOp)
+        """Its callees come first. One with no body runs on the host, and declares its effects."""
+        on_gpu = function.has_trait(RunsOnDevice)
         callees = (self.calls.callee(op) for op in function.walk() if isinstance(op, Call))
         if on_gpu or not self.launching.isdisjoint(callees):
             self.launching.add(function)
-        if isinstance(function, loop.FuncOp | device.GpuKernelOp):
-            found = self.within(function)
+        if on_gpu or not function.block.is_empty:
+            found = self.within(function.block)
             idle = {Side.GPU if function in self.launching else Side.HOST: False}
             uses = [found.get(argument, idle) for argument in function.block.args]
             self.parameters[function] = [
@@ -48,18 +52,16 @@ class Uses:
     def of_operands(self, op: Operation) -> Iterator[tuple[int, Use]]:
         callee = self.calls.callee(op) if isinstance(op, Call) else None
         for position, operand in enumerate(op.operands):
-            if not isinstance(operand.type, loop.BufferType) or isinstance(op, loop.ViewOp):
+            if not isinstance(operand.type, loop.BufferType) or isinstance(op, ViewLike):
                 continue
             if callee and callee in self.parameters:
                 yield position, self.parameters[callee][position]
-            elif isinstance(callee, device.FunctionOp):
-                yield position, {Side.HOST: position >= callee.reads}
             else:
-                reads = isinstance(op, loop.LoadOp | loop.PrefetchOp) or operand.type.data.constant
-                reads |= isinstance(op, device.CopyOp) and position == 0
-                yield position, {Side.HOST: not reads}
+                is_constant = loop.buffer_of(loop.underlying(operand)).constant
+                writes = may_write(self.effects.of(op), operand) and not is_constant
+                yield position, {Side.HOST: writes}
 
-    def within(self, root: Operation) -> dict[SSAValue, Use]:
+    def within(self, root: Operation | Block) -> dict[SSAValue, Use]:
         found = defaultdict[SSAValue, Use](dict)
         for op in root.walk():
             for position, use in self.of_operands(op):

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, i32
-from xdsl.ir import Attribute, Region
+from xdsl.ir import Attribute, Operation, Region
 from xdsl.passes import ModulePass
 
 from ...dialects import device, llvmx, loop
 from ...dialects.attributes import spec_of
-from ...dialects.functions import Entry, Function, entry_function, names_in
-from ...dialects.interfaces.effects import Assertion
+from ...dialects.effect_analysis import EffectAnalysis
+from ...dialects.functions import Call, Entry, Function, entry_function, names_in
+from ...dialects.interfaces.effects import FAILS, WRITE, Allocation, Assertion, own_effects
 from ...dialects.locations import place_of
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
 from ...support import sizes
@@ -31,16 +32,19 @@ from .nvptx import TRIPLE, KernelLowering
 from .stack import private_bytes, stack_bytes
 
 _LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp, device.GpuKernelOp, device.FunctionOp)
-_FALLIBLE = (
-    *(Assertion, device.HeapOp, device.CallOp),
-    *(device.CopyOp, device.ResidentOp, device.EnqueueOp, device.WaitOp),
-)
 
 
-def _failing(calls: CallGraph, recursive: set[Function]) -> set[Function]:
+def _failing(calls: CallGraph) -> set[Function]:
     """The functions that may return an error."""
-    own = recursive | {f for f in calls.calls if any(isinstance(x, _FALLIBLE) for x in f.walk())}
-    return calls.reaching(own)
+    effects = EffectAnalysis()
+    return {each for each in calls.calls if FAILS in effects.of_call(each, each.block.args)}
+
+
+def _writes_elements(op: Operation) -> bool:
+    """Itself, and not as a call or a transfer, which count on their own."""
+    if isinstance(op, Call | device.CopyOp | Allocation):
+        return False
+    return any(each.kind is WRITE and each.value is not None for each in own_effects(op))
 
 
 def _work(entry: Function, calls: CallGraph) -> tuple[int, int]:
@@ -54,9 +58,10 @@ def _work(entry: Function, calls: CallGraph) -> tuple[int, int]:
             counts[function] = 1, int(isinstance(function, loop.FuncOp) and bool(function.copy))
             continue
         inner = [counts.get(calls.callee(call), (0, 0)) for call in calls.calls[function]]
-        stores, transfers = (len(ops_in(function, x)) for x in (loop.StoreOp, device.CopyOp))
+        stores = any(map(_writes_elements, function.block.walk()))
+        transfers = len(ops_in(function, device.CopyOp))
         counts[function] = (
-            bool(stores) + transfers + sum(kernels for kernels, _ in inner),
+            stores + transfers + sum(kernels for kernels, _ in inner),
             transfers + sum(copies for _, copies in inner),
         )
     return counts[entry]
@@ -77,7 +82,7 @@ def find_signature(entry: Entry, calls: CallGraph) -> Signature:
         ):
             raise CompileError("the entry takes only row-major buffers", place_of(entry))
     assert isinstance(entry, loop.FuncOp)
-    written, scalars = names_in(entry.written), names_in(entry.scalars)
+    written, scalars = entry.written_inputs, names_in(entry.scalars)
     parameters = tuple(
         Parameter(name, spec_of(argument), name in written, name in scalars)
         for name, argument in zip((*inputs, *outputs), entry.block.args, strict=True)
@@ -163,7 +168,7 @@ class ConvertToLLVMPass(ModulePass):
         grids = functions_in(op, device.GpuKernelOp)
         module = ModuleFacts(
             calls.functions,
-            _failing(calls, recursive),
+            _failing(calls),
             recursive,
             target.threads,
             {kernel: number for number, kernel in enumerate(grids)},

@@ -10,7 +10,6 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
-from ...dialects.functions import names_in
 from ...runtime.regions import Region, RegionBuffer, RegionStep
 from ..calls import CallGraph
 from ..device.slots import Lifetime, assign_offsets
@@ -91,7 +90,7 @@ def describe_kernel(
     entry: loop.FuncOp, name: str, backend: str, lower: Callable[[], ModuleOp]
 ) -> Region:
     """A whole program that is a kernel. What it writes, it may also read; that comes last."""
-    count = len(entry.input_names) - len(names_in(entry.written))
+    count = len(entry.input_names) - len(entry.written_inputs)
     inputs = tuple(_buffers("in", entry.block.args[:count]).values())
     outputs = tuple(_buffers("out", entry.block.args[count:]).values())
     step = RegionStep(name, (name,), inputs, outputs)

@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, graph, loop
 from ...dialects.attributes import RequirementsAttr
-from ...dialects.functions import Entry, Function, find_entry, names_attr, names_in
+from ...dialects.functions import Entry, Function, find_entry, names_attr
 from ...dialects.locations import place_of
 from ...runtime.regions import Placement, Region
 from ...support import sizes
@@ -43,7 +43,7 @@ def _alone(function: Entry, calls: CallGraph) -> tuple[ModuleOp, Entry]:
 
 def _writes_last(entry: loop.FuncOp) -> list[int]:
     """Reorders the buffers of a kernel's entry, and returns where each of them was."""
-    inputs, written, block = entry.input_names, names_in(entry.written), entry.block
+    inputs, written, block = entry.input_names, entry.written_inputs, entry.block
     order = sorted(range(len(inputs)), key=lambda n: inputs[n] in written)
     entry.inputs = names_attr(inputs[n] for n in order)
     order += range(len(inputs), len(block.args))

@@ -1,0 +1,68 @@
+"""Checks that nothing writes what the IR says is only read.
+
+That is a tensor, a constant buffer, or an input that the entry's `written` leaves out. Only C code
+is taken at its word, since nothing can look inside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import EffectInstance
+
+from .attributes import ShapedType
+from .effect_analysis import EffectAnalysis
+from .interfaces.calls import CallLike, FunctionLike
+from .interfaces.effects import UNDECLARED, WRITE, ops_run_by
+from .interfaces.views import underlying
+from .scoping import ScopeError
+
+
+def written_arguments(function: FunctionLike) -> list[SSAValue]:
+    """Those that its ops write, also through views and calls."""
+    arguments = function.block.args
+    written = set(_written(EffectAnalysis().of_call(function, arguments)))
+    return [each for each in arguments if each in written]
+
+
+def verify_writes(functions: Sequence[FunctionLike], read_only: Mapping[SSAValue, str]) -> None:
+    """Takes all of a module's functions, and the words for each argument that must not change."""
+    if all(function.ON_TENSORS for function in functions):
+        return
+    analysis = EffectAnalysis()
+    for function in functions:
+        for op, effects in _effects_in(function, analysis):
+            for buffer in _written(effects):
+                if isinstance(buffer.type, ShapedType) and buffer.type.is_immutable:
+                    _refuse(op, "a tensor" if function.ON_TENSORS else "a constant buffer")
+                if buffer in read_only:
+                    _refuse(op, read_only[buffer])
+
+
+def _effects_in(
+    function: FunctionLike, analysis: EffectAnalysis
+) -> Iterator[tuple[Operation, Sequence[EffectInstance]]]:
+    if not function.ON_TENSORS:
+        yield from ((op, analysis.of(op)) for op in ops_run_by(function.block))
+        return
+    for call in (op for op in function.walk() if isinstance(op, CallLike)):
+        if (callee := call.resolve()) and not callee.ON_TENSORS:
+            # Its last buffers are the call's results, which it may write.
+            inputs = call.operands[: len(callee.parameter_types) - len(call.results)]
+            effects = analysis.of_call(callee, [*inputs, *call.results])
+            yield call, [each for each in effects if each.value not in call.results]
+
+
+def _written(effects: Iterable[EffectInstance]) -> Iterator[SSAValue]:
+    """An op that says nothing is checked once it has been lowered to ops that do."""
+    for effect in effects:
+        if effect.kind is WRITE and isinstance(effect.value, SSAValue):
+            if effect.resource is not UNDECLARED:
+                yield underlying(effect.value)
+
+
+def _refuse(op: Operation, what: str) -> None:
+    writer = f"@{op.callee_name}" if isinstance(op, CallLike) else "it"
+    message = f"{writer} writes {what}"
+    op.emit_error(message, ScopeError(op, message))
