@@ -1,0 +1,180 @@
+"""Conversions between dtypes. A float saturates as an integer, and NaN gives 0."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import auto
+from typing import Any, ClassVar
+
+import numpy as np
+from xdsl.dialects import arith
+from xdsl.ir import EnumAttribute, Operation
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def, result_def
+from xdsl.utils.str_enum import StrEnum
+
+from ...support.dtypes import DType
+from .forms import c_expression, c_function, intrinsic, unary
+from .ops import FamilyOp
+from .record import FLOAT_DTYPES, INTEGER_DTYPES, Primitive, Signedness, Spelling, TypeRule
+
+
+class Conversion(StrEnum):
+    """The names of upstream's casts."""
+
+    EXTSI, EXTUI, TRUNCI = auto(), auto(), auto()
+    EXTF, TRUNCF = auto(), auto()
+    SITOFP, UITOFP, FPTOSI, FPTOUI = auto(), auto(), auto(), auto()
+    BITCAST = auto()
+
+
+@irdl_attr_definition
+class ConversionAttr(EnumAttribute[Conversion]):
+    name = "loop.conversion"
+
+
+@irdl_op_definition
+class ConvertOp(FamilyOp):
+    """`%y = loop.convert sitofp %x : f32`: upstream's casts, on vectors too."""
+
+    name = "loop.convert"
+
+    KIND: ClassVar = ConversionAttr
+    kind = prop_def(ConversionAttr)
+    operand = operand_def()
+    result = result_def()
+
+    @property
+    def primitive(self) -> Primitive:
+        return _CONVERSIONS[self.kind.data]
+
+
+def _conversion(
+    upstream: type[Operation], types: TypeRule, evaluator: Callable[..., Any], **rest: Any
+) -> Primitive:
+    name = upstream.name.removeprefix("arith.")
+    spelling = Spelling(ConvertOp, {"kind": ConversionAttr(Conversion(name))})
+    also = (Spelling(upstream),)
+    return Primitive(
+        name, spelling, types, evaluator, also_spelled=also, is_conversion=True, **rest
+    )
+
+
+def _between(
+    description: str,
+    sources: tuple[DType, ...],
+    results: tuple[DType, ...],
+    widths: Callable[[int, int], bool] = lambda source, result: True,
+) -> TypeRule:
+    return TypeRule(
+        description, lambda a: [x for x in results if a in sources and widths(a.bits, x.bits)]
+    )
+
+
+_ALL = INTEGER_DTYPES + FLOAT_DTYPES
+_WIDER_INTEGER = _between("an integer to a wider one", INTEGER_DTYPES, INTEGER_DTYPES, int.__lt__)
+_TO_FLOAT = _between("an integer to a float", INTEGER_DTYPES, FLOAT_DTYPES)
+_TO_INTEGER = _between("a float to an integer wider than i1", FLOAT_DTYPES, INTEGER_DTYPES[1:])
+
+
+def _same_value(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    """`Primitive.evaluate` then rounds it, or keeps its low bits."""
+    return array
+
+
+def _saturate(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    limits = np.iinfo(dtype)
+    low, high = array <= float(limits.min), array >= float(limits.max + 1)
+    inside = np.where(low | high | np.isnan(array), 0, array).astype(dtype)
+    return np.where(low, dtype.type(limits.min), np.where(high, dtype.type(limits.max), inside))
+
+
+EXTSI = _conversion(
+    arith.ExtSIOp,
+    _WIDER_INTEGER,
+    _same_value,
+    signedness=Signedness.SIGNED,
+    llvm=unary("sext"),
+    c=c_expression("({R}){0}"),
+    on_sizes=lambda facts, a: a,
+)
+EXTUI = _conversion(
+    arith.ExtUIOp,
+    _WIDER_INTEGER,
+    _same_value,
+    signedness=Signedness.UNSIGNED,
+    llvm=unary("zext"),
+    c=c_expression("({R})({U}){0}"),
+    on_sizes=lambda facts, a: a if a in (0, 1) else None,
+)
+TRUNCI = _conversion(
+    arith.TruncIOp,
+    _between("an integer to a narrower one", INTEGER_DTYPES, INTEGER_DTYPES, int.__gt__),
+    _same_value,
+    llvm=unary("trunc"),
+    c=lambda c: c.expression("({R})({0} & 1)" if c.result is DType.bool else "({R}){0}"),
+    on_sizes=lambda facts, a: a,  # a size is required to fit in the type that holds it
+)
+EXTF = _conversion(
+    arith.ExtFOp,
+    _between("a float to a wider one", FLOAT_DTYPES, FLOAT_DTYPES, int.__lt__),
+    _same_value,
+    llvm=unary("fpext"),
+    c=c_expression("({R}){0}"),
+)
+TRUNCF = _conversion(
+    arith.TruncFOp,
+    _between("a float to a narrower one", FLOAT_DTYPES, FLOAT_DTYPES, int.__gt__),
+    _same_value,
+    llvm=unary("fptrunc"),
+    c=c_expression("({R}){0}"),
+)
+SITOFP = _conversion(
+    arith.SIToFPOp,
+    _TO_FLOAT,
+    _same_value,
+    signedness=Signedness.SIGNED,
+    llvm=unary("sitofp"),
+    c=c_expression("({R}){0}"),
+)
+UITOFP = _conversion(
+    arith.UIToFPOp,
+    _TO_FLOAT,
+    _same_value,
+    signedness=Signedness.UNSIGNED,
+    llvm=unary("uitofp"),
+    c=c_expression("({R})({U}){0}"),
+)
+FPTOSI = _conversion(
+    arith.FPToSIOp,
+    _TO_INTEGER,
+    _saturate,
+    llvm=intrinsic("fptosi.sat"),
+    c=c_function(
+        "a != a ? 0 : 2 * a <= -0x1p{result_bits}f ? INT{result_bits}_MIN"
+        " : 2 * a >= 0x1p{result_bits}f ? INT{result_bits}_MAX : ({R})a"
+    ),
+    is_steep=True,
+)
+FPTOUI = _conversion(
+    arith.FPToUIOp,
+    _TO_INTEGER,
+    lambda array, dtype: _saturate(array, np.dtype(f"u{dtype.itemsize}")),
+    llvm=intrinsic("fptoui.sat"),
+    c=c_function(
+        "({R})(!(a > 0) ? 0"
+        " : a >= 0x1p{result_bits}f ? UINT{result_bits}_MAX : (uint{result_bits}_t)a)"
+    ),
+    is_steep=True,
+)
+BITCAST = _conversion(
+    arith.BitcastOp,
+    _between("a value to another type of its width", _ALL, _ALL, int.__eq__),
+    np.ndarray.view,
+    llvm=unary("bitcast"),
+    c=c_function("((union {{ {T} from; {R} to; }}){{a}}).to"),
+    is_steep=True,
+)
+
+_CONVERSIONS = {
+    x.name: x for x in (EXTSI, EXTUI, TRUNCI, EXTF, TRUNCF, SITOFP, UITOFP, FPTOSI, FPTOUI, BITCAST)
+}

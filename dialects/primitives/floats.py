@@ -1,0 +1,212 @@
+"""The operations on floats that machines have instructions for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from xdsl.dialects import arith, math
+from xdsl.ir import Operation
+from xdsl.irdl import AnyAttr, VarConstraint, irdl_op_definition, operand_def, result_def
+
+from .forms import (
+    LLVMForm,
+    binary,
+    c_expression,
+    c_function,
+    c_library_call,
+    intrinsic,
+    library_call,
+    unary,
+)
+from .ops import PrimitiveOp
+from .record import FLOATS, Primitive, Spelling
+
+
+def _reduction_from(start: float, name: str) -> LLVMForm:
+    return lambda code, type, vector: code.intrinsic(name, [code.number(start, type), vector], type)
+
+
+ADDF = Primitive(
+    "addf",
+    Spelling(arith.AddfOp),
+    FLOATS,
+    np.add,
+    llvm=binary("fadd"),
+    c=c_expression("{0} + {1}"),
+    identity=lambda bits: 0,
+    llvm_reduction=_reduction_from(0, "vector.reduce.fadd"),
+)
+SUBF = Primitive(
+    "subf",
+    Spelling(arith.SubfOp),
+    FLOATS,
+    np.subtract,
+    llvm=binary("fsub"),
+    c=c_expression("{0} - {1}"),
+)
+FMA = Primitive(
+    "fma",
+    Spelling(math.FmaOp),
+    FLOATS,
+    lambda a, b, c: a * b + c,
+    llvm=intrinsic("fmuladd"),
+    c=c_expression("{0} * {1} + {2}"),
+    accumulates_by=ADDF,
+)
+"""It rounds once where the machine has the instruction, and twice elsewhere."""
+MULF = Primitive(
+    "mulf",
+    Spelling(arith.MulfOp),
+    FLOATS,
+    np.multiply,
+    llvm=binary("fmul"),
+    c=c_expression("{0} * {1}"),
+    identity=lambda bits: 1,
+    llvm_reduction=_reduction_from(1, "vector.reduce.fmul"),
+    fused=FMA,
+)
+DIVF = Primitive(
+    "divf",
+    Spelling(arith.DivfOp),
+    FLOATS,
+    np.divide,
+    llvm=binary("fdiv"),
+    c=c_expression("{0} / {1}"),
+)
+
+
+@irdl_op_definition
+class RemfOp(PrimitiveOp):
+    """`%z = loop.remf %x, %y : f32`: C's `fmod`, which xDSL's `arith` lacks."""
+
+    name = "loop.remf"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    result = result_def(T)
+    assembly_format = "$lhs `,` $rhs attr-dict `:` type($result)"
+
+    @property
+    def primitive(self) -> Primitive:
+        return REMF
+
+
+REMF = Primitive(
+    "remf",
+    Spelling(RemfOp),
+    FLOATS,
+    np.fmod,
+    llvm=binary("frem"),
+    ptx=library_call("fmod"),  # LLVM's own remainder is not exact there
+    c=c_library_call("fmod"),
+    is_steep=True,
+)
+NEGF = Primitive(
+    "negf",
+    Spelling(arith.NegfOp),
+    FLOATS,
+    np.negative,
+    llvm=unary("fneg"),
+    c=c_expression("-{0}"),
+)
+ABSF = Primitive(
+    "absf",
+    Spelling(math.AbsFOp),
+    FLOATS,
+    np.abs,
+    llvm=intrinsic("fabs"),
+    c=c_library_call("fabs"),
+)
+COPYSIGN = Primitive(
+    "copysign",
+    Spelling(math.CopySignOp),
+    FLOATS,
+    np.copysign,
+    llvm=intrinsic("copysign"),
+    c=c_library_call("copysign"),
+    is_steep=True,
+)
+SQRT = Primitive(
+    "sqrt",
+    Spelling(math.SqrtOp),
+    FLOATS,
+    np.sqrt,
+    llvm=intrinsic("sqrt"),
+    c=c_library_call("sqrt"),
+    is_steep=True,
+)
+RSQRT = Primitive(
+    "rsqrt",
+    Spelling(math.RsqrtOp),
+    FLOATS,
+    lambda a: 1 / np.sqrt(a),
+    llvm=lambda code, type, a: code.binary("fdiv", 1, code.intrinsic("sqrt", [a], type)),
+    c=c_expression("1 / sqrt{f}({all})"),
+    is_steep=True,
+)
+
+# The first two extremes give NaN if either operand is one, and the others only if both are.
+
+MINIMUMF = Primitive(
+    "minimumf",
+    Spelling(arith.MinimumfOp),
+    FLOATS,
+    np.minimum,
+    llvm=intrinsic("minimum"),
+    c=c_function("a < b || a != a ? a : b"),
+    identity=lambda bits: np.inf,
+    llvm_reduction=intrinsic("vector.reduce.fminimum"),
+)
+MAXIMUMF = Primitive(
+    "maximumf",
+    Spelling(arith.MaximumfOp),
+    FLOATS,
+    np.maximum,
+    llvm=intrinsic("maximum"),
+    c=c_function("a > b || a != a ? a : b"),
+    identity=lambda bits: -np.inf,
+    llvm_reduction=intrinsic("vector.reduce.fmaximum"),
+)
+MINNUMF = Primitive(
+    "minnumf",
+    Spelling(arith.MinnumfOp),
+    FLOATS,
+    np.fmin,
+    llvm=intrinsic("minnum"),
+    c=c_library_call("fmin"),
+)
+MAXNUMF = Primitive(
+    "maxnumf",
+    Spelling(arith.MaxnumfOp),
+    FLOATS,
+    np.fmax,
+    llvm=intrinsic("maxnum"),
+    c=c_library_call("fmax"),
+)
+
+
+def _rounding(name: str, op: type[Operation], evaluator: Callable[..., Any], c: str) -> Primitive:
+    return Primitive(
+        name,
+        Spelling(op),
+        FLOATS,
+        evaluator,
+        llvm=intrinsic(name),
+        c=c_library_call(c),
+        is_steep=True,
+    )
+
+
+def _round_half_away(a: np.ndarray) -> np.ndarray:
+    whole = np.trunc(a)
+    return np.where(np.abs(a - whole) >= 0.5, whole + np.sign(a), whole)
+
+
+CEIL = _rounding("ceil", math.CeilOp, np.ceil, c="ceil")
+FLOOR = _rounding("floor", math.FloorOp, np.floor, c="floor")
+TRUNC = _rounding("trunc", math.TruncOp, np.trunc, c="trunc")
+ROUND = _rounding("round", math.RoundOp, _round_half_away, c="round")
+ROUNDEVEN = _rounding("roundeven", math.RoundEvenOp, np.rint, c="rint")

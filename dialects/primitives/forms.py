@@ -1,0 +1,123 @@
+"""How a primitive is written for a back end.
+
+A form is a function of a small builder, which the back end supplies. So a record holds its own
+code, and the back ends need know no primitive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Protocol
+
+from xdsl.ir import Attribute, SSAValue
+
+from ...support.dtypes import DType
+from ...support.targets import Target
+
+Operand = SSAValue | int
+"""A number takes the type of the value beside it."""
+
+
+class Instructions(Protocol):
+    """Appends LLVM instructions, which it knows by their LLVM names, on scalars or vectors."""
+
+    def number(self, value: float, type: Attribute) -> SSAValue: ...
+
+    def unary(self, name: str, operand: SSAValue, type: Attribute) -> SSAValue: ...
+
+    def binary(self, name: str, left: Operand, right: Operand) -> SSAValue: ...
+
+    def compare(self, predicate: str, left: Operand, right: Operand) -> SSAValue: ...
+
+    def select(self, condition: SSAValue, if_true: Operand, if_false: Operand) -> SSAValue: ...
+
+    def intrinsic(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue: ...
+
+
+class LLVMBuilder(Instructions, Protocol):
+    """Instructions for a known target."""
+
+    @property
+    def target(self) -> Target: ...
+
+    def library(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
+        """Calls the target's math library. `name` is that of C's function for doubles."""
+        ...
+
+
+LLVMForm = Callable[Concatenate[LLVMBuilder, Attribute, ...], SSAValue]
+"""`form(code, result_type, *operands)` appends instructions, and returns the result."""
+
+
+def unary(name: str) -> LLVMForm:
+    """One instruction of one operand, such as `fneg` or a cast."""
+    return lambda code, type, operand: code.unary(name, operand, type)
+
+
+def binary(name: str) -> LLVMForm:
+    """One instruction of two operands, such as `add`."""
+    return lambda code, type, left, right: code.binary(name, left, right)
+
+
+def intrinsic(name: str) -> LLVMForm:
+    """A call of `llvm.<name>`."""
+    return lambda code, type, *operands: code.intrinsic(name, operands, type)
+
+
+def library_call(name: str) -> LLVMForm:
+    """A call of the math library."""
+    return lambda code, type, *operands: code.library(name, operands, type)
+
+
+class CBuilder(Protocol):
+    """Writes one use of a primitive in C or OpenCL C, from a template for `str.format`.
+
+    | Field | Is |
+    |---|---|
+    | `T`, `R` | The types of the first operand and of the result |
+    | `U`, `W` | `T` without its sign, and that but no narrower than `int` |
+    | `bits`, `result_bits` | The widths of `T` and `R` |
+    | `f` | The suffix of a math function for `T`, as in `exp{f}` |
+    """
+
+    @property
+    def result(self) -> DType: ...
+
+    def expression(self, template: str) -> str:
+        """The template itself. Its operands are `{0}`, `{1}` and `{2}`, or all of them `{all}`."""
+        ...
+
+    def function(self, body: str) -> str:
+        """A call of a function with this body, whose parameters are `a`, `b` and `c`."""
+        ...
+
+
+CForm = Callable[[CBuilder], str]
+"""Gives an expression. Its behaviour must be defined for all operands."""
+
+
+def c_expression(template: str) -> CForm:
+    """For a template that uses each operand once."""
+    return lambda c: c.expression(template)
+
+
+def c_function(value: str, *, after: str = "") -> CForm:
+    """An inline function that returns `value`, once the statements `after` have run."""
+    return lambda c: c.function(f"{after} return {value};".lstrip())
+
+
+def c_library_call(name: str) -> CForm:
+    """A call of a function of `math.h`, given by its name for doubles."""
+    return c_expression(name + "{f}({all})")
+
+
+class Arithmetic(Protocol):
+    """Builds expressions from scalars that have Python's operators, and from plain numbers."""
+
+    def where(self, condition: Any, a: Any, b: Any) -> Any: ...
+
+    def floating(self, primitive: Any, /, *values: Any) -> Any: ...
+
+
+Approximation = Callable[[Arithmetic, Any], Any]
+"""A float32 function, in terms of other primitives."""

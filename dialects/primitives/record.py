@@ -1,0 +1,155 @@
+"""The record that says all there is to know of a scalar primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum, auto
+from typing import Any, Concatenate
+
+import numpy as np
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ...support.dtypes import DType
+from ...support.sizes import Size
+from ...support.sizes.facts import Condition, Facts
+from ..scalars import unpack_type
+from .forms import Approximation, CForm, LLVMForm
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The op that stands for a primitive in the IR."""
+
+    op: type[Operation]
+    properties: Mapping[str, Attribute] = field(default_factory=dict[str, Attribute])
+    """Those that tell this primitive from the op's others."""
+    result: int = 0
+    """Which of the op's results it is. Any before it have the type of the operands."""
+
+    def matches(self, op: Operation) -> bool:
+        return all(op.properties.get(name) == value for name, value in self.properties.items())
+
+    def build(self, operands: Sequence[SSAValue], type: Attribute) -> OpResult:
+        """The result of a new op, which is in no block yet."""
+        types = [operands[0].type] * self.result + [type]
+        op = self.op.create(operands=operands, result_types=types, properties=self.properties)
+        return op.results[self.result]
+
+
+@dataclass(frozen=True)
+class TypeRule:
+    """Which signless dtypes a primitive takes and gives."""
+
+    description: str
+    """What it takes, for an error."""
+    results: Callable[..., Collection[DType]]
+    """The dtypes that the result may have, given the operands'. None if it does not take those."""
+
+    @staticmethod
+    def uniform(description: str, dtypes: Collection[DType]) -> TypeRule:
+        """The operands and the result have one dtype, which is among these."""
+
+        def results(first: DType, *others: DType) -> Collection[DType]:
+            return (first,) if first in dtypes and others.count(first) == len(others) else ()
+
+        return TypeRule(description, results)
+
+
+FLOAT_DTYPES = (DType.f32, DType.f64)
+INTEGER_DTYPES = (DType.bool, DType.i8, DType.i16, DType.i32, DType.i64)
+
+FLOATS = TypeRule.uniform("floats", FLOAT_DTYPES)
+INTEGERS = TypeRule.uniform("integers", INTEGER_DTYPES)
+WIDE_INTEGERS = TypeRule.uniform("integers wider than i1", INTEGER_DTYPES[1:])
+
+
+class Signedness(Enum):
+    """How a primitive reads the bits of an integer. With a sign, a true `i1` is -1."""
+
+    SIGNED = auto()
+    UNSIGNED = auto()
+    EITHER = auto()
+
+
+SizeRule = Callable[Concatenate[Facts, ...], Size | None]
+"""`rule(facts, *operands)` gives the result as a size, or None if the facts do not settle it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Primitive:
+    """A pure function of scalars. Expressions refer to it by identity, and passes ask it."""
+
+    name: str
+    spelling: Spelling
+    types: TypeRule
+    evaluator: Callable[..., Any]
+    """The function on NumPy arrays, whose integers have the primitive's signedness."""
+    _: KW_ONLY
+    also_spelled: tuple[Spelling, ...] = ()
+    """Upstream's ops of the same meaning, which Lamina reads and does not write."""
+    signedness: Signedness = Signedness.EITHER
+    is_conversion: bool = False
+    """Whether each use chooses the result's dtype, which the evaluator then takes last."""
+
+    llvm: LLVMForm | None = None
+    ptx: LLVMForm | None = None
+    """Where NVIDIA's GPUs need another form than `llvm`."""
+    c: CForm | None = None
+    opencl: CForm | None = None
+    """Where OpenCL C needs another form than `c`."""
+    vectorizes: bool = True
+    """Whether the `llvm` form takes vectors. A call of the math library does not."""
+    approximation: Approximation | None = None
+    """What `loop-expand-math` writes in its place, for float32."""
+
+    identity: Callable[[int], float] | None = None
+    """If it can reduce: the value that a reduction starts from, given its number of bits."""
+    llvm_reduction: LLVMForm | None = None
+    """Combines the lanes of one vector."""
+    accumulates_by: Primitive | None = None
+    """The combiner by which its last operand joins the result, as `addf` for `fma`."""
+    fused: Primitive | None = None
+    """The same function with one more operand, which it accumulates: `fma` for `mulf`."""
+
+    is_steep: bool = False
+    """Whether a tiny change in a float can move it far: it jumps, or its slope has no bound."""
+    is_comparison: bool = False
+    relation: Callable[[Size, Size], Condition] | None = None
+    """The condition under which it is true of two sizes."""
+    negates: Primitive | None = None
+    """The comparison that is true exactly where this one is false."""
+    on_sizes: SizeRule | None = None
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def verify(self, operands: Sequence[Attribute], result: Attribute) -> None:
+        """Checks the types of a use. They are all scalars, or all vectors of one length."""
+        dtypes, lanes = zip(*map(unpack_type, (*operands, result)), strict=True)
+        if dtypes[-1] not in self.types.results(*dtypes[:-1]):
+            found = f"{', '.join(map(str, operands))} -> {result}"
+            raise VerifyException(f"'{self.name}' takes {self.types.description}, not {found}")
+        if len(set(lanes)) > 1:
+            raise VerifyException(f"'{self.name}' takes only scalars, or vectors of one length")
+        if lanes[0] and not self.vectorizes:
+            raise VerifyException(f"'{self.name}' takes no vectors")
+
+    def evaluate(self, operands: Sequence[np.ndarray], dtype: DType) -> np.ndarray:
+        """Its result, of the given dtype, on arrays of signless dtypes."""
+        arrays = map(self._as_read, operands)
+        with np.errstate(all="ignore"):
+            result = np.asarray(self.evaluator(*arrays, *[dtype.numpy] * self.is_conversion))
+            if dtype is DType.bool and result.dtype != np.bool_:
+                result = np.asarray(result & 1)
+            return result.astype(dtype.numpy, copy=False)
+
+    def _as_read(self, array: np.ndarray) -> np.ndarray:
+        """NumPy's bools do not wrap as an `i1` does, so they are widened."""
+        if array.dtype == np.bool_:
+            is_signed = self.signedness is Signedness.SIGNED
+            return np.asarray(-array.astype(np.int8) if is_signed else array.astype(np.uint8))
+        if array.dtype.kind == "i" and self.signedness is Signedness.UNSIGNED:
+            return array.view(f"u{array.itemsize}")
+        return array
