@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 from .. import ops
 from ..lang.operator import Operator
-from ..lang.tracer import Library
+from ..lang.unit import Library
 
 LIBRARY: Library = MappingProxyType(
     {each.name: each for each in vars(ops).values() if isinstance(each, Operator)}

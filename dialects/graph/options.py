@@ -13,7 +13,8 @@ from xdsl.parser import AttrParser
 from ...support.dtypes import DType
 from ...support.sizes import Symbolic
 from .. import syntax
-from ..attributes import SizeMap, TextAttr
+from ..attributes import TextAttr
+from ..interfaces.sizes import SizeMap
 
 _KEYWORDS = {"none": None, "true": True, "false": False}
 _FLOAT = re.compile(rf"{syntax.NAN_BITS}|-?(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+|inf\b|nan\b)")

@@ -13,7 +13,8 @@ from ...support.dtypes import TensorSpec
 from ...support.sizes import Shape
 from ...support.sizes.layouts import row_major
 from .. import syntax
-from ..attributes import ShapedType, SizeMap
+from ..attributes import ShapedType
+from ..interfaces.sizes import SizeMap
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from ...support.errors import CompileError
 from ...support.sizes import Size
 from ...support.sizes.facts import Condition
 from .. import syntax
-from ..attributes import ConditionsAttr, SizeMap, TextAttr
+from ..attributes import ConditionsAttr, TextAttr
+from ..interfaces.sizes import SizeMap
 
 SCHEDULES = "lamina.schedules"
 """On a module: its user's schedules, each under the name of a kernel, a node or a source line."""

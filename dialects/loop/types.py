@@ -14,7 +14,8 @@ from ...support.dtypes import TensorSpec
 from ...support.sizes import Shape, Size
 from ...support.sizes.layouts import linearize, row_major
 from .. import syntax
-from ..attributes import ShapedType, SizeMap
+from ..attributes import ShapedType
+from ..interfaces.sizes import SizeMap
 
 
 @dataclass(frozen=True)

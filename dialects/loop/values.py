@@ -32,10 +32,11 @@ from ...support.dtypes import DType
 from ...support.sizes import Size
 from ...support.sizes.facts import Condition
 from .. import syntax
-from ..attributes import ConditionsAttr, ShapedType, SizeAttr, SizeMap, TextAttr, spec_of
+from ..attributes import ConditionsAttr, ShapedType, SizeAttr, TextAttr, spec_of
 from ..compute.primitives import COMPARISONS, FLOAT_COMPARISONS, conversion_is_valid
 from ..interfaces.effects import WARMS_CACHE, Assertion, HasEffects, reads, writes
 from ..interfaces.placement import is_on_device
+from ..interfaces.sizes import SizeMap
 from ..interfaces.vectors import Vectorizable
 from ..scalars import attr_literal, dtype_of, ir_type, lanes_of, unpack_type
 from .types import BufferType, buffer_of

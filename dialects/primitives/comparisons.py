@@ -25,7 +25,7 @@ from xdsl.utils.str_enum import StrEnum
 from ...support.dtypes import DType
 from ...support.sizes import Size
 from ...support.sizes.facts import Condition, Facts, at_most, equal, less
-from ..scalars import constant_array, dtype_of
+from ..scalars import dtype_of
 from .forms import CForm, c_expression, c_function
 from .ops import FamilyOp, PrimitiveOp
 from .record import FLOATS, INTEGERS, Primitive, Signedness, SizeRule, Spelling, TypeRule

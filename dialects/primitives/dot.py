@@ -52,7 +52,9 @@ def _evaluate(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
     return total + sum(((a >> n) & 0xFF) * ((b << (24 - n)) >> 24) for n in _BYTES)
 
 
-def _llvm(code: LLVMBuilder, type: Attribute, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
+def _llvm(
+    code: LLVMBuilder, type: Attribute, a: SSAValue, b: SSAValue, total: SSAValue
+) -> SSAValue:
     """The best instructions that the target has. Each way is exact."""
     target, lanes = code.target, lanes_of(type) or 1
     features = target.enabled_features
@@ -75,9 +77,7 @@ def _llvm(code: LLVMBuilder, type: Attribute, a: SSAValue, b: SSAValue, total: S
                 code.binary("ashr", code.binary("shl", right, 8), 8),
             )
             for pair in (even, (code.binary("lshr", left, 8), code.binary("ashr", right, 8))):
-                total = code.binary(
-                    "add", total, code.intrinsic(_PAIRWISE[lanes][1], pair, type)
-                )
+                total = code.binary("add", total, code.intrinsic(_PAIRWISE[lanes][1], pair, type))
             return total
     if target.architecture == "aarch64" and lanes == 4:
         if "i8mm" in features:

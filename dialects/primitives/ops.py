@@ -13,7 +13,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from ..scalars import array_attr, constant_array, dtype_of
+from ..scalars import dtype_of
 from .record import Primitive
 
 

@@ -96,7 +96,9 @@ def _log(m: Arithmetic, x: Scalar) -> Scalar:
     whole = m.where(subnormal, exponent - _MANTISSA_BITS, exponent).astype(DType.f32)
     small = _fma(m, fraction * fraction, _horner(m, fraction, _LOG_TERMS), whole * _LN2_LOW)
     result = _fma(m, whole, _LN2_HIGH, fraction + small)
-    undefined = m.where(x == 0, DType.f32(-math.inf), math.nan)  # two plain numbers would be float64
+    undefined = m.where(
+        x == 0, DType.f32(-math.inf), math.nan
+    )  # two plain numbers would be float64
     return m.where(x > 0, m.where(x < math.inf, result, x), undefined)
 
 

@@ -29,7 +29,8 @@ from ...runtime.signature import ENTRY
 from ...support import sizes
 from ...support.errors import CompileError, check_size_names
 from ...support.llvm.options import LLVMOptions
-from ..compile import CompileOptions, Progress, collector_paused, prepare
+from ...support.process.collector import collector_paused
+from ..compile import CompileOptions, Progress, prepare
 from ..nodes import entry_work, name_nodes, node_names
 
 _GPU_KERNEL = re.compile(r"(?ms)^(?:\.visible \.entry|void) (\w+)\(.*?^}")

@@ -32,8 +32,8 @@ from ...support import sizes
 from ...support.archive import aligned
 from ...support.dtypes import TensorSpec
 from ...support.errors import CompileError, LaminaError
+from ...support.process.collector import collector_paused
 from ...support.targets import host_cpu
-from ..compile import collector_paused
 from ..extensions import Toolchain
 
 _TURNS, _TURN_SECONDS = 9, 0.004
