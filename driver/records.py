@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..dialects.loop import ScheduleAttr
-from ..passes.schedule.planning.replay import parse_variants
+from ..passes.schedule.text import parse_variants
 from ..support.errors import InputError, LaminaError
 from ..support.files import locked, note_read, replacing, writing
 from ..support.targets import Target

@@ -9,17 +9,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, SymbolRefAttr
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import device, graph, loop
 from ..dialects.functions import functions
-from ..dialects.loop import ScheduleAttr, Step, Variant, word
+from ..dialects.loop import Mode, ScheduleAttr, Variant
+from ..dialects.loop.steps import (
+    LEVELS,
+    OperandRef,
+    StageRef,
+    Step,
+    StepArgument,
+    Tail,
+    fused_name,
+    split_names,
+)
 from ..lang.kernel.definitions import Routine
 from ..lang.unit import Unit
 from ..ops.library import LIBRARY
-from ..passes.schedule.planning.replay import parse_variants
-from ..passes.schedule.planning.steps import Level, Tail, fused_name, split_names
+from ..passes.schedule.text import parse_variants
 from ..support import sizes
 from ..support.errors import CompileError, ScheduleError
 from ..support.sizes import Size, Variable
@@ -63,7 +72,7 @@ class Schedule:
         """
         if tail not in tuple(Tail):
             raise ScheduleError(f"split({loop}): the tail is {', '.join(Tail)}, and not {tail!r}")
-        policy = [] if tail == Tail.GUARD else [word(tail)]
+        policy = [] if tail == Tail.GUARD else [Tail(tail)]
         self._add("split", _loop(loop), _size(factor), *policy)
         return _halves(loop)
 
@@ -76,7 +85,7 @@ class Schedule:
     def fuse(self, outer: str, inner: str) -> str:
         """Makes two loops one, in the place of the inner."""
         self._add("fuse", _loop(outer), _loop(inner))
-        return _as_given(fused_name(_index(outer), _index(inner)), outer)
+        return _as_given(fused_name(_loop(outer), _loop(inner)), outer)
 
     def reorder(self, *loops: str) -> None:
         """Puts these loops in this order, in the places that they hold."""
@@ -89,11 +98,11 @@ class Schedule:
 
     def bind(self, loop: str, level: str) -> None:
         """Spreads a loop over a GPU's blocks ("block"), or over each block's threads ("thread")."""
-        if level not in tuple(Level):
+        if level not in LEVELS:
             raise ScheduleError(
-                f"bind({loop}): the level is {' or '.join(Level)}, and not {level!r}"
+                f"bind({loop}): the level is {' or '.join(LEVELS)}, and not {level!r}"
             )
-        self._add("bind", _loop(loop), word(level))
+        self._add("bind", _loop(loop), Mode(level))
 
     def vectorize(self, loop: str) -> None:
         """Runs an innermost loop of fixed length in the lanes of a vector."""
@@ -106,7 +115,7 @@ class Schedule:
 
     def inline(self, stage: int) -> None:
         """Computes a stage, given by its position, where it is read."""
-        self._add("inline", _size(stage))
+        self._add("inline", StageRef(_position(stage)))
 
     def compute_at(self, loop: str) -> None:
         """Computes the earlier stages inside this loop of the last, as far as each needs."""
@@ -138,7 +147,7 @@ class Schedule:
 
     def tensorize(self, loop: str, function: Any) -> None:
         """Replaces a loop, and those inside it, by a call to an `lm.kernel` or an `lm.extern`."""
-        self._add("tensorize", _loop(loop), word(self._remember(function)))
+        self._add("tensorize", _loop(loop), SymbolRefAttr(self._remember(function)))
 
     def _remember(self, function: Any) -> str:
         if not isinstance(function, Routine):
@@ -146,23 +155,19 @@ class Schedule:
         self._functions[function.name] = function
         return function.name
 
-    def _add(self, name: str, *arguments: Size) -> None:
+    def _add(self, name: str, *arguments: StepArgument) -> None:
         step = Step(name, arguments)
         self._variants = tuple(replace(x, steps=(*x.steps, step)) for x in self._variants)
 
 
-def _index(name: Any) -> Variable:
+def _loop(name: Any) -> Variable:
     if not isinstance(name, str) or not re.fullmatch(r"#?[\w.]+", name, re.ASCII):
         raise ScheduleError(f"a loop is given by its name, such as 'i0' or 'k.o', not by {name!r}")
     return sizes.index(name.removeprefix("#"))
 
 
-def _loop(name: Any) -> Size:
-    return sizes.variable(_index(name))
-
-
 def _halves(name: str) -> tuple[str, str]:
-    outer, inner = split_names(_index(name))
+    outer, inner = split_names(_loop(name))
     return _as_given(outer, name), _as_given(inner, name)
 
 
@@ -178,8 +183,14 @@ def _size(value: Any) -> Size:
         raise ScheduleError(error.message) from None
 
 
-def _operand(value: Any) -> Size:
-    return word(value) if isinstance(value, str) else _size(value)
+def _position(value: Any) -> int:
+    if not isinstance(position := _size(value), int):
+        raise ScheduleError(f"a position is a number, and not {position}")
+    return position
+
+
+def _operand(value: Any) -> OperandRef:
+    return OperandRef(value if isinstance(value, str) else _position(value))
 
 
 def attach(module: ModuleOp, given: Any) -> None:
@@ -220,7 +231,7 @@ def set_tuned(module: ModuleOp, tuned: Mapping[str, ScheduleAttr]) -> None:
 
 def _with_callees(schedule: Schedule, unit: Unit) -> ScheduleAttr:
     """Translates its functions, which may get other names in the module."""
-    names: dict[Size, Size] = {}
+    names: dict[StepArgument, StepArgument] = {}
     for name, function in schedule._functions.items():
         callee = function.subroutine(unit)
         if changed := callee.inferred.written.intersection(list(callee.parameters)[:-1]):
@@ -228,5 +239,5 @@ def _with_callees(schedule: Schedule, unit: Unit) -> ScheduleAttr:
                 f"tensorize: {name} may write {min(changed)}, which is not its last parameter; "
                 "for a C function, list it in reads="
             )
-        names[word(name)] = word(callee.name)
-    return ScheduleAttr(schedule._variants).renaming(("tensorize",), names)
+        names[SymbolRefAttr(name)] = SymbolRefAttr(callee.name)
+    return ScheduleAttr(schedule._variants).replacing(names)

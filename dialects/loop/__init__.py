@@ -24,7 +24,8 @@ from .calls import (
 from .control import ForOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
 from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp
 from .memory import AllocOp, ConstantOp, ViewOp
-from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Step, Variant, schedules_in, word
+from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Variant, schedules_in
+from .steps import Step
 from .structured import Compute, ComputeOp, GroupOp, PackOp
 from .types import Buffer, BufferType, buffer_of
 from .values import (

@@ -62,6 +62,16 @@ class Mode(StrEnum):
     def is_concurrent(self) -> bool:
         return self in (Mode.PARALLEL, Mode.BLOCK, Mode.THREAD)
 
+    @property
+    def makes_tasks(self) -> bool:
+        """Whether its iterations are scheduled apart, and share no local memory."""
+        return self in (Mode.PARALLEL, Mode.BLOCK)
+
+    @property
+    def has_lanes(self) -> bool:
+        """Whether a fixed number of workers take its iterations at once, and can combine them."""
+        return self in (Mode.VECTORIZE, Mode.THREAD)
+
 
 def verify_no_arguments(*regions: Region) -> None:
     if any(region.block.args for region in regions):

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, SymbolRefAttr
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from ...support import sizes
 from ...support.errors import CompileError
-from ...support.sizes import Size
 from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import ConditionsAttr, TextAttr
 from ..interfaces.sizes import SizeMap
+from .steps import Step, StepArgument, parse_step
 
 SCHEDULES = "lamina.schedules"
 """On a module: its user's schedules, each under the name of a kernel, a node or a source line."""
@@ -23,22 +22,6 @@ WHOLE = "*"
 """In place of such a name: the program's main work, as one kernel."""
 TUNED = "lamina.tuned"
 """On a module: the tuner's schedules, each under the digest of a kernel that may be in it."""
-
-
-@dataclass(frozen=True)
-class Step:
-    """`split(#i0, 8)`. `passes.schedule.steps` gives each its meaning."""
-
-    name: str
-    arguments: tuple[Size, ...]
-
-    def __str__(self) -> str:
-        return f"{self.name}({', '.join(map(syntax.format_size, self.arguments))})"
-
-
-def word(text: str) -> Size:
-    """An argument of a step that is no size: an option, or the name of a function or operand."""
-    return sizes.variable(sizes.symbol(text))
 
 
 @dataclass(frozen=True)
@@ -56,14 +39,7 @@ class ScheduleAttr(TextAttr[tuple[Variant, ...]]):
 
     @classmethod
     def read(cls, parser: AttrParser) -> tuple[Variant, ...]:
-        def step(parser: AttrParser) -> Step:
-            name = parser.parse_identifier()
-            arguments = parser.parse_comma_separated_list(
-                parser.Delimiter.PAREN, lambda: syntax.parse_size(parser)
-            )
-            return Step(name, tuple(arguments))
-
-        steps = syntax.parse_list(parser, step)
+        steps = syntax.parse_list(parser, parse_step)
         if not parser.parse_optional_keyword("if"):
             return (Variant(steps),)
         conditions = ConditionsAttr.read(parser)
@@ -84,12 +60,11 @@ class ScheduleAttr(TextAttr[tuple[Variant, ...]]):
             for variant in self.data
         )
 
-    def renaming(self, kinds: Collection[str], words: Mapping[Size, Size]) -> ScheduleAttr:
-        """With other words in the steps of these kinds."""
+    def replacing(self, arguments: Mapping[StepArgument, StepArgument]) -> ScheduleAttr:
+        """With other arguments in the place of these, in every step."""
 
         def image(step: Step) -> Step:
-            arguments = tuple(words.get(x, x) for x in step.arguments)
-            return Step(step.name, arguments) if step.name in kinds else step
+            return Step(step.name, tuple(arguments.get(x, x) for x in step.arguments))
 
         return ScheduleAttr(
             tuple(Variant(tuple(map(image, x.steps)), x.conditions) for x in self.data)
@@ -97,9 +72,9 @@ class ScheduleAttr(TextAttr[tuple[Variant, ...]]):
 
     @property
     def callees(self) -> set[str]:
-        steps = (step for variant in self.data for step in variant.steps)
-        words = (x for step in steps if step.name == "tensorize" for x in step.arguments[1:])
-        return {each.name for x in words if (each := sizes.as_variable(x))}
+        """The functions that its steps refer to, which must stay until it is applied."""
+        arguments = (x for variant in self.data for step in variant.steps for x in step.arguments)
+        return {x.string_value() for x in arguments if isinstance(x, SymbolRefAttr)}
 
 
 def schedules_in(module: ModuleOp, key: str) -> dict[str, ScheduleAttr]:

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import device, loop
 from ...dialects.modules import module_text
 from ...passes.rewriting import function_of
-from ...passes.schedule.defaults import default_schedule
+from ...passes.schedule.dispatch import default_schedule
 from ...passes.schedule.keys import tuning_key
 from ...passes.schedule.planning.knobs import Knobs
 from ...support.errors import ScheduleError

@@ -26,7 +26,7 @@ from ...dialects.functions import MAIN, functions, names_attr
 from ...dialects.modules import parse_module
 from ...passes.pipelines import lower
 from ...passes.rewriting import ops_in
-from ...passes.schedule.planning.replay import parse_variants
+from ...passes.schedule.text import parse_variants
 from ...runtime.program import Program
 from ...support import sizes
 from ...support.archive import aligned

@@ -34,7 +34,7 @@ from ...support.sizes.layouts import delinearize
 from ...support.targets.gpus import Gpu
 from ..calls import CallGraph
 from ..rewriting import ancestors, function_of, ops_in
-from ..schedule.defaults import default_schedule
+from ..schedule.dispatch import default_schedule
 from ..schedule.planning.knobs import Knobs
 
 _THREADS = 128

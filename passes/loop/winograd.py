@@ -29,6 +29,7 @@ from ...dialects.compute.expressions import Axis, Expr, Index, Literal, Load, Re
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
 from ...dialects.device import target_of
+from ...dialects.loop.steps import split_names
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.sizes import Size, Variable
@@ -36,7 +37,6 @@ from ...support.sizes.facts import Condition, less
 from ...support.targets import Target
 from ..access import distance, offset_of
 from ..rewriting import function_of, ops_in
-from ..schedule.planning.steps import split_names
 from .convolutions import TAPS, Convolution
 from .sensitivity import Sensitivity
 from .winograd_guard import OUTPUTS, PATCH, channel_shares, scan
@@ -210,9 +210,7 @@ class _Rewriter:
 
 
 def _step(name: str, *arguments: Variable | int) -> loop.Step:
-    return loop.Step(
-        name, tuple(sizes.variable(x) if isinstance(x, Variable) else x for x in arguments)
-    )
+    return loop.Step(name, arguments)
 
 
 def _set_schedule(group: loop.GroupOp, steps: Iterable[loop.Step]) -> None:

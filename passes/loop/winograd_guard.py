@@ -107,7 +107,7 @@ def scan(
     is_even = apply("ole", largest, apply("minimumf", limit, Literal.of(_MAX_PIXEL, _F32)))
     rows = (*found.batch, tiles[0])
     tests = add(Stage(DType.bool, rows, _for_all((tiles[1],), is_even)))
-    steps = tuple(loop.Step("parallel", (axis.index,)) for axis in rows)
+    steps = tuple(loop.Step("parallel", (axis.variable,)) for axis in rows)
     tests.schedule = loop.ScheduleAttr((loop.Variant(steps),))  # vectors would only gather
     row = _element(tests)
     return bodies.emit(apply("xori", _for_all(rows, row), Literal.of(True, DType.bool)), block)

@@ -16,17 +16,17 @@ from ...dialects import loop
 from ...dialects.compute.stage import Stage
 from ...dialects.interfaces.effects import is_inert
 from ...dialects.locations import fused, parts, place_of
+from ...dialects.loop.steps import OperandRef, StepArgument
 from ...dialects.scoping import captured_values
 from ...dialects.syntax import name_of
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ...support.sizes import Size
 from ..calls import CallGraph, scheduled_callees
 from ..loop.raising import hand_written_nests, raise_nest
 from ..loop.summaries import NotAStage, summarize
 from ..rewriting import erase, function_of, ops_in
 from .planning.plan import Plan
-from .planning.replay import parse_variants
+from .text import parse_variants
 
 
 def _is_named(op: Operation, name: str) -> bool:
@@ -151,14 +151,14 @@ def _renamed(computes: Sequence[loop.ComputeOp]) -> list[Stage]:
 
 def _with_operands(schedule: loop.ScheduleAttr, group: loop.GroupOp) -> loop.ScheduleAttr:
     """Positions in place of the function's names for them, which outlining loses."""
-    function, positions = function_of(group), dict[Size, Size]()
+    function, positions = function_of(group), dict[StepArgument, StepArgument]()
     inputs = function.input_names if isinstance(function, loop.FuncOp) else ()
     names = dict[SSAValue, str](zip(function.block.args, inputs, strict=False))
     for position, operand in enumerate(Plan.of(group).operands):
         buffer = loop.underlying(operand)
         if name := names.get(buffer) or name_of(buffer):
-            positions.setdefault(loop.word(name), position)
-    return schedule.renaming(("cache_read", "pack", "prefetch"), positions)
+            positions.setdefault(OperandRef(name), OperandRef(position))
+    return schedule.replacing(positions)
 
 
 @dataclass(frozen=True)

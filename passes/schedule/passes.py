@@ -13,22 +13,22 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
-from ...dialects.device import gpu_of, target_of
+from ...dialects.device import declared_target, target_of
 from ...dialects.functions import Function, functions
 from ...dialects.locations import place_of
 from ...support.errors import ScheduleError, located
+from ...support.targets import resolve_target
 from ..calls import CallGraph, scheduled_callees
 from ..loop.specialize import SpecializePass
 from ..plugins import plugins_of
 from ..rewriting import erase, ops_in
-from .defaults import default_schedule
+from .dispatch import apply_steps, default_schedule, processor_for
 from .equivalence import require_equivalent
 from .keys import recorded_key
 from .lowering.nests import lower_plan
 from .lowering.tensorize import TileCall
 from .planning.knobs import Knobs
 from .planning.plan import Plan
-from .planning.replay import apply_steps
 
 
 def kernel_groups(module: ModuleOp) -> dict[str, loop.GroupOp]:
@@ -94,6 +94,7 @@ class ApplySchedulesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         callees = {each.sym_name.data: each for each in scheduled_callees(op)}
+        target = declared_target(op) or resolve_target()
         if callees:
             _test_tile_calls(ctx, op, callees)
         for group in ops_in(op, loop.GroupOp):
@@ -106,10 +107,9 @@ class ApplySchedulesPass(ModulePass):
                     block.add_op(choice)
                     body, block = choice.then_body.block, choice.else_body.block
                 with located(place_of(group)):
-                    arranged = apply_steps(plan, variant.steps)
-                    if arranged.on_gpu and not gpu_of(op):
-                        raise ScheduleError("bind: it needs the target 'opencl' or 'cuda'")
-                    lower_plan(arranged, body, packs)
+                    processor = processor_for(variant.steps, target)
+                    arranged = processor.steps.replay(plan, variant.steps)
+                    lower_plan(arranged, processor.lowering, body, packs)
             for built in (packs, loops):
                 for each in built.ops:
                     each.location = group.location

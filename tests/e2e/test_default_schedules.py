@@ -7,7 +7,7 @@ from onnx_models import parsed
 
 import lamina as lm
 from lamina import f32, ops
-from lamina.passes.schedule import defaults
+from lamina.passes.schedule.cpu import processor
 
 SIZES = [{"M": 5, "N": 7, "K": 16}, {"M": 70, "N": 33, "K": 3}]
 
@@ -39,7 +39,7 @@ def test_a_rule_that_does_not_apply_gives_way(broken, monkeypatch, tmp_path):
 
     monkeypatch.setenv("LAMINA_CACHE_DIR", str(tmp_path))
     for name in broken:
-        monkeypatch.setattr(defaults, f"schedule_{name}", refuse)
+        monkeypatch.setattr(processor, f"schedule_{name}", refuse)
     check(lambda xp, q, k: attention(xp, q, k, k) @ q.T, [f32[M, K], f32[N, K]], *SIZES)
 
 

@@ -7,15 +7,15 @@ from graphs import K, M, N, as_graph, assert_same, make_inputs, random_array
 
 import lamina as lm
 from lamina import f32, ops
-from lamina.dialects.loop import GroupOp, Step, word
+from lamina.dialects.loop import GroupOp, Mode
+from lamina.dialects.loop.steps import OperandRef, StageRef, Step, Tail
 from lamina.driver.compile import CompileOptions, prepare
 from lamina.driver.extensions import Toolchain
 from lamina.passes.pipelines import lower_through
 from lamina.passes.rewriting import ops_in
 from lamina.passes.schedule.assign import AssignSchedulesPass
+from lamina.passes.schedule.dispatch import apply_steps
 from lamina.passes.schedule.planning.plan import Plan
-from lamina.passes.schedule.planning.replay import apply_steps
-from lamina.support.sizes import variable
 
 WEIGHT = random_array((11, 13))
 SHAPES = [(1, 1, 1), (7, 13, 5), (17, 9, 33), (4, 16, 0), (5, 6, 1601)]
@@ -60,21 +60,21 @@ KERNELS = ("updated", "accumulated")
 
 def random_step(draw, plan):
     def loop():
-        return variable(draw.choice(plan.names))
+        return draw.choice(plan.names)
 
     def factor():
         return draw.choice([1, 2, 3, 4, 5, 8, 16])
 
-    operand = draw.randrange(max(len(plan.operands), 1))
+    operand = OperandRef(draw.randrange(max(len(plan.operands), 1)))
     order = draw.choice(plan.nests).names or plan.names
     return Step(
         *draw.choice(
             [
                 *[("split", (loop(), factor()))] * 3,
-                ("split", (loop(), factor(), word(draw.choice(["shift", "exact"])))),
+                ("split", (loop(), factor(), draw.choice([Tail.SHIFT, Tail.EXACT]))),
                 ("tile", (loop(), loop(), factor(), factor())),
                 ("fuse", (loop(), loop())),
-                *[("reorder", tuple(map(variable, draw.sample(order, len(order)))))] * 2,
+                *[("reorder", tuple(draw.sample(order, len(order))))] * 2,
                 *(
                     (name, (loop(),))
                     for name in (
@@ -87,11 +87,11 @@ def random_step(draw, plan):
                         "rfactor",
                     )
                 ),
-                *[("vectorize", (variable(order[-1]),))] * 3,
+                *[("vectorize", (order[-1],))] * 3,
                 ("cache_read", (operand, loop())),
                 ("pack", (operand,)),
                 ("prefetch", (operand, loop(), factor())),
-                ("inline", (draw.randrange(len(plan.nests)),)),
+                ("inline", (StageRef(draw.randrange(len(plan.nests))),)),
             ]
         )
     )
@@ -99,15 +99,17 @@ def random_step(draw, plan):
 
 def random_gpu_step(draw, plan):
     nest = draw.choice(plan.nests)
-    names = [*map(variable, nest.names or plan.names)]
-    fixed = [x.index for x in nest.loops if isinstance(x.extent, int)] or names
-    operand, at = draw.randrange(max(len(plan.operands), 1)), draw.choice(names)
-    cached = [(plan.operands.index(x.operand), variable(x.loop), 1) for x in plan.caches if x.loop]
+    names = nest.names or plan.names
+    fixed = [x.variable for x in nest.loops if isinstance(x.extent, int)] or names
+    operand, at = OperandRef(draw.randrange(max(len(plan.operands), 1))), draw.choice(names)
+    cached = [
+        (OperandRef(plan.operands.index(x.operand)), x.loop, 1) for x in plan.caches if x.loop
+    ]
     return draw.choice(
         [
             *[random_step(draw, plan)] * 6,
-            Step("bind", (draw.choice(names[:2]), word("block"))),
-            *[Step("bind", (draw.choice(fixed), word("thread")))] * 2,
+            Step("bind", (draw.choice(names[:2]), Mode.BLOCK)),
+            *[Step("bind", (draw.choice(fixed), Mode.THREAD))] * 2,
             Step("cache_read", (operand, at)),
             Step("prefetch", draw.choice(cached or [(operand, at, 1)])),
         ]

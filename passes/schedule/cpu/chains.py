@@ -42,7 +42,7 @@ def schedule_chain(
         schedule.step("compute_at", tasks[-1])
     knobs = replace(knobs, block=None)
     for position, column in enumerate(columns):
-        part = Recorder(_alone(schedule.plan, schedule.plan.nests[position]))
+        part = schedule.start_on(_alone(schedule.plan, schedule.plan.nests[position]))
         if column:
             steps = tiles_within_a_task(part, column, target, knobs).steps
         else:

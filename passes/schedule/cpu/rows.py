@@ -5,15 +5,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ....dialects.compute.expressions import Load
 from ....dialects.loop import Variant
 from ....support import sizes
 from ....support.sizes import Variable
 from ....support.targets import Target
-from ...access import distance, leading_load, offset_of
+from ...access import leading_load, offset_of
 from ..planning.knobs import Knobs
 from ..planning.plan import Nest
-from ..planning.recorder import Recorder
+from ..planning.recorder import Recorder, fitted
 from ..planning.stages import stays_in_rows
 
 _TASK_VECTORS = 256
@@ -33,10 +32,10 @@ def schedule_rows(schedule: Recorder, target: Target, knobs: Knobs) -> tuple[Var
     ]
     if not stays_in_rows(schedule.plan, set(common)):
         return (schedule.variant(),)
-    rows = schedule.merge(in_memory_order(schedule, nests[0], common))
+    rows = schedule.merge(schedule.in_memory_order(nests[0], common))
     owns = [_own_loops(schedule, position, rows) for position in range(len(nests))]
     first = schedule.plan.nests[0]
-    innermost = in_memory_order(schedule, first, [*rows, *owns[0]])[-1:]
+    innermost = schedule.in_memory_order(first, [*rows, *owns[0]])[-1:]
     if innermost and innermost[0] in rows:
         rows, tile = _vectorize_across(schedule, rows, innermost[0], target, knobs)
         owns = [[*own, *tile] for own in owns]
@@ -58,19 +57,6 @@ def schedule_rows(schedule: Recorder, target: Target, knobs: Knobs) -> tuple[Var
     return (schedule.variant(),)
 
 
-def _guide(nest: Nest) -> Load:
-    """The access whose order the loops follow."""
-    lead = nest.reduction and leading_load(nest.reduction.term, nest.names)
-    return lead or nest.store
-
-
-def in_memory_order(schedule: Recorder, nest: Nest, loops: Sequence[Variable]) -> list[Variable]:
-    """Outermost first, without the loops that run once."""
-    offset = offset_of(_guide(nest))
-    moving = (name for name in loops if schedule.extent(name) != 1)
-    return sorted(moving, key=lambda name: -distance(offset, name))
-
-
 def _own_loops(schedule: Recorder, position: int, rows: Sequence[Variable]) -> list[Variable]:
     """A stage's loops that are not rows, with those that reduce last."""
     own: list[Variable] = []
@@ -80,9 +66,7 @@ def _own_loops(schedule: Recorder, position: int, rows: Sequence[Variable]) -> l
         alone -= {
             name for other in schedule.plan.nests if other is not nest for name in other.names
         }
-        own += schedule.merge(
-            in_memory_order(schedule, nest, [x for x in nest.names if x in alone])
-        )
+        own += schedule.merge(schedule.in_memory_order(nest, [x for x in nest.names if x in alone]))
     return own
 
 
@@ -158,8 +142,3 @@ def _vectorize_along(
     vectors, lane = schedule.split(own[-1], fitted(lanes, extent))
     schedule.step("vectorize", lane)
     return [*own[:-1], vectors, lane]
-
-
-def fitted(lanes: int, extent: sizes.Size) -> int:
-    """No more lanes than the power of two that covers a short, fixed extent."""
-    return min(lanes, 1 << max(extent - 1, 0).bit_length()) if isinstance(extent, int) else lanes

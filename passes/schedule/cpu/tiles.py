@@ -18,6 +18,7 @@ from xdsl.ir import SSAValue
 from ....dialects.attributes import spec_of
 from ....dialects.compute.expressions import Load
 from ....dialects.loop import Variant, buffer_of
+from ....dialects.loop.steps import split_names
 from ....support import sizes
 from ....support.caching import cached_property
 from ....support.sizes import Size, Variable
@@ -26,7 +27,6 @@ from ....support.targets import Target
 from ...access import distance, is_constant, offset_of
 from ..planning.knobs import Knobs
 from ..planning.recorder import Option, Recorder
-from ..planning.steps import split_names
 from .rows import lanes_for
 
 _MAX_ROWS = 8

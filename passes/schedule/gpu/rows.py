@@ -13,16 +13,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from ....dialects.loop import Variant
+from ....dialects.loop import Mode, Variant
+from ....dialects.loop.steps import StageRef
 from ....support import sizes
 from ....support.errors import ScheduleError
 from ....support.sizes import Size, Variable
 from ....support.sizes.facts import at_most
-from ..cpu.rows import fitted, in_memory_order
 from ..planning.plan import Nest
-from ..planning.recorder import Option, Recorder
+from ..planning.recorder import Option, Recorder, fitted
 from ..planning.stages import stays_in_rows
-from ..planning.steps import Level
 
 _THREADS = 256
 _WARP = 32
@@ -48,7 +47,7 @@ def _own(schedule: Recorder, position: int, *, reduces: bool) -> list[Variable]:
     nest = schedule.plan.nests[position]
     others = {name for other in schedule.plan.nests if other is not nest for name in other.names}
     own = (x.variable for x in nest.loops if x.reduces == reduces and x.variable not in others)
-    return in_memory_order(schedule, nest, [x for x in own if x not in _rows(schedule)])
+    return schedule.in_memory_order(nest, [x for x in own if x not in _rows(schedule)])
 
 
 def _count(schedule: Recorder, loops: Sequence[Variable]) -> Size:
@@ -58,7 +57,7 @@ def _count(schedule: Recorder, loops: Sequence[Variable]) -> Size:
 def _runs_along(schedule: Recorder) -> bool:
     """Whether memory runs along the first stage's reduction, and that is worth sharing."""
     steps = _own(schedule, 0, reduces=True)
-    order = in_memory_order(schedule, schedule.plan.nests[0], [*_rows(schedule), *steps])
+    order = schedule.in_memory_order(schedule.plan.nests[0], [*_rows(schedule), *steps])
     is_long = sizes.estimate(_count(schedule, steps)) >= _MIN_SHARED_ROW
     return is_long and order[-1] in steps
 
@@ -71,7 +70,7 @@ def _arrange(schedule: Recorder, lanes: int) -> Recorder:
     can_join = len(positions) > 1 and stays_in_rows(schedule.plan, set(_rows(schedule)))
     can_join &= all(_is_kept_small(schedule, nest) for nest in schedule.plan.nests)
     blocks, threads, serial = list[Variable](), list[Variable](), list[Variable]()
-    if rows := in_memory_order(schedule, schedule.plan.nests[0], _rows(schedule)):
+    if rows := schedule.in_memory_order(schedule.plan.nests[0], _rows(schedule)):
         blocks = [schedule.fuse(rows)]
         if (height := fitted(_THREADS // lanes, schedule.extent(blocks[0]))) > 1:
             blocks[0], *threads = schedule.split(blocks[0], height)
@@ -86,8 +85,8 @@ def _arrange(schedule: Recorder, lanes: int) -> Recorder:
         serial += [*spatial, *steps]
     units = [name for name in schedule.plan.names if name not in (*blocks, *threads, *serial)]
     schedule.reorder([*blocks, *threads, *units, *serial])
-    schedule.bind(blocks, Level.BLOCK)
-    schedule.bind(threads, Level.THREAD)
+    schedule.each("bind", blocks, Mode.BLOCK)
+    schedule.each("bind", threads, Mode.THREAD)
     if not blocks and not threads:
         schedule.step("offload")
     if can_join and joint:
@@ -107,7 +106,7 @@ def _in_chunks(schedule: Recorder, lanes: int) -> Recorder:
     steps = schedule.fuse(_own(schedule, 0, reduces=True))
     schedule.step("rfactor", schedule.split(steps, lanes * _CHUNK_STEPS)[0])
     for nest in schedule.plan.nests:
-        alone = Recorder(replace(schedule.plan, nests=(nest,)))
+        alone = schedule.start_on(replace(schedule.plan, nests=(nest,)))
         schedule.replay(_arrange(alone, lanes).steps)
     return schedule
 
@@ -129,6 +128,6 @@ def schedule_gpu_rows(schedule: Recorder, *, slides: bool) -> tuple[Variant, ...
     """`slides` says that neighbouring results read overlapping windows."""
     for position in reversed(range(len(schedule.plan.nests))):
         with suppress(ScheduleError):  # arithmetic is cheaper than memory that has no fixed size
-            schedule.step("inline", position)
+            schedule.step("inline", StageRef(position))
     schedule.linearize()
     return schedule.variants(_options(schedule, slides=slides))

@@ -14,15 +14,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from ....dialects.compute.expressions import Load
-from ....dialects.loop import Variant
+from ....dialects.loop import Mode, Variant
+from ....dialects.loop.steps import split_names
 from ....support import sizes
 from ....support.sizes import Size, Variable
 from ....support.sizes.facts import Condition, at_most
 from ....support.targets.gpus import Gpu
 from ...access import distance, is_constant, offset_of
-from ..cpu.rows import fitted
-from ..planning.recorder import Recorder
-from ..planning.steps import Level, split_names
+from ..planning.recorder import Recorder, fitted
 
 _SIDE = 16
 _VECTOR = 4
@@ -100,8 +99,8 @@ def _arrange(schedule: Recorder, roles: _Roles, tile: _Tile, gpu: Gpu) -> Record
     slices, steps = schedule.split(last, fitted(tile.depth, schedule.extent(last)))
     unrolled = [steps, *own_rows, *own_columns]
     schedule.reorder([*roles.batch, *blocks, *outer, slices, *threads, *unrolled])
-    schedule.bind([*roles.batch, *blocks], Level.BLOCK)
-    schedule.bind(threads, Level.THREAD)
+    schedule.each("bind", [*roles.batch, *blocks], Mode.BLOCK)
+    schedule.each("bind", threads, Mode.THREAD)
     schedule.each("unroll", unrolled)
     room = gpu.shared_bytes
     for operand in schedule.plan.operands:

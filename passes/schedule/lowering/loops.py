@@ -29,9 +29,6 @@ from ....support.sizes import Size, Variable
 from ....support.sizes.facts import Condition, Facts
 from ..planning.plan import Loop
 
-_MIN_HALVED_ROWS = 8
-"""Half of a lower tile has too few sums to keep the multiply-adds busy."""
-
 
 @dataclass(frozen=True)
 class Scope:
@@ -43,7 +40,7 @@ class Scope:
     own: frozenset[Variable] = frozenset()
     """The plan's loops, as opposed to sizes and the indices of loops around the group."""
     spread: frozenset[Variable] = frozenset()
-    """Those of them that are unrolled, vectorized or bound to threads."""
+    """Those of them that are unrolled, or that have lanes."""
     opened: frozenset[Variable] = frozenset()
     clamps: Mapping[Variable, Size] = field(default_factory=dict)
     """For an unrolled index that may be past a tail, the index to read with."""
@@ -52,7 +49,9 @@ class Scope:
     cached: Mapping[Load, Load] = field(default_factory=dict)
     compact: bool = False
     """Whether an unrolled loop that may stop early is one plain loop, with no copy for the rest."""
-    on_gpu: bool = False
+    guards_unrolled: bool = False
+    """Whether an unrolled loop that does not reduce tests each of its iterations against the
+    limits. Its index is then always a constant."""
 
     def add(self, op: Operation) -> Operation:
         self.block.add_op(op)
@@ -132,8 +131,7 @@ def run_loops(
     elif (mode := loops[0].mode).is_concurrent:
         grid = [each for each in loops if each.mode is mode]
         run_loops(_open(scope, grid, mode), loops[len(grid) :], body, in_full=in_full)
-    elif scope.on_gpu and mode is Mode.UNROLL and not loops[0].reduces:
-        # It tests each iteration, since registers can be indexed only by constants.
+    elif scope.guards_unrolled and mode is Mode.UNROLL and not loops[0].reduces:
         run_loops(_open(scope, loops[:1], mode), loops[1:], body, in_full=in_full)
     else:
         first = loops[0]
@@ -146,24 +144,6 @@ def run_loops(
                 run_loops(inner, loops[1:], body, in_full=in_full)
                 scope = replace(scope, compact=True)
         run_loops(_open_one(scope, first, in_full), loops[1:], body, in_full=in_full)
-
-
-def heights(scope: Scope, tile: Sequence[Loop]) -> list[tuple[Scope, Sequence[Loop]]]:
-    """A register tile, and one of half its rows for where a symbolic size leaves no more."""
-    row = next((each for each in tile if each.mode is Mode.UNROLL and not each.reduces), None)
-    if scope.on_gpu or row is None or sizes.estimate(row.extent) < _MIN_HALVED_ROWS:
-        return [(scope, tile)]
-    half = replace(row, extent=row.extent // 2)
-    needs_more = scope.facts.simplify_all(
-        limit.substitute({row.variable: half.extent})
-        for limit in scope.limits_on({row.variable})
-        if sizes.slope(limit.size, row.variable) == -1
-        and not all(x.is_index for x in limit.variables)
-    )
-    if not needs_more:
-        return [(scope, tile)]
-    full, short = scope.branch(needs_more)
-    return [(full, tile), (short, [half if each is row else each for each in tile])]
 
 
 def _open_one(scope: Scope, each: Loop, in_full: bool) -> Scope:

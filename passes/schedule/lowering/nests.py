@@ -1,4 +1,4 @@
-"""Turns a plan into loops, once.
+"""Turns a plan into loops, once. What differs among processors comes from a `NestLowering`.
 
 A reduction becomes three nests over the loops inside it: clear the partial results, update them,
 and finish them with the epilogue. The partial results are a small buffer that unrolled and vector
@@ -8,7 +8,7 @@ loops index with constants, so LLVM keeps it in registers.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product, takewhile
 
@@ -24,7 +24,6 @@ from ....dialects.compute.expressions import (
     Index,
     Literal,
     Load,
-    Reduce,
     apply,
     find,
     holds,
@@ -35,10 +34,10 @@ from ....support import sizes
 from ....support.dtypes import TensorSpec
 from ....support.sizes import Variable
 from ....support.sizes.facts import Condition
-from ..gpu.threads import SharedCopy, combine_threads
 from ..planning.plan import Loop, Nest, Plan, Reduction, memory_order
-from .loops import EmitBody, Scope, heights, run_loops
-from .operands import copy_operand, pack_operand, prefetch_operand
+from .interface import NestLowering
+from .loops import EmitBody, Scope, run_loops
+from .operands import pack_operand
 from .sums import Carries, SumBlocks, nested_in_blocks
 from .tensorize import TileCall
 
@@ -47,22 +46,17 @@ _MAX_CASES = 64
 
 def _entered(scope: Scope, nest: Nest) -> Scope:
     spread = frozenset(
-        each.variable for each in nest.loops if each.is_spread or each.mode is Mode.THREAD
+        each.variable for each in nest.loops if each.is_spread or each.mode.has_lanes
     )
     return replace(scope, limits=nest.limits, own=frozenset(nest.names), spread=spread)
 
 
-def _cells(loops: Sequence[Loop]) -> list[Loop]:
-    return [each for each in loops if each.has_cells]
-
-
 class _NestBuilder:
-    def __init__(self, plan: Plan, nest: Nest, packs: Block) -> None:
-        self.plan, self.nest, self.packs = plan, nest, packs
+    def __init__(self, lowering: NestLowering, packs: Block) -> None:
+        plan, nest = lowering.plan, lowering.nest
+        self.lowering, self.plan, self.nest, self.packs = lowering, plan, nest, packs
         tile = plan.tensorized
         self.call = TileCall(plan, nest) if tile and tile.loop in nest.names else None
-        self.ahead: dict[Load, SharedCopy] = {}
-        """The copies whose next elements are in registers, in the loop that is being built."""
 
     def _starts_call(self, each: Loop) -> bool:
         return self.call is not None and each == self.call.loops[0]
@@ -76,19 +70,15 @@ class _NestBuilder:
             parts = (x for x in nest.limits if x.variables & self.plan.attached)
             if doubtful := scope.facts.simplify_all(limit.substitute(first) for limit in parts):
                 scope, _ = scope.branch(doubtful)
-        for place in (None, *(each.variable for each in done)):
-            scope = self._start_iteration(scope, place, loops)
+        for at in (None, *done):
+            scope = self._start_iteration(scope, at, loops)
         if (reduction := nest.reduction) is None:
             stops = self._cases(loops)[:1]
             self._descend(scope, loops, lambda x: x in stops or self._starts_call(x), self._write)
             return
 
-        has_tree = any(each.reduces and each.mode is Mode.THREAD for each in loops)
-
         def starts(each: Loop) -> bool:
-            return (
-                each.reduces or (has_tree and each.mode is Mode.THREAD) or self._starts_call(each)
-            )
+            return self.lowering.starts_reduction(each) or self._starts_call(each)
 
         def finish(scope: Scope, partial: Load, total: Expr) -> None:
             value = expressions.replace_node(nest.value, reduction.total, total)
@@ -96,19 +86,16 @@ class _NestBuilder:
 
         def reduce(scope: Scope, rest: Sequence[Loop]) -> None:
             partial = self._accumulate(scope, rest, reduction)
-            total: Expr = partial
-            if (lane := rest[-1]).reduces and lane.mode is Mode.VECTORIZE:
-                total = Reduce(partial.dtype, reduction.combiner, (lane.axis,), partial)
-            elif has_tree:
-                total = combine_threads(scope, partial, _cells(rest), reduction.combiner)
+            total = self.lowering.total(scope, partial, rest, reduction.combiner)
             spatial = [each for each in rest if not each.reduces]
             run_loops(replace(scope, compact=True), spatial, lambda s: finish(s, partial, total))
 
-        def reduce_by_height(scope: Scope, rest: Sequence[Loop]) -> None:
-            for case in [(scope, rest)] if self.call else heights(scope, rest):
+        def reduce_each_case(scope: Scope, rest: Sequence[Loop]) -> None:
+            cases = [(scope, rest)] if self.call else self.lowering.reduction_cases(scope, rest)
+            for case in cases:
                 reduce(*case)
 
-        self._descend(scope, loops, starts, reduce_by_height)
+        self._descend(scope, loops, starts, reduce_each_case)
 
     def _cases(self, loops: Sequence[Loop]) -> list[Loop]:
         """The innermost unrolled loops, if the value chooses by their indices."""
@@ -148,24 +135,14 @@ class _NestBuilder:
             return
 
         def resume(scope: Scope) -> None:
-            scope = self._start_iteration(scope, loops[pause - 1].variable, loops[pause:])
+            scope = self._start_iteration(scope, loops[pause - 1], loops[pause:])
             self._descend(scope, loops[pause:], stops, body, in_full=in_full)
 
-        def pipeline(scope: Scope) -> None:
-            for load in ahead:
-                self.ahead[load] = SharedCopy(scope, load, self.nest, loops[pause - 1])
-                self.ahead[load].prefetch(scope)
-            run_loops(scope, loops[pause - 1 : pause], resume, in_full=in_full)
-
-        asked = {x.operand for x in self.plan.prefetches if x.loop == loops[pause - 1].variable}
-        if ahead := [load for load in self._shared_loads() if load.source in asked]:
-            run_loops(scope, loops[: pause - 1], pipeline, in_full=in_full)
-        else:
-            run_loops(scope, loops[:pause], resume, in_full=in_full)
+        self.lowering.run_marked(scope, loops[:pause], resume, in_full=in_full)
 
     def _accumulate(self, scope: Scope, loops: Sequence[Loop], reduction: Reduction) -> Load:
         """Runs loops that start with a reduction into new partial results, and returns those."""
-        cells = _cells(loops)
+        cells = [each for each in loops if each.has_cells]
         partial = scope.allocate(reduction.term.dtype, cells)
         start = identity(reduction.combiner, partial.dtype)
         self._each_cell(scope, cells, lambda scope: scope.store(partial, start))
@@ -212,11 +189,9 @@ class _NestBuilder:
 
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
         """A whole tile can be computed past a tail along which only caches vary: they have room."""
-        padded_loads = {*scope.cached}
-        if scope.on_gpu:  # shared memory is filled with zeros past a tail, which a check may refuse
-            padded_loads = set() if find(reduction.term, Check) else set(self._shared_loads())
+        padded = self.lowering.padded_loads(scope, reduction.term)
         rest = expressions.map_loads(
-            reduction.term, lambda x: Literal.of(0, x.dtype) if x in padded_loads else x
+            reduction.term, lambda x: Literal.of(0, x.dtype) if x in padded else x
         )
         reducing = {each.variable for each in self.nest.loops if each.reduces}
 
@@ -226,21 +201,13 @@ class _NestBuilder:
 
         return tuple(filter(matters, scope.limits))
 
-    def _shared_loads(self) -> Iterator[Load]:
-        """Those that are cached outside the loops over threads."""
-        first = next((n for n, x in enumerate(self.nest.loops) if x.mode is Mode.THREAD), 0)
-        for cache in self.plan.caches:
-            if cache.loop in self.nest.names[:first]:
-                yield from self.nest.cacheable_loads(cache.operand)
-
     @staticmethod
     def _each_cell(scope: Scope, cells: Sequence[Loop], body: EmitBody) -> None:
         run_loops(replace(scope, limits=(), masks=()), cells, body)
 
-    def _start_iteration(
-        self, scope: Scope, place: Variable | None, inner: Sequence[Loop]
-    ) -> Scope:
+    def _start_iteration(self, scope: Scope, at: Loop | None, inner: Sequence[Loop]) -> Scope:
         """Makes the caches and prefetches of a loop, or for None those of compile time."""
+        place = at.variable if at else None
         loads = (
             load
             for cache in self.plan.caches
@@ -249,19 +216,14 @@ class _NestBuilder:
         )
 
         def cached(load: Load) -> Load:
-            if place is None:
+            if at is None:
                 return pack_operand(scope, load, self.nest.loops, self.packs)
-            if load not in self._shared_loads():
-                return copy_operand(scope, load, inner)
-            copy = self.ahead.get(load) or SharedCopy(scope, load, self.nest, self.plan.loop(place))
-            copy.fill(scope)
-            return copy.element
+            return self.lowering.cache(scope, load, at, inner)
 
         scope = replace(scope, cached={**scope.cached, **{load: cached(load) for load in loads}})
-        for request in () if self.plan.on_gpu else self.plan.prefetches:
+        for request in self.plan.prefetches:
             if request.loop == place:
-                for load in self.nest.direct_loads(request.operand):
-                    prefetch_operand(scope, scope.cached.get(load, load), request, inner)
+                self.lowering.prefetch(scope, request, inner)
         return scope
 
 
@@ -334,23 +296,15 @@ def _local_buffer(writer: Nest, shared: set[Variable], scope: Scope) -> Callable
     return moved
 
 
-def _in_a_block(scope: Scope, loops: Sequence[Loop]) -> Scope:
-    """On a GPU, loops of which none is over blocks run in a single one."""
-    if not scope.on_gpu or any(each.mode is Mode.BLOCK for each in loops):
-        return scope
-    scope.add(single := loop.ForOp.of((), Mode.BLOCK))
-    return replace(scope, block=single.body.block)
-
-
-def lower_plan(plan: Plan, block: Block, packs: Block) -> None:
+def lower_plan(plan: Plan, lowering: type[NestLowering], block: Block, packs: Block) -> None:
     """Appends the plan's loops to `block`, and what it packs at compile time to `packs`."""
     shared = plan.shared_loops
 
     def stages(scope: Scope) -> None:
         for nest in _localized(plan, scope):
             nest = nest.map_expressions(lambda root: nested_in_blocks(root, plan.facts))
-            inner = scope if shared else _in_a_block(scope, nest.loops)
-            _NestBuilder(plan, nest, packs).build(inner, shared)
+            inner = scope if shared else lowering.enter(scope, nest.loops)
+            _NestBuilder(lowering(plan, nest), packs).build(inner, shared)
 
-    scope = _entered(Scope(block, plan.facts, on_gpu=plan.on_gpu), plan.nests[-1])
-    run_loops(_in_a_block(scope, shared) if shared else scope, shared, stages)
+    scope = _entered(Scope(block, plan.facts), plan.nests[-1])
+    run_loops(lowering.enter(scope, shared) if shared else scope, shared, stages)

@@ -38,7 +38,7 @@ class Loop(Axis):
     @property
     def has_cells(self) -> bool:
         """Whether each of its iterations has a partial result of its own, inside a reduction."""
-        return not self.reduces or self.mode in (Mode.VECTORIZE, Mode.THREAD)
+        return not self.reduces or self.mode.has_lanes
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,6 @@ class Plan:
     """The shared loops, once a temporary has shrunk to what one of their iterations reads."""
     functions: Mapping[str, Function] = field(default_factory=dict)
     """Those that a step may name."""
-    on_gpu: bool = False
 
     @staticmethod
     def of(group: loop.GroupOp, functions: Mapping[str, Function] | None = None) -> Plan:

@@ -7,29 +7,34 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from xdsl.ir import SSAValue
 
 from ....dialects.compute.expressions import Index, Load, find
-from ....dialects.loop import Step, Variant, word
+from ....dialects.loop import Variant
+from ....dialects.loop.steps import OperandRef, Step, StepArgument, fused_name, split_names
 from ....support import sizes
 from ....support.sizes import Size, Variable
 from ....support.sizes.facts import Condition
-from ...access import offset_of
-from .plan import Plan
-from .replay import apply_step, check_finished
-from .steps import Level, fused_name, split_names
+from ...access import distance, leading_load, offset_of
+from .plan import Nest, Plan
+from .replay import StepSet
 
 Option = tuple[list[Condition], Callable[[], "Recorder"]]
 """An arrangement, and the sizes that it suits."""
 
 
 class Recorder:
-    def __init__(self, plan: Plan, steps: Iterable[Step] = ()) -> None:
+    def __init__(self, step_set: StepSet, plan: Plan, steps: Iterable[Step] = ()) -> None:
+        self.step_set = step_set
         self.plan = plan
         self.steps = list(steps)
 
     def copy(self) -> Recorder:
-        return Recorder(self.plan, self.steps)
+        return Recorder(self.step_set, self.plan, self.steps)
+
+    def start_on(self, plan: Plan) -> Recorder:
+        """A recorder with no steps yet, for a part of the plan."""
+        return Recorder(self.step_set, plan)
 
     def variant(self, *conditions: Condition) -> Variant:
-        check_finished(self.plan)
+        self.step_set.check(self.plan)
         return Variant(tuple(self.steps), conditions)
 
     def variants(self, options: Iterable[Option]) -> tuple[Variant, ...]:
@@ -42,28 +47,23 @@ class Recorder:
                     break
         return tuple(variants)
 
-    def step(self, name: str, *arguments: Variable | SSAValue | Size) -> None:
-        """Loops are given by name."""
-
-        def written(argument: Variable | SSAValue | Size) -> Size:
-            if isinstance(argument, SSAValue):
-                return self.plan.operands.index(argument)
-            return sizes.variable(argument) if isinstance(argument, Variable) else argument
-
-        self.replay([Step(name, tuple(map(written, arguments)))])
+    def step(self, name: str, *arguments: StepArgument | SSAValue) -> None:
+        """An operand may be given as its buffer."""
+        operands = self.plan.operands
+        written = (
+            OperandRef(operands.index(x)) if isinstance(x, SSAValue) else x for x in arguments
+        )
+        self.replay([Step(name, tuple(written))])
 
     def replay(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            self.plan = apply_step(self.plan, step)
+            self.plan = self.step_set.apply(self.plan, step)
             self.steps.append(step)
 
-    def each(self, name: str, loops: Iterable[Variable]) -> None:
+    def each(self, name: str, loops: Iterable[Variable], *others: StepArgument) -> None:
+        """Takes a step for each of the loops."""
         for loop in loops:
-            self.step(name, loop)
-
-    def bind(self, loops: Iterable[Variable], level: Level) -> None:
-        for loop in loops:
-            self.step("bind", loop, word(level.value))
+            self.step(name, loop, *others)
 
     def extent(self, loop: Variable) -> Size:
         return self.plan.loop(loop).extent
@@ -88,6 +88,16 @@ class Recorder:
 
     def accesses(self) -> list[Load]:
         return [access for nest in self.plan.nests for access in (nest.store, *nest.loads)]
+
+    def in_memory_order(self, nest: Nest, loops: Sequence[Variable]) -> list[Variable]:
+        """As a reduction's main read walks them, or else the store: outermost first.
+
+        Loops that run once are left out.
+        """
+        lead = nest.reduction and leading_load(nest.reduction.term, nest.names)
+        offset = offset_of(lead or nest.store)
+        moving = (name for name in loops if self.extent(name) != 1)
+        return sorted(moving, key=lambda name: -distance(offset, name))
 
     def linearize(self) -> None:
         """Splits the loops that an access divides, as a reshape leaves them, to make it linear."""
@@ -133,3 +143,8 @@ class Recorder:
             if access.source not in ignored and (fast is None or slow != fast * self.extent(inner)):
                 return False
         return True
+
+
+def fitted(lanes: int, extent: sizes.Size) -> int:
+    """No more lanes than the power of two that covers a short, fixed extent."""
+    return min(lanes, 1 << max(extent - 1, 0).bit_length()) if isinstance(extent, int) else lanes

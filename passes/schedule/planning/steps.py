@@ -6,38 +6,18 @@ A step applies to every stage that has the loop that it names.
 from __future__ import annotations
 
 from dataclasses import replace
-from enum import StrEnum
 
 from xdsl.ir import SSAValue
 
 from ....dialects.functions import Function
 from ....dialects.loop import Mode, buffer_of
 from ....dialects.loop.control import MAX_LANES
+from ....dialects.loop.steps import Tail, fused_name, split_names
 from ....support import sizes
 from ....support.errors import ScheduleError
-from ....support.sizes import Size, Variable
+from ....support.sizes import Size
 from ....support.sizes.facts import Condition, Facts, at_most, less
-from ....support.targets.gpus import MAX_THREADS
 from .plan import Cache, Loop, Nest, Plan, Prefetch, Tensorized
-
-
-def split_names(name: Variable) -> tuple[Variable, Variable]:
-    return name.suffixed("o"), name.suffixed("i")
-
-
-def fused_name(outer: Variable, inner: Variable) -> Variable:
-    return outer.renamed(f"{outer.name}_{inner.name}")
-
-
-class Tail(StrEnum):
-    """What a split does about a last tile that is not whole."""
-
-    GUARD = "guard"
-    """Masks or skips what lies past the end."""
-    EXACT = "exact"
-    """Refuses, unless the sizes' constraints prove that there is none."""
-    SHIFT = "shift"
-    """Moves it back to end with the loop, so that some elements are computed twice."""
 
 
 def split(plan: Plan, loop: Loop, factor: Size, tail: Tail = Tail.GUARD) -> Plan:
@@ -145,39 +125,17 @@ def parallel(plan: Plan, loop: Loop) -> Plan:
     """Spreads a loop's iterations over the threads."""
     if loop.reduces:
         raise ScheduleError("threads would race on a reduction's partial result; use rfactor")
-    return _with_mode(plan, loop, Mode.PARALLEL)
-
-
-class Level(StrEnum):
-    BLOCK = "block"
-    THREAD = "thread"
-
-
-def bind(plan: Plan, loop: Loop, level: Level) -> Plan:
-    """Spreads a loop's iterations over a GPU's blocks, or over the threads of each block.
-
-    Threads that share a reduction combine their results in a tree.
-    """
-    if level is Level.BLOCK and loop.reduces:
-        raise ScheduleError("blocks would race on a reduction's partial result; use rfactor")
-    if level is Level.THREAD and loop.extent not in range(1, MAX_THREADS + 1):
-        raise ScheduleError(f"its extent is {loop.extent}; split it by at most {MAX_THREADS} first")
-    return offload(_with_mode(plan, loop, Mode(level.value)))
-
-
-def offload(plan: Plan) -> Plan:
-    """Runs the kernel on the GPU, as `bind` does. One thread runs a stage with no bound loop."""
-    return replace(plan, on_gpu=True)
+    return with_mode(plan, loop, Mode.PARALLEL)
 
 
 def vectorize(plan: Plan, loop: Loop) -> Plan:
     """Runs an innermost loop's iterations in the lanes of a vector. Its tail is masked."""
-    return _with_mode(plan, loop, Mode.VECTORIZE)
+    return with_mode(plan, loop, Mode.VECTORIZE)
 
 
 def unroll(plan: Plan, loop: Loop) -> Plan:
     """Repeats a loop's body. Inside a reduction, each repeat gets registers of its own."""
-    return _with_mode(plan, loop, Mode.UNROLL)
+    return with_mode(plan, loop, Mode.UNROLL)
 
 
 def cache_write(plan: Plan, loop: Loop) -> Plan:
@@ -211,10 +169,7 @@ def _with_cache(plan: Plan, cache: Cache) -> Plan:
 
 
 def prefetch(plan: Plan, operand: SSAValue, loop: Loop, distance: Size) -> Plan:
-    """In each iteration of a loop, asks for what one `distance` later will read of an operand.
-
-    On a GPU, the threads read a shared cache's next elements into their registers.
-    """
+    """In each iteration of a loop, asks for what one `distance` later will read of an operand."""
     if not isinstance(distance, int) or distance < 1:
         raise ScheduleError("the distance must be a positive number")
     loads = (
@@ -232,7 +187,8 @@ def tensorize(plan: Plan, loop: Loop, callee: Function) -> Plan:
     return replace(plan, tensorized=Tensorized(loop.variable, callee))
 
 
-def _with_mode(plan: Plan, loop: Loop, mode: Mode) -> Plan:
+def with_mode(plan: Plan, loop: Loop, mode: Mode) -> Plan:
+    """Marks a serial loop to run in another way."""
     marked = replace(loop, mode=mode)
     if loop.mode is not Mode.SERIAL:
         raise ScheduleError(f"{loop.variable} is marked {loop.mode} already")

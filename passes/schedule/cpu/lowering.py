@@ -1,0 +1,106 @@
+"""A CPU's part of the lowering: lower tiles for short tails, copies in vectors, and prefetches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ....dialects import loop
+from ....dialects.compute.expressions import Load
+from ....dialects.loop import Mode
+from ....dialects.loop.steps import split_names
+from ....support import sizes
+from ....support.sizes import Size, Variable
+from ....support.sizes.facts import less
+from ...access import offset_of
+from ..lowering.interface import NestLowering
+from ..lowering.loops import Scope, run_loops
+from ..lowering.operands import copy_elements, moving_loops
+from ..planning.plan import Loop, Prefetch
+
+_MIN_HALVED_ROWS = 8
+"""Half of a lower tile has too few sums to keep the multiply-adds busy."""
+_STEPS_AT_ONCE = 8
+
+
+class CpuLowering(NestLowering):
+    def reduction_cases(
+        self, scope: Scope, loops: Sequence[Loop]
+    ) -> list[tuple[Scope, Sequence[Loop]]]:
+        """A register tile, and one of half its rows for where a symbolic size leaves no more."""
+        row = next((each for each in loops if each.mode is Mode.UNROLL and not each.reduces), None)
+        if row is None or sizes.estimate(row.extent) < _MIN_HALVED_ROWS:
+            return [(scope, loops)]
+        half = replace(row, extent=row.extent // 2)
+        needs_more = scope.facts.simplify_all(
+            limit.substitute({row.variable: half.extent})
+            for limit in scope.limits_on({row.variable})
+            if sizes.slope(limit.size, row.variable) == -1
+            and not all(x.is_index for x in limit.variables)
+        )
+        if not needs_more:
+            return [(scope, loops)]
+        full, short = scope.branch(needs_more)
+        return [(full, loops), (short, [half if each is row else each for each in loops])]
+
+    def cache(self, scope: Scope, load: Load, at: Loop, inner: Sequence[Loop]) -> Load:
+        """A copy that transposes goes in blocks, so that it reads and writes whole vectors."""
+        moving = moving_loops(load, inner)
+        if not (found := _blocked_order(load, moving)):
+            return super().cache(scope, load, at, inner)
+        copy = scope.allocate(load.dtype, moving)
+        loops, cut, (blocks, within) = found
+        values = {cut.variable: blocks.index * within.extent + within.index}
+        limits = (x.substitute(values) for x in (*scope.limits, less(cut.index, cut.extent)))
+        own = scope.own | {blocks.variable, within.variable}
+        scope = replace(scope, limits=tuple(limits), own=own)
+        copy_elements(scope, loops, _at(load, values), _at(copy, values))
+        return copy
+
+    def prefetch(self, scope: Scope, request: Prefetch, inner: Sequence[Loop]) -> None:
+        for load in self.nest.direct_loads(request.operand):
+            _prefetch(scope, scope.cached.get(load, load), request, inner)
+
+
+def _at(load: Load, values: dict[Variable, Size]) -> Load:
+    image = load.with_sizes(lambda size: sizes.substitute(size, values))
+    assert isinstance(image, Load)
+    return image
+
+
+def _blocked_order(
+    load: Load, loops: Sequence[Loop]
+) -> tuple[list[Loop], Loop, tuple[Loop, Loop]] | None:
+    """For a copy that transposes: its loops, the one that is cut into blocks, and its parts."""
+    steps = {each: sizes.slope(offset_of(load), each.variable) for each in loops}
+    plain = [each for each in loops if each.reduces and not each.is_spread]
+    if not plain or not (last := loops[-1]).is_spread:
+        return None
+    cut = next((each for each in plain if steps[each] == 1), plain[-1])
+    others = [x for x in loops[:-1] if x != cut]
+    outer, inner = split_names(cut.variable.suffixed("t"))
+
+    def parts(length: Size, mode: Mode) -> tuple[Loop, Loop]:
+        return Loop(outer, sizes.ceildiv(cut.extent, length), True), Loop(inner, length, True, mode)
+
+    if last.mode is Mode.VECTORIZE and steps[last] != 1 and steps[cut] == 1:
+        squares = parts(last.extent, Mode.UNROLL)  # which the lowering to LLVM does by shuffles
+        return [*others, *squares, last], cut, squares
+    if last.mode is Mode.UNROLL and steps[last] == 1:
+        # A tile's rows are neighbours, and move as one vector. A few steps fill whole cache lines.
+        blocks, within = parts(_STEPS_AT_ONCE, Mode.SERIAL)
+        return [blocks, *others, within, replace(last, mode=Mode.VECTORIZE)], cut, (blocks, within)
+    return None
+
+
+def _prefetch(scope: Scope, load: Load, request: Prefetch, inner: Sequence[Loop]) -> None:
+    """Asks for one address in each vector of the later iteration's first step."""
+    unrolled = [each for each in moving_loops(load, inner) if each.mode is Mode.UNROLL]
+    known = scope.opened | {each.variable for each in unrolled}
+    first = {name: 0 for name in load.variables - known if name in scope.own}
+    later = _at(load, {**first, request.loop: sizes.variable(request.loop) + request.distance})
+
+    def ask(scope: Scope) -> None:
+        scope.add(loop.PrefetchOp.of(later.source, later.direct_indices))
+
+    run_loops(replace(scope, limits=(), masks=()), unrolled, ask)

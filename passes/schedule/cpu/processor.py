@@ -1,0 +1,34 @@
+"""A CPU, as scheduling sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....dialects import loop
+from ....support.targets import Target
+from ...access import tile_axis
+from ..planning.knobs import Knobs
+from ..planning.replay import COMMON_STEPS
+from ..processor import Processor, Rule
+from .chains import schedule_chain
+from .lowering import CpuLowering
+from .rows import schedule_rows
+from .tiles import schedule_tiles
+
+
+def _rules(group: loop.GroupOp, target: Target, knobs: Knobs) -> Iterator[Rule]:
+    columns = [tile_axis(compute.stage) for compute in group.computes]
+    if (column := columns[-1]) and len(columns) == 1:
+        yield lambda schedule: schedule_tiles(schedule, column, target, knobs)
+    elif column:
+        yield lambda schedule: (schedule_chain(schedule, columns, target, knobs),)
+    yield lambda schedule: schedule_rows(schedule, target, knobs)
+
+
+CPU = Processor(
+    is_in=lambda target: True,
+    targets="'host'",
+    steps=COMMON_STEPS,
+    lowering=CpuLowering,
+    rules=_rules,
+)

@@ -1,0 +1,44 @@
+"""Lists the processors, and finds the one that a target or a schedule is for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...dialects import loop
+from ...support.errors import ScheduleError
+from ...support.targets import Target
+from .cpu.processor import CPU
+from .gpu.processor import GPU
+from .planning.knobs import Knobs
+from .planning.plan import Plan
+from .processor import Processor
+
+PROCESSORS = (CPU, GPU)
+"""The host's comes first. Each of the others has steps of its own, which send a kernel to it."""
+
+
+def processor_for(steps: Sequence[loop.Step], target: Target | None = None) -> Processor:
+    """The first that has all of a schedule's steps. A target, if given, must have it."""
+    able = PROCESSORS
+    for step in steps:
+        if not (having := [each for each in able if step.name in each.steps.by_name]):
+            known = dict.fromkeys(name for each in able for name in each.steps.by_name)
+            raise ScheduleError(f"{step}: the steps are {', '.join(known)}")
+        able = having
+        if target and not able[0].is_in(target):
+            raise ScheduleError(f"{step}: it needs the target {able[0].targets}")
+    return able[0]
+
+
+def apply_steps(plan: Plan, steps: Sequence[loop.Step]) -> Plan:
+    """The plan after a schedule, checked by the rules of the processor that it is for."""
+    return processor_for(steps).steps.replay(plan, steps)
+
+
+def default_schedule(group: loop.GroupOp, target: Target, knobs: Knobs) -> loop.ScheduleAttr:
+    """For the target's accelerator, or else its host.
+
+    It goes by axes and index maps alone, so a user's operator gets what the library's gets.
+    """
+    processor = next(each for each in reversed(PROCESSORS) if each.is_in(target))
+    return processor.default_schedule(group, target, knobs)
