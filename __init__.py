@@ -25,9 +25,10 @@ if TYPE_CHECKING:
     from .lang.kernel.definitions import call, extern, kernel
     from .lang.kernel.statements import grid, parallel
     from .lang.operator import operator
-    from .passes.partition.backend import Backend, Code
+    from .passes.backend import Backend, Code
     from .passes.plugins import PipelineStep
-    from .runtime.program import Program, load
+    from .runtime.loading import load
+    from .runtime.program import Program
     from .runtime.regions import Region
     from .support.llvm.options import LLVMOptions
 
@@ -37,8 +38,8 @@ u8, u16, u32, u64 = _DType.u8, _DType.u16, _DType.u32, _DType.u64
 f16, bf16, f32, f64 = _DType.f16, _DType.bf16, _DType.f32, _DType.f64
 
 _HOMES = {
-    "Backend": ".passes.partition.backend",
-    "Code": ".passes.partition.backend",
+    "Backend": ".passes.backend",
+    "Code": ".passes.backend",
     "Extension": ".driver.extensions",
     "LLVMOptions": ".support.llvm.options",
     "PipelineStep": ".passes.plugins",
@@ -58,7 +59,7 @@ _HOMES = {
     "from_torch": ".frontends.torch",
     "dim": ".lang.dim",
     "graph": ".lang.graph",
-    "load": ".runtime.program",
+    "load": ".runtime.loading",
     "operator": ".lang.operator",
     "reduce": ".lang.compute",
 }

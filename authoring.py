@@ -3,6 +3,6 @@
 from .dialects.attributes import spec_of
 from .dialects.graph import TensorType
 from .driver.compare import compare
-from .passes.partition.rewrite import replace_with
+from .passes.graph.rewrite import replace_with
 
 __all__ = ["TensorType", "compare", "replace_with", "spec_of"]

@@ -1,6 +1,6 @@
 """Patterns over graphs, for back ends and for rewrites. `docs/back-ends.md` describes them."""
 
-from .passes.partition.patterns import Pattern, constant, op, wildcard
-from .passes.partition.rewrite import rewrite
+from .passes.graph.rewrite import rewrite, rewriter
+from .passes.patterns import Pattern, constant, op, wildcard
 
-__all__ = ["Pattern", "constant", "op", "rewrite", "wildcard"]
+__all__ = ["Pattern", "constant", "op", "rewrite", "rewriter", "wildcard"]

@@ -14,11 +14,12 @@ from xdsl.printer import Printer
 
 from ..support.dtypes import TensorSpec
 from ..support.sizes import Size, Variable
+from ..support.sizes.axes import Axis
 from ..support.sizes.facts import Condition, Requirement
 from ..support.sizes.text import IR
 from . import syntax
-from .compute.expressions import Axis
 from .interfaces.sizes import Binding, Declaration, Renaming, SizeMap, UsesSizes
+from .interfaces.types import HasElements
 
 T = TypeVar("T", covariant=True)
 
@@ -68,17 +69,8 @@ class JsonAttr(TextAttr[T], Generic[T]):
         return json.dumps(self.KIND.to_json(self.data))
 
 
-class ShapedType(TextAttr[T], TypeAttribute, Generic[T]):
+class ShapedType(TextAttr[T], TypeAttribute, HasElements, Generic[T]):
     """A tensor or a buffer."""
-
-    @property
-    @abstractmethod
-    def spec(self) -> TensorSpec: ...
-
-    @property
-    def is_immutable(self) -> bool:
-        """Whether no op may write a value of this type, nor a view of one."""
-        return True
 
 
 def spec_of(value: SSAValue) -> TensorSpec:
@@ -125,7 +117,7 @@ class NamesAttr(TextAttr[tuple[Variable, ...]], Declaration):
     @classmethod
     def read(cls, parser: AttrParser) -> tuple[Variable, ...]:
         def name(parser: AttrParser) -> Variable:
-            index = parser.lexer.input.content.startswith("#", parser.pos)
+            index = syntax.is_next(parser, "#")
             return syntax.parse_variable(parser, index=index)
 
         return syntax.parse_list(parser, name)

@@ -128,7 +128,7 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         name = parser.parse_symbol_name().data
-        listed = parser.lexer.input.content.startswith("[", parser.pos)
+        listed = syntax.is_next(parser, "[")
         symbols = NamesAttr.read(parser) if listed else None
         arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
         properties = cls.parse_extras(parser)
@@ -244,11 +244,13 @@ class Call(IRDLOperation, CallLike):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         callee = parser.parse_symbol_name().data
-        listed = parser.lexer.input.content.startswith("[", parser.pos)
+        listed = syntax.is_next(parser, "[")
         sizes, arguments = SizesAttr.read(parser) if listed else (), syntax.parse_operands(parser)
         attributes = parser.parse_optional_attr_dict()
         call = cls.of(callee, sizes, arguments, syntax.parse_optional_result_types(parser))
-        call.attributes.update(attributes)
+        for key, value in attributes.items():
+            is_property = key in cls.get_irdl_definition().properties and key not in call.properties
+            (call.properties if is_property else call.attributes)[key] = value
         return call
 
     def print(self, printer: Printer) -> None:
@@ -256,7 +258,8 @@ class Call(IRDLOperation, CallLike):
         printer.print_symbol_name(self.callee_name)
         printer.print_string(self.sizes.text() if self.sizes.data else "")
         syntax.print_operands(printer, self.arguments)
-        printer.print_op_attributes(self.attributes)
+        others = {k: x for k, x in self.properties.items() if k not in ("callee", "sizes")}
+        printer.print_op_attributes(others | self.attributes)
         syntax.print_result_types(printer, self)
         syntax.print_node_name(printer, self)
 

@@ -19,7 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
-from ..runtime.gpu.code import GpuCode
+from ..runtime.gpu_code import GpuCode
 from ..runtime.signature import Signature
 from ..support.errors import CompileError
 from ..support.llvm.options import LLVMOptions

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -15,6 +16,8 @@ from xdsl.dialects.builtin import (
     StringAttr,
 )
 from xdsl.ir import Operation
+
+from ..support.errors import LaminaError, located
 
 
 def node_location(name: str) -> LocationAttr:
@@ -54,3 +57,13 @@ def place_of(op: Operation | None) -> str | None:
             return place
         op = op.parent_op()
     return None
+
+
+@contextmanager
+def located_at(op: Operation) -> Iterator[None]:
+    """Gives the op's place to an error that has none."""
+    try:
+        yield
+    except LaminaError:
+        with located(place_of(op)):
+            raise

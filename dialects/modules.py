@@ -22,11 +22,12 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 
 from ..support.errors import CompileError, located
 from .device import Device
+from .diagnostics import OpError
 from .graph import Graph
 from .llvmx import LLVMX
 from .locations import file_location, place_of
-from .loop import BufferType, ExternOp, Loop
-from .scoping import ScopeError
+from .loop import Loop
+from .migration import upgrade
 from .weights import SIDE_FILE, DataOp, Lamina, large_constants, load_weights
 
 DIALECTS = (Graph, Loop, Device, LLVMX, Lamina)
@@ -117,20 +118,8 @@ def adopt(module: ModuleOp, folder: Path) -> None:
     version = module.attributes.pop(_VERSION, None)
     if version not in (None, *map(_version_attr, range(1, IR_VERSION + 1))):
         raise CompileError(f"the IR has version {version}; this Lamina reads 1 to {IR_VERSION}")
-    for op in module.ops:
-        if isinstance(op, ExternOp) and "reads" not in op.properties:
-            _complete_extern(op, is_stored=version is not None)
+    upgrade(module)
     load_weights(module, folder)
-
-
-def _complete_extern(extern: ExternOp, *, is_stored: bool) -> None:
-    """Stored text that has no `reads` is from before that list. In other text it is empty."""
-    blocks = (block for region in extern.regions for block in region.blocks)
-    if any(isinstance(type, BufferType) for block in blocks for type in block.arg_types):
-        if is_stored or extern.undeclared:
-            extern.undeclared = builtin.UnitAttr()
-        else:
-            extern.only_read = builtin.ArrayAttr(())
 
 
 def _version_attr(version: int) -> builtin.IntegerAttr:
@@ -171,6 +160,6 @@ def verify(module: ModuleOp) -> None:
         try:
             op.verify(verify_nested_ops=False)
         except VerifyException as error:
-            culprit = error.op if isinstance(error, ScopeError) else op
+            culprit = error.op if isinstance(error, OpError) else op
             message = f"{culprit.name}: {' '.join(str(error).split())}"
             raise CompileError(message, place_of(culprit)) from None

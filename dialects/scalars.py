@@ -1,16 +1,17 @@
-"""Between Lamina's dtypes and literals, and xDSL's types and attributes."""
+"""Between Lamina's dtypes and NumPy's scalars, and xDSL's types and attributes."""
 
 from __future__ import annotations
 
 from functools import cache
 
+import numpy as np
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, VectorType
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
+from xdsl.traits import ConstantLike
 from xdsl.utils.exceptions import VerifyException
 
 from ..support.dtypes import DType
-from .compute.expressions import Literal
 
 
 @cache
@@ -49,15 +50,24 @@ def lanes_of(type: Attribute) -> int | None:
     return unpack_type(type)[1]
 
 
-def literal_attr(literal: Literal) -> IntegerAttr | FloatAttr:
-    type = ir_type(literal.dtype)
+def array_attr(value: np.ndarray) -> IntegerAttr | FloatAttr:
+    """The attribute for an array of rank 0."""
+    type = ir_type(DType.of(value.dtype))
     if isinstance(type, IntegerType):
-        return IntegerAttr(int(literal.value), type)
+        return IntegerAttr(int(value), type)
     assert isinstance(type, builtin.AnyFloat)
-    return FloatAttr(literal.value, type)
+    return FloatAttr(float(value), type)
 
 
-def attr_literal(attr: Attribute) -> Literal:
+def attr_array(attr: Attribute) -> np.ndarray:
+    """The inverse of `array_attr`."""
     if not isinstance(attr, IntegerAttr | FloatAttr):
         raise VerifyException(f"expected a scalar constant, but got {attr}")
-    return Literal.of(attr.value.data, dtype_of(attr.type))
+    with np.errstate(all="ignore"):
+        return np.asarray(attr.value.data).astype(dtype_of(attr.type).numpy)
+
+
+def constant_array(value: SSAValue) -> np.ndarray | None:
+    """The value of a scalar, if a constant op gives it."""
+    attr = ConstantLike.get_constant_value(value)
+    return attr_array(attr) if isinstance(attr, IntegerAttr | FloatAttr) else None

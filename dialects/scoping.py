@@ -9,15 +9,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..support import sizes
 from ..support.sizes import Variable
+from .diagnostics import refuse
 from .interfaces.sizes import block_arguments, bound_by, used_by, variables_in
-
-
-class ScopeError(VerifyException):
-    """Raised by a function's verifier, about an op inside it."""
-
-    def __init__(self, op: Operation, message: str) -> None:
-        super().__init__(message)
-        self.op = op
+from .primitives import verify_upstream
 
 
 def verify_scopes(function: Operation) -> None:
@@ -30,12 +24,16 @@ def _verify(
 ) -> frozenset[Variable]:
     """Returns the variables that the ops after it see."""
     if not values.issuperset(op.operands):
-        raise ScopeError(op, "an operand is used before its definition")
+        refuse(op, "an operand is used before its definition")
+    try:
+        verify_upstream(op)
+    except VerifyException as error:
+        refuse(op, str(error))
     inner = outer
     for variable, extent in bound_by(op):
         _require_bound(op, () if extent is None else sizes.variables(extent), inner)
         if variable in inner:
-            raise ScopeError(op, f"{variable} is bound twice")
+            refuse(op, f"{variable} is bound twice")
         inner |= {variable}
     _require_bound(op, used_by(op), inner)
     _require_bound(op, variables_in(op.result_types), outer)
@@ -54,7 +52,7 @@ def _verify(
 
 def _require_bound(op: Operation, used: Iterable[Variable], scope: frozenset[Variable]) -> None:
     if not scope.issuperset(used):
-        raise ScopeError(op, f"{min(set(used) - scope)} is not bound here")
+        refuse(op, f"{min(set(used) - scope)} is not bound here")
 
 
 def captured_values(op: Operation) -> list[SSAValue]:

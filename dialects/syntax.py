@@ -10,18 +10,19 @@ from typing import Any, TypeVar
 import numpy as np
 from xdsl.dialects.builtin import NameLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.sizes import Size, Variable
+from ..support.sizes.axes import Axis
 from ..support.sizes.facts import Condition
 from ..support.sizes.text import IR, SizeReader, SizeSyntaxError
-from .compute.expressions import Axis
 from .locations import parts
 
 T = TypeVar("T")
+OpT = TypeVar("OpT", bound=Operation)
 
 NAN_BITS = r"nan\(0x([0-9a-f]+)\)"
 """Any NaN but the usual one prints with its bits, which a program can read."""
@@ -35,6 +36,11 @@ def _read(parser: AttrParser, read: Callable[[SizeReader], T]) -> T:
         parser.raise_error(str(error), error.position, error.position + 1)
     resume_at(parser, reader.position)
     return result
+
+
+def is_next(parser: AttrParser, text: str) -> bool:
+    """Whether the next token starts with this text."""
+    return parser.lexer.input.content.startswith(text, parser.pos)
 
 
 def resume_at(parser: AttrParser, position: int) -> None:
@@ -135,7 +141,7 @@ def parse_result_types(parser: Parser) -> list[Attribute]:
 
 
 def parse_optional_result_types(parser: Parser) -> list[Attribute]:
-    listed = parser.lexer.input.content.startswith(":", parser.pos)
+    listed = is_next(parser, ":")
     return parse_result_types(parser) if listed else []
 
 
@@ -144,23 +150,21 @@ def print_result_types(printer: Printer, op: Operation) -> None:
     printer.print_list(op.result_types, printer.print_attribute)
 
 
-def parse_optional_value(parser: Parser) -> SSAValue | None:
-    """An operand that is defined above, and so needs no type beside it."""
-    operand = parser.parse_optional_unresolved_operand()
-    if operand is None:
-        return None
+def defined_above(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
     values = parser.ssa_values.get(operand.operand_name, ())
     if operand.index >= len(values):
         parser.raise_error(f"%{operand.operand_name} is not defined above", operand.span)
     return values[operand.index]
 
 
+def parse_optional_value(parser: Parser) -> SSAValue | None:
+    """An operand that is defined above, and so needs no type beside it."""
+    operand = parser.parse_optional_unresolved_operand()
+    return operand and defined_above(parser, operand)
+
+
 def parse_value(parser: Parser) -> SSAValue:
     return parser.expect(lambda: parse_optional_value(parser), "expected an operand")
-
-
-def parse_values(parser: Parser) -> list[SSAValue]:
-    return parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_value(parser))
 
 
 def parse_operands(parser: Parser) -> list[SSAValue]:
@@ -183,18 +187,20 @@ def print_body(printer: Printer, region: Region) -> None:
     printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
 
 
-def parse_arms(parser: Parser) -> list[Region]:
-    """`{ ... } else { ... }`, where the second may be left out."""
-    first = parse_body(parser)
-    return [first, parse_body(parser) if parser.parse_optional_keyword("else") else Region(Block())]
+def parse_attributes(parser: Parser) -> dict[str, Attribute]:
+    """`attributes {...}`, which may be left out."""
+    found = parser.parse_optional_attr_dict_with_keyword()
+    return dict(found.data) if found else {}
 
 
-def print_arms(printer: Printer, op: Operation) -> None:
-    first, second = op.regions
-    print_body(printer, first)
-    if not second.block.is_empty:
-        printer.print_string(" else")
-        print_body(printer, second)
+def with_attributes(op: OpT, parser: Parser) -> OpT:
+    """Gives an op the attributes that end its text."""
+    op.attributes = parse_attributes(parser)
+    return op
+
+
+def print_attributes(printer: Printer, op: Operation) -> None:
+    printer.print_op_attributes(op.attributes, print_keyword=True)
 
 
 def print_node_name(printer: Printer, op: Operation) -> None:

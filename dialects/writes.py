@@ -12,17 +12,21 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import EffectInstance
 
 from .attributes import ShapedType
+from .diagnostics import refuse
 from .effect_analysis import EffectAnalysis
 from .interfaces.calls import CallLike, FunctionLike
 from .interfaces.effects import UNDECLARED, WRITE, ops_run_by
 from .interfaces.views import underlying
-from .scoping import ScopeError
 
 
-def written_arguments(function: FunctionLike) -> list[SSAValue]:
-    """Those that its ops write, also through views and calls."""
+def written_arguments(function: FunctionLike, *, assumed: bool) -> list[SSAValue]:
+    """Those that its ops write, also through views and calls.
+
+    With `assumed`, also those that go to code which does not say what it writes.
+    """
     arguments = function.block.args
-    written = set(_written(EffectAnalysis().of_call(function, arguments)))
+    effects = EffectAnalysis().of_call(function, arguments)
+    written = {x.value for x in effects if x.kind is WRITE} if assumed else set(_written(effects))
     return [each for each in arguments if each in written]
 
 
@@ -65,4 +69,4 @@ def _written(effects: Iterable[EffectInstance]) -> Iterator[SSAValue]:
 def _refuse(op: Operation, what: str) -> None:
     writer = f"@{op.callee_name}" if isinstance(op, CallLike) else "it"
     message = f"{writer} writes {what}"
-    op.emit_error(message, ScopeError(op, message))
+    refuse(op, message)

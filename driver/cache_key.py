@@ -25,7 +25,7 @@ from xdsl.printer import Printer
 from ..backends.c.compiler import compiler_identity, preprocessed
 from ..backends.cuda.ptx import find_libdevice
 from ..dialects import device, graph
-from ..passes.partition.backend import Backend
+from ..passes.backend import Backend
 from ..passes.rewriting import functions_in
 from .extensions import Toolchain
 

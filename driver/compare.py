@@ -15,7 +15,7 @@ from ..dialects import graph
 from ..dialects.attributes import NamesAttr, RequirementsAttr
 from ..dialects.functions import entry_function
 from ..dialects.locations import place_of
-from ..passes.partition.patterns import operator_name
+from ..passes.patterns import operator_name
 from ..passes.rewriting import erase
 from ..support.dtypes import DType
 from .compile import compile

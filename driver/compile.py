@@ -18,11 +18,12 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from ..backends.llvm.codegen import MachineCode
 from ..dialects import device, graph, llvmx
 from ..dialects.modules import module_text, standalone
+from ..passes.backend import Backend
 from ..passes.loop.checks import UNCHECKED
-from ..passes.partition.backend import Backend
 from ..passes.pipelines import PHASES, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
-from ..runtime.program import Program, program_of
+from ..runtime.loading import program_of
+from ..runtime.program import Program
 from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
 from ..support.files import FilesRead, recording_reads
 from ..support.llvm.options import LLVMOptions

@@ -16,7 +16,7 @@ from ..dialects.device import GPU
 from ..dialects.modules import load_dialects
 from ..lang.operator import Operator
 from ..ops.library import LIBRARY
-from ..passes.partition.backend import Backend
+from ..passes.backend import Backend
 from ..passes.plugins import PipelineStep, PluginContext, Plugins
 from ..support import c_text
 from ..support.errors import CompileError, blaming

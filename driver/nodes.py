@@ -14,8 +14,8 @@ from ..dialects import graph, loop
 from ..dialects.compute.expressions import Apply, Expr, Reduce, postorder
 from ..dialects.functions import Call, Function, entry_function
 from ..dialects.locations import node_location, parts, place_of
-from ..passes.calls import CallGraph
-from ..passes.partition.patterns import operator_name
+from ..passes.calls.call_graph import CallGraph
+from ..passes.patterns import operator_name
 from ..passes.rewriting import ops_in
 from ..support import sizes
 from ..support.sizes import Size

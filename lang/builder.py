@@ -20,6 +20,7 @@ from ..dialects.constants import Constant
 from ..dialects.functions import MAIN
 from ..dialects.interfaces.sizes import variables_in
 from ..dialects.locations import describe
+from ..dialects.provenance import Provenance, ProvenanceAttr
 from ..dialects.syntax import set_name
 from ..support import sizes
 from ..support.dtypes import TensorSpec
@@ -203,6 +204,7 @@ class GraphBuilder(Tracer):
             body.add_op(graph.ReturnOp.create(operands=results))
             specs = [graph.layout_of(result).spec for result in results]
         op = graph.ApplyOp.of(operator.name, operands, operator.options(arguments), specs, body)
+        op.provenance = None if body is None else ProvenanceAttr(Provenance.of(operator))
         return self.insert(op, self.block).results
 
     def inline(

@@ -6,20 +6,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ..dialects.compute.expressions import (
-    Axis,
-    Expr,
-    Load,
-    Reduce,
-    find,
-    outer_reductions,
-    replace_node,
-)
+from ..dialects.compute.expressions import Expr, Load, Reduce, find, outer_reductions, replace_node
 from ..dialects.compute.stage import Stage
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
+from ..support.sizes.axes import Axis
 from ..support.sizes.facts import Condition
 from . import scalar
 from .scalar import Scalar, as_scalar
@@ -69,7 +62,7 @@ def reduce(kind: str, extent: Any, body: Callable[..., Any]) -> Scalar:
         term = term.astype(DType.i64)
     dtype, term = term.dtype, term.astype(DType.f32) if term.dtype.is_half else term
     combiner, expr = _COMBINERS[kind][term.dtype.kind], term.expr
-    if isinstance(expr, Reduce) and expr.combiner == combiner:
+    if isinstance(expr, Reduce) and expr.combiner is combiner:
         axes, expr = axes + expr.axes, expr.body
     total = Scalar(
         Reduce(expr.dtype, combiner, axes, expr) if axes else expr, term.dtype, term.weak

@@ -11,11 +11,11 @@ from xdsl.ir import Region
 
 from ..dialects import graph
 from ..dialects.attributes import spec_of
-from ..dialects.compute.expressions import Axis
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.sizes import Shape, Size, Variable
+from ..support.sizes.axes import Axis
 from ..support.sizes.envelopes import linear_bound
 from ..support.sizes.extremes import greatest
 from ..support.sizes.facts import equal, less

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..dialects.compute.expressions import Literal, apply
+from ..dialects.primitives import SELECT
 from ..support.dtypes import DType
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ _REBIAS = (127 - 15) << 23
 
 def _select(test: Scalar, a: Scalar | int, b: Scalar) -> Scalar:
     chosen = Literal.of(a, b.dtype) if isinstance(a, int) else a.expr
-    return replace(b, expr=apply("select", test.expr, chosen, b.expr))
+    return replace(b, expr=apply(SELECT, test.expr, chosen, b.expr))
 
 
 def widened(x: Scalar) -> Scalar:

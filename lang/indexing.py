@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dialects.compute.expressions import Check, Expr, Index, Literal, Load, apply, holds
+from ..dialects.primitives import SELECT, ULT
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
@@ -59,8 +60,8 @@ def checked_position(index: Scalar, extent: Size, message: str) -> Expr:
     position = index.astype(DType.i64)
     if index.dtype.kind == "i":
         position = where(position < 0, position + extent, position)
-    valid = apply("ult", position.expr, Index(extent))
-    return Check(DType.i64, valid, apply("select", valid, position.expr, Index(0)), message)
+    valid = apply(ULT, position.expr, Index(extent))
+    return Check(DType.i64, valid, apply(SELECT, valid, position.expr, Index(0)), message)
 
 
 def from_start(position: Size, extent: Size) -> Size:
@@ -83,14 +84,14 @@ def padded_element(value: Value, indices: Sequence[Any], fill: Any) -> Scalar:
             guard += Condition(size), less(size, extent)
         else:
             position = index.astype(DType.i64).expr
-            tests.append(apply("ult", position, Index(extent)))
-            positions.append(apply("select", tests[-1], position, Index(0)))
+            tests.append(apply(ULT, position, Index(extent)))
+            positions.append(apply(SELECT, tests[-1], position, Index(0)))
             guard.append(less(0, extent))
     outside = Literal.of(constant, dtype)
     load = Load(dtype.signless, value, tuple(positions), tuple(guard), outside)
     element: Expr = load.guarded(known_facts().simplify_all(guard))
     for test in tests:
-        element = apply("select", test, element, outside)
+        element = apply(SELECT, test, element, outside)
     return Scalar(element, dtype)
 
 

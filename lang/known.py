@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from ..dialects.compute.evaluate import can_evaluate, evaluate
 from ..dialects.compute.expressions import (
     Apply,
-    Axis,
     Check,
     Expr,
     Index,
@@ -24,10 +22,12 @@ from ..dialects.compute.expressions import (
     postorder,
 )
 from ..dialects.compute.stage import Stage
+from ..dialects.primitives import EQ, SELECT, TRUNCI, Primitive
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.sizes import Size, Variable
-from ..support.sizes.facts import Condition, Facts, at_most, equal, less
+from ..support.sizes.axes import Axis
+from ..support.sizes.facts import Condition, Facts, at_most, less
 from ..support.sizes.layouts import linearize, row_major
 from .operator import Definition
 from .tracer import Invocation, Tracer, Value
@@ -35,17 +35,6 @@ from .tracer import Invocation, Tracer, Value
 _MAX_WORK = 64
 _MAX_WEIGHT = 1024
 """A longer size is left for the program to compute, since each step may double it."""
-
-_ARITHMETIC: Mapping[str, Callable[..., Size]] = {
-    "addi": operator.add,
-    "subi": operator.sub,
-    "muli": operator.mul,
-    "minsi": sizes.minimum,
-    "maxsi": sizes.maximum,
-}
-_DIVISIONS = {"divsi": sizes.floordiv, "floordivsi": sizes.floordiv, "remsi": sizes.mod}
-_TESTS = {"eq": equal, "ne": equal, "slt": less, "sle": at_most, "ult": less, "ule": at_most}
-_LOGIC = {"andi": operator.and_, "ori": operator.or_, "xori": operator.xor}
 
 
 class _UnknownError(Exception):
@@ -124,24 +113,11 @@ def _element(
         element = arrays(node.source)[point]  # pyright: ignore[reportArgumentType]
         return element if isinstance(element, Size) else int(element)
 
-    def primitive(name: str, dtype: DType, arguments: list[Size]) -> Size:
-        if name in _ARITHMETIC:
-            return _ARITHMETIC[name](*arguments)
-        if name in ("extsi", "trunci") or (name == "extui" and arguments[0] in (0, 1)):
-            return arguments[0]
-        if name == "select":
-            return arguments[1] if arguments[0] != 0 else arguments[2]
-        if name in _LOGIC and dtype is DType.bool:
-            return _LOGIC[name](*arguments)
-        natural = all(facts.proves(Condition(argument)) for argument in arguments)
-        if name in _TESTS and (natural or not name.startswith("u")):
-            return int(decide(_TESTS[name](*arguments)) != (name == "ne"))
-        if name in _DIVISIONS and (natural or name == "floordivsi"):
-            return _DIVISIONS[name](*arguments)
-        if name == "divsi" and facts.proves(less(0, divisor := arguments[1])):
-            above, below = (sizes.maximum(sign * arguments[0], 0) for sign in (1, -1))
-            return above // divisor - below // divisor
-        raise _UnknownError
+    def on_sizes(primitive: Primitive, *arguments: Size) -> Size:
+        result = primitive.on_sizes and primitive.on_sizes(facts, *arguments)
+        if result is None:
+            raise _UnknownError
+        return result
 
     def reduce(node: Reduce) -> Size:
         names = [axis.variable for axis in node.axes]
@@ -150,7 +126,7 @@ def _element(
             term = _element(
                 node.body, {**at, **dict(zip(names, point, strict=True))}, arrays, facts
             )
-            total = primitive(node.combiner, node.dtype, [total, term])
+            total = on_sizes(node.combiner, total, term)
         return total
 
     values: dict[Expr, Size] = {}
@@ -165,9 +141,7 @@ def _element(
             case Load():
                 values[node] = load(node)
             case Apply():
-                values[node] = primitive(
-                    node.primitive, node.dtype, [values[x] for x in node.arguments]
-                )
+                values[node] = on_sizes(node.primitive, *(values[x] for x in node.arguments))
             case Reduce():
                 values[node] = reduce(node)
             case Check() if values[node.passed] == 1:
@@ -183,7 +157,7 @@ def sizes_stage(spec: TensorSpec, contents: np.ndarray) -> Stage:
     position = Index(linearize((axis.index for axis in axes), row_major(spec.shape)))
     body: Expr = Index(contents.flat[0])
     for n in range(1, math.prod(contents.shape)):
-        body = apply("select", apply("eq", position, Index(n)), Index(contents.flat[n]), body)
+        body = apply(SELECT, apply(EQ, position, Index(n)), Index(contents.flat[n]), body)
     if spec.dtype is not DType.i64:
-        body = Apply(spec.dtype, "trunci", (body,))
+        body = Apply(spec.dtype, TRUNCI, (body,))
     return Stage(spec.dtype, axes, body)

@@ -28,6 +28,8 @@ class Operator:
 
     is_pointwise = False
     """Whether each element of its result comes from the same element of its operands."""
+    is_commutative = False
+    """Whether its two operands may change places."""
     is_view = False
     """Whether, in a kernel, its result shares its operand's memory."""
 

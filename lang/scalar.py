@@ -10,6 +10,61 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..dialects.compute.expressions import Apply, Expr, Index, Literal, apply, check_only_where
+from ..dialects.primitives import (
+    ABSF,
+    ADDF,
+    ADDI,
+    ANDI,
+    BITCAST,
+    COPYSIGN,
+    DIVF,
+    DIVSI,
+    DIVUI,
+    EQ,
+    EXTF,
+    EXTSI,
+    EXTUI,
+    FLOORDIVSI,
+    FPTOSI,
+    FPTOUI,
+    MAXIMUMF,
+    MAXSI,
+    MAXUI,
+    MINIMUMF,
+    MINSI,
+    MINUI,
+    MULF,
+    MULI,
+    NE,
+    NEGF,
+    OEQ,
+    OLE,
+    OLT,
+    ORI,
+    POWF,
+    REMF,
+    REMSI,
+    REMUI,
+    ROUNDEVEN,
+    SELECT,
+    SHLI,
+    SHRSI,
+    SHRUI,
+    SITOFP,
+    SLE,
+    SLT,
+    SQRT,
+    SUBF,
+    SUBI,
+    TRUNCF,
+    TRUNCI,
+    UITOFP,
+    ULE,
+    ULT,
+    UNE,
+    XORI,
+    Primitive,
+)
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
@@ -27,15 +82,15 @@ def _reflected(function: Callable[[Any, Any], Scalar]) -> Callable[[Any, Any], S
     return lambda self, other: function(other, self)
 
 
-def _kinds(**primitives: str) -> dict[str, str]:
-    """`_kinds(iu="addi")` names one primitive for two of NumPy's kinds."""
-    return {kind: name for kinds, name in primitives.items() for kind in kinds}
+def _kinds(**primitives: Primitive) -> dict[str, Primitive]:
+    """`_kinds(iu=ADDI)` names one primitive for two of NumPy's kinds."""
+    return {kind: each for kinds, each in primitives.items() for kind in kinds}
 
 
-ADD = _kinds(b="ori", iu="addi", f="addf")
-MULTIPLY = _kinds(b="andi", iu="muli", f="mulf")
-MINIMUM = _kinds(b="andi", i="minsi", u="minui", f="minimumf")
-MAXIMUM = _kinds(b="ori", i="maxsi", u="maxui", f="maximumf")
+ADD = _kinds(b=ORI, iu=ADDI, f=ADDF)
+MULTIPLY = _kinds(b=ANDI, iu=MULI, f=MULF)
+MINIMUM = _kinds(b=ANDI, i=MINSI, u=MINUI, f=MINIMUMF)
+MAXIMUM = _kinds(b=ORI, i=MAXSI, u=MAXUI, f=MAXIMUMF)
 
 
 def as_scalar(value: Any) -> Scalar:
@@ -83,29 +138,29 @@ def promote(*values: Any, at_least: Any = np.bool_) -> list[Scalar]:
     return [Scalar(scalar.astype(dtype).expr, dtype, weak) for scalar in scalars]
 
 
-def primitive(name: str, *arguments: Scalar) -> Scalar:
+def primitive(record: Primitive, *arguments: Scalar) -> Scalar:
     """Applies a primitive to scalars of one dtype."""
     last = arguments[-1]
     if last.dtype.is_half:
-        result = primitive(name, *map(halves.widened, arguments))
+        result = primitive(record, *map(halves.widened, arguments))
         return result if result.dtype is DType.bool else result.astype(last.dtype)
-    expr = apply(name, *(argument.expr for argument in arguments))
+    expr = apply(record, *(argument.expr for argument in arguments))
     if expr.dtype is DType.bool:
         return Scalar(expr, DType.bool)
     return Scalar(expr, last.dtype, last.weak)
 
 
-def binary(label: str, by_kind: dict[str, str], a: Any, b: Any) -> Scalar:
+def binary(label: str, by_kind: dict[str, Primitive], a: Any, b: Any) -> Scalar:
     a, b = promote(a, b)
     if a.dtype.kind not in by_kind:
         raise CompileError(f"{label} does not take {a.dtype}")
     return primitive(by_kind[a.dtype.kind], a, b)
 
 
-def floating(name: str, *values: Any) -> Scalar:
+def floating(record: Primitive, *values: Any) -> Scalar:
     """Applies a primitive on floats, converting integers first."""
     has_half = any(as_scalar(value).dtype.is_half for value in values)
-    return primitive(name, *promote(*values, at_least=np.bool_ if has_half else np.float32))
+    return primitive(record, *promote(*values, at_least=np.bool_ if has_half else np.float32))
 
 
 def known_magnitudes() -> Magnitudes:
@@ -148,7 +203,7 @@ def _index_or(
     function: Callable[[Any, Any], Any],
     is_sound: Callable[..., bool],
     label: str,
-    by_kind: dict[str, str],
+    by_kind: dict[str, Primitive],
 ) -> Callable[[Any, Any], Scalar]:
     def operation(a: Any, b: Any) -> Scalar:
         index = _on_sizes(function, is_sound, a, b)
@@ -158,7 +213,7 @@ def _index_or(
 
 
 add = _index_or(operator.add, _has_64_bit_terms, "add", ADD)
-subtract = _index_or(operator.sub, _has_64_bit_terms, "subtract", _kinds(iu="subi", f="subf"))
+subtract = _index_or(operator.sub, _has_64_bit_terms, "subtract", _kinds(iu=SUBI, f=SUBF))
 multiply = _index_or(operator.mul, _is_small_product, "multiply", MULTIPLY)
 minimum = _index_or(sizes.minimum, _cannot_wrap, "minimum", MINIMUM)
 maximum = _index_or(sizes.maximum, _cannot_wrap, "maximum", MAXIMUM)
@@ -166,9 +221,7 @@ maximum = _index_or(sizes.maximum, _cannot_wrap, "maximum", MAXIMUM)
 
 def divide(a: Any, b: Any) -> Scalar:
     a, b = promote(a, b)
-    return primitive(
-        "divf", *promote(a, b, at_least=np.bool_ if a.dtype.kind == "f" else np.float64)
-    )
+    return primitive(DIVF, *promote(a, b, at_least=np.bool_ if a.dtype.kind == "f" else np.float64))
 
 
 def _divided_sizes(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Scalar | None:
@@ -188,15 +241,15 @@ def _divmod(a: Any, b: Any) -> tuple[Scalar, Scalar]:
     if a.dtype.kind == "b":
         a, b = a.astype(DType.i8), b.astype(DType.i8)
     if a.dtype.kind == "u":
-        return primitive("divui", a, b), primitive("remui", a, b)
+        return primitive(DIVUI, a, b), primitive(REMUI, a, b)
     rest = fmod(a, b)
     crosses = (rest != 0) & ((rest < 0) != (b < 0))
     if a.dtype.kind == "i":
-        return primitive("floordivsi", a, b), where(crosses, rest + b, rest)
+        return primitive(FLOORDIVSI, a, b), where(crosses, rest + b, rest)
     exact = (a - rest) / b
-    whole = primitive("roundeven", where(crosses, exact - 1, exact))
-    quotient = where(b == 0, a / b, where(whole == 0, floating("copysign", whole, a / b), whole))
-    return quotient, where(crosses, rest + b, floating("copysign", rest, b))
+    whole = primitive(ROUNDEVEN, where(crosses, exact - 1, exact))
+    quotient = where(b == 0, a / b, where(whole == 0, floating(COPYSIGN, whole, a / b), whole))
+    return quotient, where(crosses, rest + b, floating(COPYSIGN, rest, b))
 
 
 def floor_divide(a: Any, b: Any) -> Scalar:
@@ -210,11 +263,11 @@ def remainder(a: Any, b: Any) -> Scalar:
 
 
 def fmod(a: Any, b: Any) -> Scalar:
-    return binary("fmod", _kinds(i="remsi", u="remui", f="remf"), a, b)
+    return binary("fmod", _kinds(i=REMSI, u=REMUI, f=REMF), a, b)
 
 
 def truncating_divide(a: Any, b: Any) -> Scalar:
-    return binary("divide", _kinds(i="divsi", u="divui", f="divf"), a, b)
+    return binary("divide", _kinds(i=DIVSI, u=DIVUI, f=DIVF), a, b)
 
 
 def power(base: Any, exponent: Any) -> Scalar:
@@ -226,7 +279,7 @@ def power(base: Any, exponent: Any) -> Scalar:
         square = base * base
         return {1: base, 2: square, 3: square * base, 4: square * square}[known]
     if base.dtype.kind == "f":
-        return primitive("sqrt", base) if known == 0.5 else primitive("powf", base, exponent)
+        return primitive(SQRT, base) if known == 0.5 else primitive(POWF, base, exponent)
     result, square = promote(1, base)
     for bit in range(base.dtype.bits - (base.dtype.kind == "i")):
         result = where((exponent >> bit) & 1, result * square, result)
@@ -237,17 +290,17 @@ def power(base: Any, exponent: Any) -> Scalar:
 
 def negative(a: Any) -> Scalar:
     a = as_scalar(a)
-    return primitive("negf", a) if a.dtype.kind == "f" else subtract(0, a)
+    return primitive(NEGF, a) if a.dtype.kind == "f" else subtract(0, a)
 
 
 def absolute(a: Any) -> Scalar:
     a = as_scalar(a)
     if a.dtype.kind in "bu":
         return a
-    return primitive("absf", a) if a.dtype.kind == "f" else maximum(a, -a)
+    return primitive(ABSF, a) if a.dtype.kind == "f" else maximum(a, -a)
 
 
-def _compare(by_kind: dict[str, str]) -> Callable[[Any, Any], Scalar]:
+def _compare(by_kind: dict[str, Primitive]) -> Callable[[Any, Any], Scalar]:
     def comparison(a: Any, b: Any) -> Scalar:
         a, b = as_scalar(a), as_scalar(b)
         if "f" in (a.dtype.kind, b.dtype.kind) or a.dtype == b.dtype:
@@ -263,21 +316,21 @@ def _compare(by_kind: dict[str, str]) -> Callable[[Any, Any], Scalar]:
     return comparison
 
 
-equal = _compare(_kinds(biu="eq", f="oeq"))
-not_equal = _compare(_kinds(biu="ne", f="une"))
-less = _compare(_kinds(i="slt", bu="ult", f="olt"))
-less_equal = _compare(_kinds(i="sle", bu="ule", f="ole"))
+equal = _compare(_kinds(biu=EQ, f=OEQ))
+not_equal = _compare(_kinds(biu=NE, f=UNE))
+less = _compare(_kinds(i=SLT, bu=ULT, f=OLT))
+less_equal = _compare(_kinds(i=SLE, bu=ULE, f=OLE))
 
 
-def _bitwise(label: str, by_kind: dict[str, str]) -> Callable[[Any, Any], Scalar]:
+def _bitwise(label: str, by_kind: dict[str, Primitive]) -> Callable[[Any, Any], Scalar]:
     return lambda a, b: binary(label, by_kind, a, b)
 
 
-bitwise_and = _bitwise("&", _kinds(biu="andi"))
-bitwise_or = _bitwise("|", _kinds(biu="ori"))
-bitwise_xor = _bitwise("^", _kinds(biu="xori"))
-left_shift = _bitwise("<<", _kinds(iu="shli"))
-right_shift = _bitwise(">>", _kinds(i="shrsi", u="shrui"))
+bitwise_and = _bitwise("&", _kinds(biu=ANDI))
+bitwise_or = _bitwise("|", _kinds(biu=ORI))
+bitwise_xor = _bitwise("^", _kinds(biu=XORI))
+left_shift = _bitwise("<<", _kinds(iu=SHLI))
+right_shift = _bitwise(">>", _kinds(i=SHRSI, u=SHRUI))
 
 
 def invert(a: Any) -> Scalar:
@@ -290,18 +343,18 @@ def where(condition: Any, a: Any, b: Any) -> Scalar:
     test = as_scalar(condition).astype(DType.bool)
     a, b = promote(a, b)
     branches = check_only_where(a.expr, test.expr), check_only_where(b.expr, invert(test).expr)
-    return Scalar(apply("select", test.expr, *branches), a.dtype, a.weak)
+    return Scalar(apply(SELECT, test.expr, *branches), a.dtype, a.weak)
 
 
-def _conversion(source: DType, result: DType) -> str:
+def _conversion(source: DType, result: DType) -> Primitive:
     wider, signed = result.bits > source.bits, source.kind == "i"
     if source.kind == "f":
         if result.kind == "f":
-            return "extf" if wider else "truncf"
-        return "fptosi" if result.kind == "i" else "fptoui"
+            return EXTF if wider else TRUNCF
+        return FPTOSI if result.kind == "i" else FPTOUI
     if result.kind == "f":
-        return "sitofp" if signed else "uitofp"
-    return ("extsi" if signed else "extui") if wider else "trunci"
+        return SITOFP if signed else UITOFP
+    return (EXTSI if signed else EXTUI) if wider else TRUNCI
 
 
 @dataclass(frozen=True, eq=False)
@@ -346,7 +399,7 @@ class Scalar:
             raise CompileError(f"{self.dtype} and {dtype} do not have the same number of bits")
         if dtype.signless is self.dtype.signless:
             return Scalar(self.expr, dtype)
-        return Scalar(Apply(dtype.signless, "bitcast", (self.expr,)), dtype)
+        return Scalar(Apply(dtype.signless, BITCAST, (self.expr,)), dtype)
 
     def _unknown(self) -> NoReturn:
         raise CompileError(

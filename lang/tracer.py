@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..dialects.compute.expressions import Axis, inside
 from ..dialects.compute.stage import Stage
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.sizes import Shape, Size, evaluate
+from ..support.sizes.axes import Axis, inside
 from ..support.sizes.facts import Condition, Facts, Requirement
 from .unit import Library, Unit
 

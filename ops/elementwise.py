@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..dialects import primitives
+from ..dialects.primitives import Primitive
 from ..lang import scalar
 from ..lang.compute import compute
 from ..lang.operator import Operator
@@ -54,17 +56,17 @@ def elementwise(function: Callable[..., Any]) -> Elementwise:
     return Elementwise(function)
 
 
-def _named(name: str, function: Callable[..., Any]) -> Elementwise:
+def _named(name: str, function: Callable[..., Any], *, commutes: bool = False) -> Elementwise:
     operator = Elementwise(function)
-    operator.name = name
+    operator.name, operator.is_commutative = name, commutes
     return operator
 
 
-def _floating(name: str, primitive: str | None = None) -> Elementwise:
-    return _named(name, lambda x: scalar.floating(primitive or name, x))
+def _floating(name: str, primitive: Primitive) -> Elementwise:
+    return _named(name, lambda x: scalar.floating(primitive, x))
 
 
-def _rounding(name: str, primitive: str) -> Elementwise:
+def _rounding(name: str, primitive: Primitive) -> Elementwise:
     def function(x: Any) -> Scalar:
         x = as_scalar(x)
         return scalar.primitive(primitive, x) if x.dtype.kind == "f" else x
@@ -73,37 +75,37 @@ def _rounding(name: str, primitive: str) -> Elementwise:
 
 
 def _logical(name: str, function: Callable[[Any, Any], Scalar]) -> Elementwise:
-    return _named(name, lambda a, b: function(_truth(a), _truth(b)))
+    return _named(name, lambda a, b: function(_truth(a), _truth(b)), commutes=True)
 
 
 def _truth(x: Any) -> Scalar:
     return as_scalar(x).astype(DType.bool)
 
 
-add = _named("add", scalar.add)
+add = _named("add", scalar.add, commutes=True)
 subtract = _named("subtract", scalar.subtract)
-multiply = _named("multiply", scalar.multiply)
+multiply = _named("multiply", scalar.multiply, commutes=True)
 divide = _named("divide", scalar.divide)
 floor_divide = _named("floor_divide", scalar.floor_divide)
 truncating_divide = _named("truncating_divide", scalar.truncating_divide)
 remainder = mod = _named("remainder", scalar.remainder)
 fmod = _named("fmod", scalar.fmod)
 power = _named("power", scalar.power)
-minimum = _named("minimum", scalar.minimum)
-maximum = _named("maximum", scalar.maximum)
+minimum = _named("minimum", scalar.minimum, commutes=True)
+maximum = _named("maximum", scalar.maximum, commutes=True)
 negative = _named("negative", scalar.negative)
 absolute = abs = _named("absolute", scalar.absolute)
 
-equal = _named("equal", scalar.equal)
-not_equal = _named("not_equal", scalar.not_equal)
+equal = _named("equal", scalar.equal, commutes=True)
+not_equal = _named("not_equal", scalar.not_equal, commutes=True)
 less = _named("less", scalar.less)
 less_equal = _named("less_equal", scalar.less_equal)
 greater = _named("greater", lambda a, b: scalar.less(b, a))
 greater_equal = _named("greater_equal", lambda a, b: scalar.less_equal(b, a))
 
-bitwise_and = _named("bitwise_and", scalar.bitwise_and)
-bitwise_or = _named("bitwise_or", scalar.bitwise_or)
-bitwise_xor = _named("bitwise_xor", scalar.bitwise_xor)
+bitwise_and = _named("bitwise_and", scalar.bitwise_and, commutes=True)
+bitwise_or = _named("bitwise_or", scalar.bitwise_or, commutes=True)
+bitwise_xor = _named("bitwise_xor", scalar.bitwise_xor, commutes=True)
 left_shift = _named("left_shift", scalar.left_shift)
 right_shift = _named("right_shift", scalar.right_shift)
 invert = _named("invert", scalar.invert)
@@ -112,16 +114,29 @@ logical_or = _logical("logical_or", scalar.bitwise_or)
 logical_xor = _logical("logical_xor", scalar.bitwise_xor)
 logical_not = _named("logical_not", lambda x: ~_truth(x))
 
-sqrt, erf = _floating("sqrt"), _floating("erf")
-exp, expm1, log, log1p = map(_floating, ("exp", "expm1", "log", "log1p"))
-sin, cos, tan, sinh, cosh, tanh = map(_floating, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
-arcsin, arccos, arctan = (_floating(f"arc{name}", f"a{name}") for name in ("sin", "cos", "tan"))
-arcsinh, arccosh, arctanh = (
-    _floating(f"arc{name}h", f"a{name}h") for name in ("sin", "cos", "tan")
-)
+sqrt = _floating("sqrt", primitives.SQRT)
+erf = _floating("erf", primitives.ERF)
+exp = _floating("exp", primitives.EXP)
+expm1 = _floating("expm1", primitives.EXPM1)
+log = _floating("log", primitives.LOG)
+log1p = _floating("log1p", primitives.LOG1P)
+sin = _floating("sin", primitives.SIN)
+cos = _floating("cos", primitives.COS)
+tan = _floating("tan", primitives.TAN)
+sinh = _floating("sinh", primitives.SINH)
+cosh = _floating("cosh", primitives.COSH)
+tanh = _floating("tanh", primitives.TANH)
+arcsin = _floating("arcsin", primitives.ASIN)
+arccos = _floating("arccos", primitives.ACOS)
+arctan = _floating("arctan", primitives.ATAN)
+arcsinh = _floating("arcsinh", primitives.ASINH)
+arccosh = _floating("arccosh", primitives.ACOSH)
+arctanh = _floating("arctanh", primitives.ATANH)
 
-floor, ceil, trunc = (_rounding(name, name) for name in ("floor", "ceil", "trunc"))
-rint = round = _rounding("rint", "roundeven")
+floor = _rounding("floor", primitives.FLOOR)
+ceil = _rounding("ceil", primitives.CEIL)
+trunc = _rounding("trunc", primitives.TRUNC)
+rint = round = _rounding("rint", primitives.ROUNDEVEN)
 
 
 @elementwise
@@ -171,7 +186,7 @@ def reciprocal(x: Any) -> Scalar:
 @rounding_once
 def rsqrt(x: Any) -> Scalar:
     """`1 / sqrt(x)`."""
-    return 1 / scalar.floating("sqrt", x)
+    return 1 / scalar.floating(primitives.SQRT, x)
 
 
 @elementwise

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dialects.primitives import DOT
 from ..lang import scalar
 from ..lang.compute import compute
 from ..lang.operator import operator
@@ -75,7 +76,7 @@ def _sum_dtype(dtype: Any) -> DType:
 
 
 def _dot(a: Scalar, b: Scalar) -> Scalar:
-    return scalar.primitive("dot", a, b, as_scalar(np.int32(0)))
+    return scalar.primitive(DOT, a, b, as_scalar(np.int32(0)))
 
 
 def _as_bytes(x: Tensor, zero: Tensor | None, dtype: DType) -> tuple[Tensor, Tensor | None]:

@@ -7,7 +7,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from ..dialects.functions import Function
 from ..dialects.interfaces.views import origin
-from .calls import CallGraph
+from .calls.call_graph import CallGraph
 
 
 def may_be_the_same(first: SSAValue, second: SSAValue) -> bool:

@@ -17,6 +17,8 @@ from ..dialects.interfaces.placement import Placed
 from ..dialects.modules import verify
 from ..support.errors import CompileError, blaming
 from ..support.targets import resolve_target
+from .calls.inline import InlineGraphsPass, InlinePass
+from .calls.specialize import SpecializePass
 from .device.memory import PlanMemoryPass
 from .device.outline import OutlineKernelsPass
 from .device.transfers import PlaceTransfersPass
@@ -28,20 +30,18 @@ from .graph.expand import ExpandPass
 from .graph.fold import FoldPass
 from .graph.fuse import FusePass
 from .graph.group import GroupPass
-from .graph.inline import InlineGraphsPass
 from .graph.layout import LayoutPass
 from .graph.pad import PadPass
 from .graph.results import BoundResultsPass
 from .graph.simplify import SimplifyPass
 from .llvm.lower import ConvertToLLVMPass
+from .loop.assign import AssignSchedulesPass, SetSchedulePass
 from .loop.bufferize import BufferizePass
 from .loop.checks import HoistChecksPass
-from .loop.inline import InlinePass
 from .loop.outline import OutlinePass
 from .loop.pack import PackConstantsPass
 from .loop.polynomials import ExpandMathPass
 from .loop.raising import RaisePass
-from .loop.specialize import SpecializePass
 from .loop.vectorize import VectorizePass
 from .loop.views import CanonicalizeViewsPass
 from .loop.winograd import WinogradPass
@@ -49,7 +49,6 @@ from .partition.generate import GeneratePass
 from .partition.match import MatchPass
 from .partition.regions import MergePass, OutlineRegionsPass
 from .plugins import plugins_of
-from .schedule.assign import AssignSchedulesPass, SetSchedulePass
 from .schedule.passes import ApplySchedulesPass, SchedulePass
 
 PHASES: Mapping[str, tuple[ModulePass, ...]] = {
@@ -107,12 +106,6 @@ PHASES: Mapping[str, tuple[ModulePass, ...]] = {
     "llvm": (ConvertToLLVMPass(),),
 }
 
-PLAIN_LOOPS = (
-    *(InlineGraphsPass(), ExpandPass(), FoldPass(), FusePass()),
-    *(BufferizePass(), InlinePass(), SpecializePass()),
-    *(CanonicalizeViewsPass(), HoistChecksPass(), ApplySchedulesPass(), PlanMemoryPass()),
-)
-"""For a back end that asks for its region lowered: loops as written, on one thread."""
 
 NOT_FOR_C = (ExpandMathPass, VectorizePass, OutlineKernelsPass)
 """Portable C keeps the schedules' tiles, and leaves vectors and `exp` to its compiler."""

@@ -15,7 +15,7 @@ from ..lang.unit import Library
 from ..ops.library import LIBRARY
 from ..runtime.program import Program
 from ..support.errors import CompileError
-from .partition.backend import Backend
+from .backend import Backend
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,12 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
     op_type_rewrite_pattern,
 )
-from xdsl.traits import HasCanonicalizationPatternsTrait, NoMemoryEffect
+from xdsl.traits import HasCanonicalizationPatternsTrait
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ..dialects import graph
 from ..dialects.functions import Function
+from ..dialects.interfaces.calls import FunctionLike
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -44,8 +46,12 @@ def ancestors(op: Operation) -> Iterator[Operation]:
         yield (op := parent)
 
 
+def enclosing(op: Operation, kind: type[OpT]) -> OpT:
+    return next(parent for parent in ancestors(op) if isinstance(parent, kind))
+
+
 def function_of(op: Operation) -> Function:
-    return next(parent for parent in ancestors(op) if isinstance(parent, Function))
+    return enclosing(op, Function)
 
 
 @cache
@@ -79,7 +85,8 @@ class _Walker(PatternRewriteWalker):
     def _populate_worklist(self, op: Operation | Region | Block) -> None:
         index = self.pattern
         assert isinstance(index, _PatternIndex)
-        for each in reversed([x for x in op.walk() if index[type(x)]]):
+        matched = [each for each in op.walk() if index[type(each)]]
+        for each in matched if self.walk_reverse else reversed(matched):  # the last comes out first
             self._worklist.push(each)
 
 
@@ -103,12 +110,14 @@ def canonical_forms(kind: type[Operation]) -> list[RewritePattern]:
     return [*folders, *(pattern for trait in traits for pattern in trait.get_patterns(kind))]
 
 
-def apply_patterns(root: Operation, *patterns: RewritePattern, repeat: bool = True) -> bool:
+def apply_patterns(
+    root: Operation, *patterns: RewritePattern, repeat: bool = True, backwards: bool = False
+) -> bool:
     """Rewrites the ops inside `root`, outermost first. Returns whether anything changed.
 
     With `repeat`, the new ops are rewritten too, until no pattern applies.
     """
-    walker = _Walker(_PatternIndex(patterns), apply_recursively=repeat)
+    walker = _Walker(_PatternIndex(patterns), apply_recursively=repeat, walk_reverse=backwards)
     changes = [walker.rewrite_region(region) for region in root.regions]
     return any(changes)
 
@@ -119,16 +128,19 @@ def erase(op: Operation) -> None:
 
 
 def erase_unused(block: Block) -> None:
-    """Removes the pure ops whose results nothing uses, inside control flow too."""
+    """Removes the values that xDSL finds dead, inside control flow too.
+
+    Unlike xDSL's pass, it does not enter the ops that give values, whose bodies are most of the IR.
+    """
     for op in reversed(list(block.ops)):
-        if not op.has_trait(NoMemoryEffect):
+        if not op.results:
             for region in op.regions:
                 erase_unused(region.block)
-        elif op.results and not any(result.uses for result in op.results):
+        elif is_trivially_dead(op):
             erase(op)
 
 
 def fresh_names(module: ModuleOp, stem: str) -> Iterator[str]:
     """`stem0`, `stem1`, ..., less the names that the module's functions have."""
-    taken = {op.sym_name.data for op in module.ops if isinstance(op, Function)}
+    taken = {each.function_name for each in functions_in(module, FunctionLike)}
     return (name for n in itertools.count() if (name := f"{stem}{n}") not in taken)

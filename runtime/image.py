@@ -27,7 +27,7 @@ from ..support.llvm.jobs import LLVM_LOCK
 from ..support.llvm.options import LLVMOptions, Remark
 from ..support.targets import Target, is_described, resolve_target
 from .calls import UNPACKING_ENTRY, needs_unpacking, packing, unpacking_object
-from .gpu.code import GpuCode
+from .gpu_code import GpuCode
 from .pool import PARALLEL_FOR, POOL, compiled_pool, pool_name, start_pool
 from .regions import Offload, device_function
 from .signature import ENTRY, Signature

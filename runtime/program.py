@@ -18,7 +18,6 @@ from ..support.caching import cached_property
 from ..support.errors import InputError, LaminaError
 from ..support.files import FilesRead
 from ..support.llvm.options import LLVMOptions, Remark
-from ..support.process.forks import importing
 from ..support.process.stacks import stack, with_stack
 from ..support.sizes import evaluate
 from .arguments import (
@@ -165,7 +164,7 @@ class Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets what a saved program holds."""
-        return program_of, (self._image,)
+        return type(self), (self._image,)
 
     @property
     def device(self) -> str:
@@ -298,27 +297,9 @@ def _forms(values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([type(x) is np.ndarray and (x.shape, x.dtype, x.flags.num) for x in values])
 
 
-def program_of(image: Image, origin: Origin | None = None) -> Program:
-    if image.gpu is None:
-        return Program(image, origin)
-    with importing():
-        from .gpu.program import GpuProgram
-
-    return GpuProgram(image, origin)
-
-
 def signature_of(program: Program) -> Signature:
     return program._signature
 
 
 def variant_for(program: Program, inputs: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
     return program._variant(**inputs)
-
-
-def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Program:
-    """Opens a file that `Program.save` wrote. It is machine code: trust it like a library.
-
-    With `mmap`, the weights are the file's own pages, which processes share. The file must then
-    not be written over while the program lives; renaming another over it is safe.
-    """
-    return program_of(Image.read(Path(path), mmap=mmap))

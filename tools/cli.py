@@ -19,7 +19,8 @@ from typing import Any, TextIO
 import numpy as np
 
 from ..runtime.gpu.program import GpuProgram
-from ..runtime.program import Program, load, signature_of, variant_for
+from ..runtime.loading import load
+from ..runtime.program import Program, signature_of, variant_for
 from ..runtime.samples import random_inputs
 from ..support.archive import is_archive
 from ..support.errors import InputError

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ...passes.partition.backend import Backend, Code
-from ...passes.partition.patterns import Pattern, op
+from ...passes.backend import Backend, Code
+from ...passes.patterns import Pattern, op
 from ...runtime.regions import Region
 from ...support import c_text
 from .emitter import ModuleEmitter

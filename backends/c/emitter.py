@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import device, loop
 from ...dialects.compute.expressions import Literal
 from ...dialects.constants import Constant
-from ...dialects.functions import Function, entry_function
+from ...dialects.functions import Entry, Function, entry_function
 from ...dialects.scalars import dtype_of
-from ...passes.calls import CallGraph
+from ...passes.calls.call_graph import CallGraph
 from ...passes.rewriting import ops_in
 from ...support import c_text
 from ...support.archive import raw_bytes
@@ -45,7 +45,7 @@ class ModuleEmitter:
         self._constants: dict[Constant, str] = {}
 
     @cached_property
-    def entry(self) -> Function:
+    def entry(self) -> Entry:
         return entry_function(self.module)
 
     @property

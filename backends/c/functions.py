@@ -13,17 +13,18 @@ from xdsl.dialects import arith
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects import device, loop
-from ...dialects.compute.expressions import Axis, identity
+from ...dialects.compute.expressions import attr_literal, identity
 from ...dialects.functions import Function, names_in
-from ...dialects.locations import place_of
-from ...dialects.loop.bodies import primitive_of
+from ...dialects.locations import located_at, place_of
 from ...dialects.loop.control import yielded
-from ...dialects.scalars import attr_literal, dtype_of
+from ...dialects.primitives import primitives_of
+from ...dialects.scalars import dtype_of
 from ...runtime.regions import device_function
 from ...support import c_text, sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition
 from .primitives import bracketed, literal
 
@@ -164,13 +165,16 @@ class FunctionEmitter:
 
     @singledispatchmethod
     def _emit(self, op: Operation) -> None:
-        if (primitive := primitive_of(op)) is None:
+        if not (primitives := primitives_of(op)):
             raise CompileError(f"{op.name} has no form in C", place_of(op))
-        source, result = dtype_of(op.operands[-1].type), dtype_of(op.results[0].type)
-        arguments = [*map(self._use, op.operands)]
-        self._give(
-            op.results[0], self.module.primitives.spell(primitive, arguments, source, result)
-        )
+        arguments, sources = [*map(self._use, op.operands)], [*map(dtype_of, op.operand_types)]
+        with located_at(op):
+            texts = [
+                self.module.primitives.spell(primitive, arguments, sources, dtype_of(type))
+                for primitive, type in zip(primitives, op.result_types, strict=True)
+            ]
+        for result, text in zip(op.results, texts, strict=True):
+            self._give(result, text)
 
     @_emit.register
     def _(self, op: arith.ConstantOp) -> None:
@@ -347,9 +351,8 @@ class FunctionEmitter:
         with self._loops(op.axes.data):
             self._block(op.body.block)
             operands = self.texts[op.result], self._use(yielded(op.body))
-            self._line(
-                f"{operands[0]} = {self.module.primitives.spell(combiner, operands, dtype, dtype)};"
-            )
+            total = self.module.primitives.spell(combiner, operands, (dtype, dtype), dtype)
+            self._line(f"{operands[0]} = {total};")
 
     @_emit.register
     def _(self, op: loop.YieldOp) -> None:

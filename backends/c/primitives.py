@@ -1,67 +1,20 @@
-"""The scalar primitives as C. Nothing here is undefined there: overflow wraps, and all is total."""
+"""Scalars in C: literals, and each primitive by the form that its record has."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Sequence
-from string import Template
+from dataclasses import dataclass
+from string import ascii_lowercase
 
 import numpy as np
 
 from ...dialects.compute.expressions import Literal
-from ...dialects.compute.primitives import MATH
+from ...dialects.primitives import Primitive, Signedness
 from ...dialects.syntax import format_number
 from ...support import c_text
 from ...support.dtypes import DType
-
-_OPERATORS = {
-    "addf": "+",
-    "subf": "-",
-    "mulf": "*",
-    "divf": "/",
-    "andi": "&",
-    "ori": "|",
-    "xori": "^",
-    "eq": "==",
-    "ne": "!=",
-    "slt": "<",
-    "sle": "<=",
-    "oeq": "==",
-    "une": "!=",
-    "olt": "<",
-    "ole": "<=",
-}
-_RENAMED = {"absf": "fabs", "roundeven": "rint", "powf": "pow", "remf": "fmod"}
-
-# $T is the operands' type, $U its unsigned form, $W that but no narrower than int, $R the result's.
-_HELPERS = {
-    "addi": "($T)(($W)a + ($W)b)",
-    "subi": "($T)(($W)a - ($W)b)",
-    "muli": "($T)(($W)a * ($W)b)",
-    "divsi": "b == 0 || b == -1 ? ($T)(($W)a * ($W)b) : ($T)(a / b)",
-    "floordivsi": "($T)lm_floordiv(a, b)",
-    "remsi": "b == 0 || b == -1 ? 0 : ($T)(a % b)",
-    "divui": "b == 0 ? 0 : ($T)(($U)a / ($U)b)",
-    "remui": "b == 0 ? 0 : ($T)(($U)a % ($U)b)",
-    "minsi": "a < b ? a : b",
-    "maxsi": "a > b ? a : b",
-    "minui": "($U)a < ($U)b ? a : b",
-    "maxui": "($U)a > ($U)b ? a : b",
-    "ult": "($U)a < ($U)b",
-    "ule": "($U)a <= ($U)b",
-    "shli": "($U)b < $bits ? ($T)(($W)a << b) : 0",
-    "shrui": "($U)b < $bits ? ($T)(($U)a >> b) : 0",
-    "shrsi": "($T)(a >> (($U)b < $bits ? b : $bits - 1))",
-    "minimumf": "a < b || a != a ? a : b",
-    "maximumf": "a > b || a != a ? a : b",
-    "fptosi": "a != a ? 0 : a <= -$half ? INT${result}_MIN : a >= $half ? INT${result}_MAX : ($R)a",
-    "fptoui": "($R)(!(a > 0) ? 0 : a >= 2 * $half ? UINT${result}_MAX : (uint${result}_t)a)",
-    "dot": "($T)(($W)c"
-    + "".join(f" + ($W)((uint8_t)(a >> {n}) * (int8_t)(b >> {n}))" for n in (0, 8, 16, 24))
-    + ")",
-    "bitcast": "((union { $T from; $R to; }){a}).to",
-}
 
 
 def bracketed(text: str) -> str:
@@ -84,51 +37,65 @@ def literal(value: Literal) -> str:
 class Primitives:
     """Spells primitives, and collects the small functions that they need."""
 
-    def __init__(self, *, overloaded: bool = False) -> None:
-        self.overloaded = overloaded
-        """Whether one math function serves every type, as in OpenCL."""
+    def __init__(self, *, opencl: bool = False) -> None:
+        self.opencl = opencl
         self.helpers: dict[str, str] = {}
 
-    def spell(self, name: str, arguments: Sequence[str], source: DType, result: DType) -> str:
-        operands = [*map(bracketed, arguments)]
-        if name in _OPERATORS:
-            return f" {_OPERATORS[name]} ".join(operands)
-        if name in _HELPERS:
-            return f"{self._helper(name, len(arguments), source, result)}({', '.join(arguments)})"
-        if name in ("select", "fma", "negf"):
-            return {"select": "{} ? {} : {}", "fma": "{} * {} + {}", "negf": "-{}"}[name].format(
-                *operands
-            )
-        if name in MATH or name in _RENAMED:
-            suffix = "f" * (source is DType.f32 and not self.overloaded)
-            return f"{_RENAMED.get(name, name)}{suffix}({', '.join(arguments)})"
-        unsigned = (
-            f"({_unsigned(source)})" if name in ("extui", "uitofp") and source.bits > 1 else ""
-        )
-        sign = "-" if name in ("extsi", "sitofp") and source is DType.bool else ""
-        return f"{sign}({c_text.type_name(result)}){unsigned}{operands[0]}"
+    def spell(
+        self,
+        primitive: Primitive,
+        arguments: Sequence[str],
+        sources: Sequence[DType],
+        result: DType,
+    ) -> str:
+        if self.opencl:
+            form = primitive.form("OpenCL", primitive.opencl, primitive.c)
+        else:
+            form = primitive.form("C", primitive.c)
+        if primitive.signedness is Signedness.SIGNED:  # to which a true `i1` is -1
+            pairs = zip(arguments, sources, strict=True)
+            arguments = [f"-{bracketed(x)}" if dtype is DType.bool else x for x, dtype in pairs]
+            sources = [DType.i8 if dtype is DType.bool else dtype for dtype in sources]
+        return form(_Use(self, primitive, arguments, sources, result))
 
-    def _helper(self, name: str, count: int, source: DType, result: DType) -> str:
-        symbol = f"lm_{name}_{source}" + (f"_{result}" if count == 1 else "")
-        types = {
+
+@dataclass(frozen=True)
+class _Use:
+    """The `CBuilder` for one use of a primitive."""
+
+    owner: Primitives
+    primitive: Primitive
+    arguments: Sequence[str]
+    sources: Sequence[DType]
+    result: DType
+
+    def _fields(self) -> dict[str, object]:
+        source = self.sources[0]
+        return {
             "T": c_text.type_name(source),
-            "R": c_text.type_name(result),
-            "U": _unsigned(source),
+            "R": c_text.type_name(self.result),
+            "U": f"uint{8 * source.itemsize}_t",
+            "W": f"uint{max(source.bits, 32)}_t",
+            "bits": source.bits,
+            "result_bits": self.result.bits,
+            "f": "f" * (source is DType.f32 and not self.owner.opencl),  # which overloads them
         }
-        body = Template(_HELPERS[name]).substitute(
-            types,
-            W=f"uint{max(source.bits, 32)}_t",
-            bits=source.bits,
-            result=result.bits,
-            half=f"0x1p{result.bits - 1}f",
+
+    def expression(self, template: str) -> str:
+        operands = map(bracketed, self.arguments)
+        return template.format(*operands, all=", ".join(self.arguments), **self._fields())
+
+    def function(self, body: str) -> str:
+        dtypes = "_".join(map(str, dict.fromkeys((*self.sources, self.result))))
+        symbol = f"lm_{c_text.identifier(self.primitive.name)}_{dtypes}"
+        parameters = (
+            f"{c_text.type_name(x)} {name}"
+            for x, name in zip(self.sources, ascii_lowercase, strict=False)
         )
-        parameters = ", ".join(f"{types['T']} {x}" for x in "abc"[:count])
-        self.helpers[symbol] = (
+        self.owner.helpers[symbol] = (
             f"#ifndef {symbol.upper()}\n#define {symbol.upper()}\n"
-            f"static inline {types['R']} {symbol}({parameters}) {{ return {body}; }}\n#endif"
+            f"static inline {c_text.type_name(self.result)} {symbol}({', '.join(parameters)}) "
+            f"{{ {body.format(**self._fields())} }}\n#endif"
         )
-        return symbol
-
-
-def _unsigned(dtype: DType) -> str:
-    return f"uint{8 * dtype.itemsize}_t"
+        wraps = self.result is DType.bool and not self.primitive.is_comparison
+        return f"{symbol}({', '.join(self.arguments)})" + " & 1" * wraps

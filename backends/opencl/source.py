@@ -13,7 +13,7 @@ from ...dialects import device, loop
 from ...dialects.interfaces.effects import SYNCHRONIZES, has_effect
 from ...passes.llvm.gpu import kernel_symbol
 from ...passes.rewriting import functions_in
-from ...runtime.gpu.code import MAX_GROUP
+from ...runtime.gpu_code import MAX_GROUP
 from ...support import c_text, sizes
 from ...support.sizes import Variable
 from ..c.emitter import ModuleEmitter
@@ -198,6 +198,6 @@ class _KernelEmitter(FunctionEmitter):
 
 def opencl_source(kernels: ModuleOp, errors: Sequence[str]) -> str:
     """A kernel that fails sets the status word to the number of one of the `errors`."""
-    module = ModuleEmitter(kernels, "lamina", Primitives(overloaded=True), errors)
+    module = ModuleEmitter(kernels, "lamina", Primitives(opencl=True), errors)
     texts = [_KernelEmitter(module, x).text() for x in functions_in(kernels, device.GpuKernelOp)]
     return "\n\n".join((_PRELUDE, *module.primitives.helpers.values(), *texts)) + "\n"

@@ -13,9 +13,9 @@ from numpy.lib.stride_tricks import as_strided
 from ...support import sizes
 from ...support.errors import CompileError
 from ...support.sizes import Function, Size, Variable
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition
-from .expressions import Apply, Axis, Check, Expr, Index, Literal, Load, Reduce, find, postorder
-from .primitives import CONVERSIONS, EVALUATORS
+from .expressions import Apply, Check, Expr, Given, Index, Literal, Load, Reduce, find, postorder
 from .stage import Stage
 
 _MAX_AXES = 32
@@ -28,12 +28,13 @@ _SIZE_FUNCTIONS = {
 
 
 def can_evaluate(stage: Stage) -> bool:
-    """Whether no size is symbolic, and each reduction has fixed extents."""
+    """Whether all is known but its sources: its sizes, its scalars and its primitives' values."""
     names = stage.body.variables | sizes.variables(*stage.spec.shape)
     return (
         all(x.is_index for x in names)
         and all(node.is_rectangular for node in find(stage.body, Reduce))
         and len(stage.bound_names) <= _MAX_AXES
+        and not find(stage.body, Given)
     )
 
 
@@ -76,10 +77,8 @@ class _Grid:
                 return self._size(node.size)
             case Load():
                 return self._load(node, operands)
-            case Apply() if node.primitive in CONVERSIONS:
-                return CONVERSIONS[node.primitive](operands[0], node.dtype.numpy)
             case Apply():
-                return EVALUATORS[node.primitive](*operands)
+                return node.primitive.evaluate(operands, node.dtype)
             case Check():
                 if not operands[0].all():
                     raise CompileError(node.message)
@@ -146,11 +145,10 @@ class _Grid:
             return node.identity.array
         values = self.evaluate(node.body)
         values = np.broadcast_to(values, np.broadcast_shapes(values.shape, self._shape(names)))
-        combine = EVALUATORS[node.combiner]
         for name in names:
             position = list(self.extents).index(name)
             while (length := values.shape[position]) > 1:  # pairwise, which keeps sums accurate
                 left, middle, right = np.split(values, [length // 2, (length + 1) // 2], position)
-                joined = combine(left, right).astype(values.dtype)
+                joined = node.combiner.evaluate((left, right), node.dtype)
                 values = np.concatenate([joined, middle], position)
         return values

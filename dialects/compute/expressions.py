@@ -13,32 +13,19 @@ from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
+from xdsl.ir import Attribute
 
 from ...support import sizes
 from ...support.caching import cached_property
 from ...support.dtypes import DType
 from ...support.process.forks import free_in_child
 from ...support.sizes import Size, Variable
+from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Condition, Facts
-from .primitives import COMBINERS, COMPARISONS
-
-
-@dataclass(frozen=True)
-class Axis:
-    """An index that runs from 0 to `extent - 1`."""
-
-    variable: Variable
-    extent: Size
-
-    @property
-    def index(self) -> Size:
-        return sizes.variable(self.variable)
-
-
-def inside(facts: Facts, axes: Iterable[Axis]) -> Facts:
-    for axis in axes:
-        facts = facts.within(axis.variable, axis.extent)
-    return facts
+from .. import primitives
+from ..primitives import ANDI, EQ, SELECT, SLE, Primitive
+from ..scalars import array_attr, attr_array
 
 
 class _Interned(type):
@@ -96,6 +83,15 @@ class Literal(Expr):
     @property
     def value(self) -> Any:
         return self.array.item()
+
+
+def literal_attr(literal: Literal) -> IntegerAttr | FloatAttr:
+    return array_attr(literal.array)
+
+
+def attr_literal(attr: Attribute) -> Literal:
+    array = attr_array(attr)
+    return Literal(DType.of(array.dtype), array.tobytes())
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,10 +162,10 @@ class Load(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expr):
-    """One of `primitives`."""
+    """A primitive of other expressions."""
 
     dtype: DType
-    primitive: str
+    primitive: Primitive
     arguments: tuple[Expr, ...]
 
     @property
@@ -180,17 +176,17 @@ class Apply(Expr):
         return self if operands == self.arguments else Apply(self.dtype, self.primitive, operands)
 
 
-def apply(primitive: str, *arguments: Expr) -> Expr:
-    """Any primitive but a conversion, whose result type does not follow from its arguments."""
-    dtype = DType.bool if primitive in COMPARISONS else arguments[-1].dtype
+def apply(primitive: Primitive, *arguments: Expr) -> Expr:
+    """For a primitive whose result type follows from its arguments, as a conversion's does not."""
+    (dtype,) = primitive.types.results(*(argument.dtype for argument in arguments))
     return Apply(dtype, primitive, arguments)
 
 
 def holds(conditions: Iterable[Condition]) -> Expr:
-    tests = [apply("eq" if c.exact else "sle", Index(0), Index(c.size)) for c in conditions]
+    tests = [apply(EQ if c.exact else SLE, Index(0), Index(c.size)) for c in conditions]
     result = tests.pop() if tests else Literal.of(True, DType.bool)
     for test in tests:
-        result = apply("andi", test, result)
+        result = apply(ANDI, test, result)
     return result
 
 
@@ -199,7 +195,7 @@ class Reduce(Expr):
     """Combines `body` over all the axes, in any order."""
 
     dtype: DType
-    combiner: str
+    combiner: Primitive
     axes: tuple[Axis, ...]
     body: Expr
 
@@ -234,8 +230,9 @@ class Reduce(Expr):
         return super().find_variables().difference(axis.variable for axis in self.axes)
 
 
-def identity(combiner: str, dtype: DType) -> Literal:
-    return Literal.of(COMBINERS[combiner](dtype.bits), dtype)
+def identity(combiner: Primitive, dtype: DType) -> Literal:
+    assert combiner.identity is not None
+    return Literal.of(combiner.identity(dtype.bits), dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -325,9 +322,9 @@ def specialize(
     def image(node: Expr) -> Expr:
         if node.variables.isdisjoint(point):
             return node
-        if isinstance(node, Apply) and node.primitive == "select":
+        if isinstance(node, Apply) and node.primitive is SELECT:
             match test := image(node.arguments[0]):
-                case Apply(primitive="eq", arguments=(Index(int(a)), Index(int(b)))):
+                case Apply(primitive=primitives.EQ, arguments=(Index(int(a)), Index(int(b)))):
                     return image(node.arguments[1 if a == b else 2])
                 case _:
                     return node.with_operands((test, *map(image, node.arguments[1:])))
@@ -372,7 +369,7 @@ def check_only_where(root: Expr, condition: Expr) -> Expr:
     def relax(node: Expr) -> Expr:
         if not isinstance(node, Check):
             return node
-        passed = apply("select", condition, node.passed, Literal.of(True, DType.bool))
+        passed = apply(SELECT, condition, node.passed, Literal.of(True, DType.bool))
         return replace(node, passed=passed)
 
     return rewrite(root, relax)

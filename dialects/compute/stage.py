@@ -12,10 +12,12 @@ from ...support import sizes
 from ...support.caching import cached_property
 from ...support.dtypes import DType, TensorSpec
 from ...support.sizes import Shape, Size, Variable
+from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts
 from ...support.sizes.layouts import linearize
+from ..primitives import SELECT
 from . import expressions
-from .expressions import Apply, Axis, Expr, Load, Reduce, find, inside, outer_reductions
+from .expressions import Apply, Expr, Load, Reduce, find, outer_reductions
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Stage:
     def is_copy(self) -> bool:
         """Whether each element is one that it read, as in a view, a padding or a concatenation."""
         node = self.body
-        while isinstance(node, Apply) and node.primitive == "select":
+        while isinstance(node, Apply) and node.primitive is SELECT:
             if find(node.arguments[0], Load) or not isinstance(node.arguments[2], Load):
                 return False
             node = node.arguments[1]

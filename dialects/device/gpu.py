@@ -22,10 +22,11 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
 from ...support.sizes import Size
+from ...support.sizes.axes import Axis
 from ...support.targets.gpus import MAX_BLOCKS, MAX_THREADS, Gpu
 from .. import loop
 from ..attributes import AxesAttr
-from ..compute.expressions import Axis
+from ..diagnostics import refuse
 from ..functions import Call, Function
 from ..interfaces.calls import FunctionLike
 from ..interfaces.control import Jump, LoopLike
@@ -41,7 +42,6 @@ from ..interfaces.effects import (
 from ..interfaces.placement import HostOnly, Placed, RunsOnDevice
 from ..interfaces.sizes import bound_by, used_by
 from ..loop.memory import verify_owned
-from ..scoping import ScopeError
 from .target import declared_target
 
 GPU = "gpu"
@@ -100,9 +100,9 @@ class GpuKernelOp(Function, LoopLike, DeclaresCallEffects):
         self._verify_limits()
         for op in self.block.walk():
             if isinstance(op, Call) or op.has_trait(HostOnly):
-                raise ScopeError(op, "it cannot be in a GPU kernel")
+                refuse(op, "it cannot be in a GPU kernel")
             if (left := _left_by(op, self)) and has_effect(left, SYNCHRONIZES):
-                raise ScopeError(op, "a thread that leaves here would miss a barrier")
+                refuse(op, "a thread that leaves here would miss a barrier")
 
     def _verify_limits(self) -> None:
         if len(self.threads.data) != 1 or self.thread.extent not in range(1, MAX_THREADS + 1):

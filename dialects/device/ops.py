@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -30,8 +30,8 @@ from xdsl.utils.exceptions import VerifyException
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.sizes import Size
-from .. import syntax
 from ..attributes import AxesAttr, NamesAttr, SizeAttr
+from ..directives import DIRECTIVES
 from ..functions import Call, Function
 from ..interfaces.calls import FunctionLike
 from ..interfaces.control import LoopLike
@@ -130,9 +130,14 @@ class HeapOp(IRDLOperation, Allocation):
     name = "device.heap"
 
     room = opt_operand_def(BufferType)
-    slot = opt_prop_def(IntegerAttr)
+    slot = opt_prop_def(IntegerAttr[I64])
     result = result_def(BufferType)
     traits = traits_def(Placed(), HostOnly())
+
+    assembly_format = (
+        "(`slot` $slot^)? (`or` custom<Known>($room, type($room))^)? attr-dict `:` type($result)"
+    )
+    custom_directives = DIRECTIVES
 
     @staticmethod
     def of(type: Attribute, slot: int | None = None, room: SSAValue | None = None) -> HeapOp:
@@ -148,20 +153,6 @@ class HeapOp(IRDLOperation, Allocation):
         verify_owned(buffer_of(self.result))
         if self.room:
             _verify_placed(self.result, self.room)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> HeapOp:
-        slot = parser.parse_integer() if parser.parse_optional_keyword("slot") else None
-        room = syntax.parse_value(parser) if parser.parse_optional_keyword("or") else None
-        return cls.of(syntax.parse_result_type(parser), slot, room)
-
-    def print(self, printer: Printer) -> None:
-        if self.slot is not None:
-            printer.print_string(f" slot {self.slot.value.data}")
-        if self.room:
-            printer.print_string(" or ")
-            printer.print_operand(self.room)
-        syntax.print_result_type(printer, self.result)
 
 
 def _lent(arena: SSAValue | None) -> Sequence[EffectInstance]:
@@ -209,6 +200,11 @@ class PlaceOp(IRDLOperation, Allocation):
     result = result_def(BufferType)
     traits = traits_def(Placed(), HostOnly())
 
+    assembly_format = (
+        "custom<Known>($arena, type($arena)) `at` custom<Text>($offset) attr-dict `:` type($result)"
+    )
+    custom_directives = DIRECTIVES
+
     @staticmethod
     def of(arena: SSAValue, offset: Size, type: Attribute) -> PlaceOp:
         properties = {"offset": SizeAttr(offset)}
@@ -220,15 +216,3 @@ class PlaceOp(IRDLOperation, Allocation):
     def verify_(self) -> None:
         _verify_placed(self.result, self.arena)
         verify_owned(buffer_of(self.result))
-
-    @classmethod
-    def parse(cls, parser: Parser) -> PlaceOp:
-        arena = syntax.parse_value(parser)
-        parser.parse_keyword("at")
-        return cls.of(arena, syntax.parse_size(parser), syntax.parse_result_type(parser))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_operand(self.arena)
-        printer.print_string(f" at {self.offset.text()}")
-        syntax.print_result_type(printer, self.result)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
+    opt_prop_def,
     opt_region_def,
     prop_def,
     traits_def,
@@ -29,6 +30,7 @@ from ...support.dtypes import TensorSpec
 from .. import syntax
 from ..attributes import spec_of
 from ..interfaces.effects import ValueSemantics
+from ..provenance import ProvenanceAttr
 from .ops import all_fit, verify_returns
 from .options import Options, OptionsAttr
 from .types import TensorType
@@ -44,13 +46,15 @@ class _ApplyPatterns(HasCanonicalizationPatternsTrait):
 class ApplyOp(IRDLOperation):
     """`%y = graph.apply "softmax"(%x) {axis = -1} : !graph.tensor<f32[M, N]>`.
 
-    An operator from outside the library carries its definition, as `where { ... }`.
+    An operator from outside the library has its full name and its definition, as
+    `from "models.relu" where { ... }`.
     """
 
     name = "graph.apply"
 
     operator = prop_def(StringAttr)
     options = prop_def(OptionsAttr)
+    provenance = opt_prop_def(ProvenanceAttr)
     arguments = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     definition = opt_region_def("single_block")
@@ -85,12 +89,20 @@ class ApplyOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> ApplyOp:
         operator, arguments = parser.parse_str_literal(), syntax.parse_operands(parser)
-        listed = parser.lexer.input.content.startswith("{", parser.pos)
+        listed = syntax.is_next(parser, "{")
         options = OptionsAttr.read(parser) if listed else Options()
+        properties: dict[str, Attribute] = {
+            "operator": StringAttr(operator),
+            "options": OptionsAttr(options),
+        }
+        types = syntax.parse_result_types(parser)
+        if parser.parse_optional_keyword("from"):
+            properties["provenance"] = ProvenanceAttr(ProvenanceAttr.read(parser))
         return cls.create(
             operands=arguments,
-            properties={"operator": StringAttr(operator), "options": OptionsAttr(options)},
-            result_types=syntax.parse_result_types(parser),
+            properties=properties,
+            result_types=types,
+            attributes=syntax.parse_attributes(parser),
             regions=[syntax.parse_body(parser)] if parser.parse_optional_keyword("where") else [],
         )
 
@@ -100,6 +112,9 @@ class ApplyOp(IRDLOperation):
         if self.options.data.items:
             printer.print_string(f" {self.options.text()}")
         syntax.print_result_types(printer, self)
+        if self.provenance:
+            printer.print_string(f" from {self.provenance.text()}")
+        syntax.print_attributes(printer, self)
         for region in self.regions:
             printer.print_string(" where ")
             printer.print_region(region)

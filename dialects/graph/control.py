@@ -29,10 +29,11 @@ from xdsl.utils.exceptions import VerifyException
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.sizes import Variable
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Facts
 from .. import syntax
 from ..attributes import AxesAttr, SizesAttr, spec_of
-from ..compute.expressions import Axis
+from ..directives import DIRECTIVES
 from ..functions import Function
 from ..interfaces.effects import BINDS_SIZE, FAILS, HasEffects, ValueSemantics
 from ..interfaces.sizes import BindsSizes
@@ -71,28 +72,18 @@ class IfOp(IRDLOperation):
     else_body = region_def("single_block")
     traits = traits_def(ValueSemantics(), IsolatedFromAbove())
 
+    assembly_format = (
+        "custom<Known>($condition, type($condition)) ` ` `(` custom<Known>($arguments, "
+        "type($arguments)) `)` `:` type($outputs) attr-dict-with-keyword $then_body `else` "
+        "$else_body custom<Node>()"
+    )
+    custom_directives = DIRECTIVES
+
     def verify_(self) -> None:
         if self.condition.type != _TRUTH:
             raise VerifyException("the condition must be bool[]")
         for region in self.regions:
             _verify_body(region, self.operand_types[1:], self.result_types)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> IfOp:
-        operands = [syntax.parse_value(parser), *syntax.parse_operands(parser)]
-        types = syntax.parse_result_types(parser)
-        return cls.create(operands=operands, result_types=types, regions=syntax.parse_arms(parser))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_operand(self.condition)
-        printer.print_string(" ")
-        syntax.print_operands(printer, self.arguments)
-        syntax.print_result_types(printer, self)
-        for region, word in zip(self.regions, (" ", " else "), strict=True):
-            printer.print_string(word)
-            printer.print_region(region)
-        syntax.print_node_name(printer, self)
 
 
 @irdl_op_definition
@@ -154,14 +145,18 @@ class LoopOp(IRDLOperation, BindsSizes):
         conditional = bool(parser.parse_optional_keyword("while"))
         parser.parse_keyword("carrying")
         carried, operands = parser.parse_integer(), syntax.parse_operands(parser)
-        types, body = syntax.parse_result_types(parser), syntax.parse_body(parser).detach_block(0)
-        return cls.of(axis, carried, operands, types, body, conditional=conditional)
+        types, attributes = syntax.parse_result_types(parser), syntax.parse_attributes(parser)
+        body = syntax.parse_body(parser).detach_block(0)
+        op = cls.of(axis, carried, operands, types, body, conditional=conditional)
+        op.attributes = attributes
+        return op
 
     def print(self, printer: Printer) -> None:
         words = " while" * bool(self.conditional) + f" carrying {self.carried.value.data}"
         printer.print_string(f" {self.axes.text()}{words} ")
         syntax.print_operands(printer, self.operands)
         syntax.print_result_types(printer, self)
+        syntax.print_attributes(printer, self)
         printer.print_string(" ")
         printer.print_region(self.body)
         syntax.print_node_name(printer, self)
@@ -180,6 +175,9 @@ class MeasureOp(IRDLOperation, HasEffects):
     symbols = prop_def(SizesAttr)
     values = operand_def(TensorType)
 
+    assembly_format = "custom<Text>($symbols) `=` custom<Known>($values, type($values)) attr-dict"
+    custom_directives = DIRECTIVES
+
     @property
     def names(self) -> list[Variable]:
         return [name for size in self.symbols.data if (name := sizes.as_variable(size))]
@@ -193,16 +191,6 @@ class MeasureOp(IRDLOperation, HasEffects):
             raise VerifyException("it takes a vector of i64, and a symbol for each element")
         if not isinstance(self.parent_op(), FuncOp):
             raise VerifyException("it must be directly in a graph.func")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> MeasureOp:
-        symbols = SizesAttr(SizesAttr.read(parser))
-        parser.parse_punctuation("=")
-        return cls.create(operands=[syntax.parse_value(parser)], properties={"symbols": symbols})
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.symbols.text()} = ")
-        printer.print_operand(self.values)
 
 
 def entry_facts(function: FuncOp) -> Facts:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-from xdsl.dialects.builtin import StringAttr, UnitAttr
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.irdl import (
@@ -25,7 +25,6 @@ from xdsl.printer import Printer
 from xdsl.traits import (
     ConstantLike,
     EffectInstance,
-    IsTerminator,
     Pure,
 )
 from xdsl.utils.exceptions import VerifyException
@@ -35,6 +34,7 @@ from .. import syntax
 from ..attributes import RequirementsAttr
 from ..compute.expressions import Load
 from ..constants import Constant, ConstantAttr
+from ..directives import DIRECTIVES
 from ..functions import Call, Entry, fits, names_attr
 from ..interfaces.calls import FunctionLike, Inlining
 from ..interfaces.effects import (
@@ -47,26 +47,21 @@ from ..interfaces.effects import (
     writes,
 )
 from ..loop import Compute, stride_symbols
+from ..loop.bodies import is_scalar_op
+from ..terminators import Terminator
 from .types import TensorType, layout_of
 
 
 @irdl_op_definition
-class ReturnOp(IRDLOperation):
+class ReturnOp(Terminator):
     """`graph.return %a, %b`: the results of a function, a group or an operator's definition."""
 
     name = "graph.return"
 
     values = var_operand_def(TensorType)
-    traits = traits_def(IsTerminator(), Pure())
 
-    @classmethod
-    def parse(cls, parser: Parser) -> ReturnOp:
-        values = syntax.parse_values(parser)
-        return cls.create(operands=values)
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_list(self.values, printer.print_operand)
+    assembly_format = "custom<Known>($values, type($values)) attr-dict"
+    custom_directives = DIRECTIVES
 
 
 def returned(block: Block) -> Sequence[SSAValue]:
@@ -142,7 +137,8 @@ class FuncOp(Entry, DeclaresCallEffects):
         if self.composite and self.backend is None:
             raise VerifyException("a 'composite' has a 'backend'")
         for op in self.block.ops:
-            if op.dialect_name() in ("loop", "device", "arith") or isinstance(op, FuncOp):
+            is_lowered = op.dialect_name() in ("loop", "device") and not is_scalar_op(op)
+            if is_lowered or isinstance(op, FunctionLike):
                 raise VerifyException(f"{op.name} cannot be directly in a graph.func")
 
 
@@ -152,9 +148,12 @@ class CallOp(Call):
 
     A kernel's results are what it leaves in copies of the last operands. Its strides are not
     among the sizes, since tensors have none yet. A device's function gives its last buffers.
+    Calls of a back end's composites that have one `region` are to become one function.
     """
 
     name = "graph.call"
+
+    region = opt_prop_def(IntegerAttr)
 
     ON_TENSORS: ClassVar[bool] = True
     traits = traits_def(ValueSemantics())
@@ -204,10 +203,11 @@ class ConstantOp(IRDLOperation, HasFolderInterface):
 
     @classmethod
     def parse(cls, parser: Parser) -> ConstantOp:
-        return cls.of(ConstantAttr.read(parser))
+        return syntax.with_attributes(cls.of(ConstantAttr.read(parser)), parser)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.value.text()}")
+        syntax.print_attributes(printer, self)
 
 
 def constant_value(value: SSAValue) -> np.ndarray | None:
@@ -248,6 +248,9 @@ class GroupOp(IRDLOperation):
     body = region_def("single_block")
     traits = traits_def(ValueSemantics())
 
+    assembly_format = "`:` type($outputs) attr-dict-with-keyword custom<Body>($body)"
+    custom_directives = DIRECTIVES
+
     @property
     def computes(self) -> list[ComputeOp]:
         return [op for op in self.body.ops if isinstance(op, ComputeOp)]
@@ -261,12 +264,3 @@ class GroupOp(IRDLOperation):
         values = returned(block)
         if len(set(values)) != len(values) or not set(values) <= set(results):
             raise VerifyException("it returns distinct results of its own stages")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> GroupOp:
-        types = syntax.parse_result_types(parser)
-        return cls.create(result_types=types, regions=[syntax.parse_body(parser)])
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_result_types(printer, self)
-        syntax.print_body(printer, self.body)

@@ -21,7 +21,7 @@ from xdsl.utils.str_enum import StrEnum
 from ...support.errors import CompileError
 from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Requirement
-from ..scoping import ScopeError
+from ..diagnostics import refuse
 from .sizes import bound_by, substituted
 
 Bindings = Mapping[Variable, Size]
@@ -165,7 +165,7 @@ def _blame_if_malformed(callee: FunctionLike) -> None:
         if isinstance(callee, IRDLOperation):
             callee.get_irdl_definition().verify(callee)
     except VerifyException as error:
-        raise ScopeError(callee, str(error)) from None
+        refuse(callee, str(error))
 
 
 class CallLike(Operation):

@@ -10,8 +10,8 @@ from xdsl.ir import Operation
 from xdsl.traits import EffectInstance
 
 from ...support.sizes import Size
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition
-from ..compute.expressions import Axis
 from .effects import LEAVES, HasEffects
 from .sizes import bound_by
 

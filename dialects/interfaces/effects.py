@@ -26,7 +26,7 @@ from xdsl.traits import (
     Resource,
 )
 
-from ..attributes import ShapedType
+from .types import HasElements
 from .views import underlying
 
 READ, WRITE, ALLOC = MemoryEffectKind.READ, MemoryEffectKind.WRITE, MemoryEffectKind.ALLOC
@@ -80,7 +80,7 @@ def anything(values: Iterable[SSAValue]) -> list[EffectInstance]:
 
 
 def _buffers(values: Iterable[SSAValue]) -> list[SSAValue]:
-    return [value for value in values if isinstance(value.type, ShapedType)]
+    return [value for value in values if isinstance(value.type, HasElements)]
 
 
 class _StatedEffects(MemoryEffect):

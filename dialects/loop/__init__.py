@@ -6,9 +6,11 @@ keeps its whole index expression, where passes can simplify it, and the IR stays
 
 from xdsl.ir import Dialect
 
+from .. import primitives
 from ..attributes import AxesAttr, ConditionsAttr, NamesAttr, RequirementsAttr, SizeAttr, SizesAttr
 from ..constants import ConstantAttr
 from ..interfaces.views import aliases, underlying
+from ..provenance import ProvenanceAttr
 from .calls import (
     CallOp,
     ExternOp,
@@ -17,11 +19,12 @@ from .calls import (
     ReturnOp,
     ScopeOp,
     call_ops,
+    fit_arguments,
     is_kernel,
     stride_symbols,
     strided,
 )
-from .control import ForOp, IfOp, LanesOp, Mode, ReduceOp, YieldOp
+from .control import CombinerAttr, ForOp, IfOp, LanesOp, Mode, ModeAttr, ReduceOp, YieldOp
 from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp
 from .memory import AllocOp, ConstantOp, ViewOp
 from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Variant, schedules_in
@@ -31,15 +34,10 @@ from .types import Buffer, BufferType, buffer_of
 from .values import (
     Access,
     CheckOp,
-    CompareOp,
-    ConvertOp,
-    DotOp,
     IndexOp,
     IndicesAttr,
     LoadOp,
     PrefetchOp,
-    RemfOp,
-    SelectOp,
     StoreOp,
 )
 
@@ -52,10 +50,18 @@ Loop = Dialect(
         *(AllocOp, ConstantOp, ViewOp),
         *(GroupOp, ComputeOp, PackOp),
         *(LoadOp, StoreOp, PrefetchOp),
-        *(IndexOp, CheckOp, CompareOp, ConvertOp, SelectOp, RemfOp, DotOp),
+        *(IndexOp, CheckOp, *primitives.OPS),
     ],
     [
         *(BufferType, ConstantAttr, ScheduleAttr, IndicesAttr, InliningAttr),
+        *(
+            ModeAttr,
+            ProvenanceAttr,
+            CombinerAttr,
+            primitives.PredicateAttr,
+            primitives.ConversionAttr,
+        ),
         *(SizeAttr, SizesAttr, NamesAttr, AxesAttr, ConditionsAttr, RequirementsAttr),
     ],
+    [primitives.ScalarConstants()],
 )

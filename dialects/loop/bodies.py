@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import TypeGuard
 
-from xdsl.dialects import arith, math
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..compute.expressions import (
@@ -18,50 +19,15 @@ from ..compute.expressions import (
     Literal,
     Load,
     Reduce,
+    attr_literal,
+    literal_attr,
     postorder,
 )
-from ..compute.primitives import (
-    COMPARISONS,
-    CONVERSIONS,
-    FLOAT_ARITHMETIC,
-    INTEGER_ARITHMETIC,
-    MATH,
-)
-from ..scalars import attr_literal, dtype_of, ir_type, literal_attr
+from ..interfaces.calls import FunctionLike
+from ..primitives import primitives_of
+from ..scalars import dtype_of, ir_type
 from .control import ReduceOp, YieldOp, yielded
-from .values import (
-    CheckOp,
-    CompareOp,
-    ConvertOp,
-    DotOp,
-    IndexOp,
-    LoadOp,
-    NamedPrimitive,
-    RemfOp,
-    SelectOp,
-)
-
-_UPSTREAM = {op.name: op for op in (*arith.Arith.operations, *math.Math.operations)}
-_OPS: Mapping[str, type[Operation]] = {
-    **{name: _UPSTREAM[f"arith.{name}"] for name in (*INTEGER_ARITHMETIC, *FLOAT_ARITHMETIC)},
-    **{name: _UPSTREAM[f"math.{name}"] for name in MATH},
-    "select": SelectOp,
-    "remf": RemfOp,
-    "dot": DotOp,
-}
-_PRIMITIVES = {op: name for name, op in _OPS.items()}
-
-
-def primitive_of(op: Operation) -> str | None:
-    return op.kind.data if isinstance(op, NamedPrimitive) else _PRIMITIVES.get(type(op))
-
-
-def primitive_op(name: str, operands: Sequence[SSAValue], type: Attribute) -> Operation:
-    if name in COMPARISONS:
-        return CompareOp.of(name, operands, type)
-    if name in CONVERSIONS:
-        return ConvertOp.of(name, operands, type)
-    return _OPS[name].create(operands=operands, result_types=[type])
+from .values import CheckOp, IndexOp, LoadOp
 
 
 def emit(root: Expr, block: Block, values: dict[Expr, SSAValue] | None = None) -> SSAValue:
@@ -73,7 +39,7 @@ def emit(root: Expr, block: Block, values: dict[Expr, SSAValue] | None = None) -
         elif node not in values:
             op = _operation(node, values)
             block.add_op(op)
-            values[node] = op.results[0]
+            values[node] = op.results[-1]
     return values[root]
 
 
@@ -96,7 +62,7 @@ def _operation(node: Expr, values: Mapping[Expr, SSAValue]) -> Operation:
             fill = node.fill and literal_attr(node.fill)
             return LoadOp.of(node.source, positions, type, node.guard, fill)
         case Apply():
-            return primitive_op(node.primitive, [values[x] for x in node.arguments], type)
+            return node.primitive.spelling.build([values[x] for x in node.arguments], type).op
         case Reduce():
             return ReduceOp.of(node.combiner, node.axes, type, body_region(node.body, values))
         case Check():
@@ -109,35 +75,67 @@ def _operation(node: Expr, values: Mapping[Expr, SSAValue]) -> Operation:
 
 
 def read(region: Region, outer: Mapping[SSAValue, Expr] | None = None) -> Expr:
-    """The expression that a region yields."""
-    nodes = dict(outer or {})
-
-    def node(value: SSAValue) -> Expr:
-        if value not in nodes:
-            raise VerifyException("the body of a compute op uses only its own scalars")
-        return nodes[value]
-
+    """The expression that a region yields. A scalar from outside is a `Given`, or its value."""
+    reader = _Reader(outer or {})
     for op in region.block.ops:
-        if isinstance(op, YieldOp):
-            break
-        if len(op.results) != 1:
-            raise VerifyException(f"{op.name} cannot be in the body of a compute op")
-        dtype = dtype_of(op.results[0].type)
-        if isinstance(op, LoadOp):
-            indices = tuple(node(x) if isinstance(x, SSAValue) else x for x in op.positions)
-            fill = None if op.fill is None else attr_literal(op.fill)
-            expression = Load(dtype, op.accessed, indices, op.guard.data, fill)
-        elif primitive := primitive_of(op):
-            expression = Apply(dtype, primitive, tuple(map(node, op.operands)))
-        elif isinstance(op, arith.ConstantOp):
-            expression = attr_literal(op.value)
-        elif isinstance(op, IndexOp):
-            expression = Index(op.size.data)
-        elif isinstance(op, ReduceOp):
-            expression = Reduce(dtype, op.combiner.data, op.axes.data, read(op.body, nodes))
-        elif isinstance(op, CheckOp):
-            expression = Check(dtype, node(op.passed), node(op.value), op.message.data)
+        if not isinstance(op, YieldOp):
+            reader.add(op)
+    return reader.node(yielded(region))
+
+
+def is_scalar_op(op: Operation) -> bool:
+    """Whether it is a constant, an index, a load or a primitive: a node of an expression."""
+    return isinstance(op, arith.ConstantOp | IndexOp | LoadOp) or bool(primitives_of(op))
+
+
+def can_repeat(op: Operation | Block) -> TypeGuard[Operation]:
+    """Whether a body should compute again what this op, which is outside it, gives.
+
+    Among tensors it must, since no scalar is passed to a stage there.
+    """
+    if isinstance(op, Block) or not is_scalar_op(op):
+        return False
+    return not op.operands or (
+        isinstance(parent := op.parent_op(), FunctionLike) and parent.ON_TENSORS
+    )
+
+
+class _Reader:
+    def __init__(self, known: Mapping[SSAValue, Expr]) -> None:
+        self.nodes = dict(known)
+
+    def node(self, value: SSAValue) -> Expr:
+        if value not in self.nodes:
+            if can_repeat(value.owner):
+                self.add(value.owner)
+            else:
+                self.nodes[value] = Given(dtype_of(value.type), value)
+        return self.nodes[value]
+
+    def add(self, op: Operation) -> None:
+        if primitives := primitives_of(op):
+            arguments = tuple(map(self.node, op.operands))
+            for primitive, result in zip(primitives, op.results, strict=True):
+                self.nodes[result] = Apply(dtype_of(result.type), primitive, arguments)
         else:
-            raise VerifyException(f"{op.name} cannot be in the body of a compute op")
-        nodes[op.results[0]] = expression
-    return node(yielded(region))
+            node = self._expression(op)
+            self.nodes[op.results[0]] = node
+
+    def _expression(self, op: Operation) -> Expr:
+        node = self.node
+        match op:
+            case LoadOp():
+                indices = tuple(node(x) if isinstance(x, SSAValue) else x for x in op.positions)
+                fill = None if op.fill is None else attr_literal(op.fill)
+                return Load(dtype_of(op.result.type), op.accessed, indices, op.guard.data, fill)
+            case arith.ConstantOp():
+                return attr_literal(op.value)
+            case IndexOp():
+                return Index(op.size.data)
+            case ReduceOp():
+                body = read(op.body, self.nodes)
+                return Reduce(body.dtype, op.combiner.data, op.axes.data, body)
+            case CheckOp():
+                value = node(op.value)
+                return Check(value.dtype, node(op.passed), value, op.message.data)
+        raise VerifyException(f"{op.name} cannot be in the body of a compute op")

@@ -27,12 +27,13 @@ from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.sizes import Size, Variable
 from ...support.sizes.layouts import row_major
-from .. import syntax
 from ..attributes import NamesAttr, RequirementsAttr, spec_of
+from ..directives import DIRECTIVES
 from ..functions import Call, Entry, Function, Names, fits, names_in
 from ..interfaces.calls import Bindings, FunctionLike, Inlining, Specializable
 from ..interfaces.control import Jump, around_branches, is_serial_loop
 from ..interfaces.effects import EXTERNAL, DeclaresCallEffects, anything, reads, writes
+from ..provenance import ProvenanceAttr
 from ..scalars import is_scalar
 from ..writes import written_arguments
 from .control import verify_no_arguments
@@ -50,6 +51,7 @@ class _Subroutine(Function):
     """`-> (i64, f32)` after the arguments lists the scalars that it returns."""
 
     returns = opt_prop_def(ArrayAttr)
+    provenance = opt_prop_def(ProvenanceAttr)
 
     ARGUMENT: ClassVar[type[Attribute]] = BufferType
     traits = traits_def(NoTerminator())
@@ -95,7 +97,7 @@ class FuncOp(_Subroutine, Entry, Specializable):
 
     IN_DICTIONARY: ClassVar = (
         *("inputs", "outputs", "shapes", "written", "scalars"),
-        *("inline", "kernel", "copy"),
+        *("inline", "kernel", "copy", "provenance"),
     )
 
     @classmethod
@@ -175,7 +177,10 @@ class FuncOp(_Subroutine, Entry, Specializable):
     @property
     def written_inputs(self) -> tuple[str, ...]:
         """Those that a caller must let it change: all that it writes, and any more in `written`."""
-        found, listed = written_arguments(self), names_in(self.written)
+        found, listed = (
+            written_arguments(self, assumed=self.written is None),
+            names_in(self.written),
+        )
         pairs = zip(self.input_names, self.block.args, strict=False)
         return tuple(name for name, argument in pairs if argument in found or name in listed)
 
@@ -209,8 +214,8 @@ class ExternOp(_Subroutine, DeclaresCallEffects):
     """A C function, named by its `symbol` and perhaps a `library`. Its body is empty.
 
     It takes each buffer as a pointer, and does not take the sizes. It may write every buffer but
-    those whose positions are in `reads`. One from a text older than that list is `undeclared`:
-    passes take it to write them all, and the verifier takes its callers' word that it does not.
+    those whose positions are in `reads`. With no such list, passes assume that it writes them
+    all, and the verifier takes its callers' word that it does not.
     """
 
     name = "loop.extern"
@@ -218,9 +223,8 @@ class ExternOp(_Subroutine, DeclaresCallEffects):
     symbol_attr = opt_prop_def(StringAttr, prop_name="symbol")
     library_attr = opt_prop_def(StringAttr, prop_name="library")
     only_read = opt_prop_def(ArrayAttr[IntegerAttr], prop_name="reads")
-    undeclared = opt_prop_def(UnitAttr)
 
-    IN_DICTIONARY: ClassVar = ("symbol", "library", "reads", "undeclared")
+    IN_DICTIONARY: ClassVar = ("symbol", "library", "reads", "provenance")
 
     @property
     def symbol(self) -> str:
@@ -235,7 +239,7 @@ class ExternOp(_Subroutine, DeclaresCallEffects):
         return {each.value.data for each in self.only_read or ()}
 
     def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
-        if self.undeclared:
+        if self.only_read is None:
             return *anything(arguments), EXTERNAL
         buffers = {n: x for n, x in enumerate(arguments) if not is_scalar(x.type)}
         written = (x for n, x in buffers.items() if n not in self._read_positions)
@@ -278,17 +282,11 @@ class ScopeOp(IRDLOperation):
     outputs = var_result_def()
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
+    assembly_format = "(`:` type($outputs)^)? attr-dict-with-keyword custom<Body>($body)"
+    custom_directives = DIRECTIVES
+
     def verify_(self) -> None:
         verify_no_arguments(self.body)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> ScopeOp:
-        types = syntax.parse_optional_result_types(parser)
-        return cls.create(result_types=types, regions=[syntax.parse_body(parser)])
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_result_types(printer, self)
-        syntax.print_body(printer, self.body)
 
 
 @irdl_op_definition
@@ -301,6 +299,9 @@ class ReturnOp(IRDLOperation, Jump):
     name = "loop.return"
 
     values = var_operand_def()
+
+    assembly_format = "`(` custom<Known>($values, type($values)) `)` attr-dict"
+    custom_directives = DIRECTIVES
 
     @property
     def left(self) -> Operation | None:
@@ -316,13 +317,6 @@ class ReturnOp(IRDLOperation, Jump):
         types = left.result_types if isinstance(left, ScopeOp) else left.return_types
         if tuple(self.operand_types) != tuple(types):
             raise VerifyException(f"it must return ({', '.join(map(str, types))})")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> ReturnOp:
-        return cls.create(operands=syntax.parse_operands(parser))
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_operands(printer, self.operands)
 
 
 def strided(spec: TensorSpec, name: str) -> Buffer:
@@ -342,16 +336,10 @@ def stride_symbols(function: FunctionLike) -> dict[Variable, tuple[int, int]]:
     }
 
 
-def call_ops(
-    name: str,
-    symbols: Sequence[Variable],
-    parameters: Sequence[Attribute],
-    results: Sequence[Attribute],
-    bindings: Mapping[Variable, Size],
-    arguments: Sequence[SSAValue],
-    kind: type[Call] = CallOp,
-) -> list[Operation]:
-    """A call, which comes last, and views that give its arguments exactly the callee's types.
+def fit_arguments(
+    parameters: Sequence[Attribute], bindings: Bindings, arguments: Sequence[SSAValue]
+) -> tuple[Bindings, list[Operation], list[SSAValue]]:
+    """For a call: all the symbols' values, new views, and arguments of exactly the callee's types.
 
     The caller vouches for the shapes. Strides that `bindings` leaves out are the arguments' own.
     """
@@ -362,11 +350,23 @@ def call_ops(
             for wanted, stride in pairs:
                 if symbol := sizes.as_variable(wanted):
                     values.setdefault(symbol, stride)
-    ops: list[Operation] = []
-    operands = list(arguments)
+    views, operands = list[Operation](), list(arguments)
     for n, parameter in enumerate(parameters):
         if isinstance(parameter, BufferType):
             if (type := parameter.substitute(values)) != operands[n].type:
-                ops.append(ViewOp.of(operands[n], 0, type))
-                operands[n] = ops[-1].results[0]
-    return [*ops, kind.of(name, (values[each] for each in symbols), operands, results)]
+                views.append(ViewOp.of(operands[n], 0, type))
+                operands[n] = views[-1].results[0]
+    return values, views, operands
+
+
+def call_ops(
+    name: str,
+    symbols: Sequence[Variable],
+    parameters: Sequence[Attribute],
+    results: Sequence[Attribute],
+    bindings: Bindings,
+    arguments: Sequence[SSAValue],
+) -> list[Operation]:
+    """The views from `fit_arguments`, and then a call."""
+    values, views, operands = fit_arguments(parameters, bindings, arguments)
+    return [*views, CallOp.of(name, (values[each] for each in symbols), operands, results)]

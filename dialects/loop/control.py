@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.dialects.utils import EnumAttribute
+from xdsl.ir import Attribute, Block, Operation, Region, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
+    irdl_attr_definition,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -18,15 +19,13 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
-from xdsl.parser import Parser
+from xdsl.parser import AttrParser, Parser
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.printer import Printer
 from xdsl.rewriter import InsertPoint
 from xdsl.traits import (
     HasCanonicalizationPatternsTrait,
-    IsTerminator,
     NoTerminator,
-    Pure,
     RecursiveMemoryEffect,
 )
 from xdsl.utils.exceptions import VerifyException
@@ -34,15 +33,17 @@ from xdsl.utils.str_enum import StrEnum
 
 from ...support import sizes
 from ...support.sizes import Variable
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition, Facts
 from .. import syntax
-from ..attributes import AxesAttr, ConditionsAttr
-from ..compute.expressions import Axis
-from ..compute.primitives import COMBINERS, FLOAT_ARITHMETIC
+from ..attributes import AxesAttr, ConditionsAttr, TextAttr
+from ..directives import DIRECTIVES
 from ..interfaces.control import BranchLike, LoopLike
 from ..interfaces.sizes import BindsSizes, bound_by, used_by
 from ..interfaces.vectors import Vectorizable
+from ..primitives import COMBINERS, Primitive
 from ..scalars import dtype_of, lanes_of, unpack_type
+from ..terminators import Terminator
 
 MAX_LANES = 256
 
@@ -73,6 +74,13 @@ class Mode(StrEnum):
         return self in (Mode.VECTORIZE, Mode.THREAD)
 
 
+@irdl_attr_definition
+class ModeAttr(EnumAttribute[Mode], SpacedOpaqueSyntaxAttribute):
+    """How a loop runs, such as `parallel`."""
+
+    name = "loop.mode"
+
+
 def verify_no_arguments(*regions: Region) -> None:
     if any(region.block.args for region in regions):
         raise VerifyException("the body takes no arguments")
@@ -83,9 +91,25 @@ def _verify_lane_count(axes: tuple[Axis, ...]) -> None:
         raise VerifyException(f"it takes one axis, with a fixed extent of at most {MAX_LANES}")
 
 
-def _verify_combiner(name: str, type: Attribute) -> None:
-    if name not in COMBINERS or (name in FLOAT_ARITHMETIC) != (dtype_of(type).kind == "f"):
-        raise VerifyException(f"'{name}' cannot reduce {type}")
+@irdl_attr_definition
+class CombinerAttr(TextAttr[Primitive]):
+    """The primitive that joins the terms of a reduction, such as `addf`."""
+
+    name = "loop.combiner"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> Primitive:
+        start, name = parser.pos, parser.parse_identifier()
+        if name not in COMBINERS:
+            parser.raise_error(f"'{name}' cannot reduce; use {', '.join(COMBINERS)}", start)
+        return COMBINERS[name]
+
+    def text(self) -> str:
+        return self.data.name
+
+    def verify_reduces(self, type: Attribute) -> None:
+        if not self.data.types.results(dtype_of(type), dtype_of(type)):
+            raise VerifyException(f"'{self.data.name}' cannot reduce {type}")
 
 
 class _ForPatterns(HasCanonicalizationPatternsTrait):
@@ -101,19 +125,24 @@ class ForOp(IRDLOperation, BindsSizes, LoopLike):
     name = "loop.for"
 
     axes = prop_def(AxesAttr)
-    kind = prop_def(StringAttr)
+    kind = prop_def(ModeAttr, default_value=ModeAttr(Mode.SERIAL))
     body = region_def("single_block")
     traits = traits_def(_ForPatterns(), NoTerminator(), RecursiveMemoryEffect())
     DECLARATIONS: ClassVar = ("axes",)
 
+    assembly_format = (
+        "custom<Keyword>($kind) custom<Text>($axes) attr-dict-with-keyword custom<Body>($body)"
+    )
+    custom_directives = DIRECTIVES
+
     @staticmethod
     def of(axes: Iterable[Axis], mode: Mode = Mode.SERIAL, body: Region | None = None) -> ForOp:
-        properties = {"axes": AxesAttr(tuple(axes)), "kind": StringAttr(mode.value)}
+        properties = {"axes": AxesAttr(tuple(axes)), "kind": ModeAttr(mode)}
         return ForOp.create(properties=properties, regions=[body or Region(Block())])
 
     @property
     def mode(self) -> Mode:
-        return Mode(self.kind.data)
+        return self.kind.data
 
     @property
     def is_serial(self) -> bool:
@@ -126,8 +155,6 @@ class ForOp(IRDLOperation, BindsSizes, LoopLike):
     def verify_(self) -> None:
         verify_no_arguments(self.body)
         axes = self.axes.data
-        if self.kind.data not in tuple(Mode):
-            raise VerifyException(f"the kind must be one of {', '.join(Mode)}")
         if self.mode in (Mode.UNROLL, Mode.VECTORIZE):
             _verify_lane_count(axes)
         own = {axis.variable for axis in axes}
@@ -135,16 +162,6 @@ class ForOp(IRDLOperation, BindsSizes, LoopLike):
             raise VerifyException("a loop over threads has fixed extents")
         if self.mode.is_concurrent and own & sizes.variables(*(axis.extent for axis in axes)):
             raise VerifyException("the extents of a parallel loop cannot use its own axes")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> ForOp:
-        mode = parser.parse_optional_str_enum(Mode) or Mode.SERIAL
-        return cls.of(AxesAttr.read(parser), mode, syntax.parse_body(parser))
-
-    def print(self, printer: Printer) -> None:
-        kind = "" if self.kind.data == Mode.SERIAL else f" {self.kind.data}"
-        printer.print_string(f"{kind} {self.axes.text()}")
-        syntax.print_body(printer, self.body)
 
 
 class DropLoopWithNoTrips(RewritePattern):
@@ -164,7 +181,7 @@ class LanesOp(IRDLOperation, BindsSizes):
     name = "loop.lanes"
 
     axes = prop_def(AxesAttr)
-    combiner = opt_prop_def(StringAttr)
+    combiner = opt_prop_def(CombinerAttr)
     body = region_def("single_block")
     total = opt_result_def()
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
@@ -174,12 +191,12 @@ class LanesOp(IRDLOperation, BindsSizes):
     def of(
         axes: Iterable[Axis],
         body: Region,
-        combiner: str | None = None,
+        combiner: Primitive | None = None,
         type: Attribute | None = None,
     ) -> LanesOp:
         properties: dict[str, Attribute] = {"axes": AxesAttr(tuple(axes))}
         if combiner is not None:
-            properties["combiner"] = StringAttr(combiner)
+            properties["combiner"] = CombinerAttr(combiner)
         types = [] if type is None else [type]
         return LanesOp.create(properties=properties, result_types=types, regions=[body])
 
@@ -198,21 +215,26 @@ class LanesOp(IRDLOperation, BindsSizes):
         if (self.combiner is None) != (self.total is None):
             raise VerifyException("a combiner and a result go together")
         if self.combiner is not None and self.total is not None:
-            _verify_combiner(self.combiner.data, self.total.type)
+            self.combiner.verify_reduces(self.total.type)
             if unpack_type(yielded(self.body).type) != (dtype_of(self.total.type), lane.extent):
                 raise VerifyException(f"the body must yield {lane.extent} of {self.total.type}")
 
     @classmethod
     def parse(cls, parser: Parser) -> LanesOp:
-        combiner, axes = parser.parse_optional_identifier(), AxesAttr.read(parser)
+        combiner = None if syntax.is_next(parser, "[") else CombinerAttr.read(parser)
+        axes = AxesAttr.read(parser)
         type = syntax.parse_result_type(parser) if combiner else None
-        return cls.of(axes, syntax.parse_body(parser), combiner, type)
+        attributes = syntax.parse_attributes(parser)
+        op = cls.of(axes, syntax.parse_body(parser), combiner, type)
+        op.attributes = attributes
+        return op
 
     def print(self, printer: Printer) -> None:
-        combiner = f" {self.combiner.data}" if self.combiner else ""
+        combiner = f" {self.combiner.text()}" if self.combiner else ""
         printer.print_string(f"{combiner} {self.axes.text()}")
         if self.total is not None:
             syntax.print_result_type(printer, self.total)
+        syntax.print_attributes(printer, self)
         syntax.print_body(printer, self.body)
 
 
@@ -240,6 +262,12 @@ class IfOp(IRDLOperation, BranchLike):
     else_body = region_def("single_block")
     traits = traits_def(_IfPatterns(), NoTerminator(), RecursiveMemoryEffect())
 
+    assembly_format = (
+        "custom<Text>($conditions) attr-dict-with-keyword custom<Body>($then_body) (`else` "
+        "custom<Body>($else_body)^)?"
+    )
+    custom_directives = DIRECTIVES
+
     @staticmethod
     def of(conditions: Iterable[Condition], *arms: Block) -> IfOp:
         regions = [Region(block) for block in arms or (Block(), Block())]
@@ -254,15 +282,6 @@ class IfOp(IRDLOperation, BranchLike):
         verify_no_arguments(*self.regions)
         if not self.conditions.data:
             raise VerifyException("it needs a condition")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> IfOp:
-        properties = {"conditions": ConditionsAttr(ConditionsAttr.read(parser))}
-        return cls.create(properties=properties, regions=syntax.parse_arms(parser))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.conditions.text()}")
-        syntax.print_arms(printer, self)
 
 
 def replace_with_arm(op: Operation, arm: Region, rewriter: PatternRewriter) -> None:
@@ -285,13 +304,12 @@ class DecideIf(RewritePattern):
 
 
 @irdl_op_definition
-class YieldOp(IRDLOperation, Vectorizable):
+class YieldOp(Terminator, Vectorizable):
     """`loop.yield %v : f32`: the element of a compute op, or the term of a reduction."""
 
     name = "loop.yield"
 
     value = operand_def()
-    traits = traits_def(IsTerminator(), Pure())
     assembly_format = "$value attr-dict `:` type($value)"
 
 
@@ -308,32 +326,28 @@ class ReduceOp(IRDLOperation, BindsSizes, LoopLike, Vectorizable):
 
     name = "loop.reduce"
 
-    combiner = prop_def(StringAttr)
+    combiner = prop_def(CombinerAttr)
     axes = prop_def(AxesAttr)
     body = region_def("single_block")
     result = result_def()
     traits = traits_def(RecursiveMemoryEffect())
     DECLARATIONS: ClassVar = ("axes",)
 
+    assembly_format = (
+        "custom<Text>($combiner) custom<Text>($axes) `:` type($result) attr-dict-with-keyword "
+        "custom<Body>($body)"
+    )
+    custom_directives = DIRECTIVES
+
     @staticmethod
-    def of(combiner: str, axes: Iterable[Axis], type: Attribute, body: Region) -> ReduceOp:
-        properties = {"combiner": StringAttr(combiner), "axes": AxesAttr(tuple(axes))}
+    def of(combiner: Primitive, axes: Iterable[Axis], type: Attribute, body: Region) -> ReduceOp:
+        properties = {"combiner": CombinerAttr(combiner), "axes": AxesAttr(tuple(axes))}
         return ReduceOp.create(properties=properties, result_types=[type], regions=[body])
 
     def can_vectorize(self, lane: Variable) -> bool:
         return lane not in self.axes.variables
 
     def verify_(self) -> None:
-        _verify_combiner(self.combiner.data, self.result.type)
+        self.combiner.verify_reduces(self.result.type)
         if yielded(self.body).type != self.result.type:
             raise VerifyException(f"the body must yield {self.result.type}")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> ReduceOp:
-        combiner, axes = parser.parse_identifier(), AxesAttr.read(parser)
-        return cls.of(combiner, axes, syntax.parse_result_type(parser), syntax.parse_body(parser))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.combiner.data} {self.axes.text()}")
-        syntax.print_result_type(printer, self.result)
-        syntax.print_body(printer, self.body)

@@ -32,6 +32,7 @@ from ...support.sizes import Variable
 from ...support.sizes.facts import Condition, Facts
 from .. import syntax
 from ..attributes import ConditionsAttr, NamesAttr
+from ..directives import DIRECTIVES
 from ..interfaces.control import BranchLike, Jump, LoopLike, around_branches, is_serial_loop
 from ..interfaces.effects import BINDS_SIZE, MAY_NOT_END, Assertion, HasEffects
 from ..interfaces.sizes import BindsSizes
@@ -56,6 +57,12 @@ class BranchOp(IRDLOperation, BranchLike):
     else_body = region_def("single_block")
     traits = traits_def(_BranchPatterns(), NoTerminator(), RecursiveMemoryEffect())
 
+    assembly_format = (
+        "(`rare` $rare^)? $condition attr-dict-with-keyword custom<Body>($then_body) (`else` "
+        "custom<Body>($else_body)^)?"
+    )
+    custom_directives = DIRECTIVES
+
     @staticmethod
     def of(condition: SSAValue, *arms: Block, rare: bool = False) -> BranchOp:
         regions = [Region(block) for block in arms]
@@ -68,17 +75,6 @@ class BranchOp(IRDLOperation, BranchLike):
 
     def verify_(self) -> None:
         verify_no_arguments(*self.regions)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> BranchOp:
-        rare, condition = parser.parse_optional_keyword("rare"), syntax.parse_value(parser)
-        arms = (region.detach_block(0) for region in syntax.parse_arms(parser))
-        return cls.of(condition, *arms, rare=bool(rare))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" rare " if self.rare else " ")
-        printer.print_operand(self.condition)
-        syntax.print_arms(printer, self)
 
 
 class DecideBranch(RewritePattern):
@@ -99,6 +95,9 @@ class RepeatOp(IRDLOperation, LoopLike, HasEffects):
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
+    assembly_format = "attr-dict-with-keyword custom<Body>($body)"
+    custom_directives = DIRECTIVES
+
     @property
     def trips(self) -> None:
         return None
@@ -112,13 +111,6 @@ class RepeatOp(IRDLOperation, LoopLike, HasEffects):
 
     def verify_(self) -> None:
         verify_no_arguments(self.body)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> RepeatOp:
-        return cls.create(regions=[syntax.parse_body(parser)])
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_body(printer, self.body)
 
 
 @irdl_op_definition
@@ -182,15 +174,14 @@ class LetOp(IRDLOperation, BindsSizes, HasEffects):
 
     @classmethod
     def parse(cls, parser: Parser) -> LetOp:
-        name = syntax.parse_variable(
-            parser, index=parser.lexer.input.content.startswith("#", parser.pos)
-        )
+        name = syntax.parse_variable(parser, index=syntax.is_next(parser, "#"))
         parser.parse_punctuation("=")
-        return cls.of(name, syntax.parse_value(parser))
+        return syntax.with_attributes(cls.of(name, syntax.parse_value(parser)), parser)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.variable.data[0]} = ")
         printer.print_operand(self.value)
+        syntax.print_attributes(printer, self)
 
 
 class _RequirePatterns(HasCanonicalizationPatternsTrait):
@@ -209,6 +200,9 @@ class RequireOp(IRDLOperation, Assertion):
     message = prop_def(StringAttr)
     traits = traits_def(_RequirePatterns())
 
+    assembly_format = "custom<Text>($conditions) `else` $message attr-dict"
+    custom_directives = DIRECTIVES
+
     @staticmethod
     def of(conditions: Iterable[Condition], message: str) -> RequireOp:
         properties = {
@@ -220,16 +214,6 @@ class RequireOp(IRDLOperation, Assertion):
     def verify_(self) -> None:
         if not self.conditions.data:
             raise VerifyException("it needs a condition")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> RequireOp:
-        conditions = ConditionsAttr.read(parser)
-        parser.parse_keyword("else")
-        return cls.of(conditions, parser.parse_str_literal())
-
-    def print(self, printer: Printer) -> None:
-        message = syntax.format_string(self.message.data)
-        printer.print_string(f" {self.conditions.text()} else {message}")
 
 
 class DropTrueRequirement(RewritePattern):

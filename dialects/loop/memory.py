@@ -22,6 +22,7 @@ from ...support.sizes import Size
 from .. import syntax
 from ..attributes import SizeAttr
 from ..constants import Constant, ConstantAttr
+from ..directives import DIRECTIVES
 from ..interfaces.effects import Allocation
 from ..interfaces.placement import HostOnly
 from ..interfaces.views import ViewLike
@@ -84,10 +85,11 @@ class ConstantOp(IRDLOperation, HasFolderInterface):
 
     @classmethod
     def parse(cls, parser: Parser) -> ConstantOp:
-        return cls.of(ConstantAttr.read(parser))
+        return syntax.with_attributes(cls.of(ConstantAttr.read(parser)), parser)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.value.text()}")
+        syntax.print_attributes(printer, self)
 
 
 class _ViewPatterns(HasCanonicalizationPatternsTrait):
@@ -106,9 +108,15 @@ class ViewOp(IRDLOperation, ViewLike, HasFolderInterface):
     name = "loop.view"
 
     source = operand_def(BufferType)
-    offset = prop_def(SizeAttr)
+    offset = prop_def(SizeAttr, default_value=SizeAttr(0))
     result = result_def(BufferType)
     traits = traits_def(_ViewPatterns(), Pure())
+
+    assembly_format = (
+        "custom<Known>($source, type($source)) (`offset` custom<Text>($offset)^)? attr-dict `:`"
+        " type($result)"
+    )
+    custom_directives = DIRECTIVES
 
     @staticmethod
     def of(source: SSAValue, offset: Size, type: Attribute) -> ViewOp:
@@ -135,19 +143,6 @@ class ViewOp(IRDLOperation, ViewLike, HasFolderInterface):
             raise VerifyException("a view is in its source's memory")
         if result.constant and not source.constant:
             raise VerifyException("a view is constant only if its source is")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> ViewOp:
-        source = syntax.parse_value(parser)
-        offset = syntax.parse_size(parser) if parser.parse_optional_keyword("offset") else 0
-        return cls.of(source, offset, syntax.parse_result_type(parser))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_operand(self.source)
-        if self.offset.data != 0:
-            printer.print_string(f" offset {self.offset.text()}")
-        syntax.print_result_type(printer, self.result)
 
 
 class ComposeViews(RewritePattern):

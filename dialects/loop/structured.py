@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Self
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
@@ -22,14 +22,18 @@ from xdsl.traits import EffectInstance, NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.sizes import Variable
+from ...support.sizes.axes import Axis
 from .. import syntax
 from ..attributes import NamesAttr, spec_of
-from ..compute.expressions import Axis, Load
+from ..compute.expressions import Load
 from ..compute.stage import Stage
+from ..directives import DIRECTIVES
+from ..interfaces.calls import UsesFunctions
 from ..interfaces.effects import HasEffects, ValueSemantics, writes
 from ..interfaces.sizes import BindsSizes
 from ..interfaces.views import underlying
-from ..scalars import ir_type
+from ..scalars import ir_type, is_scalar
+from ..scoping import captured_values
 from . import bodies
 from .control import yielded
 from .memory import AllocOp
@@ -71,6 +75,16 @@ class Compute(IRDLOperation, BindsSizes):
             regions=[body],
         )
 
+    def close_body(self) -> bool:
+        """Copies into the body the outside scalars that it can compute. Returns whether it did."""
+        scalars = (x for x in captured_values(self) if is_scalar(x.type))
+        if not any(bodies.can_repeat(x.owner) for x in scalars):
+            return False
+        body = bodies.body_region(self.stage.body)
+        self.body.erase_block(self.body.block, safe_erase=False)
+        body.move_blocks(self.body)
+        return True
+
     def verify_(self) -> None:
         spec, names = spec_of(self.output), self.indices.data
         if len(names) != len(spec.shape) or not all(x.is_index for x in names):
@@ -84,7 +98,10 @@ class Compute(IRDLOperation, BindsSizes):
         target = syntax.parse_optional_value(parser)
         names = NamesAttr.read(parser)
         output = target or syntax.parse_result_type(parser)
-        return cls._with_body(names, output, syntax.parse_body(parser))
+        attributes = syntax.parse_attributes(parser)
+        op = cls._with_body(names, output, syntax.parse_body(parser))
+        op.attributes = attributes
+        return op
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -92,6 +109,7 @@ class Compute(IRDLOperation, BindsSizes):
         printer.print_string(self.indices.text())
         if self.results:
             syntax.print_result_type(printer, self.output)
+        syntax.print_attributes(printer, self)
         syntax.print_body(printer, self.body)
         syntax.print_node_name(printer, self)
 
@@ -140,7 +158,7 @@ class PackOp(Compute):
 
 
 @irdl_op_definition
-class GroupOp(IRDLOperation):
+class GroupOp(IRDLOperation, UsesFunctions):
     """`loop.group schedule [...] { ... }`: stages that run as one kernel, and their temporaries.
 
     Axes of one name in different stages are the same axis, which lets a schedule share its loop.
@@ -152,6 +170,12 @@ class GroupOp(IRDLOperation):
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
+    assembly_format = (
+        "(`schedule` custom<Text>($schedule)^)? attr-dict-with-keyword custom<Body>($body) "
+        "custom<Node>()"
+    )
+    custom_directives = DIRECTIVES
+
     @staticmethod
     def of(block: Block) -> GroupOp:
         return GroupOp.create(regions=[Region(block)])
@@ -159,6 +183,10 @@ class GroupOp(IRDLOperation):
     @property
     def computes(self) -> list[ComputeOp]:
         return [op for op in self.body.ops if isinstance(op, ComputeOp)]
+
+    @property
+    def function_names(self) -> Iterable[str]:
+        return self.schedule.callees if self.schedule else ()
 
     def verify_(self) -> None:
         if not self.computes or not all(
@@ -168,16 +196,3 @@ class GroupOp(IRDLOperation):
         targets = [underlying(op.output) for op in self.computes]
         if len(set(targets)) != len(targets):
             raise VerifyException("each stage writes a buffer of its own")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> GroupOp:
-        properties: dict[str, Attribute] = {}
-        if parser.parse_optional_keyword("schedule"):
-            properties["schedule"] = ScheduleAttr(ScheduleAttr.read(parser))
-        return cls.create(properties=properties, regions=[syntax.parse_body(parser)])
-
-    def print(self, printer: Printer) -> None:
-        if self.schedule is not None:
-            printer.print_string(f" schedule {self.schedule.text()}")
-        syntax.print_body(printer, self.body)
-        syntax.print_node_name(printer, self)

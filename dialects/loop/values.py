@@ -1,7 +1,4 @@
-"""Ops on scalars and vectors: accesses, and the arithmetic that upstream's `arith` lacks.
-
-Upstream's compare, select and casts take no vectors, and it has no float remainder.
-"""
+"""Ops that give or store scalars and vectors: accesses, indices and checks."""
 
 from __future__ import annotations
 
@@ -33,12 +30,13 @@ from ...support.sizes import Size
 from ...support.sizes.facts import Condition
 from .. import syntax
 from ..attributes import ConditionsAttr, ShapedType, SizeAttr, TextAttr, spec_of
-from ..compute.primitives import COMPARISONS, FLOAT_COMPARISONS, conversion_is_valid
+from ..compute.expressions import attr_literal
+from ..directives import DIRECTIVES
 from ..interfaces.effects import WARMS_CACHE, Assertion, HasEffects, reads, writes
 from ..interfaces.placement import is_on_device
 from ..interfaces.sizes import SizeMap
 from ..interfaces.vectors import Vectorizable
-from ..scalars import attr_literal, dtype_of, ir_type, lanes_of, unpack_type
+from ..scalars import dtype_of, ir_type, lanes_of
 from .types import BufferType, buffer_of
 
 Position = Size | SSAValue
@@ -187,7 +185,8 @@ class LoadOp(Access, Vectorizable):
         if parser.parse_optional_keyword("else"):
             with parser.in_parens():
                 fill = parser.parse_attribute()
-        return cls.of(source, positions, syntax.parse_result_type(parser), guard, fill)
+        op = cls.of(source, positions, syntax.parse_result_type(parser), guard, fill)
+        return syntax.with_attributes(op, parser)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -195,6 +194,7 @@ class LoadOp(Access, Vectorizable):
         if self.fill is not None:
             printer.print_string(f" else ({self.fill})")
         syntax.print_result_type(printer, self.result)
+        syntax.print_attributes(printer, self)
 
 
 @irdl_op_definition
@@ -236,13 +236,14 @@ class StoreOp(Access, Vectorizable):
     def parse(cls, parser: Parser) -> StoreOp:
         value = syntax.parse_value(parser)
         parser.parse_punctuation(",")
-        return cls.of(value, *cls._parse_place(parser))
+        return syntax.with_attributes(cls.of(value, *cls._parse_place(parser)), parser)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_operand(self.value)
         printer.print_string(", ")
         self._print_place(printer)
+        syntax.print_attributes(printer, self)
 
 
 @irdl_op_definition
@@ -269,11 +270,13 @@ class PrefetchOp(Access):
 
     @classmethod
     def parse(cls, parser: Parser) -> PrefetchOp:
-        return cls.of(syntax.parse_value(parser), syntax.parse_list(parser, syntax.parse_size))
+        op = cls.of(syntax.parse_value(parser), syntax.parse_list(parser, syntax.parse_size))
+        return syntax.with_attributes(op, parser)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         self._print_place(printer)
+        syntax.print_attributes(printer, self)
 
 
 @irdl_op_definition
@@ -286,6 +289,9 @@ class IndexOp(IRDLOperation, Vectorizable):
     result = result_def()
     traits = traits_def(Pure())
 
+    assembly_format = "custom<Text>($size) attr-dict `:` type($result)"
+    custom_directives = DIRECTIVES
+
     @staticmethod
     def of(size: Size, type: Attribute) -> IndexOp:
         return IndexOp.create(properties={"size": SizeAttr(size)}, result_types=[type])
@@ -293,133 +299,6 @@ class IndexOp(IRDLOperation, Vectorizable):
     def verify_(self) -> None:
         if dtype_of(self.result.type) != DType.i64:
             raise VerifyException("an index is i64")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> IndexOp:
-        return cls.of(syntax.parse_size(parser), syntax.parse_result_type(parser))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.size.text()}")
-        syntax.print_result_type(printer, self.result)
-
-
-class NamedPrimitive(IRDLOperation):
-    """`kind %operands : result type`, for a family of primitives."""
-
-    kind = prop_def(StringAttr)
-    result = result_def()
-    traits = traits_def(Pure())
-
-    @classmethod
-    def of(cls, kind: str, operands: Sequence[SSAValue], type: Attribute) -> Self:
-        properties = {"kind": StringAttr(kind)}
-        return cls.create(operands=operands, properties=properties, result_types=[type])
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        kind = parser.parse_identifier()
-        operands = syntax.parse_values(parser)
-        return cls.of(kind, operands, syntax.parse_result_type(parser))
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.kind.data} ")
-        printer.print_list(self.operands, printer.print_operand)
-        syntax.print_result_type(printer, self.result)
-
-
-@irdl_op_definition
-class CompareOp(NamedPrimitive):
-    """`%b = loop.compare olt %x, %y : i1`."""
-
-    name = "loop.compare"
-
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    lhs = operand_def(T)
-    rhs = operand_def(T)
-
-    def verify_(self) -> None:
-        dtype, lanes = unpack_type(self.lhs.type)
-        kind = self.kind.data
-        if kind not in COMPARISONS or (kind in FLOAT_COMPARISONS) != (dtype.kind == "f"):
-            raise VerifyException(f"'{kind}' does not compare {self.lhs.type}")
-        if self.result.type != ir_type(DType.bool, lanes):
-            raise VerifyException(f"the result must be {ir_type(DType.bool, lanes)}")
-
-
-@irdl_op_definition
-class ConvertOp(NamedPrimitive):
-    """`%y = loop.convert sitofp %x : f32`."""
-
-    name = "loop.convert"
-
-    operand = operand_def()
-
-    def verify_(self) -> None:
-        source, result = self.operand.type, self.result.type
-        valid = conversion_is_valid(self.kind.data, dtype_of(source), dtype_of(result))
-        if not valid or lanes_of(source) != lanes_of(result):
-            raise VerifyException(f"'{self.kind.data}' does not convert {source} to {result}")
-
-
-@irdl_op_definition
-class SelectOp(IRDLOperation):
-    """`%z = loop.select %b, %x, %y : i1, f32`."""
-
-    name = "loop.select"
-
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    condition = operand_def()
-    if_true = operand_def(T)
-    if_false = operand_def(T)
-    result = result_def(T)
-    traits = traits_def(Pure())
-    assembly_format = (
-        "$condition `,` $if_true `,` $if_false attr-dict `:` type($condition) `,` type($result)"
-    )
-
-    def verify_(self) -> None:
-        if self.condition.type != (expected := ir_type(DType.bool, lanes_of(self.result.type))):
-            raise VerifyException(f"the condition must be {expected}")
-
-
-@irdl_op_definition
-class RemfOp(IRDLOperation):
-    """`%z = loop.remf %x, %y : f32`: C's `fmod`."""
-
-    name = "loop.remf"
-
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    lhs = operand_def(T)
-    rhs = operand_def(T)
-    result = result_def(T)
-    traits = traits_def(Pure())
-    assembly_format = "$lhs `,` $rhs attr-dict `:` type($result)"
-
-    def verify_(self) -> None:
-        if dtype_of(self.result.type).kind != "f":
-            raise VerifyException("the operands must be floats")
-
-
-@irdl_op_definition
-class DotOp(IRDLOperation):
-    """`%z = loop.dot %a, %b, %c : i32`: adds to `%c` the products of four bytes with four.
-
-    Those of `%a` are unsigned, and those of `%b` signed.
-    """
-
-    name = "loop.dot"
-
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    lhs = operand_def(T)
-    rhs = operand_def(T)
-    total = operand_def(T)
-    result = result_def(T)
-    traits = traits_def(Pure())
-    assembly_format = "$lhs `,` $rhs `,` $total attr-dict `:` type($result)"
-
-    def verify_(self) -> None:
-        if dtype_of(self.result.type) is not DType.i32:
-            raise VerifyException("the operands must be i32")
 
 
 @irdl_op_definition

@@ -5,7 +5,75 @@ Division by zero gives 0, `INT_MIN / -1` wraps, a long shift moves every bit out
 from float to integer saturates, with 0 for NaN.
 """
 
+from .bits import ANDI, ORI, SHLI, SHRSI, SHRUI, XORI
 from .builtin import COMBINERS, OPS, primitives_of, verify_upstream
-from .record import Primitive
-
-__all__ = ["COMBINERS", "OPS", "Primitive", "primitives_of", "verify_upstream"]
+from .comparisons import (
+    ALWAYS,
+    EQ,
+    NE,
+    NEVER,
+    OEQ,
+    OLE,
+    OLT,
+    ONE,
+    SELECT,
+    SLE,
+    SLT,
+    ULE,
+    ULT,
+    UNE,
+    PredicateAttr,
+)
+from .conversions import (
+    BITCAST,
+    EXTF,
+    EXTSI,
+    EXTUI,
+    FPTOSI,
+    FPTOUI,
+    SITOFP,
+    TRUNCF,
+    TRUNCI,
+    UITOFP,
+    ConversionAttr,
+)
+from .divisions import DIVSI, DIVUI, FLOORDIVSI, REMSI, REMUI
+from .dot import DOT
+from .floats import (
+    ABSF,
+    ADDF,
+    CEIL,
+    COPYSIGN,
+    DIVF,
+    FLOOR,
+    FMA,
+    MAXIMUMF,
+    MINIMUMF,
+    MULF,
+    NEGF,
+    REMF,
+    ROUNDEVEN,
+    SQRT,
+    SUBF,
+    TRUNC,
+)
+from .integers import ADDI, MAXSI, MAXUI, MINSI, MINUI, MULI, SUBI
+from .library import (
+    ACOS,
+    ACOSH,
+    ASIN,
+    ASINH,
+    ATAN,
+    ATANH,
+    COS,
+    COSH,
+    EXPM1,
+    LOG1P,
+    POWF,
+    SIN,
+    SINH,
+    TAN,
+)
+from .ops import ScalarConstants
+from .polynomials import ERF, EXP, LOG, TANH
+from .record import Primitive, Signedness

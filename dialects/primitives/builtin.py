@@ -1,4 +1,4 @@
-"""Finds the record of an op. An op of Lamina's or an author's names its own, and upstream's cannot."""
+"""Finds the record of an op. Lamina's ops and authors' name their own, and upstream's cannot."""
 
 from __future__ import annotations
 

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerAttr, i64
-from xdsl.ir import Attribute, EnumAttribute, SSAValue
+from xdsl.dialects.utils import EnumAttribute
+from xdsl.ir import Attribute, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     AnyAttr,
     VarConstraint,
@@ -24,10 +25,11 @@ from xdsl.utils.str_enum import StrEnum
 
 from ...support.dtypes import DType
 from ...support.sizes import Size
-from ...support.sizes.facts import Condition, Facts, at_most, equal, less
-from ..scalars import dtype_of
+from ...support.sizes.facts import Condition, Facts, at_most, equal, less, unequal
+from ..directives import DIRECTIVES
+from ..scalars import constant_array, dtype_of
 from .forms import CForm, c_expression, c_function
-from .ops import FamilyOp, PrimitiveOp
+from .ops import PrimitiveOp
 from .record import FLOATS, INTEGERS, Primitive, Signedness, SizeRule, Spelling, TypeRule
 
 Relation = Callable[[Size, Size], Condition]
@@ -44,22 +46,24 @@ class Predicate(StrEnum):
 
 
 @irdl_attr_definition
-class PredicateAttr(EnumAttribute[Predicate]):
+class PredicateAttr(EnumAttribute[Predicate], SpacedOpaqueSyntaxAttribute):
     name = "loop.predicate"
 
 
 @irdl_op_definition
-class CompareOp(FamilyOp):
+class CompareOp(PrimitiveOp):
     """`%b = loop.compare olt %x, %y : i1`: upstream's `cmpi` and `cmpf`, on vectors too."""
 
     name = "loop.compare"
 
-    KIND: ClassVar = PredicateAttr
     T: ClassVar = VarConstraint("T", AnyAttr())
     kind = prop_def(PredicateAttr)
     lhs = operand_def(T)
     rhs = operand_def(T)
     result = result_def()
+
+    assembly_format = "$kind custom<Known>($lhs, type($lhs)) `,` $rhs attr-dict `:` type($result)"
+    custom_directives = DIRECTIVES
 
     @property
     def primitive(self) -> Primitive:
@@ -134,7 +138,11 @@ EQ = _of_integers(
     "eq", np.equal, c_expression("{0} == {1}"), relation=equal, on_sizes=_decided(equal)
 )
 NE = _of_integers(
-    "ne", np.not_equal, c_expression("{0} != {1}"), negates=EQ, on_sizes=_decided(equal, if_true=0)
+    "ne",
+    np.not_equal,
+    c_expression("{0} != {1}"),
+    relation=unequal,
+    on_sizes=_decided(equal, if_true=0),
 )
 SLT = _signed("slt", np.less, "<", less)
 SLE = _signed("sle", np.less_equal, "<=", at_most)

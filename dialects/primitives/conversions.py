@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import auto
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.ir import EnumAttribute, Operation
+from xdsl.dialects.utils import EnumAttribute
+from xdsl.ir import Operation, SpacedOpaqueSyntaxAttribute
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def, result_def
 from xdsl.utils.str_enum import StrEnum
 
 from ...support.dtypes import DType
+from ..directives import DIRECTIVES
 from .forms import c_expression, c_function, intrinsic, unary
-from .ops import FamilyOp
+from .ops import PrimitiveOp
 from .record import FLOAT_DTYPES, INTEGER_DTYPES, Primitive, Signedness, Spelling, TypeRule
 
 
@@ -28,20 +30,22 @@ class Conversion(StrEnum):
 
 
 @irdl_attr_definition
-class ConversionAttr(EnumAttribute[Conversion]):
+class ConversionAttr(EnumAttribute[Conversion], SpacedOpaqueSyntaxAttribute):
     name = "loop.conversion"
 
 
 @irdl_op_definition
-class ConvertOp(FamilyOp):
+class ConvertOp(PrimitiveOp):
     """`%y = loop.convert sitofp %x : f32`: upstream's casts, on vectors too."""
 
     name = "loop.convert"
 
-    KIND: ClassVar = ConversionAttr
     kind = prop_def(ConversionAttr)
     operand = operand_def()
     result = result_def()
+
+    assembly_format = "$kind custom<Known>($operand, type($operand)) attr-dict `:` type($result)"
+    custom_directives = DIRECTIVES
 
     @property
     def primitive(self) -> Primitive:

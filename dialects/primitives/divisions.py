@@ -21,7 +21,7 @@ Division = Callable[[Instructions, SSAValue, SSAValue], SSAValue]
 
 
 def _safe_divisor(code: Instructions, a: SSAValue, b: SSAValue, *, signed: bool) -> SSAValue:
-    """1 where the machine would trap. Dividing the lowest integer by it gives the wrapped result."""
+    """1 where the machine would trap. The lowest integer over 1 is the wrapped result."""
     traps = code.compare("eq", b, 0)
     if signed:
         is_lowest = code.compare("eq", a, -(2 ** (dtype_of(a.type).bits - 1)))

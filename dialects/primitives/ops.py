@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
 
 import numpy as np
+from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializationInterface
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.interfaces import HasFolderInterface
-from xdsl.ir import Attribute, EnumAttribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import IRDLOperation, traits_def
-from xdsl.parser import Parser
-from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from ..scalars import dtype_of
+from ..scalars import array_attr, constant_array, dtype_of
 from .record import Primitive
 
 
@@ -38,30 +38,10 @@ class PrimitiveOp(IRDLOperation, HasFolderInterface):
         return None if np.isnan(result) else (array_attr(result),)
 
 
-class FamilyOp(PrimitiveOp):
-    """`kind %operands : result type`: one op for a family of primitives."""
+class ScalarConstants(ConstantMaterializationInterface):
+    """Lets xDSL's folder put a folded scalar back in the IR."""
 
-    KIND: ClassVar[type[EnumAttribute]]
-    """The class of its property `kind`."""
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        kind = cls.KIND(parser.parse_str_enum(cls.KIND.enum_type))
-        operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        return cls.create(
-            operands=operands,
-            result_types=[parser.parse_type()],
-            properties={"kind": kind},
-            attributes=attributes,
-        )
-
-    def print(self, printer: Printer) -> None:
-        kind = self.properties["kind"]
-        assert isinstance(kind, self.KIND)
-        printer.print_string(f" {kind.data} ")
-        printer.print_list(self.operands, printer.print_operand)
-        printer.print_op_attributes(self.attributes)
-        printer.print_string(" : ")
-        printer.print_attribute(self.results[0].type)
+    def materialize_constant(self, value: Attribute, type: Attribute) -> Operation | None:
+        if not isinstance(value, IntegerAttr | FloatAttr):
+            return None
+        return arith.ConstantOp(value, type)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
-from typing import Any, Concatenate
+from typing import Any, Concatenate, TypeVar
 
 import numpy as np
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import DType
+from ...support.errors import CompileError
 from ...support.sizes import Size
 from ...support.sizes.facts import Condition, Facts
 from ..scalars import unpack_type
@@ -73,6 +74,7 @@ class Signedness(Enum):
     EITHER = auto()
 
 
+Form = TypeVar("Form", bound=Callable[..., Any])
 SizeRule = Callable[Concatenate[Facts, ...], Size | None]
 """`rule(facts, *operands)` gives the result as a size, or None if the facts do not settle it."""
 
@@ -118,12 +120,18 @@ class Primitive:
     is_comparison: bool = False
     relation: Callable[[Size, Size], Condition] | None = None
     """The condition under which it is true of two sizes."""
-    negates: Primitive | None = None
-    """The comparison that is true exactly where this one is false."""
     on_sizes: SizeRule | None = None
+    """Its value on sizes, which lets a model's arithmetic on shapes stay symbolic."""
 
     def __repr__(self) -> str:
         return self.name
+
+    def form(self, language: str, *choices: Form | None) -> Form:
+        """The first of these, its own forms, that it has."""
+        found = next(filter(None, choices), None)
+        if found is None:
+            raise CompileError(f"the primitive '{self.name}' has no form for {language}")
+        return found
 
     def verify(self, operands: Sequence[Attribute], result: Attribute) -> None:
         """Checks the types of a use. They are all scalars, or all vectors of one length."""

@@ -18,11 +18,11 @@ from ...backends.llvm.codegen import MachineCode
 from ...dialects import device, graph, llvmx, loop
 from ...dialects.attributes import spec_of
 from ...dialects.functions import Call, entry_function, functions
-from ...passes.calls import CallGraph
+from ...passes.calls.call_graph import CallGraph
 from ...passes.llvm.functions import symbol_of
 from ...passes.llvm.gpu import kernel_symbol
-from ...passes.partition.patterns import operator_name
 from ...passes.partition.sources import region_text
+from ...passes.patterns import operator_name
 from ...passes.pipelines import lower, remaining_steps
 from ...passes.rewriting import ops_in
 from ...runtime.signature import ENTRY

@@ -18,7 +18,7 @@ from xdsl.ir import Operation
 
 from ...dialects import device, loop
 from ...dialects.functions import Call, Function
-from ...passes.calls import CallGraph
+from ...passes.calls.call_graph import CallGraph
 from ...passes.loop.outline import OutlinePass
 from ...passes.pipelines import lower_through
 from ...passes.rewriting import ops_in

@@ -10,13 +10,15 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Axis, Index, apply, inside
+from ...dialects.compute.expressions import Index, apply
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
+from ...dialects.primitives import ULE
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
 from ...support.sizes import Shape, Size
+from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts, at_most, equal, less
 from ...support.sizes.layouts import linearize, row_major
 from ..indexing import checked_position, from_start
@@ -197,7 +199,7 @@ class Arrays:
         emitter = self.emitter
         position, cell = index.astype(DType.i64), emitter.cell(DType.i64)
         emitter.store(position, cell)
-        unusual = Scalar(apply("ule", Index(extent), position.expr), DType.bool)
+        unusual = Scalar(apply(ULE, Index(extent), position.expr), DType.bool)
         arms = emitter.arms(unusual)
         with emitter.inside(arms[0]):
             wrapped = checked_position(index, extent, emitter.message(reason))

@@ -13,6 +13,7 @@ from xdsl.ir import Attribute
 from ...dialects import loop
 from ...dialects.compute.expressions import Check, apply, holds
 from ...dialects.interfaces.sizes import variables_in
+from ...dialects.primitives import ORI
 from ...dialects.scalars import ir_type
 from ...support.dtypes import DType
 from ...support.errors import CompileError
@@ -110,6 +111,6 @@ def _require_apart(tracer: KernelTracer, a: Array, b: Array, reason: str) -> Non
     filled = tracer.facts.assume(*(negated for each in empty for negated in each.negated))
     if all(map(filled.refutes, tests)):
         raise CompileError(reason)
-    passed = functools.reduce(functools.partial(apply, "ori"), (holds([x]) for x in tests + empty))
+    passed = functools.reduce(functools.partial(apply, ORI), (holds([x]) for x in tests + empty))
     check = Check(DType.bool, passed, passed, tracer.emitter.message(reason))
     tracer.emitter.value(Scalar(check, DType.bool))

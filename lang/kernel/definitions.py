@@ -16,6 +16,7 @@ from ...dialects import loop
 from ...dialects.functions import MAIN, Call, names_attr
 from ...dialects.interfaces.calls import Inlining
 from ...dialects.locations import file_location
+from ...dialects.provenance import Provenance, ProvenanceAttr
 from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
@@ -75,7 +76,7 @@ class Routine(TypedFunction):
 
     def _declare(self, unit: Unit, inferred: Inferences) -> Subroutine:
         types, returned = self.parameter_types(), self.resolve(self.signature.return_annotation)
-        several = isinstance(returned, tuple) or typing.get_origin(returned) is tuple
+        several = isinstance(returned, tuple) or typing.get_provenance(returned) is tuple
         results: Any = (typing.get_args(returned) or returned) if several else (returned,)
         results = () if returned in (None, self.signature.empty) else results
         if not all(isinstance(each, DType) for each in results):
@@ -103,7 +104,13 @@ class Routine(TypedFunction):
             argument.name_hint = name if name.isascii() else None
         returns = ArrayAttr(own.result_types) if own.results else None
         function = kind.of(
-            own.name, own.all_symbols, block, own.requirements, returns=returns, **properties
+            own.name,
+            own.all_symbols,
+            block,
+            own.requirements,
+            returns=returns,
+            provenance=ProvenanceAttr(Provenance.of(self)),
+            **properties,
         )
         code = self.function.__code__
         function.location = file_location(code.co_filename, code.co_firstlineno)

@@ -17,7 +17,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import loop
 from ...dialects.compute.expressions import (
     Apply,
-    Axis,
     Check,
     Expr,
     Given,
@@ -31,20 +30,21 @@ from ...dialects.functions import Function
 from ...dialects.interfaces.sizes import substitute_sizes
 from ...dialects.locations import describe
 from ...dialects.loop import bodies
+from ...dialects.primitives import ANDI, MAXSI, MINSI, NE, XORI
 from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import LIMIT, Size, Variable
+from ...support.sizes.axes import Axis
 from ...support.sizes.extremes import greatest
-from ...support.sizes.facts import Condition, Facts, at_most, equal, less
+from ...support.sizes.facts import Condition, Facts, at_most, less
 from ...support.sizes.magnitudes import CUTOFF
 from ..scalar import MAX_WEIGHT, Scalar, as_scalar, known_magnitudes, minimum
 from ..unit import unused_variable
 from .sums import is_index_like, split_sum
 
-_TESTS = {"slt": less, "sle": at_most, "eq": equal}
-_CLAMPS = {"minsi": sizes.minimum, "maxsi": sizes.maximum}
+_CLAMPS = {MINSI: sizes.minimum, MAXSI: sizes.maximum}
 _TOO_LARGE = "an integer is too large for a size"
 _MAX_NODES = 64
 MAX_DEPTH = 110
@@ -93,12 +93,14 @@ def as_conditions(test: Expr) -> tuple[Condition, ...] | None:
     if not isinstance(test, Apply):
         return None
     first, last = test.arguments[0], test.arguments[-1]
-    if test.primitive in _TESTS and isinstance(first, Index) and isinstance(last, Index):
+    # `unequal` is a condition too, but one from which facts learn nothing.
+    relation = None if test.primitive is NE else test.primitive.relation
+    if relation and isinstance(first, Index) and isinstance(last, Index):
         fit = all(map(known_magnitudes().fits, (first.size, last.size)))
-        return (_TESTS[test.primitive](first.size, last.size),) if fit else None
-    if test.primitive == "andi" and (a := as_conditions(first)) and (b := as_conditions(last)):
+        return (relation(first.size, last.size),) if fit else None
+    if test.primitive is ANDI and (a := as_conditions(first)) and (b := as_conditions(last)):
         return a + b
-    if test.primitive == "xori" and last is Literal.of(True, DType.bool):
+    if test.primitive is XORI and last is Literal.of(True, DType.bool):
         return negated(as_conditions(first)) or None
     return None
 
@@ -209,7 +211,7 @@ class Emitter:
         if (size := scalar.size) is not None and sizes.weight(size) <= MAX_WEIGHT:
             if known_magnitudes().fits(4 * size):  # a slice's length adds several such
                 return size
-        clamp = _CLAMPS.get(getattr(scalar.expr, "primitive", ""))
+        clamp = _CLAMPS.get(scalar.expr.primitive) if isinstance(scalar.expr, Apply) else None
         if clamp and scalar.dtype is DType.i64 and not _nests_clamps(scalar.expr):
             return clamp(*(self.saturated(Scalar(x, DType.i64)) for x in scalar.expr.operands))
         bounded = minimum(scalar, CUTOFF) if scalar.dtype is DType.u64 else scalar
@@ -238,7 +240,7 @@ class Emitter:
         if expr not in home.named:
             with self.inside(home):
                 name = self.fresh_symbol(f"n{next(self._data_numbers) or ''}", signed=True)
-                bounded = apply("minsi", apply("maxsi", expr, Index(-CUTOFF)), Index(CUTOFF))
+                bounded = apply(MINSI, apply(MAXSI, expr, Index(-CUTOFF)), Index(CUTOFF))
                 self.add(loop.LetOp.of(as_index(name), self.value(Scalar(bounded, DType.i64))))
                 home.ranges[name], home.named[expr] = None, sizes.variable(name)
         return home.named[expr]
@@ -330,7 +332,9 @@ def _integer(value: Any) -> Scalar:
 
 def _nests_clamps(expr: Expr) -> bool:
     """Whether it has more minima and maxima than a size should."""
-    nodes = postorder(expr, lambda node: getattr(node, "primitive", "") not in _CLAMPS)
+    nodes = postorder(
+        expr, lambda node: not (isinstance(node, Apply) and node.primitive in _CLAMPS)
+    )
     return sum(1 for _ in nodes) > 8
 
 

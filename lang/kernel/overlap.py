@@ -9,9 +9,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...dialects.compute.expressions import Axis, inside
 from ...support import sizes
 from ...support.sizes import Shape, Size, Variable
+from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Condition, Facts, at_most, less
 from ...support.sizes.layouts import linearize, row_major
 

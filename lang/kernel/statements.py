@@ -13,11 +13,11 @@ from typing import Any
 from xdsl.ir import Region
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Axis
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition, at_most
 from ..operator import tensors_in
 from ..scalar import Scalar, as_scalar, known_magnitudes

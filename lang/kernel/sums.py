@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...dialects.compute.expressions import Apply, Expr, Index, apply, postorder
+from ...dialects.primitives import ADDI, MULI, SUBI
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.sizes import Size
@@ -21,11 +22,11 @@ def split_sum(scalar: Scalar) -> tuple[Size, Scalar | None]:
             parts[node] = (node.size, None) if isinstance(node, Index) else (0, node)
             continue
         (a, left), (b, right) = (parts[x] for x in node.arguments)
-        if node.primitive != "muli":
+        if node.primitive is not MULI:
             data = left if right is None else apply(node.primitive, left or Index(0), right)
-            parts[node] = (a + b if node.primitive == "addi" else a - b), data
+            parts[node] = (a + b if node.primitive is ADDI else a - b), data
         elif (left is None) != (right is None) and a != 0 != b and is_index_like(a * b):
-            parts[node] = a * b, apply("muli", left or Index(a), right or Index(b))
+            parts[node] = a * b, apply(MULI, left or Index(a), right or Index(b))
         else:
             parts[node] = 0, node
     own, data = parts[scalar.expr]
@@ -33,7 +34,7 @@ def split_sum(scalar: Scalar) -> tuple[Size, Scalar | None]:
 
 
 def _is_linear(node: Expr) -> bool:
-    return isinstance(node, Apply) and node.primitive in ("addi", "subi", "muli")
+    return isinstance(node, Apply) and node.primitive in (ADDI, SUBI, MULI)
 
 
 def is_index_like(size: Size) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...dialects.compute.expressions import Axis, Index, inside
+from ...dialects.compute.expressions import Index
 from ...dialects.compute.stage import Stage
 from ...support import sizes
 from ...support.sizes import Function, Shape, Size
+from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts, at_most
 from ...support.sizes.layouts import delinearize, linearize, row_major
 from .emitter import Emitter

@@ -33,7 +33,7 @@ from ...support.errors import CompileError
 from ...support.sizes import Size
 from ...support.sizes.facts import Condition, Facts, at_most
 from ...support.sizes.overflow import does_not_wrap, in_safe_range
-from ..calls import CallGraph
+from ..calls.call_graph import CallGraph
 from ..rewriting import ancestors
 from .reach import Reach, find_reaches, indicator
 from .slots import Lifetime, assign_offsets, assign_slots

@@ -9,6 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import device, loop
 from ...dialects.attributes import NamesAttr, SizeAttr
@@ -16,9 +17,9 @@ from ...dialects.functions import Call
 from ...dialects.interfaces.control import LoopLike
 from ...support import sizes
 from ...support.sizes import Size
-from ..calls import CallGraph
-from ..outlining import outline_nest
-from ..rewriting import fresh_names, function_of, ops_in
+from ..calls.call_graph import CallGraph
+from ..calls.outline import outline_nest
+from ..rewriting import apply_patterns, fresh_names, function_of
 
 _MIN_OPS = 16384
 """A few microseconds of work: with less, another thread costs more than it saves."""
@@ -50,13 +51,28 @@ def _trips(op: LoopLike) -> Size:
     return sizes.substitute(trips, dict.fromkeys(indices, 0))
 
 
-def _outline(nest: loop.ForOp, grain: Size, name: str) -> None:
-    properties = {
-        "grid": nest.axes,
-        "thread": NamesAttr((device.THREAD,)),
-        "grain": SizeAttr(grain),
-    }
-    outline_nest(nest, name, device.KernelOp, device.LaunchOp, **properties)
+class OutlineParallelLoop(RewritePattern):
+    """Makes an outermost parallel loop a kernel and a launch, unless it is known to be short."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._names = fresh_names(module, "task")
+        self._recursive = CallGraph(module).recursive()
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: loop.ForOp, rewriter: PatternRewriter) -> None:
+        if op.mode is not loop.Mode.PARALLEL:
+            return
+        # A recursive function keeps its loops, so that its stack has one limit on one thread.
+        if (host := function_of(op)).IS_LAUNCHED or host in self._recursive:
+            return
+        grain = _MIN_OPS // sizes.maximum(_ops_run(op.body.block), 1) + 1
+        if (
+            isinstance(spare := grain - math.prod(x.extent for x in op.axes.data), int)
+            and spare >= 0
+        ):
+            return
+        grid = {"grid": op.axes, "thread": NamesAttr((device.THREAD,)), "grain": SizeAttr(grain)}
+        outline_nest(op, next(self._names), device.KernelOp, device.LaunchOp, rewriter, **grid)
 
 
 @dataclass(frozen=True)
@@ -66,16 +82,4 @@ class OutlineKernelsPass(ModulePass):
     name = "device-outline"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        # A recursive function keeps its loops, so that its stack has one limit on one thread.
-        names, recursive = fresh_names(op, "task"), CallGraph(op).recursive()
-        for nest in ops_in(op, loop.ForOp):
-            host = function_of(nest)
-            if (
-                nest.mode is loop.Mode.PARALLEL
-                and isinstance(host, loop.FuncOp)
-                and host not in recursive
-            ):
-                grain = _MIN_OPS // sizes.maximum(_ops_run(nest.body.block), 1) + 1
-                spare = grain - math.prod(axis.extent for axis in nest.axes.data)
-                if not isinstance(spare, int) or spare < 0:
-                    _outline(nest, grain, next(names))
+        apply_patterns(op, OutlineParallelLoop(op), repeat=False)

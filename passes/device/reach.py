@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from xdsl.ir import Block, Operation
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Axis
 from ...dialects.functions import Function
 from ...dialects.interfaces.control import BranchLike, Jump, axes_of, may_leave
 from ...support import sizes
 from ...support.sizes import Size, Variable
+from ...support.sizes.axes import Axis
 from ...support.sizes.extremes import greatest
 from ...support.sizes.facts import Condition, Facts
 from ...support.sizes.overflow import in_safe_range

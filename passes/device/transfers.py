@@ -22,7 +22,7 @@ from ...dialects.constants import Constant
 from ...dialects.effect_analysis import EffectAnalysis
 from ...dialects.functions import Function
 from ...dialects.interfaces.effects import footprint, ops_run_by
-from ..calls import CallGraph
+from ..calls.call_graph import CallGraph
 from ..rewriting import erase, erase_unused, function_of, functions_in
 
 

@@ -15,7 +15,6 @@ from xdsl.ir import Block, Operation, Region, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
-from ...dialects.compute.expressions import Axis
 from ...dialects.interfaces.control import LoopLike
 from ...dialects.interfaces.effects import (
     FAILS,
@@ -34,6 +33,7 @@ from ...dialects.loop import Mode
 from ...support import sizes
 from ...support.errors import ScheduleError
 from ...support.sizes import Size
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import less
 from ...support.sizes.layouts import delinearize
 from ..rewriting import ancestors, erase, ops_in
@@ -146,8 +146,8 @@ def _add_barriers(block: Block, pending: Footprint) -> Footprint:
                 pending = Footprint()
             pending |= touched
         elif isinstance(op, LoopLike):  # it may run no times, or start where it ended
-            pending |= _add_barriers(op.body.block, pending)
-            pending |= _add_barriers(op.body.block, pending)
+            pending |= _add_barriers(op.regions[0].block, pending)
+            pending |= _add_barriers(op.regions[0].block, pending)
         else:
             for after in [_add_barriers(region.block, pending) for region in op.regions]:
                 pending |= after

@@ -18,7 +18,6 @@ from xdsl.traits import ConstantLike, EffectInstance
 
 from ...dialects import device, loop
 from ...dialects.attributes import spec_of
-from ...dialects.compute.expressions import Axis
 from ...dialects.functions import Call, Function
 from ...dialects.interfaces.control import LoopLike, is_concurrent_loop
 from ...dialects.interfaces.effects import Allocation, footprint, own_effects
@@ -29,10 +28,11 @@ from ...dialects.loop import Mode
 from ...dialects.scoping import captured_values
 from ...support import sizes
 from ...support.errors import located
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import less
 from ...support.sizes.layouts import delinearize
 from ...support.targets.gpus import Gpu
-from ..calls import CallGraph
+from ..calls.call_graph import CallGraph
 from ..rewriting import ancestors, function_of, ops_in
 from ..schedule.dispatch import default_schedule
 from ..schedule.planning.knobs import Knobs

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import ConstantLike
 
 from ...dialects import device, loop
 from ...dialects.attributes import AxesAttr
@@ -18,52 +18,44 @@ from ...dialects.functions import find_entry
 from ...dialects.interfaces.effects import BINDS_SIZE, EXTERNAL, MAY_NOT_END, footprint, has_effect
 from ...dialects.locations import describe, place_of
 from ...dialects.loop import Mode
-from ...dialects.scalars import dtype_of, is_scalar
-from ...dialects.scoping import captured_values
 from ...support import sizes
 from ...support.errors import CompileError, ScheduleError
 from ...support.sizes.facts import at_most
 from ...support.targets.gpus import MAX_BLOCKS
-from ..calls import CallGraph
-from ..outlining import outline_nest
-from ..rewriting import ancestors, fresh_names, function_of, functions_in, ops_in
+from ..calls.call_graph import CallGraph
+from ..calls.outline import outline_nest, pass_in_buffers
+from ..rewriting import ancestors, apply_patterns, fresh_names, function_of, functions_in, ops_in
 from .blocks import distribute
 from .choose import Obstacles, direct_effects, grids_in
 from .report import placements
 
 
-def _capture_only_buffers(nest: loop.ForOp) -> None:
-    """A weight becomes an argument, and a scalar comes in a buffer of its own."""
-    for constant in ops_in(nest, loop.ConstantOp):
-        constant.detach()
-        Rewriter.insert_op(constant, InsertPoint.before(nest))
-    for value in (x for x in captured_values(nest) if is_scalar(x.type)):
-        source = value.owner
-        if isinstance(source, Block) or not source.has_trait(ConstantLike):
-            cell = loop.AllocOp.of(loop.Buffer.dense(dtype_of(value.type)[()]))
-            store = loop.StoreOp.of(value, cell.result, ())
-            Rewriter.insert_op([cell, store], InsertPoint.before(nest))
-            Rewriter.insert_op(
-                source := loop.LoadOp.of(cell.result, (), value.type), InsertPoint.before(nest)
-            )
-        for user in [use.operation for use in value.uses if nest.is_ancestor(use.operation)]:
-            Rewriter.insert_op(again := source.clone(), InsertPoint.before(user))
-            user.operands = [again.results[0] if x is value else x for x in user.operands]
+@dataclass
+class OutlineGrid(RewritePattern):
+    """Makes a loop over blocks a GPU kernel, which takes only buffers, and a launch."""
 
+    names: Iterator[str]
 
-def _outline(nest: loop.ForOp, name: str) -> None:
-    facts = function_of(nest).facts
-    around = (op.location for op in (nest, *ancestors(nest)))
-    nest.location = next(filter(describe, around), nest.location)
-    _capture_only_buffers(nest)
-    threads = AxesAttr((distribute(nest),))
-    kernel, launch = outline_nest(
-        nest, name, device.GpuKernelOp, device.EnqueueOp, grid=nest.axes, threads=threads
-    )
-    blocks = sizes.substitute(kernel.blocks, launch.bindings(kernel))
-    if doubtful := facts.simplify_all([at_most(blocks, MAX_BLOCKS)]):
-        message = f"a kernel needs more than the {MAX_BLOCKS} blocks that a GPU's grid can have"
-        Rewriter.insert_op(loop.RequireOp.of(doubtful, message), InsertPoint.before(launch))
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: loop.ForOp, rewriter: PatternRewriter) -> None:
+        if op.mode is not Mode.BLOCK or op.parent is None:
+            return
+        facts = function_of(op).facts
+        op.location = next(
+            filter(describe, (x.location for x in (op, *ancestors(op)))), op.location
+        )
+        for weight in ops_in(op, loop.ConstantOp):
+            weight.detach()
+            rewriter.insert(weight, InsertPoint.before(op))
+        pass_in_buffers(op)
+        axes = {"grid": op.axes, "threads": AxesAttr((distribute(op),))}
+        kernel, launch = outline_nest(
+            op, next(self.names), device.GpuKernelOp, device.EnqueueOp, rewriter, **axes
+        )
+        blocks = sizes.substitute(kernel.blocks, launch.bindings(kernel))
+        if doubtful := facts.simplify_all([at_most(blocks, MAX_BLOCKS)]):
+            message = f"a kernel needs more than the {MAX_BLOCKS} blocks that a GPU's grid can have"
+            rewriter.insert(loop.RequireOp.of(doubtful, message), InsertPoint.before(launch))
 
 
 def _may_run_past_a_failure(module: ModuleOp) -> bool:
@@ -118,7 +110,6 @@ class OutlineGpuKernelsPass(ModulePass):
             _check_context(op, obstacles := Obstacles(op, gpu))
             found = (*device.offload_of(op).placements, *placements(op, obstacles))
             device.update_offload(op, placements=tuple(dict.fromkeys(found)))
-        for nest, name in zip(grids, fresh_names(op, "grid"), strict=False):
-            _outline(nest, name)
+        apply_patterns(op, OutlineGrid(fresh_names(op, "grid")), repeat=False)
         if grids and not _may_run_past_a_failure(op):
             _wait_for_checks(op)

@@ -23,14 +23,14 @@ def _work(block: Block, obstacles: Obstacles) -> Iterator[tuple[Operation, str, 
         callee = obstacles.calls.callee(op) if isinstance(op, loop.CallOp) else None
         if callee and loop.is_kernel(callee):
             reason = obstacles.around(op) or obstacles.arguments(op) or "its schedule binds no loop"
-            yield op, callee.sym_name.data, None if grids_in(callee) else reason
+            yield op, callee.function_name, None if grids_in(callee) else reason
         elif isinstance(callee, loop.ExternOp):
             yield op, callee.symbol, "it is a C function"
         elif isinstance(op, loop.ForOp) and op.mode is loop.Mode.BLOCK:
-            yield op, function_of(op).sym_name.data, None
+            yield op, function_of(op).function_name, None
         elif isinstance(op, LoopLike) and _computes_on_host(op):
             reason = obstacles.to(op) if isinstance(op, loop.ForOp) else None
-            yield op, function_of(op).sym_name.data, reason or "its loops are serial"
+            yield op, function_of(op).function_name, reason or "its loops are serial"
         else:
             for region in op.regions:
                 yield from _work(region.block, obstacles)

@@ -21,8 +21,9 @@ from ...dialects.constants import Constant
 from ...dialects.functions import Function, find_entry
 from ...dialects.interfaces.control import may_leave
 from ...dialects.interfaces.views import ViewLike
-from ..calls import CallGraph, remove_unused_functions
-from ..loop.inline import InlineCall
+from ..calls.call_graph import CallGraph
+from ..calls.inline import InlineCall
+from ..calls.unused import remove_unused_functions
 from ..rewriting import apply_patterns, erase_unused, functions_in
 from .uses import Side, Uses
 
@@ -126,7 +127,7 @@ class _GpuPlacer:
 def _inline_mixed(module: ModuleOp) -> None:
     """Only a buffer's owner can copy it, so a callee that needs both sides joins its caller."""
     calls = CallGraph(module)
-    uses, pattern = Uses(calls), InlineCall.within(module, calls)
+    uses, pattern = Uses(calls), InlineCall(module)
     for function in calls.reached(calls.functions.values()):
         for call in calls.calls[function]:
             if calls.callee(call) in pattern.chosen and not call.results:

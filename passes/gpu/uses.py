@@ -14,7 +14,7 @@ from ...dialects.functions import Call, Function
 from ...dialects.interfaces.effects import may_write
 from ...dialects.interfaces.placement import RunsOnDevice
 from ...dialects.interfaces.views import ViewLike
-from ..calls import CallGraph
+from ..calls.call_graph import CallGraph
 
 
 class Side(Enum):

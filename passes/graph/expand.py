@@ -21,9 +21,9 @@ from ...lang.operator import Definition, Operator, as_results
 from ...lang.tensor import Tensor
 from ...lang.unit import Library, Unit
 from ...support.errors import CompileError, located
+from ..calls.inline import inline_calls
 from ..plugins import plugins_of
 from ..rewriting import erase, erase_unused, functions_in
-from .inline import inline_graphs
 
 
 class _Expander(GraphBuilder):
@@ -97,5 +97,5 @@ class ExpandPass(ModulePass):
         while True:
             for function in functions_in(op, graph.FuncOp):
                 expand_operators(function, plugins_of(ctx).library, lambda _: True)
-            if not inline_graphs(op):  # a definition may have called one
+            if not inline_calls(op, on_tensors=True):  # a definition may have called one
                 return

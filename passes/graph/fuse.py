@@ -18,12 +18,13 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
-from ...dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, find, postorder
+from ...dialects.compute.expressions import Expr, Literal, Load, Reduce, find, postorder
 from ...dialects.compute.stage import Stage
 from ...dialects.locations import fused
 from ...dialects.scoping import captured_values
 from ...support import sizes
 from ...support.sizes import Function, Size
+from ...support.sizes.axes import Axis
 from ..rewriting import erase, erase_unused, functions_in, ops_in
 
 _MAX_FREE_NODES = 8

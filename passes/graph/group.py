@@ -21,9 +21,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
-from ...dialects.compute.expressions import Axis, Load, find
+from ...dialects.compute.expressions import Load, find
 from ...dialects.compute.stage import Stage
 from ...support import sizes
+from ...support.sizes.axes import Axis
 from ..access import is_constant, tile_axis
 from ..rewriting import ancestors, erase, functions_in
 

@@ -16,10 +16,11 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
 from ...dialects.attributes import spec_of
-from ...dialects.compute.expressions import Axis, Load, find, replace_node
+from ...dialects.compute.expressions import Load, find, replace_node
 from ...dialects.compute.stage import Stage
 from ...support import sizes
 from ...support.sizes import Size
+from ...support.sizes.axes import Axis
 from ...support.sizes.extremes import greatest, least
 from ...support.sizes.facts import Condition, Facts, less
 from ..rewriting import functions_in

@@ -9,18 +9,29 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.traits import is_side_effect_free
 
 from ...dialects import graph
 from ..rewriting import apply_patterns, canonical_forms, erase_unused, host_graphs
 
 
+class CloseBody(RewritePattern):
+    """Copies into a stage the scalars that it takes from its function, so that it can move."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ComputeOp, rewriter: PatternRewriter) -> None:
+        if op.close_body():
+            rewriter.notify_op_modified(op)
+
+
 def _merge_repeats(block: Block) -> None:
-    """Upstream's CSE is not used because it compares regions without their types."""
+    """xDSL's `cse` gives the same, but takes quadratic time on many stages of one type."""
     seen: dict[Hashable, Operation] = {}
     for op in block.ops:
         if isinstance(op, graph.ComputeOp):
             key = (op.stage, op.result.type)
-        elif op.results and not op.regions:
+        elif op.results and not op.regions and is_side_effect_free(op):
             key = (op.name, tuple(op.operands), *op.properties.items(), *op.result_types)
         else:
             continue
@@ -37,6 +48,6 @@ class SimplifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in host_graphs(op):
-            apply_patterns(function, *canonical_forms(graph.ApplyOp))
+            apply_patterns(function, *canonical_forms(graph.ApplyOp), CloseBody())
             _merge_repeats(function.block)
             erase_unused(function.block)

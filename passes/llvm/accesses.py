@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Literal
-from ...dialects.scalars import attr_literal, ir_type, unpack_type
+from ...dialects.compute.expressions import Literal, attr_literal
+from ...dialects.scalars import ir_type, unpack_type
 from ...support import sizes
 from ...support.caching import cached_property
 from ...support.dtypes import DType

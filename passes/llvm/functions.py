@@ -17,22 +17,22 @@ from xdsl.dialects.builtin import i8, i32, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import device, loop
-from ...dialects.compute.expressions import Axis, identity, inside
+from ...dialects.compute.expressions import attr_literal, identity
 from ...dialects.functions import Call, Function
-from ...dialects.locations import place_of
-from ...dialects.loop.bodies import primitive_of
+from ...dialects.locations import located_at, place_of
 from ...dialects.loop.control import yielded
-from ...dialects.scalars import attr_literal, ir_type, lanes_of, unpack_type
-from ...runtime.gpu.code import RequestKind
+from ...dialects.primitives import ANDI, primitives_of
+from ...dialects.scalars import ir_type, lanes_of, unpack_type
+from ...runtime.gpu_code import RequestKind
 from ...runtime.pool import PARALLEL_FOR
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+from ...support.sizes.axes import Axis, inside
 from . import devices, gpu
 from .accesses import lower_load, lower_prefetch, lower_store, stored_dtype
-from .arithmetic import lower_primitive, reduce_lanes
-from .dots import lower_dot
+from .arithmetic import PrimitiveBuilder
 from .globals import Globals
 from .heap import Heap
 from .instructions import POINTER, CodeBuilder
@@ -178,11 +178,16 @@ class FunctionLowering:
 
     @singledispatchmethod
     def _lower(self, op: Operation, scope: CodeScope) -> SSAValue | None:
-        primitive = primitive_of(op)
-        if primitive is None:
+        if not (primitives := primitives_of(op)):
             raise CompileError(f"{op.name} has no lowering to LLVM in this phase", place_of(op))
-        operands, type = self._operands(op), op.results[0].type
-        return lower_primitive(scope.code, primitive, operands, type, self.shared.declare)
+        builder, operands = self._arithmetic(scope), self._operands(op)
+        with located_at(op):
+            for primitive, result in zip(primitives, op.results, strict=True):
+                self.values[result] = builder.apply(primitive, operands, result.type)
+        return None
+
+    def _arithmetic(self, scope: CodeScope) -> PrimitiveBuilder:
+        return PrimitiveBuilder(scope.code, self.shared)
 
     # Values
 
@@ -197,10 +202,6 @@ class FunctionLowering:
     @_lower.register
     def _(self, op: vector.BroadcastOp, scope: CodeScope) -> SSAValue:
         return scope.code.splat(self.values[op.source], lanes_of(op.vector.type))
-
-    @_lower.register
-    def _(self, op: loop.DotOp, scope: CodeScope) -> SSAValue:
-        return lower_dot(scope.code, self.shared.target, *self._operands(op))
 
     @_lower.register
     def _(self, op: loop.LoadOp, scope: CodeScope) -> SSAValue:
@@ -222,7 +223,7 @@ class FunctionLowering:
     def _(self, op: loop.CheckOp, scope: CodeScope) -> SSAValue:
         code, (passed, value) = scope.code, self._operands(op)
         if lanes_of(passed.type):
-            passed = reduce_lanes(code, "andi", passed, ir_type(DType.bool))
+            passed = self._arithmetic(scope).reduce_lanes(ANDI, passed, ir_type(DType.bool))
         self._fail_if(code.binary("xor", passed, 1), op.message.data, scope)
         return value
 
@@ -321,7 +322,7 @@ class FunctionLowering:
         if op.combiner is None:
             return None
         terms = self.values[yielded(op.body)]
-        return reduce_lanes(scope.code, op.combiner.data, terms, op.results[0].type)
+        return self._arithmetic(scope).reduce_lanes(op.combiner.data, terms, op.results[0].type)
 
     @_lower.register
     def _(self, op: loop.ReduceOp, scope: CodeScope) -> SSAValue:
@@ -331,7 +332,7 @@ class FunctionLowering:
         def body(scope: CodeScope, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
             self._block(op.body.block, scope)
             operands = [*totals, self.values[yielded(op.body)]]
-            return [lower_primitive(scope.code, combiner, operands, type, self.shared.declare)]
+            return [self._arithmetic(scope).apply(combiner, operands, type)]
 
         return _nest(
             scope, op.axes.data, body, [scope.code.literal(identity(combiner, dtype), lanes)]

@@ -12,7 +12,7 @@ from ...dialects import device, loop
 from ...dialects.attributes import spec_of
 from ...dialects.functions import Function
 from ...dialects.locations import place_of
-from ...runtime.gpu.code import REQUEST, GpuCode, GpuKernel, RequestKind
+from ...runtime.gpu_code import REQUEST, GpuCode, GpuKernel, RequestKind
 from ...runtime.regions import device_function
 from ...support import c_text, sizes
 from ...support.dtypes import DType

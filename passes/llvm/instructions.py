@@ -22,8 +22,8 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import llvmx
-from ...dialects.compute.expressions import Literal
-from ...dialects.scalars import attr_literal, dtype_of, ir_type, lanes_of, literal_attr
+from ...dialects.compute.expressions import Literal, attr_literal, literal_attr
+from ...dialects.scalars import dtype_of, ir_type, lanes_of
 from ...support.dtypes import DType
 
 POINTER = llvm.LLVMPointerType()
@@ -38,6 +38,13 @@ _BINARY = {
         | llvm.ArithmeticBinOpExact
         | llvm.ArithmeticBinOpDisjoint
         | llvm.AbstractFloatArithOp,
+    )
+}
+_UNARY = {
+    op.name.partition(".")[2]: op
+    for op in (
+        *(llvm.FNegOp, llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp),
+        *(llvm.SIToFPOp, llvmx.UIToFPOp, llvm.BitcastOp),
     )
 }
 _NO_SIGNED_ZEROS = llvm.FastMathAttr([FastMathFlag.NO_SIGNED_ZEROS])
@@ -75,10 +82,10 @@ class CodeBuilder:
     """A place in a function at which to add instructions: the end of `block`, before any branch."""
 
     def __init__(self, region: Region, block: Block, constants: dict[Any, SSAValue]) -> None:
-        self.region, self.block, self._constants = region, block, constants
+        self.region, self.block, self.constants = region, block, constants
 
     def at(self, block: Block) -> CodeBuilder:
-        return CodeBuilder(self.region, block, self._constants)
+        return CodeBuilder(self.region, block, self.constants)
 
     def enter(self, block: Block) -> None:
         """Continues in a new block. Blocks join the function in the order in which they fill."""
@@ -105,15 +112,15 @@ class CodeBuilder:
 
     def in_entry(self, key: Any, make: Callable[[], Operation]) -> SSAValue:
         """A value that needs no operands, made once for each key."""
-        if key not in self._constants:
-            self._constants[key] = self.at(self.region.blocks[0]).add(make()).results[0]
-        return self._constants[key]
+        if key not in self.constants:
+            self.constants[key] = self.at(self.region.blocks[0]).add(make()).results[0]
+        return self.constants[key]
 
     # Values
 
     def literal(self, literal: Literal, lanes: int | None = None) -> SSAValue:
         key = (literal, lanes)
-        if key not in self._constants:
+        if key not in self.constants:
             entry = self.at(self.region.blocks[0])
             if lanes is None:
                 value = entry.op(
@@ -121,14 +128,14 @@ class CodeBuilder:
                 )
             else:
                 value = entry._spread(self.literal(literal), lanes)
-            self._constants[key] = value
-        return self._constants[key]
+            self.constants[key] = value
+        return self.constants[key]
 
     def number(self, value: float, type: Attribute = i64) -> SSAValue:
         key = (value, type)
-        if key not in self._constants:
-            self._constants[key] = self.literal(Literal.of(value, dtype_of(type)), lanes_of(type))
-        return self._constants[key]
+        if key not in self.constants:
+            self.constants[key] = self.literal(Literal.of(value, dtype_of(type)), lanes_of(type))
+        return self.constants[key]
 
     def lane_numbers(self, dtype: DType, lanes: int) -> SSAValue:
         type = ir_type(dtype, lanes)
@@ -169,6 +176,9 @@ class CodeBuilder:
         ]
 
     # Instructions
+
+    def unary(self, name: str, operand: SSAValue, type: Attribute) -> SSAValue:
+        return self.op(_UNARY[name], [operand], type)
 
     def binary(self, name: str, left: SSAValue | int, right: SSAValue | int) -> SSAValue:
         operands = self._matched(left, right)

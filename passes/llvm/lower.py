@@ -21,7 +21,7 @@ from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.errors import CompileError
 from ...support.targets import Target
-from ..calls import CallGraph
+from ..calls.call_graph import CallGraph
 from ..rewriting import erase, functions_in, ops_in
 from .export import public_functions
 from .externs import extern_names

@@ -7,16 +7,14 @@ from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr, i8, i32, i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import device, llvmx, loop
-from ...dialects.compute.expressions import inside
-from ...dialects.compute.primitives import LIBRARY_CALLS
 from ...dialects.interfaces.effects import Assertion
 from ...dialects.locations import place_of
-from ...dialects.loop.bodies import primitive_of
-from ...dialects.scalars import dtype_of
-from ...support.dtypes import DType
+from ...dialects.primitives import Primitive
+from ...dialects.primitives.forms import LLVMForm
 from ...support.errors import CompileError
+from ...support.sizes.axes import inside
 from .accesses import lower_scalar_load
-from .devices import call_c
+from .arithmetic import PrimitiveBuilder
 from .functions import FunctionLowering, parameter_types
 from .gpu import kernel_symbol
 from .instructions import POINTER, CodeBuilder
@@ -27,8 +25,14 @@ LIBRARY_PREFIX = "__nv_"
 """Of the functions in NVIDIA's `libdevice`."""
 _SHARED_SPACE = 3
 _VECTOR_BYTES = 16
-_LIBRARY_NAMES = {**{name: name for name in LIBRARY_CALLS}, "powf": "pow", "remf": "fmod"}
-"""LLVM's own remainder is not exact there."""
+
+
+class _PtxBuilder(PrimitiveBuilder):
+    def library_symbol(self, name: str) -> str:
+        return LIBRARY_PREFIX + name
+
+    def form_of(self, primitive: Primitive) -> LLVMForm:
+        return primitive.form("NVIDIA's GPUs", primitive.ptx, primitive.llvm)
 
 
 class KernelLowering(FunctionLowering):
@@ -62,6 +66,9 @@ class KernelLowering(FunctionLowering):
         function.attributes[llvmx.CONVENTION] = StringAttr("ptx_kernel")
         return [*self.memory, function]
 
+    def _arithmetic(self, scope: CodeScope) -> PrimitiveBuilder:
+        return _PtxBuilder(scope.code, self.shared)
+
     def _fail_if(self, failed: SSAValue, message: str, scope: CodeScope) -> None:
         """An earlier kernel's error stays."""
         code, (failing, passed) = scope.code, (Block(), Block())
@@ -82,8 +89,6 @@ class KernelLowering(FunctionLowering):
                 return self._shared_memory(op, code)
             case loop.LoadOp():
                 return lower_scalar_load(op, scope, self.values)
-            case loop.DotOp():
-                return code.intrinsic("nvvm.idp4a.u.s", self._operands(op), i32)
             case loop.PrefetchOp():
                 pass
             case loop.LanesOp():
@@ -91,10 +96,6 @@ class KernelLowering(FunctionLowering):
             case loop.ScopeOp() if not op.results and device.left_on_failure(op) is None:
                 with self._exit(Assertion, scope) as (inner, _):
                     super()._lower(op, inner)
-            case _ if name := _LIBRARY_NAMES.get(primitive_of(op) or ""):
-                type = op.results[0].type
-                symbol = LIBRARY_PREFIX + name + "f" * (dtype_of(type) is DType.f32)
-                return call_c(code, self.shared, symbol, self._operands(op), type)[0]
             case _:
                 return super()._lower(op, scope)
         return None

@@ -10,13 +10,19 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc, i32
 from xdsl.ir import Block, SSAValue
 
-from ...dialects.compute.expressions import Axis
+from ...dialects.primitives.divisions import (
+    floor_quotient,
+    floor_remainder,
+    unsigned_quotient,
+    unsigned_remainder,
+)
+from ...dialects.scalars import lanes_of
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.sizes import LIMIT, Call, Factor, Function, Size, Variable
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition, Facts, less
 from ...support.sizes.magnitudes import Magnitudes, wrapped
-from .arithmetic import divide
 from .instructions import CodeBuilder
 
 
@@ -140,11 +146,13 @@ class CodeScope:
     def _divide(self, call: Call, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
         code, quotient = self.code, call.function is Function.FLOORDIV
         if not all(self.facts.proves(Condition(argument)) for argument in call.arguments):
-            return divide(code, "floordivsi" if quotient else "modsi", dividend, divisor)
-        name = "divui" if quotient else "remui"
-        if self.facts.proves(less(0, call.arguments[1])):
+            divide = floor_quotient if quotient else floor_remainder
+        elif self.facts.proves(less(0, call.arguments[1])):
             return code.binary("udiv" if quotient else "urem", dividend, divisor)
-        return divide(code, name, dividend, divisor)
+        else:
+            divide = unsigned_quotient if quotient else unsigned_remainder
+        lanes = lanes_of(dividend.type) or lanes_of(divisor.type)
+        return divide(code, code.splat(dividend, lanes), code.splat(divisor, lanes))
 
     def inside(self, code: CodeBuilder, conditions: Iterable[Condition] = ()) -> CodeScope:
         return CodeScope(code, self.facts.assume(*conditions), self)

@@ -13,7 +13,7 @@ from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.errors import CompileError
 from ...support.process.stacks import THREAD_BYTES
-from ..calls import CallGraph
+from ..calls.call_graph import CallGraph
 from ..rewriting import ops_in
 from .globals import Globals
 from .instructions import CodeBuilder

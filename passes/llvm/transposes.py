@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from xdsl.ir import SSAValue
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Axis
 from ...dialects.interfaces.effects import footprint
 from ...dialects.scalars import dtype_of
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
+from ...support.sizes.axes import Axis
 from .accesses import FillTable, lower_load
 from .instructions import CodeBuilder
 from .scopes import CodeScope

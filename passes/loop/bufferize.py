@@ -13,19 +13,23 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
-from ...dialects.compute.expressions import Apply, Axis, Expr, Index, Literal, Load
+from ...dialects.compute.expressions import Apply, Expr, Index, Literal, Load
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import Function, names_attr
 from ...dialects.interfaces.sizes import variables_in
 from ...dialects.locations import fused, place_of
+from ...dialects.loop.bodies import is_scalar_op
+from ...dialects.primitives import XORI
 from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
-from ...support.sizes.facts import Condition, Facts, at_most, equal, less
+from ...support.sizes.axes import Axis
+from ...support.sizes.facts import Condition, Facts, unequal
 from ...support.sizes.magnitudes import Magnitudes
-from ..calls import CallGraph, retarget
+from ..calls.call_graph import CallGraph
+from ..calls.retargeting import retarget
 from ..rewriting import ops_in
 
 
@@ -64,27 +68,20 @@ def _size_test(truth: SSAValue) -> Condition | None:
     def condition(node: Expr) -> Condition | None:
         if not isinstance(node, Apply) or len(node.arguments) != 2:
             return None
-        if node.primitive == "xori" and node.arguments[1] is Literal.of(True, DType.bool):
+        if node.primitive is XORI and node.arguments[1] is Literal.of(True, DType.bool):
             inner = condition(node.arguments[0])
-            return inner and (_unequal(inner.size, 0) if inner.exact else inner.negated[0])
+            return inner and (unequal(inner.size, 0) if inner.exact else inner.negated[0])
         left, right = map(size, node.arguments)
-        if left is None or right is None or node.primitive not in _RELATIONS:
+        relation = node.primitive.relation
+        if left is None or right is None or relation is None:
             return None
-        fits = all(map(Magnitudes(Facts()).fits, (left, right)))
-        return _RELATIONS[node.primitive](left, right) if fits else None
+        return relation(left, right) if all(map(Magnitudes(Facts()).fits, (left, right))) else None
 
     maker = truth.owner
     computes = maker.computes if isinstance(maker, graph.GroupOp) else [maker]
     if len(computes) == 1 and isinstance(computes[0], graph.ComputeOp):
         return condition(computes[0].stage.body)
     return None
-
-
-def _unequal(left: Size, right: Size) -> Condition:
-    return less(0, sizes.maximum(left - right, right - left))
-
-
-_RELATIONS = {"slt": less, "sle": at_most, "eq": equal, "ne": _unequal}
 
 
 class _Bufferizer:
@@ -150,7 +147,7 @@ class _Bufferizer:
             self._add_branch(op)
         elif isinstance(op, graph.LoopOp):
             self._add_loop(op)
-        elif not isinstance(op, graph.ReturnOp):
+        elif not isinstance(op, graph.ReturnOp) and not is_scalar_op(op):
             raise CompileError(
                 f"{op.name} has no buffer form; a pass such as graph-expand must lower it first",
                 place_of(op),
@@ -167,6 +164,7 @@ class _Bufferizer:
             self.buffers[result] = self.buffers[inner] = self._home(result)
         body = Block()
         for compute in computes:
+            compute.close_body()
             if compute.result not in self.buffers:
                 self.buffers[compute.result] = self._allocate(compute.result, body)
             converted = loop.ComputeOp.create(

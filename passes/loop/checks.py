@@ -18,12 +18,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.attributes import ConditionsAttr
-from ...dialects.compute.expressions import inside
 from ...dialects.interfaces.control import axes_of
 from ...dialects.interfaces.effects import Assertion
 from ...dialects.interfaces.sizes import bound_by
 from ...support import sizes
 from ...support.sizes import Factor, Function, Shape, Size
+from ...support.sizes.axes import inside
 from ...support.sizes.extremes import Ranges, least
 from ...support.sizes.facts import Condition, Facts
 from ...support.sizes.magnitudes import Magnitudes

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...dialects import loop
+from ...dialects import loop, primitives
 from ...dialects.compute import expressions
 from ...dialects.compute.evaluate import evaluate
-from ...dialects.compute.expressions import Apply, Axis, Load
+from ...dialects.compute.expressions import Apply, Load
 from ...dialects.compute.stage import Stage
+from ...dialects.primitives import ADDF
 from ...support.dtypes import DType
+from ...support.sizes.axes import Axis
 
 TAPS = 3
 
@@ -35,10 +37,10 @@ class Convolution:
     @staticmethod
     def match(stage: Stage) -> Convolution | None:
         total = stage.reduction
-        if not total or (total.combiner, total.dtype, len(total.axes)) != ("addf", DType.f32, 3):
+        if not total or (total.combiner, total.dtype, len(total.axes)) != (ADDF, DType.f32, 3):
             return None
         match total.body:
-            case Apply(primitive="mulf", arguments=(Load() as image, Load() as weight)):
+            case Apply(primitive=primitives.MULF, arguments=(Load() as image, Load() as weight)):
                 if isinstance(image.source.owner, loop.ConstantOp):
                     image, weight = weight, image
             case _:

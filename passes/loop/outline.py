@@ -9,14 +9,16 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
 
 from ...dialects import loop
 from ...dialects.interfaces.sizes import free_variables
+from ...dialects.scalars import is_scalar
 from ...dialects.scoping import captured_values
 from ...support import sizes
-from ..outlining import moved_to_block
-from ..rewriting import erase, fresh_names, function_of, ops_in
+from ..calls.outline import moved_to_block, pass_in_buffers
+from ..rewriting import apply_patterns, fresh_names, function_of
 
 
 def _fingerprint(group: loop.GroupOp, captured: Sequence[SSAValue]) -> Hashable:
@@ -27,6 +29,42 @@ def _fingerprint(group: loop.GroupOp, captured: Sequence[SSAValue]) -> Hashable:
     return tuple(stages), tuple(buffer.type for buffer in buffers), group.schedule
 
 
+class OutlineGroup(RewritePattern):
+    """Replaces a group by a call of a kernel, which an equal group may have made already."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._names = fresh_names(module, "kernel")
+        self._kernels: dict[Hashable, str] = {}
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: loop.GroupOp, rewriter: PatternRewriter) -> None:
+        if loop.is_kernel(caller := function_of(op)):
+            return
+        if any(is_scalar(value.type) for value in captured_values(op)):
+            for compute in op.computes:
+                compute.close_body()
+            pass_in_buffers(op)
+        symbols = sorted(free_variables(op))
+        if any(x.is_index for x in symbols):
+            return
+        captured, requirements = captured_values(op), caller.requirements_on(symbols)
+        key = (_fingerprint(op, captured), tuple(requirements))
+        if is_new := key not in self._kernels:
+            self._kernels[key] = next(self._names)
+        call = loop.CallOp.of(self._kernels[key], map(sizes.variable, symbols), captured)
+        call.location = op.location
+        rewriter.insert(call, InsertPoint.before(op))
+        if not is_new:
+            rewriter.erase(op)
+            return
+        copy = UnitAttr() if all(x.stage.is_copy for x in op.computes) else None
+        block = moved_to_block([op], captured)
+        kernel = loop.FuncOp.of(
+            call.callee_name, symbols, block, requirements, kernel=UnitAttr(), copy=copy
+        )
+        rewriter.insert(kernel, InsertPoint.before(caller))
+
+
 @dataclass(frozen=True)
 class OutlinePass(ModulePass):
     """Makes each group a function of its own. Equal groups share one."""
@@ -34,27 +72,4 @@ class OutlinePass(ModulePass):
     name = "loop-outline"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        names = fresh_names(op, "kernel")
-        outlined: dict[Hashable, str] = {}
-        for group in ops_in(op, loop.GroupOp):
-            caller = function_of(group)
-            symbols = sorted(free_variables(group))
-            if loop.is_kernel(caller) or any(x.is_index for x in symbols):
-                continue
-            captured, requirements = captured_values(group), caller.requirements_on(symbols)
-            key = (_fingerprint(group, captured), tuple(requirements))
-            is_new = key not in outlined
-            if is_new:
-                outlined[key] = next(names)
-            call = loop.CallOp.of(outlined[key], map(sizes.variable, symbols), captured)
-            call.location = group.location
-            Rewriter.insert_op(call, InsertPoint.before(group))
-            if not is_new:
-                erase(group)
-                continue
-            copy = UnitAttr() if all(x.stage.is_copy for x in group.computes) else None
-            block = moved_to_block([group], captured)
-            kernel = loop.FuncOp.of(
-                outlined[key], symbols, block, requirements, kernel=UnitAttr(), copy=copy
-            )
-            Rewriter.insert_op(kernel, InsertPoint.before(caller))
+        apply_patterns(op, OutlineGroup(op), repeat=False)

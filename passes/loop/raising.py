@@ -14,14 +14,15 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import loop
 from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Axis, Expr, Given, Load
+from ...dialects.compute.expressions import Expr, Given, Load
 from ...dialects.compute.stage import Stage
 from ...dialects.interfaces.control import LoopLike, axes_of
 from ...dialects.interfaces.sizes import free_variables
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.sizes import Variable
-from ..calls import scheduled_callees
+from ...support.sizes.axes import Axis
+from ..calls.call_graph import scheduled_callees
 from ..rewriting import ancestors, function_of, functions_in, ops_in
 from .summaries import NotAStage, Write, summarize
 
@@ -62,7 +63,7 @@ def _as_written(stage: Stage, nest: loop.ForOp) -> Stage:
     around = (x.variable for op in ancestors(nest) for x in axes_of(op))
     taken, names = {*around, *free_variables(nest), *stage.bound_names}, dict[Variable, Variable]()
     for name in stage.bound_names:
-        if (short := name.renamed(name.name.partition(".")[0])) not in taken:
+        if (short := name.unsuffixed) not in taken:
             taken.add(names.setdefault(name, short))
     return stage.renamed(names)
 

@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...dialects import loop
+from ...dialects import loop, primitives
 from ...dialects.compute import expressions
 from ...dialects.compute.evaluate import can_evaluate, evaluate
 from ...dialects.compute.expressions import Apply, Check, Expr, Literal, Load, Reduce, postorder
-from ...dialects.compute.primitives import COMPARISONS, STEEP
 from ...dialects.compute.stage import Stage
 from ...dialects.interfaces.effects import own_effects, reads
-from ..calls import CallGraph
+from ...dialects.primitives import SELECT, UNE
+from ..calls.call_graph import CallGraph
 from ..rewriting import ancestors
 
 
@@ -86,7 +86,9 @@ def _affected(root: Expr, sources: Iterable[Expr]) -> set[Expr]:
 
 def _is_sum_of_products(node: Expr) -> bool:
     match node:
-        case Reduce(combiner="addf", body=Apply(primitive="mulf", arguments=factors)):
+        case Reduce(
+            combiner=primitives.ADDF, body=Apply(primitive=primitives.MULF, arguments=factors)
+        ):
             return all(expressions.find(factor, Load) for factor in factors)
         case _:
             return False
@@ -95,14 +97,14 @@ def _is_sum_of_products(node: Expr) -> bool:
 def _magnifies(root: Expr, affected: set[Expr]) -> bool:
     def is_test(node: Expr) -> bool:
         """`x != x` only asks whether it is NaN."""
-        is_comparison = isinstance(node, Apply) and node.primitive in COMPARISONS
+        is_comparison = isinstance(node, Apply) and node.primitive.is_comparison
         return is_comparison and len(set(node.operands)) > 1 and is_near(node)
 
     def is_near(node: Expr) -> bool:
         return not affected.isdisjoint(node.operands)
 
     for node in postorder(root):
-        if isinstance(node, Apply) and node.primitive in STEEP and is_near(node):
+        if isinstance(node, Apply) and node.primitive.is_steep and is_near(node):
             return True
         if any(map(is_test, node.operands)) and not _is_continuous_choice(node):
             return True
@@ -111,14 +113,16 @@ def _magnifies(root: Expr, affected: set[Expr]) -> bool:
 
 def _is_continuous_choice(node: Expr) -> bool:
     """Whether it is a select whose two sides are equal where its test turns, as in a leaky ReLU."""
-    if not isinstance(node, Apply) or node.primitive != "select":
+    if not isinstance(node, Apply) or node.primitive is not SELECT:
         return False
     test, *sides = node.arguments
-    if not isinstance(test, Apply) or test.primitive not in COMPARISONS:
+    if not isinstance(test, Apply) or not test.primitive.is_comparison:
         return False
     moving, threshold = sorted(test.arguments, key=lambda each: isinstance(each, Literal))
-    gap = expressions.replace_node(expressions.apply("une", *sides), moving, threshold)
-    if sides[0].dtype.kind != "f" or expressions.find(gap, Check):
+    if sides[0].dtype.kind != "f":
+        return False
+    gap = expressions.replace_node(expressions.apply(UNE, *sides), moving, threshold)
+    if expressions.find(gap, Check):
         return False
     # Any numbers serve for what else the sides read, so long as they differ.
     numbers = {load: n + 1.25 for n, load in enumerate(expressions.find(gap, Load))}

@@ -11,29 +11,31 @@ from functools import partial, reduce
 
 from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import ConstantLike
 
 from ...dialects import loop
 from ...dialects.compute import expressions
 from ...dialects.compute.expressions import (
     Apply,
-    Axis,
     Expr,
     Given,
     Index,
     Load,
     Reduce,
     apply,
+    attr_literal,
     find,
 )
-from ...dialects.compute.primitives import COMBINERS
 from ...dialects.functions import Call
 from ...dialects.interfaces.control import BranchLike
 from ...dialects.interfaces.effects import BINDS_SIZE, Allocation, footprint, own_effects
 from ...dialects.interfaces.views import ViewLike
-from ...dialects.loop.bodies import primitive_of
-from ...dialects.scalars import attr_literal, dtype_of
+from ...dialects.primitives import ADDF, NEGF, SUBF, Primitive, primitives_of
+from ...dialects.scalars import dtype_of
 from ...support import sizes
+from ...support.sizes.axes import Axis
 
+_STILL = "a loop neither moves through the result, nor accumulates into it"
 _CARRIED = "an iteration reads what another writes"
 
 
@@ -92,10 +94,11 @@ class _Runner:
                 self.write(Write(_cell(op), self.value(op.value)), pending)
             elif isinstance(op, loop.IndexOp):
                 self.values[op.result] = Index(op.size.data)
-            elif primitive := primitive_of(op):
-                (result,), operands = op.results, tuple(map(self.value, op.operands))
-                self.values[result] = Apply(dtype_of(result.type), primitive, operands)
-            elif not isinstance(op, arith.ConstantOp | Allocation):
+            elif primitives := primitives_of(op):
+                operands = tuple(map(self.value, op.operands))
+                for primitive, result in zip(primitives, op.results, strict=True):
+                    self.values[result] = Apply(dtype_of(result.type), primitive, operands)
+            elif not (op.has_trait(ConstantLike) or isinstance(op, Allocation)):
                 raise NotAStage(f"it holds {_describe(op)}")
 
     def run_loop(self, op: loop.ForOp, outer: _Pending) -> Write:
@@ -149,22 +152,23 @@ def _over(axis: Axis, write: Write, start: Expr) -> Write:
     if axis.variable in write.cell.variables:
         return replace(write, axes=(axis, *write.axes))
     value = write.value
-    if isinstance(value, Apply) and value.primitive == "subf":
-        value = apply("addf", value.arguments[0], apply("negf", value.arguments[1]))
-    combiner = value.primitive if isinstance(value, Apply) else ""
-    terms = _terms(value, combiner) if combiner in COMBINERS else []
+    if isinstance(value, Apply) and value.primitive is SUBF:
+        value = apply(ADDF, value.arguments[0], apply(NEGF, value.arguments[1]))
+    if not isinstance(value, Apply) or (combiner := value.primitive).identity is None:
+        raise NotAStage(_STILL)
+    terms = _terms(value, combiner)
     rest = [term for term in terms if start not in find(term, Given)]
     if start not in terms or len(rest) != len(terms) - 1:
-        raise NotAStage("a loop neither moves through the result, nor accumulates into it")
+        raise NotAStage(_STILL)
     term, axes = reduce(partial(apply, combiner), rest), (axis,)
-    if isinstance(term, Reduce) and term.combiner == combiner:
+    if isinstance(term, Reduce) and term.combiner is combiner:
         term, axes = term.body, (axis, *term.axes)
     return replace(write, value=apply(combiner, start, Reduce(term.dtype, combiner, axes, term)))
 
 
-def _terms(value: Expr, combiner: str) -> list[Expr]:
+def _terms(value: Expr, combiner: Primitive) -> list[Expr]:
     """Takes apart only what holds a running total."""
-    if isinstance(value, Apply) and value.primitive == combiner and _holds_total(value):
+    if isinstance(value, Apply) and value.primitive is combiner and _holds_total(value):
         return [term for argument in value.arguments for term in _terms(argument, combiner)]
     return [value]
 

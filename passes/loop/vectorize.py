@@ -6,27 +6,27 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import vector
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.traits import ConstantLike, IsTerminator
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Axis
-from ...dialects.compute.primitives import LIBRARY_CALLS
 from ...dialects.interfaces.sizes import used_by
 from ...dialects.interfaces.vectors import Vectorizable
-from ...dialects.loop.bodies import primitive_of
+from ...dialects.primitives import primitives_of
 from ...dialects.scalars import dtype_of, ir_type
+from ...support.sizes.axes import Axis
 from ..rewriting import ancestors, apply_patterns
 
 
 def _can_widen(op: Operation, lane: Axis) -> bool:
     if isinstance(op, Vectorizable):
         return op.can_vectorize(lane.variable)
-    primitive = primitive_of(op)
-    return primitive not in LIBRARY_CALLS if primitive else op.has_trait(ConstantLike)
+    if primitives := primitives_of(op):
+        return all(each.vectorizes for each in primitives)
+    return op.has_trait(ConstantLike)
 
 
 class _Widener:
@@ -93,7 +93,7 @@ class VectorizeLoop(RewritePattern):
         if body := _widened(op.body, lane):
             rewriter.replace(op, loop.LanesOp.of([lane], body))
         else:
-            op.kind = StringAttr(loop.Mode.SERIAL.value)
+            op.kind = loop.ModeAttr(loop.Mode.SERIAL)
 
 
 class VectorizeShortReduction(RewritePattern):

@@ -25,14 +25,16 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Axis, Expr, Index, Literal, Load, Reduce, apply
+from ...dialects.compute.expressions import Expr, Index, Literal, Load, Reduce, apply
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
 from ...dialects.device import target_of
 from ...dialects.loop.steps import split_names
+from ...dialects.primitives import ADDF, EQ, FMA, MULF, SELECT, SUBF
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.sizes import Size, Variable
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition, less
 from ...support.targets import Target
 from ..access import distance, offset_of
@@ -54,8 +56,8 @@ _MIN_TILES = 12
 def _scaled(factor: float, x: Expr, y: Expr) -> Expr:
     """`factor * x + y`."""
     if abs(factor) == 1:
-        return apply("addf" if factor > 0 else "subf", y, x)
-    return apply("fma", Literal.of(factor, _F32), x, y)
+        return apply(ADDF if factor > 0 else SUBF, y, x)
+    return apply(FMA, Literal.of(factor, _F32), x, y)
 
 
 def _input_transform(d: Sequence[Expr]) -> list[Expr]:
@@ -82,7 +84,7 @@ def _transformed(
     def chosen(options: Sequence[Expr], index: Size) -> Expr:
         *others, result = options
         for number, option in enumerate(others):
-            result = apply("select", apply("eq", Index(index), Index(number)), option, result)
+            result = apply(SELECT, apply(EQ, Index(index), Index(number)), option, result)
         return result
 
     columns = (transform([patch(r, s) for r in range(PATCH)]) for s in range(PATCH))
@@ -153,9 +155,9 @@ class _Rewriter:
 
         block.add_op(constant := loop.ConstantOp.of(Constant.of(weights)))
         weight = Load(_F32, constant.result, (*at[-2:], channel.index, filter.index))
-        term = apply("mulf", _read(patches, *at, channel.index), weight)
+        term = apply(MULF, _read(patches, *at, channel.index), weight)
         products = self._add(
-            block, Stage(_F32, (*outer, filter), Reduce(_F32, "addf", (channel,), term))
+            block, Stage(_F32, (*outer, filter), Reduce(_F32, ADDF, (channel,), term))
         )
 
         (y, x), batch = (axis.index for axis in found.places), at[: len(found.batch)]

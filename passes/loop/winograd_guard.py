@@ -14,12 +14,26 @@ from xdsl.ir import Block, SSAValue
 
 from ...dialects import loop
 from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Apply, Axis, Expr, Literal, Load, Reduce, apply
+from ...dialects.compute.expressions import Apply, Expr, Literal, Load, Reduce, apply
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
 from ...dialects.loop import bodies
+from ...dialects.primitives import (
+    ABSF,
+    ADDF,
+    ANDI,
+    BITCAST,
+    MAXSI,
+    MINIMUMF,
+    MINSI,
+    MULF,
+    OLE,
+    XORI,
+    Primitive,
+)
 from ...support import sizes
 from ...support.dtypes import DType
+from ...support.sizes.axes import Axis
 from .convolutions import TAPS, Convolution
 
 OUTPUTS, PATCH = 4, 6
@@ -72,7 +86,7 @@ def scan(
     pixels = [Axis(x.variable, x.extent + TAPS - 1) for x in found.places]
     pixel = expressions.substitute(found.image, {tap.variable: 0 for tap in found.taps})
     share = Load(_F32, constant.result, (found.channel.index,))
-    total = Reduce(_F32, "addf", (found.channel,), apply("mulf", apply("absf", pixel), share))
+    total = Reduce(_F32, ADDF, (found.channel,), apply(MULF, apply(ABSF, pixel), share))
     magnitude = _element(add(Stage(_F32, (*found.batch, *pixels), total)))
 
     tiles = [
@@ -83,10 +97,10 @@ def scan(
         tuple(Axis(sizes.index(f"o{n}"), side) for n in range(2)) for side in (OUTPUTS, PATCH)
     )
 
-    def extreme(combiner: str, axes: tuple[Axis, ...], term: Expr) -> Expr:
+    def extreme(combiner: Primitive, axes: tuple[Axis, ...], term: Expr) -> Expr:
         """As integers, magnitudes compare faster, and a NaN is the largest."""
-        bits = Apply(DType.i32, "bitcast", (apply("absf", term),))
-        return Apply(_F32, "bitcast", (Reduce(DType.i32, combiner, axes, bits),))
+        bits = Apply(DType.i32, BITCAST, (apply(ABSF, term),))
+        return Apply(_F32, BITCAST, (Reduce(DType.i32, combiner, axes, bits),))
 
     def within(term: Expr, ends: Sequence[Axis], offsets: Sequence[Axis]) -> Expr:
         """The term at these offsets in a tile. Past the image, it repeats the last."""
@@ -100,17 +114,17 @@ def scan(
     slid = {
         x.variable: x.index + tap.index for x, tap in zip(found.places, found.taps, strict=True)
     }
-    window = extreme("maxsi", found.taps, expressions.substitute(magnitude, slid))
-    smallest = extreme("minsi", outputs, within(window, found.places, outputs))
-    largest = extreme("maxsi", patch, within(magnitude, pixels, patch))
-    limit = apply("mulf", smallest, Literal.of(_PIXEL_RANGE, _F32))
-    is_even = apply("ole", largest, apply("minimumf", limit, Literal.of(_MAX_PIXEL, _F32)))
+    window = extreme(MAXSI, found.taps, expressions.substitute(magnitude, slid))
+    smallest = extreme(MINSI, outputs, within(window, found.places, outputs))
+    largest = extreme(MAXSI, patch, within(magnitude, pixels, patch))
+    limit = apply(MULF, smallest, Literal.of(_PIXEL_RANGE, _F32))
+    is_even = apply(OLE, largest, apply(MINIMUMF, limit, Literal.of(_MAX_PIXEL, _F32)))
     rows = (*found.batch, tiles[0])
     tests = add(Stage(DType.bool, rows, _for_all((tiles[1],), is_even)))
     steps = tuple(loop.Step("parallel", (axis.variable,)) for axis in rows)
     tests.schedule = loop.ScheduleAttr((loop.Variant(steps),))  # vectors would only gather
     row = _element(tests)
-    return bodies.emit(apply("xori", _for_all(rows, row), Literal.of(True, DType.bool)), block)
+    return bodies.emit(apply(XORI, _for_all(rows, row), Literal.of(True, DType.bool)), block)
 
 
 def _element(group: loop.GroupOp) -> Load:
@@ -119,4 +133,4 @@ def _element(group: loop.GroupOp) -> Load:
 
 
 def _for_all(axes: tuple[Axis, ...], test: Expr) -> Expr:
-    return Reduce(DType.bool, "andi", axes, test)
+    return Reduce(DType.bool, ANDI, axes, test)

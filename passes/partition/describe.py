@@ -11,9 +11,9 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
 from ...runtime.regions import Region, RegionBuffer, RegionStep
-from ..calls import CallGraph
+from ..calls.call_graph import CallGraph
 from ..device.slots import Lifetime, assign_offsets
-from .patterns import operator_name, options_of
+from ..patterns import operator_name, options_of
 
 
 def _buffers(stem: str, values: Sequence[SSAValue]) -> dict[SSAValue, RegionBuffer]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -15,20 +15,37 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import device, graph, loop
 from ...dialects.attributes import RequirementsAttr
 from ...dialects.functions import Entry, Function, find_entry, names_attr
+from ...dialects.interfaces.calls import CallLike
 from ...dialects.locations import place_of
 from ...runtime.regions import Placement, Region
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError, blaming
-from ..calls import CallGraph, remove_unused_functions
+from ..backend import Backend, Code
+from ..calls.call_graph import CallGraph
+from ..calls.inline import InlineGraphsPass, InlinePass
+from ..calls.specialize import SpecializePass
+from ..calls.unused import remove_unused_functions
+from ..device.memory import PlanMemoryPass
 from ..graph.expand import ExpandPass
-from ..graph.inline import InlineGraphsPass
+from ..graph.fold import FoldPass
+from ..graph.fuse import FusePass
+from ..loop.bufferize import BufferizePass
+from ..loop.checks import HoistChecksPass
+from ..loop.views import CanonicalizeViewsPass
 from ..plugins import plugins_of
 from ..rewriting import erase, function_of, functions_in
-from .backend import Backend, Code
+from ..schedule.passes import ApplySchedulesPass
 from .describe import describe_kernel, describe_region
 from .match import library_callers
 from .sources import SourceBuilder
+
+_PLAIN_LOOPS = (
+    *(InlineGraphsPass(), ExpandPass(), FoldPass(), FusePass()),
+    *(BufferizePass(), InlinePass(), SpecializePass()),
+    *(CanonicalizeViewsPass(), HoistChecksPass(), ApplySchedulesPass(), PlanMemoryPass()),
+)
+"""For a back end that asks for its region lowered: loops as written, on one thread."""
 
 
 def _alone(function: Entry, calls: CallGraph) -> tuple[ModuleOp, Entry]:
@@ -55,8 +72,8 @@ def _writes_last(entry: loop.FuncOp) -> list[int]:
 
 
 class _Generator:
-    def __init__(self, context: Context, module: ModuleOp, passes: Sequence[ModulePass]) -> None:
-        self.context, self.module, self.passes = context, module, passes
+    def __init__(self, context: Context, module: ModuleOp) -> None:
+        self.context, self.module = context, module
         self.calls, self.plugins = CallGraph(module), plugins_of(context)
         self.regions: list[Region] = []
         self.sources = defaultdict[Backend, SourceBuilder](SourceBuilder)
@@ -65,7 +82,7 @@ class _Generator:
         def lower() -> ModuleOp:
             module = source.clone()
             module.attributes.update(self.module.attributes)
-            for each in self.passes:
+            for each in _PLAIN_LOOPS:
                 each.apply(self.context, module)
             return module
 
@@ -113,7 +130,7 @@ class _Generator:
         declared = self._declare(region, self.plugins.backend(region.backend), function)
         workspace = graph.TensorType.of(loop.buffer_of(declared.block.args[-1]).spec)
         call = graph.CallOp.of(
-            region.name, site.sizes.data, site.operands, [*site.result_types, workspace]
+            region.name, site.size_arguments, site.operands, [*site.result_types, workspace]
         )
         call.location = site.location
         Rewriter.replace_op(site, call, call.results[:-1])
@@ -121,16 +138,17 @@ class _Generator:
 
     def offload_kernel(self, entry: loop.FuncOp) -> bool:
         """A program that is one kernel goes whole, to a back end that has a pattern for it."""
-        names = [call.callee_name for call in self.calls.calls[entry]]
-        takers = (x for x in self.plugins.backends if len(names) == 1 and _takes(x, names[0]))
+        calls = self.calls.calls[entry]
+        takers = (x for x in self.plugins.backends if len(calls) == 1 and _takes(x, calls[0]))
         is_barred = entry.sym_name.data in library_callers(self.calls)
         backend = next((x for x in takers if not (is_barred and x.translates_kernels)), None)
         if backend is None or entry.written is None or functions_in(self.module, device.FunctionOp):
             return False
+        kernel = self.calls.callee(calls[0])
         module, copy = _alone(entry, self.calls)
         assert isinstance(copy, loop.FuncOp)
         buffers = [entry.block.args[n] for n in _writes_last(copy)]
-        region = describe_kernel(copy, names[0], backend.name, self._lowerer(module))
+        region = describe_kernel(copy, kernel.function_name, backend.name, self._lowerer(module))
         declared = self._declare(region, backend, entry)
         for op in reversed(list(entry.block.ops)):
             erase(op)
@@ -141,17 +159,15 @@ class _Generator:
         entry.block.add_ops([workspace, call])
         device.update_offload(
             self.module,
-            placements=(
-                Placement(place_of(self.calls.functions[names[0]]) or "", names[0], backend.name),
-            ),
+            placements=(Placement(place_of(kernel) or "", kernel.function_name, backend.name),),
         )
         return True
 
 
-def _takes(backend: Backend, kernel: str) -> bool:
+def _takes(backend: Backend, call: CallLike) -> bool:
     roots = (next(pattern.operators(), None) for pattern in backend.patterns.values())
     return not backend.has_memory and any(
-        x and x.name in (None, kernel) and not x.operands for x in roots
+        x and x.is_applied_by(call) and not x.operands for x in roots
     )
 
 
@@ -162,14 +178,13 @@ class GeneratePass(ModulePass):
     name = "partition-generate"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        from ..pipelines import PLAIN_LOOPS  # the pipeline holds this pass
 
         regions = [
             x for x in functions_in(op, graph.FuncOp) if x.backend is not None and not x.composite
         ]
         if not regions and not plugins_of(ctx).backends:
             return
-        generator, entry = _Generator(ctx, op, PLAIN_LOOPS), find_entry(op)
+        generator, entry = _Generator(ctx, op), find_entry(op)
         if not (isinstance(entry, loop.FuncOp) and generator.offload_kernel(entry)):
             for function in regions:
                 generator.offload_region(function)

@@ -2,80 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects import device, graph, loop
 from ...dialects.functions import functions
 from ...dialects.locations import place_of
 from ...runtime.regions import Placement
 from ...support.errors import blaming
-from ..calls import CallGraph
-from ..plugins import Plugins, plugins_of
-from ..rewriting import fresh_names, host_graphs
-from .backend import Backend
-from .extract import extract
-from .patterns import Match, check_operators, operator_name
-
-
-def known_operators(module: ModuleOp, plugins: Plugins) -> set[str]:
-    return {*plugins.library, *filter(None, map(operator_name, module.walk()))}
+from ..backend import Backend
+from ..calls.call_graph import CallGraph
+from ..calls.outline import outline_tensors
+from ..patterns import Match, check_operators, known_operators, operator_name
+from ..plugins import plugins_of
+from ..rewriting import apply_patterns, fresh_names, host_graphs
 
 
 def library_callers(calls: CallGraph) -> set[str]:
     """The names of the functions that call an extern from a library, however deeply."""
     externs = (x for x in calls.calls if isinstance(x, loop.ExternOp) and x.library)
-    return {function.sym_name.data for function in calls.reaching(externs)}
+    return {function.function_name for function in calls.reaching(externs)}
 
 
-class _Matcher:
-    def __init__(self, module: ModuleOp, function: graph.FuncOp, names: Iterator[str]) -> None:
-        self.function, self.names = function, names
-        callees = functions(module)
-        self.free = {
-            op: list[str]()
-            for op in function.block.ops
-            if operator_name(op)
-            and not (isinstance(op, graph.CallOp) and callees[op.callee_name].backend is not None)
-        }
-        """The nodes on the host, each with the reasons why."""
-        self.nodes = {op: (place_of(op) or "", operator_name(op) or "") for op in self.free}
-        self.owners: dict[Operation, str] = {}
+class MakeComposite(RewritePattern):
+    """Moves the first match of a back end's patterns at a node into a function of its own."""
 
-    def claim(self, backend: Backend, barred: Collection[str]) -> None:
-        """Backwards, so that a pattern meets its tail before it could match without it.
+    def __init__(self, backend: Backend, nodes: _Nodes, barred: Collection[str]) -> None:
+        """Calls to the `barred` functions stay on the host."""
+        self.backend, self.nodes, self.barred = backend, nodes, barred
+        self.patterns = dict(backend.patterns)
+        self.refusals: dict[Operation, str] = {}
 
-        Calls to the `barred` functions stay on the host.
-        """
-        refusals: dict[Operation, str] = {}
-        patterns = dict(backend.patterns)
-        for root in reversed(list(self.free)):
-            for name, pattern in patterns.items() if root in self.free else ():
-                attempt = Match()
-                matches = pattern.matches(root.results[0], attempt)
-                if match := next((x for x in matches if self._can_take(x, barred)), None):
-                    self._take(match, backend, name)
-                    break
-                refusals |= {op: f"pattern {name!r}: {why}" for op, why in attempt.refusals.items()}
-        named = {each.name for pattern in patterns.values() for each in pattern.operators()}
-        for op, reasons in self.free.items():
-            known = {None, operator_name(op)} & named
-            otherwise = (
-                "no pattern matches here" if known else f"no pattern has {operator_name(op)}"
-            )
-            reasons.append(f"{backend.name}: {refusals.get(op, otherwise)}")
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        for name, pattern in self.patterns.items() if op in self.nodes.free else ():
+            attempt = Match()
+            if match := next(filter(self._can_take, pattern.matches(op.results[0], attempt)), None):
+                self.nodes.give(match.ops, self.backend)
+                marks = {"backend": StringAttr(self.backend.name), "composite": StringAttr(name)}
+                function = next(self.nodes.names)
+                outline_tensors(match.ops, match.inputs, op.results, function, rewriter, **marks)
+                return
+            self.refusals |= {x: f"pattern {name!r}: {why}" for x, why in attempt.refusals.items()}
 
-    def _can_take(self, match: Match, barred: Collection[str]) -> bool:
+    def why_not(self, op: Operation) -> str:
+        named = {each.name for pattern in self.patterns.values() for each in pattern.operators()}
+        known = {None, name := operator_name(op)} & named
+        otherwise = "no pattern matches here" if known else f"no pattern has {name}"
+        return f"{self.backend.name}: {self.refusals.get(op, otherwise)}"
+
+    def _can_take(self, match: Match) -> bool:
         """Only the root's results may be read from outside, so a composite can make no cycle."""
-        if not match.ops or not all(op in self.free for op in match.ops):
+        if not match.ops or not all(op in self.nodes.free for op in match.ops):
             return False
         for op in match.ops:
-            if isinstance(op, graph.CallOp) and op.callee_name in barred:
+            if isinstance(op, graph.CallOp) and op.callee_name in self.barred:
                 match.refusals.setdefault(op, "it calls an extern from a library")
                 return False
         for op in match.ops[:-1]:
@@ -87,19 +73,27 @@ class _Matcher:
                 return False
         return True
 
-    def _take(self, match: Match, backend: Backend, name: str) -> None:
-        for op in match.ops:
+
+class _Nodes:
+    """The nodes of the host's graphs, and which back end has taken each."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.names, callees = fresh_names(module, "composite"), functions(module)
+        self.free = {
+            op: list[str]()
+            for function in host_graphs(module)
+            for op in function.block.ops
+            if operator_name(op)
+            and not (isinstance(op, graph.CallOp) and callees[op.callee_name].backend is not None)
+        }
+        """Those on the host, each with the reasons why."""
+        self.nodes = {op: (place_of(op) or "", operator_name(op) or "") for op in self.free}
+        self.owners: dict[Operation, str] = {}
+
+    def give(self, ops: Iterable[Operation], backend: Backend) -> None:
+        for op in ops:
             del self.free[op]
             self.owners[op] = backend.name
-        marks = {"backend": StringAttr(backend.name), "composite": StringAttr(name)}
-        extract(
-            self.function,
-            match.ops,
-            match.inputs,
-            match.ops[-1].results,
-            next(self.names),
-            **marks,
-        )
 
     def placements(self) -> Iterator[Placement]:
         for op, (place, name) in self.nodes.items():
@@ -119,16 +113,17 @@ class MatchPass(ModulePass):
         backends: Sequence[Backend] = [*map(plugins.backend, self.backends)] or plugins.backends
         if not backends:
             return
-        known, names = known_operators(op, plugins), fresh_names(op, "composite")
-        barred = library_callers(CallGraph(op))
-        matchers = [_Matcher(op, function, names) for function in host_graphs(op)]
+        known, barred = known_operators(op, plugins.library), library_callers(CallGraph(op))
+        nodes, graphs = _Nodes(op), host_graphs(op)
         for backend in backends:
             with blaming(f"the back end {backend.name}"):
                 for pattern in backend.patterns.values():
                     check_operators(pattern, known)
-                for matcher in matchers:
-                    matcher.claim(backend, barred if backend.translates_kernels else ())
+                rule = MakeComposite(backend, nodes, barred if backend.translates_kernels else ())
+                for function in graphs:
+                    # Backwards, so that a pattern meets its tail before it could match without it.
+                    apply_patterns(function, rule, repeat=False, backwards=True)
+            for node, reasons in nodes.free.items():
+                reasons.append(rule.why_not(node))
         if not device.offload_of(op).placements:
-            device.update_offload(
-                op, placements=tuple(x for each in matchers for x in each.placements())
-            )
+            device.update_offload(op, placements=tuple(nodes.placements()))

@@ -5,24 +5,23 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph
 from ...dialects.functions import functions
 from ...dialects.interfaces.sizes import free_variables
 from ...dialects.locations import place_of
 from ...support.errors import CompileError
-from ..rewriting import host_graphs
+from ..calls.outline import outline_tensors
+from ..rewriting import apply_patterns, host_graphs
 from .clusters import cluster
-from .extract import extract
-
-_REGION = "region"
 
 
 def _owners(module: ModuleOp) -> dict[str, str]:
@@ -65,17 +64,15 @@ class MergePass(ModulePass):
             found = cluster([_owner(each, owners) for each in ops], _sources(ops), readers.values())
             numbers: dict[int, int] = {}
             for each, key in zip(ops, found, strict=True):
-                if _owner(each, owners):
-                    each.attributes[_REGION] = IntegerAttr(
-                        numbers.setdefault(key, len(numbers)), i64
-                    )
+                if isinstance(each, graph.CallOp) and _owner(each, owners):
+                    each.region = IntegerAttr(numbers.setdefault(key, len(numbers)), i64)
 
 
 def _in_order(function: graph.FuncOp, owners: dict[str, str]) -> list[list[Operation]]:
     """The ops in units, each a region or one op of the host, as near to their order as can be."""
     ops, firsts = list(function.block.ops), dict[Hashable, int]()
     keys = (
-        (owner, op.attributes.get(_REGION, op)) if (owner := _owner(op, owners)) else op
+        (owner, op.properties.get("region", op)) if (owner := _owner(op, owners)) else op
         for op in ops
     )
     homes = [firsts.setdefault(key, n) for n, key in enumerate(keys)]
@@ -97,6 +94,32 @@ def _in_order(function: graph.FuncOp, owners: dict[str, str]) -> list[list[Opera
     return [units[home] for home in order]
 
 
+class OutlineRegion(RewritePattern):
+    """At the last composite of a region, makes the region a function."""
+
+    def __init__(self, module: ModuleOp, owners: dict[str, str]) -> None:
+        self.regions: Mapping[Operation, Sequence[Operation]] = {}
+        """Each region's ops, which are next to each other, by the last of them."""
+        self._owners, self._taken, self._numbers = owners, set(functions(module)), itertools.count()
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.CallOp, rewriter: PatternRewriter) -> None:
+        if not (ops := self.regions.get(op)) or not (backend := _owner(op, self._owners)):
+            return
+        inside = set(ops)
+        inputs = dict.fromkeys(x for each in ops for x in each.operands if x.owner not in inside)
+        results = [x for each in ops for x in each.results]
+        outputs = [x for x in results if any(use.operation not in inside for use in x.uses)]
+        for each in ops:
+            each.properties.pop("region", None)
+        ordered = sorted(inputs, key=lambda value: isinstance(value.owner, graph.ConstantOp))
+        names = (f"{backend}_region{n}" for n in self._numbers)
+        name = next(each for each in names if each not in self._taken)
+        outline_tensors(
+            ops, ordered, outputs or results[-1:], name, rewriter, backend=StringAttr(backend)
+        )
+
+
 @dataclass(frozen=True)
 class OutlineRegionsPass(ModulePass):
     """Makes each region a function, tagged with its back end. Its constants are its last inputs."""
@@ -104,25 +127,12 @@ class OutlineRegionsPass(ModulePass):
     name = "partition-outline"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        owners, taken = _owners(op), set(functions(op))
-        numbers = itertools.count()
+        owners = _owners(op)
+        pattern = OutlineRegion(op, owners)
         for function in host_graphs(op) if owners else ():
             units, terminator = _in_order(function, owners), function.block.last_op
             for each in (*(each for unit in units for each in unit), terminator):
                 assert each is not None
                 function.block.add_op(function.block.detach_op(each))
-            for unit in units:
-                if backend := _owner(unit[0], owners):
-                    name = next(x for n in numbers if (x := f"{backend}_region{n}") not in taken)
-                    _outline(function, unit, backend, name)
-
-
-def _outline(function: graph.FuncOp, ops: Sequence[Operation], backend: str, name: str) -> None:
-    inside = set(ops)
-    inputs = dict.fromkeys(x for op in ops for x in op.operands if x.owner not in inside)
-    results = [x for op in ops for x in op.results]
-    outputs = [x for x in results if any(use.operation not in inside for use in x.uses)]
-    for op in ops:
-        op.attributes.pop(_REGION, None)
-    ordered = sorted(inputs, key=lambda value: isinstance(value.owner, graph.ConstantOp))
-    extract(function, ops, ordered, outputs or results[-1:], name, backend=StringAttr(backend))
+            pattern.regions = {unit[-1]: unit for unit in units}
+            apply_patterns(function, pattern, repeat=False)

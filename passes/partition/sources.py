@@ -7,7 +7,7 @@ from string import Template
 
 from ...runtime.regions import BackendSource, Region
 from ...support import c_text
-from .backend import Backend
+from ..backend import Backend
 
 DEVICE_VERBS = ("allocate", "release", "upload", "download", "resident", "close")
 """A device's functions: the four that its back end defines, and the two that are added here."""

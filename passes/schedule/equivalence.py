@@ -14,17 +14,17 @@ from xdsl.ir import Block
 
 from ...dialects import loop
 from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Axis, Expr, Load, Reduce, apply
+from ...dialects.compute.expressions import Expr, Load, Reduce, apply, attr_literal
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import Function, names_attr
-from ...dialects.scalars import attr_literal
 from ...runtime.program import Program
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import InputError
 from ...support.sizes import Variable
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import equal
-from ..calls import CallGraph
+from ..calls.call_graph import CallGraph
 from ..rewriting import fresh_names, ops_in
 from .lowering.tensorize import TileCall
 

@@ -150,12 +150,12 @@ class _Description:
                     text += f" if {_conditions(node.guard)} else ({_literal(node.fill)})"
                 return f"{text} : {type}"
             case Apply():
-                name = node.primitive
+                name = node.primitive.name
                 types = f"i1, {type}" if name == "select" else type
                 return f"{_PREFIXES.get(name, 'loop.')}{name} {listed} : {types}"
             case Reduce():
                 axes = ", ".join(f"{_size(x.index)} < {_size(x.extent)}" for x in node.axes)
-                return f"loop.reduce {node.combiner} [{axes}] : {type}"
+                return f"loop.reduce {node.combiner.name} [{axes}] : {type}"
             case Check():
                 return f"loop.check {listed} else {_string(self._message(node))} : i1, {type}"
         raise AssertionError(f"unknown expression {node}")

@@ -18,8 +18,8 @@ from ...dialects.functions import Function, functions
 from ...dialects.locations import place_of
 from ...support.errors import ScheduleError, located
 from ...support.targets import resolve_target
-from ..calls import CallGraph, scheduled_callees
-from ..loop.specialize import SpecializePass
+from ..calls.call_graph import CallGraph, scheduled_callees
+from ..calls.specialize import SpecializePass
 from ..plugins import plugins_of
 from ..rewriting import erase, ops_in
 from .dispatch import apply_steps, default_schedule, processor_for
@@ -93,7 +93,7 @@ class ApplySchedulesPass(ModulePass):
     name = "loop-apply-schedules"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        callees = {each.sym_name.data: each for each in scheduled_callees(op)}
+        callees = {x.function_name: x for x in scheduled_callees(op) if isinstance(x, Function)}
         target = declared_target(op) or resolve_target()
         if callees:
             _test_tile_calls(ctx, op, callees)

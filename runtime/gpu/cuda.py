@@ -11,7 +11,7 @@ import numpy as np
 
 from ...support.errors import DeviceError
 from ...support.targets.gpus import ARCHITECTURES
-from .code import GpuCode
+from ..gpu_code import GpuCode
 from .driver import Driver, Launch, Module, failed_launch, import_bindings
 
 _MAX_GRAPHS = 32

@@ -16,8 +16,8 @@ from types import ModuleType
 import numpy as np
 
 from ...support.errors import DeviceError
+from ..gpu_code import GpuCode, GpuKernel
 from ..memory import LARGE_BYTES, PERIOD
-from .code import GpuCode, GpuKernel
 
 Launch = tuple[int, ...]
 """A kernel's number, its blocks, its sizes, and its buffers' addresses."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...support.errors import DeviceError
-from .code import MAX_GROUP, GpuCode
+from ..gpu_code import MAX_GROUP, GpuCode
 from .driver import Driver, Launch, Module, failed_launch, import_bindings
 
 _OFFSET_BITS = 40

@@ -14,11 +14,11 @@ from ...support.errors import InputError
 from ...support.process.stacks import COMPILER_BYTES, stack, with_stack
 from ...support.sizes import evaluate
 from ..arguments import as_array, check_aliasing, dense, match_arguments, solve_sizes
+from ..gpu_code import GpuCode
 from ..image import Image
 from ..program import CallPlan, Origin, Program, Stats
 from . import arrays
 from .arrays import GpuArray, address_of
-from .code import GpuCode
 from .cuda import Cuda
 from .session import GpuSession
 

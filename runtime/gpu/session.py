@@ -13,9 +13,9 @@ import numpy as np
 from ...support.errors import InputError
 from ...support.process.forks import importing
 from ...support.process.stacks import COMPILER_BYTES, with_stack
+from ..gpu_code import REQUEST, GpuCode, RequestKind
 from ..image import Entry, Image
 from .arrays import GpuArray, address_of
-from .code import REQUEST, GpuCode, RequestKind
 from .cuda import Cuda
 from .driver import Driver, Launch, Module
 from .opencl import OpenCL

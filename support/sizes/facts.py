@@ -392,3 +392,7 @@ class Facts:
             if algebra.is_small_divisor(product := inner.arguments[1] * divisor):
                 return algebra.floordiv(inner.arguments[0], product), algebra.mod(size, divisor)
         return algebra.floordiv(size, divisor), algebra.mod(size, divisor)
+
+
+def unequal(left: Size, right: Size) -> Condition:
+    return less(0, algebra.maximum(left - right, right - left))

@@ -29,6 +29,17 @@ class Variable(NamedTuple):
         """`#i.o`, from `#i` and "o"."""
         return self.renamed(f"{self.name}.{suffix}")
 
+    @property
+    def unsuffixed(self) -> Variable:
+        """A shorter name to try. Like `number`, it only helps to choose an unused name."""
+        return self.renamed(self.name.partition(".")[0])
+
+    @property
+    def number(self) -> int:
+        """Its last suffix, if that is a number, and otherwise 0."""
+        suffix = self.name.rpartition(".")[2]
+        return int(suffix) if suffix.isdecimal() else 0
+
     def __repr__(self) -> str:
         """`N` is a symbol, `#i` is an index, and a `$` shows that either is signed: `#n$`."""
         shown = not self.is_signed or ("$" in self.name and not self.name.endswith("$"))

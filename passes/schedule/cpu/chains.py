@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ....dialects.compute.expressions import inside
 from ....dialects.loop import Variant
 from ....support.sizes import Variable
+from ....support.sizes.axes import inside
 from ....support.targets import Target
 from ..planning.knobs import Knobs
 from ..planning.plan import Nest, Plan

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ....dialects.compute.expressions import Check, Expr, Load, find
 from ....dialects.loop import ForOp, Mode
+from ....dialects.primitives import Primitive
 from ..lowering.interface import NestLowering
 from ..lowering.loops import EmitBody, Scope, run_loops
 from ..planning.plan import Loop, Nest, Plan
@@ -38,7 +39,9 @@ class GpuLowering(NestLowering):
         """A tree needs the partial results of all the block's threads."""
         return loop.reduces or (self.has_tree and loop.mode is Mode.THREAD)
 
-    def total(self, scope: Scope, partial: Load, loops: Sequence[Loop], combiner: str) -> Expr:
+    def total(
+        self, scope: Scope, partial: Load, loops: Sequence[Loop], combiner: Primitive
+    ) -> Expr:
         if not self.has_tree:
             return partial
         return combine_threads(scope, partial, [x for x in loops if x.has_cells], combiner)

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....dialects.compute import expressions
-from ....dialects.compute.expressions import Axis, Expr, Load, apply
+from ....dialects.compute.expressions import Expr, Load, apply
 from ....dialects.loop import Mode
+from ....dialects.primitives import Primitive
 from ....support import sizes
 from ....support.errors import ScheduleError
 from ....support.sizes import Size, Variable
+from ....support.sizes.axes import Axis
 from ....support.sizes.facts import less
 from ....support.sizes.layouts import delinearize, linearize, row_major
 from ...access import offset_of
@@ -131,7 +133,9 @@ def _continues(outer: Loop, run: Axis, users: Sequence[Expr]) -> bool:
     return all(expressions.substitute(user, as_one) is user for user in users)
 
 
-def combine_threads(scope: Scope, partial: Load, cells: Sequence[Loop], combiner: str) -> Load:
+def combine_threads(
+    scope: Scope, partial: Load, cells: Sequence[Loop], combiner: Primitive
+) -> Load:
     """Halves the threads' partial results again and again. Returns the load of the total."""
     scope, tree = replace(scope, limits=()), scope.allocate(partial.dtype, cells)
     run_loops(scope, cells, lambda scope: scope.store(tree, partial))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ....dialects.compute.expressions import Expr, Load, Reduce
 from ....dialects.loop import Mode
+from ....dialects.primitives import Primitive
 from ..planning.plan import Loop, Nest, Plan, Prefetch
 from .loops import EmitBody, Scope, run_loops
 from .operands import copy_elements, moving_loops
@@ -36,7 +37,9 @@ class NestLowering:
         """The copies to build of a reduction's loops, each in the branch for the sizes it suits."""
         return [(scope, loops)]
 
-    def total(self, scope: Scope, partial: Load, loops: Sequence[Loop], combiner: str) -> Expr:
+    def total(
+        self, scope: Scope, partial: Load, loops: Sequence[Loop], combiner: Primitive
+    ) -> Expr:
         """Combines the lanes of the partial result that a reduction's loops have left."""
         if (lane := loops[-1]).reduces and lane.mode is Mode.VECTORIZE:
             return Reduce(partial.dtype, combiner, (lane.axis,), partial)

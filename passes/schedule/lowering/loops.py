@@ -14,18 +14,12 @@ from xdsl.ir import Block, Operation
 
 from ....dialects import loop
 from ....dialects.compute import expressions
-from ....dialects.compute.expressions import (
-    Expr,
-    Load,
-    Reduce,
-    find,
-    holds,
-    inside,
-)
+from ....dialects.compute.expressions import Expr, Load, Reduce, find, holds
 from ....dialects.loop import Mode, bodies
 from ....support import sizes
 from ....support.dtypes import DType, TensorSpec
 from ....support.sizes import Size, Variable
+from ....support.sizes.axes import inside
 from ....support.sizes.facts import Condition, Facts
 from ..planning.plan import Loop
 

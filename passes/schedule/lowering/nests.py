@@ -30,6 +30,7 @@ from ....dialects.compute.expressions import (
     identity,
 )
 from ....dialects.loop import Mode, bodies
+from ....dialects.primitives import ADDF, SELECT, Primitive
 from ....support import sizes
 from ....support.dtypes import TensorSpec
 from ....support.sizes import Variable
@@ -161,7 +162,7 @@ class _NestBuilder:
                 return
             term = scope.reading(reduction.term)
             if scope.masks and loops[-1].reduces:
-                term = apply("select", holds(scope.masks), term, start)
+                term = apply(SELECT, holds(scope.masks), term, start)
             scope.store(partial, _combined(reduction.combiner, partial, term))
 
         def stops(each: Loop) -> bool:
@@ -174,7 +175,7 @@ class _NestBuilder:
         restarts = self.plan.accumulators - {loops[0].variable}
         end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
         is_call = end < len(loops) and self._starts_call(loops[end])
-        is_sum = reduction.combiner == "addf"
+        is_sum = reduction.combiner is ADDF
         if not (blocks := is_sum and SumBlocks.of(loops, end, scope.facts, is_call=is_call)):
             add_terms(scope, loops)
             return partial
@@ -254,12 +255,14 @@ def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence
         )
 
 
-def _combined(combiner: str, partial: Expr, term: Expr) -> Expr:
-    if combiner == "addf" and isinstance(term, Apply) and term.primitive == "mulf":
-        return apply("fma", *term.arguments, partial)
-    if combiner == "addi" and isinstance(term, Apply) and term.primitive == "dot":
-        if term.arguments[2] is Literal.of(0, term.dtype):
-            return apply("dot", *term.arguments[:2], partial)
+def _combined(combiner: Primitive, partial: Expr, term: Expr) -> Expr:
+    """In one primitive where the term's can accumulate, as a multiply-add does."""
+    if isinstance(term, Apply):
+        primitive, operands = term.primitive, term.arguments
+        if primitive.fused and primitive.fused.accumulates_by is combiner:
+            return apply(primitive.fused, *operands, partial)
+        if primitive.accumulates_by is combiner and operands[-1] is identity(combiner, term.dtype):
+            return apply(primitive, *operands[:-1], partial)
     return apply(combiner, partial, term)
 
 

@@ -18,11 +18,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ....dialects import loop
 from ....dialects.attributes import AxesAttr
 from ....dialects.compute import expressions
-from ....dialects.compute.expressions import Axis, Expr, Literal, Load, Reduce, apply
+from ....dialects.compute.expressions import Expr, Literal, Load, Reduce, apply
 from ....dialects.interfaces.sizes import substitute_sizes
 from ....dialects.loop import Mode, bodies
+from ....dialects.primitives import ABSF, ADDF, OLT, SELECT, SUBF
 from ....support import sizes
 from ....support.sizes import Size
+from ....support.sizes.axes import Axis
 from ....support.sizes.facts import Condition, Facts, less
 from ...rewriting import ops_in
 from ..planning.plan import Loop
@@ -98,16 +100,16 @@ class Carries:
 
     def finish(self, scope: Scope) -> None:
         """Leaves the whole sum in the partial results."""
-        whole = apply("addf", self.total, self.partial)
+        whole = apply(ADDF, self.total, self.partial)
         _copy(self._if_long(scope), self.cells, whole, self.partial)
 
     def _carry(self, scope: Scope, cells: Sequence[Loop]) -> None:
         is_tile = _rolled(cells) != cells
         recent = scope.allocate(self.partial.dtype, cells) if is_tile else self.partial
-        joined = apply("addf", self.total, recent)
-        lost = apply("subf", recent, apply("subf", joined, self.total))
-        is_finite = apply("olt", apply("absf", lost), Literal.of(math.inf, lost.dtype))
-        lost = apply("select", is_finite, lost, self.zero)
+        joined = apply(ADDF, self.total, recent)
+        lost = apply(SUBF, recent, apply(SUBF, joined, self.total))
+        is_finite = apply(OLT, apply(ABSF, lost), Literal.of(math.inf, lost.dtype))
+        lost = apply(SELECT, is_finite, lost, self.zero)
 
         def update(scope: Scope) -> None:
             bodies.emit(lost, scope.block, values := dict[Expr, SSAValue]())
@@ -161,7 +163,7 @@ def nested_in_blocks(root: Expr, facts: Facts) -> Expr:
     """
 
     def image(node: Expr) -> Expr:
-        if not isinstance(node, Reduce) or node.combiner != "addf":
+        if not isinstance(node, Reduce) or node.combiner is not ADDF:
             return node
         if facts.refutes(less(_BLOCK, math.prod(axis.extent for axis in node.axes))):
             return node

@@ -9,13 +9,15 @@ from xdsl.ir import SSAValue
 
 from ....dialects import graph, loop
 from ....dialects.compute import expressions
-from ....dialects.compute.expressions import Axis, Expr, Given, Load, Reduce, find, inside
+from ....dialects.compute.expressions import Expr, Given, Load, Reduce, find
 from ....dialects.functions import Function
 from ....dialects.loop import Mode
+from ....dialects.primitives import Primitive
 from ....support import sizes
 from ....support.dtypes import TensorSpec
 from ....support.errors import ScheduleError
 from ....support.sizes import Size, Variable
+from ....support.sizes.axes import Axis, inside
 from ....support.sizes.facts import Condition, Facts
 from ...aliasing import may_be_the_same
 from ...rewriting import function_of
@@ -43,7 +45,7 @@ class Loop(Axis):
 
 @dataclass(frozen=True)
 class Reduction:
-    combiner: str
+    combiner: Primitive
     term: Expr
 
     @property

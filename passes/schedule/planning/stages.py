@@ -8,21 +8,14 @@ from dataclasses import dataclass, replace
 
 from ....dialects.attributes import spec_of
 from ....dialects.compute import expressions
-from ....dialects.compute.expressions import (
-    Expr,
-    Load,
-    Reduce,
-    apply,
-    find,
-    holds,
-    identity,
-    inside,
-)
+from ....dialects.compute.expressions import Expr, Load, Reduce, apply, find, holds, identity
 from ....dialects.loop import underlying
+from ....dialects.primitives import SELECT
 from ....support import sizes
 from ....support.dtypes import TensorSpec
 from ....support.errors import ScheduleError
 from ....support.sizes import Size, Variable
+from ....support.sizes.axes import inside
 from ....support.sizes.facts import Condition, Facts, less
 from .plan import Loop, Nest, Plan, Reduction, memory_order, placeholder
 
@@ -35,7 +28,7 @@ def _only_where(root: Expr, guard: Sequence[Condition], otherwise: Expr) -> Expr
         return root
     root = expressions.map_loads(root, lambda load: load.guarded((*load.guard, *guard)))
     root = expressions.check_only_where(root, holds(guard))
-    return apply("select", holds(guard), root, otherwise)
+    return apply(SELECT, holds(guard), root, otherwise)
 
 
 def inline(plan: Plan, stage: Nest) -> Plan:

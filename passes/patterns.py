@@ -9,29 +9,42 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ... import ops
-from ...dialects import graph
-from ...dialects.attributes import spec_of
-from ...lang.operator import Operator
-from ...lang.signatures import TypedFunction
-from ...ops.library import LIBRARY
-from ...support.dtypes import DType, TensorSpec
-from ...support.errors import CompileError
-from ...support.sizes import Shape, format_shape
+from .. import ops
+from ..dialects import graph
+from ..dialects.attributes import spec_of
+from ..dialects.interfaces.calls import CallLike
+from ..dialects.provenance import Provenance, ProvenanceAttr
+from ..lang.operator import Operator
+from ..lang.signatures import TypedFunction
+from ..lang.unit import Library
+from ..ops.library import LIBRARY
+from ..support.dtypes import DType, TensorSpec
+from ..support.errors import CompileError
+from ..support.sizes import Shape, format_shape
 
-_COMMUTATIVE = frozenset(
-    """add multiply minimum maximum equal not_equal logical_and logical_or logical_xor bitwise_and
-    bitwise_or bitwise_xor""".split()
-)
+
+def _provenance_of(op: Any) -> Provenance | None:
+    """Of an operator from outside the library, or of a kernel that a graph calls."""
+    holder = op.resolve() if isinstance(op, CallLike) else op
+    provenance = holder.properties.get("provenance") if isinstance(holder, Operation) else None
+    return provenance.data if isinstance(provenance, ProvenanceAttr) else None
+
+
+def _library_operator(op: Any) -> Operator | None:
+    is_applied = isinstance(op, graph.ApplyOp) and op.definition is None
+    return LIBRARY.get(op.operator.data) if is_applied else None
 
 
 def operator_name(op: Any) -> str | None:
-    """A kernel that a graph calls goes by its own name."""
+    """For people to read. A kernel that a graph calls goes by its own name."""
     if isinstance(op, graph.ApplyOp):
         return op.operator.data
-    return op.callee_name.partition(".")[0] if isinstance(op, graph.CallOp) else None
+    if not isinstance(op, CallLike):
+        return None
+    return provenance.name if (provenance := _provenance_of(op)) else op.callee_name
 
 
 def options_of(op: Any) -> dict[str, Any]:
@@ -39,7 +52,7 @@ def options_of(op: Any) -> dict[str, Any]:
     if not isinstance(op, graph.ApplyOp):
         return {}
     options = dict(op.options.data.items)
-    operator = LIBRARY.get(op.operator.data) if op.definition is None else None
+    operator = _library_operator(op)
     if operator is None:
         return options
     operands: Any = op.operands
@@ -86,7 +99,7 @@ class Pattern(ABC):
 
     def __or__(self, other: Pattern) -> Pattern:
         """The first of the two that matches."""
-        return _Either((self, _checked(other)))
+        return _Either((self, checked(other)))
 
     def maybe(self, operator: Any, *others: Pattern) -> Pattern:
         """An optional tail: this, and then `operator(this, *others)` if that follows."""
@@ -150,7 +163,7 @@ def _has_shape(shape: Shape, wanted: Sequence[Any]) -> bool:
     )
 
 
-def _checked(pattern: Any) -> Pattern:
+def checked(pattern: Any) -> Pattern:
     if not isinstance(pattern, Pattern):
         raise CompileError(f"expected a pattern, such as pattern.op('matmul'), but got {pattern!r}")
     return pattern
@@ -196,12 +209,25 @@ class _Where(Pattern):
 class _Op(Pattern):
     name: str | None
     operands: tuple[Pattern, ...]
-    is_verified: bool
-    """Whether it was made from the operator itself, and so names one that exists."""
+    source: Operator | TypedFunction | None
+    """The operator or the kernel itself, unless only its name was given."""
+
+    def is_applied_by(self, op: Operation) -> bool:
+        """An operator of the library is never its namesake from outside, nor the other way."""
+        if self.source is None:
+            return self.name in (None, operator_name(op))
+        if (library := _library_operator(op)) or LIBRARY.get(self.source.name) is self.source:
+            return library is self.source
+        provenance = _provenance_of(op)
+        return provenance.is_from(self.source) if provenance else operator_name(op) == self.name
 
     def _extend(self, value: SSAValue, match: Match, user: Operation | None) -> Iterator[Match]:
         owner, name = value.owner, operator_name(value.owner)
-        if name is None or self.name not in (None, name) or not isinstance(owner, Operation):
+        if name is None or not isinstance(owner, Operation):
+            return
+        if not self.is_applied_by(owner):
+            if name == self.name:
+                match.refusals.setdefault(owner, f"it is another {name} than the pattern's")
             return
         given = tuple(owner.operands)
         if not self.operands:
@@ -212,7 +238,8 @@ class _Op(Pattern):
             )
             return
         else:
-            orders = [given, given[::-1]] if name in _COMMUTATIVE else [given]
+            library = _library_operator(owner)
+            orders = [given, given[::-1]] if library and library.is_commutative else [given]
             found = (
                 x for order in orders for x in self._operands(self.operands, order, match, owner)
             )
@@ -246,7 +273,8 @@ def constant() -> Pattern:
 def op(operator: Any = None, *operands: Pattern) -> Pattern:
     """An operator or a kernel, or its name, or None for any. With no operands, it takes any.
 
-    `add`, `multiply` and their like match with their operands in either order.
+    A name that the library has means the library's operator. `add`, `multiply` and their like
+    match with their operands in either order.
     """
     if isinstance(operator, str):
         operator = (
@@ -255,12 +283,16 @@ def op(operator: Any = None, *operands: Pattern) -> Pattern:
     if not isinstance(operator, str | Operator | TypedFunction | None):
         raise CompileError(f"expected an operator or its name, but got {operator!r}")
     name = operator.name if isinstance(operator, Operator | TypedFunction) else operator
-    return _Op(name, tuple(map(_checked, operands)), not isinstance(operator, str))
+    return _Op(name, tuple(map(checked, operands)), None if isinstance(operator, str) else operator)
 
 
 def check_operators(pattern: Any, known: set[str]) -> None:
-    for each in _checked(pattern).operators():
-        if not each.is_verified and each.name not in known:
+    for each in checked(pattern).operators():
+        if each.source is None and each.name not in (None, *known):
             close = difflib.get_close_matches(each.name or "", known, n=1)
             hint = f"; did you mean {close[0]!r}?" if close else ""
             raise CompileError(f"a pattern names the unknown operator {each.name!r}{hint}")
+
+
+def known_operators(module: ModuleOp, library: Library) -> set[str]:
+    return {*library, *filter(None, map(operator_name, module.walk()))}

@@ -10,9 +10,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects import graph
 from ...dialects.attributes import RequirementsAttr
 from ...dialects.functions import functions
 from ...dialects.locations import place_of
@@ -22,10 +23,9 @@ from ...lang.tensor import Tensor
 from ...lang.unit import Unit
 from ...ops.library import LIBRARY
 from ...support.errors import located
+from ..patterns import Match, Pattern, check_operators, checked, known_operators
 from ..plugins import plugins_of
-from ..rewriting import erase_unused, function_of, host_graphs
-from .match import known_operators
-from .patterns import Match, Pattern, check_operators
+from ..rewriting import apply_patterns, erase_unused, function_of, host_graphs
 
 
 def replace_with(
@@ -50,25 +50,44 @@ def replace_with(
     (rewriter.replace if rewriter else Rewriter.replace_op)(op, ops, results)
 
 
+class ReplaceMatch(RewritePattern):
+    """Replaces a match of a pattern by the trace of a function of its inputs."""
+
+    def __init__(self, pattern: Pattern, replacement: Callable[..., Any]) -> None:
+        self.pattern, self.replacement = checked(pattern), replacement
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        function = op.parent_op()
+        if not isinstance(function, graph.FuncOp) or function.backend is not None:
+            return
+        if any(result.uses for result in op.results):
+            if match := next(
+                (x for x in self.pattern.matches(op.results[0], Match()) if x.ops), None
+            ):
+                replace_with(op, self.replacement, rewriter, match.inputs)
+
+
+def rewriter(pattern: Pattern, replacement: Callable[..., Any]) -> RewritePattern:
+    """An xDSL pattern that replaces a match by `replacement(*inputs)`, traced as a graph is."""
+    return ReplaceMatch(pattern, replacement)
+
+
 def rewrite(name: str, pattern: Pattern, replacement: Callable[..., Any]) -> ModulePass:
-    """A pass that replaces each match by `replacement(*inputs)`, traced as a graph is."""
+    """A pass that applies `rewriter(pattern, replacement)` once at each node, the last first."""
     label = name
 
     @dataclass(frozen=True)
     class Rewrite(ModulePass):
+        """Replaces each match of a pattern."""
+
         name = label
 
         def apply(self, ctx: Context, op: ModuleOp) -> None:
-            check_operators(pattern, known_operators(op, plugins_of(ctx)))
+            check_operators(pattern, known_operators(op, plugins_of(ctx).library))
             for function in host_graphs(op):
-                for root in reversed(list(function.block.ops)):
-                    matches = pattern.matches(root.results[0], Match()) if _is_used(root) else ()
-                    if match := next((each for each in matches if each.ops), None):
-                        replace_with(root, replacement, operands=match.inputs)
+                apply_patterns(
+                    function, rewriter(pattern, replacement), repeat=False, backwards=True
+                )
                 erase_unused(function.block)
 
     return Rewrite()
-
-
-def _is_used(op: Operation) -> bool:
-    return any(result.uses for result in op.results)

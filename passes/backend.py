@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...runtime.regions import Region
-from ...support.sizes import Size
+from ..runtime.regions import Region
+from ..support.sizes import Size
 from .patterns import Pattern
 
 

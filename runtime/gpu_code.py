@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from enum import IntEnum
 from typing import Any
 
-from ...support import sizes
-from ...support.sizes import Size
-from ...support.sizes.text import IR, SizeReader
+from ..support import sizes
+from ..support.sizes import Size
+from ..support.sizes.text import IR, SizeReader
 
 REQUEST = "lamina_gpu_request"
 """`void lamina_gpu_request(int64_t *words, int64_t count)`, which the runtime defines.

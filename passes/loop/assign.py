@@ -14,6 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.compute.stage import Stage
+from ...dialects.interfaces.calls import FunctionLike
 from ...dialects.interfaces.effects import is_inert
 from ...dialects.locations import fused, parts, place_of
 from ...dialects.loop.steps import OperandRef, StepArgument
@@ -21,12 +22,12 @@ from ...dialects.scoping import captured_values
 from ...dialects.syntax import name_of
 from ...support import sizes
 from ...support.errors import ScheduleError
-from ..calls import CallGraph, scheduled_callees
-from ..loop.raising import hand_written_nests, raise_nest
-from ..loop.summaries import NotAStage, summarize
+from ..calls.call_graph import CallGraph, scheduled_callees
 from ..rewriting import erase, function_of, ops_in
-from .planning.plan import Plan
-from .text import parse_variants
+from ..schedule.planning.plan import Plan
+from ..schedule.text import parse_variants
+from .raising import hand_written_nests, raise_nest
+from .summaries import NotAStage, summarize
 
 
 def _is_named(op: Operation, name: str) -> bool:
@@ -74,7 +75,7 @@ def _main_group(module: ModuleOp) -> loop.GroupOp:
             raise_nest(nest, summarize(nest))
         except NotAStage as reason:
             refused[nest] = reason
-    kept = CallGraph(module).reached(scheduled_callees(module))
+    kept = CallGraph[FunctionLike](module).reached(scheduled_callees(module))
     groups = (op for op in ops_in(module, loop.GroupOp) if function_of(op) not in kept)
     blocks = dict.fromkeys(op.parent for op in groups)
     runs = [run for block in blocks if block for run in _runs(block)]

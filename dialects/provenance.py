@@ -1,0 +1,48 @@
+"""Which Python function an operator or a kernel came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+
+from . import syntax
+from .attributes import TextAttr
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """An operator's or a kernel's identity, by which a pattern tells it from a namesake."""
+
+    full_name: str
+    """Its module and its qualified name, such as `models.layers.relu`."""
+    source: Any = field(default=None, compare=False)
+    """The object itself. Text does not keep it."""
+
+    @staticmethod
+    def of(source: Any) -> Provenance:
+        name = getattr(source, "__qualname__", source.name)
+        return Provenance(f"{source.__module__}.{name}", source)
+
+    @property
+    def name(self) -> str:
+        return self.full_name.rpartition(".")[2]
+
+    def is_from(self, source: Any) -> bool:
+        return self == Provenance.of(source) if self.source is None else self.source is source
+
+
+@irdl_attr_definition
+class ProvenanceAttr(TextAttr[Provenance]):
+    """The full Python name of an operator or a kernel, such as `"models.layers.relu"`."""
+
+    name = "loop.provenance"
+
+    @classmethod
+    def read(cls, parser: AttrParser) -> Provenance:
+        return Provenance(parser.parse_str_literal())
+
+    def text(self) -> str:
+        return syntax.format_string(self.data.full_name)

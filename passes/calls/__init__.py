@@ -1,0 +1,1 @@
+"""Inlining, specializing and outlining, for the functions and calls of any dialect."""

@@ -1,0 +1,17 @@
+"""Points a call at another function."""
+
+from __future__ import annotations
+
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import loop
+from ...dialects.interfaces.calls import Bindings, CallLike, FunctionLike
+
+
+def retarget(call: CallLike, callee: FunctionLike, bindings: Bindings) -> None:
+    """Changes the call in place. Views give its arguments exactly the callee's types."""
+    values, views, call.operands = loop.fit_arguments(
+        callee.parameter_types, bindings, call.operands
+    )
+    Rewriter.insert_op(views, InsertPoint.before(call))
+    call.redirect(callee.function_name, [values[each] for each in callee.size_parameters])
