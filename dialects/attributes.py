@@ -116,11 +116,7 @@ class NamesAttr(TextAttr[tuple[Variable, ...]], Declaration):
 
     @classmethod
     def read(cls, parser: AttrParser) -> tuple[Variable, ...]:
-        def name(parser: AttrParser) -> Variable:
-            index = syntax.is_next(parser, "#")
-            return syntax.parse_variable(parser, index=index)
-
-        return syntax.parse_list(parser, name)
+        return syntax.parse_list(parser, syntax.parse_variable)
 
     def text(self) -> str:
         return syntax.format_list(map(IR.name, self.data))

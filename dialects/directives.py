@@ -32,7 +32,7 @@ class Text(CustomDirective):
 
     def parse(self, parser: Parser, state: ParsingState) -> None:
         definition = state.op_type.get_irdl_definition().properties[self.attribute.name]
-        (kind,) = definition.constr.get_bases() or ()
+        (kind,) = definition.constr.get_bases() or set()
         assert issubclass(kind, TextAttr)
         self.attribute.set(state, kind.new(kind.read(parser)))
 

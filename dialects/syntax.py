@@ -74,10 +74,11 @@ def parse_condition(parser: AttrParser) -> Condition:
     return _read(parser, SizeReader.condition)
 
 
-def parse_variable(parser: AttrParser, *, index: bool) -> Variable:
+def parse_variable(parser: AttrParser, *, index: bool | None = None) -> Variable:
+    """An index or a symbol, as `index` asks. By default, either."""
     start = parser.pos
     name = sizes.as_variable(parse_size(parser))
-    if name is None or name.is_index != index:
+    if name is None or index not in (None, name.is_index):
         parser.raise_error(f"expected {'an index, such as #i' if index else 'a symbol'}", start)
     return name
 
@@ -89,7 +90,7 @@ def parse_axis(parser: AttrParser) -> Axis:
 
 
 def format_axis(axis: Axis) -> str:
-    return f"{axis.variable} < {format_size(axis.extent)}"
+    return f"{IR.name(axis.variable)} < {format_size(axis.extent)}"
 
 
 def parse_dtype(parser: AttrParser) -> DType:

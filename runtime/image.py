@@ -204,7 +204,7 @@ def _check_host(target: Target) -> None:
             f"the program was compiled for {target.cpu}, and may need more than this {host.cpu} "
             "has; compile it again here"
         )
-    if host.features and (missing := target.enabled_features - host.enabled_features):
+    if host.features and (missing := target.needed_features - host.enabled_features):
         raise InputError(
             f"the program was compiled for {target.cpu}, and this CPU lacks "
             f"{', '.join(sorted(missing))}; compile it again here"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import singledispatchmethod
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from ...dialects.locations import located_at, place_of
 from ...dialects.loop.control import yielded
 from ...dialects.primitives import primitives_of
 from ...dialects.scalars import dtype_of
+from ...passes.calls.convention import Role, arranged, slots
 from ...runtime.regions import device_function
 from ...support import c_text, sizes
 from ...support.dtypes import DType
@@ -67,17 +68,22 @@ class FunctionEmitter:
         self.indent = 1
 
     def declaration(self) -> str:
-        function = self.function
-        parameters = [
-            *(f"int64_t {self.variables[name]}" for name in function.symbols.data),
-            *(_declared(x.type, self.texts[x]) for x in function.block.args),
-            *(
-                _declared(type, f"*{name}")
-                for type, name in zip(function.scalar_results, self.results, strict=True)
-            ),
-            *["int lm_depth"] * (function in self.module.recursive),
-        ]
-        return f"static int {self.module.symbol(function)}({', '.join(parameters) or 'void'})"
+        function, results = (
+            self.function,
+            zip(self.function.scalar_results, self.results, strict=True),
+        )
+        parameters = {
+            Role.SIZE: [f"int64_t {self.variables[name]}" for name in function.size_parameters],
+            Role.ARGUMENT: [_declared(x.type, self.texts[x]) for x in function.block.args],
+            Role.RESULT: [_declared(type, f"*{name}") for type, name in results],
+            Role.STACK_GUARD: ["int lm_depth"],
+        }
+        listed = self._listed(function, parameters)
+        return f"static int {self.module.symbol(function)}({listed or 'void'})"
+
+    def _listed(self, function: Function, texts: Mapping[Role, Sequence[str]]) -> str:
+        parameters = slots(function, is_recursive=function in self.module.recursive)
+        return ", ".join(arranged(parameters, texts))
 
     def body(self) -> str:
         if self.function in self.module.recursive:
@@ -303,7 +309,8 @@ class FunctionEmitter:
     def _(self, op: device.CallOp) -> None:
         callee = self.module.calls.callee(op)
         assert isinstance(callee, device.FunctionOp)
-        arguments = ", ".join([*map(self._size, op.sizes.data), *map(self._use, op.operands)])
+        sizes, buffers = [*map(self._size, op.size_arguments)], [*map(self._use, op.operands)]
+        arguments = self._listed(callee, {Role.SIZE: sizes, Role.ARGUMENT: buffers})
         message = f"the back end {callee.backend} failed in {op.callee_name}"
         symbol = self.module.back_end_symbol(callee.symbol)
         self._line(f"status = {symbol}({arguments});")
@@ -415,14 +422,14 @@ class FunctionEmitter:
             return
         for result in op.results:
             self._define(result, "0")
-        arguments = [
-            *map(self._size, op.sizes.data),
-            *arguments,
-            *(f"&{self.texts[x]}" for x in op.results),
-        ]
-        if callee in self.module.recursive:
-            arguments.append("lm_depth + 1" if self.function in self.module.recursive else "0")
-        self._line(f"if ((status = {symbol}({', '.join(arguments)}))) {self._leave('status')}")
+        texts = {
+            Role.SIZE: [*map(self._size, op.size_arguments)],
+            Role.ARGUMENT: arguments,
+            Role.RESULT: [f"&{self.texts[x]}" for x in op.results],
+            Role.STACK_GUARD: ["lm_depth + 1" if self.function in self.module.recursive else "0"],
+        }
+        call = f"{symbol}({self._listed(callee, texts)})"
+        self._line(f"if ((status = {call})) {self._leave('status')}")
 
     def _is_const(self, value: SSAValue) -> bool:
         """The entry's declaration may say so of its buffers."""

@@ -30,6 +30,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support.sizes import Variable
 from ...support.sizes.facts import Condition, Facts
+from ...support.sizes.text import IR
 from .. import syntax
 from ..attributes import ConditionsAttr, NamesAttr
 from ..directives import DIRECTIVES
@@ -58,7 +59,8 @@ class BranchOp(IRDLOperation, BranchLike):
     traits = traits_def(_BranchPatterns(), NoTerminator(), RecursiveMemoryEffect())
 
     assembly_format = (
-        "(`rare` $rare^)? $condition attr-dict-with-keyword custom<Body>($then_body) (`else` "
+        "(`rare` $rare^)? custom<Known>($condition, type($condition)) "
+        "attr-dict-with-keyword custom<Body>($then_body) (`else` "
         "custom<Body>($else_body)^)?"
     )
     custom_directives = DIRECTIVES
@@ -174,12 +176,12 @@ class LetOp(IRDLOperation, BindsSizes, HasEffects):
 
     @classmethod
     def parse(cls, parser: Parser) -> LetOp:
-        name = syntax.parse_variable(parser, index=syntax.is_next(parser, "#"))
+        name = syntax.parse_variable(parser)
         parser.parse_punctuation("=")
         return syntax.with_attributes(cls.of(name, syntax.parse_value(parser)), parser)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.variable.data[0]} = ")
+        printer.print_string(f" {IR.name(self.variable.data[0])} = ")
         printer.print_operand(self.value)
         syntax.print_attributes(printer, self)
 

@@ -76,7 +76,7 @@ class Routine(TypedFunction):
 
     def _declare(self, unit: Unit, inferred: Inferences) -> Subroutine:
         types, returned = self.parameter_types(), self.resolve(self.signature.return_annotation)
-        several = isinstance(returned, tuple) or typing.get_provenance(returned) is tuple
+        several = isinstance(returned, tuple) or typing.get_origin(returned) is tuple
         results: Any = (typing.get_args(returned) or returned) if several else (returned,)
         results = () if returned in (None, self.signature.empty) else results
         if not all(isinstance(each, DType) for each in results):

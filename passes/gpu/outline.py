@@ -38,7 +38,7 @@ class OutlineGrid(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: loop.ForOp, rewriter: PatternRewriter) -> None:
-        if op.mode is not Mode.BLOCK or op.parent is None:
+        if op.mode is not Mode.BLOCK:
             return
         facts = function_of(op).facts
         op.location = next(
@@ -48,6 +48,8 @@ class OutlineGrid(RewritePattern):
             weight.detach()
             rewriter.insert(weight, InsertPoint.before(op))
         pass_in_buffers(op)
+        for inner in ops_in(op, loop.ForOp)[1:]:  # those over threads are about to dissolve
+            rewriter.handle_operation_removal(inner)
         axes = {"grid": op.axes, "threads": AxesAttr((distribute(op),))}
         kernel, launch = outline_nest(
             op, next(self.names), device.GpuKernelOp, device.EnqueueOp, rewriter, **axes

@@ -1,8 +1,4 @@
-"""Lowers one function.
-
-It takes sizes, then its arguments, then a pointer for each result, and returns a status: 0 or an
-error. The entry also takes the workspace, and a recursive function the lowest address of its stack.
-"""
+"""Lowers one function, by the convention of `passes.calls.convention`."""
 
 from __future__ import annotations
 
@@ -30,6 +26,7 @@ from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes.axes import Axis, inside
+from ..calls.convention import Role, Slot, arranged, by_role, slots
 from . import devices, gpu
 from .accesses import lower_load, lower_prefetch, lower_store, stored_dtype
 from .arithmetic import PrimitiveBuilder
@@ -78,19 +75,20 @@ class FunctionLowering:
         """Where a break, a continue and a return go from here."""
 
     def host(self, function: Function, *, is_entry: bool) -> Region:
-        types, results = parameter_types(function), function.scalar_results
-        extra = [POINTER] * is_entry + [i64] * (function in self.module.recursive)
-        scope, parameters = self._begin(function, [*types, *[POINTER] * len(results), *extra])
-        self._bind(function, scope, parameters)
-        if function in self.module.recursive:
-            if is_entry:
-                raise CompileError("the entry cannot call itself", place_of(function))
-            self.stack_limit = parameters[-1]
+        is_recursive = function in self.module.recursive
+        if is_entry and is_recursive:
+            raise CompileError("the entry cannot call itself", place_of(function))
+        parameters = slots(function, is_entry=is_entry, is_recursive=is_recursive)
+        scope, arguments = self._begin(function, [*map(_slot_type, parameters)])
+        given = by_role(parameters, arguments)
+        self._bind(function, scope, arguments)
+        self.workspace = next(iter(given[Role.WORKSPACE]), None)
+        if is_recursive:
+            (self.stack_limit,) = given[Role.STACK_GUARD]  # the lowest address that it may use
             exhausted = scope.code.compare("ult", scope.code.stack_pointer(), self.stack_limit)
             self._fail_if(exhausted, f"{place_of(function)}: the recursion is too deep", scope)
-        self.workspace = parameters[-1] if is_entry else None
-        values = self._until(loop.ReturnOp, function.block, scope, results)
-        for value, pointer in zip(values, parameters[len(types) :], strict=False):
+        values = self._until(loop.ReturnOp, function.block, scope, function.scalar_results)
+        for value, pointer in zip(values, given[Role.RESULT], strict=True):
             scope.code.store(value, pointer, 1)
         return self._end(scope)
 
@@ -99,8 +97,8 @@ class FunctionLowering:
         scope, (context, begin, end, thread) = self._begin(kernel, [POINTER, i64, i64, i64])
         code, grid = scope.code, kernel.grid.data
         types = parameter_types(kernel)
-        slots = (code.advance(context, code.number(n), i64) for n in range(len(types)))
-        self._bind(kernel, scope, [*map(code.load, slots, types, [_SLOT_BYTES] * len(types))])
+        cells = (code.advance(context, code.number(n), i64) for n in range(len(types)))
+        self._bind(kernel, scope, [*map(code.load, cells, types, [_SLOT_BYTES] * len(types))])
         scope.bind(kernel.thread.data[0], thread)
 
         def body(scope: CodeScope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
@@ -126,10 +124,11 @@ class FunctionLowering:
         return CodeScope(CodeBuilder(Region(entry), entry, {}), function.facts), entry.args
 
     def _bind(self, function: Function, scope: CodeScope, arguments: Sequence[SSAValue]) -> None:
-        symbols = function.symbols.data
-        for name, value in zip(symbols, arguments, strict=False):
+        parameters = slots(function)
+        given = by_role(parameters, arguments[: len(parameters)])
+        for name, value in zip(function.size_parameters, given[Role.SIZE], strict=True):
             scope.bind(name, value)
-        self.values.update(zip(function.block.args, arguments[len(symbols) :], strict=False))
+        self.values.update(zip(function.block.args, given[Role.ARGUMENT], strict=True))
 
     def _end(self, scope: CodeScope) -> Region:
         scope.code.leave(scope.code.number(0, i32))
@@ -361,11 +360,7 @@ class FunctionLowering:
             self.values.update(zip(op.results, code.call(name, operands, type), strict=True))
             return
         cells = [code.alloca(type, 1, _SLOT_BYTES) for type in op.result_types]
-        arguments = [*self._arguments(op, scope), *cells]
-        if callee in self.module.recursive:
-            arguments.append(
-                self.stack_limit or recursion_limit(code, self.shared, self.module.reserved_bytes)
-            )
+        arguments = self._arguments(op, scope, cells)
         (status,) = code.call(symbol_of(callee), arguments, i32)
         self._propagate(status, callee, scope)
         for result, cell in zip(op.results, cells, strict=True):
@@ -419,17 +414,36 @@ class FunctionLowering:
     def _(self, op: device.ResidentOp, scope: CodeScope) -> SSAValue:
         return devices.lower_resident(op, self.values[op.source], scope, self.shared)
 
-    def _arguments(self, op: Call, scope: CodeScope) -> list[SSAValue]:
-        return [*map(scope.value, op.sizes.data), *self._operands(op)]
+    def _arguments(
+        self, op: Call, scope: CodeScope, results: Sequence[SSAValue] = ()
+    ) -> list[SSAValue]:
+        callee, module = self.module.functions[op.callee_name], self.module
+        values = {
+            Role.SIZE: [*map(scope.value, op.size_arguments)],
+            Role.ARGUMENT: self._operands(op),
+            Role.RESULT: results,
+        }
+        if is_recursive := callee in module.recursive:
+            limit = self.stack_limit or recursion_limit(
+                scope.code, self.shared, module.reserved_bytes
+            )
+            values[Role.STACK_GUARD] = [limit]
+        return arranged(slots(callee, is_recursive=is_recursive), values)
 
     def _propagate(self, status: SSAValue, callee: Function, scope: CodeScope) -> None:
         if callee in self.module.failing:
             scope.code.leave_if(scope.code.compare("ne", status, 0), status)
 
 
+def _slot_type(slot: Slot) -> Attribute:
+    if slot.role in (Role.SIZE, Role.STACK_GUARD):
+        return i64
+    is_value = slot.role is Role.ARGUMENT and not isinstance(slot.type, loop.BufferType)
+    return slot.type if slot.type and is_value else POINTER
+
+
 def parameter_types(function: Function) -> list[Attribute]:
-    types = (POINTER if isinstance(x, loop.BufferType) else x for x in function.block.arg_types)
-    return [*[i64] * len(function.symbols.data), *types]
+    return [*map(_slot_type, slots(function))]
 
 
 def _holds(block: Block, kind: type[Operation]) -> bool:

@@ -55,6 +55,18 @@ class Target:
     def enabled_features(self) -> frozenset[str]:
         return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
 
+    @property
+    def needed_features(self) -> frozenset[str]:
+        """Those that its code may use."""
+        return self.enabled_features - _SYSTEM_FEATURES
+
+
+_SYSTEM_FEATURES = frozenset(
+    """cldemote clflushopt clwb clzero enqcmd fsgsbase hreset invpcid lwp mwaitx pconfig pku ptwrite
+    rdpid rdpru rtm serialize sgx shstk tsxldtrk uintr waitpkg wbnoinvd xsave xsavec xsaveopt
+    xsaves""".split()
+)
+"""For operating systems. No arithmetic uses them, and virtual machines often hide some."""
 
 _SSE4 = "+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt"
 _AVX2 = f"{_SSE4},+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from xdsl.context import Context
-from xdsl.dialects.builtin import ArrayAttr
+from xdsl.dialects.builtin import ArrayAttr, StringAttr
 from xdsl.ir import Data, Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import (
     IRDLOperation,
@@ -19,12 +19,14 @@ from xdsl.irdl import (
     region_def,
     result_def,
     traits_def,
+    var_operand_def,
 )
-from xdsl.traits import NoTerminator, Pure
+from xdsl.traits import IsTerminator, NoTerminator, Pure
 
 import lamina as lm
 from lamina.dialects import syntax
 from lamina.dialects.attributes import AxesAttr, SizeAttr, spec_of
+from lamina.dialects.interfaces.calls import CallLike, FunctionLike
 from lamina.dialects.interfaces.sizes import (
     BindsSizes,
     UsesSizes,
@@ -112,7 +114,7 @@ def parsed(text):
     context = Context()
     load_dialects(context)
     context.load_dialect(MINE)
-    module = parse_module(text.encode(), "mine.mlir", Path(), context)
+    module = parse_module(text, "mine.mlir", Path(), context)
     verify(module)
     return module
 
@@ -177,3 +179,58 @@ def test_a_size_may_have_any_name(name, tmp_path):
     for each in (program, lm.load(tmp_path / "saved.lam"), lm.compile(tmp_path / "text.mlir")):
         np.testing.assert_array_equal(each(x), x[-1] + x.sum(0))
         assert each.stats(**{name: 3}) == program.stats(**{name: 3})
+
+
+@irdl_op_definition
+class MacroOp(IRDLOperation, FunctionLike):
+    name = "mine.macro"
+
+    sym_name = prop_def(StringAttr)
+    body = region_def()
+
+
+@irdl_op_definition
+class EndOp(IRDLOperation):
+    name = "mine.end"
+
+    values = var_operand_def()
+    traits = traits_def(IsTerminator())
+
+
+@irdl_op_definition
+class UseOp(IRDLOperation, CallLike):
+    name = "mine.use"
+
+    macro = prop_def(StringAttr)
+    arguments = var_operand_def()
+    result = result_def()
+
+    @property
+    def callee_name(self):
+        return self.macro.data
+
+    def redirect(self, callee, sizes):
+        self.macro = StringAttr(callee)
+
+
+MACROS = lm.Extension(dialects=[Dialect("mine", [MacroOp, EndOp, UseOp])])
+SQUARES = """
+"mine.macro"() <{sym_name = "square"}> ({
+^entry(%v: f32):
+  %w = arith.mulf %v, %v : f32
+  "mine.end"(%w) : (f32) -> ()
+}) : () -> ()
+loop.func @main(%x: !loop.buffer<f32[]>, %y: !loop.buffer<f32[]>)
+    attributes {inputs = ["x"], outputs = ["y"]} {
+  %a = loop.load %x[] : f32
+  %b = "mine.use"(%a) <{macro = "square"}> : (f32) -> f32
+  loop.store %b, %y[]
+}"""
+
+
+def test_another_dialects_function_is_verified_inlined_and_removed(tmp_path):
+    (path := tmp_path / "a.mlir").write_text(SQUARES)
+    assert lm.compile(path, extensions=[MACROS])(np.float32(3)) == 9
+    path.write_text(SQUARES.replace('macro = "square"', 'macro = "cube"'))
+    with pytest.raises(lm.CompileError, match=r"a.mlir:10: mine.use: there is no function @cube"):
+        lm.compile(path, extensions=[MACROS])

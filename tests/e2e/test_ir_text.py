@@ -10,9 +10,12 @@ import pytest
 from commands import status
 from graphs import as_graph, assert_same, random_array
 from onnx_models import Net, dense_layer
+from xdsl.dialects.builtin import StringAttr
 
 import lamina as lm
 from lamina import f32, i64, ops
+from lamina.dialects.modules import module_text, parse_module
+from lamina.driver.extensions import Toolchain
 
 X = random_array((3, 16))
 (EXPECTED,) = dense_layer().expected({"x": X})
@@ -112,3 +115,19 @@ def test_a_stray_character_is_shown_as_an_escape():
     Path("a.mlir").write_text("\n\u00a0graph.func")
     with pytest.raises(lm.CompileError, match=r"a.mlir:2: Unexpected character: \\xa0"):
         lm.compile("a.mlir")
+
+
+@pytest.mark.parametrize(
+    "name",
+    "graph/ops graph/control loop/ops loop/flow device/ops device/gpu device/offload".split(),
+)
+def test_every_op_keeps_an_attribute_that_it_does_not_know(name):
+    path = Path(__file__).parents[1] / "filecheck" / "dialects" / f"{name}.mlir"
+    context = Toolchain().context
+    module = parse_module(path.read_text("utf-8"), name, path.parent, context)
+    for op in module.walk():
+        op.attributes["mine.note"] = StringAttr(op.name)
+    again = parse_module(module_text(module), name, path.parent, context)
+    assert [op.attributes.get("mine.note") for op in again.walk()] == [
+        StringAttr(op.name) for op in module.walk()
+    ]

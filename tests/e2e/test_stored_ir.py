@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lamina as lm
 from lamina.dialects.modules import module_text, parse_module, verify
 from lamina.driver.extensions import Toolchain
+from lamina.support.targets import resolve_target
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "fixtures").glob("v*-stages.zip"))
 FILES = [name for archive in ARCHIVES for name in zipfile.ZipFile(archive).namelist()]
@@ -102,7 +103,10 @@ def test_it_compiles_and_gives_numpys_result(name, folder, monkeypatch):
         gpus.driver_for(option)
     if option in ("c", "device") and not shutil.which("cc"):
         pytest.skip("it needs a C compiler")
-    CHECKS[program](lm.compile(folder / name, backends=["c"] if option == "c" else []))
+    compiled = lm.compile(folder / name, backends=["c"] if option == "c" else [])
+    if compiled._image.target.needed_features - resolve_target().enabled_features:
+        pytest.skip("its host code is for an AMD CPU")
+    CHECKS[program](compiled)
 
 
 @pytest.mark.parametrize("name", TEXTS)

@@ -184,7 +184,7 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: 'extsi' does not convert f32 to i64
+// CHECK: 'extsi' takes an integer to a wider one, not f32 -> i64
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   %v = loop.load %x[0] : f32
   %b = loop.convert extsi %v : i64
@@ -192,7 +192,7 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: loop.select: the condition must be i1
+// CHECK: loop.select: 'select' takes an i1, and two values of one type
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   %v = loop.load %x[0] : f32
   %b = loop.select %v, %v, %v : f32, f32
@@ -200,7 +200,7 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: the operands must be floats
+// CHECK: 'remf' takes floats
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   %i = loop.index 0 : i64
   %r = loop.remf %i, %i : i64
@@ -223,7 +223,7 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: loop.dot: the operands must be i32
+// CHECK: loop.dot: 'dot' takes i32
 loop.func @f(%a: i64) {
   %c = loop.dot %a, %a, %a : i64
 }

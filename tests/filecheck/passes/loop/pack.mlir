@@ -1,13 +1,14 @@
 // RUN: lamina-opt %s -p loop-pack-constants | filecheck %s
 
-// CHECK: loop.func @f([[PACKED:%.*]]: !loop.buffer<i8[2, 2], constant>) {
+// CHECK: loop.func @f([[PACKED:%.*]]: !loop.buffer<i8[2, 2], constant>) -> (i8) {
 // CHECK-NEXT: loop.load [[PACKED]][0, 1]
-loop.func @f(%w: !loop.buffer<i8[4], constant>) {
+loop.func @f(%w: !loop.buffer<i8[4], constant>) -> (i8) {
   %p = loop.pack [#i, #j] : !loop.buffer<i8[2, 2], constant> {
     %e = loop.load %w[#i + 2 * #j] : i8
     loop.yield %e : i8
   }
   %v = loop.load %p[0, 1] : i8
+  loop.return(%v)
 }
 
 // CHECK: loop.func @main
@@ -15,5 +16,5 @@ loop.func @f(%w: !loop.buffer<i8[4], constant>) {
 // CHECK-NEXT: loop.call @f([[C]])
 loop.func @main() {
   %w = loop.constant i8[4] [1, 2, 3, 4]
-  loop.call @f(%w)
+  %v = loop.call @f(%w) : i8
 }
