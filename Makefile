@@ -8,7 +8,7 @@ demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
 
 test: .venv/.dev
-	$(BIN)/lit -sv tests/filecheck examples/norms/tests
+	$(BIN)/lit -sv tests/filecheck $(wildcard examples/*/tests)
 	$(BIN)/pytest tests -n auto
 
 # For some: make conformance ARGS=resize. On a GPU: make conformance ARGS='--target opencl'

@@ -14,7 +14,6 @@ from .support.process.forks import importing as _importing
 if TYPE_CHECKING:
     from . import authoring, onnx_backend, ops, pattern
     from .driver.compile import compile
-    from .driver.extensions import Extension
     from .driver.schedules import Schedule
     from .driver.tune.session import tune
     from .frontends.torch import from_torch
@@ -25,8 +24,10 @@ if TYPE_CHECKING:
     from .lang.kernel.definitions import call, extern, kernel
     from .lang.kernel.statements import grid, parallel
     from .lang.operator import operator
+    from .ops.new_primitives import primitive
     from .passes.backend import Backend, Code
-    from .passes.plugins import PipelineStep
+    from .passes.extensions import Extension, PipelineStep
+    from .passes.pipeline import Pipeline
     from .runtime.loading import load
     from .runtime.program import Program
     from .runtime.regions import Region
@@ -40,9 +41,9 @@ f16, bf16, f32, f64 = _DType.f16, _DType.bf16, _DType.f32, _DType.f64
 _HOMES = {
     "Backend": ".passes.backend",
     "Code": ".passes.backend",
-    "Extension": ".driver.extensions",
+    "Extension": ".passes.extensions",
     "LLVMOptions": ".support.llvm.options",
-    "PipelineStep": ".passes.plugins",
+    "PipelineStep": ".passes.extensions",
     "Region": ".runtime.regions",
     "Program": ".runtime.program",
     "Schedule": ".driver.schedules",
@@ -62,15 +63,17 @@ _HOMES = {
     "load": ".runtime.loading",
     "operator": ".lang.operator",
     "reduce": ".lang.compute",
+    "primitive": ".ops.new_primitives",
+    "Pipeline": ".passes.pipeline",
 }
 
 __all__ = [
     "Backend", "Code", "CompileError", "DeviceError", "Extension", "InputError", "LLVMOptions",
-    "LaminaError", "PipelineStep", "Program", "Region", "Schedule", "ScheduleError", "authoring",
-    "bf16", "bool_", "call", "compile", "compute", "cond", "dim", "extern", "f16", "f32", "f64",
-    "from_torch", "graph", "grid", "i8", "i16", "i32", "i64", "kernel", "load", "loop",
-    "onnx_backend", "operator", "ops", "parallel", "pattern", "reduce", "tune", "u8", "u16", "u32",
-    "u64",
+    "LaminaError", "Pipeline", "PipelineStep", "Program", "Region", "Schedule", "ScheduleError",
+    "authoring", "bf16", "bool_", "call", "compile", "compute", "cond", "dim", "extern", "f16",
+    "f32", "f64", "from_torch", "graph", "grid", "i8", "i16", "i32", "i64", "kernel", "load",
+    "loop", "onnx_backend", "operator", "ops", "parallel", "pattern", "primitive", "reduce", "tune",
+    "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 

@@ -12,8 +12,8 @@ from peak import peak_flops
 from turns import contest, steady_seconds
 
 from lamina.dialects import graph
-from lamina.driver.extensions import Toolchain
 from lamina.driver.sources import load_source
+from lamina.driver.toolchain import Toolchain
 from lamina.passes.graph.expand import ExpandPass
 from lamina.passes.rewriting import ops_in
 from lamina.runtime.arguments import solve_sizes

@@ -13,9 +13,8 @@ from models import Model
 import lamina as lm
 from lamina import f32, ops
 from lamina.backends.c import CBackend
-from lamina.driver.extensions import Toolchain
 from lamina.driver.sources import load_source
-from lamina.passes.pipelines import PHASES
+from lamina.driver.toolchain import Toolchain
 
 _CLAIMS = {"minilm": "matmul", "resnet50": "conv"}
 
@@ -32,7 +31,7 @@ def _partition_seconds(count: int) -> float:
     module, context = load_source(network), Toolchain([CBackend(["add", "matmul"])]).context
     gc.disable()  # as in a compile
     start = time.perf_counter()
-    for each in PHASES["graph"]:
+    for each in lm.Pipeline.default():
         if each.name.startswith("partition-"):
             each.apply(context, module)
     seconds = time.perf_counter() - start

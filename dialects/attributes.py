@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -11,6 +12,7 @@ from xdsl.ir import Data, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import ParseError
 
 from ..support.dtypes import TensorSpec
 from ..support.sizes import Size, Variable
@@ -19,9 +21,14 @@ from ..support.sizes.facts import Condition, Requirement
 from ..support.sizes.text import IR
 from . import syntax
 from .interfaces.sizes import Binding, Declaration, Renaming, SizeMap, UsesSizes
-from .interfaces.types import HasElements
+from .interfaces.types import HasElements, stored_as
+from .text_parser import TextParser
 
 T = TypeVar("T", covariant=True)
+
+_QUOTED = 'quoted "'
+_UNSAFE = re.compile(r"[<>\\]")
+_SAFE_STRING = re.compile(r'"(?:[^"\\]|\\["\\nt]|\\[0-9A-F]{2})*+"')
 
 
 class TextAttr(Data[T], UsesSizes, Generic[T]):
@@ -44,10 +51,25 @@ class TextAttr(Data[T], UsesSizes, Generic[T]):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> T:
         with parser.in_angle_brackets():
-            return cls.read(parser)
+            if not syntax.is_next(parser, _QUOTED):
+                return cls.read(parser)
+            start = parser.pos
+            parser.parse_keyword("quoted")
+            try:
+                inner = TextParser(parser.ctx, text := parser.parse_str_literal())
+                data = cls.read(inner)
+                if text[inner.pos :].strip():
+                    inner.raise_error("expected the end")
+            except ParseError as error:
+                parser.raise_error(error.msg, start)
+            return data
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.text()}>")
+        """MLIR's tools pair up each `<` and `>`, and know few escapes, so some text is quoted."""
+        text = self.text()
+        if _UNSAFE.search(text) and _UNSAFE.search(_SAFE_STRING.sub("", text)):
+            text = f"quoted {syntax.format_string(text)}"
+        printer.print_string(f"<{text}>")
 
 
 class JsonAttr(TextAttr[T], Generic[T]):
@@ -74,8 +96,10 @@ class ShapedType(TextAttr[T], TypeAttribute, HasElements, Generic[T]):
 
 
 def spec_of(value: SSAValue) -> TensorSpec:
-    assert isinstance(value.type, ShapedType)
-    return value.type.spec
+    """The dtype and the shape of a tensor or a buffer."""
+    type = stored_as(value.type)
+    assert isinstance(type, ShapedType)
+    return type.spec
 
 
 @irdl_attr_definition

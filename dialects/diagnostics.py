@@ -1,11 +1,16 @@
-"""A verifier's error about an op other than the one that is being verified."""
+"""Errors that name the op at fault."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
+
+from ..support.errors import CompileError, LaminaError, blaming, located
+from .locations import place_of
 
 
 class OpError(VerifyException):
@@ -19,3 +24,22 @@ class OpError(VerifyException):
 def refuse(op: Operation, message: str) -> NoReturn:
     """Raises an `OpError`. Stock `xdsl-opt` points at the op too."""
     op.emit_error(message, OpError(op, message))
+
+
+class NotLoweredError(CompileError):
+    """A pass has met an op that an earlier one should have replaced."""
+
+    def __init__(self, op: Operation, problem: str) -> None:
+        super().__init__(f"{op.name} {problem}", place_of(op))
+        self.culprit = type(op)
+
+
+@contextmanager
+def blaming_op(op: Operation) -> Iterator[None]:
+    """Around an author's code that lowers an op: whatever it raises names the op and its place."""
+    try:
+        with located(place_of(op)), blaming(op.name):
+            yield
+    except LaminaError as error:
+        error.culprit = type(op)
+        raise

@@ -26,6 +26,7 @@ from . import syntax
 from .attributes import NamesAttr, RequirementsAttr, ShapedType, SizesAttr
 from .interfaces.calls import CallLike, FunctionLike, Inlining
 from .interfaces.sizes import BindsSizes, variables_in
+from .interfaces.types import ConvertibleType, stored_as
 from .scalars import ir_type, is_scalar
 from .scoping import verify_scopes
 from .writes import verify_writes
@@ -104,7 +105,7 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
 
     def verify_(self) -> None:
         for argument in self.block.args:
-            if not isinstance(argument.type, self.ARGUMENT) and not (
+            if not isinstance(stored_as(argument.type), self.ARGUMENT) and not (
                 self.TAKES_SCALARS and is_scalar(argument.type)
             ):
                 raise VerifyException(
@@ -266,6 +267,8 @@ class Call(IRDLOperation, CallLike):
 
 def fits(actual: Attribute, expected: Attribute) -> bool:
     """Compares with a tensor, whose sizes may be equal by a requirement, and not in form."""
+    if isinstance(actual, ConvertibleType) or isinstance(expected, ConvertibleType):
+        return actual == expected
     if not isinstance(actual, ShapedType):
         return False
     if not isinstance(expected, ShapedType):

@@ -1,23 +1,14 @@
-"""The `llvmx` dialect: the instructions that upstream's `llvm` lacks, and Lamina's marks."""
+"""The `llvmx` dialect: the attributes with which Lamina marks a module in the LLVM dialect."""
 
 from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect
 from xdsl.irdl import (
-    AnyAttr,
-    IRDLOperation,
-    VarConstraint,
     irdl_attr_definition,
-    irdl_op_definition,
-    operand_def,
-    prop_def,
-    result_def,
-    traits_def,
 )
-from xdsl.traits import Pure
 
 from ..runtime.gpu_code import GpuCode
 from ..runtime.signature import Signature
@@ -37,6 +28,8 @@ GPU_CODE = "lamina.gpu"
 """On a module inside the program's: it holds the GPU's kernels, and this describes them."""
 CONVENTION = "lamina.convention"
 """On a function: a calling convention that upstream does not know."""
+AUTHORS_CODE = "lamina.primitives"
+"""On the module: the authors' primitives that it uses. LLVM may abort on one, so it runs apart."""
 SIGN_EXTENDED = "llvm.signext"
 """On a function's parameter or result."""
 ALIGNMENT = "lamina.alignment"
@@ -47,6 +40,8 @@ UNROLL = "lamina.unroll"
 
 @irdl_attr_definition
 class SignatureAttr(JsonAttr[Signature]):
+    """How to call a program: its sizes, inputs, outputs and errors."""
+
     name = "llvmx.signature"
 
     KIND: ClassVar[Any] = Signature
@@ -54,6 +49,8 @@ class SignatureAttr(JsonAttr[Signature]):
 
 @irdl_attr_definition
 class OptionsAttr(JsonAttr[LLVMOptions]):
+    """The `lm.LLVMOptions` of a compile."""
+
     name = "llvmx.options"
 
     KIND: ClassVar[Any] = LLVMOptions
@@ -61,6 +58,8 @@ class OptionsAttr(JsonAttr[LLVMOptions]):
 
 @irdl_attr_definition
 class GpuCodeAttr(JsonAttr[GpuCode]):
+    """What the runtime must know of a GPU's kernels."""
+
     name = "llvmx.gpu"
 
     KIND: ClassVar[Any] = GpuCode
@@ -85,76 +84,4 @@ def signature_of(module: ModuleOp) -> Signature:
     return attribute.data
 
 
-@irdl_op_definition
-class FCmpOp(IRDLOperation):
-    """`fcmp`, on vectors too."""
-
-    name = "llvmx.fcmp"
-
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    predicate = prop_def(StringAttr)
-    lhs = operand_def(T)
-    rhs = operand_def(T)
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = "$predicate $lhs `,` $rhs attr-dict `:` type($lhs) `->` type($result)"
-
-
-@irdl_op_definition
-class SelectOp(IRDLOperation):
-    """`select`, on a vector of conditions too."""
-
-    name = "llvmx.select"
-
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    condition = operand_def()
-    if_true = operand_def(T)
-    if_false = operand_def(T)
-    result = result_def(T)
-    traits = traits_def(Pure())
-    assembly_format = (
-        "$condition `,` $if_true `,` $if_false attr-dict `:` type($condition) `,` type($result)"
-    )
-
-
-@irdl_op_definition
-class UIToFPOp(IRDLOperation):
-    name = "llvmx.uitofp"
-
-    operand = operand_def()
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = "$operand attr-dict `:` type($operand) `to` type($result)"
-
-
-@irdl_op_definition
-class AddrSpaceCastOp(IRDLOperation):
-    name = "llvmx.addrspacecast"
-
-    operand = operand_def()
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = "$operand attr-dict `:` type($operand) `to` type($result)"
-
-
-@irdl_op_definition
-class VectorGEPOp(IRDLOperation):
-    """`getelementptr` with a vector of offsets, which gives a vector of pointers."""
-
-    name = "llvmx.getelementptr"
-
-    base = operand_def()
-    offsets = operand_def()
-    element = prop_def()
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = (
-        "$base `[` $offsets `]` attr-dict `:` functional-type(operands, results) `,` $element"
-    )
-
-
-LLVMX = Dialect(
-    "llvmx",
-    [FCmpOp, SelectOp, UIToFPOp, AddrSpaceCastOp, VectorGEPOp],
-    [SignatureAttr, OptionsAttr, GpuCodeAttr],
-)
+LLVMX = Dialect("llvmx", [], [SignatureAttr, OptionsAttr, GpuCodeAttr])

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import (
     NameLoc,
     NoneAttr,
     StringAttr,
+    UnknownLoc,
 )
 from xdsl.ir import Operation
 
@@ -67,3 +68,20 @@ def located_at(op: Operation) -> Iterator[None]:
     except LaminaError:
         with located(place_of(op)):
             raise
+
+
+def spread_locations(module: Operation) -> None:
+    """An op with no location gets that of a user, of an op inside it, or of the op around it."""
+    for op in module.walk(reverse=True, region_first=True):
+        if isinstance(op.location, UnknownLoc):
+            users = (use.operation for result in op.results for use in result.uses)
+            inside = (
+                inner for region in op.regions for block in region.blocks for inner in block.ops
+            )
+            known = (
+                x.location for x in (*users, *inside) if not isinstance(x.location, UnknownLoc)
+            )
+            op.location = next(known, op.location)
+    for op in module.walk():
+        if isinstance(op.location, UnknownLoc) and (parent := op.parent_op()):
+            op.location = parent.location

@@ -6,71 +6,43 @@ import bisect
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from io import StringIO
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects import arith, builtin, llvm, math, vector
+from xdsl.dialects import arith, builtin, math, vector
 from xdsl.dialects.builtin import BytesAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Operation
-from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
-from xdsl.utils.lexer import Input, Token
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from ..support.errors import CompileError, located
+from . import llvm_ops
 from .device import Device
 from .diagnostics import OpError
 from .graph import Graph
 from .llvmx import LLVMX
 from .locations import file_location, place_of
 from .loop import Loop
-from .migration import upgrade
+from .migration import OLD_OPS, upgrade
+from .plain_llvm import as_plain_llvm, is_llvm, read_plain_llvm
+from .text_parser import TextParser
 from .weights import SIDE_FILE, DataOp, Lamina, large_constants, load_weights
 
 DIALECTS = (Graph, Loop, Device, LLVMX, Lamina)
-_UPSTREAM = (builtin.Builtin, arith.Arith, math.Math, vector.Vector, llvm.LLVM)
+_UPSTREAM = (builtin.Builtin, arith.Arith, math.Math, vector.Vector, llvm_ops.LLVM)
 
 IR_VERSION = 2
 _VERSION = "lamina.version"
+_LOCATION_ALIAS = re.compile(r"^(#\w+) = (loc\(.*\))$", re.MULTILINE)
 
 
 def load_dialects(context: Context) -> None:
     for dialect in (*_UPSTREAM, *DIALECTS):
         context.load_dialect(dialect)
-
-
-class _Lexer(MLIRLexer):
-    # An option has the name of a Python parameter, which need not be ASCII.
-    bare_identifier_suffix_regex = re.compile(r"(?:[\w$.]|[^\0-\x7f\s])*+")
-    # Upstream's pattern backtracks, and takes exponential time to refuse a string with no end.
-    # Any escape passes here, since the name of a size has those of JSON.
-    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\.)*+"')
-
-    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
-        """Upstream takes a string with an escaped accent for bytes, though it prints one so."""
-        match = self._unescaped_characters_regex.match(self.input.content, start_pos)
-        if match is None:
-            return super()._lex_string_literal(start_pos)  # which raises the error
-        self.pos = match.end()
-        literal, kind = StringLiteral(start_pos, self.pos, self.input), MLIRTokenKind.STRING_LIT
-        if "\\" in match[0]:
-            try:
-                with suppress(ParseError):  # a bad escape is reported when the string is used
-                    literal.bytes_contents.decode()
-            except UnicodeDecodeError:
-                kind = MLIRTokenKind.BYTES_LIT
-        return Token(kind, literal)
-
-
-class TextParser(Parser):
-    """xDSL's parser, with a lexer that reads all that Lamina prints, in linear time."""
-
-    def __init__(self, context: Context, text: str, name: str = "<text>") -> None:
-        super().__init__(context, "", name)
-        self._parser_state = ParserState(_Lexer(Input(text, name)))
+    for kind in OLD_OPS:
+        context.load_op(kind)
 
 
 class _LocatingParser(TextParser):
@@ -79,16 +51,26 @@ class _LocatingParser(TextParser):
     def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
         self._name, self._first_line = name, first_line
         self._line_ends = [match.start() for match in re.finditer("\n", text)]
+        aliases = list(_LOCATION_ALIAS.finditer(text))
+        blanked = _LOCATION_ALIAS.sub(lambda match: " " * len(match[0]), text)
         super().__init__(context, text, name)
+        for match in aliases:  # MLIR prints them after their uses, where xDSL does not look
+            self._resume_from(match.start(2))
+            self.attribute_aliases[match[1]] = self.parse_attribute()
+        self._parser_state = TextParser(context, blanked, name)._parser_state
 
     def line(self, position: int) -> int:
         return self._first_line + bisect.bisect_left(self._line_ends, position)
 
+    def _column(self, position: int) -> int:
+        before = bisect.bisect_left(self._line_ends, position)
+        return position - (self._line_ends[before - 1] if before else -1)
+
     def parse_operation(self) -> Operation:
-        line = self.line(self.pos)
+        line = self.line(start := self.pos)
         op = super().parse_operation()
         if isinstance(op.location, UnknownLoc):
-            op.location = file_location(self._name, line)
+            op.location = file_location(self._name, line, self._column(start))
         return op
 
 
@@ -109,16 +91,18 @@ def parse_module(
         line = parser.line(max(0, parser.pos - 1)) if parser else first_line
         raise CompileError(str(error).partition("\n")[0], f"{name}:{line}") from None
     with located(name):
-        adopt(module, folder)
+        adopt(module, folder, context)
     return module
 
 
-def adopt(module: ModuleOp, folder: Path) -> None:
+def adopt(module: ModuleOp, folder: Path, context: Context) -> None:
     """Checks the version of a module that came from text, and loads its large constants."""
     version = module.attributes.pop(_VERSION, None)
     if version not in (None, *map(_version_attr, range(1, IR_VERSION + 1))):
         raise CompileError(f"the IR has version {version}; this Lamina reads 1 to {IR_VERSION}")
     upgrade(module)
+    if is_llvm(module):
+        read_plain_llvm(module, context)
     load_weights(module, folder)
 
 
@@ -126,9 +110,9 @@ def _version_attr(version: int) -> builtin.IntegerAttr:
     return builtin.IntegerAttr(version, builtin.i64)
 
 
-def module_text(module: ModuleOp, *, locations: bool = False) -> str:
+def module_text(module: ModuleOp, *, locations: bool = False, generic: bool = False) -> str:
     stream = StringIO()
-    Printer(stream, print_debuginfo=locations).print_op(module)
+    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"
 
 
@@ -141,12 +125,17 @@ def standalone(module: ModuleOp, weights: Path | bool = True) -> Iterator[None]:
     """
     module.attributes[_VERSION] = _version_attr(IR_VERSION)
     constants = large_constants(module) if weights else {}
-    data = [*map(DataOp.of, constants.values())] if weights is True else []
+    data = [*map(DataOp.of, constants.values())] if weights is True and not is_llvm(module) else []
     module.body.block.add_ops(data)
     if constants and isinstance(weights, Path):
         module.attributes[SIDE_FILE] = BytesAttr(os.fsencode(weights.name))
     try:
-        yield
+        with (
+            as_plain_llvm(module, with_weights=weights is True)
+            if is_llvm(module)
+            else nullcontext()
+        ):
+            yield
     finally:
         module.attributes.pop(_VERSION)
         module.attributes.pop(SIDE_FILE, None)
@@ -162,4 +151,6 @@ def verify(module: ModuleOp) -> None:
         except VerifyException as error:
             culprit = error.op if isinstance(error, OpError) else op
             message = f"{culprit.name}: {' '.join(str(error).split())}"
-            raise CompileError(message, place_of(culprit)) from None
+            refusal = CompileError(message, place_of(culprit))
+            refusal.culprit = type(culprit)
+            raise refusal from None

@@ -12,6 +12,11 @@ from . import syntax
 from .attributes import TextAttr
 
 
+def full_name(source: Any) -> str:
+    """The module and the qualified name of a function, or else of an object's class."""
+    return f"{source.__module__}.{getattr(source, '__qualname__', type(source).__qualname__)}"
+
+
 @dataclass(frozen=True)
 class Provenance:
     """An operator's or a kernel's identity, by which a pattern tells it from a namesake."""
@@ -23,8 +28,7 @@ class Provenance:
 
     @staticmethod
     def of(source: Any) -> Provenance:
-        name = getattr(source, "__qualname__", source.name)
-        return Provenance(f"{source.__module__}.{name}", source)
+        return Provenance(full_name(source), source)
 
     @property
     def name(self) -> str:

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import EffectInstance
 
 from .attributes import ShapedType
 from .diagnostics import refuse
 from .effect_analysis import EffectAnalysis
 from .interfaces.calls import CallLike, FunctionLike
-from .interfaces.effects import UNDECLARED, WRITE, ops_run_by
+from .interfaces.effects import UNDECLARED, WRITE, ops_run_by, own_effects
 from .interfaces.views import underlying
 
 
@@ -28,6 +28,11 @@ def written_arguments(function: FunctionLike, *, assumed: bool) -> list[SSAValue
     effects = EffectAnalysis().of_call(function, arguments)
     written = {x.value for x in effects if x.kind is WRITE} if assumed else set(_written(effects))
     return [each for each in arguments if each in written]
+
+
+def declared_writes(block: Block) -> set[SSAValue]:
+    """The buffers that the block's own ops say that they write."""
+    return set(_written(effect for op in ops_run_by(block) for effect in own_effects(op)))
 
 
 def verify_writes(functions: Sequence[FunctionLike], read_only: Mapping[SSAValue, str]) -> None:

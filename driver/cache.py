@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..runtime.image import Image
 from ..support.errors import CompileError, InputError
 from .cache_key import cache_key
-from .extensions import Toolchain
+from .toolchain import Toolchain
 
 _DEFAULT_MB = 8192
 _DRAFT_SECONDS = 3600

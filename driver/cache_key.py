@@ -19,15 +19,20 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from llvmlite.binding import llvm_version_info
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Operation
 from xdsl.printer import Printer
 
 from ..backends.c.compiler import compiler_identity, preprocessed
 from ..backends.cuda.ptx import find_libdevice
 from ..dialects import device, graph
+from ..dialects.primitives import PrimitiveAttr
 from ..passes.backend import Backend
+from ..passes.order import PipelineEntry
 from ..passes.rewriting import functions_in
-from .extensions import Toolchain
+from ..passes.running import PASSES, extension_of, pipeline_of
+from .toolchain import Toolchain
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = ("xdsl", "llvmlite", "numpy", "ml_dtypes")
@@ -38,16 +43,26 @@ _BACKEND_SETTINGS = tuple(
 
 
 def cache_key(module: ModuleOp, toolchain: Toolchain) -> str | None:
-    """None if an extension or a back end that may change the code has no fingerprint."""
-    extensions = [x for x in toolchain.extensions if x.dialects or x.passes or x.operators]
-    backends = _backends(module, toolchain)
-    if any(each.fingerprint is None for each in (*extensions, *backends)):
+    """None if someone else's code may change the program, and has no fingerprint."""
+    extensions = [
+        x for x in toolchain.extensions if x.dialects or x.passes or x.operators or x.instructions
+    ]
+    backends, printer = _backends(module, toolchain), _KeyPrinter(module)
+    pipeline = pipeline_of(toolchain.context)
+    fingerprints = [
+        *(each.fingerprint for each in (*extensions, *backends)),
+        *(_fingerprint(toolchain.context, each) for each in pipeline.entries),
+        *printer.fingerprints,
+    ]
+    foreign = (kind for kind in printer.kinds if _is_foreign(kind))
+    if None in fingerprints or not all(any(x.defines(k) for x in extensions) for k in foreign):
         return None
     settings = [[getattr(each, name) for name in _BACKEND_SETTINGS] for each in backends]
     parts = (
         _compiler_digest(),
-        _whole_text(module),
-        _describe([extensions, settings], {}),
+        printer.text,
+        _describe([extensions, settings, fingerprints], {}),
+        *(_describe([each.action, each.on], {}) for each in pipeline.entries),
         *_outside_tools(module, backends),
     )
     digests = (hashlib.sha256(_as_bytes(part)).digest() for part in parts)
@@ -71,22 +86,51 @@ def _compiler_digest() -> bytes:
     return digest.digest()
 
 
-class _QuickPrinter(Printer):
-    """xDSL writes a string byte by byte, and most of a model's text is the names of its nodes."""
-
-    def print_bytes_literal(self, bytestring: bytes) -> None:
-        self.print_string(repr(bytestring))
+def _is_foreign(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] not in ("lamina", "xdsl")
 
 
-def _whole_text(module: ModuleOp) -> str:
-    """It holds the target, the options, the schedules, and a digest of each weight.
+def _fingerprint(context: Context, entry: PipelineEntry) -> str | None:
+    """Lamina's and xDSL's passes need none, and an extension's have its own."""
+    kind = type(entry.action)
+    if (
+        kind in PASSES.values()
+        or kind.__module__.startswith("xdsl.")
+        or extension_of(context, entry)
+    ):
+        return ""
+    return getattr(entry.action, "fingerprint", None)
+
+
+class _KeyPrinter(Printer):
+    """Its `text` holds the target, the options, the schedules, and a digest of each weight.
 
     The form is the generic one, since an op's own syntax may leave something out. Locations count,
     since they go into the program's error messages.
     """
-    stream = StringIO()
-    _QuickPrinter(stream, print_generic_format=True, print_debuginfo=True).print_op(module)
-    return stream.getvalue()
+
+    def __init__(self, module: ModuleOp) -> None:
+        super().__init__(stream := StringIO(), print_generic_format=True, print_debuginfo=True)
+        self.kinds: set[type] = set()
+        """The classes of its ops, types and attributes."""
+        self.fingerprints: list[str | None] = []
+        """Of the authors' primitives in it."""
+        self.print_op(module)
+        self.text = stream.getvalue()
+
+    def print_op(self, op: Operation) -> None:
+        self.kinds.add(type(op))
+        super().print_op(op)
+
+    def print_attribute(self, attribute: Attribute) -> None:
+        self.kinds.add(type(attribute))
+        if isinstance(attribute, PrimitiveAttr) and attribute.data.declaration:
+            self.fingerprints.append(attribute.data.declaration.fingerprint)
+        super().print_attribute(attribute)
+
+    def print_bytes_literal(self, bytestring: bytes) -> None:
+        """xDSL writes a string byte by byte, and most of a model's text is its nodes' names."""
+        self.print_string(repr(bytestring))
 
 
 def _backends(module: ModuleOp, toolchain: Toolchain) -> list[Backend]:

@@ -15,12 +15,14 @@ from ..dialects import graph
 from ..dialects.attributes import NamesAttr, RequirementsAttr
 from ..dialects.functions import entry_function
 from ..dialects.locations import place_of
+from ..passes.extensions import Extension
 from ..passes.patterns import operator_name
-from ..passes.rewriting import erase
+from ..passes.pipeline import Pipeline
+from ..passes.rewriting import erase, is_constant_op
 from ..support.dtypes import DType
 from .compile import compile
-from .extensions import Extension, Toolchain
 from .sources import load_source
+from .toolchain import Toolchain
 
 
 def compare(
@@ -29,10 +31,11 @@ def compare(
     *inputs: Any,
     backends: Iterable[Any] = (),
     extensions: Iterable[Extension] = (),
+    pipeline: Pipeline | None = None,
     tolerance: float = 1e-4,
     **named: Any,
 ) -> None:
-    """Runs the source with and without the back ends and the extensions' passes.
+    """Runs the source with and without the back ends, the pipeline and the extensions' passes.
 
     Raises an `AssertionError` that names the first value that differs by more than `tolerance` of
     its largest element.
@@ -51,9 +54,9 @@ def compare(
         return [*map(np.asarray, (*given, *arrays))]
 
     def difference(module: ModuleOp) -> str | None:
-        plain = [replace(each, passes=(), backends=()) for each in extensions]
+        plain = [replace(each, passes=(), backends=(), instructions=()) for each in extensions]
         expected = results(module, extensions=plain)
-        actual = results(module, backends=backends, extensions=extensions)
+        actual = results(module, backends=backends, extensions=extensions, pipeline=pipeline)
         return next(
             filter(
                 None, (_describe(a, b, tolerance) for a, b in zip(actual, expected, strict=True))
@@ -79,7 +82,7 @@ def compare(
 def _nodes(module: ModuleOp) -> list[Operation]:
     entry = entry_function(module)
     ops = entry.block.ops if isinstance(entry, graph.FuncOp) else ()
-    return [op for op in ops if op.results and not isinstance(op, graph.ConstantOp)]
+    return [op for op in ops if op.results and not is_constant_op(op)]
 
 
 def _until(source: ModuleOp, last: int) -> ModuleOp:

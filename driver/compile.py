@@ -19,8 +19,11 @@ from ..backends.llvm.codegen import MachineCode
 from ..dialects import device, graph, llvmx
 from ..dialects.modules import module_text, standalone
 from ..passes.backend import Backend
+from ..passes.extensions import Extension
 from ..passes.loop.checks import UNCHECKED
-from ..passes.pipelines import PHASES, lower, lower_through, remaining_steps
+from ..passes.phases import PHASES
+from ..passes.pipeline import Pipeline
+from ..passes.running import Watcher, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.loading import program_of
 from ..runtime.program import Program
@@ -34,9 +37,9 @@ from ..support.process.stacks import COMPILER_BYTES, with_stack
 from ..support.targets import Target, resolve_target
 from . import cache
 from .export import export
-from .extensions import Extension, Toolchain
 from .schedules import Schedule, attach
 from .sources import load_source
+from .toolchain import Toolchain
 from .variants import ProgramsByAnswer, Specializing
 
 P = ParamSpec("P")
@@ -75,6 +78,7 @@ def compile(
     outputs: Sequence[str] = (),
     checks: bool = True,
     values: Mapping[str, Any] | None = None,
+    pipeline: Pipeline | str | None = None,
 ) -> Program:
     """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
 
@@ -83,9 +87,10 @@ def compile(
     the program, the first first. `schedule` is one for the program's main work, several by name, or
     a file of tuning records. `outputs` names values to return in place of its results.
     `checks=False` drops the checks inside the program, so that an index out of range is a stray
-    access, as in C. `values` makes constants of some of an ONNX model's inputs.
+    access, as in C. `values` makes constants of some of an ONNX model's inputs. `pipeline` gives
+    the passes to run, in place of `Pipeline.default()`.
     """
-    toolchain = Toolchain(backends, extensions)
+    toolchain = Toolchain(backends, extensions, pipeline)
     return compile_with_progress(
         source,
         CompileOptions(
@@ -229,7 +234,7 @@ def build(
         def announce(name: str) -> AbstractContextManager[None]:
             return nullcontext(progress(name, next(done) / steps))
 
-        lowered = _lowered(context, module, "llvm", announce)
+        lowered = _lowered(context, module, "llvm", lambda action: announce(action.name))
         with announce("machine code"):
             image = MachineCode(lowered).image()
         if entry:
@@ -253,11 +258,11 @@ def _choose_target(
 
 
 def _lowered(
-    context: Context, source: ModuleOp, phase: str, watch: Callable[[str], Any] = nullcontext
+    context: Context, source: ModuleOp, phase: str, watch: Watcher = nullcontext
 ) -> ModuleOp:
     module = source.clone()
     lower(
-        context, module, phase, verify_each=bool(os.environ.get("LAMINA_VERIFY_EACH")), watch=watch
+        context, module, phase, check_each=bool(os.environ.get("LAMINA_VERIFY_EACH")), watch=watch
     )
     return module
 

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.llvm.codegen import MachineCode
 from ..dialects.device import set_target
-from ..passes.pipelines import lower
+from ..passes.running import lower
 from ..runtime.program import Program
 from ..support.targets import resolve_target
 

@@ -17,15 +17,15 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import device, loop
 from ..dialects.functions import entry_function, names_attr
-from ..passes.plugins import PipelineStep
+from ..passes.extensions import Extension, PipelineStep
 from ..runtime.arguments import solve_sizes
 from ..runtime.program import Program, signature_of
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from .compile import Progress, build
-from .extensions import Extension, Toolchain
 from .nodes import EntryStep, entry_work, name_nodes
+from .toolchain import Toolchain
 
 _CLOCK = "lamina.clock"
 _MIN_CALLS = 5

@@ -28,7 +28,7 @@ from ..support.files import note_read
 from ..support.process.forks import importing
 from ..support.sizes import by_variable
 from ..support.text import decode_text
-from .extensions import Toolchain
+from .toolchain import Toolchain
 
 
 def load_source(
@@ -58,7 +58,7 @@ def load_source(
         module = source.module(LIBRARY)
     elif isinstance(source, ModuleOp):
         module = source.clone()
-        adopt(module, Path())
+        adopt(module, Path(), toolchain.context)
     else:
         raise CompileError(f"cannot compile a {type(source).__name__}; {_advice(source)}")
     verify(module)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import graph
 from ..dialects.attributes import SizesAttr
@@ -32,7 +33,7 @@ from .compute import compute
 from .indexing import trusted_element
 from .known import known_results, sizes_stage
 from .operator import Definition, Operator, define, operator, tensors_in
-from .tensor import Tensor, value_of
+from .tensor import Tensor, as_tensor, value_of
 from .tracer import Invocation, Tracer, Value
 from .unit import Unit
 
@@ -252,6 +253,28 @@ class GraphBuilder(Tracer):
             stage = replace(stage, body=rewrite(stage.body, lambda node: _placed(node, place)))
         op = graph.ComputeOp.of(stage, graph.TensorType.of(stage.spec))
         return self.insert(op, block).results[0]
+
+
+def apply_op(build: Callable[..., Operation], *operands: Any) -> Any:
+    """In a graph: adds the op that `build` makes of the operands' SSA values.
+
+    Returns its result as a tensor, or a tuple if it has several.
+    """
+    builder = Tracer.current()
+    if not isinstance(builder, GraphBuilder):
+        raise CompileError(
+            "apply_op belongs in an @lm.graph, which an operator or a kernel can call"
+        )
+    op = build(*(builder.result_of(value_of(as_tensor(each))) for each in operands))
+    with located(describe(builder.locate())):
+        try:
+            op.verify()
+        except VerifyException as error:
+            raise CompileError(f"{op.name}: {error}") from None
+        if not op.results or not all(map(graph.is_tensor, op.result_types)):
+            raise CompileError(f"{op.name} must give tensors")
+    results = tuple(Tensor(builder.wrap(x)) for x in builder.insert(op, builder.block).results)
+    return results if results[1:] else results[0]
 
 
 def _placed(node: Any, place: str) -> Any:

@@ -200,6 +200,8 @@ def _traced(operator: Operator, arguments: dict[str, Any], outer: Tracer) -> Def
 
 def as_results(returned: Any, source: str) -> tuple[Value, ...]:
     results = returned if isinstance(returned, tuple | list) else (returned,)
-    if not results or any(result is None for result in results):
+    if not results or any(
+        x is None or (isinstance(x, tuple) and [*tensors_in(x)]) for x in results
+    ):
         raise CompileError(f"{source} must return a tensor, or a tuple of tensors")
     return tuple(value_of(as_tensor(result)) for result in results)

@@ -1,1 +1,1 @@
-"""Every step from the graph dialect to the LLVM dialect. `pipelines` gives their order."""
+"""Every step from the graph dialect to the LLVM dialect. `order` gives their order."""

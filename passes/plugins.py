@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -16,15 +16,11 @@ from ..ops.library import LIBRARY
 from ..runtime.program import Program
 from ..support.errors import CompileError
 from .backend import Backend
+from .extensions import Extension
+from .instructions import DotInstruction
 
-
-@dataclass(frozen=True)
-class PipelineStep:
-    """Runs a pass just before or after the first pass of a name. With neither, only by request."""
-
-    action: ModulePass
-    before: str | None = None
-    after: str | None = None
+if TYPE_CHECKING:
+    from .pipeline import Pipeline
 
 
 def _cannot_build(module: ModuleOp) -> NoReturn:
@@ -34,13 +30,15 @@ def _cannot_build(module: ModuleOp) -> NoReturn:
 @dataclass(frozen=True)
 class Plugins:
     library: Library = field(default_factory=lambda: LIBRARY)
-    steps: Sequence[tuple[str, PipelineStep]] = ()
-    """Each with the name of its extension."""
+    extensions: Sequence[Extension] = ()
+    pipeline: Pipeline | None = None
+    """With the extensions' passes in it. None stands for Lamina's own."""
+    instructions: Sequence[DotInstruction] = ()
     backends: Sequence[Backend] = ()
     """Those in use, in order of priority."""
     known_backends: Mapping[str, Backend] = field(default_factory=dict)
-    watch: Callable[[ModuleOp, str], AbstractContextManager[object]] = lambda module, name: (
-        nullcontext()
+    watch: Callable[[ModuleOp, ModulePass], AbstractContextManager[object]] = (
+        lambda module, action: nullcontext()
     )
     """Entered around each pass that `lamina-lower` runs."""
     build_for_host: Callable[[ModuleOp], Program] = _cannot_build

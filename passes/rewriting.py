@@ -4,27 +4,37 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.context import Context
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     PatternRewriter,
+    PatternRewriterListener,
     PatternRewriteWalker,
     RewritePattern,
     op_type_rewrite_pattern,
 )
-from xdsl.traits import HasCanonicalizationPatternsTrait
+from xdsl.traits import ConstantLike, HasCanonicalizationPatternsTrait
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ..dialects import graph
 from ..dialects.functions import Function
 from ..dialects.interfaces.calls import FunctionLike
+from ..dialects.locations import describe
+from ..support.errors import CompileError
 
 OpT = TypeVar("OpT", bound=Operation)
+
+_MIN_REWRITES, _REWRITES_PER_OP = 1000, 10
+"""Patterns that apply more often than this are taken to undo each other."""
 
 
 def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:
@@ -39,6 +49,14 @@ def functions_in(module: ModuleOp, kind: type[OpT]) -> list[OpT]:
 def host_graphs(module: ModuleOp) -> list[graph.FuncOp]:
     """The graph functions that no back end has taken."""
     return [op for op in functions_in(module, graph.FuncOp) if op.backend is None]
+
+
+def blocks_in(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def is_constant_op(op: Operation | Block) -> bool:
+    return isinstance(op, Operation) and op.has_trait(ConstantLike, value_if_unregistered=False)
 
 
 def ancestors(op: Operation) -> Iterator[Operation]:
@@ -67,16 +85,32 @@ class _PatternIndex(dict[type[Operation], list[RewritePattern]], RewritePattern)
 
     def __init__(self, patterns: Sequence[RewritePattern]) -> None:
         self._patterns = patterns
+        self._location: LocationAttr = UnknownLoc()
+        self.rewrites_left = math.inf
 
     def __missing__(self, kind: type[Operation]) -> list[RewritePattern]:
         self[kind] = [x for x in self._patterns if issubclass(kind, _matched_by(type(x)))]
         return self[kind]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        self._location = op.location
         for pattern in self[type(op)]:
             pattern.match_and_rewrite(op, rewriter)
             if rewriter.has_done_action:
+                self.rewrites_left -= 1
+                if self.rewrites_left < 0:
+                    raise never_settles(type(pattern).__name__, op)
                 return
+
+    def locate(self, op: Operation) -> None:
+        """A new op comes from where the matched one did."""
+        if isinstance(op.location, UnknownLoc):
+            op.location = self._location
+
+
+def never_settles(pattern: str, op: Operation) -> CompileError:
+    message = f"the pattern {pattern} never settles: it keeps rewriting {op.name}"
+    return CompileError(message, describe(op.location))
 
 
 class _Walker(PatternRewriteWalker):
@@ -86,6 +120,8 @@ class _Walker(PatternRewriteWalker):
         index = self.pattern
         assert isinstance(index, _PatternIndex)
         matched = [each for each in op.walk() if index[type(each)]]
+        if self.apply_recursively and index.rewrites_left == math.inf:
+            index.rewrites_left = _MIN_REWRITES + _REWRITES_PER_OP * len(matched)
         for each in matched if self.walk_reverse else reversed(matched):  # the last comes out first
             self._worklist.push(each)
 
@@ -115,9 +151,12 @@ def apply_patterns(
 ) -> bool:
     """Rewrites the ops inside `root`, outermost first. Returns whether anything changed.
 
-    With `repeat`, the new ops are rewritten too, until no pattern applies.
+    With `repeat`, the new ops are rewritten too, until no pattern applies. A new op that has no
+    location gets that of the matched op.
     """
-    walker = _Walker(_PatternIndex(patterns), apply_recursively=repeat, walk_reverse=backwards)
+    index = _PatternIndex(patterns)
+    listener = PatternRewriterListener(operation_insertion_handler=[index.locate])
+    walker = _Walker(index, apply_recursively=repeat, walk_reverse=backwards, listener=listener)
     changes = [walker.rewrite_region(region) for region in root.regions]
     return any(changes)
 
@@ -134,8 +173,8 @@ def erase_unused(block: Block) -> None:
     """
     for op in reversed(list(block.ops)):
         if not op.results:
-            for region in op.regions:
-                erase_unused(region.block)
+            for inner in blocks_in(op):
+                erase_unused(inner)
         elif is_trivially_dead(op):
             erase(op)
 
@@ -144,3 +183,25 @@ def fresh_names(module: ModuleOp, stem: str) -> Iterator[str]:
     """`stem0`, `stem1`, ..., less the names that the module's functions have."""
     taken = {each.function_name for each in functions_in(module, FunctionLike)}
     return (name for n in itertools.count() if (name := f"{stem}{n}") not in taken)
+
+
+def pattern_pass(name: str, *patterns: RewritePattern) -> ModulePass:
+    """A pass that applies patterns until none matches, and then removes what has become unused."""
+    label = name
+
+    @dataclass(frozen=True)
+    class ApplyPatterns(ModulePass):
+        name = label
+
+        def apply(self, ctx: Context, op: ModuleOp) -> None:
+            apply_patterns(op, *patterns)
+            erase_unused(op.body.block)
+
+    if wrong := [each for each in patterns if not isinstance(each, RewritePattern)]:
+        raise CompileError(
+            f"the pass {name} takes instances of RewritePattern, and not {wrong[0]!r}"
+        )
+    ApplyPatterns.__doc__ = " ".join(
+        type(x).__doc__ or f"Applies {type(x).__name__}." for x in patterns
+    )
+    return ApplyPatterns()

@@ -22,6 +22,8 @@ class LaminaError(Exception):
         self.message = message
         self.place = place
         """A file and line, or a node's name."""
+        self.culprit: type | None = None
+        """The class of the op at fault, by which the pipeline finds the extension to name."""
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}" if self.place else self.message

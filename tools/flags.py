@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     from ..driver.compile import CompileOptions
 
 _LLVM = tuple(each.name for each in fields(LLVMOptions))
-_OTHERS = ("target", "threads", "backend", "value", "checks", "schedule", "constant")
+_OTHERS = (
+    "target",
+    "threads",
+    "backend",
+    "value",
+    "checks",
+    "schedule",
+    "constant",
+    "pipeline",
+    "extension",
+)
 
 
 def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) -> None:
@@ -34,6 +44,8 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
         help="fix an input to a file's array",
     )
     add("--schedule", type=Path, metavar="FILE", help="tuning records; default: the cache's")
+    add_extension_flag(add)
+    add("--pipeline", metavar="PASSES", help="as `lamina-opt --print-pipeline` prints it")
     add("--checks", action=switch, help="on indices; default: on")
     add = command.add_argument_group("LLVM").add_argument
     add("-O", "--opt-level", type=int, metavar="N", help="0 to 3; default 2")
@@ -54,6 +66,11 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
     add("--remarks", action=switch, help="print what LLVM vectorized and unrolled")
 
 
+def add_extension_flag(add: Callable[..., object]) -> None:
+    purpose = "a Python file or module that has an EXTENSION, and is not installed as one"
+    add("--extension", action="append", metavar="FILE.py", help=purpose)
+
+
 def _unrolling(text: str) -> bool | int:
     return text == "auto" or int(text)
 
@@ -66,14 +83,19 @@ def compile_options(
     arguments: argparse.Namespace, fixed: Mapping[str, int] | None = None
 ) -> CompileOptions:
     from ..driver.compile import CompileOptions  # a saved program needs none of the compiler
-    from ..driver.extensions import Toolchain
+    from ..driver.toolchain import Toolchain
+    from ..passes.extensions import load_extension
 
     llvm = {name: value for name in _LLVM if (value := getattr(arguments, name)) is not None}
     return CompileOptions(
         getattr(arguments, "target", None) or "host",
         arguments.threads,
         fixed,
-        Toolchain(arguments.backend or ()),
+        Toolchain(
+            arguments.backend or (),
+            [*map(load_extension, arguments.extension or ())],
+            arguments.pipeline,
+        ),
         LLVMOptions(**llvm) if llvm else None,
         arguments.value or (),
         arguments.checks is not False,

@@ -8,7 +8,7 @@ from typing import TypeVar
 from xdsl.universe import Universe
 
 from ..dialects.modules import DIALECTS
-from ..passes.pipelines import PASSES
+from ..passes.running import PASSES
 
 T = TypeVar("T")
 

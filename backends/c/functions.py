@@ -14,6 +14,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects import device, loop
 from ...dialects.compute.expressions import attr_literal, identity
+from ...dialects.diagnostics import NotLoweredError
 from ...dialects.functions import Function, names_in
 from ...dialects.locations import located_at, place_of
 from ...dialects.loop.control import yielded
@@ -23,7 +24,6 @@ from ...passes.calls.convention import Role, arranged, slots
 from ...runtime.regions import device_function
 from ...support import c_text, sizes
 from ...support.dtypes import DType
-from ...support.errors import CompileError
 from ...support.sizes import Size
 from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition
@@ -172,7 +172,7 @@ class FunctionEmitter:
     @singledispatchmethod
     def _emit(self, op: Operation) -> None:
         if not (primitives := primitives_of(op)):
-            raise CompileError(f"{op.name} has no form in C", place_of(op))
+            raise NotLoweredError(op, "has no form in C")
         arguments, sources = [*map(self._use, op.operands)], [*map(dtype_of, op.operand_types)]
         with located_at(op):
             texts = [

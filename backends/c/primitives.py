@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import re
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from ...dialects.compute.expressions import Literal
 from ...dialects.primitives import Primitive, Signedness
+from ...dialects.primitives.builtin import BUILTIN
 from ...dialects.syntax import format_number
 from ...support import c_text
 from ...support.dtypes import DType
@@ -88,6 +90,8 @@ class _Use:
     def function(self, body: str) -> str:
         dtypes = "_".join(map(str, dict.fromkeys((*self.sources, self.result))))
         symbol = f"lm_{c_text.identifier(self.primitive.name)}_{dtypes}"
+        if self.primitive not in BUILTIN:  # it may share its name with any other
+            symbol += f"_{hashlib.sha256(f'{self.sources}{body}'.encode()).hexdigest()[:12]}"
         parameters = (
             f"{c_text.type_name(x)} {name}"
             for x, name in zip(self.sources, ascii_lowercase, strict=False)

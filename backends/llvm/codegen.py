@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 
 from ...dialects import llvmx
 from ...dialects.constants import ConstantAttr
@@ -18,6 +18,7 @@ from ...runtime.image import Image
 from ...runtime.pool import compiled_pool, stack_source
 from ...runtime.regions import Offload
 from ...support.archive import aligned
+from ...support.errors import CompileError
 from ...support.llvm.jobs import Job, run_here, run_in_subprocess
 from ...support.llvm.options import LLVMOptions, Remark
 from ...support.targets import Target, is_described, usable_cores
@@ -89,13 +90,19 @@ class MachineCode:
         return self._results(job, Metadata(with_places=False))
 
     def _results(self, job: Job, metadata: Metadata) -> dict[str, bytes]:
-        results = (run_in_subprocess if self._must_run_apart else run_here)(job)
+        try:
+            results = (run_in_subprocess if self._must_run_apart else run_here)(job)
+        except CompileError as error:
+            if isinstance(names := self.module.attributes.get(llvmx.AUTHORS_CODE), ArrayAttr):
+                error.message += f"; check the LLVM form of {' and of '.join(map(str, names))}"
+            raise
         self.remarks = metadata.remarks(results.get("messages", b"").decode(errors="replace"))
         return results
 
     @property
     def _must_run_apart(self) -> bool:
-        return bool(_flags(self.options) or self.options.features)
+        has_authors_code = llvmx.AUTHORS_CODE in self.module.attributes
+        return bool(_flags(self.options) or self.options.features or has_authors_code)
 
     def _job(self, texts: list[str], outputs: tuple[str, ...], **fields: Any) -> Job:
         target, options = self.target, self.options

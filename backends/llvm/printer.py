@@ -23,7 +23,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from ...dialects import llvmx
+from ...dialects import llvm_ops, llvmx
 from ...dialects.locations import describe, place_of
 from ...support.errors import CompileError
 from .metadata import Metadata
@@ -212,10 +212,8 @@ class _FunctionPrinter:
 
     def compare(self, op: Operation, properties: _Properties) -> str:
         predicate, (left, right) = properties.take("predicate"), op.operands
-        if isinstance(predicate, IntegerAttr):
-            name = llvm.ICmpPredicateFlag.from_int(predicate.value.data).value
-        else:
-            name = predicate.data
+        kind = llvm.ICmpPredicateFlag if isinstance(op, llvm.ICmpOp) else llvm.FCmpPredicateFlag
+        name = kind.from_int(predicate.value.data).value
         return f"{_mnemonic(op)} {name} {self.typed(left)}, {self.names[right]}"
 
     def shuffle(self, op: Operation, properties: _Properties) -> str:
@@ -224,7 +222,7 @@ class _FunctionPrinter:
         return f"shufflevector {self.typed(*op.operands)}, <{len(mask)} x i32> {items}"
 
     def address(self, op: Operation, properties: _Properties) -> str:
-        element = properties.take("elem_type") or properties.take("element")
+        element = properties.take("elem_type")
         indices = properties.take("rawConstantIndices")
         if indices is not None and set(indices.get_values()) != {llvm.GEP_USE_SSA_VAL}:
             raise _unknown("constant indices on llvm.getelementptr", op)
@@ -272,15 +270,15 @@ _FORMS = {
         *(llvm.AndOp, llvm.OrOp, llvm.XOrOp, llvm.ShlOp, llvm.LShrOp, llvm.AShrOp),
         *(llvm.FAddOp, llvm.FSubOp, llvm.FMulOp, llvm.FDivOp, llvm.FRemOp),
     ),
-    _FunctionPrinter.listed: (llvm.FNegOp, llvm.SelectOp, llvmx.SelectOp, llvm.InsertElementOp),
+    _FunctionPrinter.listed: (llvm.FNegOp, llvm.SelectOp, llvm_ops.SelectOp, llvm.InsertElementOp),
     _FunctionPrinter.cast: (
         *(llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp),
-        *(llvm.SIToFPOp, llvmx.UIToFPOp, llvm.BitcastOp, llvm.PtrToIntOp, llvm.IntToPtrOp),
-        llvmx.AddrSpaceCastOp,
+        *(llvm.SIToFPOp, llvm_ops.UIToFPOp, llvm.BitcastOp, llvm.PtrToIntOp, llvm.IntToPtrOp),
+        llvm_ops.AddrSpaceCastOp,
     ),
-    _FunctionPrinter.compare: (llvm.ICmpOp, llvmx.FCmpOp),
+    _FunctionPrinter.compare: (llvm.ICmpOp, llvm.FCmpOp, llvm_ops.FCmpOp),
     _FunctionPrinter.shuffle: (llvm.ShuffleVectorOp,),
-    _FunctionPrinter.address: (llvm.GEPOp, llvmx.VectorGEPOp),
+    _FunctionPrinter.address: (llvm.GEPOp, llvm_ops.GEPOp),
     _FunctionPrinter.alloca: (llvm.AllocaOp,),
     _FunctionPrinter.access: (llvm.LoadOp, llvm.StoreOp),
     _FunctionPrinter.call: (llvm.CallOp, llvm.CallIntrinsicOp),

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Sequence
 
-from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsTerminator, Pure
 
 from ...dialects import device, loop
-from ...dialects.interfaces.effects import SYNCHRONIZES, has_effect
+from ...dialects.interfaces.effects import SYNCHRONIZES, Allocation, has_effect
 from ...passes.llvm.gpu import kernel_symbol
 from ...passes.rewriting import functions_in
 from ...runtime.gpu_code import MAX_GROUP
@@ -67,7 +67,7 @@ def _holds_barrier(op: Operation) -> bool:
 
 def _outlives(value: SSAValue, ops: Collection[Operation]) -> bool:
     """Whether it needs a variable that lasts beyond those ops."""
-    if isinstance(value.owner, arith.ConstantOp | loop.IndexOp):
+    if isinstance(op := value.owner, Operation) and not op.operands and op.has_trait(Pure):
         return False
     return any(use.operation not in ops for use in value.uses)
 
@@ -139,8 +139,8 @@ class _KernelEmitter(FunctionEmitter):
     def _each_thread(self, ops: list[Operation]) -> None:
         """Writes ops that hold no barrier. What outlives them gets a cell for each turn."""
         thread = self.kernel.thread
-        inside = {x for op in ops if not isinstance(op, loop.YieldOp) for x in op.walk()}
-        buffers = [op for op in ops if isinstance(op, device.SharedOp | device.PrivateOp)]
+        inside = {x for op in ops if not op.has_trait(IsTerminator) for x in op.walk()}
+        buffers = [op for op in ops if isinstance(op, Allocation)]
         for op in buffers:
             self._declare(op)
         if not (ops := [op for op in ops if op not in buffers]):
@@ -172,7 +172,7 @@ class _KernelEmitter(FunctionEmitter):
         self._line(f"{space}{parameter_type(value.type)} {name}[TURNS({count})];")
         return f"{name}[TURN]"
 
-    def _declare(self, op: device.SharedOp | device.PrivateOp) -> None:
+    def _declare(self, op: Operation) -> None:
         spec, threads = loop.buffer_of(op.result).spec, self.kernel.thread.extent
         type, count = c_text.type_name(spec.dtype), max(sizes.evaluate(spec.count, {}), 1)
         if isinstance(op, device.SharedOp):

@@ -35,6 +35,7 @@ def can_evaluate(stage: Stage) -> bool:
         and all(node.is_rectangular for node in find(stage.body, Reduce))
         and len(stage.bound_names) <= _MAX_AXES
         and not find(stage.body, Given)
+        and all(node.primitive.evaluator for node in find(stage.body, Apply))
     )
 
 

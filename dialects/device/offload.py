@@ -31,7 +31,7 @@ from ..loop import BufferType, buffer_of
 from ..loop.memory import verify_owned
 from .gpu import GPU, WaitOp
 
-_OFFLOAD = "lamina.offload"
+OFFLOAD = "lamina.offload"
 
 
 @irdl_op_definition
@@ -166,9 +166,9 @@ class OffloadAttr(JsonAttr[Offload]):
 
 
 def offload_of(module: ModuleOp) -> Offload:
-    attribute = module.attributes.get(_OFFLOAD)
+    attribute = module.attributes.get(OFFLOAD)
     return attribute.data if isinstance(attribute, OffloadAttr) else Offload()
 
 
 def update_offload(module: ModuleOp, **changes: Any) -> None:
-    module.attributes[_OFFLOAD] = OffloadAttr(replace(offload_of(module), **changes))
+    module.attributes[OFFLOAD] = OffloadAttr(replace(offload_of(module), **changes))

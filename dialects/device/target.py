@@ -13,7 +13,7 @@ from ...support.targets.gpus import Gpu
 from .. import syntax
 from ..attributes import TextAttr
 
-_KEY = "lamina.target"
+TARGET = "lamina.target"
 
 
 @irdl_attr_definition
@@ -51,7 +51,7 @@ class TargetAttr(TextAttr[Target]):
 
 
 def declared_target(module: ModuleOp) -> Target | None:
-    attribute = module.attributes.get(_KEY)
+    attribute = module.attributes.get(TARGET)
     return attribute.data if isinstance(attribute, TargetAttr) else None
 
 
@@ -68,4 +68,4 @@ def gpu_of(module: ModuleOp) -> Gpu | None:
 
 
 def set_target(module: ModuleOp, target: Target) -> None:
-    module.attributes[_KEY] = TargetAttr(target)
+    module.attributes[TARGET] = TargetAttr(target)

@@ -15,7 +15,7 @@ from .ops import (
     returned,
 )
 from .options import Options, OptionsAttr, is_option
-from .types import Layout, TensorType, layout_of
+from .types import Layout, TensorType, is_tensor, layout_of
 
 Graph = Dialect(
     "graph",

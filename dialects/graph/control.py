@@ -36,7 +36,7 @@ from ..attributes import AxesAttr, SizesAttr, spec_of
 from ..directives import DIRECTIVES
 from ..functions import Function
 from ..interfaces.effects import BINDS_SIZE, FAILS, HasEffects, ValueSemantics
-from ..interfaces.sizes import BindsSizes
+from ..interfaces.sizes import BindsSizes, FindsSizes
 from .ops import CallOp, FuncOp, ReturnOp, all_fit
 from .types import TensorType
 
@@ -163,7 +163,7 @@ class LoopOp(IRDLOperation, BindsSizes):
 
 
 @irdl_op_definition
-class MeasureOp(IRDLOperation, HasEffects):
+class MeasureOp(IRDLOperation, HasEffects, FindsSizes):
     """`graph.measure [n, m] = %counts`: gives some of the function's symbols their values.
 
     No caller does, and only later ops may use them. The function's requirements on them are
@@ -200,4 +200,4 @@ def entry_facts(function: FuncOp) -> Facts:
 
 
 def measured_names(function: Function) -> list[Variable]:
-    return [name for op in function.block.ops if isinstance(op, MeasureOp) for name in op.names]
+    return [name for op in function.block.ops if isinstance(op, FindsSizes) for name in op.names]

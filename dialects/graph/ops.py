@@ -34,6 +34,7 @@ from .. import syntax
 from ..attributes import RequirementsAttr
 from ..compute.expressions import Load
 from ..constants import Constant, ConstantAttr
+from ..diagnostics import refuse
 from ..directives import DIRECTIVES
 from ..functions import Call, Entry, fits, names_attr
 from ..interfaces.calls import FunctionLike, Inlining
@@ -46,10 +47,11 @@ from ..interfaces.effects import (
     reads,
     writes,
 )
+from ..interfaces.sizes import FindsSizes, variables_in
 from ..loop import Compute, stride_symbols
 from ..loop.bodies import is_scalar_op
 from ..terminators import Terminator
-from .types import TensorType, layout_of
+from .types import TensorType, is_tensor, layout_of
 
 
 @irdl_op_definition
@@ -58,10 +60,14 @@ class ReturnOp(Terminator):
 
     name = "graph.return"
 
-    values = var_operand_def(TensorType)
+    values = var_operand_def()
 
     assembly_format = "custom<Known>($values, type($values)) attr-dict"
     custom_directives = DIRECTIVES
+
+    def verify_(self) -> None:
+        if not all(map(is_tensor, self.operand_types)):
+            raise VerifyException("it returns only tensors")
 
 
 def returned(block: Block) -> Sequence[SSAValue]:
@@ -136,7 +142,12 @@ class FuncOp(Entry, DeclaresCallEffects):
                 raise VerifyException(f"the {key} must be row-major")
         if self.composite and self.backend is None:
             raise VerifyException("a 'composite' has a 'backend'")
+        decided = set(variables_in(self.block.arg_types))
         for op in self.block.ops:
+            for name in op.names if isinstance(op, FindsSizes) else ():
+                if name in decided:
+                    refuse(op, f"{name} has a value already, from an input or from data")
+                decided.add(name)
             is_lowered = op.dialect_name() in ("loop", "device") and not is_scalar_op(op)
             if is_lowered or isinstance(op, FunctionLike):
                 raise VerifyException(f"{op.name} cannot be directly in a graph.func")
@@ -164,7 +175,7 @@ class CallOp(Call):
         return isinstance(self.parent_op(), FunctionLike)
 
     def verify_against(self, callee: FunctionLike) -> None:
-        if not all(isinstance(x, TensorType) for x in (*self.operand_types, *self.result_types)):
+        if not all(map(is_tensor, (*self.operand_types, *self.result_types))):
             raise VerifyException("it takes and gives tensors")
         if callee.ON_TENSORS:
             return super().verify_against(callee)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
@@ -15,6 +15,7 @@ from ...support.sizes.layouts import row_major
 from .. import syntax
 from ..attributes import ShapedType
 from ..interfaces.sizes import SizeMap
+from ..interfaces.types import stored_as
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,12 @@ class TensorType(ShapedType[Layout]):
         return syntax.format_spec(self.spec) + order
 
 
+def is_tensor(type: Attribute) -> bool:
+    """Whether it is Lamina's type of tensor, or an author's."""
+    return isinstance(stored_as(type), TensorType)
+
+
 def layout_of(value: SSAValue) -> Layout:
-    assert isinstance(value.type, TensorType)
-    return value.type.data
+    type = stored_as(value.type)
+    assert isinstance(type, TensorType)
+    return type.data

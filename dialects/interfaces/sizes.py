@@ -88,6 +88,17 @@ class BindsSizes(Operation):
         return self.properties[key]
 
 
+class FindsSizes(Operation):
+    """For an op on tensors that gives some of its function's symbols their values, from data.
+
+    The function declares them, since its results' types may use them.
+    """
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[Variable]: ...
+
+
 def bound_by(op: Operation) -> Sequence[Binding]:
     return op.bound if isinstance(op, BindsSizes) else ()
 
@@ -163,12 +174,13 @@ def substitute_sizes(root: Operation, values: Mapping[Variable, Size]) -> None:
                 Rewriter.replace_value_with_new_type(value, type)
 
 
-def rename_indices(root: Operation, rename: Renaming) -> None:
-    """Renames the indices that `root` and the ops inside it bind, in place."""
+def rename_local_variables(root: Operation, rename: Renaming) -> None:
+    """Renames, in place, the indices that `root` binds, and all that the ops inside it bind."""
     images: dict[Variable, Variable] = {}
+    own = {each.variable for each in bound_by(root) if each.variable.is_symbol}
 
     def image(variable: Variable) -> Variable:
-        if variable.is_index and variable not in images:
+        if variable not in own and variable not in images:
             images[variable] = rename(variable)
         return images.get(variable, variable)
 

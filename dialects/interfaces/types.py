@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 
+from xdsl.ir import Attribute
+
 from ...support.dtypes import TensorSpec
 
 
@@ -19,3 +21,20 @@ class HasElements:
     def is_immutable(self) -> bool:
         """Whether no op may write a value of this type, nor a view of one."""
         return True
+
+
+class ConvertibleType:
+    """For an author's type of tensor, whose values are stored in one of Lamina's.
+
+    `graph-convert` gives it that type, once it has expanded the ops that know what it means. A
+    program takes and returns such a value as it is stored.
+    """
+
+    @property
+    @abstractmethod
+    def storage(self) -> Attribute:
+        """A `TensorType`."""
+
+
+def stored_as(type: Attribute) -> Attribute:
+    return type.storage if isinstance(type, ConvertibleType) else type

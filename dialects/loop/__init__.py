@@ -50,7 +50,7 @@ Loop = Dialect(
         *(AllocOp, ConstantOp, ViewOp),
         *(GroupOp, ComputeOp, PackOp),
         *(LoadOp, StoreOp, PrefetchOp),
-        *(IndexOp, CheckOp, *primitives.OPS),
+        *(IndexOp, CheckOp, *primitives.OPS, primitives.DeclaredOp),
     ],
     [
         *(BufferType, ConstantAttr, ScheduleAttr, IndicesAttr, InliningAttr),
@@ -60,6 +60,7 @@ Loop = Dialect(
             CombinerAttr,
             primitives.PredicateAttr,
             primitives.ConversionAttr,
+            primitives.PrimitiveAttr,
         ),
         *(SizeAttr, SizesAttr, NamesAttr, AxesAttr, ConditionsAttr, RequirementsAttr),
     ],

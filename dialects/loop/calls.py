@@ -327,12 +327,14 @@ def strided(spec: TensorSpec, name: str) -> Buffer:
 
 def stride_symbols(function: FunctionLike) -> dict[Variable, tuple[int, int]]:
     """Each symbol that stands for a stride, with the argument and the axis whose it is."""
+    shapes = (x.spec.shape for x in function.parameter_types if isinstance(x, BufferType))
+    extents = sizes.variables(*(size for shape in shapes for size in shape))
     return {
         name: (argument.index, axis)
         for argument in function.block.args
         if isinstance(argument.type, BufferType)
         for axis, stride in enumerate(argument.type.data.strides)
-        if (name := sizes.as_variable(stride)) and name.is_signed
+        if (name := sizes.as_variable(stride)) and name.is_signed and name not in extents
     }
 
 

@@ -303,7 +303,10 @@ class IndexOp(IRDLOperation, Vectorizable):
 
 @irdl_op_definition
 class CheckOp(IRDLOperation, Assertion, Vectorizable):
-    """`%w = loop.check %ok, %v else "message" : i1, i64`: gives `%v`, or ends the program."""
+    """`%w = loop.check %ok, %v else "message" : i1, i64`: gives `%v`, or ends the program.
+
+    In the body of a stage the failure belongs to the value, so an unused check there may not run.
+    """
 
     name = "loop.check"
 

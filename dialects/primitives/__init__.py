@@ -37,6 +37,7 @@ from .conversions import (
     UITOFP,
     ConversionAttr,
 )
+from .declared import DeclaredOp, PrimitiveAttr
 from .divisions import DIVSI, DIVUI, FLOORDIVSI, REMSI, REMUI
 from .dot import DOT
 from .floats import (

@@ -75,7 +75,11 @@ class CompareOp(PrimitiveOp):
 
 
 def _comparison(
-    name: str, upstream: Spelling, operands: TypeRule, evaluator: Callable[..., Any], **rest: Any
+    name: str,
+    upstream: Spelling,
+    operands: TypeRule,
+    evaluator: Callable[..., Any] | None,
+    **rest: Any,
 ) -> Primitive:
     return Primitive(
         name,
@@ -92,7 +96,9 @@ def _comparison(
     )
 
 
-def _of_integers(name: str, evaluator: Callable[..., Any], c: CForm, **rest: Any) -> Primitive:
+def _of_integers(
+    name: str, evaluator: Callable[..., Any] | None, c: CForm, **rest: Any
+) -> Primitive:
     number = IntegerAttr(arith.CMPI_COMPARISON_OPERATIONS.index(name), i64)
     upstream = Spelling(arith.CmpiOp, {"predicate": number})
     return _comparison(name, upstream, INTEGERS, evaluator, c=c, **rest)

@@ -1,25 +1,25 @@
-"""`dot(a, b, total)`: adds to an `i32` the products of the four bytes of `a` with those of `b`.
+"""Dot products of narrow integers that are packed in words, as many machines have instructions for.
 
-The bytes of `a` are unsigned, and those of `b` signed.
+`DOT` is the built-in one. `DotProduct` has the plain forms of any other.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import AnyAttr, VarConstraint, irdl_op_definition, operand_def, result_def
 
+from ...support import c_text
 from ...support.dtypes import DType
 from ..scalars import ir_type, lanes_of
-from .forms import LLVMBuilder, c_function, intrinsic
+from .forms import CBuilder, Instructions, LLVMBuilder, intrinsic
 from .integers import ADDI
 from .ops import PrimitiveOp
 from .record import Primitive, Spelling, TypeRule
 
-_BYTES = (0, 8, 16, 24)
-"""Where each byte starts in its word."""
 _AVX2 = {"avx", "avx2"}
 _AVX512 = {*_AVX2, "avx512f", "avx512bw"}
 _PAIRWISE = {
@@ -30,9 +30,55 @@ _PAIRWISE = {
 """For a number of lanes: the features and the instruction that sum pairs of 16-bit products."""
 
 
+@dataclass(frozen=True)
+class DotProduct:
+    """`(a, b, total)`, all `i32`: adds to the total the products of the parts of `a` and of `b`.
+
+    Its methods are the forms that need no special instruction.
+    """
+
+    left: DType
+    right: DType
+    """The dtypes of the parts, which have one width."""
+
+    @property
+    def starts(self) -> range:
+        """The bit at which each part starts in its word."""
+        return range(0, 32, self.left.bits)
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
+        def part(word: np.ndarray, start: int, dtype: DType) -> np.ndarray:
+            return (word >> start).astype(dtype.numpy).astype(np.int32)
+
+        return total + sum(part(a, n, self.left) * part(b, n, self.right) for n in self.starts)
+
+    def llvm(
+        self, code: Instructions, type: Attribute, a: SSAValue, b: SSAValue, total: SSAValue
+    ) -> SSAValue:
+        def part(word: SSAValue, start: int, dtype: DType) -> SSAValue:
+            top = code.binary("shl", word, 32 - dtype.bits - start)
+            return code.binary("ashr" if dtype.kind == "i" else "lshr", top, 32 - dtype.bits)
+
+        for n in self.starts:
+            product = code.binary("mul", part(a, n, self.left), part(b, n, self.right))
+            total = code.binary("add", total, product)
+        return total
+
+    def c(self, c: CBuilder) -> str:
+        left, right = map(c_text.type_name, (self.left, self.right))
+        terms = (f"({{W}})({left})(a >> {n}) * ({{W}})({right})(b >> {n})" for n in self.starts)
+        return c.function(f"return ({{T}})(({{W}})c + {' + '.join(terms)});")
+
+
+BYTES = DotProduct(DType.u8, DType.i8)
+
+
 @irdl_op_definition
 class DotOp(PrimitiveOp):
-    """`%z = loop.dot %a, %b, %c : i32`: adds to `%c` the products of four bytes with four."""
+    """`%z = loop.dot %a, %b, %c : i32`: adds to `%c` the products of four bytes with four.
+
+    The bytes of `%a` are unsigned, and those of `%b` signed.
+    """
 
     name = "loop.dot"
 
@@ -46,10 +92,6 @@ class DotOp(PrimitiveOp):
     @property
     def primitive(self) -> Primitive:
         return DOT
-
-
-def _evaluate(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
-    return total + sum(((a >> n) & 0xFF) * ((b << (24 - n)) >> 24) for n in _BYTES)
 
 
 def _llvm(
@@ -88,22 +130,16 @@ def _llvm(
             return code.binary(
                 "sub", instruction(name, total, code.binary("xor", a, lowest)), offset
             )
-    for shift in _BYTES:
-        left = code.binary("and", code.binary("lshr", a, shift), 0xFF)
-        right = code.binary("ashr", code.binary("shl", b, 24 - shift), 24)
-        total = code.binary("add", total, code.binary("mul", left, right))
-    return total
+    return BYTES.llvm(code, type, a, b, total)
 
-
-_C_PRODUCTS = (f"({{W}})((uint8_t)(a >> {n}) * (int8_t)(b >> {n}))" for n in _BYTES)
 
 DOT = Primitive(
     "dot",
     Spelling(DotOp),
     TypeRule.uniform("i32", [DType.i32]),
-    _evaluate,
+    BYTES.evaluate,
     llvm=_llvm,
     ptx=intrinsic("nvvm.idp4a.u.s"),
-    c=c_function("({T})(({W})c + " + " + ".join(_C_PRODUCTS) + ")"),
+    c=BYTES.c,
     accumulates_by=ADDI,
 )

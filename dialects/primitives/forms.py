@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Protocol
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...support.dtypes import DType
 from ...support.targets import Target
@@ -21,17 +21,33 @@ Operand = SSAValue | int
 class Instructions(Protocol):
     """Appends LLVM instructions, which it knows by their LLVM names, on scalars or vectors."""
 
-    def number(self, value: float, type: Attribute) -> SSAValue: ...
+    def number(self, value: float, type: Attribute) -> SSAValue:
+        """A constant, in every lane if the type is a vector."""
+        ...
 
-    def unary(self, name: str, operand: SSAValue, type: Attribute) -> SSAValue: ...
+    def unary(self, name: str, operand: SSAValue, type: Attribute) -> SSAValue:
+        """`fneg`, or a cast to the type, such as `zext` or `bitcast`."""
+        ...
 
-    def binary(self, name: str, left: Operand, right: Operand) -> SSAValue: ...
+    def binary(self, name: str, left: Operand, right: Operand) -> SSAValue:
+        """An instruction such as `add`, `lshr` or `fmul`."""
+        ...
 
-    def compare(self, predicate: str, left: Operand, right: Operand) -> SSAValue: ...
+    def compare(self, predicate: str, left: Operand, right: Operand) -> SSAValue:
+        """`icmp` or `fcmp`, with a predicate such as `slt` or `olt`."""
+        ...
 
-    def select(self, condition: SSAValue, if_true: Operand, if_false: Operand) -> SSAValue: ...
+    def select(self, condition: SSAValue, if_true: Operand, if_false: Operand) -> SSAValue:
+        """One of two values, lane by lane."""
+        ...
 
-    def intrinsic(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue: ...
+    def intrinsic(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
+        """Calls `llvm.<name>`. A name needs no suffix for its types."""
+        ...
+
+    def add(self, op: Operation) -> Operation:
+        """Appends any op of xDSL's LLVM dialect."""
+        ...
 
 
 class LLVMBuilder(Instructions, Protocol):

@@ -31,7 +31,7 @@ class PrimitiveOp(IRDLOperation, HasFolderInterface):
 
     def fold(self) -> Sequence[SSAValue | Attribute] | None:
         arrays = [array for x in self.operands if (array := constant_array(x)) is not None]
-        if len(arrays) < len(self.operands):
+        if len(arrays) < len(self.operands) or self.primitive.evaluator is None:
             return None
         result = self.primitive.evaluate(arrays, dtype_of(self.results[0].type))
         # A constant does not keep the bits of a NaN, which a bitcast would show.

@@ -74,6 +74,19 @@ class Signedness(Enum):
     EITHER = auto()
 
 
+@dataclass(frozen=True)
+class PrimitiveDeclaration:
+    """All of an author's primitive that text can hold."""
+
+    name: str
+    operands: tuple[DType, ...]
+    result: DType
+    forms: tuple[tuple[str, str], ...]
+    """By language, a form's text. Under `python` is the full name of one that is a function."""
+    fingerprint: str | None = field(default=None, compare=False)
+    """What stands for its Python code in the cache's key. With None, it is never cached."""
+
+
 Form = TypeVar("Form", bound=Callable[..., Any])
 SizeRule = Callable[Concatenate[Facts, ...], Size | None]
 """`rule(facts, *operands)` gives the result as a size, or None if the facts do not settle it."""
@@ -86,9 +99,14 @@ class Primitive:
     name: str
     spelling: Spelling
     types: TypeRule
-    evaluator: Callable[..., Any]
-    """The function on NumPy arrays, whose integers have the primitive's signedness."""
+    evaluator: Callable[..., Any] | None
+    """The function on NumPy arrays, whose integers have the primitive's signedness.
+
+    Only a primitive that was read from text, and is not defined in this process, has none.
+    """
     _: KW_ONLY
+    declaration: PrimitiveDeclaration | None = None
+    """How the IR describes it, if it is an author's."""
     also_spelled: tuple[Spelling, ...] = ()
     """Upstream's ops of the same meaning, which Lamina reads and does not write."""
     signedness: Signedness = Signedness.EITHER
@@ -148,7 +166,9 @@ class Primitive:
         """Its result, of the given dtype, on arrays of signless dtypes."""
         arrays = map(self._as_read, operands)
         with np.errstate(all="ignore"):
-            result = np.asarray(self.evaluator(*arrays, *[dtype.numpy] * self.is_conversion))
+            result = np.asarray(
+                self.form("NumPy", self.evaluator)(*arrays, *[dtype.numpy] * self.is_conversion)
+            )
             if dtype is DType.bool and result.dtype != np.bool_:
                 result = np.asarray(result & 1)
             return result.astype(dtype.numpy, copy=False)

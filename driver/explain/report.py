@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from io import StringIO
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from ...backends.llvm.codegen import MachineCode
@@ -23,8 +24,9 @@ from ...passes.llvm.functions import symbol_of
 from ...passes.llvm.gpu import kernel_symbol
 from ...passes.partition.sources import region_text
 from ...passes.patterns import operator_name
-from ...passes.pipelines import lower, remaining_steps
-from ...passes.rewriting import ops_in
+from ...passes.phases import EndPhasePass, phase_of
+from ...passes.rewriting import is_constant_op, ops_in
+from ...passes.running import lower, remaining_steps
 from ...runtime.signature import ENTRY
 from ...support import sizes
 from ...support.errors import CompileError, check_size_names
@@ -118,7 +120,7 @@ def _nodes(module: ModuleOp) -> list[NodeReport]:
     homes: dict[SSAValue, int] = {x: x.index for x in entry.block.args[: len(nodes)]}
     by_name: dict[str, int] = {}
     for op in entry.block.ops:
-        if op.results and not isinstance(op, graph.ConstantOp):
+        if op.results and not is_constant_op(op):
             name = next(iter(node_names(op)), op.name)
             if (at := by_name.setdefault(name, len(nodes))) == len(nodes):
                 nodes.append(
@@ -250,16 +252,18 @@ def explain(
         llvm = replace(options.llvm or LLVMOptions(), remarks=True)
         module, context = prepare(source, replace(options, llvm=llvm)), options.toolchain.context
         total = len(remaining_steps(context, module)) + 1
-        if not any(step.phase == "loop" for step in remaining_steps(context, module)):
+        if phase_of(module) != "graph":
             raise CompileError("explain starts from a graph or a kernel, and this IR is past that")
         name_nodes(module)
         report = Report(getattr(source, "name", None) or "program", nodes=_nodes(module))
         report.passes.append(PassReport("source", 0, _texts(module)))
         reporter = _Reporter(module, report, given)
 
-        def watch(name: str) -> Any:
-            progress(name, len(report.passes) / total)
-            return reporter.watch(name)
+        def watch(action: ModulePass) -> Any:
+            progress(action.name, len(report.passes) / total)
+            return (
+                nullcontext() if isinstance(action, EndPhasePass) else reporter.watch(action.name)
+            )
 
         lower(context, module, watch=watch)
         reporter.read_machine_code()

@@ -20,9 +20,10 @@ from ...dialects import device, llvmx, loop
 from ...dialects.locations import place_of
 from ...passes.device.memory import DATA_BYTES
 from ...passes.llvm.stack import STACK_END
+from ...passes.order import NOT_FOR_C
 from ...passes.partition.sources import DEVICE_VERBS
-from ...passes.pipelines import NOT_FOR_C, lower
 from ...passes.rewriting import ops_in
+from ...passes.running import lower
 from ...runtime.pool import PARALLEL_FOR, pool_source
 from ...runtime.regions import device_function
 from ...runtime.signature import ENTRY

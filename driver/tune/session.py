@@ -7,7 +7,7 @@ import os
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -19,9 +19,11 @@ from xdsl.ir import Operation
 from ...dialects import device, loop
 from ...dialects.functions import Call, Function
 from ...passes.calls.call_graph import CallGraph
+from ...passes.extensions import Extension, installed_extensions
 from ...passes.loop.outline import OutlinePass
-from ...passes.pipelines import lower_through
+from ...passes.pipeline import Pipeline, known_passes
 from ...passes.rewriting import ops_in
+from ...passes.running import lower_through, pipeline_of
 from ...passes.schedule.passes import SchedulePass, kernel_groups
 from ...runtime.program import signature_of
 from ...runtime.samples import random_inputs
@@ -33,6 +35,7 @@ from ..nodes import entry_work
 from ..profile import Profiler
 from ..records import Record
 from ..schedules import set_tuned
+from ..toolchain import Toolchain
 from .search import Search
 from .trials import Batch, run_batch
 
@@ -66,16 +69,19 @@ def tune(
     executor: Executor | None = None,
     jobs: int = 1,
     naive: bool = False,
+    extensions: Iterable[Extension] = (),
+    pipeline: Pipeline | str | None = None,
 ) -> list[Outcome]:
     """Searches for schedules that are faster at these `sizes`, which stay symbolic; others are 1.
 
     Later compiles use what it finds: at once, or given `records` as their `schedule` if that names
     a file. `executor` is sent up to `jobs` batches of candidates at a time, and each needs a
     machine to itself. `naive` starts from plain loops, and not from the default schedules.
+    `extensions` and `pipeline` are those of the later compiles.
     """
     session = TuningSession(
         source,
-        CompileOptions(threads=threads),
+        CompileOptions(threads=threads, toolchain=Toolchain((), extensions, pipeline)),
         sizes or {},
         None if records is None else Path(records),
         naive=naive,
@@ -97,6 +103,7 @@ class TuningSession:
         record_files.add(self.path, {})  # a file that cannot be written should not wait to the end
         self.module = prepare(source, replace(options, schedule=self.path))
         self.options = replace(options, schedule=self.path, sizes=None, outputs=())
+        self.trial_pipeline = _known_elsewhere(pipeline_of(options.toolchain.context))
         self.profiler = self._with({})
         self.build_seconds = time.monotonic() - self.started
         signature = signature_of(self.profiler.program)
@@ -170,7 +177,9 @@ class TuningSession:
                 search = min(open, key=lambda x: (x.seconds + 3) / self.shares[x])
                 report(search)
                 if batch := search.next_batch(end - now - 1):
-                    running[executor.submit(run_batch, batch)] = search, batch, now
+                    running[
+                        executor.submit(run_batch, replace(batch, pipeline=self.trial_pipeline))
+                    ] = search, batch, now
                     search.seconds += 1
                 else:
                     open.remove(search)
@@ -231,6 +240,13 @@ class TuningSession:
             for x, schedule in schedules.items()
         }
         record_files.add(self.path, new)
+
+
+def _known_elsewhere(pipeline: Pipeline) -> str:
+    """The passes that another process can run. A winner is timed again with all of them."""
+    known = known_passes(installed_extensions())
+    kept = (x for x in pipeline.entries if x.action.name in known)
+    return str(Pipeline(tuple(x for x in kept if type(x.action) is known[x.action.name]())))
 
 
 def _kernel_calls(

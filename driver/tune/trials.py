@@ -24,8 +24,8 @@ from ...dialects import loop
 from ...dialects.constants import Constant
 from ...dialects.functions import MAIN, functions, names_attr
 from ...dialects.modules import parse_module
-from ...passes.pipelines import lower
 from ...passes.rewriting import ops_in
+from ...passes.running import lower
 from ...passes.schedule.text import parse_variants
 from ...runtime.program import Program
 from ...support import sizes
@@ -34,7 +34,7 @@ from ...support.dtypes import TensorSpec
 from ...support.errors import CompileError, LaminaError
 from ...support.process.collector import collector_paused
 from ...support.targets import host_cpu
-from ..extensions import Toolchain
+from ..toolchain import Toolchain
 
 _TURNS, _TURN_SECONDS = 9, 0.004
 _HOPELESS = 3
@@ -54,6 +54,7 @@ class Batch:
     candidates: Sequence[str]
     seconds: float
     """After this, the candidates that are left go untried."""
+    pipeline: str | None = None
 
 
 def run_batch(batch: Batch) -> list[float]:
@@ -125,7 +126,7 @@ class _Bench:
     """A program that calls the kernel on random memory."""
 
     def __init__(self, batch: Batch) -> None:
-        self.context, self.arrays = Toolchain().context, list[np.ndarray]()
+        self.context, self.arrays = Toolchain(pipeline=batch.pipeline).context, list[np.ndarray]()
         self.module: ModuleOp = parse_module(batch.module, "kernel", Path(), self.context)
         ((name, kernel),) = functions(self.module).items()
         block, random = Block(), np.random.default_rng(0)

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.interfaces.calls import Bindings, CallLike, FunctionLike, Inlining
-from ...dialects.interfaces.sizes import bound_by, rename_indices, substitute_sizes
+from ...dialects.interfaces.sizes import bound_by, rename_local_variables, substitute_sizes
 from ...dialects.locations import place_of
 from ...support.caching import cached_property
 from ...support.errors import CompileError
@@ -54,7 +54,7 @@ class InlineCall(RewritePattern):
             return copy
         targets = [call.resolve() for call in ops_in(callee, CallLike)]
         number = next(self._numbers)
-        rename_indices(copy, lambda name: name.suffixed(number))
+        rename_local_variables(copy, lambda name: name.suffixed(number))
         substitute_sizes(copy, bindings)
         for call, target in zip(ops_in(copy, CallLike), targets, strict=True):
             if target and not target.ON_TENSORS:  # substitution may change the form of a size

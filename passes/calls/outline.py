@@ -18,6 +18,7 @@ from ...dialects.interfaces.sizes import free_variables, substitute_sizes, varia
 from ...dialects.locations import fused
 from ...dialects.scalars import dtype_of, is_scalar
 from ...dialects.scoping import captured_values
+from ...lang.unit import unused_variable
 from ...support import sizes
 from ..rewriting import function_of
 
@@ -93,8 +94,10 @@ def outline_nest(
     }
     used = sorted(set(free_variables(nest)) - bound)
     symbols = [
-        sizes.symbol(f"outer.{each.name}", signed=each.is_signed) if each.is_index else each
-        for each in used
+        unused_variable(sizes.symbol(f"outer.{x.name}", signed=x.is_signed), used)
+        if x.is_index
+        else x
+        for x in used
     ]
     block = moved_to_block(nest.body.ops, captured)
     kernel = kind.of(name, symbols, block, host.requirements_on(symbols), **properties)

@@ -23,7 +23,7 @@ from ...dialects.effect_analysis import EffectAnalysis
 from ...dialects.functions import Function
 from ...dialects.interfaces.effects import footprint, ops_run_by
 from ..calls.call_graph import CallGraph
-from ..rewriting import erase, erase_unused, function_of, functions_in
+from ..rewriting import erase_unused, function_of, functions_in
 
 
 def _in_space(value: SSAValue, space: str) -> loop.Buffer:
@@ -65,9 +65,6 @@ class _DevicePlacer:
             new.location = call.location
             Rewriter.replace_op(call, [new, *after], [])
         erase_unused(function.block)
-        for op in list(function.block.ops):
-            if isinstance(op, loop.AllocOp) and not op.result.uses:
-                erase(op)
 
     def _forget_stale_twins(self, op: Operation) -> None:
         """At a loop, for what any iteration writes."""

@@ -15,6 +15,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import graph
 from ...dialects.attributes import RequirementsAttr
 from ...dialects.functions import functions
+from ...dialects.interfaces.sizes import FindsSizes
 from ...dialects.locations import place_of
 from ...lang.builder import GraphBuilder
 from ...lang.operator import Definition, Operator, as_results
@@ -76,7 +77,7 @@ def expand_operators(
 
         assume_checked()
         for op in list(function.block.ops):
-            if isinstance(op, graph.MeasureOp):
+            if isinstance(op, FindsSizes):
                 pending.difference_update(op.names)
                 assume_checked()
             elif isinstance(op, graph.ApplyOp) and wanted(op):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -17,6 +18,7 @@ from ...dialects import graph
 from ...dialects.attributes import RequirementsAttr
 from ...dialects.functions import functions
 from ...dialects.locations import place_of
+from ...dialects.provenance import full_name
 from ...lang.builder import GraphBuilder
 from ...lang.operator import as_results
 from ...lang.tensor import Tensor
@@ -25,7 +27,9 @@ from ...ops.library import LIBRARY
 from ...support.errors import located
 from ..patterns import Match, Pattern, check_operators, checked, known_operators
 from ..plugins import plugins_of
-from ..rewriting import apply_patterns, erase_unused, function_of, host_graphs
+from ..rewriting import apply_patterns, erase_unused, function_of, host_graphs, never_settles
+
+_MAX_GENERATIONS = 200
 
 
 def replace_with(
@@ -33,8 +37,11 @@ def replace_with(
     function: Callable[..., Any],
     rewriter: PatternRewriter | None = None,
     operands: Sequence[SSAValue] | None = None,
-) -> None:
-    """Replaces an op in a graph by the trace of `function`, given its operands as tensors."""
+) -> list[Operation]:
+    """Replaces an op in a graph by the trace of `function`, given its operands as tensors.
+
+    Returns the new ops.
+    """
     caller = function_of(op)
     module = caller.parent_op()
     assert isinstance(module, ModuleOp)
@@ -48,6 +55,7 @@ def replace_with(
     Rewriter.insert_op(builder.unit.functions, InsertPoint.before(caller))
     ops = [builder.block.detach_op(each) for each in list(builder.block.ops)]
     (rewriter.replace if rewriter else Rewriter.replace_op)(op, ops, results)
+    return ops
 
 
 class ReplaceMatch(RewritePattern):
@@ -55,6 +63,8 @@ class ReplaceMatch(RewritePattern):
 
     def __init__(self, pattern: Pattern, replacement: Callable[..., Any]) -> None:
         self.pattern, self.replacement = checked(pattern), replacement
+        self._generations = WeakKeyDictionary[Operation, int]()
+        """How many of its own rewrites led to an op, since xDSL's walker would go on for ever."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         function = op.parent_op()
@@ -64,7 +74,10 @@ class ReplaceMatch(RewritePattern):
             if match := next(
                 (x for x in self.pattern.matches(op.results[0], Match()) if x.ops), None
             ):
-                replace_with(op, self.replacement, rewriter, match.inputs)
+                if (generation := self._generations.get(op, 0)) > _MAX_GENERATIONS:
+                    raise never_settles(full_name(self.replacement), op)
+                for new in replace_with(op, self.replacement, rewriter, match.inputs):
+                    self._generations[new] = generation + 1
 
 
 def rewriter(pattern: Pattern, replacement: Callable[..., Any]) -> RewritePattern:

@@ -25,6 +25,13 @@ class CloseBody(RewritePattern):
             rewriter.notify_op_modified(op)
 
 
+def _canonical_forms(function: graph.FuncOp) -> list[RewritePattern]:
+    """Of the operators, and of each author's op that the function holds."""
+    kinds = dict.fromkeys(type(op) for op in function.block.ops)
+    authors = (kind for kind in kinds if kind.dialect_name() not in ("graph", "loop", "arith"))
+    return [pattern for kind in (graph.ApplyOp, *authors) for pattern in canonical_forms(kind)]
+
+
 def _merge_repeats(block: Block) -> None:
     """xDSL's `cse` gives the same, but takes quadratic time on many stages of one type."""
     seen: dict[Hashable, Operation] = {}
@@ -48,6 +55,6 @@ class SimplifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in host_graphs(op):
-            apply_patterns(function, *canonical_forms(graph.ApplyOp), CloseBody())
+            apply_patterns(function, *_canonical_forms(function), CloseBody())
             _merge_repeats(function.block)
             erase_unused(function.block)

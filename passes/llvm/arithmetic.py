@@ -10,6 +10,7 @@ from ...dialects.primitives import Primitive
 from ...dialects.primitives.forms import LLVMForm
 from ...dialects.scalars import dtype_of
 from ...support.dtypes import DType
+from ...support.errors import CompileError, blaming
 from ...support.targets import Target
 from .devices import call_c
 from .globals import Globals
@@ -21,7 +22,7 @@ class PrimitiveBuilder(CodeBuilder):
 
     def __init__(self, code: CodeBuilder, shared: Globals) -> None:
         super().__init__(code.region, code.block, code.constants)
-        self._shared = shared
+        self.location, self._shared = code.location, shared
 
     @property
     def target(self) -> Target:
@@ -40,7 +41,15 @@ class PrimitiveBuilder(CodeBuilder):
     def apply(
         self, primitive: Primitive, operands: Sequence[SSAValue], type: Attribute
     ) -> SSAValue:
-        return self.form_of(primitive)(self, type, *operands)
+        form = self.form_of(primitive)
+        if primitive.declaration is None:
+            return form(self, type, *operands)
+        self._shared.authors_primitives[primitive.name] = None
+        with blaming(f"the primitive '{primitive.name}'"):
+            result = form(self, type, *operands)
+            if not isinstance(result, SSAValue) or result.type != type:
+                raise CompileError(f"its LLVM form must return a value of type {type}")
+        return result
 
     def reduce_lanes(self, combiner: Primitive, vector: SSAValue, type: Attribute) -> SSAValue:
         return combiner.form("a vector's lanes", combiner.llvm_reduction)(self, type, vector)

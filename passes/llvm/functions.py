@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import singledispatchmethod
 
 from xdsl.dialects import arith, llvm, vector
-from xdsl.dialects.builtin import i8, i32, i64
+from xdsl.dialects.builtin import UnknownLoc, i8, i32, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import device, loop
 from ...dialects.compute.expressions import attr_literal, identity
+from ...dialects.diagnostics import NotLoweredError
 from ...dialects.functions import Call, Function
 from ...dialects.locations import located_at, place_of
 from ...dialects.loop.control import yielded
@@ -136,7 +137,9 @@ class FunctionLowering:
         return scope.code.region
 
     def _block(self, block: Block, scope: CodeScope) -> None:
+        around = scope.code.location
         for op in block.ops:
+            scope.code.location = around if isinstance(op.location, UnknownLoc) else op.location
             if isinstance(op, loop.LetOp):
                 scope = scope.inside(scope.code)
                 scope.bind(op.variable.data[0], self.values[op.value])
@@ -178,7 +181,7 @@ class FunctionLowering:
     @singledispatchmethod
     def _lower(self, op: Operation, scope: CodeScope) -> SSAValue | None:
         if not (primitives := primitives_of(op)):
-            raise CompileError(f"{op.name} has no lowering to LLVM in this phase", place_of(op))
+            raise NotLoweredError(op, "has no lowering to LLVM")
         builder, operands = self._arithmetic(scope), self._operands(op)
         with located_at(op):
             for primitive, result in zip(primitives, op.results, strict=True):

@@ -33,6 +33,8 @@ class Globals:
         self.target, self.export = target, export
         self._strings: dict[str, str] = {}
         self.errors: list[str] = []
+        self.authors_primitives: dict[str, None] = {}
+        """The names of those that are used."""
         self._weights: dict[Constant, str] = {}
         self._tables: dict[Literal, int] = {}
         self._declarations: dict[str, llvm.FuncOp] = {}

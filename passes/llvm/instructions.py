@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from xdsl.dialects import llvm
@@ -11,22 +11,26 @@ from xdsl.dialects.builtin import (
     DenseArrayBase,
     DenseIntOrFPElementsAttr,
     IntegerAttr,
+    LocationAttr,
     StringAttr,
     SymbolRefAttr,
     UnitAttr,
+    UnknownLoc,
     VectorType,
     i32,
     i64,
 )
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.traits import IsTerminator
 
-from ...dialects import llvmx
+from ...dialects import llvm_ops, llvmx
 from ...dialects.compute.expressions import Literal, attr_literal, literal_attr
 from ...dialects.scalars import dtype_of, ir_type, lanes_of
 from ...support.dtypes import DType
 
 POINTER = llvm.LLVMPointerType()
+_NOWHERE = UnknownLoc()
 
 _BINARY = {
     op.name.removeprefix("llvm."): op
@@ -44,7 +48,7 @@ _UNARY = {
     op.name.partition(".")[2]: op
     for op in (
         *(llvm.FNegOp, llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp),
-        *(llvm.SIToFPOp, llvmx.UIToFPOp, llvm.BitcastOp),
+        *(llvm.SIToFPOp, llvm_ops.UIToFPOp, llvm.BitcastOp),
     )
 }
 _NO_SIGNED_ZEROS = llvm.FastMathAttr([FastMathFlag.NO_SIGNED_ZEROS])
@@ -73,6 +77,11 @@ def _i32_array(*values: int) -> Attribute:
 _literal_attr = _remembered(literal_attr)
 
 
+@cache
+def _ends_a_block(kind: type[Operation]) -> bool:
+    return kind.has_trait(IsTerminator)
+
+
 def dense_attr(type: Any, values: Sequence[int]) -> Attribute:
     """Integers only: xDSL prints some floats in hexadecimal there, and reads them back wrongly."""
     return DenseIntOrFPElementsAttr.from_list(type, values)
@@ -83,9 +92,13 @@ class CodeBuilder:
 
     def __init__(self, region: Region, block: Block, constants: dict[Any, SSAValue]) -> None:
         self.region, self.block, self.constants = region, block, constants
+        self.location: LocationAttr = _NOWHERE
+        """That of the op which is being lowered."""
 
     def at(self, block: Block) -> CodeBuilder:
-        return CodeBuilder(self.region, block, self.constants)
+        other = CodeBuilder(self.region, block, self.constants)
+        other.location = self.location
+        return other
 
     def enter(self, block: Block) -> None:
         """Continues in a new block. Blocks join the function in the order in which they fill."""
@@ -93,8 +106,8 @@ class CodeBuilder:
         self.block = block
 
     def add(self, op: Operation) -> Operation:
-        last = self.block.last_op
-        if isinstance(last, llvm.BrOp | llvm.CondBrOp | llvm.ReturnOp):
+        last, op.location = self.block.last_op, self.location
+        if last is not None and _ends_a_block(type(last)):
             self.block.insert_op_before(op, last)
         else:
             self.block.add_op(op)
@@ -186,9 +199,9 @@ class CodeBuilder:
 
     def compare(self, predicate: str, left: SSAValue | int, right: SSAValue | int) -> SSAValue:
         operands = self._matched(left, right)
-        result = ir_type(DType.bool, lanes_of(operands[0].type))
         if dtype_of(operands[0].type).kind == "f":
-            return self.op(llvmx.FCmpOp, operands, result, predicate=StringAttr(predicate))
+            return self.add(llvm_ops.FCmpOp.of(predicate, operands)).results[0]
+        result = ir_type(DType.bool, lanes_of(operands[0].type))
         number = llvm.ICmpPredicateFlag(predicate).to_int()
         return self.op(llvm.ICmpOp, operands, result, predicate=_integer(number))
 
@@ -196,8 +209,7 @@ class CodeBuilder:
         self, condition: SSAValue, if_true: SSAValue | int, if_false: SSAValue | int
     ) -> SSAValue:
         operands = self._matched(if_true, if_false)
-        kind = llvmx.SelectOp if lanes_of(condition.type) else llvm.SelectOp
-        return self.op(kind, [condition, *operands], operands[0].type)
+        return self.op(llvm_ops.SelectOp, [condition, *operands], operands[0].type)
 
     def intrinsic(
         self, name: str, operands: Sequence[SSAValue], type: Attribute | None, alignment: int = 0
@@ -234,17 +246,8 @@ class CodeBuilder:
 
     def advance(self, pointer: SSAValue, offset: SSAValue, element: Attribute) -> SSAValue:
         """The address `offset` elements on: a vector of addresses, for a vector of offsets."""
-        if lanes := lanes_of(offset.type):
-            type = VectorType(POINTER, [lanes])
-            return self.op(llvmx.VectorGEPOp, [pointer, offset], type, element=element)
-        return self.op(
-            llvm.GEPOp,
-            [pointer, offset],
-            POINTER,
-            elem_type=element,
-            rawConstantIndices=_i32_array(llvm.GEP_USE_SSA_VAL),
-            noWrapFlags=_integer(0, i32),
-        )
+        type = VectorType(POINTER, [lanes]) if (lanes := lanes_of(offset.type)) else POINTER
+        return self.op(llvm_ops.GEPOp, [pointer, offset], type, elem_type=element)
 
     def load(self, pointer: SSAValue, type: Attribute, alignment: int) -> SSAValue:
         return self.op(llvm.LoadOp, [pointer], type, alignment=_integer(alignment))

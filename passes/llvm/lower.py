@@ -12,8 +12,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects import device, llvmx, loop
 from ...dialects.attributes import spec_of
+from ...dialects.diagnostics import NotLoweredError
 from ...dialects.effect_analysis import EffectAnalysis
-from ...dialects.functions import Call, Entry, Function, entry_function, names_in
+from ...dialects.functions import Entry, Function, entry_function, names_attr, names_in
+from ...dialects.interfaces.calls import CallLike
 from ...dialects.interfaces.effects import FAILS, WRITE, Allocation, Assertion, own_effects
 from ...dialects.locations import place_of
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
@@ -31,8 +33,6 @@ from .gpu import describe_kernels, table_functions
 from .nvptx import TRIPLE, KernelLowering
 from .stack import private_bytes, stack_bytes
 
-_LOWERABLE = (loop.FuncOp, loop.ExternOp, device.KernelOp, device.GpuKernelOp, device.FunctionOp)
-
 
 def _failing(calls: CallGraph) -> set[Function]:
     """The functions that may return an error."""
@@ -42,7 +42,7 @@ def _failing(calls: CallGraph) -> set[Function]:
 
 def _writes_elements(op: Operation) -> bool:
     """Itself, and not as a call or a transfer, which count on their own."""
-    if isinstance(op, Call | device.CopyOp | Allocation):
+    if isinstance(op, CallLike | device.CopyOp | Allocation):
         return False
     return any(each.kind is WRITE and each.value is not None for each in own_effects(op))
 
@@ -144,7 +144,7 @@ def _gpu_module(program: ModuleOp, module: ModuleFacts, host: Globals) -> Module
     if gpu.api == "opencl":
         return ModuleOp([kernel.clone() for kernel in kernels], {llvmx.GPU_CODE: code})
     shared = Globals(replace(host.target, triple=TRIPLE, features=""), None)
-    shared.errors = host.errors
+    shared.errors, shared.authors_primitives = host.errors, host.authors_primitives
     ops = [op for kernel in kernels for op in KernelLowering(module, shared).kernel(kernel)]
     return ModuleOp([*shared.ops(), *ops], {llvmx.GPU_CODE: code})
 
@@ -156,10 +156,9 @@ class ConvertToLLVMPass(ModulePass):
     name = "convert-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if stray := next((x for x in op.ops if not isinstance(x, _LOWERABLE)), None):
-            raise CompileError(
-                f"{stray.name} has no lowering to LLVM in this phase", place_of(stray)
-            )
+        for each in op.ops:
+            if not isinstance(each, Function) or each.ON_TENSORS:
+                raise NotLoweredError(each, "has no lowering to LLVM")
         calls, entry, target = CallGraph(op), entry_function(op), device.target_of(op)
         export = (
             name.data if isinstance(name := op.attributes.get(llvmx.EXPORT), StringAttr) else None
@@ -187,6 +186,7 @@ class ConvertToLLVMPass(ModulePass):
                 continue
             name = ENTRY if function is entry else symbol_of(function)
             lowered.append(_function(name, body, target, is_recursive=function in recursive))
+            lowered[-1].location = function.location
         lowered += (
             public_functions(export, signature, shared, device.offload_of(op)) if export else ()
         )
@@ -195,6 +195,8 @@ class ConvertToLLVMPass(ModulePass):
         op.attributes[llvmx.SIGNATURE] = llvmx.SignatureAttr(
             replace(signature, errors=tuple(shared.errors))
         )
+        if shared.authors_primitives:
+            op.attributes[llvmx.AUTHORS_CODE] = names_attr(shared.authors_primitives)
         for function in list(op.ops):
             erase(function)
         op.body.block.add_ops([*shared.ops(), *lowered, *nested])

@@ -6,7 +6,7 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, StringAttr, i8, i32, i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import device, llvmx, loop
+from ...dialects import device, llvm_ops, llvmx, loop
 from ...dialects.interfaces.effects import Assertion
 from ...dialects.locations import place_of
 from ...dialects.primitives import Primitive
@@ -106,4 +106,4 @@ class KernelLowering(FunctionLowering):
             llvm.GlobalOp(type, name, "internal", addr_space=_SHARED_SPACE, alignment=_VECTOR_BYTES)
         )
         address = code.add(llvm.AddressOfOp(name, llvm.LLVMPointerType(IntAttr(_SHARED_SPACE))))
-        return code.op(llvmx.AddrSpaceCastOp, address.results, POINTER)
+        return code.op(llvm_ops.AddrSpaceCastOp, address.results, POINTER)

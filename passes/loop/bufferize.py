@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Block, Operation, Region, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -15,12 +15,16 @@ from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Apply, Expr, Index, Literal, Load
 from ...dialects.compute.stage import Stage
+from ...dialects.diagnostics import NotLoweredError, blaming_op
 from ...dialects.functions import Function, names_attr
+from ...dialects.interfaces.lowering import Bufferizable
 from ...dialects.interfaces.sizes import variables_in
 from ...dialects.locations import fused, place_of
 from ...dialects.loop.bodies import is_scalar_op
 from ...dialects.primitives import XORI
 from ...dialects.scalars import ir_type
+from ...dialects.writes import declared_writes
+from ...lang.loop_builder import LoopBuilder
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
@@ -113,7 +117,9 @@ class _Bufferizer:
     def run(self) -> loop.FuncOp:
         function, measured = self.function, set(self.unmeasured)
         for op in function.block.ops:
+            before = self.block.last_op
             self._convert(op)
+            self._locate(before, op)
         # A result shares memory with nothing else: not an input, a constant or another result.
         for result, output in zip(self.results, self.outputs, strict=True):
             if self.buffers[result] is not output:
@@ -128,7 +134,16 @@ class _Bufferizer:
         if not self.is_called:
             new.inputs, new.outputs = names_attr(inputs), names_attr(outputs)
             new.shapes = function.shapes
+        new.location = function.location
         return new
+
+    def _locate(self, before: Operation | None, source: Operation) -> None:
+        """Gives the source's location to the ops after `before` that have none."""
+        op = before.next_op if before else self.block.first_op
+        while op is not None:
+            if isinstance(op.location, UnknownLoc):
+                op.location = source.location
+            op = op.next_op
 
     def _convert(self, op: Operation) -> None:
         if isinstance(op, graph.ConstantOp):
@@ -147,11 +162,19 @@ class _Bufferizer:
             self._add_branch(op)
         elif isinstance(op, graph.LoopOp):
             self._add_loop(op)
+        elif isinstance(op, Bufferizable):
+            self._add_own_loops(op)
         elif not isinstance(op, graph.ReturnOp) and not is_scalar_op(op):
-            raise CompileError(
-                f"{op.name} has no buffer form; a pass such as graph-expand must lower it first",
-                place_of(op),
-            )
+            raise NotLoweredError(op, "has no buffer form")
+
+    def _add_own_loops(self, op: Bufferizable) -> None:
+        self.buffers |= {result: self._home(result) for result in op.results}
+        inputs, outputs = ([self.buffers[x] for x in each] for each in (op.operands, op.results))
+        with blaming_op(op):
+            op.bufferize(builder := LoopBuilder(op), inputs, outputs)
+            if not declared_writes(builder.block).isdisjoint(map(loop.underlying, inputs)):
+                raise CompileError("its loops write an input, which is a tensor")
+        self.block.add_ops(builder.take())
 
     def _add_group(
         self, op: Operation, computes: list[graph.ComputeOp], escaping: Sequence[SSAValue]

@@ -27,7 +27,7 @@ from ...support.sizes.axes import inside
 from ...support.sizes.extremes import Ranges, least
 from ...support.sizes.facts import Condition, Facts
 from ...support.sizes.magnitudes import Magnitudes
-from ..rewriting import erase, functions_in, ops_in
+from ..rewriting import blocks_in, erase, functions_in, ops_in
 
 UNCHECKED = "lamina.unchecked"
 """On a module: drop every check."""
@@ -54,16 +54,16 @@ def _settle(block: Block, facts: Facts) -> None:
                 _settle(taken.block, facts.assume(*conditions))
                 _settle(other.block, facts)
         elif not isinstance(op, loop.GroupOp):
-            for region in op.regions:
-                _settle(region.block, inside(facts, axes_of(op)))
+            for inner in blocks_in(op):
+                _settle(inner, inside(facts, axes_of(op)))
 
 
 def _contents(op: Operation, ranges: Ranges) -> Iterator[tuple[Operation, Ranges]]:
     """Each op inside, with the variables that are bound between."""
     ranges = {**ranges, **dict(bound_by(op))}
-    for region in () if isinstance(op, loop.GroupOp) else op.regions:
+    for block in () if isinstance(op, loop.GroupOp) else blocks_in(op):
         visible = ranges
-        for inner in region.block.ops:
+        for inner in block.ops:
             yield inner, visible
             if inner.regions:
                 yield from _contents(inner, visible)
@@ -134,8 +134,8 @@ def _hoist(block: Block, facts: Facts, shapes: Sequence[Shape]) -> None:
                 op.erase()
             _hoist(fast.body.block, inside(facts.assume(*needed), fast.axes.data), shapes)
         elif not isinstance(op, loop.GroupOp):
-            for region in op.regions:
-                _hoist(region.block, facts, shapes)
+            for inner in blocks_in(op):
+                _hoist(inner, facts, shapes)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class OutlineGroup(RewritePattern):
         if any(x.is_index for x in symbols):
             return
         captured, requirements = captured_values(op), caller.requirements_on(symbols)
-        key = (_fingerprint(op, captured), tuple(requirements))
+        key = (_fingerprint(op, captured), tuple(symbols), tuple(requirements))
         if is_new := key not in self._kernels:
             self._kernels[key] = next(self._names)
         call = loop.CallOp.of(self._kernels[key], map(sizes.variable, symbols), captured)

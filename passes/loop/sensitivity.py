@@ -16,6 +16,7 @@ from ...dialects.compute import expressions
 from ...dialects.compute.evaluate import can_evaluate, evaluate
 from ...dialects.compute.expressions import Apply, Check, Expr, Literal, Load, Reduce, postorder
 from ...dialects.compute.stage import Stage
+from ...dialects.interfaces.calls import CallLike
 from ...dialects.interfaces.effects import own_effects, reads
 from ...dialects.primitives import SELECT, UNE
 from ..calls.call_graph import CallGraph
@@ -61,7 +62,7 @@ class Sensitivity:
             op = use.operation
             if reader := next((x for x in ancestors(op) if isinstance(x, loop.ComputeOp)), None):
                 readers.add(reader)
-            elif isinstance(op, loop.CallOp):
+            elif isinstance(op, CallLike):
                 callee = self._calls.callee(op)
                 yield callee.block.args[use.index] if isinstance(callee, loop.FuncOp) else None
             elif reads(op.operands[use.index]) in own_effects(op):

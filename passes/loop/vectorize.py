@@ -13,6 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.traits import ConstantLike, IsTerminator
 
 from ...dialects import loop
+from ...dialects.interfaces.effects import footprint
 from ...dialects.interfaces.sizes import used_by
 from ...dialects.interfaces.vectors import Vectorizable
 from ...dialects.primitives import primitives_of
@@ -105,14 +106,16 @@ class VectorizeShortReduction(RewritePattern):
         short = len(axes) == 1 and axes[0].extent in (4, 8, 16, 32, 64)
         if (
             short
-            and not any(map(_has_lanes, ancestors(op)))
+            and not footprint(op).written  # its terms come in any order, but not at once
+            and not any(map(_stays_scalar, ancestors(op)))
             and (body := _widened(op.body, axes[0]))
         ):
             rewriter.replace(op, loop.LanesOp.of(axes, body, op.combiner.data, op.result.type))
 
 
-def _has_lanes(op: Operation) -> bool:
-    return isinstance(op, loop.LanesOp)
+def _stays_scalar(around: Operation) -> bool:
+    """Vectors do not nest, and the body of a stage is an expression of scalars."""
+    return isinstance(around, loop.LanesOp | loop.Compute)
 
 
 def _widened(body: Region, lane: Axis) -> Region | None:

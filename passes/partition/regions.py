@@ -16,11 +16,11 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import graph
 from ...dialects.functions import functions
-from ...dialects.interfaces.sizes import free_variables
+from ...dialects.interfaces.sizes import FindsSizes, free_variables
 from ...dialects.locations import place_of
 from ...support.errors import CompileError
 from ..calls.outline import outline_tensors
-from ..rewriting import apply_patterns, host_graphs
+from ..rewriting import apply_patterns, host_graphs, is_constant_op
 from .clusters import cluster
 
 
@@ -38,9 +38,7 @@ def _sources(ops: Sequence[Operation]) -> list[list[int]]:
     makers: dict[SSAValue, int] = {result: n for n, op in enumerate(ops) for result in op.results}
     sources = [[makers[x] for y in op.walk() for x in y.operands if x in makers] for op in ops]
     # An op also waits for the sizes that it uses.
-    measures = {
-        x: n for n, op in enumerate(ops) if isinstance(op, graph.MeasureOp) for x in op.names
-    }
+    measures = {x: n for n, op in enumerate(ops) if isinstance(op, FindsSizes) for x in op.names}
     for n, op in enumerate(ops if measures else ()):
         sources[n] += {measures.get(name, n) for name in free_variables(op)} - {n}
     return sources
@@ -55,11 +53,11 @@ class MergePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         owners = _owners(op)
         for function in host_graphs(op) if owners else ():
-            ops = [each for each in function.block.ops if not isinstance(each, graph.ConstantOp)]
+            ops = [each for each in function.block.ops if not is_constant_op(each)]
             readers = defaultdict[SSAValue, list[int]](list)
             for n, each in enumerate(ops):
                 for operand in each.operands:
-                    if not isinstance(operand.owner, graph.ConstantOp):
+                    if not is_constant_op(operand.owner):
                         readers[operand].append(n)
             found = cluster([_owner(each, owners) for each in ops], _sources(ops), readers.values())
             numbers: dict[int, int] = {}
@@ -112,7 +110,7 @@ class OutlineRegion(RewritePattern):
         outputs = [x for x in results if any(use.operation not in inside for use in x.uses)]
         for each in ops:
             each.properties.pop("region", None)
-        ordered = sorted(inputs, key=lambda value: isinstance(value.owner, graph.ConstantOp))
+        ordered = sorted(inputs, key=lambda value: is_constant_op(value.owner))
         names = (f"{backend}_region{n}" for n in self._numbers)
         name = next(each for each in names if each not in self._taken)
         outline_tensors(

@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.utils.exceptions import ParseError
 
 from ...dialects.loop import ScheduleAttr, Variant
-from ...dialects.modules import TextParser
+from ...dialects.text_parser import TextParser
 from ...support.errors import ScheduleError
 from .dispatch import processor_for
 

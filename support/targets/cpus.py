@@ -37,6 +37,11 @@ class Target:
     def architecture(self) -> str:
         return _architecture(self.triple)
 
+    def is_a(self, kind: str) -> bool:
+        """Takes one of `TARGET_KINDS`. A GPU's target has the architecture of its host."""
+        api = self.gpu.partition(":")[0]
+        return kind in ("gpu" if api else "cpu", api, self.architecture)
+
     @property
     def abi(self) -> str:
         """Where the triple leaves it open."""
@@ -87,6 +92,7 @@ _CPUS = {
 
 LLVM is asked about any other.
 """
+TARGET_KINDS = ("cpu", "gpu", "opencl", "cuda", *_CPUS)
 _ALIASES = {
     "arm64": "aarch64",
     "amd64": "x86_64",

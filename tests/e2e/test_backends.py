@@ -18,7 +18,7 @@ from onnx_models import Net
 import lamina as lm
 from lamina import f32, ops, pattern
 from lamina.backends.c import CBackend
-from lamina.driver import extensions
+from lamina.passes import extensions
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOY = runpy.run_path(str(EXAMPLES / "accelerator" / "offload.py"))

@@ -17,10 +17,10 @@ import lamina as lm
 from lamina import pattern
 from lamina.dialects.device import set_target, target_of
 from lamina.driver import cache_key as keys
-from lamina.driver import extensions
 from lamina.driver.cache_key import cache_key
 from lamina.driver.compile import CompileOptions, prepare
-from lamina.driver.extensions import Toolchain
+from lamina.driver.toolchain import Toolchain
+from lamina.passes import extensions
 
 ROOT = Path(__file__).parents[2]
 NEGATION, ONE = as_graph(lambda x: -x, lm.f32[1]), np.ones(1, np.float32)

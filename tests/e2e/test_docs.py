@@ -12,7 +12,7 @@ import pytest
 
 from lamina.frontends.onnx.table import CONVERTERS
 from lamina.ops.library import LIBRARY
-from lamina.passes.pipelines import PASSES
+from lamina.passes.running import PASSES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -31,7 +31,7 @@ from lamina.dialects.interfaces.sizes import (
     BindsSizes,
     UsesSizes,
     free_variables,
-    rename_indices,
+    rename_local_variables,
     substitute_sizes,
 )
 from lamina.dialects.interfaces.views import ViewLike
@@ -125,7 +125,7 @@ def test_substitution_reaches_every_size():
     n, m, k = map(sizes.symbol, "NMK")
     assert set(free_variables(sweep)) == {n, m, k}
     substitute_sizes(sweep, {n: 7, m: 3, k: 5})
-    rename_indices(sweep, lambda index: index.suffixed(1))
+    rename_local_variables(sweep, lambda index: index.suffixed(1))
     verify(module)
     text = module_text(module)
     for expected in ("[#i.1 < 7]", "cost<3 * #i.1>", "[#mine.cost<5>]", "size<#i.1 + 3>"):

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import StringAttr
 import lamina as lm
 from lamina import f32, i64, ops
 from lamina.dialects.modules import module_text, parse_module
-from lamina.driver.extensions import Toolchain
+from lamina.driver.toolchain import Toolchain
 
 X = random_array((3, 16))
 (EXPECTED,) = dense_layer().expected({"x": X})

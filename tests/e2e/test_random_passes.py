@@ -23,7 +23,7 @@ from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 import lamina as lm
 from lamina.dialects.loop import Step
 from lamina.driver import cache
-from lamina.passes import pipelines
+from lamina.passes import running
 
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "12")))
@@ -33,7 +33,7 @@ STOCK = (CanonicalizePass(), CommonSubexpressionElimination(), DeadCodeEliminati
 @contextmanager
 def stock_passes(seed):
     """A fifth of the seeds fill every gap. The same passes are drawn for each compile."""
-    plain_steps = pipelines.remaining_steps
+    plain_steps = running.remaining_steps
 
     def steps(*positional, **named):
         draw, mixed = random.Random(f"gaps {seed}"), []
@@ -53,7 +53,7 @@ def stock_passes(seed):
         return mixed
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipelines, "remaining_steps", steps)
+        patch.setattr(running, "remaining_steps", steps)
         patch.setattr(cache, "entry_for", lambda module, toolchain: None)
         yield
 

@@ -13,8 +13,8 @@ from graphs import random_array
 from onnx_models import Net
 
 import lamina as lm
-from lamina.driver import extensions
-from lamina.passes.pipelines import PASSES
+from lamina.passes import extensions
+from lamina.passes.running import PASSES
 
 ROOT = Path(__file__).parents[2]
 ARCHIVE = ROOT / "tests" / "fixtures" / "v1-manual.zip"

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lamina as lm
 from lamina.dialects.modules import module_text, parse_module, verify
-from lamina.driver.extensions import Toolchain
+from lamina.driver.toolchain import Toolchain
 from lamina.support.targets import resolve_target
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "fixtures").glob("v*-stages.zip"))

@@ -13,7 +13,7 @@ from lamina.dialects.device import target_of
 from lamina.dialects.locations import file_location
 from lamina.driver.compile import CompileOptions, prepare
 from lamina.passes.loop.outline import OutlinePass
-from lamina.passes.pipelines import lower_through
+from lamina.passes.running import lower_through
 from lamina.passes.schedule.keys import recorded_key, tuning_key
 from lamina.passes.schedule.passes import kernel_groups
 

@@ -9,10 +9,10 @@ import lamina as lm
 from lamina import f32, ops
 from lamina.dialects.loop import BranchOp
 from lamina.driver.compile import CompileOptions, prepare
-from lamina.driver.extensions import Toolchain
+from lamina.driver.toolchain import Toolchain
 from lamina.passes.loop.winograd import WinogradPass
-from lamina.passes.pipelines import lower_through
 from lamina.passes.rewriting import ops_in
+from lamina.passes.running import lower_through
 
 WEIGHT = random_array((40, 33, 3, 3))
 SAME = ((1, 1), (1, 1))

@@ -12,8 +12,8 @@ from random_graphs import as_net, is_float, shrink
 
 import lamina as lm
 from lamina.backends.llvm.codegen import MachineCode
-from lamina.driver.extensions import Toolchain
-from lamina.passes.pipelines import PASSES, lower
+from lamina.driver.toolchain import Toolchain
+from lamina.passes.running import PASSES, lower
 from lamina.runtime.program import Program
 
 SUMS = ("ReduceSum", "ReduceMean", "CumSum", "MatMul", "Conv")
@@ -45,7 +45,7 @@ def build(model, unit, off):
         return lm.compile(model, **unit)
     module, without = for_unit(model, unit), tuple(PASSES[x] for x in off)
     verify_each = "LAMINA_VERIFY_EACH" in os.environ
-    lower(Toolchain().context, module, verify_each=verify_each, without=without)
+    lower(Toolchain().context, module, check_each=verify_each, without=without)
     return Fenced(MachineCode(module).image())
 
 

@@ -10,10 +10,10 @@ from lamina import f32, ops
 from lamina.dialects.loop import GroupOp, Mode
 from lamina.dialects.loop.steps import OperandRef, StageRef, Step, Tail
 from lamina.driver.compile import CompileOptions, prepare
-from lamina.driver.extensions import Toolchain
+from lamina.driver.toolchain import Toolchain
 from lamina.passes.loop.assign import AssignSchedulesPass
-from lamina.passes.pipelines import lower_through
 from lamina.passes.rewriting import ops_in
+from lamina.passes.running import lower_through
 from lamina.passes.schedule.dispatch import apply_steps
 from lamina.passes.schedule.planning.plan import Plan
 

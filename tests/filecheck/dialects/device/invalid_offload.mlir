@@ -1,46 +1,46 @@
-// RUN: %invalid | filecheck %s
+// RUN: %invalid
 
-// CHECK: property 'backend' expected
+// expected-error @+1 {{property 'backend' expected}}
 device.function @r() {}
 
 // -----
 
-// CHECK: the host cannot touch the memory of acc
 loop.func @f(%x: !loop.buffer<f32[2]>, %d: !loop.buffer<f32[2], in "acc">) {
+  // expected-error @+1 {{the host cannot touch the memory of acc}}
   %v = loop.load %d[0] : f32
 }
 
 // -----
 
-// CHECK: a view is in its source's memory
 loop.func @f(%x: !loop.buffer<f32[2]>, %d: !loop.buffer<f32[2], in "acc">) {
+  // expected-error @+1 {{a view is in its source's memory}}
   %v = loop.view %d : !loop.buffer<f32[2]>
 }
 
 // -----
 
-// CHECK: it writes to a device from the host, or to the host from one
 loop.func @f(%x: !loop.buffer<f32[2]>, %d: !loop.buffer<f32[2], in "acc">) {
+  // expected-error @+1 {{it writes to a device from the host, or to the host from one}}
   device.copy %x, %x : !loop.buffer<f32[2]> -> !loop.buffer<f32[2]>
 }
 
 // -----
 
-// CHECK: it takes a constant of the host
 loop.func @f(%x: !loop.buffer<f32[2]>, %d: !loop.buffer<f32[2], in "acc">) {
+  // expected-error @+1 {{it takes a constant of the host}}
   %r = device.resident %x slot 0 : !loop.buffer<f32[2]> -> !loop.buffer<f32[2], in "acc">
 }
 
 // -----
 
-// CHECK: it cannot call @f, which is a loop.func
 loop.func @f(%x: !loop.buffer<f32[2]>, %d: !loop.buffer<f32[2], in "acc">) {
+  // expected-error @+1 {{it cannot call @f, which is a loop.func}}
   device.call @f(%x, %d)
 }
 
 // -----
 
-// CHECK: device.heap: its strides must leave no gaps
 loop.func @f(%x: !loop.buffer<f32[2]>, %d: !loop.buffer<f32[2], in "acc">) {
+  // expected-error @+1 {{device.heap: its strides must leave no gaps}}
   %h = device.heap : !loop.buffer<f32[2], strides [2]>
 }

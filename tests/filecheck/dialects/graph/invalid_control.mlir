@@ -1,11 +1,11 @@
-// RUN: %invalid | filecheck %s
+// RUN: %invalid
 
-// CHECK: the condition must be bool[]
 graph.func @body[N](%x: !graph.tensor<f32[N]>) attributes {private} {
   %y = graph.apply "exp"(%x) : !graph.tensor<f32[N]>
   graph.return %y
 }
 graph.func @f(%x: !graph.tensor<f32[N]>) {
+  // expected-error @+1 {{the condition must be bool[]}}
   %y = graph.if %x (%x) : !graph.tensor<f32[N]> {
   ^bb0(%a: !graph.tensor<f32[N]>):
     %r = graph.call @body[N](%a) : !graph.tensor<f32[N]>
@@ -20,8 +20,8 @@ graph.func @f(%x: !graph.tensor<f32[N]>) {
 
 // -----
 
-// CHECK: a body must be one graph.call
 graph.func @f(%x: !graph.tensor<f32[N]>) {
+  // expected-error @+1 {{a body must be one graph.call}}
   %y = graph.loop [#t < 3] carrying 1 (%x) : !graph.tensor<f32[N]> {
   ^bb0(%a: !graph.tensor<f32[N]>):
     graph.return %a
@@ -31,12 +31,12 @@ graph.func @f(%x: !graph.tensor<f32[N]>) {
 
 // -----
 
-// CHECK: a stacked result must have a row for each step
 graph.func @body[N](%x: !graph.tensor<f32[N]>) attributes {private} {
   %y = graph.apply "exp"(%x) : !graph.tensor<f32[N]>
   graph.return %y
 }
 graph.func @f(%x: !graph.tensor<f32[N]>) {
+  // expected-error @+1 {{a stacked result must have a row for each step}}
   %y = graph.loop [#t < 3] carrying 0 (%x) : !graph.tensor<f32[4, N]> {
   ^bb0(%a: !graph.tensor<f32[N]>):
     %r = graph.call @body[N](%a) : !graph.tensor<f32[N]>
@@ -47,12 +47,12 @@ graph.func @f(%x: !graph.tensor<f32[N]>) {
 
 // -----
 
-// CHECK: with 'while', the state must start with a bool[]
 graph.func @body[N](%x: !graph.tensor<f32[N]>) attributes {private} {
   %y = graph.apply "exp"(%x) : !graph.tensor<f32[N]>
   graph.return %y
 }
 graph.func @f(%x: !graph.tensor<f32[N]>) {
+  // expected-error @+1 {{with 'while', the state must start with a bool[]}}
   %y = graph.loop [#t < 3] while carrying 1 (%x) : !graph.tensor<f32[N]> {
   ^bb0(%a: !graph.tensor<f32[N]>):
     %r = graph.call @body[N](%a) : !graph.tensor<f32[N]>
@@ -63,8 +63,8 @@ graph.func @f(%x: !graph.tensor<f32[N]>) {
 
 // -----
 
-// CHECK: it takes a vector of i64, and a symbol for each element
 graph.func @f[n](%y: !graph.tensor<i64[2]>) {
+  // expected-error @+1 {{it takes a vector of i64, and a symbol for each element}}
   graph.measure [n] = %y
   graph.return %y
 }

@@ -1,92 +1,92 @@
-// RUN: %invalid | filecheck %s
+// RUN: %invalid
 
-// CHECK: loop.break: it must be in a serial loop
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
   loop.for parallel [#i < N] {
+    // expected-error @+1 {{loop.break: it must be in a serial loop}}
     loop.break
   }
 }
 
 // -----
 
-// CHECK: loop.continue: it must be in a loop
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
+  // expected-error @+1 {{loop.continue: it must be in a loop}}
   loop.continue
 }
 
 // -----
 
-// CHECK: loop.return: it must return (f32)
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) -> (f32) {
+  // expected-error @+1 {{loop.return: it must return (f32)}}
   loop.return(%n)
 }
 
 // -----
 
-// CHECK: only branches and serial loops may be around it
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
   loop.for parallel [#i < N] {
+    // expected-error @+1 {{only branches and serial loops may be around it}}
     loop.return()
   }
 }
 
 // -----
 
-// CHECK: loop.return: it must return (i64)
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
   %r = loop.scope : i64 {
+    // expected-error @+1 {{loop.return: it must return (i64)}}
     loop.return()
   }
 }
 
 // -----
 
-// CHECK: it binds one index that may be negative
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
+  // expected-error @+1 {{it binds one index that may be negative}}
   loop.let #n = %n
 }
 
 // -----
 
-// CHECK: #n$ is not bound here
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
   loop.repeat {
     loop.let #n$ = %n
   }
+  // expected-error @+1 {{#n$ is not bound here}}
   %v = loop.load %x[#n$] : f32
 }
 
 // -----
 
-// CHECK: loop.require: it needs a condition
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
+  // expected-error @+1 {{loop.require: it needs a condition}}
   loop.require [] else "never"
 }
 
 // -----
 
-// CHECK: loop.branch: operand 'condition'
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
   loop.branch %n {
+  // expected-error @+1 {{Expected attribute i1 but got i64}}
   }
 }
 
 // -----
 
-// CHECK: it has no body, and at most one result
+// expected-error @+1 {{it has no body, and at most one result}}
 loop.extern @f(%x: !loop.buffer<f32[N]>, %n: i64) {
   %i = loop.index 0 : i64
 }
 
 // -----
 
-// CHECK: 'inline' is
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) attributes {inline = "maybe"} {
 }
+// expected-error @+1 {{'inline' is}}
 
 // -----
 
-// CHECK: the callee has 0 results, and the call 1
 loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
+  // expected-error @+1 {{the callee has 0 results, and the call 1}}
   %r = loop.call @f[N](%x, %n) : i64
 }

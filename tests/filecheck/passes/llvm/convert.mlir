@@ -1,6 +1,6 @@
 // RUN: lamina-opt %s -p '%avx2,convert-to-llvm' | filecheck %s
 
-// CHECK: lamina.signature = {{.*}}"errors": ["too small"]
+// CHECK: lamina.signature = {{.*}}errors\22: [\22too small\22]
 // CHECK: llvm.func @lamina_main({{.*}}: i64, {{.*}}: !llvm.ptr, {{.*}}: !llvm.ptr, {{.*}}: !llvm.ptr) -> i32
 // CHECK: llvm.masked.gather
 // CHECK: llvm.masked.store

@@ -24,3 +24,16 @@ loop.func @a_library_call_stays_scalar(%x: !loop.buffer<f32[8]>) {
     loop.store %b, %x[#i]
   }
 }
+
+// The terms of a reduction may come in any order, but one that stores cannot run in lanes.
+// CHECK-LABEL: @a_reduction_that_stores
+// CHECK-NOT: loop.lanes
+loop.func @a_reduction_that_stores(%x: !loop.buffer<f32[4]>, %cell: !loop.buffer<f32[]>) -> (f32) {
+  %s = loop.reduce addf [#k < 4] : f32 {
+    %v = loop.load %x[#k] : f32
+    loop.store %v, %cell[]
+    %w = loop.load %cell[] : f32
+    loop.yield %w : f32
+  }
+  loop.return(%s)
+}

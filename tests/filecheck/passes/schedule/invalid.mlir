@@ -1,7 +1,7 @@
-// RUN: %invalid -p loop-apply-schedules | filecheck %s
+// RUN: %invalid -p loop-apply-schedules
 
-// CHECK: polish(#i): the steps are
 loop.func @f(%y: !loop.buffer<f32[N]>) {
+  // expected-error @+1 {{polish(#i): the steps are}}
   loop.group schedule [polish(#i)] {
     loop.compute %y[#i] {
       %one = arith.constant 1.0 : f32
@@ -12,8 +12,8 @@ loop.func @f(%y: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: unroll(#z): there is no loop #z; the loops are #i
 loop.func @f(%y: !loop.buffer<f32[N]>) {
+  // expected-error @+1 {{unroll(#z): there is no loop #z; the loops are #i}}
   loop.group schedule [unroll(#z)] {
     loop.compute %y[#i] {
       %one = arith.constant 1.0 : f32
@@ -24,8 +24,8 @@ loop.func @f(%y: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: split(#i, 0): the factor must be positive
 loop.func @f(%y: !loop.buffer<f32[N]>) {
+  // expected-error @+1 {{split(#i, 0): the factor must be positive}}
   loop.group schedule [split(#i, 0)] {
     loop.compute %y[#i] {
       %one = arith.constant 1.0 : f32
@@ -36,8 +36,8 @@ loop.func @f(%y: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: vectorize(#i): its extent is N
 loop.func @f(%y: !loop.buffer<f32[N]>) {
+  // expected-error @+1 {{vectorize(#i): its extent is N}}
   loop.group schedule [vectorize(#i)] {
     loop.compute %y[#i] {
       %one = arith.constant 1.0 : f32
@@ -48,8 +48,8 @@ loop.func @f(%y: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: fuse(#i.o, #i.i): a loop has a tail
 loop.func @f(%y: !loop.buffer<f32[N]>) {
+  // expected-error @+1 {{fuse(#i.o, #i.i): a loop has a tail}}
   loop.group schedule [split(#i, 4), fuse(#i.o, #i.i)] {
     loop.compute %y[#i] {
       %one = arith.constant 1.0 : f32
@@ -60,8 +60,8 @@ loop.func @f(%y: !loop.buffer<f32[N]>) {
 
 // -----
 
-// CHECK: vectorize(#j): it must be the innermost loop
 loop.func @f(%a: !loop.buffer<f32[M, K]>, %b: !loop.buffer<f32[K, 8]>, %c: !loop.buffer<f32[M, 8]>) {
+  // expected-error @+1 {{vectorize(#j): it must be the innermost loop}}
   loop.group schedule [vectorize(#j)] {
     loop.compute %c[#i, #j] {
       %sum = loop.reduce addf [#k < K] : f32 {
@@ -77,8 +77,8 @@ loop.func @f(%a: !loop.buffer<f32[M, K]>, %b: !loop.buffer<f32[K, 8]>, %c: !loop
 
 // -----
 
-// CHECK: parallel(#k): threads would race
 loop.func @f(%a: !loop.buffer<f32[M, K]>, %b: !loop.buffer<f32[K, 8]>, %c: !loop.buffer<f32[M, 8]>) {
+  // expected-error @+1 {{parallel(#k): threads would race}}
   loop.group schedule [parallel(#k)] {
     loop.compute %c[#i, #j] {
       %sum = loop.reduce addf [#k < K] : f32 {
@@ -94,8 +94,8 @@ loop.func @f(%a: !loop.buffer<f32[M, K]>, %b: !loop.buffer<f32[K, 8]>, %c: !loop
 
 // -----
 
-// CHECK: pack(1): the operand is not constant
 loop.func @f(%a: !loop.buffer<f32[M, K]>, %b: !loop.buffer<f32[K, 8]>, %c: !loop.buffer<f32[M, 8]>) {
+  // expected-error @+1 {{pack(1): the operand is not constant}}
   loop.group schedule [pack(1)] {
     loop.compute %c[#i, #j] {
       %sum = loop.reduce addf [#k < K] : f32 {
@@ -111,8 +111,8 @@ loop.func @f(%a: !loop.buffer<f32[M, K]>, %b: !loop.buffer<f32[K, 8]>, %c: !loop
 
 // -----
 
-// CHECK: compute_at(#i): a stage reads what another iteration of the loop writes
 loop.func @f(%x: !loop.buffer<f32[8, N]>, %y: !loop.buffer<f32[8, N]>) {
+  // expected-error @+1 {{compute_at(#i): a stage reads what another iteration of the loop writes}}
   loop.group schedule [compute_at(#i)] {
     %t = loop.alloc : !loop.buffer<f32[8, N]>
     loop.compute %t[#i, #j] {
