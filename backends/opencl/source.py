@@ -173,14 +173,14 @@ class _KernelEmitter(FunctionEmitter):
         return f"{name}[TURN]"
 
     def _declare(self, op: Operation) -> None:
-        spec, threads = loop.buffer_of(op.result).spec, self.kernel.thread.extent
+        spec, threads = loop.buffer_of(op.results[0]).spec, self.kernel.thread.extent
         type, count = c_text.type_name(spec.dtype), max(sizes.evaluate(spec.count, {}), 1)
         if isinstance(op, device.SharedOp):
-            self.texts[op.result] = name = self._fresh("shared")
+            self.texts[op.results[0]] = name = self._fresh("shared")
             self._line(f"__local {type} {name}[{count}];")
         else:
             self._line(f"{type} {(name := self._fresh('local'))}[TURNS({threads})][{count}];")
-            self.texts[op.result] = f"{name}[TURN]"
+            self.texts[op.results[0]] = f"{name}[TURN]"
 
     def _emit(self, op: Operation) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
         self.current = op
