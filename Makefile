@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test conformance fuzz lint bench wheels cuda clean
+.PHONY: demo docs test conformance fuzz lint bench wheels cuda clean
 
 demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
@@ -19,6 +19,11 @@ conformance: .venv/.dev
 SEEDS ?= 1000
 fuzz: .venv/.dev
 	LAMINA_FUZZ=$(SEEDS) $(BIN)/pytest tests -n auto -k 'test_random_ or damaged_files'
+
+# The pages that come from the source.
+docs: .venv/.dev
+	$(BIN)/python tests/helpers/references.py
+	$(BIN)/python tests/helpers/operator_table.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

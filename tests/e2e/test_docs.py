@@ -1,5 +1,6 @@
 """Runs the Python in the manual, and the examples that need no download."""
 
+import os
 import re
 import runpy
 import shlex
@@ -9,10 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import references
 
+import lamina as lm
 from lamina.frontends.onnx.table import CONVERTERS
 from lamina.ops.library import LIBRARY
-from lamina.passes.running import PASSES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,12 +61,57 @@ def test_a_pages_links_lead_somewhere(page):
     [
         ("operators.md", LIBRARY),
         ("onnx.md", [name.split(".")[-1] for name in CONVERTERS]),
-        ("architecture.md", PASSES),
     ],
 )
 def test_a_page_lists_all_that_exists(page, names):
     words = set(re.findall(r"[\w-]+", (ROOT / "docs" / page).read_text()))
     assert {name for name in names if not name.startswith("lamina-")} - words == set()
+
+
+def test_the_references_are_current():
+    """`make docs` writes them."""
+    pages = references.pages()
+    assert [path.name for path, text in pages.items() if path.read_text("utf-8") != text] == []
+
+
+def test_each_public_name_op_and_pass_has_a_description():
+    tables = (*references.public_names(), *references.ops())
+    entries = (references.operators(), references.passes(), *(each for _, each in tables))
+    assert [name for each in entries for name, (text, _) in each.items() if not text] == []
+
+
+def follow(page, folder):
+    """Saves each block of a page, and runs its commands where they stand."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for kind, text in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text()):
+        if kind == "python":
+            with (folder / "poly.py").open("a") as file:
+                file.write(text)
+        elif kind == "mlir" and (name := re.match(r"// (\S+)", text)):
+            (folder / name[1]).write_text(text)
+        elif kind == "mlir":
+            (folder / "shown.mlir").write_text(text)
+            lm.compile(folder / "shown.mlir")
+        else:
+            command = ["bash", "-eo", "pipefail", "-c", text]
+            done = subprocess.run(
+                command, cwd=folder, env=environment, capture_output=True, text=True
+            )
+            assert done.returncode == 0, done.stderr
+            yield done.stdout
+
+
+def test_the_tutorial(tmp_path):
+    stages = list(follow("tutorial.md", tmp_path))[2]
+    assert stages.count("graph.compute") == 1
+    assert all(x in stages for x in ('graph.apply "multiply"', "loop.for parallel", "lamina_main"))
+
+
+@pytest.mark.skipif(not shutil.which("mlir-opt-22"), reason="it needs mlir-22-tools")
+def test_the_page_on_the_ir(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (printed,) = follow("ir.md", tmp_path)
+    assert "lamina_main:" in printed and "define i32 @lamina_main" in printed
 
 
 def test_the_readme_lists_each_page():
