@@ -1,4 +1,4 @@
-"""All that an author of dialects, passes and back ends needs. `docs/authoring.md` lists it."""
+"""All that an author of dialects, passes and back ends needs. `docs/extensions.md` shows how."""
 
 from .dialects import device, graph, loop, primitives
 from .dialects.attributes import (
