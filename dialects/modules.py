@@ -45,7 +45,7 @@ def load_dialects(context: Context) -> None:
         context.load_op(kind)
 
 
-class _LocatingParser(TextParser):
+class LocatingParser(TextParser):
     """Gives each op that has no location its line in the text."""
 
     def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
@@ -75,12 +75,17 @@ class _LocatingParser(TextParser):
 
 
 def parse_module(
-    text: str, name: str, folder: Path, context: Context, first_line: int = 1
+    text: str,
+    name: str,
+    folder: Path,
+    context: Context,
+    first_line: int = 1,
+    kind: type[LocatingParser] = LocatingParser,
 ) -> ModuleOp:
     """Parses and loads the weights. A relative side file is looked for in `folder`."""
     parser = None
     try:
-        parser = _LocatingParser(context, text, name, first_line)
+        parser = kind(context, text, name, first_line)
         module = parser.parse_module()
     except ParseError as error:
         line = first_line + text.count("\n", 0, error.span.start)

@@ -79,6 +79,7 @@ def compile(
     checks: bool = True,
     values: Mapping[str, Any] | None = None,
     pipeline: Pipeline | str | None = None,
+    entry: str | None = None,
 ) -> Program:
     """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
 
@@ -88,13 +89,14 @@ def compile(
     a file of tuning records. `outputs` names values to return in place of its results.
     `checks=False` drops the checks inside the program, so that an index out of range is a stray
     access, as in C. `values` makes constants of some of an ONNX model's inputs. `pipeline` gives
-    the passes to run, in place of `Pipeline.default()`.
+    the passes to run, in place of `Pipeline.default()`. `entry` names the function of upstream MLIR
+    to compile; by default it is the only public one, or else `main`.
     """
     toolchain = Toolchain(backends, extensions, pipeline)
     return compile_with_progress(
         source,
         CompileOptions(
-            target, threads, sizes, toolchain, llvm, outputs, checks, schedule, values or {}
+            target, threads, sizes, toolchain, llvm, outputs, checks, schedule, values or {}, entry
         ),
     )
 
@@ -110,6 +112,7 @@ class CompileOptions:
     checks: bool = True
     schedule: Any = None
     values: Mapping[str, Any] = field(default_factory=dict)
+    entry: str | None = None
     answers: tuple[Answer, ...] | None = None
     """To the importer's questions about a call. With None, one program must serve all calls."""
 
@@ -126,7 +129,13 @@ def prepare(source: Any, options: CompileOptions) -> ModuleOp:
         target = replace(target, vector_bytes=4 * llvm.vector_width)
     outputs = [options.outputs] if isinstance(options.outputs, str) else list(options.outputs)
     module = load_source(
-        source, options.sizes, options.toolchain, outputs, options.values, options.answers
+        source,
+        options.sizes,
+        options.toolchain,
+        outputs,
+        options.values,
+        options.answers,
+        options.entry,
     )
     is_named = options.target != "host" or bool(llvm.cpu or llvm.features or llvm.vector_width)
     _choose_target(module, target, is_named=is_named, threads=options.threads)

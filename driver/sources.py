@@ -21,6 +21,7 @@ from ..dialects.functions import entry_function, names_attr
 from ..dialects.interfaces.sizes import substitute_sizes
 from ..dialects.modules import adopt, parse_module, verify
 from ..dialects.syntax import name_of
+from ..frontends.mlir import importer as mlir
 from ..lang.signatures import TypedFunction
 from ..ops.library import LIBRARY
 from ..support.errors import Answer, CompileError, check_size_names, located, unknown_name
@@ -30,6 +31,8 @@ from ..support.sizes import by_variable
 from ..support.text import decode_text
 from .toolchain import Toolchain
 
+MLIR_SUFFIXES = (".mlir", ".mlirbc")
+
 
 def load_source(
     source: Any,
@@ -38,6 +41,7 @@ def load_source(
     outputs: Sequence[str] = (),
     values: Mapping[str, Any] | None = None,
     answers: Sequence[Answer] | None = None,
+    entry: str | None = None,
 ) -> ModuleOp:
     toolchain = toolchain or Toolchain()
     fixed = _checked(sizes or {})
@@ -46,6 +50,7 @@ def load_source(
     if path := Path(source) if isinstance(source, str | os.PathLike) else None:
         note_read(path)
     if (model := _onnx_model(path or source)) is not None:
+        _refuse_entry(entry)
         with importing():
             from ..frontends.onnx import import_model
 
@@ -56,11 +61,17 @@ def load_source(
         module = _read_module(path, toolchain.context)
     elif isinstance(source, TypedFunction):
         module = source.module(LIBRARY)
+    elif isinstance(source, ModuleOp) and mlir.is_upstream(source):
+        module = mlir.read_module(source, toolchain.context)
     elif isinstance(source, ModuleOp):
         module = source.clone()
         adopt(module, Path(), toolchain.context)
     else:
         raise CompileError(f"cannot compile a {type(source).__name__}; {_advice(source)}")
+    if mlir.is_upstream(module):
+        mlir.convert(toolchain.context, module, entry)
+    else:
+        _refuse_entry(entry)
     verify(module)
     if outputs:
         _select_outputs(module, outputs)
@@ -68,6 +79,11 @@ def load_source(
         _fix_sizes(module, fixed)
     note_files_of(module)
     return module
+
+
+def _refuse_entry(entry: str | None) -> None:
+    if entry is not None:
+        raise CompileError("entry= chooses a func.func of upstream MLIR, and this source has none")
 
 
 def note_files_of(module: ModuleOp) -> None:
@@ -83,8 +99,9 @@ def note_files_of(module: ModuleOp) -> None:
 def _onnx_model(source: Any) -> Any:
     """A path or a `ModelProto` for the importer, or None if the source is no ONNX model."""
     if isinstance(source, Path):
-        return None if source.suffix.lower() == ".mlir" else source
+        return None if source.suffix.lower() in MLIR_SUFFIXES else source
     if isinstance(source, bytes | bytearray | memoryview):
+        mlir.refuse_bytecode(bytes(source[:4]), "FILE")
         with importing():
             from google.protobuf.message import DecodeError
             from onnx import load_model_from_string
@@ -118,8 +135,11 @@ def _read_module(path: Path, context: Context) -> ModuleOp:
         data = path.read_bytes()
     except OSError as error:
         raise CompileError(f"cannot read the file: {error.strerror}", str(path)) from None
+    mlir.refuse_bytecode(data, str(path))
     with located(str(path)):
         text = decode_text(data, str(path), CompileError)
+        if mlir.is_upstream_text(text):
+            return mlir.read_text(text, str(path), context)
         return parse_module(text, str(path), path.parent, context)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..backends.c import CBackend
 from ..dialects.device import GPU
 from ..dialects.modules import load_dialects
+from ..frontends.mlir.importer import convert_if_upstream
 from ..ops.library import LIBRARY
 from ..passes.backend import Backend
 from ..passes.extensions import Extension, installed_extensions
@@ -62,6 +63,7 @@ class Toolchain:
             [x for each in self.extensions for x in _listed(each.instructions, DotInstruction)],
             known_backends=known,
             build_for_host=build_for_host,
+            convert_upstream=convert_if_upstream,
         )
         used = [plugins.backend(x) if isinstance(x, str) else x for x in wanted]
         used += [x for extension in given for x in extension.backends if x not in used]

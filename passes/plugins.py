@@ -44,6 +44,9 @@ class Plugins:
     build_for_host: Callable[[ModuleOp], Program] = _cannot_build
     """Compiles a module so that a pass can run it, as `tensorize` does to test its function."""
 
+    convert_upstream: Callable[[Context, ModuleOp], None] = lambda context, module: None
+    """Takes a module to Lamina's dialects, if it is in upstream MLIR's."""
+
     def backend(self, name: str) -> Backend:
         found = {**self.known_backends, **{each.name: each for each in self.backends}}
         if name not in found:

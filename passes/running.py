@@ -171,6 +171,7 @@ class LowerPass(ModulePass):
     to: str = "llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        plugins_of(ctx).convert_upstream(ctx, op)
         lower(ctx, op, self.to, check_each=True, watch=partial(plugins_of(ctx).watch, op))
 
 

@@ -25,6 +25,7 @@ _OTHERS = (
     "constant",
     "pipeline",
     "extension",
+    "entry",
 )
 
 
@@ -44,6 +45,7 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
         help="fix an input to a file's array",
     )
     add("--schedule", type=Path, metavar="FILE", help="tuning records; default: the cache's")
+    add_entry_flag(add)
     add_extension_flag(add)
     add("--pipeline", metavar="PASSES", help="as `lamina-opt --print-pipeline` prints it")
     add("--checks", action=switch, help="on indices; default: on")
@@ -69,6 +71,11 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
 def add_extension_flag(add: Callable[..., object]) -> None:
     purpose = "a Python file or module that has an EXTENSION, and is not installed as one"
     add("--extension", action="append", metavar="FILE.py", help=purpose)
+
+
+def add_entry_flag(add: Callable[..., object]) -> None:
+    purpose = "the function of upstream MLIR to compile; default: the only public one, or main"
+    add("--entry", metavar="NAME", help=purpose)
 
 
 def _unrolling(text: str) -> bool | int:
@@ -101,4 +108,5 @@ def compile_options(
         arguments.checks is not False,
         arguments.schedule,
         read_constants(arguments.constant or ()),
+        arguments.entry,
     )

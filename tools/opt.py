@@ -32,6 +32,7 @@ from ..dialects.modules import module_text, parse_module, standalone, verify
 from ..dialects.weights import large_constants, write_side_file
 from ..driver.sources import load_source, note_files_of
 from ..driver.toolchain import Toolchain
+from ..frontends.mlir import importer as mlir
 from ..passes.extensions import load_extension
 from ..passes.order import PipelineEntry
 from ..passes.pipeline import Pipeline, known_passes
@@ -49,7 +50,7 @@ from ..support.files import (
 from ..support.text import decode_text
 from .expectations import mismatches
 from .failures import run_reporting
-from .flags import add_extension_flag
+from .flags import add_entry_flag, add_extension_flag
 from .mlir_flags import translated
 from .reproducers import recorded_passes, write_reproducer
 from .universe import factory
@@ -96,7 +97,7 @@ class LaminaOpt(xDSLOptMain):
         self._seconds = defaultdict[str, float](float)
         self._started: list[ModulePass] = []
         """The passes that have begun on the present module, those inside `lamina-lower` too."""
-        self._passes = known_passes(self.toolchain.extensions)
+        self._passes = known_passes(self.toolchain.extensions) | mlir.CONVERSIONS
         super().__init__(description, translated(arguments, self._passes))
 
     def register_all_dialects(self) -> None:
@@ -118,6 +119,7 @@ class LaminaOpt(xDSLOptMain):
         ):
             arg_parser.add_argument(flag, action="store_true", help=purpose)
         arg_parser.add_argument("--reproducer", metavar="FILE", help="to write if a pass crashes")
+        add_entry_flag(arg_parser.add_argument)
         add_extension_flag(arg_parser.add_argument)
         arg_parser.epilog = (
             "It also takes mlir-opt's --pass-pipeline, --PASS-NAME, --mlir-print-op-generic, "
@@ -158,7 +160,12 @@ class LaminaOpt(xDSLOptMain):
 
     def _list_passes(self) -> None:
         added = (step.action for each in self.toolchain.extensions for step in each.steps())
-        for name, kind in {**PASSES, **{each.name: type(each) for each in added}}.items():
+        conversions = {name: load() for name, load in mlir.CONVERSIONS.items()}
+        for name, kind in {
+            **PASSES,
+            **conversions,
+            **{each.name: type(each) for each in added},
+        }.items():
             print(f"{name:27}{(inspect.getdoc(kind) or '').partition(chr(10))[0]}")
 
     def _print_times(self) -> None:
@@ -258,6 +265,7 @@ class LaminaOpt(xDSLOptMain):
             data = sys.stdin.buffer.read() if name in (None, "-") else Path(name).read_bytes()
         except OSError as error:
             raise CompileError(f"cannot read the file: {error.strerror}", name) from None
+        mlir.refuse_bytecode(data, self._name)
         text = decode_text(data, self._name, CompileError)
         if self.args.run_reproducer:
             self._steps = Pipeline.parse(recorded_passes(text, self._name), self._passes).entries
@@ -266,9 +274,21 @@ class LaminaOpt(xDSLOptMain):
     def _module(self, chunk: str, line: int) -> ModuleOp:
         if self._is_onnx:
             return load_source(self._input, None, self.toolchain)
+        if mlir.is_upstream_text(chunk):
+            return self._upstream_module(chunk, line)
         folder = Path(self.args.input_file or "").parent
         module = parse_module(chunk, self._name, folder, self.ctx, line)
         note_files_of(module)
+        return module
+
+    def _upstream_module(self, chunk: str, line: int) -> ModuleOp:
+        from ..frontends.mlir.conversion import refuse_unread  # only such a module needs these
+        from ..frontends.mlir.entry import select_entry
+
+        module = mlir.read_text(chunk, self._name, self.ctx, line)
+        if self.args.entry is not None:
+            select_entry(module, self.args.entry)
+        refuse_unread(module, allow_unregistered=self.args.allow_unregistered_dialect)
         return module
 
     def _process(self, module: ModuleOp) -> str:

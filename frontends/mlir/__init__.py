@@ -1,0 +1,1 @@
+"""Upstream MLIR as a source: `importer` reads it, and a conversion takes it to Lamina's IR."""
