@@ -28,16 +28,20 @@ class _Prepared(base.BackendRep):
 
 
 def supports_device(device: str) -> bool:
+    """Whether models can run on a device of this name. Only "CPU" is supported."""
     return device.partition(":")[0] == "CPU"
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **_: Any) -> bool:
-    """A model that cannot be compiled says why in `prepare`."""
+    """Whether the device is supported. It does not look at the model, as `prepare` does."""
     return supports_device(device)
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> base.BackendRep:
-    """The options are those of `lm.compile`."""
+    """Compiles a model, and returns an object whose `run(inputs)` gives its outputs.
+
+    The options are those of `lm.compile`.
+    """
     if not supports_device(device):
         raise CompileError(f"the device {device!r} is not supported; use 'CPU'")
     options = {name: value for name, value in options.items() if name not in ("rtol", "atol")}
@@ -45,6 +49,7 @@ def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> base
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **options: Any) -> Any:
+    """Compiles a model, runs it once on the inputs, and returns its outputs."""
     return prepare(model, device, **options).run(inputs)
 
 
@@ -56,6 +61,7 @@ def run_node(
     opset_version: int | None = None,
     **options: Any,
 ) -> Any:
+    """Compiles one node as a model, runs it once on the inputs, and returns its outputs."""
     arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
     types = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)

@@ -32,24 +32,32 @@ _SAFE_STRING = re.compile(r'"(?:[^"\\]|\\["\\nt]|\\[0-9A-F]{2})*+"')
 
 
 class TextAttr(Data[T], UsesSizes, Generic[T]):
-    """Wraps plain data. An op's custom syntax shows the same text without the `#name<...>`."""
+    """A base class for an attribute that wraps plain Python data, which may hold sizes.
+
+    A subclass defines `read` and `text`. The generic form is `#name<text>`, and an op's custom
+    syntax shows the text alone.
+    """
 
     @classmethod
     @abstractmethod
-    def read(cls, parser: AttrParser) -> T: ...
+    def read(cls, parser: AttrParser) -> T:
+        """Parses the data from the form that `text` gives it."""
 
     @abstractmethod
-    def text(self) -> str: ...
+    def text(self) -> str:
+        """The data as text, without the `#name<...>` around it."""
 
     def map_sizes(self, function: SizeMap) -> T:
         """The data, with `function` applied to each size in it."""
         return self.data
 
     def with_sizes(self, function: SizeMap) -> Self:
+        """A copy of the attribute, with `function` applied to each size in it."""
         return self.new(self.map_sizes(function))
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> T:
+        """Parses the `<...>` of the generic form, whose text may be quoted."""
         with parser.in_angle_brackets():
             if not syntax.is_next(parser, _QUOTED):
                 return cls.read(parser)
@@ -65,7 +73,10 @@ class TextAttr(Data[T], UsesSizes, Generic[T]):
             return data
 
     def print_parameter(self, printer: Printer) -> None:
-        """MLIR's tools pair up each `<` and `>`, and know few escapes, so some text is quoted."""
+        """Prints the `<...>` of the generic form.
+
+        MLIR's tools pair up each `<` and `>`, and know few escapes, so some text is quoted.
+        """
         text = self.text()
         if _UNSAFE.search(text) and _UNSAFE.search(_SAFE_STRING.sub("", text)):
             text = f"quoted {syntax.format_string(text)}"
@@ -73,7 +84,7 @@ class TextAttr(Data[T], UsesSizes, Generic[T]):
 
 
 class JsonAttr(TextAttr[T], Generic[T]):
-    """Data of a saved program, in the JSON that it has there."""
+    """A base class for an attribute whose text is the JSON that a saved program holds."""
 
     KIND: ClassVar[Any]
 
@@ -92,7 +103,7 @@ class JsonAttr(TextAttr[T], Generic[T]):
 
 
 class ShapedType(TextAttr[T], TypeAttribute, HasElements, Generic[T]):
-    """A tensor or a buffer."""
+    """The base class of the types of tensors and buffers."""
 
 
 def spec_of(value: SSAValue) -> TensorSpec:
@@ -104,6 +115,11 @@ def spec_of(value: SSAValue) -> TensorSpec:
 
 @irdl_attr_definition
 class SizeAttr(TextAttr[Size]):
+    """One size: an integer, or an expression of symbols and indices.
+
+    `#loop.size<2 * N + 1>`
+    """
+
     name = "loop.size"
 
     @classmethod
@@ -119,6 +135,11 @@ class SizeAttr(TextAttr[Size]):
 
 @irdl_attr_definition
 class SizesAttr(TextAttr[tuple[Size, ...]]):
+    """A list of sizes, such as the values that a call gives its callee's symbols.
+
+    `#loop.sizes<[M, 64]>`
+    """
+
     name = "loop.sizes"
 
     @classmethod
@@ -134,7 +155,10 @@ class SizesAttr(TextAttr[tuple[Size, ...]]):
 
 @irdl_attr_definition
 class NamesAttr(TextAttr[tuple[Variable, ...]], Declaration):
-    """Variables that an op binds."""
+    """A list of the variables that an op binds, such as a function's symbols.
+
+    `#loop.names<[M, N]>`
+    """
 
     name = "loop.names"
 
@@ -155,7 +179,12 @@ class NamesAttr(TextAttr[tuple[Variable, ...]], Declaration):
 
 @irdl_attr_definition
 class AxesAttr(TextAttr[tuple[Axis, ...]], Declaration):
-    """Indices that an op binds, with their extents. An extent may use the axes before it."""
+    """A list of the indices that an op binds, each with its extent.
+
+    `#loop.axes<[#i < M, #j < #i + 1]>`
+
+    An extent may use the indices before it. The generic form puts this text in quotes.
+    """
 
     name = "loop.axes"
 
@@ -179,6 +208,11 @@ class AxesAttr(TextAttr[tuple[Axis, ...]], Declaration):
 
 @irdl_attr_definition
 class ConditionsAttr(TextAttr[tuple[Condition, ...]]):
+    """A list of conditions on sizes, which is true where all of them hold.
+
+    `[#i < N, M == 4]`
+    """
+
     name = "loop.conditions"
 
     @classmethod
@@ -194,6 +228,13 @@ class ConditionsAttr(TextAttr[tuple[Condition, ...]]):
 
 @irdl_attr_definition
 class RequirementsAttr(TextAttr[tuple[Requirement, ...]]):
+    """A list of the conditions that a function needs of its sizes, each with an error message.
+
+    `[N >= 1 else "N must be at least 1", M == N]`
+
+    A condition with no `else` gets a message that quotes it.
+    """
+
     name = "loop.requirements"
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Constant arrays in the IR. A small one prints in place; a large one prints as a name."""
+"""Constant arrays in the IR. A small one prints its values, and a large one prints as a name."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ MAX_EXPANDED_BYTES = 1 << 32
 
 
 def check_constant_size(spec: TensorSpec) -> None:
-    """For a constant that is stored in less than its size, and so could claim any."""
+    """Refuses a huge constant, which a file can declare in a few bytes by repeating one value."""
     if sizes.estimate(spec.count) * spec.dtype.itemsize > MAX_EXPANDED_BYTES:
         raise CompileError(
             f"a constant {spec} would pass the limit of {MAX_EXPANDED_BYTES >> 30} GiB"
@@ -85,7 +85,13 @@ class Constant:
 
 @irdl_attr_definition
 class ConstantAttr(TextAttr[Constant]):
-    """`f32[2] [1.0, 0.0]`, `f32[64] [0.5]` for one value all over, or `f32[64] "name"`."""
+    """A constant array: its dtype, its fixed shape and its values.
+
+    `f32[2] [1.0, 0.0]`, `f32[64] [0.5]` for one value all over, or `f32[64] "name"`
+
+    An array of more than 32 elements prints as a name, which is a digest of its contents. Its
+    values are then in a side file, or in a `lamina.data` at the end of the text.
+    """
 
     name = "loop.array"
 

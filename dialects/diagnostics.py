@@ -22,7 +22,7 @@ class OpError(VerifyException):
 
 
 def refuse(op: Operation, message: str) -> NoReturn:
-    """Raises an `OpError`. Stock `xdsl-opt` points at the op too."""
+    """Raises an `OpError` for an op, in a way that stock `xdsl-opt` also reports at that op."""
     op.emit_error(message, OpError(op, message))
 
 
@@ -36,7 +36,7 @@ class NotLoweredError(CompileError):
 
 @contextmanager
 def blaming_op(op: Operation) -> Iterator[None]:
-    """Around an author's code that lowers an op: whatever it raises names the op and its place."""
+    """Adds an op's name and place to whatever an author's code raises while it lowers that op."""
     try:
         with located(place_of(op)), blaming(op.name):
             yield

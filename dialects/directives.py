@@ -116,7 +116,10 @@ class Body(CustomDirective):
 
 @irdl_custom_directive
 class Node(CustomDirective):
-    """`custom<Node>()`, last: the model's node that the op came from. It reads as a location."""
+    """`custom<Node>()`: prints the model's node that the op came from, as its location.
+
+    It must be last in the format, where xDSL parses a location.
+    """
 
     def parse(self, parser: Parser, state: ParsingState) -> None:
         pass
@@ -126,3 +129,4 @@ class Node(CustomDirective):
 
 
 DIRECTIVES = (Text, Keyword, Known, Body, Node)
+"""Lamina's directives for `assembly_format`. An op lists them as its `custom_directives`."""

@@ -26,11 +26,11 @@ from .interfaces.effects import (
 from .interfaces.views import underlying
 
 _LOCAL = (BINDS_SIZE, LEAVES)
-"""They end with the function."""
+"""The effects that a function's callers cannot see."""
 
 
 class _Effect(NamedTuple):
-    """One that a function's callers can see, on a parameter or on no buffer."""
+    """An effect that a function's callers can see, on one of its parameters or on no buffer."""
 
     kind: MemoryEffectKind
     position: int | None
@@ -38,7 +38,7 @@ class _Effect(NamedTuple):
 
 
 class EffectAnalysis:
-    """Gives a call its callee's effects. It summarizes a function once, when first asked.
+    """Finds the effects of ops, and for a call those of its callee, which it summarizes once.
 
     Make a new one after a change to what a function does.
     """
@@ -47,18 +47,23 @@ class EffectAnalysis:
         self._summaries: dict[FunctionLike, set[_Effect]] = {}
 
     def of(self, op: Operation) -> Sequence[EffectInstance]:
-        """Like `own_effects`, but exact for a call."""
+        """An op's effects, without those of the ops inside it. A call has its callee's."""
         callee = _callee(op)
         return own_effects(op) if callee is None else self.of_call(callee, op.operands)
 
     def of_call(self, callee: FunctionLike, arguments: Sequence[SSAValue]) -> list[EffectInstance]:
+        """The effects of calling a function, in terms of the arguments that it is given."""
         return [*_declared(callee, arguments), *_applied(self._summary(callee), arguments)]
 
     def footprint(self, root: Operation | Block) -> Footprint:
+        """What an op or a block reads and writes, including inside the functions that it calls."""
         return footprint(root, self.of)
 
     def _summary(self, root: FunctionLike) -> set[_Effect]:
-        """Of a function's body. Each effect crosses each call once, so this takes linear time."""
+        """The effects of a function's body that its callers can see.
+
+        Each effect is passed up through each call once, so this takes linear time.
+        """
         if root in self._summaries:
             return self._summaries[root]
         found, pending = [root], list[tuple[FunctionLike, _Effect]]()
@@ -94,7 +99,7 @@ class EffectAnalysis:
 
 
 def _callee(op: Operation) -> FunctionLike | None:
-    """None also for a call on tensors, which changes no memory."""
+    """The function that an op calls, or None. A call on tensors gives None: it writes nothing."""
     return op.resolve() if isinstance(op, CallLike) and not op.ON_TENSORS else None
 
 

@@ -36,11 +36,14 @@ Names = ArrayAttr[StringAttr]
 
 
 class Function(IRDLOperation, FunctionLike, BindsSizes):
-    """`@name[symbols](%argument: type, ...) requires [conditions] attributes {...} { body }`.
+    """The base class of the functions in Lamina's dialects.
+
+    `@name[symbols](%argument: type, ...) requires [conditions] attributes {...} { body }`
 
     The symbols are the sizes that the body may use. If they are left out, they are those of the
-    arguments' types. The entry's requirements are checked at each call; the others' are assumed.
-    The properties that have no syntax of their own are written among the attributes.
+    arguments' types. The entry's requirements are checked at each call of the program, and other
+    functions assume theirs. Properties with no syntax of their own are written among the
+    attributes.
     """
 
     sym_name = prop_def(StringAttr)
@@ -94,11 +97,11 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
 
     @property
     def read_only_arguments(self) -> Mapping[SSAValue, str]:
-        """Those that it promises not to write, each with the words for an error."""
+        """The arguments that it promises not to write, each with its description for an error."""
         return {}
 
     def requirements_on(self, symbols: Iterable[Variable]) -> list[Requirement]:
-        """What a function that takes only these of its symbols may assume."""
+        """The requirements that use only these symbols, for a function that is outlined from it."""
         symbols = set(symbols)
         conditions = (requirement.condition for requirement in self.requirements.data)
         return [Requirement.plain(each) for each in conditions if each.variables <= symbols]
@@ -117,7 +120,10 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
         self._verify_module()
 
     def _verify_module(self) -> None:
-        """xDSL has no hook for a whole module, so its last function checks what spans calls."""
+        """Checks writes across all calls, if this is the module's last function.
+
+        xDSL has no hook that verifies a whole module.
+        """
         following = self.next_op
         while following and not isinstance(following, Function):
             following = following.next_op
@@ -163,7 +169,7 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
         syntax.print_body(printer, self.body)
 
     def dictionary(self) -> dict[str, Attribute]:
-        """What the text has after `attributes`."""
+        """The properties and attributes that are printed after the keyword `attributes`."""
         listed = {key: self.properties[key] for key in self.IN_DICTIONARY if key in self.properties}
         return listed | self.attributes
 
@@ -175,14 +181,14 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
         pass
 
     def name_inputs(self, names: Sequence[str]) -> None:
-        """Told the arguments' names as the text spelled them."""
+        """A hook that the parser calls with the arguments' names, as the text spelled them."""
 
 
 class Entry(Function):
-    """A kind of function that a program may start at.
+    """The base class of the functions at which a program can start.
 
-    Callers know its `inputs` and `outputs` by these names. Each output in `shapes` gives the true
-    shape of the flat output before it.
+    `inputs` and `outputs` are the names that callers use. An output that is listed in `shapes`
+    holds the true shape of the flat output before it.
     """
 
     inputs = opt_prop_def(Names)
@@ -213,7 +219,12 @@ def names_in(names: Names | None) -> tuple[str, ...]:
 
 
 class Call(IRDLOperation, CallLike):
-    """`@callee[sizes](%arguments) : results`: the sizes are the values of the callee's symbols."""
+    """The base class of the calls in Lamina's dialects.
+
+    `@callee[sizes](%arguments) : results`
+
+    The sizes are the values of the callee's symbols.
+    """
 
     callee = prop_def(SymbolRefAttr)
     sizes = prop_def(SizesAttr)
@@ -266,7 +277,11 @@ class Call(IRDLOperation, CallLike):
 
 
 def fits(actual: Attribute, expected: Attribute) -> bool:
-    """Compares with a tensor, whose sizes may be equal by a requirement, and not in form."""
+    """Whether a tensor or a buffer can stand where another type is expected.
+
+    The dtypes and the ranks must agree. Symbolic sizes may differ in form, since a requirement can
+    make them equal.
+    """
     if isinstance(actual, ConvertibleType) or isinstance(expected, ConvertibleType):
         return actual == expected
     if not isinstance(actual, ShapedType):

@@ -33,7 +33,10 @@ _STRICT = llvm.FastMathAttr(None)
 
 @irdl_op_definition
 class FCmpOp(IRDLOperation):
-    """`%b = llvm.fcmp "olt" %x, %y : vector<4xf32>`."""
+    """Compares two floats, or two vectors of floats lane by lane.
+
+    `%b = llvm.fcmp "olt" %x, %y : vector<4xf32>`
+    """
 
     name = "llvm.fcmp"
 
@@ -74,7 +77,10 @@ class FCmpOp(IRDLOperation):
 
 @irdl_op_definition
 class SelectOp(IRDLOperation):
-    """`%z = llvm.select %b, %x, %y : vector<4xi1>, vector<4xf32>`."""
+    """Chooses one of two values by an `i1`, or lane by lane by a vector of them.
+
+    `%z = llvm.select %b, %x, %y : vector<4xi1>, vector<4xf32>`
+    """
 
     name = "llvm.select"
 
@@ -102,14 +108,20 @@ class _Cast(IRDLOperation):
 
 @irdl_op_definition
 class UIToFPOp(_Cast):
-    """`%y = llvm.uitofp %x : i32 to f32`."""
+    """Converts an unsigned integer to a float.
+
+    `%y = llvm.uitofp %x : i32 to f32`
+    """
 
     name = "llvm.uitofp"
 
 
 @irdl_op_definition
 class AddrSpaceCastOp(_Cast):
-    """`%q = llvm.addrspacecast %p : !llvm.ptr<3> to !llvm.ptr`."""
+    """Converts a pointer to another address space, as from a GPU's shared memory.
+
+    `%q = llvm.addrspacecast %p : !llvm.ptr<3> to !llvm.ptr`
+    """
 
     name = "llvm.addrspacecast"
 
@@ -119,9 +131,11 @@ _ONE_INDEX = DenseArrayBase.from_list(i32, [llvm.GEP_USE_SSA_VAL])
 
 @irdl_op_definition
 class GEPOp(IRDLOperation):
-    """`%q = llvm.getelementptr %p[%i] : (!llvm.ptr, i64) -> !llvm.ptr, f32`, with one index.
+    """Gives the address that lies a number of elements after a pointer.
 
-    A vector of offsets gives a vector of pointers.
+    `%q = llvm.getelementptr %p[%i] : (!llvm.ptr, i64) -> !llvm.ptr, f32`
+
+    It takes one index. A vector of indices gives a vector of pointers.
     """
 
     name = "llvm.getelementptr"

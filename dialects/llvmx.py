@@ -40,7 +40,10 @@ UNROLL = "lamina.unroll"
 
 @irdl_attr_definition
 class SignatureAttr(JsonAttr[Signature]):
-    """How to call a program: its sizes, inputs, outputs and errors."""
+    """How to call a program: its sizes, inputs, outputs, workspace and errors.
+
+    Its text is JSON. A module in the LLVM dialect has it under the name `lamina.signature`.
+    """
 
     name = "llvmx.signature"
 
@@ -49,7 +52,10 @@ class SignatureAttr(JsonAttr[Signature]):
 
 @irdl_attr_definition
 class OptionsAttr(JsonAttr[LLVMOptions]):
-    """The `lm.LLVMOptions` of a compile."""
+    """The `lm.LLVMOptions` of a compile.
+
+    Its text is JSON. A module has it under the name `lamina.llvm`.
+    """
 
     name = "llvmx.options"
 
@@ -58,7 +64,10 @@ class OptionsAttr(JsonAttr[LLVMOptions]):
 
 @irdl_attr_definition
 class GpuCodeAttr(JsonAttr[GpuCode]):
-    """What the runtime must know of a GPU's kernels."""
+    """What the runtime needs in order to launch a program's GPU kernels.
+
+    Its text is JSON. The nested module that holds the kernels has it under the name `lamina.gpu`.
+    """
 
     name = "llvmx.gpu"
 

@@ -31,7 +31,7 @@ def file_location(file: str, line: int, column: int = 0) -> LocationAttr:
 
 
 def parts(location: LocationAttr) -> tuple[LocationAttr, ...]:
-    """The nodes that were fused into an op. The one that does its work is first."""
+    """The locations of the nodes that were fused into an op, with the main one first."""
     if isinstance(location, FusedLoc) and isinstance(location.locations, ArrayAttr):
         return location.locations.data
     return (location,)
@@ -52,7 +52,10 @@ def describe(location: LocationAttr | None) -> str | None:
 
 
 def place_of(op: Operation | None) -> str | None:
-    """Where an op came from, or else the nearest op around it."""
+    """An op's source for an error message: its node, or its file and line.
+
+    An op with no location has that of the nearest op around it. If none has one, this is None.
+    """
     while op is not None:
         if place := describe(op.location):
             return place
@@ -71,7 +74,7 @@ def located_at(op: Operation) -> Iterator[None]:
 
 
 def spread_locations(module: Operation) -> None:
-    """An op with no location gets that of a user, of an op inside it, or of the op around it."""
+    """Gives each op with no location that of a user, of an op inside it, or of its parent."""
     for op in module.walk(reverse=True, region_first=True):
         if isinstance(op.location, UnknownLoc):
             users = (use.operation for result in op.results for use in result.uses)

@@ -39,6 +39,8 @@ _SPELLED_AS_STRINGS: Mapping[tuple[type[Operation], str], Callable[[str], Attrib
 
 @irdl_op_definition
 class _FCmpOp(IRDLOperation):
+    """The comparison of floats in version 1 of the IR, which `upgrade` makes an `llvm.fcmp`."""
+
     name = "llvmx.fcmp"
 
     T: ClassVar = VarConstraint("T", AnyAttr())
@@ -51,7 +53,7 @@ class _FCmpOp(IRDLOperation):
 
 
 def _renamed(kind: type[IRDLOperation]) -> type[IRDLOperation]:
-    """Reads as an op of the `llvm` dialect does, under that op's name in `llvmx`."""
+    """A copy of an `llvm` op's class, under the name in `llvmx` that version 1 gave it."""
     return type(kind.__name__, (kind,), {**vars(kind), "name": kind.name.replace("llvm", "llvmx")})
 
 
@@ -60,7 +62,7 @@ _MOVED: Mapping[type[Operation], type[Operation]] = {
     for kind in (llvm_ops.SelectOp, llvm_ops.UIToFPOp, llvm_ops.AddrSpaceCastOp, llvm_ops.GEPOp)
 }
 OLD_OPS = (_FCmpOp, *_MOVED)
-"""Version 1 had these in the `llvmx` dialect."""
+"""The ops that version 1 had in the `llvmx` dialect."""
 
 
 def _moved(op: Operation) -> Operation:
@@ -73,7 +75,10 @@ def _moved(op: Operation) -> Operation:
 
 
 def upgrade(module: ModuleOp) -> None:
-    """Version 1 kept some properties among the attributes, and wrote others as strings."""
+    """Rewrites a module that was read from version 1 text, in place.
+
+    Version 1 kept some properties among the attributes, and wrote others as strings.
+    """
     for op in list(module.walk()):
         if type(op) in OLD_OPS:
             with located_at(op), blaming(op.name):

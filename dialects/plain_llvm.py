@@ -54,7 +54,7 @@ def _weight_of(op: Operation) -> Constant | None:
 
 @contextmanager
 def as_plain_llvm(module: ModuleOp, *, with_weights: bool) -> Iterator[None]:
-    """Changes the module for as long as it is being printed."""
+    """Turns Lamina's attributes into upstream's while a module is printed, and then back."""
     saved = [(op, op.attributes, op.properties) for op in _marked(module)]
     for op, attributes, properties in saved:
         if with_weights and (weight := _weight_of(op)) and weight.values.size:

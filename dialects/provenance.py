@@ -19,12 +19,12 @@ def full_name(source: Any) -> str:
 
 @dataclass(frozen=True)
 class Provenance:
-    """An operator's or a kernel's identity, by which a pattern tells it from a namesake."""
+    """The identity of an operator or a kernel, which tells it from others of the same name."""
 
     full_name: str
     """Its module and its qualified name, such as `models.layers.relu`."""
     source: Any = field(default=None, compare=False)
-    """The object itself. Text does not keep it."""
+    """The Python object, or None if this was read from text."""
 
     @staticmethod
     def of(source: Any) -> Provenance:
@@ -40,7 +40,10 @@ class Provenance:
 
 @irdl_attr_definition
 class ProvenanceAttr(TextAttr[Provenance]):
-    """The full Python name of an operator or a kernel, such as `"models.layers.relu"`."""
+    """The full Python name of an operator or a kernel, by which patterns know it in IR text.
+
+    `"models.layers.relu"`
+    """
 
     name = "loop.provenance"
 

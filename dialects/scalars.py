@@ -1,4 +1,4 @@
-"""Between Lamina's dtypes and NumPy's scalars, and xDSL's types and attributes."""
+"""Converts between Lamina's dtypes and NumPy's scalars, and xDSL's types and attributes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..support.dtypes import DType
 
 @cache
 def ir_type(dtype: DType, lanes: int | None = None) -> Attribute:
-    """The type of a value in a register: a scalar, or a vector of `lanes`."""
+    """The IR's type for a scalar of this dtype, or for a vector of `lanes` of them."""
     if lanes is not None:
         return VectorType(ir_type(dtype), [lanes])
     if dtype.signless.kind == "f":
@@ -43,10 +43,12 @@ def unpack_type(type: Attribute) -> tuple[DType, int | None]:
 
 
 def dtype_of(type: Attribute) -> DType:
+    """The signless dtype of a scalar type, or of a vector type's elements."""
     return unpack_type(type)[0]
 
 
 def lanes_of(type: Attribute) -> int | None:
+    """The length of a vector type, or None for a scalar type."""
     return unpack_type(type)[1]
 
 

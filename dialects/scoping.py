@@ -15,14 +15,14 @@ from .primitives import verify_upstream
 
 
 def verify_scopes(function: Operation) -> None:
-    """Each variable is bound once, and each variable and value is defined before its use."""
+    """Checks that each variable is bound once, and each variable and value before its use."""
     _verify(function, frozenset(), set())
 
 
 def _verify(
     op: Operation, outer: frozenset[Variable], values: set[SSAValue]
 ) -> frozenset[Variable]:
-    """Returns the variables that the ops after it see."""
+    """Checks an op and all inside it. Returns the variables that the ops after it can use."""
     if not values.issuperset(op.operands):
         refuse(op, "an operand is used before its definition")
     try:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 OpT = TypeVar("OpT", bound=Operation)
 
 NAN_BITS = r"nan\(0x([0-9a-f]+)\)"
-"""Any NaN but the usual one prints with its bits, which a program can read."""
+"""The text of an unusual NaN, which keeps its bits, since a program can read them."""
 
 
 def _read(parser: AttrParser, read: Callable[[SizeReader], T]) -> T:
@@ -59,10 +59,12 @@ def format_list(elements: Iterable[str]) -> str:
 
 
 def parse_size(parser: AttrParser) -> Size:
+    """Parses a size in the IR's syntax, such as `2 * N + #i`."""
     return _read(parser, SizeReader.size)
 
 
 def format_size(size: Size) -> str:
+    """A size in the IR's syntax, which `parse_size` reads."""
     return sizes.format_size(size, IR)
 
 
@@ -75,7 +77,7 @@ def parse_condition(parser: AttrParser) -> Condition:
 
 
 def parse_variable(parser: AttrParser, *, index: bool | None = None) -> Variable:
-    """An index or a symbol, as `index` asks. By default, either."""
+    """Parses an index if `index` is true, a symbol if it is false, and by default either."""
     start = parser.pos
     name = sizes.as_variable(parse_size(parser))
     if name is None or index not in (None, name.is_index):
@@ -98,10 +100,12 @@ def parse_dtype(parser: AttrParser) -> DType:
 
 
 def parse_spec(parser: AttrParser) -> TensorSpec:
+    """Parses a dtype and a shape, such as `f32[M, 64]`."""
     return TensorSpec(parse_dtype(parser), parse_list(parser, parse_size))
 
 
 def format_spec(spec: TensorSpec) -> str:
+    """A dtype and a shape in the IR's syntax, which `parse_spec` reads."""
     return f"{spec.dtype}{format_sizes(spec.shape)}"
 
 
@@ -159,7 +163,7 @@ def defined_above(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
 
 
 def parse_optional_value(parser: Parser) -> SSAValue | None:
-    """An operand that is defined above, and so needs no type beside it."""
+    """Parses an operand, if one is next. It must be defined above, and so needs no type."""
     operand = parser.parse_optional_unresolved_operand()
     return operand and defined_above(parser, operand)
 
@@ -178,7 +182,7 @@ def print_operands(printer: Printer, operands: Sequence[SSAValue]) -> None:
 
 
 def parse_body(parser: Parser) -> Region:
-    """A region that has a block even when it is empty."""
+    """Parses a region, and gives it a block if it is empty."""
     region = parser.parse_region()
     return region if region.blocks else Region(Block())
 
@@ -189,7 +193,7 @@ def print_body(printer: Printer, region: Region) -> None:
 
 
 def parse_attributes(parser: Parser) -> dict[str, Attribute]:
-    """`attributes {...}`, which may be left out."""
+    """Parses `attributes {...}`, which may be left out."""
     found = parser.parse_optional_attr_dict_with_keyword()
     return dict(found.data) if found else {}
 
@@ -212,7 +216,10 @@ def print_node_name(printer: Printer, op: Operation) -> None:
 
 
 def set_name(value: SSAValue, name: str) -> None:
-    """xDSL drops a trailing `_1` from a name, so such a name gets one more underscore."""
+    """Gives a value a name that `name_of` can read back.
+
+    xDSL drops a trailing `_1` from a name, so such a name gets one more underscore.
+    """
     value.name_hint = name + "_" * bool(re.search(r"_\d+$", name))
 
 

@@ -11,7 +11,7 @@ from xdsl.traits import IsTerminator, Pure
 
 
 class Terminator(IRDLOperation):
-    """Ends a block, whose results are its operands."""
+    """The base class of the ops that end a block, and give their operands as its results."""
 
     traits = traits_def(IsTerminator(), Pure())
 

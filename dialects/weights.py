@@ -27,9 +27,12 @@ _KIND = "weights"
 
 @irdl_op_definition
 class DataOp(IRDLOperation):
-    """`lamina.data "name" "0000803f"`: a large constant's bytes, in hexadecimal.
+    """Holds the bytes of a large constant, in hexadecimal, at the end of a module's text.
 
-    The bytes of one element stand for all. The op exists only in text: reading a module removes it.
+    `lamina.data "name" "0000803f"`
+
+    If it has the bytes of only one element, all the elements have that value. The op exists only in
+    text: reading a module loads the constant, and removes the op.
     """
 
     name = "lamina.data"
@@ -77,7 +80,7 @@ def _constants(module: ModuleOp) -> Iterator[Constant]:
 
 
 def large_constants(module: ModuleOp) -> dict[str, Constant]:
-    """Those that print as a name, by that name."""
+    """The constants that print as a name, by that name."""
     return {constant.name: constant for constant in _constants(module) if not constant.is_inline}
 
 

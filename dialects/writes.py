@@ -1,7 +1,7 @@
-"""Checks that nothing writes what the IR says is only read.
+"""Checks that no op writes a tensor, a constant buffer, or an input that is declared read-only.
 
-That is a tensor, a constant buffer, or an input that the entry's `written` leaves out. Only C code
-is taken at its word, since nothing can look inside it.
+An input is read-only if the entry's `written` leaves it out. C code cannot be inspected, so what it
+declares is trusted.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from .interfaces.views import underlying
 
 
 def written_arguments(function: FunctionLike, *, assumed: bool) -> list[SSAValue]:
-    """Those that its ops write, also through views and calls.
+    """The arguments that a function writes, also through views and calls.
 
-    With `assumed`, also those that go to code which does not say what it writes.
+    With `assumed`, this includes those that it passes to code which does not say what it writes.
     """
     arguments = function.block.args
     effects = EffectAnalysis().of_call(function, arguments)
@@ -36,7 +36,10 @@ def declared_writes(block: Block) -> set[SSAValue]:
 
 
 def verify_writes(functions: Sequence[FunctionLike], read_only: Mapping[SSAValue, str]) -> None:
-    """Takes all of a module's functions, and the words for each argument that must not change."""
+    """Refuses a write to anything read-only, in any of a module's functions.
+
+    `read_only` holds each argument that must not change, with its description for the error.
+    """
     if all(function.ON_TENSORS for function in functions):
         return
     analysis = EffectAnalysis()
@@ -64,7 +67,10 @@ def _effects_in(
 
 
 def _written(effects: Iterable[EffectInstance]) -> Iterator[SSAValue]:
-    """An op that says nothing is checked once it has been lowered to ops that do."""
+    """The buffers that these effects are declared to write.
+
+    An op that says nothing is checked once it has been lowered to ops that do.
+    """
     for effect in effects:
         if effect.kind is WRITE and isinstance(effect.value, SSAValue):
             if effect.resource is not UNDECLARED:

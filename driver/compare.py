@@ -35,10 +35,11 @@ def compare(
     tolerance: float = 1e-4,
     **named: Any,
 ) -> None:
-    """Runs the source with and without the back ends, the pipeline and the extensions' passes.
+    """Checks that back ends, extensions or a pipeline leave a program's results unchanged.
 
-    Raises an `AssertionError` that names the first value that differs by more than `tolerance` of
-    its largest element.
+    It runs the source on `inputs` with and without the back ends, the pipeline and the extensions'
+    passes. If a value differs by more than `tolerance` times its largest element, it raises an
+    `AssertionError` that names the first node at which they differ.
     """
     backends, extensions = list(backends), list(extensions)
     module = load_source(source, None, Toolchain((), extensions))

@@ -36,10 +36,12 @@ from . import records
 
 
 class Schedule:
-    """Steps that arrange one kernel's loops. They are checked when a program is compiled with them.
+    """A list of steps that arrange one kernel's loops. Pass it to `lm.compile` as `schedule=`.
 
-    A loop is given by name, and a step that makes loops returns theirs. An operand is the name of
-    an input, or its position among what the kernel reads. With no steps, the loops are as written.
+    Each method adds a step, and the steps are checked when a program is compiled with them. A loop
+    is given by name, and a step that makes loops returns their names. An operand is the name of an
+    input, or its position among those that the kernel reads. With no steps, the loops run as
+    written.
     """
 
     def __init__(self) -> None:
@@ -48,7 +50,10 @@ class Schedule:
 
     @staticmethod
     def parse(text: str, functions: Iterable[Any] = ()) -> Schedule:
-        """Reads what `str` gives. `functions` are those that its `tensorize` steps name."""
+        """Reads a schedule from the text that `str` gives.
+
+        `functions` are the kernels and externs that its `tensorize` steps name.
+        """
         schedule = Schedule()
         schedule._variants = parse_variants(text)
         for function in functions:
@@ -65,10 +70,10 @@ class Schedule:
         return isinstance(other, Schedule) and self._variants == other._variants
 
     def split(self, loop: str, factor: Size, tail: str = "guard") -> tuple[str, str]:
-        """Makes `loop.o`, and `loop.i` of length `factor`.
+        """Splits a loop into `loop.o` and, inside it, `loop.i` of length `factor`. Returns both.
 
-        A last, partial tile is masked ("guard"), must be proved not to exist ("exact"), or is moved
-        back to overlap the one before it ("shift").
+        `tail` says what to do if the last tile is partial. "guard" masks it, "exact" refuses unless
+        the sizes prove that it is whole, and "shift" moves it back to overlap the tile before it.
         """
         if tail not in tuple(Tail):
             raise ScheduleError(f"split({loop}): the tail is {', '.join(Tail)}, and not {tail!r}")
@@ -77,22 +82,22 @@ class Schedule:
         return _halves(loop)
 
     def tile(self, outer: str, inner: str, height: Size, width: Size) -> tuple[str, str, str, str]:
-        """Splits two loops. Returns the four, in their new order."""
+        """Splits two loops, and puts both outer parts first. Returns the four, in order."""
         self._add("tile", _loop(outer), _loop(inner), _size(height), _size(width))
         (rows, row), (columns, column) = _halves(outer), _halves(inner)
         return rows, columns, row, column
 
     def fuse(self, outer: str, inner: str) -> str:
-        """Makes two loops one, in the place of the inner."""
+        """Joins two loops into one, which takes the place of the inner. Returns its name."""
         self._add("fuse", _loop(outer), _loop(inner))
         return _as_given(fused_name(_loop(outer), _loop(inner)), outer)
 
     def reorder(self, *loops: str) -> None:
-        """Puts these loops in this order, in the places that they hold."""
+        """Puts these loops in this order, outermost first. The other loops keep their places."""
         self._add("reorder", *map(_loop, loops))
 
     def parallel(self, *loops: str) -> None:
-        """Spreads outermost loops over the threads."""
+        """Spreads these loops over the CPU's threads. They must be outermost, and not reduce."""
         for each in loops:
             self._add("parallel", _loop(each))
 
@@ -109,40 +114,49 @@ class Schedule:
         self._add("vectorize", _loop(loop))
 
     def unroll(self, *loops: str) -> None:
-        """Inside a reduction, each iteration of an unrolled loop gets registers of its own."""
+        """Unrolls loops of fixed length. Inside a reduction, each copy gets its own registers."""
         for each in loops:
             self._add("unroll", _loop(each))
 
     def inline(self, stage: int) -> None:
-        """Computes a stage, given by its position, where it is read."""
+        """Computes a stage's elements where they are read. The stage is given by its position."""
         self._add("inline", StageRef(_position(stage)))
 
     def compute_at(self, loop: str) -> None:
-        """Computes the earlier stages inside this loop of the last, as far as each needs."""
+        """Moves the earlier stages inside this loop of the last stage.
+
+        Each iteration then computes only the part of them that it reads.
+        """
         self._add("compute_at", _loop(loop))
 
     def cache_read(self, operand: str | int, loop: str) -> None:
-        """In each iteration of a loop, copies what the reduction will read, in that order."""
+        """Copies an operand to a local buffer at the start of each iteration of a loop.
+
+        The copy holds what the reduction reads in that iteration, in the order in which it is read.
+        """
         self._add("cache_read", _operand(operand), _loop(loop))
 
     def pack(self, operand: str | int) -> None:
-        """The same for all of a constant, at compile time."""
+        """Stores a constant, at compile time, in the order in which the reduction reads it."""
         self._add("pack", _operand(operand))
 
     def cache_write(self, loop: str) -> None:
-        """Sums a reduction loop, and those inside it, apart, and adds that to the running total."""
+        """Gives a reduction loop, with those inside it, a partial result of its own.
+
+        That result is added to the running total each time the loop ends.
+        """
         self._add("cache_write", _loop(loop))
 
     def rfactor(self, loop: str) -> str:
         """Keeps a result for each iteration of a reduction loop, so that it can be parallel.
 
-        Returns the loop that combines those, in a new stage.
+        A new stage combines those results. Returns the name of its loop.
         """
         self._add("rfactor", _loop(loop))
         return f"{loop}.r"
 
     def prefetch(self, operand: str | int, loop: str, distance: int) -> None:
-        """In each iteration of a loop, asks for what one `distance` later will read."""
+        """Prefetches the part of an operand that a loop reads `distance` iterations later."""
         self._add("prefetch", _operand(operand), _loop(loop), _size(distance))
 
     def tensorize(self, loop: str, function: Any) -> None:

@@ -256,7 +256,9 @@ class GraphBuilder(Tracer):
 
 
 def apply_op(build: Callable[..., Operation], *operands: Any) -> Any:
-    """In a graph: adds the op that `build` makes of the operands' SSA values.
+    """Adds an author's op to the graph that is being traced.
+
+    `build` is called with an SSA value for each of the `operands`, and returns the op.
 
     Returns its result as a tensor, or a tuple if it has several.
     """

@@ -28,7 +28,11 @@ _COMBINERS = {
 
 
 def compute(shape: Any, body: Callable[..., Any]) -> Tensor:
-    """The tensor whose element at `(i, j, ...)` is `body(i, j, ...)`."""
+    """Defines a tensor of this shape, whose element at `(i, j, ...)` is `body(i, j, ...)`.
+
+    `body` is traced once, with an index for each dimension. It reads elements as in `x[i, j]`, and
+    may use arithmetic, the elementwise functions of `ops`, and `lm.reduce`.
+    """
     tracer = Tracer.current()
     extents = tuple(map(tracer.facts.simplify, _extents(shape)))
     if any(x.is_index for x in sizes.variables(*extents)):
@@ -46,9 +50,10 @@ def compute(shape: Any, body: Callable[..., Any]) -> Tensor:
 
 
 def reduce(kind: str, extent: Any, body: Callable[..., Any]) -> Scalar:
-    """The `"sum"`, `"prod"`, `"min"` or `"max"` of `body(r)` for `r` below `extent`.
+    """Combines `body(r)` for each `r` from 0 to `extent - 1`, inside the body of a `compute`.
 
-    With a tuple of extents, `body` takes an index for each.
+    `kind` is `"sum"`, `"prod"`, `"min"` or `"max"`. With a tuple of extents, `body` takes an index
+    for each. The terms may be combined in any order.
     """
     if kind not in _COMBINERS:
         raise CompileError(f"reduce takes one of {', '.join(_COMBINERS)}, not {kind!r}")

@@ -100,9 +100,10 @@ class _Branch:
 def cond(
     predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any:
-    """`if_true(*operands)` or `if_false(*operands)`, of which only one runs.
+    """A branch in a graph: gives `if_true(*operands)` or `if_false(*operands)`.
 
-    They may use any tensor of the graph. Their results must agree in dtype and rank.
+    `predicate` is a tensor of one bool, and only the function that it picks runs. Both may use any
+    tensor of the graph. Their results must agree in dtype and rank.
     """
     builder, test = _builder("lm.cond"), _truth(predicate)
     if (known := _known_truth(test)) is not None:
@@ -170,10 +171,11 @@ def loop(
     count: Any = None,
     condition: Callable[..., Any] | None = None,
 ) -> Any:
-    """Runs `state = body(step, *state)`, at most `count` times and while `condition(*state)`.
+    """A loop in a graph: repeats `state = body(step, *state)`.
 
-    The state keeps its types. What `body` returns beyond it is stacked, with a row for each step.
-    Returns the last state, and then the stacks.
+    It runs at most `count` times, and only while `condition(*state)` holds. At least one of the two
+    must be given. The state keeps its dtypes and shapes. Any more tensors that `body` returns are
+    stacked, with a row for each step. Returns the last state, and then the stacks.
     """
     if count is None and condition is None:
         raise CompileError("lm.loop needs a count, a condition, or both")

@@ -17,7 +17,11 @@ class DeclaredSymbol(Variable):
 
 
 def dim(name: str, *, multiple_of: int = 1, min: int = 0, max: int | None = None) -> Symbolic:
-    """A size that each call decides. Dims of one name are the same size."""
+    """Declares a symbolic size, whose value each call takes from its arguments' shapes.
+
+    The name is any printable text, and dims of one name are the same size. Each call checks
+    `multiple_of`, `min` and `max`, and the compiler relies on them to drop tails and checks.
+    """
     if not isinstance(name, str) or not name or not name.isprintable():
         raise CompileError(f"a dim's name is printable text, not {name!r}")
     integers = all(isinstance(limit, int) for limit in (multiple_of, min, max or 0))

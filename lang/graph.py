@@ -97,7 +97,11 @@ class Graph(TypedFunction):
 
 
 def graph(function: Callable[..., Any]) -> Graph:
-    """Defines a graph: a function whose parameters have types such as `f32[M, 64]`."""
+    """Decorates a function of immutable tensors, whose parameters have types like `f32[M, 64]`.
+
+    `lm.compile` traces the function: it runs it once on tensors that have no values, and records
+    the operators that it applies. Graphs, operators and kernels may call it.
+    """
     return Graph(function)
 
 

@@ -27,7 +27,7 @@ OpT = TypeVar("OpT", bound=Operation)
 
 
 class LoopBuilder:
-    """Collects ops of the `loop` dialect in `block`.
+    """Builds loops, loads and stores of the `loop` dialect, for an op that lowers itself.
 
     Its scalars are those of `lm.compute`: they have NumPy's operators, and `ops` takes them. A
     position is a size, a loop's index or an integer scalar. As in C, nothing checks its range.
@@ -36,6 +36,7 @@ class LoopBuilder:
     def __init__(self, around: Operation) -> None:
         """The new ops get the location of `around`, and are to go in its function."""
         self.block, self._location = Block(), around.location
+        """The block to which new ops are appended."""
         self._taken = {each.variable for op in _outward(around) for each in bound_by(op)}
 
     def add(self, op: OpT) -> OpT:
@@ -85,11 +86,11 @@ class LoopBuilder:
         )
 
     def allocate(self, spec: TensorSpec) -> SSAValue:
-        """A new buffer, such as `f32[n]`, with no contents yet. `f32[()]` serves as a variable."""
+        """Allocates a buffer, such as `f32[n]`, with no contents yet. `f32[()]` is a variable."""
         return self.add(loop.AllocOp.of(loop.Buffer.dense(spec))).result
 
     def load(self, buffer: SSAValue, *position: Any) -> Scalar:
-        """The element as it is at this point."""
+        """Reads an element of a buffer at this point of the code, and returns it as a scalar."""
         dtype = spec_of(buffer).dtype
         load = self.add(loop.LoadOp.of(buffer, self._positions(position), ir_type(dtype)))
         return self.scalar(load.result, dtype)
@@ -105,7 +106,7 @@ class LoopBuilder:
 
     @staticmethod
     def scalar(value: SSAValue, dtype: DType) -> Scalar:
-        """The inverse of `value`. The dtype says whether an integer has a sign."""
+        """Wraps an SSA value as a `Scalar`. The dtype says whether an integer has a sign."""
         return Scalar(Given(dtype.signless, value), dtype)
 
     def _positions(self, position: Sequence[Any]) -> list[Size | SSAValue]:

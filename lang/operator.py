@@ -24,7 +24,7 @@ _VARIADIC = "tensors"
 
 
 class Operator:
-    """Defined once. Its shape rule, folding, fusion and schedule all follow from its trace."""
+    """A function of tensors. Its shapes, folding, fusion and schedule follow from its trace."""
 
     is_pointwise = False
     """Whether each element of its result comes from the same element of its operands."""
@@ -107,7 +107,11 @@ class Operator:
 
 
 def operator(function: Callable[..., Any]) -> Operator:
-    """Defines an operator: a function of tensors that returns a `compute` or calls others."""
+    """Decorates a function of tensors as an operator, which returns a `compute` or calls others.
+
+    A graph holds each use as one node, which patterns can match. Its shape rule, folding, fusion
+    and schedule all follow from tracing the function.
+    """
     return Operator(function)
 
 

@@ -359,25 +359,31 @@ def _conversion(source: DType, result: DType) -> Primitive:
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
+    """One element while code is traced: an expression with a dtype, and NumPy's operators."""
+
     expr: Expr
+    """The expression that computes it."""
     dtype: DType
+    """Its element type, which unlike the expression's says whether an integer has a sign."""
     weak: bool = False
-    """Made of Python numbers and indices alone, and so without a dtype to insist on."""
+    """Whether it is made only of Python numbers and indices, and so adopts another's dtype."""
 
     __array_ufunc__ = None
 
     @property
     def size(self) -> Size | None:
-        """Its value, if that is an expression of sizes and indices."""
+        """Its value as an expression of sizes and indices, or None if it is not one."""
         return self.expr.size if isinstance(self.expr, Index) and self.dtype is DType.i64 else None
 
     @property
     def constant(self) -> int | float | None:
+        """Its value as a Python number, or None if that is not known until the program runs."""
         if isinstance(self.expr, Literal):
             return self.expr.array.view(self.dtype.numpy).item()
         return None if isinstance(self.size, Symbolic) else self.size
 
     def astype(self, dtype: Any) -> Scalar:
+        """Converts it to another dtype. A float saturates as an integer, and NaN gives 0."""
         dtype, constant = DType.of(dtype), self.constant
         if dtype.signless is self.dtype.signless and (
             dtype is self.dtype or "f" not in (dtype.kind, self.dtype.kind)
@@ -394,7 +400,7 @@ class Scalar:
         return Scalar(Apply(dtype.signless, _conversion(self.dtype, dtype), (self.expr,)), dtype)
 
     def bitcast(self, dtype: DType) -> Scalar:
-        """The same bits, as another dtype of their width."""
+        """Reads the same bits as another dtype of the same width."""
         if dtype.bits != self.dtype.bits:
             raise CompileError(f"{self.dtype} and {dtype} do not have the same number of bits")
         if dtype.signless is self.dtype.signless:

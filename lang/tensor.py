@@ -150,7 +150,10 @@ def value_of(tensor: Tensor) -> Value:
 
 
 def as_tensor(value: Any, dtype: Any = None) -> Tensor:
-    """A tensor as it is, or a constant copied from an array or nested lists of numbers or sizes."""
+    """Makes a constant tensor from an array, or from nested lists of numbers or sizes.
+
+    A tensor is returned as it is, or converted if a `dtype` is given.
+    """
     if isinstance(value, Tensor):
         return value if dtype is None else value.astype(dtype)
     dtype = None if dtype is None else DType.of(dtype)

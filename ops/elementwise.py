@@ -56,87 +56,117 @@ def elementwise(function: Callable[..., Any]) -> Elementwise:
     return Elementwise(function)
 
 
-def _named(name: str, function: Callable[..., Any], *, commutes: bool = False) -> Elementwise:
+def _named(
+    name: str, function: Callable[..., Any], doc: str, *, commutes: bool = False
+) -> Elementwise:
     operator = Elementwise(function)
-    operator.name, operator.is_commutative = name, commutes
+    operator.name, operator.__doc__, operator.is_commutative = name, doc, commutes
     return operator
 
 
-def _floating(name: str, primitive: Primitive) -> Elementwise:
-    return _named(name, lambda x: scalar.floating(primitive, x))
+def _floating(name: str, primitive: Primitive, doc: str) -> Elementwise:
+    return _named(name, lambda x: scalar.floating(primitive, x), doc)
 
 
-def _rounding(name: str, primitive: Primitive) -> Elementwise:
+def _rounding(name: str, primitive: Primitive, doc: str) -> Elementwise:
     def function(x: Any) -> Scalar:
         x = as_scalar(x)
         return scalar.primitive(primitive, x) if x.dtype.kind == "f" else x
 
-    return _named(name, function)
+    return _named(name, function, doc)
 
 
-def _logical(name: str, function: Callable[[Any, Any], Scalar]) -> Elementwise:
-    return _named(name, lambda a, b: function(_truth(a), _truth(b)), commutes=True)
+def _logical(name: str, function: Callable[[Any, Any], Scalar], doc: str) -> Elementwise:
+    return _named(name, lambda a, b: function(_truth(a), _truth(b)), doc, commutes=True)
 
 
 def _truth(x: Any) -> Scalar:
     return as_scalar(x).astype(DType.bool)
 
 
-add = _named("add", scalar.add, commutes=True)
-subtract = _named("subtract", scalar.subtract)
-multiply = _named("multiply", scalar.multiply, commutes=True)
-divide = _named("divide", scalar.divide)
-floor_divide = _named("floor_divide", scalar.floor_divide)
-truncating_divide = _named("truncating_divide", scalar.truncating_divide)
-remainder = mod = _named("remainder", scalar.remainder)
-fmod = _named("fmod", scalar.fmod)
-power = _named("power", scalar.power)
-minimum = _named("minimum", scalar.minimum, commutes=True)
-maximum = _named("maximum", scalar.maximum, commutes=True)
-negative = _named("negative", scalar.negative)
-absolute = abs = _named("absolute", scalar.absolute)
+add = _named("add", scalar.add, "`a + b`.", commutes=True)
+subtract = _named("subtract", scalar.subtract, "`a - b`.")
+multiply = _named("multiply", scalar.multiply, "`a * b`.", commutes=True)
+divide = _named("divide", scalar.divide, "`a / b`. Integers give a float64.")
+floor_divide = _named(
+    "floor_divide",
+    scalar.floor_divide,
+    "`a // b`, which rounds down. An integer divided by 0 gives 0.",
+)
+truncating_divide = _named(
+    "truncating_divide",
+    scalar.truncating_divide,
+    "`a / b`, which for integers rounds towards 0, as in C.",
+)
+remainder = mod = _named(
+    "remainder", scalar.remainder, "`a % b`, which has the sign of `b`, as in Python."
+)
+fmod = _named("fmod", scalar.fmod, "The remainder of `a / b` that has the sign of `a`, as in C.")
+power = _named("power", scalar.power, "`base ** exponent`. Of integers, a fraction is cut off.")
+minimum = _named(
+    "minimum", scalar.minimum, "The smaller of `a` and `b`, or NaN if either is NaN.", commutes=True
+)
+maximum = _named(
+    "maximum", scalar.maximum, "The larger of `a` and `b`, or NaN if either is NaN.", commutes=True
+)
+negative = _named("negative", scalar.negative, "`-a`.")
+absolute = abs = _named("absolute", scalar.absolute, "The magnitude of `a`, without its sign.")
 
-equal = _named("equal", scalar.equal, commutes=True)
-not_equal = _named("not_equal", scalar.not_equal, commutes=True)
-less = _named("less", scalar.less)
-less_equal = _named("less_equal", scalar.less_equal)
-greater = _named("greater", lambda a, b: scalar.less(b, a))
-greater_equal = _named("greater_equal", lambda a, b: scalar.less_equal(b, a))
+equal = _named("equal", scalar.equal, "Whether `a == b`.", commutes=True)
+not_equal = _named("not_equal", scalar.not_equal, "Whether `a != b`.", commutes=True)
+less = _named("less", scalar.less, "Whether `a < b`.")
+less_equal = _named("less_equal", scalar.less_equal, "Whether `a <= b`.")
+greater = _named("greater", lambda a, b: scalar.less(b, a), "Whether `a > b`.")
+greater_equal = _named("greater_equal", lambda a, b: scalar.less_equal(b, a), "Whether `a >= b`.")
 
-bitwise_and = _named("bitwise_and", scalar.bitwise_and, commutes=True)
-bitwise_or = _named("bitwise_or", scalar.bitwise_or, commutes=True)
-bitwise_xor = _named("bitwise_xor", scalar.bitwise_xor, commutes=True)
-left_shift = _named("left_shift", scalar.left_shift)
-right_shift = _named("right_shift", scalar.right_shift)
-invert = _named("invert", scalar.invert)
-logical_and = _logical("logical_and", scalar.bitwise_and)
-logical_or = _logical("logical_or", scalar.bitwise_or)
-logical_xor = _logical("logical_xor", scalar.bitwise_xor)
-logical_not = _named("logical_not", lambda x: ~_truth(x))
+bitwise_and = _named(
+    "bitwise_and", scalar.bitwise_and, "`a & b`, of integers or bools.", commutes=True
+)
+bitwise_or = _named(
+    "bitwise_or", scalar.bitwise_or, "`a | b`, of integers or bools.", commutes=True
+)
+bitwise_xor = _named(
+    "bitwise_xor", scalar.bitwise_xor, "`a ^ b`, of integers or bools.", commutes=True
+)
+left_shift = _named(
+    "left_shift", scalar.left_shift, "`a << b`. A shift by the width or more gives 0."
+)
+right_shift = _named("right_shift", scalar.right_shift, "`a >> b`, which keeps the sign of `a`.")
+invert = _named("invert", scalar.invert, "`~a`: flips each bit of an integer, or negates a bool.")
+logical_and = _logical("logical_and", scalar.bitwise_and, "Whether both `a` and `b` are not zero.")
+logical_or = _logical("logical_or", scalar.bitwise_or, "Whether `a` or `b` is not zero.")
+logical_xor = _logical(
+    "logical_xor", scalar.bitwise_xor, "Whether exactly one of `a` and `b` is not zero."
+)
+logical_not = _named("logical_not", lambda x: ~_truth(x), "Whether `x` is zero.")
 
-sqrt = _floating("sqrt", primitives.SQRT)
-erf = _floating("erf", primitives.ERF)
-exp = _floating("exp", primitives.EXP)
-expm1 = _floating("expm1", primitives.EXPM1)
-log = _floating("log", primitives.LOG)
-log1p = _floating("log1p", primitives.LOG1P)
-sin = _floating("sin", primitives.SIN)
-cos = _floating("cos", primitives.COS)
-tan = _floating("tan", primitives.TAN)
-sinh = _floating("sinh", primitives.SINH)
-cosh = _floating("cosh", primitives.COSH)
-tanh = _floating("tanh", primitives.TANH)
-arcsin = _floating("arcsin", primitives.ASIN)
-arccos = _floating("arccos", primitives.ACOS)
-arctan = _floating("arctan", primitives.ATAN)
-arcsinh = _floating("arcsinh", primitives.ASINH)
-arccosh = _floating("arccosh", primitives.ACOSH)
-arctanh = _floating("arctanh", primitives.ATANH)
+sqrt = _floating("sqrt", primitives.SQRT, "The square root of `x`.")
+erf = _floating("erf", primitives.ERF, "The error function of `x`.")
+exp = _floating("exp", primitives.EXP, "`e ** x`.")
+expm1 = _floating("expm1", primitives.EXPM1, "`exp(x) - 1`, which stays accurate for `x` near 0.")
+log = _floating("log", primitives.LOG, "The natural logarithm of `x`.")
+log1p = _floating("log1p", primitives.LOG1P, "`log(1 + x)`, which stays accurate for `x` near 0.")
+sin = _floating("sin", primitives.SIN, "The sine of `x`, which is in radians.")
+cos = _floating("cos", primitives.COS, "The cosine of `x`, which is in radians.")
+tan = _floating("tan", primitives.TAN, "The tangent of `x`, which is in radians.")
+sinh = _floating("sinh", primitives.SINH, "The hyperbolic sine of `x`.")
+cosh = _floating("cosh", primitives.COSH, "The hyperbolic cosine of `x`.")
+tanh = _floating("tanh", primitives.TANH, "The hyperbolic tangent of `x`.")
+arcsin = _floating("arcsin", primitives.ASIN, "The inverse sine of `x`, in radians.")
+arccos = _floating("arccos", primitives.ACOS, "The inverse cosine of `x`, in radians.")
+arctan = _floating("arctan", primitives.ATAN, "The inverse tangent of `x`, in radians.")
+arcsinh = _floating("arcsinh", primitives.ASINH, "The inverse hyperbolic sine of `x`.")
+arccosh = _floating("arccosh", primitives.ACOSH, "The inverse hyperbolic cosine of `x`.")
+arctanh = _floating("arctanh", primitives.ATANH, "The inverse hyperbolic tangent of `x`.")
 
-floor = _rounding("floor", primitives.FLOOR)
-ceil = _rounding("ceil", primitives.CEIL)
-trunc = _rounding("trunc", primitives.TRUNC)
-rint = round = _rounding("rint", primitives.ROUNDEVEN)
+floor = _rounding("floor", primitives.FLOOR, "Rounds `x` down to a whole number.")
+ceil = _rounding("ceil", primitives.CEIL, "Rounds `x` up to a whole number.")
+trunc = _rounding("trunc", primitives.TRUNC, "Rounds `x` towards 0, to a whole number.")
+rint = round = _rounding(
+    "rint",
+    primitives.ROUNDEVEN,
+    "Rounds `x` to the nearest whole number, and a tie to the even one.",
+)
 
 
 @elementwise

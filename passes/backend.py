@@ -14,39 +14,57 @@ from .patterns import Pattern
 
 @dataclass(frozen=True)
 class Code:
-    """A region's C, for a back end that has more to say than its text."""
+    """What `Backend.generate` returns for C that has error codes, or plans its own memory."""
 
     text: str
+    """The C that defines the region's function."""
     errors: Sequence[str] = ()
     """The message for each code that the function may return, from 1 on."""
     workspace_bytes: Size | None = None
-    """If it plans its own memory, in place of the region's temporaries."""
+    """The scratch memory that the function needs, or None for that of the region's temporaries."""
 
 
 class Backend(ABC):
-    """Declares the patterns that it takes, and turns each region into a C function."""
+    """The base class of a code generator that takes over parts of a program, and writes their C.
+
+    A subclass lists the operators that it takes as `patterns`, and defines `generate`. Lamina
+    gathers neighbouring matches into regions, compiles their C, and runs the rest of the program
+    itself.
+    """
 
     patterns: Mapping[str, Pattern] = {}
-    """By name. At each node, they are tried in order."""
+    """The patterns that it takes, by name. At each node, they are tried in order."""
     support = ""
-    """C that goes once, before the regions."""
+    """C that is placed once, before the regions' functions, such as includes and helpers."""
     flags: Sequence[str] = ()
-    """For the C compiler."""
+    """More flags for the C compiler."""
     libraries: Sequence[str] = ()
-    """Shared libraries that the code calls."""
+    """The shared libraries that its C calls."""
     has_memory = False
-    """Whether its buffers live on a device. `support` then defines the device's four functions."""
+    """Whether its buffers live in a device's own memory.
+
+    `support` must then define `NAME_allocate`, `NAME_release`, `NAME_upload` and `NAME_download`.
+    """
     translates_kernels = False
-    """Whether it writes a kernel's C from `region.lowered()`. It is then given none that calls an
-    extern from a library, since only the host binds a symbol to its library."""
+    """Whether it writes a kernel's C from `region.lowered()`.
+
+    It is then given no kernel that calls an extern from a library, since only the host can bind a
+    symbol to its library.
+    """
     fingerprint: str | None = None
     """Text that changes whenever its code would. Without one, its programs are not cached."""
 
     @property
     def name(self) -> str:
-        """A C identifier, which starts the names of its functions."""
+        """A C identifier that starts the names of its functions.
+
+        By default it is the class's name in lower case, without a final "Backend".
+        """
         return re.sub(r"(?<=.)Backend$", "", type(self).__name__).lower()
 
     @abstractmethod
     def generate(self, region: Region) -> str | Code:
-        """C that defines `region.declaration`, as `region.function(statements)` does."""
+        """Returns C that defines the function `region.declaration`.
+
+        `region.function(statements)` writes such a definition around a list of statements.
+        """

@@ -26,7 +26,7 @@ _GROUP = "lamina.extensions"
 
 
 def as_pass(action: Any) -> ModulePass:
-    """A class of pass stands for its instance with the default options."""
+    """A pass, from a pass, a class of pass with its default options, or a rewrite pattern."""
     action = action() if isinstance(action, type) and issubclass(action, ModulePass) else action
     if isinstance(action, RewritePattern):
         return pattern_pass(type(action).__name__, action)
@@ -37,41 +37,60 @@ def as_pass(action: Any) -> ModulePass:
 
 @dataclass(frozen=True)
 class PipelineStep:
-    """Runs an extension's pass just before or after another. With neither, only by request.
+    """An extension's pass, with its place in the pipeline: just before or just after another.
 
-    An anchor is a pass's name. For one that runs twice, `"graph-fold#2"` is its second run.
+    The other pass is given by name. If it runs twice, `"graph-fold#2"` means its second run. With
+    neither `before` nor `after`, the pass runs only where a pipeline names it.
     """
 
     action: ModulePass
+    """The pass to run."""
     before: str | None = None
+    """The name of the pass that it precedes."""
     after: str | None = None
+    """The name of the pass that it follows."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Extension:
-    """What an author adds. Pass it to `lm.compile`, or publish it as an entry point."""
+    """A bundle of an author's dialects, passes, operators, ONNX converters and back ends.
+
+    Pass it to `lm.compile` in `extensions=`, or publish it as an entry point in the group
+    `lamina.extensions`, so that every compile has it.
+    """
 
     name: str = "unnamed"
+    """Its name in error messages."""
     dialects: Sequence[Dialect] = ()
+    """The xDSL dialects whose ops, types and attributes a source may hold."""
     passes: Sequence[ModulePass | type[ModulePass] | PipelineStep] = ()
-    """One that is not in a `PipelineStep` runs first, on the graph as it was given."""
+    """Its passes. One that is not in a `PipelineStep` runs first, on the graph as it was given."""
     operators: Sequence[Operator] = ()
+    """Operators that join the library, so that IR text can name them without their definitions."""
     onnx_converters: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
-    """By node type, as `"domain.Type"` outside the standard's domain."""
+    """A function that imports each type of ONNX node, as `"domain.Type"` outside the standard."""
     backends: Sequence[Backend] = ()
+    """Its back ends. If the extension is only installed, a compile must ask for them by name."""
     instructions: Sequence[DotInstruction] = ()
-    """The default schedules use these, on the targets that have them."""
+    """Dot instructions, which the default schedules use on the targets that have them."""
     fingerprint: str | None = None
-    """Text that changes with the code that it adds. Without one, nothing is cached."""
+    """Text that changes whenever its code does.
+
+    Without one, an extension that has dialects, passes, operators or instructions turns the compile
+    cache off.
+    """
 
     def defines(self, kind: type) -> bool:
         """Whether this class of op or attribute is in one of its dialects."""
         return any(kind in (*each.operations, *each.attributes) for each in self.dialects)
 
     def adds(self, action: ModulePass) -> bool:
+        """Whether a pass is of the same class as one of its own."""
         return any(type(step.action) is type(action) for step in self.steps())
 
     def steps(self) -> list[PipelineStep]:
+        """Its passes, each as a `PipelineStep`."""
+
         def as_step(each: Any) -> PipelineStep:
             step = (
                 each
@@ -98,7 +117,10 @@ def installed_extensions() -> tuple[Extension, ...]:
 
 
 def load_extension(name: str) -> Extension:
-    """From `module`, `module:NAME` or `file.py`, for a command line. The default is `EXTENSION`."""
+    """Loads the extension that `--extension` names: `module`, `module:NAME` or `file.py`.
+
+    Without a `NAME`, it is the module's `EXTENSION`.
+    """
     with blaming(f"the extension {name}"):
         if name.endswith(".py"):
             note_read(path := Path(name))

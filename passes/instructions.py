@@ -21,18 +21,21 @@ from ..support.targets import Target
 
 @dataclass(frozen=True)
 class DotInstruction:
-    """An instruction that adds, to each 32-bit lane of a total, the products of narrow integers.
+    """Describes a target's instruction that adds products of narrow integers to 32-bit lanes.
 
-    `graph-select-instructions` finds each contraction whose operands fit, whoever wrote it, and
-    packs them in words. The default schedules then give it register tiles of this instruction.
+    List it in an `Extension`. `graph-select-instructions` then finds each contraction whose
+    operands fit it, and packs those in words. The default schedules give the contraction register
+    tiles of this instruction.
     """
 
     name: str
+    """The name of its primitive in the IR and in errors."""
     left: DType
+    """The dtype of the first operand's elements: an integer of 8 or 16 bits."""
     right: DType
-    """The operands' dtypes, both of 8 bits or both of 16. A lane holds 32 bits of each."""
+    """The dtype of the second's, which has the same width. A lane holds 32 bits of each."""
     lanes: Callable[[Target], Collection[int]]
-    """The lengths of vector for which a target has the instruction. Empty if it lacks it."""
+    """Gives the vector lengths for which a target has the instruction, or none if it lacks it."""
     llvm: LLVMForm
     """`llvm(code, type, a, b, total)` builds it, and returns the new total, which wraps.
 
@@ -50,7 +53,7 @@ class DotInstruction:
 
     @cached_property
     def primitive(self) -> Primitive:
-        """It computes the same with plain instructions wherever the target lacks this one."""
+        """The primitive for one lane, which uses plain instructions where this one is lacking."""
         product = DotProduct(self.left, self.right)
 
         @wraps(self.llvm)

@@ -54,10 +54,10 @@ class PipelineEntry:
     on: str | None = None
     """The targets for which it runs, as `Target.is_a` names them. None means all."""
     extension: str | None = field(default=None, compare=False)
-    """The name of the one that added it."""
+    """The name of the extension that added it."""
 
     def __str__(self) -> str:
-        """Without the options that text cannot hold, such as functions."""
+        """The pass with its options, but for those that text cannot hold, such as functions."""
         options = {
             key: values
             for key, values in self.action.spec().parameters.items()
@@ -140,4 +140,4 @@ _ORDER = (
 ENTRIES = tuple(x if isinstance(x, PipelineEntry) else PipelineEntry(x) for x in _ORDER)
 
 NOT_FOR_C = (ExpandMathPass, VectorizePass, OutlineKernelsPass)
-"""Portable C keeps the schedules' tiles, and leaves vectors and `exp` to its compiler."""
+"""The passes that an export to portable C skips, to leave vectors and `exp` to the C compiler."""

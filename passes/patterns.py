@@ -27,7 +27,7 @@ from ..support.sizes import Shape, format_shape
 
 
 def _provenance_of(op: Any) -> Provenance | None:
-    """Of an operator from outside the library, or of a kernel that a graph calls."""
+    """The identity of the kernel that an op calls, or of its operator if not the library's."""
     holder = op.resolve() if isinstance(op, CallLike) else op
     provenance = holder.properties.get("provenance") if isinstance(holder, Operation) else None
     return provenance.data if isinstance(provenance, ProvenanceAttr) else None
@@ -39,7 +39,7 @@ def _library_operator(op: Any) -> Operator | None:
 
 
 def operator_name(op: Any) -> str | None:
-    """For people to read. A kernel that a graph calls goes by its own name."""
+    """The name of the operator that an op applies, or of the kernel that it calls, or None."""
     if isinstance(op, graph.ApplyOp):
         return op.operator.data
     if not isinstance(op, CallLike):
@@ -48,7 +48,7 @@ def operator_name(op: Any) -> str | None:
 
 
 def options_of(op: Any) -> dict[str, Any]:
-    """With the library's defaults, for the parameters that no operand fills."""
+    """An operator's arguments that are not tensors, with the library's defaults filled in."""
     if not isinstance(op, graph.ApplyOp):
         return {}
     options = dict(op.options.data.items)
@@ -64,12 +64,12 @@ def options_of(op: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class MatchedTensor:
-    """What a predicate sees of a tensor, and of the operator that gives it."""
+    """What the test in `Pattern.where` is given: a tensor, and the operator that computes it."""
 
     dtype: DType
     shape: Shape
     values: np.ndarray | None
-    """If it is a constant."""
+    """Its elements if it is a constant, and otherwise None."""
     operator: str | None
     options: Mapping[str, Any]
     inputs: tuple[TensorSpec, ...]
@@ -87,22 +87,26 @@ class MatchedTensor:
 @dataclass(frozen=True)
 class Match:
     refusals: dict[Any, str] = field(default_factory=dict)
-    """For the report: why an op failed to match. All attempts share it."""
+    """Why each op failed to match, for the report. All attempts share this dictionary."""
     bindings: Mapping[Pattern, SSAValue] = field(default_factory=dict)
     inputs: tuple[SSAValue, ...] = ()
     ops: tuple[Operation, ...] = ()
-    """Operands first, so that the root is last."""
+    """The matched ops, each after its operands, so that the root is last."""
 
 
 class Pattern(ABC):
-    """One pattern object that is used twice stands for one tensor."""
+    """A description of operators to look for in a graph, made by `op`, `wildcard` and `constant`.
+
+    `a | b` matches either, and prefers `a`. If one pattern object is used twice, both uses must
+    match the same tensor.
+    """
 
     def __or__(self, other: Pattern) -> Pattern:
         """The first of the two that matches."""
         return _Either((self, checked(other)))
 
     def maybe(self, operator: Any, *others: Pattern) -> Pattern:
-        """An optional tail: this, and then `operator(this, *others)` if that follows."""
+        """Matches `operator(self, *others)` if that is there, and otherwise this pattern alone."""
         return op(operator, self, *others) | self
 
     def where(
@@ -115,7 +119,12 @@ class Pattern(ABC):
         shape: Sequence[Any] | None = None,
         **options: Any,
     ) -> Pattern:
-        """`dtype` may be a tuple of choices. In `shape`, None is any size."""
+        """Matches only if the tensor has this dtype, rank or shape, and its operator these options.
+
+        `dtype` may be a tuple of choices. In `shape`, None is any size. `test` is called with an
+        object that has the `dtype`, `shape`, `values`, `operator`, `options` and `inputs`, and says
+        whether to match.
+        """
         dtypes = [
             *map(
                 DType.of,
@@ -143,7 +152,7 @@ class Pattern(ABC):
     def matches(
         self, value: SSAValue, match: Match, user: Operation | None = None
     ) -> Iterator[Match]:
-        """Each way to extend `match`, the preferred first."""
+        """Yields each way in which it matches a value, as `match` extended, the preferred first."""
         if self not in match.bindings:
             for found in self._extend(value, match, user):
                 yield replace(found, bindings={**found.bindings, self: value})
@@ -154,6 +163,7 @@ class Pattern(ABC):
     def _extend(self, value: SSAValue, match: Match, user: Operation | None) -> Iterator[Match]: ...
 
     def operators(self) -> Iterator[_Op]:
+        """Yields each `op` pattern inside it, outermost first."""
         return iter(())
 
 
@@ -213,7 +223,7 @@ class _Op(Pattern):
     """The operator or the kernel itself, unless only its name was given."""
 
     def is_applied_by(self, op: Operation) -> bool:
-        """An operator of the library is never its namesake from outside, nor the other way."""
+        """Whether an op applies this very operator or kernel, and not another of its name."""
         if self.source is None:
             return self.name in (None, operator_name(op))
         if (library := _library_operator(op)) or LIBRARY.get(self.source.name) is self.source:
@@ -261,20 +271,21 @@ class _Op(Pattern):
 
 
 def wildcard() -> Pattern:
-    """Any tensor. It becomes an input of the match."""
+    """A pattern that matches any tensor, which becomes an input of the match."""
     return _Leaf()
 
 
 def constant() -> Pattern:
-    """A tensor that is known at compile time."""
+    """A pattern that matches a constant tensor, which becomes an input of the match."""
     return _Where(_Leaf(), lambda node: "it needs a constant" if node.values is None else None)
 
 
 def op(operator: Any = None, *operands: Pattern) -> Pattern:
-    """An operator or a kernel, or its name, or None for any. With no operands, it takes any.
+    """A pattern that matches an operator or a kernel whose operands match `operands`.
 
-    A name that the library has means the library's operator. `add`, `multiply` and their like
-    match with their operands in either order.
+    `operator` is the operator or kernel itself, its name, or None for any. A name that the library
+    has means the library's operator. With no `operands`, any operands match. `add`, `multiply` and
+    the other commutative operators match with their operands in either order.
     """
     if isinstance(operator, str):
         operator = (

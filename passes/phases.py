@@ -36,7 +36,7 @@ _LOW_DIALECTS = ("loop", "device", "arith", "math", "vector")
 
 
 def lowered_by(kind: type[Operation]) -> tuple[str, str] | None:
-    """None if no pass of Lamina's takes it."""
+    """The phase and the pass of Lamina's that lower a class of op, or None if no pass does."""
     if found := next((x for base, x in _LOWERED_BY.items() if issubclass(kind, base)), None):
         return found
     if kind.dialect_name() in _LOW_DIALECTS or issubclass(kind, PrimitiveOp):
@@ -59,7 +59,10 @@ def _host_ops(module: ModuleOp) -> dict[type[Operation], Operation]:
 
 
 def check_phase(module: ModuleOp, phase: str) -> None:
-    """An author's op may last until `convert-to-llvm`, for a pass of theirs to lower."""
+    """Refuses an op that should be gone by the end of a phase.
+
+    An author's op may last until `convert-to-llvm`, since a pass of theirs may lower it.
+    """
     for kind, op in _host_ops(module).items():
         if (found := lowered_by(kind)) and PHASES.index(found[0]) <= PHASES.index(phase):
             raise NotLoweredError(
@@ -80,7 +83,11 @@ def check_passes(module: ModuleOp, over: Container[str]) -> None:
 
 @dataclass(frozen=True)
 class EndPhasePass(ModulePass):
-    """Ends a phase: verifies the module, and refuses the ops that should be gone by now."""
+    """Ends a phase: verifies the module, and refuses any op that should be lowered by now.
+
+    `phase` is `graph`, `loop`, `device` or `llvm`. A whole pipeline has all four, in that order,
+    and they are where `program.ir` and `lamina-lower` stop.
+    """
 
     name = "lamina-end"
 

@@ -22,25 +22,32 @@ from .order import ENTRIES, PipelineEntry
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The passes of a compile, in order. Each method returns a new pipeline.
+    """The list of passes that a compile runs, in order. Pass it to `lm.compile` as `pipeline=`.
 
-    `str(pipeline)` is text for `lamina-opt -p`. A pass is known by its name. Where one runs twice,
-    `"graph-fold#2"` names its second run.
+    It is immutable, so each method returns a new pipeline. `str(pipeline)` is text for
+    `lamina-opt -p`. A pass is known by its name. Where one runs twice, `"graph-fold#2"` names its
+    second run.
     """
 
     entries: tuple[PipelineEntry, ...] = ()
+    """Each pass, with the targets for which it runs."""
     checks_each_pass: bool = False
+    """Whether the IR is verified after every pass, and not only at the end of each phase."""
 
     @staticmethod
     def default() -> Pipeline:
-        """Lamina's passes, and those of the installed extensions."""
+        """The usual pipeline: Lamina's passes, and those of the installed extensions."""
         return Pipeline(ENTRIES).with_extensions(installed_extensions())
 
     @staticmethod
     def parse(
         text: str, passes: Mapping[str, Callable[[], type[ModulePass]]] | None = None
     ) -> Pipeline:
-        """The inverse of `str`. By default it knows Lamina's, xDSL's and installed passes."""
+        """Reads a pipeline from the text that `str` gives.
+
+        `passes` maps each name to a function that gives the pass's class. By default the text may
+        name Lamina's passes, xDSL's, and those of the installed extensions.
+        """
         known = passes or known_passes(installed_extensions())
         try:
             return Pipeline(tuple(_entry(spec, known) for spec in parse_pipeline(text)))
@@ -92,12 +99,12 @@ class Pipeline:
         return dataclasses.replace(self, checks_each_pass=True)
 
     def for_target(self, target: Target) -> Pipeline:
-        """Only the passes that run for a target, with no conditions."""
+        """Keeps only the passes that run for a target, and drops their conditions."""
         running = (each for each in self.entries if each.runs_for(target))
         return self._with(dataclasses.replace(each, on=None) for each in running)
 
     def with_extensions(self, extensions: Iterable[Extension]) -> Pipeline:
-        """Adds their passes at their anchors, in the order given, unless it has them already."""
+        """Adds the extensions' passes at their places, in order, unless it has them already."""
         pipeline, present = self, [entry.action for entry in self.entries if not _is_builtin(entry)]
         for extension in extensions:
             with blaming(f"the extension {extension.name}"):
@@ -124,7 +131,7 @@ class Pipeline:
         return dataclasses.replace(self, entries=tuple(entries))
 
     def _runs(self, anchor: str) -> list[range]:
-        """The positions of each run. Neighbours that are for different targets are one run."""
+        """The positions of each run of a pass. Neighbours for different targets are one run."""
         if not isinstance(anchor, str):
             raise CompileError(f"expected the name of a pass, but got {anchor!r}")
         name, _, number = anchor.partition("#")

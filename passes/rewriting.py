@@ -38,7 +38,7 @@ _MIN_REWRITES, _REWRITES_PER_OP = 1000, 10
 
 
 def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:
-    """A list, so that the caller may rewrite as it goes."""
+    """The ops of a class inside `root`, as a list, so that the caller may rewrite as it goes."""
     return [op for op in root.walk() if isinstance(op, kind)]
 
 
@@ -103,7 +103,7 @@ class _PatternIndex(dict[type[Operation], list[RewritePattern]], RewritePattern)
                 return
 
     def locate(self, op: Operation) -> None:
-        """A new op comes from where the matched one did."""
+        """Gives a new op the location of the matched op, if it has none."""
         if isinstance(op.location, UnknownLoc):
             op.location = self._location
 
@@ -114,7 +114,7 @@ def never_settles(pattern: str, op: Operation) -> CompileError:
 
 
 class _Walker(PatternRewriteWalker):
-    """Visits only the ops that some pattern may match, since a visit costs far more than a look."""
+    """A walker that visits only the ops whose class some pattern matches, which is much faster."""
 
     def _populate_worklist(self, op: Operation | Region | Block) -> None:
         index = self.pattern
@@ -149,10 +149,11 @@ def canonical_forms(kind: type[Operation]) -> list[RewritePattern]:
 def apply_patterns(
     root: Operation, *patterns: RewritePattern, repeat: bool = True, backwards: bool = False
 ) -> bool:
-    """Rewrites the ops inside `root`, outermost first. Returns whether anything changed.
+    """Applies rewrite patterns to the ops inside `root`, and returns whether anything changed.
 
-    With `repeat`, the new ops are rewritten too, until no pattern applies. A new op that has no
-    location gets that of the matched op.
+    It goes from the first op to the last, outermost first, or else `backwards`. With `repeat`, the
+    new ops are rewritten too, until no pattern applies, and patterns that never settle are an
+    error. A new op that has no location gets that of the matched op.
     """
     index = _PatternIndex(patterns)
     listener = PatternRewriterListener(operation_insertion_handler=[index.locate])

@@ -25,7 +25,7 @@ from .pipeline import BUILTIN_PASSES, Pipeline
 from .plugins import plugins_of
 
 Watcher = Callable[[ModulePass], AbstractContextManager[object]]
-"""It is entered around each pass."""
+"""Gives a context manager to enter around each pass."""
 
 
 def _unwatched(action: ModulePass) -> AbstractContextManager[object]:
@@ -37,13 +37,13 @@ def pipeline_of(context: Context) -> Pipeline:
 
 
 def extension_of(context: Context, entry: PipelineEntry) -> str | None:
-    """The name of the one that an entry's pass is from, even if the entry came from text."""
+    """The name of the extension that added a pass, even if the pipeline came from text."""
     owners = (each.name for each in plugins_of(context).extensions if each.adds(entry.action))
     return entry.extension or next(owners, None)
 
 
 def remaining_steps(context: Context, module: ModuleOp, last: str = "llvm") -> list[PipelineEntry]:
-    """What takes a module from where it is to the end of a phase.
+    """The passes that take a module from where it is to the end of a phase.
 
     A pass leaves alone what it has done already, so a module may start over at an earlier phase.
     """
@@ -70,7 +70,7 @@ def run_passes(
     check_each: bool = False,
     watch: Watcher = _unwatched,
 ) -> None:
-    """Checks the IR after each pass that is not Lamina's, or with `check_each` after every pass."""
+    """Runs passes in order. It checks the IR after each author's pass, or with `check_each` all."""
     for position, step in enumerate(steps):
         if step.on and not step.runs_for(device.declared_target(module) or resolve_target()):
             continue
@@ -141,7 +141,7 @@ def lower(
 
 
 def lower_through(context: Context, module: ModuleOp, last: type[ModulePass]) -> None:
-    """Stops after a pass, and not at the end of its phase."""
+    """Runs the pipeline until a pass has run, and not to the end of that pass's phase."""
     steps = remaining_steps(context, module)
     if not any(isinstance(action, last) for action in pipeline_of(context)):
         raise CompileError(f"this needs the pass {last.name}, which the pipeline leaves out")
@@ -151,7 +151,11 @@ def lower_through(context: Context, module: ModuleOp, last: type[ModulePass]) ->
 
 @dataclass(frozen=True)
 class SetTargetPass(ModulePass):
-    """Names the machine to compile for. Without it, that is this machine with all its cores."""
+    """Sets the machine that the module is compiled for.
+
+    `target` and `threads` are as for `lm.compile`. Without this pass, the target is this machine
+    with all its cores.
+    """
 
     name = "lamina-target"
 
@@ -164,7 +168,10 @@ class SetTargetPass(ModulePass):
 
 @dataclass(frozen=True)
 class LowerPass(ModulePass):
-    """Runs the pipeline from wherever the module is to the end of a phase."""
+    """Runs the pipeline from the phase that the module is in to the end of another.
+
+    `to` is `graph`, `loop`, `device` or, by default, `llvm`. The IR is verified after each pass.
+    """
 
     name = "lamina-lower"
 

@@ -20,9 +20,9 @@ def program_of(image: Image, origin: Origin | None = None) -> Program:
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Program:
-    """Opens a file that `Program.save` wrote. It is machine code: trust it like a library.
+    """Loads a program that `Program.save` wrote. It is machine code, so trust it as a library.
 
-    With `mmap`, the weights are the file's own pages, which processes share. The file must then
-    not be written over while the program lives; renaming another over it is safe.
+    With `mmap`, the weights stay in the file's pages, which processes share. The file must then not
+    be written over while the program lives, though renaming another over it is safe.
     """
     return program_of(Image.read(Path(path), mmap=mmap))

@@ -36,15 +36,17 @@ from .signature import Signature
 _REMEMBERED_SHAPES = 256
 _MIN_CAPACITY = 1024
 _SPARE_STACK_BYTES = 384 << 10
-"""For Python, the linker, and what the code spills or calls."""
+"""The stack kept for Python, the linker, and what the code spills or calls."""
 
 
 @dataclass(frozen=True)
 class Stats:
+    """What one call of a program costs."""
+
     kernels: int
     """The kernels that one call runs."""
     copies: int
-    """Those among them that only move data."""
+    """How many of those kernels only move data."""
     workspace_bytes: int
     """The memory that one call needs besides its inputs, outputs and weights."""
 
@@ -56,7 +58,7 @@ class CallPlan:
     symbols: tuple[ctypes.c_int64, ...]
     shapes: tuple[tuple[int, ...], ...]
     outputs: tuple[Callable[[], Any], ...]
-    """Each makes room for a result."""
+    """For each result, a function that allocates it."""
     workspace_bytes: int
 
 
@@ -74,7 +76,11 @@ class Origin(Protocol):
 
 
 class Program:
-    """Call it with arrays, by position or by name. `lamina.compile` and `lamina.load` make one."""
+    """A compiled function of arrays, as `lm.compile` and `lm.load` return it.
+
+    Call it with its inputs, by position or by name. It returns one result, a tuple of several, or
+    None if it has none.
+    """
 
     def __init__(self, image: Image, origin: Origin | None = None) -> None:
         self._image = image
@@ -168,12 +174,12 @@ class Program:
 
     @property
     def device(self) -> str:
-        """What it runs on. For a GPU target, this opens the device."""
+        """The name of the device that it runs on. For a GPU target, this opens the device."""
         return "the host"
 
     @property
     def regions(self) -> tuple[Region, ...]:
-        """The parts that back ends run, in order."""
+        """The regions that back ends run, in order."""
         return self._image.offload.regions
 
     @property
@@ -183,12 +189,12 @@ class Program:
 
     @property
     def llvm_options(self) -> LLVMOptions:
-        """Those that were used, with the CPU and its features filled in."""
+        """The `LLVMOptions` that it was compiled with, with the CPU and its features filled in."""
         return self._image.llvm_options
 
     @property
     def remarks(self) -> tuple[Remark, ...]:
-        """If `LLVMOptions.remarks` asked for them."""
+        """What LLVM vectorized and unrolled, if `LLVMOptions.remarks` asked for that."""
         return self._image.remarks
 
     @property
@@ -197,7 +203,9 @@ class Program:
         return self._source().schedules()
 
     def ir(self, stage: str, *, weights: bool = True) -> str:
-        """The program's text at "graph", "loop", "device", "llvm", "ll" or "asm".
+        """The program as text, after the phase "graph", "loop", "device" or "llvm", or from LLVM.
+
+        "ll" gives LLVM's optimized IR, and "asm" the assembly.
 
         For a GPU, "asm" is the kernels: PTX, or OpenCL C. IR ends with its large constants, so
         that it compiles wherever it is kept; `weights=False` leaves them out, for reading.
@@ -215,8 +223,8 @@ class Program:
     ) -> list[Path]:
         """Writes a header, an object, assembly and LLVM text for C callers. Returns their paths.
 
-        `shared` adds a shared library, and `source` portable C. `max_bytes` bounds each buffer
-        whose size depends on data, and has no other bound.
+        `shared` adds a shared library, and `source` portable C. `max_bytes` is the room for each
+        buffer whose size depends on data and has no other bound.
         """
         return self._source().export(
             Path(folder), name, shared=shared, source=source, max_bytes=max_bytes
@@ -230,7 +238,7 @@ class Program:
         return self._origin
 
     def stats(self, /, **sizes: int) -> Stats:
-        """What one call costs, given a value for each symbolic size."""
+        """Counts one call's kernels, copies and workspace bytes, given each symbolic size."""
         signature = self._image.signature
         if set(sizes) != set(signature.symbols).difference(signature.capacities):
             wanted = ", ".join(x for x in signature.symbols if x not in signature.capacities)
@@ -266,7 +274,7 @@ class Program:
 
     @cached_property
     def _entry(self) -> Entry:
-        """Linked at the first call, so that a program for another machine can still be saved."""
+        """The code, linked at the first call, so a program for another machine can be saved."""
         return Entry(self._image)
 
     def _sizing(self, inputs: Sequence[np.ndarray], forms: tuple[Any, ...]) -> CallPlan:

@@ -20,7 +20,7 @@ _GROUPS = ("inputs", "constants", "outputs", "temporaries")
 
 @dataclass(frozen=True)
 class RegionBuffer:
-    """Dense and row-major. It prints as its name, which is a pointer in the region's function."""
+    """A dense, row-major buffer of a region. It prints as its name, which is a pointer in C."""
 
     name: str
     dtype: DType
@@ -28,7 +28,7 @@ class RegionBuffer:
     offset: Size | None = None
     """For a temporary: where it lies in the workspace, in bytes."""
     values: np.ndarray | None = field(default=None, compare=False, repr=False)
-    """For a constant, while its region is being compiled."""
+    """The elements of a constant, while its region is being compiled."""
 
     @property
     def extents(self) -> tuple[str, ...]:
@@ -67,27 +67,40 @@ class RegionStep:
 
 @dataclass(frozen=True)
 class Region:
+    """A part of a program that one back end runs as one C function."""
+
     name: str
+    """The name of its C function."""
     backend: str
+    """The name of the back end that runs it."""
     symbols: tuple[str, ...]
+    """The names of the symbolic sizes that its function takes."""
     inputs: tuple[RegionBuffer, ...]
+    """The buffers that it reads, other than constants."""
     constants: tuple[RegionBuffer, ...]
+    """The constants that it reads. They have their `values` while it is being compiled."""
     outputs: tuple[RegionBuffer, ...]
-    """The caller's buffers. A step writes each in place, and later steps may read it."""
+    """The buffers for its results. A step writes each in place, and later steps may read it."""
     temporaries: tuple[RegionBuffer, ...]
+    """The buffers between its steps, each with an offset in the workspace."""
     steps: tuple[RegionStep, ...]
+    """One step for each match of a pattern, in the order in which they must run."""
     workspace_bytes: Size
+    """The size of the scratch memory that its function is given."""
     _lower: Callable[[], Any] | None = field(default=None, compare=False, repr=False)
 
     def lowered(self) -> Any:
-        """An xDSL module of plain loops, whose entry takes the inputs, constants and outputs."""
+        """The region as an xDSL module of plain loops. It exists only during the compile.
+
+        The module's entry takes the inputs, the constants and the outputs.
+        """
         if self._lower is None:
             raise LaminaError("a region can be lowered only while it is being compiled")
         return self._lower()
 
     @property
     def declaration(self) -> str:
-        """The C function that the program calls. It returns 0, or else a code for an error."""
+        """The prototype of the C function that the program calls. It returns 0 or an error."""
         parameters = [
             *(f"int64_t {c_text.identifier(symbol)}" for symbol in self.symbols),
             *(f"const {each.c_type} *{each}" for each in (*self.inputs, *self.constants)),
@@ -96,7 +109,10 @@ class Region:
         return f"int {self.name}({', '.join([*parameters, 'void *workspace'])})"
 
     def function(self, statements: Iterable[str]) -> str:
-        """That function, around these statements, with a pointer to each temporary."""
+        """The C definition of the region's function, with these statements as its body.
+
+        It declares a pointer to each temporary before them, and returns 0 after them.
+        """
         pointers = (
             f"{x.c_type} *{x} = ({x.c_type} *)((char *)workspace + "
             f"{_operand(0 if x.offset is None else x.offset)});"
@@ -107,6 +123,8 @@ class Region:
         return f"{self.declaration} {{\n{body}}}\n"
 
     def to_json(self) -> dict[str, Any]:
+        """The region as plain data, for a saved program."""
+
         def text(size: Size | None) -> str | None:
             return None if size is None else sizes.format_size(size, IR)
 
@@ -127,6 +145,8 @@ class Region:
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Region:
+        """Reads a region from the data that `to_json` gives."""
+
         def size(text: str) -> Size:
             return SizeReader(text).size()
 

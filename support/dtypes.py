@@ -18,11 +18,15 @@ from .sizes import Shape, Size, as_size, format_shape
 
 MAX_RANK = 32
 _MAX_ELEMENTS = 2**59
-"""So that no offset in bytes overflows."""
+"""The most elements in a tensor, so that no offset in bytes overflows."""
 
 
 class DType(Enum):
-    """An element type. The member's name is its spelling in the IR, the value is NumPy's."""
+    """An element type, such as `lm.f32`.
+
+    `f32[M, 64]` is the type of a tensor, and `f32(x)` converts a value. A member's name is its
+    spelling in the IR, and its value is NumPy's name for it.
+    """
 
     bool = "bool"
     i8 = "int8"
@@ -40,7 +44,7 @@ class DType(Enum):
 
     @staticmethod
     def of(dtype: Any) -> DType:
-        """Accepts a `DType` and anything that `numpy.dtype` does."""
+        """Converts anything that `numpy.dtype` accepts to a `DType`."""
         if isinstance(dtype, DType):
             return dtype
         try:
@@ -53,6 +57,7 @@ class DType(Enum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        """The NumPy dtype."""
         if self is DType.bf16:
             with importing():
                 import ml_dtypes  # noqa: F401  (slow to import; it gives NumPy the name)
@@ -60,25 +65,27 @@ class DType(Enum):
 
     @cached_property
     def is_half(self) -> builtins.bool:
-        """A 16-bit float is only stored. Arithmetic widens it to `f32`, and rounds the result."""
+        """Whether it is a 16-bit float, which arithmetic widens to `f32` and rounds back."""
         return self in (DType.f16, DType.bf16)
 
     @cached_property
     def kind(self) -> str:
-        """NumPy's letter: `b`, `i`, `u` or `f`."""
+        """NumPy's letter for its kind: `b`, `i`, `u` or `f`."""
         return "f" if self.is_half else self.numpy.kind
 
     @cached_property
     def itemsize(self) -> int:
+        """The bytes that an element takes in memory."""
         return 2 if self.is_half else self.numpy.itemsize
 
     @property
     def bits(self) -> int:
+        """The width of a value in the IR, which is 1 for a bool."""
         return 1 if self is DType.bool else 8 * self.itemsize
 
     @cached_property
     def signless(self) -> DType:
-        """The type in registers, where an operation says if bits are unsigned, or a half float."""
+        """Its dtype in the IR, where an unsigned integer or a 16-bit float is a plain integer."""
         return DType[f"i{self.bits}"] if self.kind == "u" or self.is_half else self
 
     def __getitem__(self, shape: Any) -> TensorSpec:
@@ -97,8 +104,12 @@ class DType(Enum):
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """A dtype with a shape, as `f32[M, 64]` gives."""
+
     dtype: DType
+    """The type of the elements."""
     shape: Shape
+    """A size for each dimension."""
 
     def __post_init__(self) -> None:
         if len(self.shape) > MAX_RANK:
@@ -108,9 +119,11 @@ class TensorSpec:
 
     @property
     def count(self) -> Size:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def map(self, function: Callable[[Size], Size]) -> TensorSpec:
+        """A copy with `function` applied to each size of the shape."""
         return TensorSpec(self.dtype, tuple(map(function, self.shape)))
 
     def __repr__(self) -> str:

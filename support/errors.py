@@ -15,13 +15,14 @@ Answer = tuple[int | float, ...]
 
 
 class LaminaError(Exception):
-    """A mistake in a model, a program or its arguments."""
+    """The base class of the errors that a mistake in a model, a program or a call raises."""
 
     def __init__(self, message: str, place: str | None = None) -> None:
         super().__init__(message)
         self.message = message
+        """What is wrong, without the place."""
         self.place = place
-        """A file and line, or a node's name."""
+        """Where the mistake is: a file and line, a node's name, or None."""
         self.culprit: type | None = None
         """The class of the op at fault, by which the pipeline finds the extension to name."""
 
@@ -30,7 +31,7 @@ class LaminaError(Exception):
 
 
 class CompileError(LaminaError):
-    """The source cannot be compiled."""
+    """Raised when a source cannot be compiled."""
 
 
 class ValuesNeededError(CompileError):
@@ -54,15 +55,15 @@ class AnswerNeededError(CompileError):
 
 
 class ScheduleError(LaminaError):
-    """A schedule step is illegal."""
+    """Raised when a step of a schedule is illegal."""
 
 
 class InputError(LaminaError):
-    """A program cannot be loaded, saved, or called with these arguments."""
+    """Raised when a call's arguments are wrong or fail a check, or a file cannot be used."""
 
 
 class DeviceError(LaminaError):
-    """A GPU is missing, lacks what a program needs, or has failed."""
+    """Raised when a GPU is missing, lacks what a program needs, or has failed."""
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> CompileError:
@@ -83,7 +84,7 @@ def located(place: str | None) -> Iterator[None]:
 
 @contextmanager
 def blaming(culprit: str) -> Iterator[None]:
-    """Whatever someone else's code raises becomes an error that names it."""
+    """Turns whatever an author's code raises inside into an error that names the `culprit`."""
     try:
         yield
     except LaminaError as error:

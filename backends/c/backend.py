@@ -13,7 +13,11 @@ from .emitter import ModuleEmitter
 
 
 class CBackend(Backend):
-    """Takes every operator and kernel, or `only` these: operators, kernels, names or patterns."""
+    """A back end that writes any operator or kernel as plain loops in C99.
+
+    It takes everything, or `only` these operators, kernels, names or patterns. `name` tells several
+    apart in one compile.
+    """
 
     translates_kernels = True
 
@@ -32,9 +36,11 @@ class CBackend(Backend):
 
     @property
     def name(self) -> str:
+        """The name that it was given, which starts the names of its C functions."""
         return self._name
 
     def generate(self, region: Region) -> Code:
+        """Writes a region's C from the loops that `region.lowered()` gives."""
         emitter = ModuleEmitter(region.lowered(), region.name)
         names = [each.name for each in (*region.inputs, *region.constants, *region.outputs)]
         summary = c_text.commented(", ".join(name for x in region.steps for name in x.operators))

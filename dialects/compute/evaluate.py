@@ -28,7 +28,11 @@ _SIZE_FUNCTIONS = {
 
 
 def can_evaluate(stage: Stage) -> bool:
-    """Whether all is known but its sources: its sizes, its scalars and its primitives' values."""
+    """Whether NumPy can compute a stage now, given its sources.
+
+    Its sizes must be fixed, it may use no scalar from outside, and each primitive needs an
+    evaluator.
+    """
     names = stage.body.variables | sizes.variables(*stage.spec.shape)
     return (
         all(x.is_index for x in names)
@@ -53,7 +57,10 @@ def evaluate(stage: Stage, arrays: Callable[[Any], np.ndarray]) -> np.ndarray:
 
 
 class _Grid:
-    """Values are arrays with a dimension for every axis, of length 1 where they do not vary."""
+    """Evaluates expressions at all the points of some axes at once.
+
+    Each value is an array with a dimension for every axis, of length 1 where it does not vary.
+    """
 
     def __init__(self, axes: Iterable[Axis], arrays: Callable[[Any], np.ndarray]) -> None:
         self.extents = {axis.variable: sizes.evaluate(axis.extent, {}) for axis in axes}

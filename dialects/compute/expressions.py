@@ -67,9 +67,11 @@ class Expr(metaclass=_Interned):
 
 @dataclass(frozen=True, eq=False)
 class Literal(Expr):
+    """A constant scalar."""
+
     dtype: DType
     raw: bytes
-    """Bytes and not a number, so that 0.0 and -0.0 differ and NaN equals itself."""
+    """Its bytes. Unlike a number, they tell 0.0 from -0.0, and make NaN equal to itself."""
 
     @staticmethod
     def of(value: Any, dtype: DType) -> Literal:
@@ -118,12 +120,12 @@ class Given(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Load(Expr):
-    """An element of a tensor or buffer; or `fill`, with no access, where the guard fails."""
+    """An element of a tensor or a buffer. Where the guard fails, it reads nothing and is `fill`."""
 
     dtype: DType
     source: Any
     indices: tuple[Size | Expr, ...]
-    """An `Expr` is an index that depends on data."""
+    """One for each dimension: a size, or an `Expr` if the index depends on data."""
     guard: tuple[Condition, ...] = ()
     fill: Literal | None = None
 
@@ -162,7 +164,7 @@ class Load(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expr):
-    """A primitive of other expressions."""
+    """A primitive, applied to other expressions."""
 
     dtype: DType
     primitive: Primitive
@@ -177,7 +179,7 @@ class Apply(Expr):
 
 
 def apply(primitive: Primitive, *arguments: Expr) -> Expr:
-    """For a primitive whose result type follows from its arguments, as a conversion's does not."""
+    """Applies a primitive whose result's dtype follows from its arguments, unlike a conversion."""
     (dtype,) = primitive.types.results(*(argument.dtype for argument in arguments))
     return Apply(dtype, primitive, arguments)
 
@@ -314,9 +316,9 @@ def substitute(root: Expr, values: Mapping[Variable, Size]) -> Expr:
 def specialize(
     root: Expr, point: Mapping[Variable, int], guard: tuple[Condition, ...] = ()
 ) -> Expr:
-    """Gives indices values, and keeps only the chosen side of each select that they decide.
+    """Substitutes numbers for indices, and keeps only the chosen side of each select they decide.
 
-    The loads that they move also get the `guard`.
+    Each load that uses one of those indices also gets the `guard`.
     """
 
     def image(node: Expr) -> Expr:

@@ -22,30 +22,43 @@ from .expressions import Apply, Expr, Load, Reduce, find, outer_reductions
 
 @dataclass(frozen=True)
 class Stage:
+    """One tensor, each element of which is an expression of its indices."""
+
     dtype: DType
+    """The dtype of the elements."""
     axes: tuple[Axis, ...]
+    """An index and an extent for each dimension."""
     body: Expr
+    """The expression that gives the element at those indices."""
 
     @property
     def spec(self) -> TensorSpec:
+        """The tensor's dtype and shape."""
         return TensorSpec(self.dtype, tuple(axis.extent for axis in self.axes))
 
     @cached_property
     def loads(self) -> tuple[Load, ...]:
+        """The distinct loads in its body."""
         return tuple(find(self.body, Load))
 
     @property
     def sources(self) -> list[Any]:
+        """The distinct tensors or buffers that it reads, in order of first use."""
         return list(dict.fromkeys(load.source for load in self.loads))
 
     @property
     def reduction(self) -> Reduce | None:
-        """The reduction whose loops a schedule may arrange. The rest is its epilogue."""
+        """The reduction whose loops a schedule may arrange, or None.
+
+        That is the body's only outermost reduction, if its extents depend on no index. The rest of
+        the body is its epilogue.
+        """
         found = outer_reductions(self.body)
         return found[0] if len(found) == 1 and found[0].is_rectangular else None
 
     @property
     def bound_names(self) -> list[Variable]:
+        """The indices of its axes, and then those of its reductions."""
         inner = (axis for node in find(self.body, Reduce) for axis in node.axes)
         return list(dict.fromkeys(axis.variable for axis in (*self.axes, *inner)))
 
@@ -56,7 +69,7 @@ class Stage:
 
     @property
     def is_copy(self) -> bool:
-        """Whether each element is one that it read, as in a view, a padding or a concatenation."""
+        """Whether it only moves elements, as a view, a padding or a concatenation does."""
         node = self.body
         while isinstance(node, Apply) and node.primitive is SELECT:
             if find(node.arguments[0], Load) or not isinstance(node.arguments[2], Load):
@@ -113,12 +126,15 @@ class Stage:
 
     @property
     def work(self) -> Size:
-        """The number of times that the innermost body runs, about."""
+        """About how many times the innermost part of its body is evaluated."""
         extents = [axis.extent for node in find(self.body, Reduce) for axis in node.axes]
         return math.prod(extents) * self.spec.count
 
     def window(self, strides: Shape) -> tuple[Size, Shape] | None:
-        """The offset and strides of a view of a source with these strides, if any express it."""
+        """The offset and the strides that express the stage as a view of its source, or None.
+
+        `strides` are those of the source.
+        """
         load, names = self.body, [axis.variable for axis in self.axes]
         if not isinstance(load, Load) or load.operands or load.guard:
             return None
@@ -130,7 +146,10 @@ class Stage:
         return sizes.substitute(offset, dict.fromkeys(names, 0)), steps
 
     def at(self, indices: Sequence[Size], taken: Collection[Variable]) -> Expr:
-        """The body at the given indices, with its reductions' axes renamed clear of `taken`."""
+        """The expression for the element at these indices.
+
+        The axes of its reductions get new names, which are not among those `taken`.
+        """
         fresh = (name for n in itertools.count() if (name := sizes.index(f"k{n}")) not in taken)
         inner = self.bound_names[len(self.axes) :]
         values: dict[Variable, Size] = {name: sizes.variable(next(fresh)) for name in inner}
@@ -138,6 +157,7 @@ class Stage:
         return expressions.substitute(self.body, values)
 
     def renamed(self, names: Mapping[Variable, Variable]) -> Stage:
+        """A copy in which these indices have other names."""
         axes = tuple(
             Axis(names.get(axis.variable, axis.variable), axis.extent) for axis in self.axes
         )
@@ -145,7 +165,7 @@ class Stage:
         return Stage(self.dtype, axes, expressions.substitute(self.body, values))
 
     def simplified(self, facts: Facts) -> Stage:
-        """With simpler indices, and axes named `#i0`, `#i1`, ... and `#k0`, `#k1`, ..."""
+        """A copy with simpler indices, whose axes are `#i0`, `#i1`, ... and `#k0`, `#k1`, ..."""
         axes = tuple(Axis(axis.variable, facts.simplify(axis.extent)) for axis in self.axes)
         stage = Stage(self.dtype, axes, expressions.simplify(self.body, inside(facts, axes)))
         rank = len(axes)
@@ -156,7 +176,9 @@ class Stage:
         return stage.renamed(dict(zip(stage.bound_names, names, strict=True)))
 
     def map_loads(self, function: Callable[[Load], Expr]) -> Stage:
+        """A copy in which each load is replaced by the expression that `function` gives for it."""
         return replace(self, body=expressions.map_loads(self.body, function))
 
     def map_sources(self, function: Callable[[Any], Any]) -> Stage:
+        """A copy in which each load reads what `function` gives for its source."""
         return self.map_loads(lambda load: replace(load, source=function(load.source)))

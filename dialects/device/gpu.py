@@ -50,10 +50,16 @@ GPU = "gpu"
 
 @irdl_op_definition
 class GpuKernelOp(Function, LoopLike, DeclaresCallEffects):
-    """`device.gpu_kernel @k[N](...) grid [#block < N] threads [#thread < 256] { ... }`.
+    """Defines a function that runs on a GPU, in one block of threads for each point of a grid.
 
-    The body is one thread. A launch runs a block of threads for each point of the grid. A check
-    that fails sets the program's status word, and its thread leaves what `left_on_failure` gives.
+    `device.gpu_kernel @k[N](...) grid [#block < N] threads [#thread < 256] { ... }`
+
+    The body is the work of one thread, and `device.enqueue` launches it. It takes only buffers, and
+    holds no calls. A block has from 1 to 1024 threads, and the grid depends only on the kernel's
+    symbols.
+
+    A check that fails sets the program's status word. Its thread then leaves the outermost
+    `loop.scope` around the check that has no results, or else the kernel.
     """
 
     name = "device.gpu_kernel"
@@ -81,7 +87,7 @@ class GpuKernelOp(Function, LoopLike, DeclaresCallEffects):
 
     @property
     def is_placed(self) -> bool:
-        """Whether its buffers are in the GPU's memory, which `gpu-place-transfers` sees to."""
+        """Whether `gpu-place-transfers` has put its buffers in the GPU's memory."""
         return all(loop.buffer_of(argument).space for argument in self.block.args)
 
     @property
@@ -138,7 +144,10 @@ def _inside_kernel(op: Operation) -> Iterator[Operation]:
 
 
 def left_on_failure(check: Operation) -> loop.ScopeOp | None:
-    """The outermost scope around a check that gives no results. None means the whole kernel."""
+    """The scope that a thread leaves when a check fails, or None if it leaves the kernel.
+
+    That is the outermost scope around the check that gives no results.
+    """
     scopes = [x for x in _inside_kernel(check) if isinstance(x, loop.ScopeOp) and not x.results]
     return scopes[-1] if scopes else None
 
@@ -151,7 +160,12 @@ def _left_by(op: Operation, kernel: GpuKernelOp) -> Operation | None:
 
 @irdl_op_definition
 class SharedOp(IRDLOperation, Allocation):
-    """`%t = device.shared : !loop.buffer<f32[16, 64]>`: one buffer for all a block's threads."""
+    """Allocates a buffer in shared memory, which all the threads of one GPU block see.
+
+    `%t = device.shared : !loop.buffer<f32[16, 64]>`
+
+    Its size is fixed, and it stands directly in a `device.gpu_kernel`.
+    """
 
     name = "device.shared"
 
@@ -174,7 +188,13 @@ class SharedOp(IRDLOperation, Allocation):
 
 @irdl_op_definition
 class BarrierOp(IRDLOperation, HasEffects):
-    """`device.barrier`: waits for all of the block's threads, and for what they have written."""
+    """Waits until all the threads of a GPU block get here, and makes their writes visible.
+
+    `device.barrier`
+
+    It must be in a `device.gpu_kernel`, and every loop and branch around it must go the same way
+    for all the threads of a block.
+    """
 
     name = "device.barrier"
 
@@ -199,7 +219,12 @@ class BarrierOp(IRDLOperation, HasEffects):
 
 @irdl_op_definition
 class EnqueueOp(Call):
-    """`device.enqueue @k[sizes](%buffers)`: queues a GPU kernel's grid, and does not wait."""
+    """Adds a launch of a `device.gpu_kernel` to the GPU's queue, and does not wait for it.
+
+    `device.enqueue @k[sizes](%buffers)`
+
+    The sizes are the values of the kernel's symbols.
+    """
 
     name = "device.enqueue"
 
@@ -218,7 +243,12 @@ class EnqueueOp(Call):
 
 @irdl_op_definition
 class WaitOp(IRDLOperation, HasEffects):
-    """`device.wait`: waits for the GPU's queue to empty. Ends the program if a kernel failed."""
+    """Waits until the GPU has finished all the launches and transfers in its queue.
+
+    `device.wait`
+
+    If a check in a kernel has failed, the program ends here with that error.
+    """
 
     name = "device.wait"
 

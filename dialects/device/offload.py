@@ -36,12 +36,14 @@ OFFLOAD = "lamina.offload"
 
 @irdl_op_definition
 class FunctionOp(Function, DeclaresCallEffects):
-    """`device.function @r[M](%in, %out, %workspace) attributes {backend = "b"} {}`: a region's
-    code.
+    """Declares the C function that a back end has written for one region.
 
-    It takes its sizes and buffers, and returns a status: 0, or the number of one of its `errors`.
-    With `memory`, the buffers must be on its device; `device-place-transfers` sees to that.
-    The last `writes` buffers are those that it writes.
+    `device.function @r[M](%in, %out, %workspace) attributes {backend = "b"} {}`
+
+    It has no body. The C function takes the sizes and the buffers, and returns a status: 0, or the
+    number of one of its `errors`, counted from 1. It writes its last `writes` buffers. Its name in
+    C is `symbol`, or else the op's name. With `memory`, the buffers must be on the back end's
+    device, where `device-place-transfers` puts them.
     """
 
     name = "device.function"
@@ -88,7 +90,12 @@ class FunctionOp(Function, DeclaresCallEffects):
 
 @irdl_op_definition
 class CallOp(Call):
-    """`device.call @r[sizes](%buffers)`: runs a back end's function, and waits for it."""
+    """Calls a back end's `device.function`, and waits for it to return.
+
+    `device.call @r[sizes](%buffers)`
+
+    If the function returns an error, the program ends with it.
+    """
 
     name = "device.call"
 
@@ -100,10 +107,13 @@ class CallOp(Call):
 
 @irdl_op_definition
 class CopyOp(IRDLOperation, HasEffects):
-    """`device.copy %from, %to : types`: a transfer between the host and a device.
+    """Copies a whole buffer from the host's memory to a device's, or back.
 
-    A GPU's is `async`: it joins the queue. The host may change what it has sent at once, but has
-    what it asked for only after a `device.wait`.
+    `device.copy %from, %to : !loop.buffer<f32[N]> -> !loop.buffer<f32[N], in "npu">`
+
+    Both buffers have one shape and one layout. A transfer to or from a GPU is marked `async`, and
+    joins the GPU's queue. The host may change the source of an upload at once, but may read the
+    target of a download only after a `device.wait`.
     """
 
     name = "device.copy"
@@ -139,7 +149,13 @@ class CopyOp(IRDLOperation, HasEffects):
 
 @irdl_op_definition
 class ResidentOp(IRDLOperation, HasEffects):
-    """`%d = device.resident %constant slot 0 : types`: uploads at the first call, and keeps it."""
+    """Gives a constant's copy in a device's memory, which is uploaded only at its first use.
+
+    `%d = device.resident %w slot 0 : !loop.buffer<f32[8], constant> -> !loop.buffer<f32[8], in
+    "gpu">`
+
+    The copy lasts as long as the program. Ops with one `slot` on one device share it.
+    """
 
     name = "device.resident"
 
@@ -160,6 +176,11 @@ class ResidentOp(IRDLOperation, HasEffects):
 
 @irdl_attr_definition
 class OffloadAttr(JsonAttr[Offload]):
+    """What partitioning has decided: the regions, where each node runs, and the back ends' C.
+
+    Its text is JSON. A module has it under the name `lamina.offload`.
+    """
+
     name = "device.offload"
 
     KIND: ClassVar[Any] = Offload

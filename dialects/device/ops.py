@@ -45,11 +45,14 @@ THREAD = sizes.index("thread")
 
 @irdl_op_definition
 class KernelOp(Function, LoopLike):
-    """`device.kernel @k[N](...) grid [#i < N] thread [#thread] grain 16 { ... }`.
+    """Defines a function that the CPU's thread pool runs, once for each point of a grid.
 
-    The body is one task, and a launch runs one for each point of the grid, in any order.
-    `#thread` is the number of the thread that runs it, below the target's count. A thread
-    takes at least `grain` tasks at a time, so a smaller grid never leaves the caller's thread.
+    `device.kernel @k[N](...) grid [#i < N] thread [#thread] grain 16 { ... }`
+
+    The body is one task. `device.launch` runs all the tasks, in any order. `#thread` is the number
+    of the thread that runs a task, and is less than the target's count of threads. A thread takes
+    at least `grain` tasks at a time, so a smaller grid runs on the caller's thread alone. A kernel
+    cannot launch another.
     """
 
     name = "device.kernel"
@@ -93,7 +96,12 @@ class KernelOp(Function, LoopLike):
 
 @irdl_op_definition
 class LaunchOp(Call):
-    """`device.launch @k[sizes](%buffers)`: runs a kernel's whole grid, and waits for it."""
+    """Runs every task of a `device.kernel` on the thread pool, and waits for them all.
+
+    `device.launch @k[sizes](%buffers)`
+
+    The sizes are the values of the kernel's symbols.
+    """
 
     name = "device.launch"
 
@@ -105,7 +113,12 @@ class LaunchOp(Call):
 
 @irdl_op_definition
 class PrivateOp(IRDLOperation, Allocation):
-    """`%t = device.private : !loop.buffer<f32[6, 16]>`: one thread's registers or stack."""
+    """Allocates a small buffer in one thread's registers or on its stack.
+
+    `%t = device.private : !loop.buffer<f32[6, 16]>`
+
+    Its size is fixed, and its contents start undefined.
+    """
 
     name = "device.private"
 
@@ -121,10 +134,13 @@ class PrivateOp(IRDLOperation, Allocation):
 
 @irdl_op_definition
 class HeapOp(IRDLOperation, Allocation):
-    """`%t = device.heap : !loop.buffer<f32[#n$]>`: from `malloc`, or from its device.
+    """Allocates a buffer as the program runs, from the C heap or from the device in its type.
 
-    It is released when its function returns, or when a later op with the same `slot` runs. With
-    `%t = device.heap or %room : ...`, it lies in that arena if it fits there.
+    `%t = device.heap : !loop.buffer<f32[#n$]>`
+
+    The buffer is released when its function returns, or when a later op with the same `slot` runs.
+    With `%t = device.heap or %room : ...`, it lies in the arena `%room` if it fits there. If no
+    memory is left, the program ends with an error.
     """
 
     name = "device.heap"
@@ -156,7 +172,7 @@ class HeapOp(IRDLOperation, Allocation):
 
 
 def _lent(arena: SSAValue | None) -> Sequence[EffectInstance]:
-    """What happens to a buffer in an arena happens to the arena."""
+    """The effects on an arena of placing a buffer in it: the buffer's users read and write it."""
     return () if arena is None else (reads(arena), writes(arena))
 
 
@@ -174,7 +190,12 @@ def _verify_placed(buffer: SSAValue, arena: SSAValue) -> None:
 
 @irdl_op_definition
 class WorkspaceOp(IRDLOperation):
-    """`%w = device.workspace : !loop.buffer<u8[64 * N]>`: the memory that the caller lends."""
+    """Gives the workspace: the block of scratch memory that the program's caller supplies.
+
+    `%w = device.workspace : !loop.buffer<u8[64 * N]>`
+
+    Its type says how many bytes a call needs. It must be the first op of the entry function.
+    """
 
     name = "device.workspace"
 
@@ -191,7 +212,12 @@ class WorkspaceOp(IRDLOperation):
 
 @irdl_op_definition
 class PlaceOp(IRDLOperation, Allocation):
-    """`%t = device.place %arena at 64 * N : !loop.buffer<f32[N]>`: a buffer at a byte offset."""
+    """Gives a buffer that lies at a byte offset in an arena, such as the workspace.
+
+    `%t = device.place %arena at 64 * N : !loop.buffer<f32[N]>`
+
+    An arena is a buffer of `u8` with one dimension. The new buffer's contents start undefined.
+    """
 
     name = "device.place"
 

@@ -18,9 +18,12 @@ TARGET = "lamina.target"
 
 @irdl_attr_definition
 class TargetAttr(TextAttr[Target]):
-    """`#device.target<triple = "...", cpu = "...", ..., threads = 2>`, with each field in order.
+    """The machine that a module is compiled for.
 
-    The last, `gpu`, is left out if there is none.
+    `#device.target<triple = "...", cpu = "...", ..., threads = 2>`
+
+    It lists each field of a `Target`, in order. The last, `gpu`, is left out if there is none. A
+    module has it under the name `lamina.target`.
     """
 
     name = "device.target"
@@ -56,7 +59,7 @@ def declared_target(module: ModuleOp) -> Target | None:
 
 
 def target_of(module: ModuleOp) -> Target:
-    """The module's target. If it has none, this machine becomes it, so that later passes agree."""
+    """The module's target. A module with none is given this machine, so that all passes agree."""
     target = declared_target(module) or resolve_target()
     set_target(module, target)
     return target

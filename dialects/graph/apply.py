@@ -44,10 +44,13 @@ class _ApplyPatterns(HasCanonicalizationPatternsTrait):
 
 @irdl_op_definition
 class ApplyOp(IRDLOperation):
-    """`%y = graph.apply "softmax"(%x) {axis = -1} : !graph.tensor<f32[M, N]>`.
+    """Applies an operator, such as `matmul` or `softmax`, to tensors.
 
-    An operator from outside the library has its full name and its definition, as
-    `from "models.relu" where { ... }`.
+    `%y = graph.apply "softmax"(%x) {axis = -1} : !graph.tensor<f32[M, N]>`
+
+    The braces hold the arguments that are not tensors. The name alone means an operator of the
+    library. Any other operator also carries its full Python name and the stages that define it, as
+    `from "models.relu" where { ... }`. `graph-expand` replaces the op by its stages.
     """
 
     name = "graph.apply"

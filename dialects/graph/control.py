@@ -44,7 +44,7 @@ _TRUTH = TensorType.of(DType.bool[()])
 
 
 def body_call(region: Region) -> CallOp:
-    """What a body does: it passes its arguments to a function, and returns its results."""
+    """The call in a branch's or a loop's body, which only passes on its arguments and results."""
     match list(region.block.ops):
         case [CallOp() as call, ReturnOp() as end] if tuple(end.operands) == tuple(call.results):
             if set(call.operands) <= set(region.block.args):
@@ -61,7 +61,13 @@ def _verify_body(region: Region, takes: Sequence[Attribute], gives: Sequence[Att
 
 @irdl_op_definition
 class IfOp(IRDLOperation):
-    """`%y = graph.if %b (%x) : !graph.tensor<f32[N]> { ... } else { ... }`."""
+    """Runs one of two bodies, as a tensor of one bool decides, and gives that body's results.
+
+    `%y = graph.if %b (%x) : !graph.tensor<f32[N]> { ... } else { ... }`
+
+    Each body takes the operands in the parentheses. It holds one `graph.call` on them, and returns
+    that call's results.
+    """
 
     name = "graph.if"
 
@@ -88,11 +94,14 @@ class IfOp(IRDLOperation):
 
 @irdl_op_definition
 class LoopOp(IRDLOperation, BindsSizes):
-    """`%h, %ys = graph.loop [#t < T] carrying 1 (%start, %xs) : ... { ... }`.
+    """Runs a body once for each value of an index, and carries tensors from step to step.
 
-    The first operands are a state, which each step replaces by the body's first results. Its other
-    results are stacked. With `while`, the state's first tensor is a bool, and the loop ends early
-    once that is false; the rows past the end are then not written.
+    `%h, %ys = graph.loop [#t < T] carrying 1 (%start, %xs) : ... { ... }`
+
+    The first `carrying` operands are the state, which each step replaces by the body's first
+    results. The body's other results are stacked, with a row for each step. The body holds one
+    `graph.call`. With `while`, the state's first tensor is a bool, and the loop ends early once
+    that is false. The rows past the last step are then not written.
     """
 
     name = "graph.loop"
@@ -164,10 +173,13 @@ class LoopOp(IRDLOperation, BindsSizes):
 
 @irdl_op_definition
 class MeasureOp(IRDLOperation, HasEffects, FindsSizes):
-    """`graph.measure [n, m] = %counts`: gives some of the function's symbols their values.
+    """Gives some of the function's symbols their values, from a vector of `i64`.
 
-    No caller does, and only later ops may use them. The function's requirements on them are
-    checked here.
+    `graph.measure [n, m] = %counts`
+
+    This is how a size comes from data. Callers do not supply these symbols, and only later ops may
+    use them. The function's requirements on them are checked here. The op stands directly in a
+    `graph.func`.
     """
 
     name = "graph.measure"
@@ -194,7 +206,7 @@ class MeasureOp(IRDLOperation, HasEffects, FindsSizes):
 
 
 def entry_facts(function: FuncOp) -> Facts:
-    """What holds all through a function: its requirements, less those that wait for data."""
+    """What holds from a function's start: its requirements, but for those on measured sizes."""
     measured, rules = set(measured_names(function)), function.requirements.data
     return Facts.of(x.condition for x in rules if x.condition.variables.isdisjoint(measured))
 

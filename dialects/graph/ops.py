@@ -56,7 +56,12 @@ from .types import TensorType, is_tensor, layout_of
 
 @irdl_op_definition
 class ReturnOp(Terminator):
-    """`graph.return %a, %b`: the results of a function, a group or an operator's definition."""
+    """Ends a function, a body, a group or an operator's definition, and gives its results.
+
+    `graph.return %a, %b`
+
+    It returns at least one tensor, and nothing but tensors.
+    """
 
     name = "graph.return"
 
@@ -87,10 +92,16 @@ def verify_returns(block: Block, types: Sequence[Attribute]) -> None:
 
 @irdl_op_definition
 class FuncOp(Entry, DeclaresCallEffects):
-    """A function of tensors. One that is `private` is only called from inside the module.
+    """Defines a function that takes and returns immutable tensors.
 
-    Partitioning gives a function its `backend`, and if it is one match of a pattern, that
-    pattern's name as `composite`.
+    `graph.func @main[N](%x: !graph.tensor<f32[N]>) requires [N >= 1] { ... }`
+
+    The symbols in brackets are the sizes that the body may use, and `requires` lists the conditions
+    that they meet. Arguments and results are row-major. The attributes `inputs` and `outputs` name
+    them for the program's callers. A `private` function is called only from inside the module.
+
+    Partitioning sets `backend` on a function that a back end runs. If the function holds one match
+    of a pattern, `composite` is that pattern's name.
     """
 
     name = "graph.func"
@@ -110,7 +121,7 @@ class FuncOp(Entry, DeclaresCallEffects):
 
     @property
     def inlining(self) -> Inlining:
-        """Operators fuse only within one function."""
+        """Always, unless a back end runs it, since operators fuse only within one function."""
         return Inlining.ALWAYS if self.backend is None else Inlining.NEVER
 
     @property
@@ -155,11 +166,15 @@ class FuncOp(Entry, DeclaresCallEffects):
 
 @irdl_op_definition
 class CallOp(Call):
-    """`%y = graph.call @f[sizes](%x) : !graph.tensor<f32[N]>`: calls a graph or a kernel.
+    """Calls a graph, a kernel or a back end's function on tensors.
 
-    A kernel's results are what it leaves in copies of the last operands. Its strides are not
-    among the sizes, since tensors have none yet. A device's function gives its last buffers.
-    Calls of a back end's composites that have one `region` are to become one function.
+    `%y = graph.call @f[sizes](%x) : !graph.tensor<f32[N]>`
+
+    The sizes are the values of the callee's symbols. A kernel gets copies of the last operands, and
+    the results are what it leaves in them. Its strides are not among the sizes, since tensors have
+    none yet. For a back end's function, the results are the buffers that it writes.
+
+    `partition-merge` gives the same `region` number to the calls that are to become one function.
     """
 
     name = "graph.call"
@@ -171,7 +186,7 @@ class CallOp(Call):
 
     @property
     def is_inlinable(self) -> bool:
-        """The body of a branch or a loop stays one call."""
+        """False for the body of a branch or a loop, which must stay one call."""
         return isinstance(self.parent_op(), FunctionLike)
 
     def verify_against(self, callee: FunctionLike) -> None:
@@ -192,7 +207,10 @@ class CallOp(Call):
 
 @irdl_op_definition
 class ConstantOp(IRDLOperation, HasFolderInterface):
-    """`%w = graph.constant f32[2] [1.0, 2.0]`."""
+    """Gives a tensor whose values are known at compile time.
+
+    `%w = graph.constant f32[2] [1.0, 2.0]`
+    """
 
     name = "graph.constant"
 
@@ -228,7 +246,13 @@ def constant_value(value: SSAValue) -> np.ndarray | None:
 
 @irdl_op_definition
 class ComputeOp(Compute, HasFolderInterface, HasEffects):
-    """`%y = graph.compute [#i, #j] : !graph.tensor<f32[M, N]> { ... loop.yield %v : f32 }`."""
+    """Defines a stage: a tensor whose body computes each element from its indices.
+
+    `%y = graph.compute [#i, #j] : !graph.tensor<f32[M, N]> { ... loop.yield %v : f32 }`
+
+    There is one index for each dimension of the result. The body holds constants, indices, loads,
+    primitives, reductions and checks, and ends in `loop.yield`.
+    """
 
     name = "graph.compute"
 
@@ -236,11 +260,11 @@ class ComputeOp(Compute, HasFolderInterface, HasEffects):
     traits = traits_def(ValueSemantics())
 
     def effects(self) -> Sequence[EffectInstance]:
-        """In a group it holds a place in the kernel, so no equal stage can stand in for it."""
+        """None, except in a group, where an allocation keeps `cse` from merging equal stages."""
         return (allocates(self.output),) if isinstance(self.parent_op(), GroupOp) else ()
 
     def fold(self) -> tuple[SSAValue] | None:
-        """A stage that copies a tensor as it lies is that tensor. A group keeps its stages."""
+        """Replaces a stage that only copies a tensor by that tensor, unless it is in a group."""
         stage = self.stage
         load = stage.body
         if not isinstance(load, Load) or load.guard or isinstance(self.parent_op(), GroupOp):
@@ -251,7 +275,12 @@ class ComputeOp(Compute, HasFolderInterface, HasEffects):
 
 @irdl_op_definition
 class GroupOp(IRDLOperation):
-    """`%y = graph.group : !graph.tensor<f32[M, N]> { ... }`: stages that will be one kernel."""
+    """Holds the stages that will become one kernel.
+
+    `%y = graph.group : !graph.tensor<f32[M, N]> { ... }`
+
+    The body holds only `graph.compute`, and returns the stages that are read outside the group.
+    """
 
     name = "graph.group"
 

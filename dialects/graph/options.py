@@ -22,7 +22,10 @@ _FLOAT = re.compile(rf"{syntax.NAN_BITS}|-?(\d+\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+|in
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """Values are None, bools, floats, strings, dtypes, sizes, and tuples of these."""
+    """An operator's arguments that are not tensors, as pairs of a name and a value.
+
+    A value is None, a bool, a float, a string, a dtype, a size, or a tuple of these.
+    """
 
     items: tuple[tuple[str, Any], ...] = ()
 
@@ -45,6 +48,13 @@ def is_option(value: Any) -> bool:
 
 @irdl_attr_definition
 class OptionsAttr(TextAttr[Options]):
+    """The arguments of a `graph.apply` that are not tensors, by name.
+
+    `{axis = -1, shape = [M, 2], mode = "edge"}`
+
+    A value is `none`, a bool, a float, a string, a dtype, a size, or a list of these.
+    """
+
     name = "graph.options"
 
     @classmethod

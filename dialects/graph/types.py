@@ -1,4 +1,4 @@
-"""`!graph.tensor<f32[N, 64, H, W], order [0, 2, 3, 1]>`."""
+"""The type of an immutable tensor, and the order of its dimensions in memory."""
 
 from __future__ import annotations
 
@@ -36,10 +36,19 @@ class Layout:
 
 @irdl_attr_definition
 class TensorType(ShapedType[Layout]):
+    """The type of an immutable tensor: a dtype, a shape of sizes, and an order in memory.
+
+    `!graph.tensor<f32[N, 64, H, W], order [0, 2, 3, 1]>`
+
+    `order` lists the dimensions as they lie in memory, outermost first, and is left out if that is
+    row-major. It changes speed, and never values.
+    """
+
     name = "graph.tensor"
 
     @staticmethod
     def of(spec: TensorSpec) -> TensorType:
+        """The type of a row-major tensor with this dtype and shape."""
         return TensorType(Layout(spec, tuple(range(len(spec.shape)))))
 
     @property
@@ -50,6 +59,7 @@ class TensorType(ShapedType[Layout]):
         return Layout(self.spec.map(function), self.data.order)
 
     def verify(self) -> None:
+        """Checks that the order lists each dimension once, and that no size is negative."""
         if sorted(self.data.order) != list(range(len(self.spec.shape))):
             raise VerifyException("the order must list each dimension once")
         if any(isinstance(size, int) and size < 0 for size in self.spec.shape):

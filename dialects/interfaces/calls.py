@@ -29,6 +29,8 @@ Bindings = Mapping[Variable, Size]
 
 
 class Inlining(StrEnum):
+    """Whether the inliner copies a function into its callers: always, never, or by its cost."""
+
     ALWAYS = "always"
     NEVER = "never"
     BY_COST = "by_cost"
@@ -42,7 +44,7 @@ class _HasUniqueName(OpTrait):
 
 
 class FunctionLike(Operation):
-    """For an op in a module that calls name by its `sym_name`.
+    """The interface of a function: an op in a module that calls refer to by its `sym_name`.
 
     Its first region is one block, whose arguments are its parameters. The defaults suit a body
     that ends in a terminator, whose operands are the results.
@@ -57,6 +59,7 @@ class FunctionLike(Operation):
 
     @property
     def function_name(self) -> str:
+        """The name by which calls refer to it. It can be assigned."""
         name = self.get_attr_or_prop("sym_name")
         return name.data if isinstance(name, StringAttr) else ""
 
@@ -67,28 +70,32 @@ class FunctionLike(Operation):
 
     @property
     def block(self) -> Block:
+        """The block that is its body."""
         return self.regions[0].block
 
     @property
     def size_parameters(self) -> Sequence[Variable]:
-        """The symbols that a call gives values, in order."""
+        """The symbols to which each call gives values, in order."""
         return [each.variable for each in bound_by(self) if each.variable.is_symbol]
 
     @property
     def parameter_types(self) -> Sequence[Attribute]:
+        """The types of the operands that a call passes."""
         return self.block.arg_types
 
     @property
     def return_types(self) -> Sequence[Attribute]:
+        """The types of the results that a call gets."""
         return end.operand_types if (end := _terminator(self.block)) else ()
 
     @property
     def destinations(self) -> int:
-        """How many of its last buffers it only fills. A call on tensors has no operand for them."""
+        """How many of its last buffers are only outputs, with no operand in a `graph.call`."""
         return 0
 
     @property
     def inlining(self) -> Inlining:
+        """Whether the inliner should copy it into its callers."""
         return Inlining.BY_COST
 
     @property
@@ -98,14 +105,21 @@ class FunctionLike(Operation):
 
     @property
     def preconditions(self) -> Sequence[Requirement]:
-        """What its body needs of the sizes, and no call checks. An inlining caller takes it on."""
+        """The conditions on sizes that its body needs, and that a call of it does not check.
+
+        The inliner adds them to the caller, with `add_preconditions`.
+        """
         return ()
 
     def add_preconditions(self, requirements: Sequence[Requirement]) -> None:
+        """Takes on the preconditions of a callee that is inlined. By default, it refuses."""
         raise CompileError(f"@{self.function_name} cannot require that {requirements[0].condition}")
 
     def take_body(self) -> tuple[list[Operation], Sequence[SSAValue]]:
-        """Empties a copy of the function. Returns ops to stand for a call, and its results."""
+        """Removes its ops, and returns them with the values that replace a call's results.
+
+        The inliner calls this on a copy of the function.
+        """
         block, results = self.block, ()
         if end := _terminator(block):
             results = tuple(end.operands)
@@ -119,11 +133,11 @@ def _terminator(block: Block) -> Operation | None:
 
 
 class Specializable(FunctionLike):
-    """For a function that runs faster in a copy where some of its symbols have known values."""
+    """The interface of a function that `loop-specialize` may copy, to fix some of its symbols."""
 
     @abstractmethod
     def worth_fixing(self, calls: Sequence[Bindings]) -> Sequence[Bindings]:
-        """For each of its calls, the values that a copy should have built in.
+        """Given each call's values for the symbols, returns those to build into that call's copy.
 
         They may use its other symbols. Calls that get equal values share a copy, and one that
         gets none keeps the original. Recursion must lead to only a few different answers.
@@ -131,15 +145,16 @@ class Specializable(FunctionLike):
 
     @abstractmethod
     def remove_size_parameters(self, symbols: Iterable[Variable]) -> None:
-        """Called on a copy, once nothing in it uses them."""
+        """Removes symbols from a copy's parameters, once their values have replaced them."""
 
 
 class UsesFunctions(Operation):
-    """For an op that names functions which it does not call yet. They are kept in the module."""
+    """The interface of an op that names functions without calling them, which keeps them alive."""
 
     @property
     @abstractmethod
-    def function_names(self) -> Iterable[str]: ...
+    def function_names(self) -> Iterable[str]:
+        """The names of the functions that must stay in the module."""
 
 
 class _MatchesCallee(OpTrait):
@@ -160,7 +175,7 @@ class _MatchesCallee(OpTrait):
 
 
 def _blame_if_malformed(callee: FunctionLike) -> None:
-    """A call may be verified before its callee, which may lack what the call asked it for."""
+    """Reports a callee that is itself invalid, since a call may be verified before its callee."""
     try:
         if isinstance(callee, IRDLOperation):
             callee.get_irdl_definition().verify(callee)
@@ -169,7 +184,10 @@ def _blame_if_malformed(callee: FunctionLike) -> None:
 
 
 class CallLike(Operation):
-    """For an op that runs a `FunctionLike`. Its operands and results are the function's."""
+    """The interface of a call: an op that passes its operands to a `FunctionLike`.
+
+    The op's results are the function's. The interface verifies the call against its callee.
+    """
 
     traits = traits_def(_MatchesCallee())
 
@@ -178,7 +196,8 @@ class CallLike(Operation):
 
     @property
     @abstractmethod
-    def callee_name(self) -> str: ...
+    def callee_name(self) -> str:
+        """The name of the function that it calls."""
 
     @property
     def size_arguments(self) -> Sequence[Size]:
@@ -191,21 +210,24 @@ class CallLike(Operation):
 
     @property
     def is_inlinable(self) -> bool:
-        """Whether other ops may stand where it is."""
+        """Whether the inliner may put the callee's ops in its place."""
         return True
 
     def resolve(self) -> FunctionLike | None:
-        """The function that it names. Looking up all a module's calls takes linear time."""
+        """The function that it calls, or None if the module has none of that name."""
         body = _module_body(self)
         return body and _find_function(body, self.callee_name)
 
     def bindings(self, callee: FunctionLike) -> dict[Variable, Size]:
+        """The value that it gives each of the callee's symbols."""
         return dict(zip(callee.size_parameters, self.size_arguments, strict=False))
 
     def can_call(self, callee: FunctionLike) -> bool:
+        """Whether this kind of call may run the function. By default, any that is not launched."""
         return not callee.IS_LAUNCHED
 
     def verify_against(self, callee: FunctionLike) -> None:
+        """Raises a `VerifyException` unless its sizes, operands and results suit the callee."""
         sizes = len(callee.size_parameters)
         self.verify_signature(callee, sizes, callee.parameter_types, callee.return_types)
 
@@ -216,7 +238,10 @@ class CallLike(Operation):
         takes: Sequence[Attribute],
         gives: Sequence[Attribute],
     ) -> None:
-        """Checks the number of sizes, and the types, which are in terms of the callee's symbols."""
+        """Checks that it passes this many sizes, and has operands and results of these types.
+
+        The types are in terms of the callee's symbols.
+        """
         for what, wanted, given in (
             ("sizes", sizes, self.size_arguments),
             ("arguments", len(takes), self.operands),
@@ -248,9 +273,10 @@ def _module_body(op: Operation) -> Block | None:
 
 
 def _find_function(body: Block, name: str) -> FunctionLike | None:
-    """xDSL's look-up scans the module each time, so the block keeps an index of its functions.
+    """The function of a name in a module's block, found through an index that the block keeps.
 
-    A rewrite need not update the index: an entry is checked before it is used.
+    xDSL's own look-up scans the module each time. A rewrite need not update the index, since an
+    entry is checked before it is used.
     """
     found = vars(body).get("_functions", {}).get(name)
     if found is None or found.parent is not body or found.function_name != name:

@@ -17,11 +17,14 @@ from .sizes import bound_by
 
 
 class LoopLike(Operation):
-    """For an op that runs its one region any number of times."""
+    """The interface of a loop: an op that runs its one region any number of times."""
 
     @property
     def trips(self) -> Size | None:
-        """How many times, or None if only its body knows. By default, once for each index."""
+        """How many times it runs its body, or None if the body decides.
+
+        By default, that is the product of the extents of the indices that it binds.
+        """
         return math.prod(axis.extent for axis in axes_of(self))
 
     @property
@@ -36,21 +39,21 @@ class LoopLike(Operation):
 
 
 class BranchLike(Operation):
-    """For an op that runs one of its two regions, once."""
+    """The interface of a branch: an op that runs one of its two regions, once."""
 
     @property
     def size_conditions(self) -> Sequence[Condition] | None:
-        """Where they all hold it runs the first, and elsewhere the second. None if data decides."""
+        """The conditions on sizes under which it runs its first region, or None if data decides."""
         return None
 
     @property
     def is_rare(self) -> bool:
-        """Whether it seldom runs the first."""
+        """Whether it seldom runs its first region."""
         return False
 
 
 class Jump(HasEffects):
-    """For an op that skips the rest of its block, and of the blocks around it."""
+    """The interface of an op, such as `loop.break`, that skips the rest of the blocks around it."""
 
     @property
     @abstractmethod
@@ -58,6 +61,7 @@ class Jump(HasEffects):
         """The outermost op whose region it leaves. None only in IR that does not verify."""
 
     def effects(self) -> Sequence[EffectInstance]:
+        """The one effect of leaving its block."""
         return (LEAVES,)
 
 

@@ -43,33 +43,36 @@ class State(Resource):
 
 
 FAILS = EffectInstance(WRITE, resource=State("status"))
-"""It may end the program with an error."""
+"""The effect of an op that may end the program with an error."""
 MAY_NOT_END = EffectInstance(WRITE, resource=State("progress"))
-"""No size bounds how long it runs."""
+"""The effect of an op that may run for ever, since no size bounds its work."""
 LEAVES = EffectInstance(WRITE, resource=State("control"))
-"""It skips the rest of its block. A `Jump` says how far."""
+"""The effect of an op that skips the rest of its block. A `Jump` says how far."""
 SYNCHRONIZES = EffectInstance(WRITE, resource=State("order"))
-"""It waits for other threads or for a device, whose writes then show."""
+"""The effect of an op that waits for other threads or a device, and then sees their writes."""
 BINDS_SIZE = EffectInstance(ALLOC, resource=State("sizes"))
-"""It gives a variable its value, for the ops after it."""
+"""The effect of an op that gives a variable its value, for the ops after it."""
 WARMS_CACHE = EffectInstance(WRITE, resource=State("cache"))
-"""It only makes later accesses faster."""
+"""The effect of an op that only makes later accesses faster."""
 EXTERNAL = EffectInstance(WRITE, resource=State("outside"))
-"""It runs code that the compiler cannot see, which may print or keep state of its own."""
+"""The effect of running code that the compiler cannot see, which may print or keep state."""
 
 UNDECLARED = State("undeclared")
 """The resource of a write that is assumed, because nothing rules it out."""
 
 
 def reads(buffer: SSAValue) -> EffectInstance:
+    """The effect of reading a buffer's elements."""
     return EffectInstance(READ, buffer)
 
 
 def writes(buffer: SSAValue) -> EffectInstance:
+    """The effect of writing some or all of a buffer's elements."""
     return EffectInstance(WRITE, buffer)
 
 
 def allocates(buffer: SSAValue) -> EffectInstance:
+    """The effect of making a new buffer."""
     return EffectInstance(ALLOC, buffer)
 
 
@@ -91,35 +94,44 @@ class _StatedEffects(MemoryEffect):
 
 
 class HasEffects(Operation):
-    """For an op that lists its own effects, each on the buffer that it concerns."""
+    """The interface of an op that lists its own effects, each on the buffer that it concerns."""
 
     traits = traits_def(_StatedEffects())
 
     @abstractmethod
     def effects(self) -> Sequence[EffectInstance]:
-        """All that it may do, apart from the ops inside it. A write need not cover the buffer."""
+        """Everything that it may do, apart from what the ops inside it do.
+
+        A write does not promise that every element of the buffer is written.
+        """
 
 
 class Allocation(HasEffects):
-    """For an op whose one result is a new buffer, with no contents yet."""
+    """The interface of an op whose one result is a new buffer, with no contents yet."""
 
     def effects(self) -> Sequence[EffectInstance]:
+        """The one effect of allocating its result."""
         return (allocates(self.results[0]),)
 
 
 class Assertion(HasEffects):
-    """For an op that touches no memory, and may end the program with its `message` property."""
+    """The interface of a check: an op that may end the program with its `message` property.
+
+    It touches no memory. `lm.compile(checks=False)` removes it.
+    """
 
     def effects(self) -> Sequence[EffectInstance]:
+        """The one effect `FAILS`."""
         return (FAILS,)
 
     @property
     def passed_values(self) -> Sequence[SSAValue]:
-        """What its results are when it does not fail."""
+        """The values that its results equal when it does not fail."""
         return ()
 
     @property
     def error(self) -> str:
+        """The message that the program ends with. It can be assigned."""
         message = self.properties["message"]
         assert isinstance(message, StringAttr)
         return message.data
@@ -130,7 +142,7 @@ class Assertion(HasEffects):
 
 
 class ValueSemantics(NoMemoryEffect):
-    """The op's results depend only on its operands, but computing them may fail.
+    """The trait of an op whose results depend only on its operands, but which may fail.
 
     The failure belongs to the results: a program that does not use them need not report it. So the
     op may be removed if unused, and merged with an equal one. Unlike a `Pure` op, it may not be
@@ -139,11 +151,11 @@ class ValueSemantics(NoMemoryEffect):
 
 
 class DeclaresCallEffects(Operation):
-    """For a function whose body does not show all that a call of it does."""
+    """The interface of a function that does more than its body shows, such as one in C."""
 
     @abstractmethod
     def call_effects(self, arguments: Sequence[SSAValue]) -> Sequence[EffectInstance]:
-        """The rest, for a call that passes these values."""
+        """The effects that its body does not show, for a call with these arguments."""
 
 
 # Upstream forgot these two, alone of all `arith`.
@@ -153,12 +165,12 @@ for _kind in (arith.ExtSIOp, arith.RemUIOp):
 
 @dataclass(frozen=True)
 class _Declaration:
-    """What the traits of a class of ops say."""
+    """What the traits of a class of ops say about its effects."""
 
     is_missing: bool
     own: tuple[MemoryEffect, ...]
     covers_regions: bool
-    """Whether `own` is all, whatever its regions hold."""
+    """Whether `own` gives all its effects, so that the ops inside it add none."""
 
 
 @cache
@@ -169,9 +181,9 @@ def _declaration(kind: type[Operation]) -> _Declaration:
 
 
 def own_effects(op: Operation) -> Sequence[EffectInstance]:
-    """Without those of the ops inside it. Each read or write of memory names its buffer.
+    """An op's effects, without those of the ops inside it. Each read or write names its buffer.
 
-    A call counts as an op that says nothing. `EffectAnalysis` knows its callee.
+    A call counts as an op that may do anything. `EffectAnalysis` looks at its callee instead.
     """
     declaration = _declaration(type(op))
     if not declaration.own:
@@ -197,7 +209,7 @@ def _unknown(op: Operation) -> list[EffectInstance]:
 
 
 def ops_run_by(root: Operation | Block) -> Iterator[Operation]:
-    """In order, the ops whose effects are the root's: itself, and most of those inside it."""
+    """The root and the ops inside it, in order, but for those whose parent states all effects."""
     pending = [root] if isinstance(root, Operation) else list(reversed(root.ops))
     while pending:
         yield (op := pending.pop())
@@ -214,7 +226,7 @@ class Footprint:
     read: frozenset[SSAValue] = frozenset()
     written: frozenset[SSAValue] = frozenset()
     others: frozenset[EffectInstance] = frozenset()
-    """Those on no buffer, such as `FAILS`."""
+    """The effects that concern no buffer, such as `FAILS`."""
 
     def __or__(self, other: Footprint) -> Footprint:
         read, written = self.read | other.read, self.written | other.written
@@ -229,7 +241,10 @@ def footprint(
     root: Operation | Block,
     effects_of: Callable[[Operation], Iterable[EffectInstance]] = own_effects,
 ) -> Footprint:
-    """Of an op or a block, with all that is inside it."""
+    """The buffers that an op or a block reads and writes, and its other effects.
+
+    It includes the ops inside. A view counts as the buffer that owns its memory.
+    """
     effects = {effect for op in ops_run_by(root) for effect in effects_of(op)}
 
     def buffers(kind: MemoryEffectKind) -> frozenset[SSAValue]:
@@ -250,6 +265,6 @@ def may_write(effects: Iterable[EffectInstance], value: SSAValue) -> bool:
 
 
 def is_inert(op: Operation) -> bool:
-    """Whether all that it does is to give values or new buffers."""
+    """Whether an op does nothing but give values or new buffers."""
     effects = (effect for inner in ops_run_by(op) for effect in own_effects(inner))
     return all(effect.kind is ALLOC and effect.value is not None for effect in effects)

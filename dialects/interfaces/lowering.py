@@ -13,18 +13,23 @@ if TYPE_CHECKING:
 
 
 class Expandable(Operation):
-    """For an op on tensors that operators can express. It then fuses and folds as they do.
+    """The interface of an op on tensors that `graph-convert` replaces by operators.
+
+    The op then fuses and folds as those operators do.
 
     It stays in the IR through the `graph` phase, where its own folders and patterns apply.
     """
 
     @abstractmethod
     def expand(self, *tensors: Any) -> Any:
-        """Its results, as a graph would compute them. An operand comes as it is stored."""
+        """Computes the op's results from its operands, as the body of an `@lm.graph` would.
+
+        An operand of a `ConvertibleType` comes as a tensor of its storage type.
+        """
 
 
 class Bufferizable(Operation):
-    """For an op on tensors that stays opaque until they have buffers, and then builds its loops.
+    """The interface of an op on tensors that builds its own loops, once its tensors have buffers.
 
     The stages on each side of it fuse with each other, and its memory is planned with theirs.
     """

@@ -7,15 +7,18 @@ from xdsl.traits import OpTrait
 
 
 class HostOnly(OpTrait):
-    """The op needs the host's memory or its runtime, so a GPU kernel cannot hold it."""
+    """The trait of an op that needs the host's memory or runtime, and so cannot run on a GPU."""
 
 
 class RunsOnDevice(OpTrait):
-    """The op's regions run on a device, where they can touch that device's memory."""
+    """The trait of an op whose regions run on a device, and may touch that device's memory."""
 
 
 class Placed(OpTrait):
-    """The op fixes where work runs or where a buffer lies, so the `loop` stage is over."""
+    """The trait of an op that fixes where work runs or where a buffer lies.
+
+    A module that holds one is past the `loop` phase.
+    """
 
 
 def is_on_device(op: Operation) -> bool:

@@ -25,7 +25,7 @@ A = TypeVar("A", bound=Attribute)
 
 
 class UsesSizes:
-    """For a type or an attribute that holds sizes in its Python data.
+    """The interface of a type or an attribute that holds sizes in its Python data.
 
     One that only holds other attributes needs no interface, since those are searched.
     """
@@ -36,7 +36,7 @@ class UsesSizes:
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
-        """Those that its sizes use, in order of first appearance."""
+        """The variables that its sizes use, in order of first appearance."""
         found: dict[Variable, None] = {}
 
         def collect(size: Size) -> Size:
@@ -47,40 +47,53 @@ class UsesSizes:
         return tuple(found)
 
     def substitute(self, values: Mapping[Variable, Size]) -> Self:
+        """A copy in which these values take the place of their variables."""
         if values.keys().isdisjoint(self.variables):
             return self
         return self.with_sizes(lambda size: sizes.substitute(size, values))
 
 
 class Binding(NamedTuple):
+    """A variable that an op binds, with its extent if it is a loop's index."""
+
     variable: Variable
+    """The symbol or the index."""
     extent: Size | None = None
-    """If it has one, the variable takes each value from 0 to `extent - 1`."""
+    """If this is not None, the variable takes each value from 0 to `extent - 1`."""
 
 
 class Declaration:
-    """For an attribute that lists the variables which an op binds."""
+    """The interface of an attribute that lists the variables which an op binds."""
 
     @property
     @abstractmethod
-    def bindings(self) -> Sequence[Binding]: ...
+    def bindings(self) -> Sequence[Binding]:
+        """The variables that it lists, in order, each with its extent if it has one."""
 
     @abstractmethod
     def renamed(self, rename: Renaming) -> Self:
-        """Changes the variables where they are declared, and not where they are used."""
+        """A copy that declares other names. The uses of the variables stay as they are."""
 
 
 class BindsSizes(Operation):
-    """For an op that binds variables: in its regions, or if it has none, in the ops after it."""
+    """The interface of an op that binds variables, as a loop binds its index.
+
+    They are visible in the op's regions. If it has none, they are visible in the ops after it.
+    """
 
     DECLARATIONS: ClassVar[tuple[str, ...]]
-    """The properties that list them, each a `Declaration`. An extent may use what is before it."""
+    """The names of the properties that list the variables, each of which is a `Declaration`.
+
+    An extent may use the variables that are listed before it.
+    """
 
     @property
     def bound(self) -> list[Binding]:
+        """All the variables that it binds, in order."""
         return [each for key in self.DECLARATIONS for each in self._declaration(key).bindings]
 
     def rename_bound(self, rename: Renaming) -> None:
+        """Renames the variables where it declares them, and not where they are used."""
         for key in self.DECLARATIONS:
             self.properties[key] = self._declaration(key).renamed(rename)
 
@@ -89,7 +102,7 @@ class BindsSizes(Operation):
 
 
 class FindsSizes(Operation):
-    """For an op on tensors that gives some of its function's symbols their values, from data.
+    """The interface of an op that gives some of its function's symbols their values, from data.
 
     The function declares them, since its results' types may use them.
     """
@@ -104,7 +117,7 @@ def bound_by(op: Operation) -> Sequence[Binding]:
 
 
 _NO_SIZES = (builtin.IntegerType, builtin.IntegerAttr, builtin.FloatAttr, builtin.SymbolRefAttr)
-"""Not searched, since they are common and made only of numbers and names."""
+"""Common attributes that cannot hold a size, and so are not searched."""
 
 
 @cache

@@ -10,12 +10,12 @@ from ...support.dtypes import TensorSpec
 
 
 class HasElements:
-    """For the type of a tensor or a buffer. Effects name values of such types."""
+    """The interface of the type of a tensor or a buffer, which an effect can read or write."""
 
     @property
     @abstractmethod
     def spec(self) -> TensorSpec:
-        """Its dtype and shape."""
+        """The dtype and the shape."""
 
     @property
     def is_immutable(self) -> bool:
@@ -24,16 +24,16 @@ class HasElements:
 
 
 class ConvertibleType:
-    """For an author's type of tensor, whose values are stored in one of Lamina's.
+    """The interface of an author's type of tensor, whose values a `TensorType` stores.
 
-    `graph-convert` gives it that type, once it has expanded the ops that know what it means. A
-    program takes and returns such a value as it is stored.
+    `graph-convert` first expands the ops that know what the type means, and then gives each value
+    the storage type. A program takes and returns such a value as it is stored.
     """
 
     @property
     @abstractmethod
     def storage(self) -> Attribute:
-        """A `TensorType`."""
+        """The `TensorType` that holds its values."""
 
 
 def stored_as(type: Attribute) -> Attribute:

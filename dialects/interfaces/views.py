@@ -10,7 +10,7 @@ from ...support.sizes import Size
 
 
 class ViewLike(Operation):
-    """For an op whose one result is a view. Its type gives the view's shape and strides.
+    """The interface of an op whose one result is a view, with the shape and strides of its type.
 
     Such an op touches no memory. A use of its result is a use of the buffer under it, which
     therefore stays alive, and may overlap with it.
@@ -19,12 +19,12 @@ class ViewLike(Operation):
     @property
     @abstractmethod
     def viewed(self) -> SSAValue:
-        """The buffer, which may itself be a view."""
+        """The buffer that it is a view of, which may itself be a view."""
 
     @property
     @abstractmethod
     def start(self) -> Size:
-        """How many elements of memory lie between the first of `viewed` and its own first."""
+        """The offset of its first element from the first element of `viewed`, in elements."""
 
 
 def underlying(buffer: SSAValue) -> SSAValue:

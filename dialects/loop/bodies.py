@@ -1,4 +1,4 @@
-"""Between scalar ops in a block and the expressions that passes work on."""
+"""Converts between the scalar ops in a block and the expressions that passes work on."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ from .values import CheckOp, IndexOp, LoadOp
 
 
 def emit(root: Expr, block: Block, values: dict[Expr, SSAValue] | None = None) -> SSAValue:
-    """Appends the ops that compute an expression, but for the `values` there are, and adds its."""
+    """Appends the ops that compute an expression, and returns its value.
+
+    `values` holds the subexpressions that are computed already. The new ones are added to it.
+    """
     values = {} if values is None else values
     for node in postorder(root, lambda node: node in values or isinstance(node, Reduce)):
         if isinstance(node, Given):
@@ -75,7 +78,11 @@ def _operation(node: Expr, values: Mapping[Expr, SSAValue]) -> Operation:
 
 
 def read(region: Region, outer: Mapping[SSAValue, Expr] | None = None) -> Expr:
-    """The expression that a region yields. A scalar from outside is a `Given`, or its value."""
+    """The expression that a region yields.
+
+    A scalar from outside the region is looked up in `outer`, or read again if `can_repeat` allows,
+    or else becomes a `Given`.
+    """
     reader = _Reader(outer or {})
     for op in region.block.ops:
         if not isinstance(op, YieldOp):
@@ -89,9 +96,9 @@ def is_scalar_op(op: Operation) -> bool:
 
 
 def can_repeat(op: Operation | Block) -> TypeGuard[Operation]:
-    """Whether a body should compute again what this op, which is outside it, gives.
+    """Whether a stage's body should compute again the scalar that an op outside it gives.
 
-    Among tensors it must, since no scalar is passed to a stage there.
+    In a function of tensors it must, since a stage there cannot take a scalar from outside.
     """
     if isinstance(op, Block) or not is_scalar_op(op):
         return False

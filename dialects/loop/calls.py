@@ -44,11 +44,13 @@ from .types import Buffer, BufferType, buffer_of
 
 @irdl_attr_definition
 class InliningAttr(EnumAttribute[Inlining], SpacedOpaqueSyntaxAttribute):
+    """Whether a `loop.func` is inlined: `always`, `never` or `by_cost`."""
+
     name = "loop.inlining"
 
 
 class _Subroutine(Function):
-    """`-> (i64, f32)` after the arguments lists the scalars that it returns."""
+    """A function of buffers and scalars. `-> (i64, f32)` lists the scalars that it returns."""
 
     returns = opt_prop_def(ArrayAttr)
     provenance = opt_prop_def(ProvenanceAttr)
@@ -79,12 +81,17 @@ class _Subroutine(Function):
 
 @irdl_op_definition
 class FuncOp(_Subroutine, Entry, Specializable):
-    """A function. The entry takes buffers alone: its `inputs`, and then its `outputs`.
+    """Defines a function that takes buffers and scalars, and may return scalars.
 
-    The entry's `written`, if it has one, lists the inputs that it may change, and the verifier
-    holds it to that. Its `scalars` are the inputs and outputs of rank 0 that callers see as
-    numbers. `inline` is "always" or "never"; without it, the cost decides. A `kernel` is one
-    outlined group, and a `copy` is a kernel that only moves data.
+    `loop.func @f[N](%x: !loop.buffer<f32[N]>, %a: f32) -> (f32) requires [N >= 1] { ... }`
+
+    The symbols in brackets are the sizes that the body may use. `inline` is "always" or "never";
+    without it, the cost decides. `kernel` marks a function that holds one outlined group, and
+    `copy` a kernel that only moves data.
+
+    The entry takes only buffers: those named in `inputs`, and then those in `outputs`. If it has
+    `written`, that lists the inputs that it may change, and the verifier refuses a write to
+    another. `scalars` lists the inputs and outputs of rank 0 that callers see as numbers.
     """
 
     name = "loop.func"
@@ -102,7 +109,7 @@ class FuncOp(_Subroutine, Entry, Specializable):
 
     @classmethod
     def create(cls, **fields: Any) -> Self:
-        """Text spells `inline` as a string."""
+        """Also accepts `inline` as a string, which is how the custom syntax spells it."""
         function = super().create(**fields)
         choice = function.properties.get("inline")
         if isinstance(choice, StringAttr):
@@ -125,11 +132,11 @@ class FuncOp(_Subroutine, Entry, Specializable):
 
     @property
     def inlining(self) -> Inlining:
-        """A function of groups stays, so that their sizes never depend on a loop's index."""
+        """Never if it holds groups, since inlining could make their sizes depend on an index."""
         return Inlining.NEVER if self.kernel or self._has_groups else self._choice
 
     def take_body(self) -> tuple[list[Operation], Sequence[SSAValue]]:
-        """A body that may return early, or end without returning, becomes a scope."""
+        """Also wraps the body in a `loop.scope` if it may return early, or end with no return."""
         block = self.block
         returns = [op for op in self.walk() if isinstance(op, ReturnOp) and op.left is self]
         if returns == [block.last_op]:
@@ -143,9 +150,10 @@ class FuncOp(_Subroutine, Entry, Specializable):
         return [scope], scope.results
 
     def worth_fixing(self, calls: Sequence[Bindings]) -> Sequence[Bindings]:
-        """Vector code needs a unit stride, and the tiles of groups follow from fixed sizes.
+        """Fixes row-major and unit strides, and in a function of groups, sizes that are numbers.
 
-        A function that is never to be inlined stays one, so it takes what all its calls agree on.
+        Vector code needs a unit stride, and tiles are chosen from fixed sizes. A function that is
+        never to be inlined gets one copy, with the values on which all its calls agree.
         """
         if self.kernel:
             return [{}] * len(calls)
@@ -176,7 +184,7 @@ class FuncOp(_Subroutine, Entry, Specializable):
 
     @property
     def written_inputs(self) -> tuple[str, ...]:
-        """Those that a caller must let it change: all that it writes, and any more in `written`."""
+        """The inputs that it may change: those that it writes, and any more in `written`."""
         found, listed = (
             written_arguments(self, assumed=self.written is None),
             names_in(self.written),
@@ -211,11 +219,14 @@ def is_kernel(op: Operation | None) -> bool:
 
 @irdl_op_definition
 class ExternOp(_Subroutine, DeclaresCallEffects):
-    """A C function, named by its `symbol` and perhaps a `library`. Its body is empty.
+    """Declares a C function, which `loop.call` can call.
 
-    It takes each buffer as a pointer, and does not take the sizes. It may write every buffer but
-    those whose positions are in `reads`. With no such list, passes assume that it writes them
-    all, and the verifier takes its callers' word that it does not.
+    `loop.extern @f(%x: !loop.buffer<f32[4]>) -> (f32) attributes {symbol = "f", reads = [0]} {}`
+
+    It has no body, and at most one result. `symbol` is its name in C, and `library` the shared
+    library that has it. It gets each buffer as a pointer, and does not get the sizes. It may write
+    every buffer but those whose positions are in `reads`. With no such list, passes assume that it
+    writes them all, but the verifier still lets a caller pass it a read-only buffer.
     """
 
     name = "loop.extern"
@@ -256,7 +267,13 @@ class ExternOp(_Subroutine, DeclaresCallEffects):
 
 @irdl_op_definition
 class CallOp(Call):
-    """A graph function takes its results' buffers after those of its inputs."""
+    """Calls a `loop.func`, a `loop.extern` or a `graph.func` on buffers and scalars.
+
+    `%r = loop.call @f[sizes](%x, %y) : f32`
+
+    The sizes are the values of the callee's symbols. A `graph.func` is passed a buffer for each of
+    its inputs, and then one for each of its results.
+    """
 
     name = "loop.call"
 
@@ -274,7 +291,13 @@ class CallOp(Call):
 
 @irdl_op_definition
 class ScopeOp(IRDLOperation):
-    """`%r = loop.scope : i64 { ... }`: an inlined body, for `loop.return` to leave."""
+    """Runs its body once, as a region that `loop.return` can leave.
+
+    `%r = loop.scope : i64 { ... }`
+
+    Its results are the operands of that return, or zeros if the body runs to its end. The inliner
+    makes one of a function that returns early.
+    """
 
     name = "loop.scope"
 
@@ -291,9 +314,12 @@ class ScopeOp(IRDLOperation):
 
 @irdl_op_definition
 class ReturnOp(IRDLOperation, Jump):
-    """`loop.return(%v)`: leaves the nearest scope, or the function.
+    """Leaves the nearest `loop.scope`, or else the function, and gives it these results.
 
-    The end of either gives zeros.
+    `loop.return(%v)`
+
+    Only branches and serial loops may lie between the two. A scope or a function that reaches its
+    end without a return gives zeros.
     """
 
     name = "loop.return"
@@ -326,7 +352,7 @@ def strided(spec: TensorSpec, name: str) -> Buffer:
 
 
 def stride_symbols(function: FunctionLike) -> dict[Variable, tuple[int, int]]:
-    """Each symbol that stands for a stride, with the argument and the axis whose it is."""
+    """Each symbol that stands for a stride, with the positions of its argument and its axis."""
     shapes = (x.spec.shape for x in function.parameter_types if isinstance(x, BufferType))
     extents = sizes.variables(*(size for shape in shapes for size in shape))
     return {
@@ -341,9 +367,10 @@ def stride_symbols(function: FunctionLike) -> dict[Variable, tuple[int, int]]:
 def fit_arguments(
     parameters: Sequence[Attribute], bindings: Bindings, arguments: Sequence[SSAValue]
 ) -> tuple[Bindings, list[Operation], list[SSAValue]]:
-    """For a call: all the symbols' values, new views, and arguments of exactly the callee's types.
+    """Prepares a call. Returns every symbol's value, some new views, and the operands to pass.
 
-    The caller vouches for the shapes. Strides that `bindings` leaves out are the arguments' own.
+    The views give the operands exactly the callee's types. The caller must have checked the shapes.
+    A stride that `bindings` leaves out is taken from its argument.
     """
     values = dict(bindings)
     for argument, parameter in zip(arguments, parameters, strict=True):

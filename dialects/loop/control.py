@@ -57,7 +57,7 @@ class Mode(StrEnum):
     VECTORIZE = "vectorize"
     BLOCK = "block"
     THREAD = "thread"
-    """These two are a GPU's. A block's threads all finish one such loop before the next."""
+    """This and `BLOCK` are for GPUs. A block's threads finish one such loop before the next."""
 
     @property
     def is_concurrent(self) -> bool:
@@ -76,7 +76,7 @@ class Mode(StrEnum):
 
 @irdl_attr_definition
 class ModeAttr(EnumAttribute[Mode], SpacedOpaqueSyntaxAttribute):
-    """How a loop runs, such as `parallel`."""
+    """How a `loop.for` runs: `serial`, `parallel`, `unroll`, `vectorize`, `block` or `thread`."""
 
     name = "loop.mode"
 
@@ -93,7 +93,7 @@ def _verify_lane_count(axes: tuple[Axis, ...]) -> None:
 
 @irdl_attr_definition
 class CombinerAttr(TextAttr[Primitive]):
-    """The primitive that joins the terms of a reduction, such as `addf`."""
+    """The primitive that combines the terms of a reduction, such as `addf` or `maxsi`."""
 
     name = "loop.combiner"
 
@@ -120,7 +120,15 @@ class _ForPatterns(HasCanonicalizationPatternsTrait):
 
 @irdl_op_definition
 class ForOp(IRDLOperation, BindsSizes, LoopLike):
-    """`loop.for parallel [#i < M, #j < N] { ... }`: a nest of loops, outermost first."""
+    """Runs its body once for each point of a nest of counted loops.
+
+    `loop.for parallel [#i < M, #j < N] { ... }`
+
+    The axes are listed outermost first, and each index counts up from 0. The mode is `serial` if it
+    is left out. `parallel` spreads the iterations over a CPU's threads, and `block` and `thread`
+    over a GPU's. `unroll` and `vectorize` take one axis, with a fixed extent of at most 256. Every
+    mode but `serial` and `unroll` promises that the iterations are independent.
+    """
 
     name = "loop.for"
 
@@ -165,6 +173,8 @@ class ForOp(IRDLOperation, BindsSizes, LoopLike):
 
 
 class DropLoopWithNoTrips(RewritePattern):
+    """Removes a loop that has a fixed extent of 0 or less."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ForOp, rewriter: PatternRewriter) -> None:
         if any(isinstance(axis.extent, int) and axis.extent <= 0 for axis in op.axes.data):
@@ -173,9 +183,13 @@ class DropLoopWithNoTrips(RewritePattern):
 
 @irdl_op_definition
 class LanesOp(IRDLOperation, BindsSizes):
-    """`loop.lanes [#j < 8] { ... }`: runs once, and its index is the lane in each vector op.
+    """Runs its body once, on vectors that have one lane for each value of its index.
 
-    `%s = loop.lanes addf [#j < 8] : f32 { ... }` also combines the lanes of the vector it yields.
+    `loop.lanes [#j < 8] { ... }`
+
+    Whatever depends on the index is a vector of that many lanes, at most 256. With a combiner, as
+    in `%s = loop.lanes addf [#j < 8] : f32 { ... }`, the body yields a vector, and the result is
+    its lanes combined. One `loop.lanes` cannot hold another.
     """
 
     name = "loop.lanes"
@@ -253,7 +267,12 @@ class _IfPatterns(HasCanonicalizationPatternsTrait):
 
 @irdl_op_definition
 class IfOp(IRDLOperation, BranchLike):
-    """`loop.if [#i < N] { ... } else { ... }`."""
+    """Runs its first region if all its conditions on sizes hold, and otherwise its second.
+
+    `loop.if [#i < N] { ... } else { ... }`
+
+    The `else` may be left out. For a condition on data, there is `loop.branch`.
+    """
 
     name = "loop.if"
 
@@ -285,7 +304,7 @@ class IfOp(IRDLOperation, BranchLike):
 
 
 def replace_with_arm(op: Operation, arm: Region, rewriter: PatternRewriter) -> None:
-    """Leaves the branch if its arm binds a variable, which the ops after it may bind too."""
+    """Replaces a branch by one arm, unless that binds a variable which later ops may bind too."""
     if not any(bound_by(inner) and not inner.regions for inner in arm.ops):
         rewriter.inline_block(arm.block, InsertPoint.before(op))
         rewriter.erase(op)
@@ -305,7 +324,10 @@ class DecideIf(RewritePattern):
 
 @irdl_op_definition
 class YieldOp(Terminator, Vectorizable):
-    """`loop.yield %v : f32`: the element of a compute op, or the term of a reduction."""
+    """Ends a body, and gives a stage's element or a reduction's term.
+
+    `loop.yield %v : f32`
+    """
 
     name = "loop.yield"
 
@@ -322,7 +344,13 @@ def yielded(region: Region) -> SSAValue:
 
 @irdl_op_definition
 class ReduceOp(IRDLOperation, BindsSizes, LoopLike, Vectorizable):
-    """`%s = loop.reduce addf [#k < K] : f32 { ... }`: combines what is yielded, in any order."""
+    """Combines the values that its body yields at all the points of its axes.
+
+    `%s = loop.reduce addf [#k < K] : f32 { ... }`
+
+    The terms may be combined in any order. With no terms, the result is the combiner's identity,
+    such as 0 for `addf`.
+    """
 
     name = "loop.reduce"
 

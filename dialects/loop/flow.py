@@ -48,7 +48,12 @@ class _BranchPatterns(HasCanonicalizationPatternsTrait):
 
 @irdl_op_definition
 class BranchOp(IRDLOperation, BranchLike):
-    """`loop.branch %b { ... } else { ... }`: an `if` on a value, which may be marked `rare`."""
+    """Runs its first region if an `i1` is true, and otherwise its second.
+
+    `loop.branch %b { ... } else { ... }`
+
+    The `else` may be left out. `loop.branch rare %b` says that the first region seldom runs.
+    """
 
     name = "loop.branch"
 
@@ -90,7 +95,10 @@ class DecideBranch(RewritePattern):
 
 @irdl_op_definition
 class RepeatOp(IRDLOperation, LoopLike, HasEffects):
-    """`loop.repeat { ... }`: runs its body until that breaks or returns."""
+    """Runs its body again and again, until a `loop.break` or a `loop.return` leaves it.
+
+    `loop.repeat { ... }`
+    """
 
     name = "loop.repeat"
 
@@ -117,7 +125,12 @@ class RepeatOp(IRDLOperation, LoopLike, HasEffects):
 
 @irdl_op_definition
 class BreakOp(IRDLOperation, Jump):
-    """`loop.break`: leaves the nearest loop, with all its axes."""
+    """Leaves the nearest loop, with all of that loop's axes.
+
+    `loop.break`
+
+    That loop must be a serial `loop.for` or a `loop.repeat`.
+    """
 
     name = "loop.break"
 
@@ -134,7 +147,12 @@ class BreakOp(IRDLOperation, Jump):
 
 @irdl_op_definition
 class ContinueOp(IRDLOperation, Jump):
-    """`loop.continue`: ends this iteration of the nearest loop."""
+    """Ends the current iteration of the nearest loop.
+
+    `loop.continue`
+
+    That loop cannot be a reduction.
+    """
 
     name = "loop.continue"
 
@@ -151,9 +169,12 @@ class ContinueOp(IRDLOperation, Jump):
 
 @irdl_op_definition
 class LetOp(IRDLOperation, BindsSizes, HasEffects):
-    """`loop.let #n$ = %v`: names an integer, so that the ops after it can use it in sizes.
+    """Binds a variable to an `i64` value, so that the ops after it can use the value in sizes.
 
-    A name with no `#` is a size like the function's own, and so without a `$` is at least 0.
+    `loop.let #n$ = %v`
+
+    The variable is an index that may be negative, such as `#n$`, or a symbol. A symbol with no `$`
+    is taken to be at least 0, as the function's own are.
     """
 
     name = "loop.let"
@@ -194,7 +215,12 @@ class _RequirePatterns(HasCanonicalizationPatternsTrait):
 
 @irdl_op_definition
 class RequireOp(IRDLOperation, Assertion):
-    """`loop.require [#i < N] else "message"`: ends the program unless the conditions hold."""
+    """Ends the program with an error, unless all its conditions on sizes hold.
+
+    `loop.require [#i < N] else "message"`
+
+    The ops after it may assume the conditions.
+    """
 
     name = "loop.require"
 

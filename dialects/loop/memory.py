@@ -30,7 +30,7 @@ from .types import Buffer, BufferType, buffer_of
 
 
 def verify_owned(buffer: Buffer) -> None:
-    """A buffer with memory of its own is dense, in some order of its dimensions."""
+    """Checks that a newly allocated buffer is writable, and dense in some order of its axes."""
     left = [pair for pair in zip(buffer.spec.shape, buffer.strides, strict=True) if pair[0] != 1]
     covered: Size = 1
     while left and buffer.spec.count != 0:
@@ -45,7 +45,13 @@ def verify_owned(buffer: Buffer) -> None:
 
 @irdl_op_definition
 class AllocOp(IRDLOperation, Allocation):
-    """`%t = loop.alloc : !loop.buffer<f32[M, N]>`: uninitialized; alive to its block's end."""
+    """Allocates a buffer, which lives until the end of its block.
+
+    `%t = loop.alloc : !loop.buffer<f32[M, N]>`
+
+    Its contents start undefined, and its strides must leave no gaps. `device-plan-memory` decides
+    where it lies.
+    """
 
     name = "loop.alloc"
 
@@ -63,7 +69,10 @@ class AllocOp(IRDLOperation, Allocation):
 
 @irdl_op_definition
 class ConstantOp(IRDLOperation, HasFolderInterface):
-    """`%w = loop.constant f32[2] [1.0, 2.0]`."""
+    """Gives a row-major, read-only buffer whose values are known at compile time.
+
+    `%w = loop.constant f32[2] [1.0, 2.0]`
+    """
 
     name = "loop.constant"
 
@@ -100,9 +109,12 @@ class _ViewPatterns(HasCanonicalizationPatternsTrait):
 
 @irdl_op_definition
 class ViewOp(IRDLOperation, ViewLike, HasFolderInterface):
-    """`%v = loop.view %x offset 4 : !loop.buffer<f32[2], strides [8]>`: the same memory, reshaped.
+    """Gives a buffer that shares another's memory, with its own offset, shape and strides.
 
-    The offset and the result's strides count elements of memory, whatever the source's strides.
+    `%v = loop.view %x offset 4 : !loop.buffer<f32[2], strides [8]>`
+
+    The offset and the result's strides count elements of memory, whatever the source's strides are.
+    A view keeps its source's dtype, apart from the sign, and copies nothing.
     """
 
     name = "loop.view"
@@ -146,7 +158,7 @@ class ViewOp(IRDLOperation, ViewLike, HasFolderInterface):
 
 
 class ComposeViews(RewritePattern):
-    """A view of a view is one view of the buffer under both."""
+    """Replaces a view of a view by one view of the buffer under both."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ViewOp, rewriter: PatternRewriter) -> None:

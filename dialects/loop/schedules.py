@@ -19,13 +19,15 @@ from .steps import Step, StepArgument, parse_step
 SCHEDULES = "lamina.schedules"
 """On a module: its user's schedules, each under the name of a kernel, a node or a source line."""
 WHOLE = "*"
-"""In place of such a name: the program's main work, as one kernel."""
+"""The name under which a schedule applies to the program's main work, joined in one kernel."""
 TUNED = "lamina.tuned"
 """On a module: the tuner's schedules, each under the digest of a kernel that may be in it."""
 
 
 @dataclass(frozen=True)
 class Variant:
+    """A list of steps, and the conditions on sizes under which it is used."""
+
     steps: tuple[Step, ...]
     conditions: tuple[Condition, ...] = ()
     """The first variant whose conditions hold runs. The last has none."""
@@ -33,7 +35,13 @@ class Variant:
 
 @irdl_attr_definition
 class ScheduleAttr(TextAttr[tuple[Variant, ...]]):
-    """`[steps] if [conditions] else [steps]`."""
+    """A group's schedule: one list of steps, or several with the sizes that each is for.
+
+    `[steps] if [conditions] else [steps]`
+
+    A step is written as in `split(#i0, 8)`. The first list whose conditions hold is used, and the
+    last has no conditions.
+    """
 
     name = "loop.schedule"
 

@@ -24,11 +24,11 @@ class Tail(StrEnum):
     """What a split does about a last tile that is not whole."""
 
     GUARD = "guard"
-    """Masks or skips what lies past the end."""
+    """The part of the tile that lies past the end is masked or skipped."""
     EXACT = "exact"
-    """Refuses, unless the sizes' constraints prove that there is none."""
+    """The split is refused, unless the constraints on sizes prove that every tile is whole."""
     SHIFT = "shift"
-    """Moves it back to end with the loop, so that some elements are computed twice."""
+    """The tile moves back to end with the loop, so some elements are computed twice."""
 
 
 LEVELS = (Mode.BLOCK, Mode.THREAD)
@@ -55,7 +55,7 @@ StepArgument = Variable | Size | OperandRef | StageRef | SymbolRefAttr | Tail | 
 
 @dataclass(frozen=True)
 class Step:
-    """`split(#i0, 8, exact)`."""
+    """One step of a schedule, such as `split(#i0, 8, exact)`: its name and its arguments."""
 
     name: str
     arguments: tuple[StepArgument, ...] = ()
@@ -91,7 +91,7 @@ def _format_argument(argument: StepArgument) -> str:
 
 
 def _format_name(name: str) -> str:
-    """A name is spelled as a size's symbol is: bare if it can be, and otherwise in quotes."""
+    """Writes a name bare if it is an identifier, and otherwise in quotes, as for a symbol."""
     return syntax.format_size(sizes.variable(sizes.symbol(name)))
 
 
@@ -147,11 +147,11 @@ _READERS: Mapping[str, tuple[_Reader, ...]] = {
     "compute_at": (_parse_loop,),
     "rfactor": (_parse_loop,),
 }
-"""The text of an argument does not show its type: `1` may be a size, an operand or a stage."""
+"""How to read each step's arguments, since `1` may be a size, an operand or a stage."""
 
 
 def _readers(name: str) -> Iterator[_Reader]:
-    """A step that is not listed, such as a new processor's, takes loops and sizes."""
+    """A reader for each argument of a step. One that is not listed takes loops and sizes."""
     rest = _parse_loop if name == "reorder" else _parse_loop_or_size
     return chain(_READERS.get(name, ()), repeat(rest))
 

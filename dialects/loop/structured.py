@@ -42,7 +42,7 @@ from .types import BufferType, buffer_of
 
 
 class Compute(IRDLOperation, BindsSizes):
-    """Gives each element of `output` from its indices. The extents are the output's shape."""
+    """The base class of the ops whose body computes each element of `output` from its indices."""
 
     indices = prop_def(NamesAttr)
     body = region_def("single_block")
@@ -60,7 +60,7 @@ class Compute(IRDLOperation, BindsSizes):
 
     @classmethod
     def of(cls, stage: Stage, output: SSAValue | Attribute) -> Self:
-        """`output` is the buffer to write, or the type of the result."""
+        """The op for a stage. `output` is the buffer to write, or the type of the result."""
         names = tuple(axis.variable for axis in stage.axes)
         return cls._with_body(names, output, bodies.body_region(stage.body))
 
@@ -116,7 +116,13 @@ class Compute(IRDLOperation, BindsSizes):
 
 @irdl_op_definition
 class ComputeOp(Compute, HasEffects):
-    """`loop.compute %y[#i, #j] { ... loop.yield %v : f32 }`: writes every element of a buffer."""
+    """Runs a stage: writes every element of a buffer with the value that its body yields.
+
+    `loop.compute %y[#i, #j] { ... loop.yield %v : f32 }`
+
+    There is one index for each dimension of the buffer. The op must be in a `loop.group`. Of the
+    buffer that it writes, the body may read only the current element.
+    """
 
     name = "loop.compute"
 
@@ -144,7 +150,13 @@ class ComputeOp(Compute, HasEffects):
 
 @irdl_op_definition
 class PackOp(Compute):
-    """`%p = loop.pack [#j, #k] : !loop.buffer<..., constant> { ... }`: runs at compile time."""
+    """Computes a constant buffer from other constants, at compile time.
+
+    `%p = loop.pack [#j, #k] : !loop.buffer<..., constant> { ... }`
+
+    The body yields each element, as that of a `loop.compute` does. The schedule step `pack` makes
+    this op, and `loop-pack-constants` replaces it by a `loop.constant`.
+    """
 
     name = "loop.pack"
 
@@ -159,9 +171,13 @@ class PackOp(Compute):
 
 @irdl_op_definition
 class GroupOp(IRDLOperation, UsesFunctions):
-    """`loop.group schedule [...] { ... }`: stages that run as one kernel, and their temporaries.
+    """Holds the stages that run as one kernel, with their temporaries and their schedule.
 
-    Axes of one name in different stages are the same axis, which lets a schedule share its loop.
+    `loop.group schedule [...] { ... }`
+
+    The body holds only `loop.compute` and `loop.alloc`, and each stage writes a buffer of its own.
+    Axes of one name in different stages are the same axis, so a schedule can give them one loop.
+    `loop-apply-schedules` replaces the op by loops.
     """
 
     name = "loop.group"

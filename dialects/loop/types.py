@@ -1,4 +1,4 @@
-"""`!loop.buffer<f32[M, N], strides [1, M], constant>`."""
+"""The type of a buffer: memory with a shape and strides."""
 
 from __future__ import annotations
 
@@ -20,9 +20,12 @@ from ..interfaces.sizes import SizeMap
 
 @dataclass(frozen=True)
 class Buffer:
+    """What a `BufferType` holds: a dtype, a shape, strides, and where the memory is."""
+
     spec: TensorSpec
+    """The dtype and the shape."""
     strides: Shape
-    """In elements. They are not printed when they are row-major."""
+    """The distance between neighbours along each axis, in elements."""
     constant: bool = False
     """Whether the contents are known at compile time, so that a schedule may pack them then."""
     space: str | None = None
@@ -30,6 +33,7 @@ class Buffer:
 
     @staticmethod
     def dense(spec: TensorSpec, constant: bool = False) -> Buffer:
+        """A row-major buffer of this dtype and shape, in the host's memory."""
         return Buffer(spec, row_major(spec.shape), constant)
 
     @property
@@ -40,15 +44,25 @@ class Buffer:
 
     @property
     def bytes(self) -> Size:
-        """The size of its allocation, given that the strides leave no gaps."""
+        """The size of its allocation in bytes, given that the strides leave no gaps."""
         return self.spec.count * self.spec.dtype.itemsize
 
     def offset(self, indices: Iterable[Size]) -> Size:
+        """How many elements of memory lie before the element at these indices."""
         return linearize(indices, self.strides)
 
 
 @irdl_attr_definition
 class BufferType(ShapedType[Buffer]):
+    """The type of memory that holds a tensor's elements: a dtype, a shape and strides.
+
+    `!loop.buffer<f32[M, N], strides [1, M], constant>`
+
+    Strides count elements, and are left out if they are row-major. `constant` says that the
+    contents are known at compile time, and cannot be written. `in "gpu"` names the device whose
+    memory holds the buffer.
+    """
+
     name = "loop.buffer"
 
     @property
@@ -64,6 +78,7 @@ class BufferType(ShapedType[Buffer]):
         return self.data.constant
 
     def verify(self) -> None:
+        """Checks that there is one stride for each dimension, and that no size is negative."""
         if len(self.data.strides) != len(self.spec.shape):
             raise VerifyException("a buffer has one stride for each dimension")
         if any(isinstance(size, int) and size < 0 for size in self.spec.shape):

@@ -45,7 +45,13 @@ Position = Size | SSAValue
 
 @irdl_attr_definition
 class IndicesAttr(TextAttr[tuple[Size | None, ...]]):
-    """None, printed `?`, stands for the access's next operand."""
+    """The indices of a load or a store, one for each dimension.
+
+    `[#i + 1, ?]`
+
+    Each is a size, or `?` for one that data decides and that the op takes as its next operand. In
+    Python, `?` is None.
+    """
 
     name = "loop.indices"
 
@@ -63,7 +69,10 @@ class IndicesAttr(TextAttr[tuple[Size | None, ...]]):
 
 
 class Access(IRDLOperation, HasEffects):
-    """`%source[indices] if [guard]`. Inside `loop.lanes`, a vector access is one for each lane."""
+    """The base class of the ops that address one element, as `%source[indices] if [guard]`.
+
+    Inside `loop.lanes`, a vector access addresses one element for each lane.
+    """
 
     indices = prop_def(IndicesAttr)
     guard = prop_def(ConditionsAttr)
@@ -135,9 +144,12 @@ class Access(IRDLOperation, HasEffects):
 
 @irdl_op_definition
 class LoadOp(Access, Vectorizable):
-    """`%v = loop.load %x[#i - 1] if [#i >= 1] else (0.0 : f32) : f32`.
+    """Reads one element of a buffer or a tensor, or in `loop.lanes` one for each lane.
 
-    Where the guard fails, it reads nothing.
+    `%v = loop.load %x[#i - 1] if [#i >= 1] else (0.0 : f32) : f32`
+
+    An index is a size, or an `i64` value. The guard after `if` is optional. Where it fails, the op
+    reads nothing, and gives the value after `else`. Nothing checks that the indices are in range.
     """
 
     name = "loop.load"
@@ -199,7 +211,13 @@ class LoadOp(Access, Vectorizable):
 
 @irdl_op_definition
 class StoreOp(Access, Vectorizable):
-    """`loop.store %v, %y[#i] if [#i < N]`. Where the guard fails, it writes nothing."""
+    """Writes one element of a buffer, or in `loop.lanes` one for each lane.
+
+    `loop.store %v, %y[#i] if [#i < N]`
+
+    An index is a size, or an `i64` value. The guard after `if` is optional. Where it fails, the op
+    writes nothing. Nothing checks that the indices are in range.
+    """
 
     name = "loop.store"
 
@@ -248,7 +266,12 @@ class StoreOp(Access, Vectorizable):
 
 @irdl_op_definition
 class PrefetchOp(Access):
-    """`loop.prefetch %x[#k + 8]`: a hint to the cache. The position may be out of range."""
+    """Asks the CPU to bring an element of a buffer into its cache.
+
+    `loop.prefetch %x[#k + 8]`
+
+    It is only a hint, so the position may be out of range.
+    """
 
     name = "loop.prefetch"
 
@@ -281,7 +304,10 @@ class PrefetchOp(Access):
 
 @irdl_op_definition
 class IndexOp(IRDLOperation, Vectorizable):
-    """`%v = loop.index 2 * #i + N : i64`: the value of a size or index expression."""
+    """Gives the value of an expression of sizes and indices, as an `i64`.
+
+    `%v = loop.index 2 * #i + N : i64`
+    """
 
     name = "loop.index"
 
@@ -303,9 +329,11 @@ class IndexOp(IRDLOperation, Vectorizable):
 
 @irdl_op_definition
 class CheckOp(IRDLOperation, Assertion, Vectorizable):
-    """`%w = loop.check %ok, %v else "message" : i1, i64`: gives `%v`, or ends the program.
+    """Gives its second operand if its first is true, and otherwise ends the program.
 
-    In the body of a stage the failure belongs to the value, so an unused check there may not run.
+    `%w = loop.check %ok, %v else "message" : i1, i64`
+
+    In the body of a stage, a check whose result is never used may be removed.
     """
 
     name = "loop.check"

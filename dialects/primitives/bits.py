@@ -53,7 +53,7 @@ XORI = Primitive(
 
 
 def _shift(name: str, *, fills_with_zeros: bool) -> LLVMForm:
-    """LLVM leaves a long shift undefined, so the distance is cut to the last bit's."""
+    """The LLVM form of a shift. It limits the distance, as LLVM leaves a long shift undefined."""
 
     def form(code: Instructions, type: Attribute, value: SSAValue, distance: SSAValue) -> SSAValue:
         last = code.number(dtype_of(type).bits - 1, type)
@@ -98,7 +98,7 @@ def _ones(a: np.ndarray) -> np.ndarray:
 
 
 def _zeros(name: str) -> LLVMForm:
-    """The intrinsic's flag says that 0 is a valid operand."""
+    """The LLVM form that counts leading or trailing zeros, and is defined for an operand of 0."""
     return lambda code, type, a: code.intrinsic(
         name, [a, code.number(False, ir_type(DType.bool))], type
     )

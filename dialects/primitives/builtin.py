@@ -1,4 +1,4 @@
-"""Finds the record of an op. Lamina's ops and authors' name their own, and upstream's cannot."""
+"""Lists the built-in primitives, and finds the primitive that an op applies."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ BUILTIN = tuple(
     dict.fromkeys(x for each in _FAMILIES for x in vars(each).values() if isinstance(x, Primitive))
 )
 COMBINERS: Mapping[str, Primitive] = {each.name: each for each in BUILTIN if each.identity}
-"""Those that can reduce, by the name that `loop.reduce` gives them in text."""
+"""The primitives that can reduce, by the name that `loop.reduce` gives them in text."""
 OPS = tuple(dict.fromkeys(x.spelling.op for x in BUILTIN if issubclass(x.spelling.op, PrimitiveOp)))
-"""The ops that they add to the `loop` dialect."""
+"""The ops that the primitives add to the `loop` dialect."""
 
 _UPSTREAM_OPS = frozenset((*arith.Arith.operations, *math.Math.operations))
 
 
 @cache
 def _spelled_by(kind: type[Operation]) -> list[tuple[Spelling, Primitive]]:
-    """In the order of the op's results."""
+    """The primitives that a class of op may stand for, in the order of the op's results."""
     spellings = ((x, each) for each in BUILTIN for x in (each.spelling, *each.also_spelled))
     return sorted((x for x in spellings if x[0].op is kind), key=lambda x: x[0].result)
 

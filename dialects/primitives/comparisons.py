@@ -36,7 +36,10 @@ Relation = Callable[[Size, Size], Condition]
 
 
 class Predicate(StrEnum):
-    """LLVM's. `u` means unsigned for integers, and for floats that it is also true of a NaN."""
+    """A kind of comparison, under LLVM's name for it.
+
+    `u` means unsigned for integers, and for floats that the comparison is also true of a NaN.
+    """
 
     EQ, NE = auto(), auto()
     SLT, SLE, SGT, SGE = auto(), auto(), auto(), auto()
@@ -47,12 +50,23 @@ class Predicate(StrEnum):
 
 @irdl_attr_definition
 class PredicateAttr(EnumAttribute[Predicate], SpacedOpaqueSyntaxAttribute):
+    """The kind of a `loop.compare`, under LLVM's name for it, such as `eq`, `slt` or `olt`.
+
+    For integers, `s` means signed and `u` unsigned. For floats, `o` means false if an operand is
+    NaN, and `u` true.
+    """
+
     name = "loop.predicate"
 
 
 @irdl_op_definition
 class CompareOp(PrimitiveOp):
-    """`%b = loop.compare olt %x, %y : i1`: upstream's `cmpi` and `cmpf`, on vectors too."""
+    """Compares two integers or two floats, or two vectors of them lane by lane.
+
+    `%b = loop.compare olt %x, %y : i1`
+
+    It means what `arith.cmpi` and `arith.cmpf` do, which in xDSL take no vectors.
+    """
 
     name = "loop.compare"
 
@@ -188,7 +202,12 @@ _OF_FLOATS = {
 
 @irdl_op_definition
 class SelectOp(PrimitiveOp):
-    """`%z = loop.select %b, %x, %y : i1, f32`: upstream's `select`, on vectors too."""
+    """Gives its second operand where its first is true, and its third elsewhere.
+
+    `%z = loop.select %b, %x, %y : i1, f32`
+
+    It means what `arith.select` does, and also takes vectors.
+    """
 
     name = "loop.select"
 

@@ -21,7 +21,7 @@ from .record import FLOAT_DTYPES, INTEGER_DTYPES, Primitive, Signedness, Spellin
 
 
 class Conversion(StrEnum):
-    """The names of upstream's casts."""
+    """A kind of conversion, under the name of the cast in `arith`."""
 
     EXTSI, EXTUI, TRUNCI = auto(), auto(), auto()
     EXTF, TRUNCF = auto(), auto()
@@ -31,12 +31,24 @@ class Conversion(StrEnum):
 
 @irdl_attr_definition
 class ConversionAttr(EnumAttribute[Conversion], SpacedOpaqueSyntaxAttribute):
+    """The kind of a `loop.convert`, under the name of the cast in `arith`.
+
+    It is one of `extsi`, `extui`, `trunci`, `extf`, `truncf`, `sitofp`, `uitofp`, `fptosi`,
+    `fptoui` and `bitcast`.
+    """
+
     name = "loop.conversion"
 
 
 @irdl_op_definition
 class ConvertOp(PrimitiveOp):
-    """`%y = loop.convert sitofp %x : f32`: upstream's casts, on vectors too."""
+    """Converts a scalar or a vector to another type.
+
+    `%y = loop.convert sitofp %x : f32`
+
+    It means what the cast of that name in `arith` does, and also takes vectors. A float that is out
+    of an integer's range saturates, and NaN gives 0.
+    """
 
     name = "loop.convert"
 
@@ -81,7 +93,7 @@ _TO_INTEGER = _between("a float to an integer wider than i1", FLOAT_DTYPES, INTE
 
 
 def _same_value(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
-    """`Primitive.evaluate` then rounds it, or keeps its low bits."""
+    """The evaluator of a conversion that `Primitive.evaluate` does by casting the result."""
     return array
 
 

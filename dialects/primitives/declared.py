@@ -34,7 +34,7 @@ from .ops import PrimitiveOp
 from .record import Primitive, PrimitiveDeclaration, Spelling, TypeRule
 
 _LIVE = WeakSet[Primitive]()
-"""Those that this process has defined, so that text can refer to their Python functions."""
+"""The primitives that this process has defined, so that text can refer to their functions."""
 _TEXT_FORMS = ("llvm", "ptx", "c", "opencl")
 _PYTHON = "python"
 _TARGET_PREFIXES = {
@@ -55,7 +55,7 @@ def declare(
     fingerprint: str | None,
     **traits: Any,
 ) -> Primitive:
-    """The record of a function of fixed dtypes. Each form is text, a function, or None."""
+    """Makes the record of an author's primitive. Each form is text, a function, or None."""
     texts = {key: form for key, form in forms.items() if isinstance(form, str)}
     functions = {key: form for key, form in forms.items() if callable(form)}
     if functions:
@@ -70,7 +70,7 @@ def declare(
 
 
 def _typed(evaluator: Callable[..., Any], declaration: PrimitiveDeclaration) -> Callable[..., Any]:
-    """Gives it arrays of the declared dtypes, where the IR's are signless."""
+    """Wraps an author's evaluator to get arrays of the declared dtypes, and not signless ones."""
 
     def evaluate(*arrays: np.ndarray) -> np.ndarray:
         pairs = zip(np.broadcast_arrays(*arrays), declaration.operands, strict=True)
@@ -122,7 +122,7 @@ def _intrinsic(name: str, declaration: PrimitiveDeclaration) -> LLVMForm:
 
 
 def _template(text: str, declaration: PrimitiveDeclaration) -> CForm:
-    """A function of its own, so that the text may use an operand twice."""
+    """The C form for an author's expression. It is a function, so an operand can be used twice."""
     names = zip(declaration.operands, ascii_lowercase, strict=False)
     try:
         value = text.format(*(f"(({c_text.type_name(dtype)}){name})" for dtype, name in names))
@@ -138,7 +138,11 @@ def _template(text: str, declaration: PrimitiveDeclaration) -> CForm:
 
 
 def _resolve(declaration: PrimitiveDeclaration) -> Primitive:
-    """The one that this process has defined. If all its forms are text, it needs none."""
+    """The primitive that a declaration in IR text refers to.
+
+    That is the one which this process has defined. If there is none, and all its forms are text,
+    the declaration is enough to make one.
+    """
     found = [each for each in _LIVE if each.declaration == declaration]
     if len(found) == 1:
         return found[0]
@@ -158,7 +162,12 @@ def _from_text(declaration: PrimitiveDeclaration) -> Primitive:
 
 @irdl_attr_definition
 class PrimitiveAttr(TextAttr[Primitive]):
-    """An author's primitive, as in `"popcount" (u32) to u32 llvm "llvm.ctpop"`."""
+    """An author's primitive: its name, its dtypes, and how each back end writes it.
+
+    `"popcount" (u32) to u32 llvm "llvm.ctpop"`
+
+    The forms are `llvm`, `ptx`, `c` and `opencl`. `python` names those that are Python functions.
+    """
 
     name = "loop.primitive"
 
@@ -187,10 +196,12 @@ class PrimitiveAttr(TextAttr[Primitive]):
 
 @irdl_op_definition
 class DeclaredOp(PrimitiveOp):
-    """`%n = loop.primitive "popcount" (u32) to u32 llvm "llvm.ctpop" %x : i32`.
+    """Applies a primitive that an author has defined with `lm.primitive`.
 
-    Applies a primitive that `lm.primitive` made. It carries each form that is text, so another
-    process can compile it. For a form that is a Python function, that process must import it.
+    `%n = loop.primitive "popcount" (u32) to u32 llvm "llvm.ctpop" %x : i32`
+
+    The op carries each form that is text, so another process can compile it. If a form is a Python
+    function, that process must import the function's module first.
     """
 
     name = "loop.primitive"

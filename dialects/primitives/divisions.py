@@ -21,7 +21,10 @@ Division = Callable[[Instructions, SSAValue, SSAValue], SSAValue]
 
 
 def _safe_divisor(code: Instructions, a: SSAValue, b: SSAValue, *, signed: bool) -> SSAValue:
-    """1 where the machine would trap. The lowest integer over 1 is the wrapped result."""
+    """The divisor, or 1 where dividing by it would trap.
+
+    For `INT_MIN / -1`, dividing by 1 gives the wrapped result.
+    """
     traps = code.compare("eq", b, 0)
     if signed:
         is_lowest = code.compare("eq", a, -(2 ** (dtype_of(a.type).bits - 1)))
@@ -65,7 +68,7 @@ def floor_quotient(code: Instructions, a: SSAValue, b: SSAValue) -> SSAValue:
 
 
 def floor_remainder(code: Instructions, a: SSAValue, b: SSAValue) -> SSAValue:
-    """It has the divisor's sign, as in Python."""
+    """The remainder that has the divisor's sign, as in Python."""
     safe = _safe_divisor(code, a, b, signed=True)
     rest = code.binary("srem", a, safe)
     return code.select(_crosses_zero(code, rest, safe), code.binary("add", rest, safe), rest)
@@ -84,7 +87,7 @@ def _unsigned(divide: Division) -> LLVMForm:
 
 
 def _signed(divide: Division) -> LLVMForm:
-    """A signed `i1` has no 1 to stand for a divisor that traps, so it is widened."""
+    """The LLVM form of a signed division. It widens an `i1`, which cannot hold the divisor 1."""
 
     def form(code: Instructions, type: Attribute, a: SSAValue, b: SSAValue) -> SSAValue:
         if dtype_of(type) is not DType.bool:

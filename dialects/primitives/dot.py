@@ -32,9 +32,10 @@ _PAIRWISE = {
 
 @dataclass(frozen=True)
 class DotProduct:
-    """`(a, b, total)`, all `i32`: adds to the total the products of the parts of `a` and of `b`.
+    """A dot product of the narrow integers that are packed in two words, added to a total.
 
-    Its methods are the forms that need no special instruction.
+    Its operands `(a, b, total)` are all `i32`. Its methods are the forms that need no special
+    instruction.
     """
 
     left: DType
@@ -75,9 +76,11 @@ BYTES = DotProduct(DType.u8, DType.i8)
 
 @irdl_op_definition
 class DotOp(PrimitiveOp):
-    """`%z = loop.dot %a, %b, %c : i32`: adds to `%c` the products of four bytes with four.
+    """Multiplies four pairs of bytes that are packed in two `i32`, and adds them to a total.
 
-    The bytes of `%a` are unsigned, and those of `%b` signed.
+    `%z = loop.dot %a, %b, %c : i32`
+
+    The bytes of `%a` are unsigned, and those of `%b` signed. `%c` is the total, which wraps.
     """
 
     name = "loop.dot"
@@ -97,7 +100,7 @@ class DotOp(PrimitiveOp):
 def _llvm(
     code: LLVMBuilder, type: Attribute, a: SSAValue, b: SSAValue, total: SSAValue
 ) -> SSAValue:
-    """The best instructions that the target has. Each way is exact."""
+    """Builds `loop.dot` from the best instructions that the target has. Every choice is exact."""
     target, lanes = code.target, lanes_of(type) or 1
     features = target.enabled_features
 

@@ -55,7 +55,7 @@ FMA = Primitive(
     c=c_expression("{0} * {1} + {2}"),
     accumulates_by=ADDF,
 )
-"""It rounds once where the machine has the instruction, and twice elsewhere."""
+"""`a * b + c`. It rounds once where the machine has the instruction, and twice elsewhere."""
 MULF = Primitive(
     "mulf",
     Spelling(arith.MulfOp),
@@ -79,7 +79,12 @@ DIVF = Primitive(
 
 @irdl_op_definition
 class RemfOp(PrimitiveOp):
-    """`%z = loop.remf %x, %y : f32`: C's `fmod`, which xDSL's `arith` lacks."""
+    """Gives the remainder of dividing two floats, with the dividend's sign, as C's `fmod` does.
+
+    `%z = loop.remf %x, %y : f32`
+
+    xDSL's `arith` has no such op.
+    """
 
     name = "loop.remf"
 

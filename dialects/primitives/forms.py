@@ -51,10 +51,12 @@ class Instructions(Protocol):
 
 
 class LLVMBuilder(Instructions, Protocol):
-    """Instructions for a known target."""
+    """What a primitive's LLVM form builds with: it appends instructions for a known target."""
 
     @property
-    def target(self) -> Target: ...
+    def target(self) -> Target:
+        """The machine that the code is for."""
+        ...
 
     def library(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
         """Calls the target's math library. `name` is that of C's function for doubles."""
@@ -100,7 +102,7 @@ class CBuilder(Protocol):
     def result(self) -> DType: ...
 
     def expression(self, template: str) -> str:
-        """The template itself. Its operands are `{0}`, `{1}` and `{2}`, or all of them `{all}`."""
+        """Fills in a template, whose operands are `{0}`, `{1}` and `{2}`, or `{all}` for all."""
         ...
 
     def function(self, body: str) -> str:
@@ -109,11 +111,11 @@ class CBuilder(Protocol):
 
 
 CForm = Callable[[CBuilder], str]
-"""Gives an expression. Its behaviour must be defined for all operands."""
+"""Gives a C expression, whose behaviour must be defined for all operands."""
 
 
 def c_expression(template: str) -> CForm:
-    """For a template that uses each operand once."""
+    """The C form that is this template. The template must use each operand once."""
     return lambda c: c.expression(template)
 
 

@@ -18,7 +18,7 @@ from .record import Primitive
 
 
 class PrimitiveOp(IRDLOperation, HasFolderInterface):
-    """An op with one result, which its record verifies, folds and lowers."""
+    """An op that applies a primitive, whose record verifies, folds and lowers it."""
 
     traits = traits_def(Pure())
 

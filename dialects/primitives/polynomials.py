@@ -58,7 +58,7 @@ def _horner(m: Arithmetic, x: Scalar, coefficients: Sequence[float]) -> Scalar:
 
 
 def _at_most(m: Arithmetic, x: Scalar, limit: float) -> Scalar:
-    """One instruction, where `minimum` takes several to pass on a NaN from either side."""
+    """`min(x, limit)` in one instruction, where `minimum` needs several to handle a NaN limit."""
     return m.where(x > limit, limit, x)
 
 
@@ -75,7 +75,7 @@ def _reduced_exp(m: Arithmetic, x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _moderate_exp(m: Arithmetic, x: Scalar) -> Scalar:
-    """For |x| < 87, where the result is a normal number."""
+    """`exp(x)` for |x| < 87, where the result is a normal number."""
     mantissa, exponent = _reduced_exp(m, x)
     return mantissa * _power_of_two(exponent)
 

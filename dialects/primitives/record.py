@@ -1,4 +1,4 @@
-"""The record that says all there is to know of a scalar primitive."""
+"""`Primitive`: one record that holds all that the compiler knows of a scalar operation."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Spelling:
 
     op: type[Operation]
     properties: Mapping[str, Attribute] = field(default_factory=dict[str, Attribute])
-    """Those that tell this primitive from the op's others."""
+    """The values of properties that tell this primitive from others with the same op."""
     result: int = 0
     """Which of the op's results it is. Any before it have the type of the operands."""
 
@@ -76,7 +76,7 @@ class Signedness(Enum):
 
 @dataclass(frozen=True)
 class PrimitiveDeclaration:
-    """All of an author's primitive that text can hold."""
+    """The part of an author's primitive that IR text can hold."""
 
     name: str
     operands: tuple[DType, ...]
@@ -94,11 +94,18 @@ SizeRule = Callable[Concatenate[Facts, ...], Size | None]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Primitive:
-    """A pure function of scalars. Expressions refer to it by identity, and passes ask it."""
+    """A pure function of scalars, with its types, its evaluator and its form for each back end.
+
+    Expressions refer to the record by identity. Passes read its fields, and know no primitive by
+    name.
+    """
 
     name: str
+    """Its name in errors and in a reduction's syntax, such as `addf`."""
     spelling: Spelling
+    """The op that stands for it in the IR."""
     types: TypeRule
+    """The dtypes that it takes and gives."""
     evaluator: Callable[..., Any] | None
     """The function on NumPy arrays, whose integers have the primitive's signedness.
 
@@ -110,15 +117,18 @@ class Primitive:
     also_spelled: tuple[Spelling, ...] = ()
     """Upstream's ops of the same meaning, which Lamina reads and does not write."""
     signedness: Signedness = Signedness.EITHER
+    """Whether it reads integers as signed, as unsigned, or works alike for both."""
     is_conversion: bool = False
     """Whether each use chooses the result's dtype, which the evaluator then takes last."""
 
     llvm: LLVMForm | None = None
+    """Builds it from LLVM instructions."""
     ptx: LLVMForm | None = None
-    """Where NVIDIA's GPUs need another form than `llvm`."""
+    """Takes the place of `llvm` on NVIDIA's GPUs, if they need another form."""
     c: CForm | None = None
+    """Writes it as a C expression."""
     opencl: CForm | None = None
-    """Where OpenCL C needs another form than `c`."""
+    """Takes the place of `c` in OpenCL C, if that needs another form."""
     vectorizes: bool = True
     """Whether the `llvm` form takes vectors. A call of the math library does not."""
     approximation: Approximation | None = None
@@ -136,8 +146,9 @@ class Primitive:
     is_steep: bool = False
     """Whether a tiny change in a float can move it far: it jumps, or its slope has no bound."""
     is_comparison: bool = False
+    """Whether it compares its operands, and gives a bool."""
     relation: Callable[[Size, Size], Condition] | None = None
-    """The condition under which it is true of two sizes."""
+    """For a comparison: gives the condition under which it is true of two sizes."""
     on_sizes: SizeRule | None = None
     """Its value on sizes, which lets a model's arithmetic on shapes stay symbolic."""
 
@@ -145,7 +156,7 @@ class Primitive:
         return self.name
 
     def form(self, language: str, *choices: Form | None) -> Form:
-        """The first of these, its own forms, that it has."""
+        """The first of these forms that is not None. If all are, the error names the language."""
         found = next(filter(None, choices), None)
         if found is None:
             raise CompileError(f"the primitive '{self.name}' has no form for {language}")
@@ -163,7 +174,7 @@ class Primitive:
             raise VerifyException(f"'{self.name}' takes no vectors")
 
     def evaluate(self, operands: Sequence[np.ndarray], dtype: DType) -> np.ndarray:
-        """Its result, of the given dtype, on arrays of signless dtypes."""
+        """Computes it with NumPy on arrays of signless dtypes, and gives an array of `dtype`."""
         arrays = map(self._as_read, operands)
         with np.errstate(all="ignore"):
             result = np.asarray(
@@ -174,7 +185,7 @@ class Primitive:
             return result.astype(dtype.numpy, copy=False)
 
     def _as_read(self, array: np.ndarray) -> np.ndarray:
-        """NumPy's bools do not wrap as an `i1` does, so they are widened."""
+        """An operand with the primitive's signedness. Bools are widened, so that they can wrap."""
         if array.dtype == np.bool_:
             is_signed = self.signedness is Signedness.SIGNED
             return np.asarray(-array.astype(np.int8) if is_signed else array.astype(np.uint8))

@@ -72,12 +72,17 @@ def tune(
     extensions: Iterable[Extension] = (),
     pipeline: Pipeline | str | None = None,
 ) -> list[Outcome]:
-    """Searches for schedules that are faster at these `sizes`, which stay symbolic; others are 1.
+    """Searches for faster schedules for a program's costliest kernels, and records them.
 
-    Later compiles use what it finds: at once, or given `records` as their `schedule` if that names
-    a file. `executor` is sent up to `jobs` batches of candidates at a time, and each needs a
-    machine to itself. `naive` starts from plain loops, and not from the default schedules.
-    `extensions` and `pipeline` are those of the later compiles.
+    It runs for about `seconds`, and times the kernels at these `sizes`. A size that is not given is
+    1, and all stay symbolic. It returns an outcome for each kernel that it searched.
+
+    By default the records go in the cache folder, where every later compile finds them. If
+    `records` names a file, they go there, and a compile needs that file as its `schedule`.
+    `threads`, `extensions` and `pipeline` should be those of the later compiles.
+
+    `executor` is sent up to `jobs` batches of candidates at a time, and each needs a machine to
+    itself. `naive` starts from plain loops, and not from the default schedules.
     """
     session = TuningSession(
         source,

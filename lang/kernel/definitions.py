@@ -204,8 +204,9 @@ class Extern(Routine):
 
 
 def kernel(function: Callable[..., Any] | None = None, /, *, inline: bool | None = None) -> Any:
-    """Defines a kernel: a function of buffers, which it writes in place, and of scalars.
+    """Decorates a function of buffers and scalars, which is compiled from its Python source.
 
+    A kernel may hold loops and branches, writes its buffers in place, and may return scalars.
     `inline=False` keeps it one function of its own, and `inline=True` copies it into each caller.
     """
     return Kernel(function, inline) if function else functools.partial(kernel, inline=inline)
@@ -219,9 +220,10 @@ def extern(
     symbol: str | None = None,
     reads: Iterable[str] = (),
 ) -> Any:
-    """Declares a C function, from a shared `library` or else from this process.
+    """Decorates a typed stub as a C function, from a shared `library` or from this process.
 
-    It gets each buffer as a pointer to dense elements, and may write those not named in `reads`.
+    `symbol` is its name in C, by default the stub's. It gets each buffer as a pointer to dense
+    elements, and may write those that are not named in `reads`.
     """
     if function is None:
         return functools.partial(extern, library=library, symbol=symbol, reads=reads)
@@ -229,10 +231,11 @@ def extern(
 
 
 def call(routine: Any, /, *inputs: Any, out: Any) -> Any:
-    """In a graph or an operator: runs a kernel, and returns what it leaves in its last parameters.
+    """Runs a kernel from a graph or an operator, and returns its outputs as tensors.
 
-    `out` gives each of them a type, such as `f32[N, K]`, for it to start as zeros; or a tensor,
-    for it to start as a copy of that. The kernel may not write its other parameters.
+    The kernel gets the `inputs`, which it may not write, and then a buffer for each entry of `out`.
+    An entry is a type, such as `f32[N, K]`, for a buffer that starts as zeros, or a tensor, for one
+    that starts as a copy of it.
     """
     if not isinstance(routine, Routine):
         raise CompileError(f"lm.call takes an @lm.kernel, and not a {type(routine).__name__}")

@@ -34,12 +34,19 @@ _MAX_ITERATIONS = 2**63 - 1
 
 
 def grid(*extents: Any) -> Any:
-    """`for i, j in lm.grid(M, N)`: nested loops. An extent may also be a `range`."""
+    """Makes nested loops in a kernel, as in `for i, j in lm.grid(M, N)`.
+
+    An extent may also be a `range`.
+    """
     return itertools.product(*(x if isinstance(x, range) else range(x) for x in extents))
 
 
 def parallel(*extents: Any, independent: bool = False) -> Any:
-    """Like `grid`, on all threads. `independent` vouches for what cannot be proved."""
+    """Makes nested loops in a kernel, as `grid` does, and spreads them over all the threads.
+
+    The compiler must prove that no iteration touches an element that another writes.
+    `independent=True` promises that, where it cannot be proved.
+    """
     points = grid(*extents)
     return points if len(extents) > 1 else (point for (point,) in points)
 

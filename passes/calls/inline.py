@@ -47,7 +47,7 @@ class InlineCall(RewritePattern):
         rewriter.replace(op, *copy.take_body())
 
     def _instance(self, callee: FunctionLike, bindings: Bindings) -> FunctionLike:
-        """A copy in terms of the caller's sizes."""
+        """A copy of the callee, with the call's sizes in place of its symbols."""
         copy = callee.clone()
         if callee.ON_TENSORS:  # where no index is bound around a call
             substitute_sizes(copy, bindings)
@@ -75,7 +75,10 @@ def _pays(function: FunctionLike, calls: CallGraph[FunctionLike]) -> bool:
 
 
 def inline_calls(module: ModuleOp, *, on_tensors: bool) -> bool:
-    """Callees first, so that each body is copied once. Returns whether it inlined any."""
+    """Inlines the calls that pay, and returns whether there were any.
+
+    It does callees before their callers, so that each body is finished before it is copied.
+    """
     calls, pattern, changed = CallGraph[FunctionLike](module), InlineCall(module), False
     recursive = calls.recursive()
     for function in calls.reached(calls.calls):
@@ -94,7 +97,11 @@ def inline_calls(module: ModuleOp, *, on_tensors: bool) -> bool:
 
 @dataclass(frozen=True)
 class InlineGraphsPass(ModulePass):
-    """Copies each graph that another calls into its caller, so that their operators can fuse."""
+    """Replaces each call of a graph by that graph's ops, so that operators can fuse across it.
+
+    A function that a back end runs stays a call, as does the body of a branch or a loop. A graph
+    that calls itself is an error. Functions that the entry no longer reaches are removed.
+    """
 
     name = "graph-inline"
 
@@ -104,7 +111,12 @@ class InlineGraphsPass(ModulePass):
 
 @dataclass(frozen=True)
 class InlinePass(ModulePass):
-    """Inlines the functions that ask for it, are small, or have one caller. Removes unused ones."""
+    """Replaces calls of functions on buffers by their bodies, and removes unused functions.
+
+    Inlining lets views fold, and checks be proved, across a call. A function is inlined if it is
+    marked `inline = "always"`, or if it is unmarked and has one caller or at most 64 ops. One that
+    is recursive or holds groups is never inlined.
+    """
 
     name = "loop-inline"
 

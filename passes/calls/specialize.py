@@ -57,7 +57,11 @@ class SpecializeCall(RewritePattern):
 
 
 def _plan(module: ModuleOp) -> dict[CallLike, Bindings]:
-    """One round, callers first. What a copied function calls waits, since the copy knows more."""
+    """The values to fix at each call, in one round that goes from callers to callees.
+
+    The callees of a function that is about to be copied wait for the next round, since the copy
+    will know more.
+    """
     calls, entry = CallGraph[FunctionLike](module), find_entry(module)
     live = calls.reached([entry] if entry else calls.calls)
     running = {call for function in live for call in calls.calls[function] if not call.ON_TENSORS}
@@ -76,7 +80,7 @@ def _plan(module: ModuleOp) -> dict[CallLike, Bindings]:
 
 
 def _restore_names(module: ModuleOp, originals: Mapping[FunctionLike, str]) -> None:
-    """A copy takes the name of its original, if that is gone."""
+    """Gives a copy the name of its original, if the original has been removed."""
     calls = CallGraph[FunctionLike](module)
     taken = set(calls.functions)
     for function in calls.calls:
@@ -92,7 +96,12 @@ def _restore_names(module: ModuleOp, originals: Mapping[FunctionLike, str]) -> N
 
 @dataclass(frozen=True)
 class SpecializePass(ModulePass):
-    """Copies a function for the calls that know its strides, or its groups' sizes."""
+    """Copies a function for the calls that know its strides or sizes, and builds those in.
+
+    A function takes views of any strides, but vector code needs a stride of 1, and tiles are chosen
+    from fixed sizes. Calls that know the same values share a copy. A `Specializable` function says
+    which values are worth it.
+    """
 
     name = "loop-specialize"
 

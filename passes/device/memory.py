@@ -1,4 +1,4 @@
-"""`device-plan-memory`: places every allocation, so that a running program allocates nothing.
+"""`device-plan-memory`: decides where each buffer lies, so that most calls allocate nothing.
 
 Buffers lie in the caller's workspace, or in one block of their device's memory. A function that
 needs memory takes an arena from its caller; a kernel's arena has a slice for each thread. A buffer
@@ -43,13 +43,13 @@ DATA_BYTES = "lamina.max_bytes"
 
 _MAX_PRIVATE_BYTES = 16 * 1024
 _MAX_FRAME_BYTES = 256
-"""The same, where there may be very many: in the entry, and in a recursive function."""
+"""The most for one stack buffer in the entry or a recursive function, which may have very many."""
 _MAX_STACK_BYTES = 256 * 1024
-"""For all the private buffers of one function."""
+"""The most for all the stack buffers of one function."""
 _MAX_SPARE_BYTES = 64 << 20
 """The most room that is made for a buffer which a call may not need."""
 _MAX_SPARE_WEIGHT, _FIXED_SPARE_BYTES = 400, 1 << 20
-"""Such room names the buffer's size twice, so for a long size it is a fixed amount."""
+"""That room's formula holds the buffer's size twice, so a long size gets a fixed room instead."""
 _MAX_UNSWITCHED_BYTES = 1 << 20
 """A buffer of a fixed size up to this has its room in every call."""
 
@@ -69,7 +69,7 @@ def _spans(function: Function) -> dict[Operation, tuple[int, int]]:
 
 
 def _used_during(op: loop.AllocOp, spans: Mapping[Operation, tuple[int, int]]) -> tuple[int, int]:
-    """From the first to the last op of its own block that may touch a buffer, or a view of it."""
+    """The numbers of the first and last ops in a buffer's block that touch it, or a view of it."""
     users = (use.operation for alias in loop.aliases(op.result) for use in alias.uses)
     touches = [
         next(spans[x] for x in (user, *ancestors(user)) if x.parent is op.parent)
@@ -80,7 +80,7 @@ def _used_during(op: loop.AllocOp, spans: Mapping[Operation, tuple[int, int]]) -
 
 
 def _largest_size(op: loop.AllocOp, reach: Reach) -> Size | None:
-    """In bytes, over all iterations of the loops around it."""
+    """The most bytes that a buffer needs in any iteration, or None if nothing bounds that."""
     spec = loop.buffer_of(op.result).spec
     total: Size = spec.dtype.itemsize
     for extent in spec.shape:
@@ -91,21 +91,25 @@ def _largest_size(op: loop.AllocOp, reach: Reach) -> Size | None:
 
 
 def _switch(largest: Size, reach: Reach) -> Size:
-    """It leaves out the conditions that fail only where the buffer is empty."""
+    """A size that is 1 in the calls that may reach a buffer, and 0 in the others.
+
+    The buffer's room is multiplied by it. It leaves out the conditions that fail only where the
+    buffer is empty anyway.
+    """
     if isinstance(largest, int) and largest <= _MAX_UNSWITCHED_BYTES:
         return 1
     return indicator(x for x in reach.conditions if Facts.of(x.negated).simplify(largest) != 0)
 
 
 def _may_be_wasted(op: loop.AllocOp, reach: Reach, largest: Size) -> bool:
-    """Whether its largest size may be much more than a call needs, in ways that no size shows."""
+    """Whether room for a large buffer may go mostly unused, as data decides its use or size."""
     shape = loop.buffer_of(op.result).spec.shape
     is_small = isinstance(largest, int) and largest <= _MAX_SPARE_BYTES
     return not is_small and (reach.depends_on_data or not sizes.variables(*shape) <= reach.symbols)
 
 
 def _spare_room(largest: Size, reach: Reach) -> tuple[Size, Size]:
-    """The bytes and the switch of the room for a buffer that takes the heap when it is large."""
+    """The bytes and the switch of the room for a buffer that uses the heap only when large."""
     if sizes.weight(largest) > _MAX_SPARE_WEIGHT:
         return _FIXED_SPARE_BYTES, indicator(reach.conditions)
     is_small = at_most(largest, _MAX_SPARE_BYTES)
@@ -232,7 +236,13 @@ class _Planner:
 
 @dataclass(frozen=True)
 class PlanMemoryPass(ModulePass):
-    """Places each allocation in private memory, or at an offset in the caller's workspace."""
+    """Gives each `loop.alloc` a place: on the stack, in the workspace, or on the heap.
+
+    A small buffer of a fixed size goes on the stack. Most others get an offset in the caller's
+    workspace, or in one block of their device's memory, and buffers that are never alive together
+    share room. The heap serves a buffer whose size data decides with no bound, one in a recursive
+    function, and a large one that a call may not need.
+    """
 
     name = "device-plan-memory"
 

@@ -42,7 +42,7 @@ def _ops_run(block: Block) -> Size:
 
 
 def _trips(op: LoopLike) -> Size:
-    """In the first iteration of the loops around it."""
+    """About how many times a loop runs, in the first iteration of the loops around it."""
     if (trips := op.trips) is None:
         return _DATA_TRIPS
     indices = [x for x in sizes.variables(trips) if x.is_index]
@@ -77,7 +77,11 @@ class OutlineParallelLoop(RewritePattern):
 
 @dataclass(frozen=True)
 class OutlineKernelsPass(ModulePass):
-    """Makes each outermost parallel loop a kernel, and launches it on the thread pool."""
+    """Makes each outermost parallel loop a `device.kernel`, launched on the CPU's thread pool.
+
+    It estimates the work in one iteration, to set how many a thread takes at a time. A loop stays
+    on the caller's thread if it is known to be too short to share, or is in a recursive function.
+    """
 
     name = "device-outline"
 

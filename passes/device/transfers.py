@@ -31,12 +31,15 @@ def _in_space(value: SSAValue, space: str) -> loop.Buffer:
 
 
 class _DevicePlacer:
-    """For one function. A buffer's twin on a device serves until the host writes the buffer."""
+    """Places one function's transfers.
+
+    A buffer's twin is its copy on a device, which stays valid until the host writes the buffer.
+    """
 
     def __init__(self, calls: CallGraph, slots: dict[str, dict[Constant, int]]) -> None:
         self.calls, self.slots = calls, slots
         self.twins = defaultdict[SSAValue, dict[tuple[SSAValue, str], SSAValue]](dict)
-        """By the buffer that owns the memory, and then by the view and the device."""
+        """Each twin, by the buffer that owns the host's memory, and then by the view and device."""
         self.effects = EffectAnalysis()
 
     def _space(self, op: Operation) -> str | None:
@@ -67,7 +70,7 @@ class _DevicePlacer:
         erase_unused(function.block)
 
     def _forget_stale_twins(self, op: Operation) -> None:
-        """At a loop, for what any iteration writes."""
+        """Drops the twins of the buffers that an op, or any op inside it, writes on the host."""
 
         def on_host(inner: Operation) -> Sequence[EffectInstance]:
             return () if self._space(inner) else self.effects.of(inner)
@@ -116,7 +119,12 @@ class _DevicePlacer:
 
 @dataclass(frozen=True)
 class PlaceTransfersPass(ModulePass):
-    """Turns calls of back ends' functions into device calls, and places the transfers they need."""
+    """Turns calls of back ends' functions into `device.call`, with the transfers that they need.
+
+    For a back end with memory of its own, each constant is uploaded once for the life of the
+    program. Any other value is uploaded once for all its readers, stays on the device between
+    regions, and is downloaded only if the host or another device needs it.
+    """
 
     name = "device-place-transfers"
 

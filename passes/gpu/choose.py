@@ -42,7 +42,7 @@ _MAX_PRIVATE_BYTES = 4096
 
 
 class Obstacles:
-    """Why work has to stay on the host."""
+    """Finds the reasons why a loop or a group has to stay on the host."""
 
     def __init__(self, module: ModuleOp, gpu: Gpu) -> None:
         self.calls, self.gpu = CallGraph(module), gpu
@@ -52,7 +52,10 @@ class Obstacles:
                 self.callers.setdefault(function, reason)
 
     def around(self, op: Operation) -> str | None:
-        """From where it runs. Between a host loop's own accesses, buffers would go to and fro."""
+        """Why the loops and callers around an op keep it on the host, or None.
+
+        Inside a host loop that writes elements, buffers would be transferred in every iteration.
+        """
         for parent in ancestors(op):
             if is_concurrent_loop(parent):
                 return "it is in a parallel loop on the host"
@@ -62,6 +65,7 @@ class Obstacles:
         return self.callers.get(function_of(op))
 
     def to(self, op: loop.ForOp | loop.GroupOp) -> str | None:
+        """Why a loop or a group cannot run on the GPU, or None if it can."""
         if isinstance(op, loop.GroupOp):
             return self.around(op) or self.arguments(op)
         if op.mode is not Mode.PARALLEL:
@@ -86,18 +90,18 @@ def grids_in(root: Operation) -> list[loop.ForOp]:
 
 
 def _needs_host(op: Operation) -> bool:
-    """Outlining finds a place for a kernel's local buffers and weights."""
+    """Whether an op cannot be in a GPU kernel. Outlining finds places for buffers and weights."""
     is_placeable = isinstance(op, loop.AllocOp) or op.has_trait(ConstantLike)
     return op.has_trait(HostOnly) and not is_placeable
 
 
 def direct_effects(op: Operation) -> Sequence[EffectInstance]:
-    """Leaves out a call's and a stage's, whose work finds its own place."""
+    """An op's own effects, or none for a call or a stage, whose work is placed separately."""
     return () if isinstance(op, Call | loop.Compute) else own_effects(op)
 
 
 def _writes_elements(nest: Operation) -> bool:
-    """In serial code, and not only to scalar variables."""
+    """Whether a loop writes an array, and not just a scalar variable, outside any parallel loop."""
 
     def serial_effects(op: Operation) -> Sequence[EffectInstance]:
         effects = direct_effects(op)
@@ -107,7 +111,7 @@ def _writes_elements(nest: Operation) -> bool:
 
 
 def _bind(nest: loop.ForOp, function: Function) -> None:
-    """One thread for each iteration."""
+    """Replaces a parallel loop by loops over blocks and threads, one thread to an iteration."""
     axes = nest.axes.data
     extents = [function.facts.simplify(sizes.maximum(axis.extent, 0)) for axis in axes]
     count = math.prod(extents)
@@ -126,7 +130,12 @@ def _bind(nest: loop.ForOp, function: Function) -> None:
 
 @dataclass(frozen=True)
 class ChoosePass(ModulePass):
-    """Binds parallel loops to a GPU's threads, and keeps on the host what cannot go there."""
+    """Decides which hand-written loops run on the GPU, and which groups stay on the host.
+
+    A parallel loop gets one GPU thread for each iteration, unless it holds a call, an op that only
+    the host can run, or large local buffers. A group that cannot be launched from where it is, as
+    from a parallel loop on the host, gets the CPU's default schedule.
+    """
 
     name = "gpu-choose"
 

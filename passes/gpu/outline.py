@@ -61,7 +61,10 @@ class OutlineGrid(RewritePattern):
 
 
 def _may_run_past_a_failure(module: ModuleOp) -> bool:
-    """Whether all that could follow is bounded work on the GPU, for results that are dropped."""
+    """Whether the program can safely go on after a kernel's check fails, until its last wait.
+
+    It can if all that follows is bounded work on the GPU, whose results are then dropped.
+    """
     entry = find_entry(module)
     if not isinstance(entry, loop.FuncOp) or entry.written_inputs:
         return False
@@ -73,7 +76,7 @@ def _may_run_past_a_failure(module: ModuleOp) -> bool:
 
 
 def _wait_for_checks(module: ModuleOp) -> None:
-    """A failed check only sets the status word, and the program ends at its next wait."""
+    """Adds a wait after each launch that can fail, since only a wait ends the program."""
     calls = CallGraph(module)
     for kernel in functions_in(module, device.GpuKernelOp):
         if kernel.can_fail:
@@ -82,7 +85,10 @@ def _wait_for_checks(module: ModuleOp) -> None:
 
 
 def _check_context(module: ModuleOp, obstacles: Obstacles) -> None:
-    """The thread pool cannot launch, and a recursion's buffers cannot be followed."""
+    """Refuses a loop over blocks in a parallel loop or in a recursive function.
+
+    The thread pool cannot launch a GPU kernel, and transfers cannot be placed through a recursion.
+    """
     calls = obstacles.calls
     parallel = (op for op in ops_in(module, loop.ForOp) if op.mode.is_concurrent)
     inner = [x for op in parallel for x in op.body.walk()]
@@ -98,7 +104,13 @@ def _check_context(module: ModuleOp, obstacles: Obstacles) -> None:
 
 @dataclass(frozen=True)
 class OutlineGpuKernelsPass(ModulePass):
-    """Makes each loop over blocks a GPU kernel, with its shared memory and its barriers."""
+    """Makes each loop over blocks a `device.gpu_kernel`, and a launch of it.
+
+    The nests of thread loops inside become the code of one thread. Each local buffer becomes
+    private or shared, and a barrier goes wherever one nest may touch what an earlier one wrote or
+    read. The pass also records where each node runs. Without a GPU target, a loop over blocks is an
+    error.
+    """
 
     name = "gpu-outline"
 

@@ -91,9 +91,10 @@ class _GpuPlacer:
         return self.twins[value]
 
     def _follow(self, block: Block, current: _Current, pinned: Collection[SSAValue]) -> None:
-        """The host must have the `pinned` buffers' latest contents wherever the block is left.
+        """Places a block's transfers, and tracks which sides have each buffer's latest contents.
 
-        A loop or a branch in which both sides touch a buffer, and one writes it, pins it.
+        The host must have the latest contents of the `pinned` buffers wherever the block is left. A
+        loop or a branch pins a buffer that both sides touch in it, if either writes it.
         """
         for op in list(block.ops):
             if isinstance(op, loop.AllocOp) and op.result in self.mixed:
@@ -125,7 +126,10 @@ class _GpuPlacer:
 
 
 def _inline_mixed(module: ModuleOp) -> None:
-    """Only a buffer's owner can copy it, so a callee that needs both sides joins its caller."""
+    """Inlines each callee that both launches kernels and touches its arguments on the host.
+
+    Only the function that owns a buffer can transfer it.
+    """
     calls = CallGraph(module)
     uses, pattern = Uses(calls), InlineCall(module)
     for function in calls.reached(calls.functions.values()):
@@ -147,7 +151,12 @@ def _inline_mixed(module: ModuleOp) -> None:
 
 @dataclass(frozen=True)
 class PlaceGpuTransfersPass(ModulePass):
-    """Moves buffers into the GPU's memory, and copies those that the host uses too."""
+    """Puts each buffer in the memory of the side that uses it: the host's, or the GPU's.
+
+    A weight is uploaded once for the life of the program. A buffer that both sides touch gets a
+    copy on each, and a transfer wherever the side that is about to use it lacks its latest
+    contents.
+    """
 
     name = "gpu-place-transfers"
 

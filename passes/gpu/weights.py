@@ -23,6 +23,8 @@ from ..rewriting import apply_patterns, erase_unused, functions_in, ops_in
 
 
 class TransposeWeights(RewritePattern):
+    """Stores a contraction's weight with the dimension that follows the result's columns last."""
+
     def __init__(self) -> None:
         self.moved: dict[tuple[Constant, int], Constant] = {}
 
@@ -52,7 +54,11 @@ class TransposeWeights(RewritePattern):
 
 @dataclass(frozen=True)
 class TransposeWeightsPass(ModulePass):
-    """Stores the weights of a GPU's contractions with the result's columns last."""
+    """Transposes the weights of a GPU's contractions at compile time, so that reads coalesce.
+
+    Neighbouring threads take neighbouring columns of the result, so the weight's dimension that
+    follows those columns goes last in memory. A group that has a schedule already is left alone.
+    """
 
     name = "gpu-transpose-weights"
 

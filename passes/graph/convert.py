@@ -41,7 +41,12 @@ def _convert_types(function: Operation) -> None:
 
 @dataclass(frozen=True)
 class ConvertPass(ModulePass):
-    """Replaces each `Expandable` op by operators, and each `ConvertibleType` by its storage."""
+    """Replaces authors' `Expandable` ops by operators, and their types by Lamina's.
+
+    Each op is replaced by the trace of its `expand`. Each value of a `ConvertibleType` then gets
+    that type's storage. The passes after this one therefore fuse and fold the op without knowing
+    it.
+    """
 
     name = "graph-convert"
 

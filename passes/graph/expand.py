@@ -90,7 +90,11 @@ def expand_operators(
 
 @dataclass(frozen=True)
 class ExpandPass(ModulePass):
-    """Replaces each operator by the stages that define it, and records what they require."""
+    """Replaces each `graph.apply` by the stages that define its operator.
+
+    Later passes then work on stages alone, and know no operator by name. The conditions that an
+    operator needs of its sizes become requirements of the function.
+    """
 
     name = "graph-expand"
 

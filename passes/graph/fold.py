@@ -56,7 +56,11 @@ def _expand_constant_operators(function: graph.FuncOp, library: Library) -> None
 
 @dataclass(frozen=True)
 class FoldPass(ModulePass):
-    """Computes at compile time the operators and stages that read only constants."""
+    """Computes at compile time the operators and stages that read only constants.
+
+    It leaves alone a stage whose result would be much larger than its sources, such as a broadcast,
+    and a reduction with much more work than its sources have elements.
+    """
 
     name = "graph-fold"
 

@@ -55,9 +55,9 @@ def _is_too_long(fused: Stage, *parts: Stage) -> bool:
 
 
 def _unstretched(index: Size, axis: Axis, producer: Stage) -> Size:
-    """Drops the stride of 0 or 1 of a broadcast axis, if each of the producer's loads has its own.
+    """Drops a broadcast's stride of 0 or 1 from an index, if the producer's own loads apply it too.
 
-    An axis that is a broadcast of sizes has the stride 0 only if they all have.
+    An axis whose extent is a broadcast of several sizes has the stride 0 only if they all do.
     """
     joined = sizes.as_call(axis.extent, Function.BROADCAST)
     position, rest = sizes.divide_terms(index, _stride(axis.extent)) if joined else (0, index)
@@ -81,7 +81,7 @@ def _stride(extent: Size) -> Size:
 
 
 def _substituted(load: Load, producer: Stage, reader: Stage) -> Expr:
-    """What takes the load's place: the load itself, where its form allows nothing else."""
+    """The producer's expression for the element that a load reads, or else the load itself."""
     if load.operands:
         return load
     pairs = zip(load.direct_indices, producer.axes, strict=True)
@@ -132,7 +132,10 @@ class _Fuser:
         self.needed.update(x for op in ops_in(function, graph.GroupOp) for x in captured_values(op))
 
     def absorb_free_stages(self) -> None:
-        """Forwards, so that a chain of views folds to one index map."""
+        """Substitutes views, fills and ranges into their readers.
+
+        It goes forwards, so that a chain of views folds to one index map.
+        """
         free: dict[SSAValue, Stage] = {}
         for value, reader in self.stages.items():
             sources = {source: free[source] for source in reader.sources if source in free}
@@ -162,7 +165,10 @@ class _Fuser:
         return reader.map_loads(image).simplified(self.facts)
 
     def absorb_single_use_stages(self) -> None:
-        """Backwards, so that both sides of a diamond have joined before its top is considered."""
+        """Substitutes each stage that has one reader into that reader, where this pays.
+
+        It goes backwards, so that both sides of a diamond have joined before its top is considered.
+        """
         readers: dict[SSAValue, set[SSAValue]] = defaultdict(set)
         for value in reversed(list(self.stages)):
             stage, home = self.stages[value], value
@@ -187,7 +193,7 @@ class _Fuser:
         return True
 
     def rewrite(self) -> None:
-        """Backwards, so that a stage which nothing reads any more is not rebuilt."""
+        """Rebuilds the ops whose stages changed, from the last, and erases those now unread."""
         for value, op in reversed(self.ops.items()):
             if not value.uses:
                 erase(op)
@@ -199,7 +205,12 @@ class _Fuser:
 
 @dataclass(frozen=True)
 class FusePass(ModulePass):
-    """Substitutes views, elementwise stages and reductions into the stages that read them."""
+    """Substitutes stages into the stages that read them, so that their tensors are never stored.
+
+    A view, a fill or a range goes into all its readers. Any other stage goes into its only reader,
+    if no element would be computed twice. A reduction does so only if the reader has none, and the
+    reader then becomes its epilogue.
+    """
 
     name = "graph-fuse"
 

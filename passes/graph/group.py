@@ -43,7 +43,7 @@ class _Member:
 class _Group:
     members: dict[SSAValue, _Member] = field(default_factory=dict)
     open: bool = False
-    """It closes once an op outside reads from it, so that it can run where its last stage is."""
+    """Whether more stages may join. It closes once an op outside the group reads from it."""
     is_chain: bool = False
 
     def rows_in(self, stage: Stage) -> tuple[int, ...] | None:
@@ -66,7 +66,7 @@ class _Group:
         return rows if len(set(rows)) == len(candidate) else None
 
     def adopt_rows(self, reducer: Stage, rows: tuple[int, ...]) -> bool:
-        """A lone elementwise stage has no rows of its own, and takes those of its reducer."""
+        """Gives a lone elementwise stage the rows of the reduction that reads it, if they fit."""
         ((value, member),) = self.members.items()
         if member.stage.is_copy:
             return False
@@ -116,7 +116,7 @@ def _home_for(stage: Stage, sources: list[_Group]) -> tuple[_Group, tuple[int, .
 
 
 def _chained(groups: list[_Group]) -> list[_Group]:
-    """Joins each group of rows that only one product reads, and the product that only it reads."""
+    """Joins each group of rows with the product that feeds only it, and the one that reads it."""
     homes = {value: group for group in groups for value in group.members}
     readers = defaultdict[_Group, set[_Group | None]](set)
     for value, group in homes.items():
@@ -154,7 +154,7 @@ def _chained(groups: list[_Group]) -> list[_Group]:
 
 
 def _chained_stages(members: list[_Member]) -> list[Stage]:
-    """Each has loops of its own, which a schedule shrinks to what the last stage reads."""
+    """Renames the axes of all stages but the last, so that each stage has loops of its own."""
     return [
         *(
             x.stage.renamed({y: y.renamed(f"s{n}.{y.name}") for y in x.stage.bound_names})
@@ -165,7 +165,7 @@ def _chained_stages(members: list[_Member]) -> list[Stage]:
 
 
 def _named_stages(members: list[_Member]) -> list[Stage]:
-    """Row axes get the first stage's names everywhere, and every other axis a name of its own."""
+    """Renames the stages' axes, so that they share the names of the rows, and no others."""
     first = members[0]
     shared = [first.stage.axes[row].variable for row in first.rows]
     fresh = (sizes.index(f"j{n}") for n in itertools.count())
@@ -204,12 +204,17 @@ def _wrap(members: list[_Member], stages: list[Stage]) -> None:
 
 @dataclass(frozen=True)
 class GroupPass(ModulePass):
-    """Puts each stage in a group, which will be one kernel. Stages over the same rows share one."""
+    """Puts each stage in a `graph.group`, which will become one kernel.
+
+    Stages that work on the same rows share a group, so a softmax or a normalization reads each row
+    while it is in cache. With `chains`, which is the default, such a group also joins the matrix
+    products before and after it, so attention never stores all its scores.
+    """
 
     name = "graph-group"
 
     chains: bool = True
-    """Whether products join the rows between them."""
+    """Whether a group of rows joins the two products around it."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions_in(op, graph.FuncOp):

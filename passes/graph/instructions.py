@@ -144,7 +144,12 @@ class SelectDot(RewritePattern):
 
 @dataclass(frozen=True)
 class SelectInstructionsPass(ModulePass):
-    """Packs the operands of an integer contraction for a dot instruction that the target has."""
+    """Rewrites contractions of narrow integers to use an extension's `DotInstruction`.
+
+    If the target has the instruction and both operands fit it, each operand gets a stage that packs
+    neighbours along the summed axis into 32-bit words. The contraction then sums the instruction's
+    primitive over the words.
+    """
 
     name = "graph-select-instructions"
 

@@ -63,7 +63,12 @@ def _order(stage: Stage, tensor: SSAValue) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class LayoutPass(ModulePass):
-    """Chooses the order in memory of each intermediate tensor's dimensions."""
+    """Chooses the order in memory of each intermediate tensor's dimensions.
+
+    A contraction puts the axis that it vectorizes last, which makes a convolution's result
+    channels-last. Other stages follow the tensor that they read. Any stage can read any order, so
+    no transpose is added. Results, and the operands of calls, stay row-major.
+    """
 
     name = "graph-layout"
 

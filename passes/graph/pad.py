@@ -43,9 +43,9 @@ def _tested_often(stage: Stage) -> Load | None:
 
 
 def _padded(stage: Stage, load: Load, facts: Facts) -> tuple[Stage, list[Size]] | None:
-    """All that the load reads, and the indices into that.
+    """A stage that stores all that a guarded load reads, and the load's indices into that stage.
 
-    Each test must be of one of its indices.
+    This is None unless each condition of the guard tests one of the load's indices.
     """
     assert stage.reduction is not None
     ranges = {axis.variable: axis.extent for axis in (*stage.axes, *stage.reduction.axes)}
@@ -82,7 +82,11 @@ def _padded(stage: Stage, load: Load, facts: Facts) -> tuple[Stage, list[Size]] 
 
 @dataclass(frozen=True)
 class PadPass(ModulePass):
-    """Gives a convolution with few input channels a padded copy to read."""
+    """Gives a convolution with few input channels a padded copy of its input to read.
+
+    A padded read is otherwise tested once for each tap. That test costs nothing beside a long run
+    over the channels, but is most of the work in a network's first layer.
+    """
 
     name = "graph-pad"
 

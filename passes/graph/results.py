@@ -27,7 +27,12 @@ from ...support import sizes
 
 @dataclass(frozen=True)
 class BoundResultsPass(ModulePass):
-    """Returns a result whose shape depends on data as its elements, and its shape."""
+    """Replaces each result whose shape depends on data by a flat tensor and its shape.
+
+    The caller allocates results, and cannot know such a shape. So it chooses the flat tensor's
+    length, as a new size `NAME_capacity`, and calls again with more room if the shape shows that
+    elements were cut off.
+    """
 
     name = "graph-bound-results"
 

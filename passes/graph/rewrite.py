@@ -64,7 +64,7 @@ class ReplaceMatch(RewritePattern):
     def __init__(self, pattern: Pattern, replacement: Callable[..., Any]) -> None:
         self.pattern, self.replacement = checked(pattern), replacement
         self._generations = WeakKeyDictionary[Operation, int]()
-        """How many of its own rewrites led to an op, since xDSL's walker would go on for ever."""
+        """How many of this pattern's rewrites led to each op, so that an endless one is stopped."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         function = op.parent_op()
@@ -81,12 +81,20 @@ class ReplaceMatch(RewritePattern):
 
 
 def rewriter(pattern: Pattern, replacement: Callable[..., Any]) -> RewritePattern:
-    """An xDSL pattern that replaces a match by `replacement(*inputs)`, traced as a graph is."""
+    """An xDSL `RewritePattern` that replaces each match by `replacement(*inputs)`.
+
+    `replacement` is traced as a graph is. It gets a tensor for each of the match's inputs, and must
+    return tensors of the same types as the matched operator's results.
+    """
     return ReplaceMatch(pattern, replacement)
 
 
 def rewrite(name: str, pattern: Pattern, replacement: Callable[..., Any]) -> ModulePass:
-    """A pass that applies `rewriter(pattern, replacement)` once at each node, the last first."""
+    """A pass with this name that replaces each match of a pattern by `replacement(*inputs)`.
+
+    It tries `rewriter(pattern, replacement)` once at each node, from the last to the first, and
+    then removes what has become unused.
+    """
     label = name
 
     @dataclass(frozen=True)

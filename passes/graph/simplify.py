@@ -26,14 +26,17 @@ class CloseBody(RewritePattern):
 
 
 def _canonical_forms(function: graph.FuncOp) -> list[RewritePattern]:
-    """Of the operators, and of each author's op that the function holds."""
+    """The canonicalization patterns of `graph.apply`, and of each author's op in a function."""
     kinds = dict.fromkeys(type(op) for op in function.block.ops)
     authors = (kind for kind in kinds if kind.dialect_name() not in ("graph", "loop", "arith"))
     return [pattern for kind in (graph.ApplyOp, *authors) for pattern in canonical_forms(kind)]
 
 
 def _merge_repeats(block: Block) -> None:
-    """xDSL's `cse` gives the same, but takes quadratic time on many stages of one type."""
+    """Replaces the uses of each op by those of an equal, earlier one.
+
+    xDSL's `cse` gives the same, but takes quadratic time on many stages of one type.
+    """
     seen: dict[Hashable, Operation] = {}
     for op in block.ops:
         if isinstance(op, graph.ComputeOp):
@@ -49,7 +52,11 @@ def _merge_repeats(block: Block) -> None:
 
 @dataclass(frozen=True)
 class SimplifyPass(ModulePass):
-    """Removes operators that do nothing, repeat another, or go unused."""
+    """Removes the operators that do nothing, repeat another, or go unused.
+
+    It also joins chains of reshapes and of transposes, and applies the folders and canonicalization
+    patterns of authors' ops. Patterns and back ends then see a graph in its simplest form.
+    """
 
     name = "graph-simplify"
 

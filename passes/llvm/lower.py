@@ -41,14 +41,16 @@ def _failing(calls: CallGraph) -> set[Function]:
 
 
 def _writes_elements(op: Operation) -> bool:
-    """Itself, and not as a call or a transfer, which count on their own."""
+    """Whether an op writes elements itself. Calls and transfers are counted separately."""
     if isinstance(op, CallLike | device.CopyOp | Allocation):
         return False
     return any(each.kind is WRITE and each.value is not None for each in own_effects(op))
 
 
 def _work(entry: Function, calls: CallGraph) -> tuple[int, int]:
-    """How many groups, regions, transfers and hand-written functions run, and how many only copy.
+    """The kernels that a call runs, and how many of those only copy, for `Program.stats`.
+
+    A kernel here is a group, a region, a transfer or a hand-written function.
 
     Each place counts once.
     """
@@ -151,7 +153,12 @@ def _gpu_module(program: ModuleOp, module: ModuleFacts, host: Globals) -> Module
 
 @dataclass(frozen=True)
 class ConvertToLLVMPass(ModulePass):
-    """Lowers loops, vectors, arithmetic and launches to the LLVM dialect."""
+    """Lowers the whole module to the LLVM dialect, and records how to call its entry.
+
+    Sizes become `i64` values, buffers become pointers, and loops become branches. Each function
+    returns a status: 0, or the number of an error. A GPU's kernels move to a nested module, lowered
+    for CUDA, and unchanged for OpenCL, which compiles them from C.
+    """
 
     name = "convert-to-llvm"
 

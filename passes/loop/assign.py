@@ -31,7 +31,7 @@ from .summaries import NotAStage, summarize
 
 
 def _is_named(op: Operation, name: str) -> bool:
-    """By a node of the model, or by `file.py:line`."""
+    """Whether an op came from the model's node of this name, or from this `file.py:line`."""
     for part in parts(op.location):
         if isinstance(part, NameLoc) and part.desc.data == name:
             return True
@@ -125,8 +125,11 @@ def _joined(run: Sequence[loop.GroupOp]) -> loop.GroupOp:
 
 
 def _renamed(computes: Sequence[loop.ComputeOp]) -> list[Stage]:
-    """The last stage keeps its names. In the others, an axis at which it is always read takes the
-    reader's name for it, and so is the same loop; any other is `#s<stage>.<name>`."""
+    """The stages, with their axes renamed so that a schedule can tell their loops apart.
+
+    The last stage keeps its names. In another, an axis that is always read at one of the reader's
+    axes takes that one's name, and so is the same loop. Any other becomes `#s<stage>.<name>`.
+    """
     stages = [computes[-1].stage]
     for position, compute in reversed(list(enumerate(computes[:-1]))):
         stage = compute.stage
@@ -151,7 +154,7 @@ def _renamed(computes: Sequence[loop.ComputeOp]) -> list[Stage]:
 
 
 def _with_operands(schedule: loop.ScheduleAttr, group: loop.GroupOp) -> loop.ScheduleAttr:
-    """Positions in place of the function's names for them, which outlining loses."""
+    """Replaces a schedule's names of operands by positions, since outlining loses the names."""
     function, positions = function_of(group), dict[StepArgument, StepArgument]()
     inputs = function.input_names if isinstance(function, loop.FuncOp) else ()
     names = dict[SSAValue, str](zip(function.block.args, inputs, strict=False))
@@ -164,7 +167,12 @@ def _with_operands(schedule: loop.ScheduleAttr, group: loop.GroupOp) -> loop.Sch
 
 @dataclass(frozen=True)
 class AssignSchedulesPass(ModulePass):
-    """Gives the module's schedules to the nodes and hand-written loops that they name."""
+    """Attaches each of the user's schedules to the node, loop nest or main work that it names.
+
+    A hand-written nest is first raised to a stage. For the main work, the run of neighbouring
+    groups that does the most work is joined into one. A schedule whose name matches nothing is left
+    for `loop-schedule`, since it may name a kernel.
+    """
 
     name = "loop-assign-schedules"
 
@@ -182,7 +190,11 @@ class AssignSchedulesPass(ModulePass):
 
 @dataclass(frozen=True)
 class SetSchedulePass(ModulePass):
-    """Names a schedule for the program's main work, or for one kernel, node or line of loops."""
+    """Adds a user's schedule to the module, as `schedule=` does for `lm.compile`.
+
+    `steps` is the schedule's text. `of` names the kernel, the node or the `file.py:line` that it is
+    for, and by default it is for the program's main work.
+    """
 
     name = "lamina-schedule"
 

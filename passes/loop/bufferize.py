@@ -89,7 +89,7 @@ def _size_test(truth: SSAValue) -> Condition | None:
 
 
 class _Bufferizer:
-    """A function that kernels call takes views of any strides, and others take dense buffers."""
+    """Converts one function. If it is called, it takes any strides, and otherwise dense buffers."""
 
     def __init__(
         self, function: graph.FuncOp, calls: CallGraph, converted: Mapping[Function, loop.FuncOp]
@@ -247,7 +247,10 @@ class _Bufferizer:
         branch.location = op.location
 
     def _add_loop(self, op: graph.LoopOp) -> None:
-        """The state lives in the results. A step writes a spare one, which is then copied back."""
+        """Builds a `graph.loop`, whose state lives in its results' buffers.
+
+        Each step writes a spare state, which is then copied back.
+        """
         self.buffers |= {result: self._home(result) for result in op.results}
         inputs, outputs = ([self.buffers[x] for x in each] for each in (op.arguments, op.results))
         count, (axis,), body = op.carried.value.data, op.axes.data, Block()
@@ -265,7 +268,10 @@ class _Bufferizer:
     def _run_body(
         self, region: Region, block: Block, inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]
     ) -> Block:
-        """A body's requirements hold only if it runs, so they are checked here."""
+        """Appends the call of a branch's or a loop's body, after checks of the body's requirements.
+
+        Those need to hold only if the body runs, so the entry cannot check them.
+        """
         call = graph.body_call(region)
         source = self.calls.callee(call)
         if (callee := self.converted.get(source)) is None:
@@ -282,7 +288,7 @@ class _Bufferizer:
         return block
 
     def _as_view(self, op: Operation, computes: list[graph.ComputeOp]) -> loop.ViewOp | None:
-        """A stage that only kernels read needs no memory, if strides can express it."""
+        """A view to replace a stage that only kernels read, if strides can express it."""
 
         def takes_views(use: Use) -> bool:
             call = use.operation
@@ -311,12 +317,12 @@ class _Bufferizer:
         return call.results[position] if position >= 0 else None
 
     def _continued_by(self, tensor: SSAValue) -> SSAValue | None:
-        """The same, if the kernel may overwrite the tensor in place."""
+        """The kernel's result that can reuse a tensor's memory, if nothing else reads it."""
         use, made = tensor.get_unique_use(), graph.GroupOp | graph.ComputeOp | graph.CallOp
         return self._result_for(use) if use and isinstance(tensor.owner, made) else None
 
     def _home(self, tensor: SSAValue) -> SSAValue:
-        """Where to put a result: in the caller's buffer, if that is where it will end."""
+        """The buffer for a tensor: the caller's if it ends up as a result, or else a new one."""
         final = tensor
         while later := self._continued_by(final):
             final = later
@@ -335,7 +341,12 @@ class _Bufferizer:
 
 @dataclass(frozen=True)
 class BufferizePass(ModulePass):
-    """Turns functions of tensors into functions of buffers."""
+    """Turns each function of tensors into a function of buffers.
+
+    Each tensor gets a `loop.alloc`, except a result, which is written straight into a buffer that
+    the caller passes. Stages become `loop.compute` in a `loop.group`, branches and loops take their
+    `loop` forms, and each `Bufferizable` op builds its own loops.
+    """
 
     name = "loop-bufferize"
 

@@ -34,7 +34,7 @@ UNCHECKED = "lamina.unchecked"
 
 
 def _settle(block: Block, facts: Facts) -> None:
-    """Drops what the facts decide, as they may after inlining."""
+    """Removes the checks and branches that the facts decide, and simplifies indices."""
     for op in list(block.ops):
         if isinstance(op, loop.RequireOp):
             op.conditions = ConditionsAttr(facts.simplify_all(op.conditions.data))
@@ -59,7 +59,7 @@ def _settle(block: Block, facts: Facts) -> None:
 
 
 def _contents(op: Operation, ranges: Ranges) -> Iterator[tuple[Operation, Ranges]]:
-    """Each op inside, with the variables that are bound between."""
+    """Each op inside `op`, with the variables that are bound between the two."""
     ranges = {**ranges, **dict(bound_by(op))}
     for block in () if isinstance(op, loop.GroupOp) else blocks_in(op):
         visible = ranges
@@ -101,7 +101,10 @@ class _LoopVersioner:
         return True
 
     def _unwrapped(self, index: Size, ranges: Ranges) -> Size:
-        """An index `x` that may be negative is `x + extent * min(1, max(0, -x))`."""
+        """Removes an index's handling of negative values, if a test before the loop rules them out.
+
+        An index `x` that may be negative is written `x + extent * min(1, max(0, -x))`.
+        """
 
         def image(factor: Factor) -> Size | None:
             flag = sizes.as_call(sizes.of_factor(factor), Function.MIN)
@@ -140,7 +143,12 @@ def _hoist(block: Block, facts: Facts, shapes: Sequence[Shape]) -> None:
 
 @dataclass(frozen=True)
 class HoistChecksPass(ModulePass):
-    """Removes the checks that sizes settle, and tests the rest once, before their loops."""
+    """Removes the checks that the sizes prove, and moves the others out of their loops.
+
+    A loop with checks is copied without them. One test before the loop picks that copy if no check
+    can fail, and otherwise the original runs, so an error comes exactly where it would have. In a
+    module marked `lamina.unchecked`, every check is dropped.
+    """
 
     name = "loop-hoist-checks"
 

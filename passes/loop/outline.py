@@ -67,7 +67,11 @@ class OutlineGroup(RewritePattern):
 
 @dataclass(frozen=True)
 class OutlinePass(ModulePass):
-    """Makes each group a function of its own. Equal groups share one."""
+    """Moves each group into a function of its own, named `kernel0`, `kernel1` and so on.
+
+    Equal groups share one function, so they are scheduled and compiled once. A group whose sizes
+    depend on a loop's index stays where it is.
+    """
 
     name = "loop-outline"
 

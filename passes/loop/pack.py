@@ -27,7 +27,7 @@ class _Packer:
         self._done: dict[Hashable, Constant] = {}
 
     def run(self, op: loop.PackOp, arguments: Mapping[SSAValue, SSAValue]) -> loop.ConstantOp:
-        """A weight that several calls pack in the same way is stored once."""
+        """Computes a pack for one call's arguments. Equal packs of one weight share a constant."""
 
         def contents(source: SSAValue) -> Constant:
             owner = arguments.get(source, source).owner
@@ -43,7 +43,11 @@ class _Packer:
 
 @dataclass(frozen=True)
 class PackConstantsPass(ModulePass):
-    """Packs constants for their kernels at compile time. A kernel then takes the packed form."""
+    """Runs each `loop.pack` at compile time, so that a kernel reads its weights in order.
+
+    A kernel's calls then pass the packed constant in place of the original. A weight that several
+    calls pack in the same way is stored once.
+    """
 
     name = "loop-pack-constants"
 

@@ -33,7 +33,10 @@ class ExpandMath(RewritePattern):
 
 @dataclass(frozen=True)
 class ExpandMathPass(ModulePass):
-    """Replaces float32 exp, log, tanh and erf by polynomials, which vectorize."""
+    """Replaces `exp`, `log`, `tanh` and `erf` of float32 by polynomials.
+
+    A polynomial can be vectorized, and a call of the math library cannot.
+    """
 
     name = "loop-expand-math"
 

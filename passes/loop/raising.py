@@ -30,7 +30,10 @@ _MAX_PLAIN_STEPS = 512
 
 
 def raise_nest(nest: loop.ForOp, write: Write) -> loop.GroupOp:
-    """Replaces the nest, given its summary. The stage writes a view of just the nest's elements."""
+    """Replaces a nest by a group, given the nest's summary.
+
+    The stage writes a view of just those elements that the nest wrote.
+    """
     buffer, ops = loop.buffer_of(write.cell.source), list[Operation]()
     # A loop of a negative length runs no iteration, and a view cannot have one.
     facts = function_of(nest).facts
@@ -59,7 +62,7 @@ def raise_nest(nest: loop.ForOp, write: Write) -> loop.GroupOp:
 
 
 def _as_written(stage: Stage, nest: loop.ForOp) -> Stage:
-    """Without the suffixes that keep indices apart in a function, where none is needed."""
+    """Gives a stage's indices back the names in the source, where those do not clash."""
     around = (x.variable for op in ancestors(nest) for x in axes_of(op))
     taken, names = {*around, *free_variables(nest), *stage.bound_names}, dict[Variable, Variable]()
     for name in stage.bound_names:
@@ -69,9 +72,9 @@ def _as_written(stage: Stage, nest: loop.ForOp) -> Stage:
 
 
 def hand_written_nests(module: ModuleOp) -> Iterator[loop.ForOp]:
-    """Outermost first, and without those that are gone by their turn.
+    """Yields the loops that a user wrote, outermost first, and skips those erased on the way.
 
-    A function that a schedule calls is to run as it is written.
+    It leaves out a function that `tensorize` calls, which must run as it is written.
     """
     kept = scheduled_callees(module)
     for function in functions_in(module, loop.FuncOp):
@@ -81,7 +84,12 @@ def hand_written_nests(module: ModuleOp) -> Iterator[loop.ForOp]:
 
 @dataclass(frozen=True)
 class RaisePass(ModulePass):
-    """Makes each hand-written contraction that is in no other loop a stage, to be tiled."""
+    """Turns hand-written loop nests into stages, so that the default schedules can tile them.
+
+    It takes an outermost nest that computes a contraction, such as a matrix product, unless the
+    nest has at most 512 steps. With `any_nest`, it takes every such nest that can be a stage, which
+    is how serial loops get onto a GPU.
+    """
 
     name = "loop-raise"
 

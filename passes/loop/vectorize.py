@@ -86,6 +86,8 @@ class _Widener:
 
 
 class VectorizeLoop(RewritePattern):
+    """Rewrites a loop marked `vectorize` as vector code, or makes it serial if it cannot."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: loop.ForOp, rewriter: PatternRewriter) -> None:
         if op.mode is not loop.Mode.VECTORIZE:
@@ -98,7 +100,7 @@ class VectorizeLoop(RewritePattern):
 
 
 class VectorizeShortReduction(RewritePattern):
-    """Such as the one that finishes a vectorized sum."""
+    """Computes a short reduction's terms as one vector, as at the end of a vectorized sum."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: loop.ReduceOp, rewriter: PatternRewriter) -> None:
@@ -114,7 +116,7 @@ class VectorizeShortReduction(RewritePattern):
 
 
 def _stays_scalar(around: Operation) -> bool:
-    """Vectors do not nest, and the body of a stage is an expression of scalars."""
+    """Whether an op keeps those inside it scalar: vectors do not nest, and a stage has none."""
     return isinstance(around, loop.LanesOp | loop.Compute)
 
 
@@ -128,7 +130,11 @@ def _widened(body: Region, lane: Axis) -> Region | None:
 
 @dataclass(frozen=True)
 class VectorizePass(ModulePass):
-    """Turns loops marked `vectorize` into vector code. One that calls libm stays scalar."""
+    """Turns each loop marked `vectorize` into a `loop.lanes` of vector ops.
+
+    A loop that holds an op with no vector form, such as a call of the math library, becomes serial.
+    A reduction over 4, 8, 16, 32 or 64 terms is vectorized too.
+    """
 
     name = "loop-vectorize"
 

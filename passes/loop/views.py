@@ -63,7 +63,7 @@ def _is_local(buffer: SSAValue, group: loop.GroupOp) -> bool:
 
 
 class ReadThroughView(RewritePattern):
-    """A copy that is only read, of a buffer that is not written again, is a view of that buffer."""
+    """Replaces a copy that is only read by a view, if its source is not written afterwards."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: loop.GroupOp, rewriter: PatternRewriter) -> None:
@@ -89,7 +89,7 @@ class ReadThroughView(RewritePattern):
 
 
 class WriteThroughView(RewritePattern):
-    """A whole allocation that is copied, as it lies, into an argument can live in that argument."""
+    """Puts a local buffer in the argument that it is copied to, and removes the copy."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: loop.GroupOp, rewriter: PatternRewriter) -> None:
@@ -118,7 +118,7 @@ class WriteThroughView(RewritePattern):
 
 
 class LowerViewLike(RewritePattern):
-    """Another dialect's view becomes `loop.view`, which the back ends know."""
+    """Replaces another dialect's view by a `loop.view`, which the back ends know."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ViewLike, rewriter: PatternRewriter) -> None:
@@ -128,7 +128,12 @@ class LowerViewLike(RewritePattern):
 
 @dataclass(frozen=True)
 class CanonicalizeViewsPass(ModulePass):
-    """Replaces the copies that strides can express by views, and folds chains of views."""
+    """Replaces copies by views where strides can express them, and folds chains of views.
+
+    A local copy that is only read becomes a view of its source. A local buffer that is copied whole
+    into an argument is written in that argument instead. An author's `ViewLike` op becomes a
+    `loop.view`.
+    """
 
     name = "loop-canonicalize-views"
 

@@ -48,9 +48,9 @@ _WEIGHT_TRANSFORM = (
     np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 )
 _MIN_CHANNELS = 32
-"""With fewer, the transforms cost more than they save."""
+"""With fewer channels or filters, the transforms cost more than they save."""
 _MIN_TILES = 12
-"""With fewer, the time goes into reading the weights, which are four times as large."""
+"""With fewer tiles, most time goes into reading the weights, which are four times as large."""
 
 
 def _scaled(factor: float, x: Expr, y: Expr) -> Expr:
@@ -97,7 +97,7 @@ def _weight_transform(weights: np.ndarray) -> np.ndarray:
 
 
 def _pays(found: Convolution, target: SSAValue) -> bool:
-    """It also needs the channels to be neighbours in memory, on both sides."""
+    """Whether a convolution is large enough, and has its channels last in both input and output."""
     store = Load(_F32, target, tuple(axis.index for axis in found.stage.axes))
     sides = ((found.image, found.channel), (store, found.filter))
     tiles = math.prod(sizes.estimate(sizes.ceildiv(x.extent, OUTPUTS)) for x in found.places)
@@ -177,7 +177,7 @@ class _Rewriter:
         )
 
     def _pixel(self, tiles: Sequence[Axis], *offsets: int) -> Expr:
-        """Past the last window there is nothing to read, even where no padding says so."""
+        """The load of one pixel of a tile's patch, guarded so that it stops at the last window."""
         found, values, guard = self.convolution, dict[Variable, Size](), list[Condition]()
         for tile, place, tap, offset in zip(tiles, found.places, found.taps, offsets, strict=True):
             values |= {place.variable: OUTPUTS * tile.index + offset, tap.variable: 0}
@@ -191,7 +191,7 @@ class _Rewriter:
     def _schedule(
         self, group: loop.GroupOp, outer: Sequence[Axis], points: Sequence[Axis], lane: Axis
     ) -> None:
-        """A whole tile at once, so that its elements share their loads and their sums."""
+        """Schedules a transform a whole tile at a time, so its elements share loads and sums."""
         tasks, cases, steps = (
             [axis.variable for axis in outer],
             [axis.variable for axis in points],
@@ -226,7 +226,13 @@ def _read(group: loop.GroupOp, *indices: Size) -> Load:
 
 @dataclass(frozen=True)
 class WinogradPass(ModulePass):
-    """Rewrites wide 3 by 3 convolutions with constant weights to use fewer multiplications."""
+    """Rewrites 3 by 3 convolutions to use Winograd's method, with a quarter of the multiplications.
+
+    It takes float32 convolutions with constant weights and at least 32 channels and filters. The
+    method rounds differently, so the pass skips weights of uneven magnitude, and results whose
+    readers would magnify an error. The program also scans each image, and runs the plain
+    convolution on one whose magnitudes are uneven.
+    """
 
     name = "loop-winograd"
 

@@ -45,11 +45,11 @@ _PLAIN_LOOPS = (
     *(BufferizePass(), InlinePass(), SpecializePass()),
     *(CanonicalizeViewsPass(), HoistChecksPass(), ApplySchedulesPass(), PlanMemoryPass()),
 )
-"""For a back end that asks for its region lowered: loops as written, on one thread."""
+"""The passes behind `Region.lowered`, which leave loops as written, on one thread."""
 
 
 def _alone(function: Entry, calls: CallGraph) -> tuple[ModuleOp, Entry]:
-    """A copy of a function and all that it calls, which no back end owns."""
+    """A new module with a copy of a function and of all that it calls, marked for no back end."""
     *callees, entry = (each.clone() for each in calls.reached([function]))
     for each in (*callees, entry):
         if isinstance(each, graph.FuncOp):
@@ -137,7 +137,7 @@ class _Generator:
         erase(function)
 
     def offload_kernel(self, entry: loop.FuncOp) -> bool:
-        """A program that is one kernel goes whole, to a back end that has a pattern for it."""
+        """Gives a program that is one kernel to the first back end that has a pattern for it."""
         calls = self.calls.calls[entry]
         takers = (x for x in self.plugins.backends if len(calls) == 1 and _takes(x, calls[0]))
         is_barred = entry.sym_name.data in library_callers(self.calls)
@@ -173,7 +173,11 @@ def _takes(backend: Backend, call: CallLike) -> bool:
 
 @dataclass(frozen=True)
 class GeneratePass(ModulePass):
-    """Has each back end write its regions' C, and calls that in their place."""
+    """Has each back end write its regions' C, and replaces each region by a call of that C.
+
+    A region becomes a `device.function`, and its source is kept on the module. If the whole program
+    is one kernel that a back end takes, the back end gets all of it.
+    """
 
     name = "partition-generate"
 

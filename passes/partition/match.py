@@ -57,7 +57,10 @@ class MakeComposite(RewritePattern):
         return f"{self.backend.name}: {self.refusals.get(op, otherwise)}"
 
     def _can_take(self, match: Match) -> bool:
-        """Only the root's results may be read from outside, so a composite can make no cycle."""
+        """Whether a match is free to take, and only its root's results are read outside it.
+
+        Such a composite cannot make a cycle.
+        """
         if not match.ops or not all(op in self.nodes.free for op in match.ops):
             return False
         for op in match.ops:
@@ -86,7 +89,7 @@ class _Nodes:
             if operator_name(op)
             and not (isinstance(op, graph.CallOp) and callees[op.callee_name].backend is not None)
         }
-        """Those on the host, each with the reasons why."""
+        """The nodes that no back end has taken, each with the reasons why."""
         self.nodes = {op: (place_of(op) or "", operator_name(op) or "") for op in self.free}
         self.owners: dict[Operation, str] = {}
 
@@ -102,7 +105,11 @@ class _Nodes:
 
 @dataclass(frozen=True)
 class MatchPass(ModulePass):
-    """Makes each match of a back end's pattern a composite function. Earlier back ends go first."""
+    """Moves each match of a back end's pattern into a function of its own, called a composite.
+
+    Earlier back ends choose first, and the pass records why each other node stays on the host.
+    `backends` names the back ends to use, and by default they are those of the compile.
+    """
 
     name = "partition-match"
 

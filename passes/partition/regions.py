@@ -46,7 +46,11 @@ def _sources(ops: Sequence[Operation]) -> list[list[int]]:
 
 @dataclass(frozen=True)
 class MergePass(ModulePass):
-    """Merges a back end's neighbouring composites into the largest regions that form no cycle."""
+    """Gathers each back end's neighbouring composites into the largest regions with no cycle.
+
+    One region becomes one C function, and its values can stay on the device. The pass only sets a
+    `region` number on each call, for `partition-outline`.
+    """
 
     name = "partition-merge"
 
@@ -67,7 +71,7 @@ class MergePass(ModulePass):
 
 
 def _in_order(function: graph.FuncOp, owners: dict[str, str]) -> list[list[Operation]]:
-    """The ops in units, each a region or one op of the host, as near to their order as can be."""
+    """Sorts the ops into units, each a region or one host op, as near their old order as can be."""
     ops, firsts = list(function.block.ops), dict[Hashable, int]()
     keys = (
         (owner, op.properties.get("region", op)) if (owner := _owner(op, owners)) else op
@@ -120,7 +124,11 @@ class OutlineRegion(RewritePattern):
 
 @dataclass(frozen=True)
 class OutlineRegionsPass(ModulePass):
-    """Makes each region a function, tagged with its back end. Its constants are its last inputs."""
+    """Moves the composites of each region into one function, marked with their back end.
+
+    It first reorders the graph, so that a region's composites are next to each other. The function
+    takes the region's constants as its last inputs.
+    """
 
     name = "partition-outline"
 

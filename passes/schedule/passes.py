@@ -32,13 +32,13 @@ from .planning.plan import Plan
 
 
 def kernel_groups(module: ModuleOp) -> dict[str, loop.GroupOp]:
-    """By the name of the function that each is."""
+    """Each outlined group, by the name of its function."""
     kernels = {name: f for name, f in functions(module).items() if loop.is_kernel(f)}
     return {name: x for name, f in kernels.items() for x in ops_in(f, loop.GroupOp)}
 
 
 def _use_record(group: loop.GroupOp, key: str, schedule: loop.ScheduleAttr) -> None:
-    """A tuning record that is illegal for its kernel costs only speed."""
+    """Gives a group its tuned schedule, or warns and leaves it alone if that is illegal."""
     try:
         for variant in schedule.data:
             apply_steps(Plan.of(group), variant.steps)
@@ -50,7 +50,11 @@ def _use_record(group: loop.GroupOp, key: str, schedule: loop.ScheduleAttr) -> N
 
 @dataclass(frozen=True)
 class SchedulePass(ModulePass):
-    """Gives each group that has no schedule the user's, the tuner's, or else the default one."""
+    """Gives each group that has no schedule one, which says how its loops are to be arranged.
+
+    It takes the user's schedule for that kernel, or else a tuning record, or else the default for
+    the target. A record that is illegal for its kernel is skipped with a warning.
+    """
 
     name = "loop-schedule"
 
@@ -88,7 +92,12 @@ def _test_tile_calls(context: Context, module: ModuleOp, callees: Mapping[str, F
 
 @dataclass(frozen=True)
 class ApplySchedulesPass(ModulePass):
-    """Replaces each group by the loops that its schedule describes."""
+    """Replaces each group by the loops that its schedule describes.
+
+    A schedule with several variants becomes a chain of `loop.if`, and a group with none keeps its
+    loops as written. An illegal step is a `ScheduleError`. A function that `tensorize` names is
+    first run on sample inputs, to test that it computes the same as its tile.
+    """
 
     name = "loop-apply-schedules"
 

@@ -11,23 +11,28 @@ from ..errors import CompileError, unknown_name
 
 @dataclass(frozen=True, kw_only=True)
 class LLVMOptions:
+    """How LLVM optimizes one compile. Pass it to `lm.compile` as `llvm=`."""
+
     opt_level: int = 2
+    """LLVM's level of optimization, from 0 to 3."""
     cpu: str | None = None
-    """In place of the target's."""
+    """The CPU to compile for, in place of the target's."""
     features: str | None = None
-    """Added to the CPU's, or taken from them: `"+avx2,-fma"`."""
+    """Features to add to the CPU's, or to take from them, as in `"+avx2,-fma"`."""
     loop_vectorize: bool = True
-    """For hand-written loops. Operators are vectorized by their schedules."""
+    """Whether LLVM vectorizes hand-written loops. Operators are vectorized by their schedules."""
     slp_vectorize: bool = False
+    """Whether LLVM joins similar scalar instructions into vector ones."""
     vector_width: int | None = None
-    """In float32 lanes, for LLVM's vectorizer and for the default schedules."""
+    """The width of a vector in float32 lanes, for LLVM's vectorizer and the default schedules."""
     unroll: bool | int = False
-    """True lets LLVM choose, and a number is the count."""
+    """Whether LLVM unrolls unscheduled loops. True lets it choose, and a number is the count."""
     fast_math: bool = False
     """Lets LLVM reorder arithmetic, and assume that there is no NaN or infinity."""
     raw: Sequence[str] = ()
     """Options of LLVM's own, such as `"-force-vector-interleave=1"`."""
     remarks: bool = False
+    """Whether to keep LLVM's reports of what it vectorized and unrolled, in `Program.remarks`."""
 
     def __new__(cls, *positional: Any, **named: Any) -> LLVMOptions:
         names = [each.name for each in fields(cls)]
@@ -62,10 +67,12 @@ class LLVMOptions:
         object.__setattr__(self, "raw", tuple(raw))
 
     def to_json(self) -> dict[str, Any]:
+        """The options as plain data, for a saved program."""
         return asdict(self)
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> LLVMOptions:
+        """Reads the options from the data that `to_json` gives."""
         return LLVMOptions(**data)
 
 

@@ -141,6 +141,7 @@ class Symbolic:
 
 
 Size: TypeAlias = int | Symbolic
+"""A tensor's length, a stride or a position: an `int`, or an expression such as `2 * N + 1`."""
 Shape: TypeAlias = tuple[Size, ...]
 Factor: TypeAlias = Variable | Call
 Monomial: TypeAlias = tuple[Factor, ...]

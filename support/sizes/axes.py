@@ -16,10 +16,13 @@ class Axis:
     """An index that runs from 0 to `extent - 1`."""
 
     variable: Variable
+    """The index, as a variable."""
     extent: Size
+    """The number of values that the index takes."""
 
     @property
     def index(self) -> Size:
+        """The index as a size, for use in expressions."""
         return algebra.variable(self.variable)
 
 

@@ -16,27 +16,33 @@ from .unknowns import Variable
 
 @dataclass(frozen=True)
 class Condition:
-    """`size >= 0`, or `size == 0` if `exact`."""
+    """A condition on sizes: `size >= 0`, or `size == 0` if it is `exact`."""
 
     size: Size
+    """The expression that is compared with 0."""
     exact: bool = False
+    """Whether the expression must be 0, and not just at least 0."""
 
     @property
     def variables(self) -> frozenset[Variable]:
+        """The variables that it uses."""
         return algebra.variables(self.size)
 
     def map(self, function: Callable[[Size], Size]) -> Condition:
+        """A copy with `function` applied to its size."""
         return Condition(function(self.size), self.exact)
 
     def substitute(self, values: Mapping[Variable, Size]) -> Condition:
+        """A copy in which these values take the place of their variables."""
         return self.map(lambda size: algebra.substitute(size, values))
 
     @property
     def negated(self) -> tuple[Condition, ...]:
-        """What is known where it fails."""
+        """The conditions that hold where it fails: its opposite, or none if it is `exact`."""
         return () if self.exact else (Condition(-self.size - 1),)
 
     def holds(self, values: Mapping[str, int]) -> bool:
+        """Whether it is true, given a number for each of its symbols by name."""
         value = algebra.evaluate(self.size, values)
         return value == 0 if self.exact else value >= 0
 
@@ -53,6 +59,7 @@ class Condition:
         return (lesser - 1, "<", greater) if strict else (lesser, "<=", greater)
 
     def format(self, notation: Notation = PYTHON) -> str:
+        """The condition as text, such as `N >= 1`."""
         left, relation, right = self.sides
         return f"{format_size(left, notation)} {relation} {format_size(right, notation)}"
 

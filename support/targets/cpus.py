@@ -20,49 +20,66 @@ MAX_THREADS = 1024
 
 @dataclass(frozen=True)
 class Target:
+    """The machine that a program is compiled for: its CPU, vectors, caches, threads and GPU."""
+
     triple: str
+    """LLVM's name for the architecture and the system, such as `x86_64-unknown-linux-gnu`."""
     cpu: str
+    """LLVM's name for the CPU, such as `skylake`."""
     features: str
     """LLVM's list of features beyond the CPU's own: `+avx2,-sse4a`."""
     vector_bytes: int
+    """The size of one vector register."""
     registers: int
     """The number of vector registers."""
     l1_bytes: int = 32 * KIB
+    """The size of the first level of the data cache."""
     l2_bytes: int = 512 * KIB
+    """The size of the second level."""
     threads: int = 1
+    """The most threads that a call uses."""
     gpu: str = ""
-    """The GPU that the kernels are for, as `Gpu.named` reads it. The rest describes the host."""
+    """The GPU that runs the kernels, such as `opencl` or `cuda:sm_90`, or empty if there is none.
+
+    The other fields describe the host.
+    """
 
     @property
     def architecture(self) -> str:
+        """The CPU's architecture: `x86_64`, `aarch64`, `armv7` or `riscv64`."""
         return _architecture(self.triple)
 
     def is_a(self, kind: str) -> bool:
-        """Takes one of `TARGET_KINDS`. A GPU's target has the architecture of its host."""
+        """Whether it is a "cpu", a "gpu", "opencl" or "cuda" target, or has an architecture.
+
+        A GPU's target has the architecture of its host.
+        """
         api = self.gpu.partition(":")[0]
         return kind in ("gpu" if api else "cpu", api, self.architecture)
 
     @property
     def abi(self) -> str:
-        """Where the triple leaves it open."""
+        """LLVM's name for the ABI where the triple does not decide it, and otherwise empty."""
         return "lp64d" if self.architecture == "riscv64" else ""
 
     @property
     def pointer_bits(self) -> int:
+        """The width of an address."""
         return 32 if self.architecture == "armv7" else 64
 
     @property
     def gnu_triple(self) -> str:
-        """As cross compilers are named."""
+        """The triple as GNU cross compilers spell it, such as `aarch64-linux-gnu`."""
         return re.sub(r"^armv7\w*", "arm", re.sub(r"-(unknown|pc)-", "-", self.triple))
 
     @property
     def enabled_features(self) -> frozenset[str]:
+        """The names of the features that `features` turns on."""
         return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
 
     @property
     def needed_features(self) -> frozenset[str]:
-        """Those that its code may use."""
+        """The enabled features that compiled code may use, and so a machine must have to run it."""
         return self.enabled_features - _SYSTEM_FEATURES
 
 
