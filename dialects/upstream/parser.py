@@ -113,10 +113,14 @@ class UpstreamParser(LocatingParser):
         return super().parse_dense_int_or_fp_elements_attr(type)
 
     def _parse_builtin_dense_resource_attr(self) -> Any:
+        return self.parse_resource(None)
+
+    def parse_resource(self, type: Any) -> DenseIntOrFPElementsAttr:
+        """What follows `dense_resource`. Unless a type is given, one follows the name."""
         start = self.pos
         with self.in_angle_brackets():
             name = self.parse_identifier_or_str_literal()
-        type = self._literal_type()
+        type = self._literal_type() if type is None else type
         if name not in self._blobs:
             self.raise_error(f"the file has no data for the resource {name!r}", start)
         if type.element_type not in ELEMENT_TYPES:

@@ -42,10 +42,12 @@ DIALECTS = {
     "tensor": _lazily("xdsl.dialects.tensor:Tensor"),
     "linalg": _lazily("xdsl.dialects.linalg:Linalg"),
     # Buffers and control flow
-    "memref": _lazily("xdsl.dialects.memref:MemRef"),
-    "scf": _lazily("xdsl.dialects.scf:Scf"),
-    "affine": _lazily("xdsl.dialects.affine:Affine"),
-    "cf": _lazily("xdsl.dialects.cf:Cf"),
+    "memref": _lazily("lamina.dialects.upstream.memref:MemRef"),
+    "scf": _lazily("lamina.dialects.upstream.scf:Scf"),
+    "affine": _lazily("lamina.dialects.upstream.affine:Affine"),
+    "cf": _lazily("lamina.dialects.upstream.cf:Cf"),
+    "bufferization": _lazily("lamina.dialects.upstream.bufferization:Bufferization"),
+    "ub": _lazily("xdsl.dialects.ub:UB"),
     # StableHLO
 }
 

@@ -1,0 +1,1 @@
+"""Upstream MLIR on buffers: `memref`, `scf`, `affine`, `cf`, and `linalg` on memrefs."""
