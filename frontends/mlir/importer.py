@@ -39,8 +39,8 @@ DIALECTS = {
     "func": _lazily("xdsl.dialects.func:Func"),
     "arith": _lazily("lamina.dialects.upstream.elementwise:Arith"),
     "math": _lazily("lamina.dialects.upstream.elementwise:Math"),
-    "tensor": _lazily("xdsl.dialects.tensor:Tensor"),
-    "linalg": _lazily("xdsl.dialects.linalg:Linalg"),
+    "tensor": _lazily("lamina.dialects.upstream.tensor:Tensor"),
+    "linalg": _lazily("lamina.dialects.upstream.linalg:Linalg"),
     # Buffers and control flow
     "memref": _lazily("lamina.dialects.upstream.memref:MemRef"),
     "scf": _lazily("lamina.dialects.upstream.scf:Scf"),
