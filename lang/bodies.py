@@ -31,7 +31,7 @@ class Closure:
 
 
 def _known_in(builder: GraphBuilder) -> list[Requirement]:
-    """Its requirements, and those from outside it that they do not imply."""
+    """A builder's requirements, and for a body those from outside that its own do not imply."""
     if not isinstance(builder, Body):
         return list(builder.requirements)
     facts = Facts.of(each.condition for each in builder.requirements)
@@ -64,7 +64,10 @@ class Body(GraphBuilder):
             self.block.insert_arg(graph.TensorType.of(operand.spec), n)
 
     def capture(self, value: Value) -> Value:
-        """A constant stays one, so that it is folded and packed inside too."""
+        """The body's value for a tensor from outside: a new parameter, or a copy of a constant.
+
+        A constant stays a constant, so that it can be folded and packed inside the body too.
+        """
         if value not in self._images:
             theirs = value if value.tracer is self.outer else self.outer.capture(value)
             self._images[value] = (
@@ -79,11 +82,11 @@ class Body(GraphBuilder):
         return not sizes.variables(*values).isdisjoint(self.other_symbols)
 
     def named(self, size: Size) -> Size:
-        """Outside the body where that can be, so that its results may have this size."""
+        """Names a long size outside the body if it can, so that the body's results may have it."""
         return super().named(size) if self.is_own(size) else self.outer.named(size)
 
     def close(self, results: Sequence[Value], fixed: int = 0) -> Closure:
-        """Adds a function with what the results need of the ops so far, and of the parameters.
+        """Makes a function of the ops and the parameters that these results need.
 
         The first `fixed` parameters stay, needed or not. One trace may give several functions.
         """
@@ -102,7 +105,7 @@ class Body(GraphBuilder):
         return Closure(self._function(block), [self.operands[x.index] for x in parameters])
 
     def _function(self, block: Block) -> graph.FuncOp:
-        """It takes the inputs' sizes, and of the others only those that it uses."""
+        """Wraps a block as a function, with the inputs' symbols and any others that it uses."""
         name = self.unit.fresh_name("body")
         function = graph.FuncOp.of(name, (), block, self.requirements, private=UnitAttr())
         used = (*self.root.input_symbols, *self.symbols, *free_variables(function))

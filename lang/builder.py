@@ -61,7 +61,7 @@ def with_equal_shape(x: Tensor, shape: Shape) -> Tensor:
 
 
 class GraphBuilder(Tracer):
-    """Each operator becomes a `graph.apply`, unless its results are small and already known."""
+    """Traces a graph. An operator becomes a `graph.apply`, unless its small results are known."""
 
     def __init__(self, unit: Unit, locate: Locator = UnknownLoc) -> None:
         super().__init__(unit, Facts())
@@ -70,12 +70,12 @@ class GraphBuilder(Tracer):
         self.block = Block()
         self.values: dict[Value, SSAValue] = {}
         self.other_symbols: dict[Variable, None] = {}
-        """Those that no input's shape decides."""
+        """The symbols that no input's shape decides."""
         self.root: GraphBuilder = self
         """The builder of the graph whose control flow this is in."""
         caller = Tracer.current() if Tracer.is_active() else None
         self.names_sizes: bool = caller is None or getattr(caller, "names_sizes", False)
-        """Whether a size may become a run-time value, as none can in a kernel or an operator."""
+        """Whether a long size may become a run-time value. In a kernel or operator, none may."""
         self._named: dict[Size, Size] = {}
         self._numbers = itertools.count()
         self._definitions: dict[Hashable, Definition] = {}
@@ -96,7 +96,7 @@ class GraphBuilder(Tracer):
         return tuple(dict.fromkeys((*self.input_symbols, *self.other_symbols)))
 
     def new_symbol(self, *, signed: bool = False) -> Size:
-        """Its name is unlike any other in the graph and its bodies."""
+        """A new symbol, whose name is unlike any other in the graph and its bodies."""
         stem = sizes.symbol("found", signed=signed)
         names = (stem.suffixed(n) if n else stem for n in self.root._numbers)
         name = next(name for name in names if name not in self.root.input_symbols)
@@ -137,7 +137,7 @@ class GraphBuilder(Tracer):
     def require_types(
         self, results: Sequence[SSAValue], old: Sequence[SSAValue], source: str
     ) -> None:
-        """For results that take the place of others."""
+        """Requires new results to have the dtypes and shapes of the `old` ones."""
         found, declared = ([graph.layout_of(x).spec for x in each] for each in (results, old))
         reason = f"{source} gives {found}, but is declared to give {declared}"
         if [(s.dtype, len(s.shape)) for s in declared] != [(s.dtype, len(s.shape)) for s in found]:
@@ -152,7 +152,7 @@ class GraphBuilder(Tracer):
         return value
 
     def result_of(self, value: Value) -> SSAValue:
-        """A known value enters the IR only here, when something that is not known needs it."""
+        """A value's SSA value. A known value gets its op only when another op needs it."""
         if value not in self.values:
             self.values[value] = self.insert(_known_op(value), self.block).results[0]
         return self.values[value]

@@ -31,7 +31,7 @@ from .tracer import Tracer, Value, require
 _MAX_SPARE_ROWS, _MAX_SPARE_BYTES = 1 << 16, 1 << 30
 """A loop that may end early gets room for all its steps, if they are within both of these."""
 _MAX_LIMIT_WEIGHT = 16
-"""A longer bound on a branch's result gives way to a looser one, or each branch would double it."""
+"""A longer bound on a branch's result is loosened, since each branch could double its length."""
 
 LoopBody = Callable[..., tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]]
 """From the step's number and the state: whether to go on, the new state, and the rows to stack."""
@@ -125,9 +125,10 @@ def cond(
 
 
 def _common_extents(test: Tensor, branches: Sequence[_Branch], builder: GraphBuilder) -> list[Size]:
-    """The results' sizes. Where the branches differ, they run as far as these need, to find them.
+    """The sizes of a branch's results. Those on which the arms differ are found at run time.
 
-    Buffers are planned before a branch runs, so its results' sizes must be known first.
+    Buffers are planned before a branch runs, so its results' sizes must be known first. An extra
+    branch therefore runs as much of each arm as those sizes need.
     """
     extents, others = (branch.extents for branch in branches)
     pairs = enumerate(zip(extents, others, strict=True))

@@ -30,7 +30,7 @@ _PACKAGE = __name__.partition(".")[0]
 
 
 class Graph(TypedFunction):
-    """Compile it with `lm.compile`, or call it from a graph, an operator or a kernel."""
+    """A function marked `@lm.graph`. Compile it, or call it from a graph, operator or kernel."""
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
         if not Tracer.is_active():
@@ -53,7 +53,7 @@ class Graph(TypedFunction):
         return ModuleOp(list(unit.functions))
 
     def _run(self, inputs: Mapping[str, Tensor]) -> Any:
-        """A decorator's wrapper gets them by position, since it may name them as it likes."""
+        """Calls the function. A decorator's wrapper gets the inputs by position, not by name."""
         if self._defined is self.function:
             return self.function(**inputs)
         bound = self.signature.bind(**inputs)
@@ -106,7 +106,7 @@ def graph(function: Callable[..., Any]) -> Graph:
 
 
 def as_operands(callee: Callee, arguments: Mapping[str, Any]) -> list[Tensor]:
-    """A number or a size takes the dtype of its parameter, if that can hold it."""
+    """The arguments as tensors. A number or a size takes its parameter's dtype, if it can."""
 
     def operand(value: Any, spec: TensorSpec) -> Tensor:
         if isinstance(value, Size | float):

@@ -22,7 +22,7 @@ def _select(test: Scalar, a: Scalar | int, b: Scalar) -> Scalar:
 
 
 def widened(x: Scalar) -> Scalar:
-    """To float32, exactly."""
+    """Converts a 16-bit float to float32, exactly."""
     bits = x.bitcast(DType.u16).astype(DType.i32)
     if x.dtype is DType.bf16:
         return (bits << 16).bitcast(DType.f32)
@@ -34,7 +34,7 @@ def widened(x: Scalar) -> Scalar:
 
 
 def narrowed(x: Scalar, dtype: DType) -> Scalar:
-    """From any other dtype, to the nearest, with ties to even."""
+    """Converts any other dtype to the nearest 16-bit float, with ties to even."""
     if x.dtype is DType.f64:
         x = _rounded_to_odd(x)
     elif x.dtype.kind in "iu" and x.dtype.bits > 16 and dtype is DType.bf16:
@@ -54,14 +54,17 @@ def narrowed(x: Scalar, dtype: DType) -> Scalar:
 
 
 def _rounded_to_odd(x: Scalar) -> Scalar:
-    """A float32 that a second rounding takes to where one would have."""
+    """Rounds a float64 to float32 so that rounding again to 16 bits equals rounding only once."""
     nearest = x.astype(DType.f32)
     bits = nearest.bitcast(DType.i32) - (abs(nearest) > abs(x)).astype(DType.i32)
     return (bits | ((nearest < x) | (nearest > x)).astype(DType.i32)).bitcast(DType.f32)
 
 
 def _integer_rounded_to_odd(x: Scalar) -> Scalar:
-    """Likewise, without float64: the bits that float32 would lose become one, above them."""
+    """Converts an integer as `_rounded_to_odd` does a float, and uses no float64.
+
+    If any of the bits that float32 would lose is set, the lowest bit that is kept is set instead.
+    """
     size = (
         abs(x.astype(DType.i64)).astype(DType.u64) if x.dtype.kind == "i" else x.astype(DType.u64)
     )

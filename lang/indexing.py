@@ -17,7 +17,7 @@ from .tracer import Value, known_facts
 
 
 def checked_element(value: Value, indices: Sequence[Any]) -> Scalar:
-    """NumPy's rules: a negative index counts from the end, and one out of range is an error."""
+    """Reads an element as NumPy does: a negative index counts from the end, and a bad one fails."""
     facts = known_facts()
     positions: list[Size | Expr] = []
     guard: list[Condition] = []
@@ -56,7 +56,10 @@ def _unwrapped(index: Scalar, extent: Size) -> Size | None:
 
 
 def checked_position(index: Scalar, extent: Size, message: str) -> Expr:
-    """A failed check may be ignored under `where`, so the position falls back to 0."""
+    """An index from data, counted from the start and checked to be in range.
+
+    A bad one gives the position 0, since `where` may ignore the check and still do the load.
+    """
     position = index.astype(DType.i64)
     if index.dtype.kind == "i":
         position = where(position < 0, position + extent, position)
@@ -65,13 +68,13 @@ def checked_position(index: Scalar, extent: Size, message: str) -> Expr:
 
 
 def from_start(position: Size, extent: Size) -> Size:
-    """A position that counts from the end if it is negative, as one that does not."""
+    """Converts a position that counts from the end if it is negative to one from the start."""
     negative = sizes.minimum(sizes.maximum(-position, 0), 1)
     return position + extent * known_facts().simplify(negative)
 
 
 def padded_element(value: Value, indices: Sequence[Any], fill: Any) -> Scalar:
-    """Gives `fill` outside the tensor, on either side."""
+    """Reads an element, or gives `fill` for indices that lie outside the tensor."""
     constant, dtype = as_scalar(fill).constant, value.spec.dtype
     if constant is None:
         raise CompileError("the fill value must be a number")
@@ -96,7 +99,7 @@ def padded_element(value: Value, indices: Sequence[Any], fill: Any) -> Scalar:
 
 
 def trusted_element(value: Value, indices: Sequence[Any]) -> Scalar:
-    """For the library's operators, which keep it in range in ways too hard to prove."""
+    """Reads an element with no check, for a library operator whose range is too hard to prove."""
     dtype, scalars = value.spec.dtype, _scalars(value, indices)
     positions = tuple(x.astype(DType.i64).expr if x.size is None else x.size for x in scalars)
     return Scalar(Load(dtype.signless, value, positions), dtype)

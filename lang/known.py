@@ -70,7 +70,10 @@ def known_results(
 
 
 def _is_small(stage: Stage) -> bool:
-    """Its work alone would not tell, since a symbolic extent times an empty one is 0."""
+    """Whether a stage has fixed extents and little work.
+
+    Its work alone would not tell, since a symbolic extent times an empty one is 0.
+    """
     axes = (*stage.axes, *(axis for node in find(stage.body, Reduce) for axis in node.axes))
     extents = [axis.extent for axis in axes]
     return all(isinstance(x, int) for x in extents) and sizes.estimate(stage.work) <= _MAX_WORK

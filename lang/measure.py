@@ -30,7 +30,9 @@ def _as_sizes(x: Tensor, signed: bool) -> Tensor:
 
 
 def measure(x: Tensor, limits: Sequence[Size | None] = (), *, signed: bool = False) -> list[Size]:
-    """A size for each element. `limits`, which the caller vouches for, let memory be planned.
+    """Makes a size of each element of a tensor of integers.
+
+    `limits` are upper bounds that the caller promises, and that let memory be planned.
 
     A `signed` one is a position or an offset, and is cut off beyond any tensor's length.
     """

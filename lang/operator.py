@@ -52,7 +52,7 @@ class Operator:
         return Tracer.current().apply(self, arguments)
 
     def normalize(self, value: Any) -> Any:
-        """Arrays become constant tensors; other arguments take the forms that the IR can hold."""
+        """Converts an argument: an array to a constant tensor, and the rest to forms of options."""
         if isinstance(value, np.ndarray):
             return as_tensor(value)
         if isinstance(value, list | tuple | range):
@@ -141,7 +141,10 @@ class Definition:
 
     parameters: tuple[Value, ...]
     steps: tuple[tuple[Value, Stage] | Invocation, ...]
-    """In order. A source that is neither a parameter nor an earlier result is a known constant."""
+    """Its stages and calls, in order.
+
+    A source that is neither a parameter nor an earlier result is a known constant.
+    """
     results: tuple[Value, ...]
     returns_tuple: bool
     requirements: tuple[Requirement, ...]

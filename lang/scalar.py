@@ -170,7 +170,10 @@ def known_magnitudes() -> Magnitudes:
 
 
 def _has_64_bit_terms(size: Size, *_: Size) -> bool:
-    """A sum or a product needs no more: it agrees with the machine's modulo 2^64."""
+    """Whether a size's coefficients fit in 64 bits.
+
+    That is all that a sum or a product needs, since it agrees with the machine modulo 2^64.
+    """
     return all(scale == wrapped(scale) for _, scale in sizes.terms(size))
 
 
@@ -180,7 +183,7 @@ def _is_small_product(product: Size, *factors: Size) -> bool:
 
 
 def _cannot_wrap(result: Size, *operands: Size) -> bool:
-    """What a division, a minimum or a maximum needs."""
+    """Whether a result is short, and it and its operands fit, as a division or an extreme needs."""
     if sizes.weight(result) > MAX_WEIGHT:
         return False
     return all(map(known_magnitudes().fits, (*operands, result)))
@@ -225,7 +228,7 @@ def divide(a: Any, b: Any) -> Scalar:
 
 
 def _divided_sizes(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Scalar | None:
-    """The rules of division need a divisor that is known, or known to be positive."""
+    """Divides two sizes symbolically, if the divisor is a number or is known to be positive."""
     divisor = as_scalar(b).size
     if isinstance(divisor, Symbolic):
         if not Tracer.is_active() or not known_facts().proves(Condition(divisor - 1)):
@@ -339,7 +342,7 @@ def invert(a: Any) -> Scalar:
 
 
 def where(condition: Any, a: Any, b: Any) -> Scalar:
-    """An index that is out of range is an error only in the branch that is chosen."""
+    """Chooses `a` or `b`. An index that is out of range is an error only in the chosen one."""
     test = as_scalar(condition).astype(DType.bool)
     a, b = promote(a, b)
     branches = check_only_where(a.expr, test.expr), check_only_where(b.expr, invert(test).expr)

@@ -61,7 +61,7 @@ class Tracer(ABC):
         self.bodies: list[Facts] = []
         """For each `compute` and `reduce` being traced, what is known inside it."""
         self.shapes: set[Shape] = set()
-        """Those of some tensors that exist here. The product of each one's sizes cannot wrap."""
+        """The shapes of some tensors that exist here, whose sizes' product cannot wrap."""
         self._indices = 0
 
     @property
@@ -104,7 +104,7 @@ class Tracer(ABC):
 
     @contextmanager
     def over(self, extents: tuple[Size, ...]) -> Iterator[tuple[Axis, ...]]:
-        """Opens a body with fresh axes."""
+        """Opens the body of a `compute` or a `reduce`, and gives a new axis for each extent."""
         axes = tuple(
             Axis(sizes.index(f"t{self._indices + n}"), extent) for n, extent in enumerate(extents)
         )
@@ -141,11 +141,11 @@ class Tracer(ABC):
     def add_call(self, call: Invocation) -> None: ...
 
     def capture(self, value: Value) -> Value:
-        """What stands here for another tracer's value."""
+        """This tracer's value for one from another tracer. By default, that is an error."""
         raise CompileError(f"the tensor {value.spec} comes from outside; pass it as an argument")
 
     def new_symbol(self, *, signed: bool = False) -> Size:
-        """For a size that data will decide."""
+        """A new symbol for a size that data will decide. By default, that is an error."""
         raise CompileError(
             "a size that depends on data belongs in a graph, and not in an operator or a kernel"
         )
@@ -156,7 +156,7 @@ class Tracer(ABC):
         return tuple(self.new_symbol(signed=signed) for _ in range(count))
 
     def assign(self, target: Any, value: Any) -> None:
-        """Serves an operator's `out=`."""
+        """Writes an operator's result to its `out=`. Only a kernel's tracer can."""
         raise CompileError("out= writes a buffer, so it belongs in an @lm.kernel")
 
     @abstractmethod

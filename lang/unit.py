@@ -37,7 +37,7 @@ class Unit:
         self.library = library
         self.functions: list[Function] = []
         self.callees: dict[object, Any] = {}
-        """By the Python object that each was made from."""
+        """The functions that have been traced, by the Python object that each was made from."""
         self.inferred: dict[object, Any] = {}
         """What translating each kernel has shown. Unlike the rest, it outlives a failed attempt."""
         self._names = {MAIN, *taken}
@@ -49,7 +49,7 @@ class Unit:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Forgets what was added inside, if that raises."""
+        """Undoes what was added inside the `with` block, if that raises."""
         saved = list(self.functions), dict(self.callees), set(self._names)
         try:
             yield

@@ -46,9 +46,10 @@ def leading_load(root: Expr, names: Iterable[Variable]) -> Load | None:
 
 
 def tile_axis(stage: Stage) -> Variable | None:
-    """For a stage whose reduction reuses elements: the axis that register tiles lay in vectors.
+    """The axis that a register tile lays along its vectors, if the reduction reuses elements.
 
-    None if the reduction is better run along its own axis, as in a matrix-vector product.
+    This is None otherwise, and also if the reduction is better vectorized along its own axis, as in
+    a matrix-vector product.
     """
     reduction = stage.reduction
     if reduction is None or not stage.reuses_elements:

@@ -11,9 +11,10 @@ from .calls.call_graph import CallGraph
 
 
 def may_be_the_same(first: SSAValue, second: SSAValue) -> bool:
-    """A call may pass the buffer that it writes as an input too, but only element for element.
+    """Whether two buffers may start at the same address.
 
-    So two buffers either start at the same address, or are apart.
+    A call may pass the buffer that it writes as an input too, but only element for element. So two
+    buffers either start at the same address, or do not overlap.
     """
     (first, start), (second, other_start) = origin(first), origin(second)
     if first is second or start != other_start:

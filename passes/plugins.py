@@ -32,10 +32,10 @@ class Plugins:
     library: Library = field(default_factory=lambda: LIBRARY)
     extensions: Sequence[Extension] = ()
     pipeline: Pipeline | None = None
-    """With the extensions' passes in it. None stands for Lamina's own."""
+    """The pipeline, with the extensions' passes in it. None stands for Lamina's own."""
     instructions: Sequence[DotInstruction] = ()
     backends: Sequence[Backend] = ()
-    """Those in use, in order of priority."""
+    """The back ends in use, in order of priority."""
     known_backends: Mapping[str, Backend] = field(default_factory=dict)
     watch: Callable[[ModuleOp, ModulePass], AbstractContextManager[object]] = (
         lambda module, action: nullcontext()

@@ -38,7 +38,7 @@ def match_arguments(
 
 
 def as_array(value: Any, parameter: Parameter) -> np.ndarray:
-    """In the caller's own memory, if it has any."""
+    """Checks an argument, and returns it as an array that shares the caller's memory."""
     name, spec = parameter.name, parameter.spec
     dtype = spec.dtype.numpy
     if parameter.scalar and isinstance(value, np.generic):
@@ -82,7 +82,7 @@ def dense(array: np.ndarray) -> np.ndarray:
 
 
 def check_aliasing(signature: Signature, arrays: Sequence[np.ndarray]) -> None:
-    """An array that the kernel writes shares no memory with another argument, or with itself."""
+    """Refuses an array that the kernel writes if it overlaps another argument, or itself."""
     names = signature.input_names
     for n in signature.written:
         if not arrays[n].flags.c_contiguous and _repeats_elements(arrays[n]):
@@ -104,7 +104,11 @@ def _shares_memory(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _repeats_elements(array: np.ndarray) -> bool:
-    """Two elements that meet first differ along some axis, and a shift makes one of them first."""
+    """Whether two of an array's elements overlap.
+
+    Two that do first differ along some axis, and can be shifted so that one is at 0 there. So it is
+    enough to compare the first slab along each axis with the others.
+    """
     slabs = (array[(0,) * axis] for axis in range(array.ndim if array.size else 0))
     return any(_shares_memory(slab[:1], slab[1:]) for slab in slabs)
 

@@ -10,7 +10,7 @@ from ..support.targets import Target
 from .signature import ENTRY, Signature
 
 _MAX_ARGUMENTS = 1024
-"""That ctypes passes."""
+"""The most arguments that ctypes can pass."""
 UNPACKING_ENTRY = f"{ENTRY}_unpacking"
 """`int lamina_main_unpacking(int64_t *words)`, which calls the entry with a word for each
 argument."""
@@ -43,7 +43,7 @@ def unpacking_object(signature: Signature, target: Target) -> bytes:
 
 
 def packing(function: Callable[..., int]) -> Callable[..., int]:
-    """Makes `UNPACKING_ENTRY` take the entry's own arguments."""
+    """Wraps `UNPACKING_ENTRY` in a function that takes the entry's own arguments."""
 
     def call(*arguments: ctypes.c_int64 | ctypes.c_void_p) -> int:
         return function((ctypes.c_int64 * len(arguments))(*(x.value or 0 for x in arguments)))

@@ -65,7 +65,7 @@ def read_capsule(capsule: Any) -> tuple[DLTensor, int]:
 
 
 def capsule_of(value: Any, parameter: Parameter, **options: Any) -> Any:
-    """For an input that is written, it holds the producer's own memory, which is writable."""
+    """A tensor's DLPack capsule. For a written input, it must be the tensor's own memory."""
     name, copy = parameter.name, False if parameter.written else None
     try:
         try:
@@ -82,7 +82,7 @@ def capsule_of(value: Any, parameter: Parameter, **options: Any) -> Any:
 
 
 def with_negation_applied(value: Any, parameter: Parameter) -> Any:
-    """PyTorch negates some views only by a mark, which DLPack drops."""
+    """Applies a lazy negation, which PyTorch keeps as a flag on a view and DLPack drops."""
     if not (hasattr(value, "resolve_neg") and value.is_neg()):
         return value
     if parameter.written:
@@ -94,7 +94,7 @@ def with_negation_applied(value: Any, parameter: Parameter) -> Any:
 
 
 def host_array(value: Any, parameter: Parameter) -> np.ndarray:
-    """In the producer's memory."""
+    """A DLPack tensor on the CPU, as an array that shares its memory."""
     value = with_negation_applied(value, parameter)
     try:
         if not parameter.written:
@@ -121,7 +121,7 @@ class _Exported:
 
 
 class _Writable:
-    """The same memory as an array's. NumPy takes that of an unversioned capsule as read-only."""
+    """An array's memory, marked writable. NumPy makes an unversioned capsule's read-only."""
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array

@@ -40,7 +40,7 @@ class RequestKind(IntEnum):
 
 @dataclass(frozen=True)
 class GpuKernel:
-    """It takes the address of the status word, its sizes, and then its buffers."""
+    """One kernel, which takes the address of the status word, its sizes, and then its buffers."""
 
     name: str
     threads: int

@@ -35,7 +35,7 @@ from .signature import ENTRY, Signature
 _KIND = "program"
 _CODE = "code"
 _MAPPED_BYTES = 4 << 20
-"""A smaller file is copied, which spares each call a look at it."""
+"""A smaller file is copied and not mapped, so that calls need not check it for changes."""
 _DATA = object.__basicsize__
 """Where NumPy's ABI has an array's address. `array.ctypes.data` takes ten times as long."""
 _pointer_at = ctypes.c_void_p.from_address
@@ -65,7 +65,7 @@ class Image:
 
     @staticmethod
     def read(path: Path, *, mmap: bool = False) -> Image:
-        """With `mmap`, a large file's weights stay in it, and it must not be written over."""
+        """Reads a saved program. With `mmap`, a large file's weights stay in the file."""
         is_mapped = mmap and os.path.isfile(path) and path.stat().st_size >= _MAPPED_BYTES
         file = MappedArchive(path, _KIND) if is_mapped else None
         parts = (file.content, file.arrays) if file else read_archive(path, _KIND)
@@ -159,7 +159,10 @@ class Entry:
         self.function = packing(function) if unpacks else function
 
     def call(self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[np.ndarray]) -> int:
-        """Releases the GIL. As a method, it keeps the code linked until it returns."""
+        """Runs the program, with the GIL released, and returns its status.
+
+        Being a method, it keeps the code linked until it returns.
+        """
         return self.function(*sizes, *[_pointer_at(id(array) + _DATA) for array in arrays])
 
 

@@ -21,7 +21,7 @@ PERIOD = 64
 
 
 class _Lease:
-    """The base of a result, and so of each view of it. Its end shows that all those are gone."""
+    """The base of a result and its views. When all are gone, it offers the memory for reuse."""
 
     def __init__(self, memory: np.ndarray, array: np.ndarray, idle: deque[np.ndarray]) -> None:
         self.__array_interface__ = array.__array_interface__
@@ -32,7 +32,7 @@ class _Lease:
 
 
 class Results:
-    """For one output of one program. It keeps at most one idle buffer."""
+    """Allocates one output of one program, and keeps at most one idle buffer for reuse."""
 
     def __init__(self) -> None:
         self._idle = deque[np.ndarray](maxlen=1)
@@ -56,7 +56,7 @@ class Results:
 
 
 class Workspaces:
-    """For one program. Calls that are in progress at once each hold their own."""
+    """One program's workspaces. Calls that are in progress at once each hold their own."""
 
     def __init__(self) -> None:
         self._idle = list[np.ndarray]()
@@ -73,7 +73,7 @@ class Workspaces:
         return workspace if workspace.size >= size else np.empty(size, np.uint8)
 
     def free_unused(self) -> None:
-        """Keeps one, unless it is over twice what any call has needed since the last time."""
+        """Frees all idle workspaces but one, and that too if it is over twice what calls need."""
         limit, self._most_needed = max(2 * self._most_needed, LARGE_BYTES), 0
         del self._idle[:-1]
         with suppress(IndexError):

@@ -57,7 +57,10 @@ _MACHINES = {
 
 
 def pool_source(architecture: str, *, in_python: bool = False) -> str:
-    """In Python, `start_pool` sees to forks: glibc has `pthread_atfork` only as static code."""
+    """The pool's LLVM text for an architecture.
+
+    `in_python` leaves forks to `start_pool`, since glibc has `pthread_atfork` only as static code.
+    """
     machine = _MACHINES.get(architecture, _Machine())
     functions = {
         "void @spin_hint()": f"{machine.spin_hint}\nret void",
@@ -81,7 +84,7 @@ def stack_source() -> str:
 
 @cache
 def pool_name() -> str:
-    """Its name among a saved program's arrays. Another release's pool has another name."""
+    """The pool's name among a saved program's arrays, which changes with the pool's source."""
     target = resolve_target()
     source = pool_source(target.architecture, in_python=True)
     return f"{POOL}{zlib.crc32((target.triple + source).encode()):08x}"
@@ -89,7 +92,7 @@ def pool_name() -> str:
 
 @cache
 def compiled_pool() -> bytes:
-    """A program carries it, so that running one need not page in LLVM's code generator."""
+    """The pool's object code. Programs carry it, so that running one needs no code generator."""
     target = resolve_target()
     machine = target.triple, "", target.features if target.abi else "", target.abi  # for any CPU
     source = pool_source(target.architecture, in_python=True)

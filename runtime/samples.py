@@ -13,7 +13,10 @@ from .signature import Signature
 
 
 def random_inputs(signature: Signature, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """Seeded. A size that is not given is 1. Integers are 0 or 1, which suits indices and masks."""
+    """Seeded random arguments for a program. A size that is not given is 1.
+
+    Integers are 0 or 1, which suits indices and masks.
+    """
     check_size_names(sizes, signature.symbols)
     values = dict.fromkeys(signature.symbols, 1) | dict(sizes)
     try:

@@ -81,7 +81,7 @@ class Signature:
 
     @property
     def rules(self) -> list[Requirement]:
-        """All that a caller who gives the sizes themselves must keep to."""
+        """Every condition on the sizes, for a C caller that passes the sizes itself."""
         reasons = {sizes.variable(x): f"{x} must be from 0 to 2^47" for x in self.variables}
         ranges = (
             Requirement(x, why)

@@ -81,7 +81,7 @@ def read_archive(path: Path, kind: str) -> tuple[Any, dict[str, np.ndarray]]:
 
 
 class MappedArchive:
-    """Its arrays are the file's own pages, which processes share, loaded as they are used."""
+    """A file whose arrays are mapped, so that processes share the pages and load them on use."""
 
     def __init__(self, path: Path, kind: str) -> None:
         self._path = path
@@ -103,7 +103,7 @@ class MappedArchive:
         }
 
     def check(self) -> None:
-        """The arrays change if the file is written in place, so a user of them calls this."""
+        """Raises an error if the file was written in place, which changes the arrays."""
         if not self._is_intact():
             raise InputError("the file was written over after it was loaded", str(self._path))
 
@@ -116,7 +116,7 @@ class MappedArchive:
         return True
 
     def _checksum(self, entry: dict[str, Any]) -> int | None:
-        """Reads past the map, which would otherwise hold every page."""
+        """An array's checksum, read from the file and not the map, which would keep every page."""
         start, checksum = self._start + entry["offset"], 0
         end = start + math.prod(entry["shape"]) * DType(entry["dtype"]).numpy.itemsize
         while start < end:
@@ -128,7 +128,7 @@ class MappedArchive:
 
 @contextmanager
 def malformed_as_damage(path: Path) -> Iterator[None]:
-    """For reading a header, which is taken at its word once its checksum is right."""
+    """Reports any error from reading a malformed header as damage to the file."""
     with located(str(path)):
         try:
             yield

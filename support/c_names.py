@@ -24,7 +24,7 @@ OBJECT_MACROS = re.compile(
     r"|(U?(INT|CHAR|SHRT|L?LONG)|SIZE|PTRDIFF|WCHAR|WINT|RAND|FLT|L?DBL)\w*_(MIN|MAX|WIDTH|EPSILON)"
     r"|s[ai]_(handler|sigaction|pid|uid|addr|status|value|band|fd|int|ptr)|st_[acm]time"
 )
-"""Those of the standard headers. They replace a name wherever it stands."""
+"""The object-like macros of the standard headers, which replace a name wherever it stands."""
 
 MATH_FUNCTIONS = re.compile(
     r"(a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|pow|erfc?|sqrt|cbrt|hypot|fabs|fmod|fma"

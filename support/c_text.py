@@ -47,7 +47,7 @@ PRELUDE = f"""\
 
 
 def is_identifier(name: str) -> bool:
-    """In C and in C++."""
+    """Whether a name is an identifier, and no keyword, in both C and C++."""
     return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)) and name not in c_names.KEYWORDS
 
 
@@ -65,7 +65,7 @@ def variable(unknown: Variable) -> str:
 
 
 def type_name(dtype: DType) -> str:
-    """Of an element in memory. A bool takes a byte, and a half float is its bits."""
+    """The C type of an element in memory. A bool takes a byte, and a half float is its bits."""
     if dtype.is_half:
         return "uint16_t"
     special = {DType.f32: "float", DType.f64: "double", DType.bool: "uint8_t"}
@@ -79,7 +79,7 @@ def string(text: str) -> str:
 
 
 def commented(text: str) -> str:
-    """Safe on one line inside `/* */`."""
+    """Text that is changed to be safe on one line inside `/* */`."""
     text = text.encode("ascii", "backslashreplace").decode()
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", re.sub(r"[^ -~]", " ", text))
 
@@ -87,7 +87,7 @@ def commented(text: str) -> str:
 def expression(
     size: Size, facts: Facts | None = None, name: Callable[[Variable], str] = variable
 ) -> str:
-    """Needs `PRELUDE`. It has no parentheses around it."""
+    """A size as a C expression, with no parentheses around it. It needs `PRELUDE`."""
     known = facts or Facts()
 
     def operand(size: Size) -> str:

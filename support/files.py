@@ -50,7 +50,7 @@ def recording_reads() -> Iterator[FilesRead]:
 
 
 def note_read(path: str | os.PathLike[str]) -> None:
-    """Called by whatever opens a user's file, so that no output replaces it."""
+    """Records that a user's file was opened, so that no output replaces it."""
     for files in _RECORDERS.get():
         with suppress(OSError):  # a relative path names nothing if the working folder is gone
             files.paths.add(str(Path(path).absolute()))
@@ -65,7 +65,7 @@ def is_same_file(first: str | Path, second: str | Path) -> bool:
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe, a device or an open descriptor, such as /dev/stdout. It is only written through."""
+    """Whether a path is a pipe, a device or an open descriptor, which cannot be replaced."""
     if str(path) in ("/dev/stdout", "/dev/stderr") or str(path.parent) == "/dev/fd":
         return True
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)

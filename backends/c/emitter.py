@@ -29,7 +29,7 @@ _ESCAPES = np.array([b"\\%03o" % byte for byte in range(256)])
 
 
 class ModuleEmitter:
-    """Each function returns a status: 0, or the number of one of `errors`."""
+    """Writes a module as C. Each function returns 0, or the number of one of `errors`."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class ModuleEmitter:
         return f"lm_function_{self.prefix}_{c_text.identifier(function.sym_name.data)}"
 
     def back_end_symbol(self, symbol: str) -> str:
-        """Prefixed, so that two programs with one back end can be linked together."""
+        """A back end's symbol with a prefix, so that two programs that use it can link together."""
         return f"{self.prefix}_{symbol}"
 
     def status(self, message: str) -> int:
@@ -71,7 +71,7 @@ class ModuleEmitter:
         return self._constants.setdefault(constant, name)
 
     def text(self, declaration: str, names: Sequence[str]) -> str:
-        """The entry gets this declaration, which gives its buffers these names."""
+        """The module's C. The entry gets this declaration, and its buffers these names."""
         heads, bodies = [], []
         for function in self.calls.reached([self.entry]):
             if isinstance(function, loop.ExternOp):
@@ -89,7 +89,7 @@ class ModuleEmitter:
 
 
 def _extern(function: loop.ExternOp, name: str) -> str:
-    """Under a name of its own, since a header may declare the function with other types."""
+    """Declares an extern under a new name, since a header may declare it with other types."""
     result = next((c_text.type_name(dtype_of(x)) for x in function.scalar_results), "void")
     parameters = ", ".join(map(parameter_type, function.block.arg_types)) or "void"
     return f"extern {result} {name}({parameters}) __asm__({c_text.string(function.symbol)});"

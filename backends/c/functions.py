@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from .emitter import ModuleEmitter
 
 _MAX_DEPTH = 8000
-"""Of a recursion. C cannot measure its stack, and a frame holds little."""
+"""The deepest recursion. Portable C cannot measure its stack, and each frame is small."""
 
 
 def parameter_type(type: Attribute) -> str:
@@ -125,7 +125,7 @@ class FunctionEmitter:
         return self.waiting.pop(value, None) or self.texts[value]
 
     def _line(self, text: str) -> None:
-        """What is still waiting gets a name first, since this line may change what it reads."""
+        """Writes a line. Pending expressions get names first, as it may change what they read."""
         waiting, self.waiting = self.waiting, {}
         for value, expression in waiting.items():
             self._define(value, expression)
@@ -432,5 +432,5 @@ class FunctionEmitter:
         self._line(f"if ((status = {call})) {self._leave('status')}")
 
     def _is_const(self, value: SSAValue) -> bool:
-        """The entry's declaration may say so of its buffers."""
+        """Whether a value is one of the entry's buffers, which its declaration may make `const`."""
         return self.function is self.module.entry and value in self.function.block.args

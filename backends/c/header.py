@@ -17,7 +17,7 @@ def public_names(name: str, *, has_device: bool) -> list[str]:
 
 
 class Interface:
-    """`devices` names the back ends that have memory of their own."""
+    """An export's public C functions. `devices` names the back ends with their own memory."""
 
     def __init__(self, name: str, signature: Signature, devices: Sequence[str] = ()) -> None:
         self.name, self.signature, self.devices = name, signature, devices
@@ -123,7 +123,10 @@ extern "C" {{
 """
 
     def definitions(self, inner: str, errors: Sequence[str]) -> str:
-        """Around `inner`, which takes the sizes, each buffer, and an aligned workspace."""
+        """Defines the public functions, which check the sizes and call `inner`.
+
+        `inner` takes the sizes, each buffer, and an aligned workspace.
+        """
         signature, (entry, size, error) = self.signature, self._declarations()
         messages = list(dict.fromkeys(["no error", *errors, *(x.reason for x in signature.rules)]))
         tests = [(c_text.test(x.condition), messages.index(x.reason)) for x in signature.rules]

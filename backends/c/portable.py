@@ -14,7 +14,7 @@ from .header import BYLINE, Interface
 
 
 def portable_source(module: ModuleOp, name: str) -> str:
-    """Takes a module whose loops are scalar, and whose memory is planned."""
+    """The C for a module whose loops are scalar, and whose memory is planned."""
     emitter = ModuleEmitter(module, name)
     offload = device.offload_of(module)
     devices = [source.backend for source in offload.sources if source.has_memory]

@@ -20,7 +20,7 @@ from ...support.dtypes import DType
 
 
 def bracketed(text: str) -> str:
-    """Safe as the operand of any operator."""
+    """An expression with parentheses, if it needs them to be the operand of any operator."""
     flat = text
     while (shorter := re.sub(r"\([^()\[\]]*\)|\[[^()\[\]]*\]", "_", flat)) != flat:
         flat = shorter

@@ -16,7 +16,7 @@ from ...support.targets.gpus import Gpu
 
 
 def for_gpu(job: Job, kernels: ModuleOp, gpu: Gpu) -> Job:
-    """The same work as for the host's code, with the same options."""
+    """Changes a job for the host into one for the GPU's kernels, with the same options."""
     functions = functions_in(kernels, llvm.FuncOp)
     missing = [each.sym_name.data for each in functions if not each.body.blocks]
     job = replace(job, triple=TRIPLE, cpu=gpu.architecture, features="", abi="", hides_masks=False)

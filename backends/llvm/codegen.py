@@ -47,13 +47,13 @@ def _flags(options: LLVMOptions) -> list[str]:
 
 
 def _may_have_avx512(target: Target) -> bool:
-    """A CPU that is only named may have it, though its features do not say so."""
+    """Whether a target's features list AVX-512, or its CPU is only named and so may have it."""
     may_have = "avx512f" in target.enabled_features or not is_described(target)
     return target.architecture == "x86_64" and may_have
 
 
 class MachineCode:
-    """Takes a module in the LLVM dialect."""
+    """Runs LLVM on a module in the LLVM dialect, to get text, assembly or an image."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.module, self.target, self.options = module, target_of(module), llvmx.options_of(module)

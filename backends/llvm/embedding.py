@@ -42,7 +42,10 @@ class Embedding:
         return "".join(_definition(k, *_bytes_constant(bytes(v))) for k, v in self.small.items())
 
     def late_text(self) -> str:
-        """`externally_initialized` keeps LLVM from reading the zeros."""
+        """Defines each large weight as a mark and then zeros, which `filled` overwrites.
+
+        `externally_initialized` keeps LLVM from reading the zeros.
+        """
         lines = []
         for symbol, data in self.large.items():
             (type, mark) = _bytes_constant(self._mark(symbol))

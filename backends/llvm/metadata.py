@@ -18,7 +18,7 @@ class Metadata:
         self._unit = ""
 
     def add(self, text: str) -> str:
-        """`!self` stands for the new node."""
+        """Adds a node, and returns its name. In the text, `!self` stands for that name."""
         node = f"!{len(self.lines)}"
         self.lines.append(f"{node} = {text.replace('!self', node)}")
         return node

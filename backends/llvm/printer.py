@@ -262,7 +262,7 @@ class _FunctionPrinter:
 
 
 _INLINE = (llvm.ConstantOp, llvm.UndefOp, llvm.AddressOfOp)
-"""LLVM's text has no instructions for these: they are written where they are used."""
+"""The ops for which LLVM's text has no instruction. Each is written where it is used."""
 
 _FORMS = {
     _FunctionPrinter.binary: (
@@ -344,7 +344,11 @@ def print_module(
     elsewhere: Collection[llvm.FuncOp] = (),
     shared: Collection[llvm.FuncOp] = (),
 ) -> str:
-    """To print a part: functions that are `elsewhere` are declared, and `shared` ones external."""
+    """A module as LLVM text.
+
+    To print only a part of it, give the functions that are `elsewhere`, which are only declared,
+    and the `shared` ones, which get external linkage.
+    """
     lines: list[str] = []
     metadata = metadata or Metadata(with_places=False)
     outer = module.parent_op()

@@ -66,14 +66,14 @@ def _holds_barrier(op: Operation) -> bool:
 
 
 def _outlives(value: SSAValue, ops: Collection[Operation]) -> bool:
-    """Whether it needs a variable that lasts beyond those ops."""
+    """Whether a value is used outside these ops, and so needs a variable that outlasts them."""
     if isinstance(op := value.owner, Operation) and not op.operands and op.has_trait(Pure):
         return False
     return any(use.operation not in ops for use in value.uses)
 
 
 class _KernelEmitter(FunctionEmitter):
-    """Each name ends in an underscore, which none of OpenCL's many keywords and macros does."""
+    """Writes one kernel. Its names end in `_`, so none clashes with an OpenCL keyword or macro."""
 
     def __init__(self, module: ModuleEmitter, kernel: device.GpuKernelOp) -> None:
         super().__init__(module, kernel)
@@ -114,7 +114,7 @@ class _KernelEmitter(FunctionEmitter):
         self._line(f"{type}{self.texts[view]} = ({type}){bracketed(address)};")
 
     def _fail_if(self, test: str, message: str) -> None:
-        """An earlier kernel's error stays."""
+        """Writes a check, which sets the status word unless an earlier error has."""
         scope = device.left_on_failure(self.current)
         leave = f"goto {self.exits[scope][0]};" if scope else "END_THREAD;"
         record = f"if (!*status) *status = {self.module.status(message)};"
@@ -197,7 +197,7 @@ class _KernelEmitter(FunctionEmitter):
 
 
 def opencl_source(kernels: ModuleOp, errors: Sequence[str]) -> str:
-    """A kernel that fails sets the status word to the number of one of the `errors`."""
+    """The kernels' OpenCL C. One that fails sets the status word to its number in `errors`."""
     module = ModuleEmitter(kernels, "lamina", Primitives(opencl=True), errors)
     texts = [_KernelEmitter(module, x).text() for x in functions_in(kernels, device.GpuKernelOp)]
     return "\n\n".join((_PRELUDE, *module.primitives.helpers.values(), *texts)) + "\n"

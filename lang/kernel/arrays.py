@@ -45,9 +45,9 @@ def _axes(shape: Shape) -> tuple[Axis, ...]:
 class Array:
     buffer: SSAValue
     part: Part
-    """Its axes are its own dimensions."""
+    """The elements of the root that it covers, with an axis for each of its own dimensions."""
     frozen: str | None = None
-    """Why it cannot be written."""
+    """Why it cannot be written, or None if it can."""
 
     @staticmethod
     def whole(buffer: SSAValue, name: str, shared_by: int = 0, frozen: str | None = None) -> Array:
@@ -139,7 +139,11 @@ class Arrays:
         return self.emitter.add(loop.ViewOp.of(memory, offset, type)).results[0]
 
     def is_dense(self, array: Array) -> bool:
-        """Whether it lies in row-major order. A parameter is made to, if that would settle it."""
+        """Whether an array is row-major.
+
+        If it would be so were its parameter row-major, that parameter is made so, and the
+        translation starts again.
+        """
 
         def are_dense(strides: Sequence[Size | None]) -> bool:
             shape, facts = array.spec.shape, self.emitter.scope.facts
@@ -195,7 +199,7 @@ class Arrays:
         return positions
 
     def _checked(self, index: Scalar, extent: Size, reason: str) -> SSAValue:
-        """The usual index costs one comparison. A negative one takes a detour."""
+        """Checks an index from data. One in range costs one comparison; a negative one branches."""
         emitter = self.emitter
         position, cell = index.astype(DType.i64), emitter.cell(DType.i64)
         emitter.store(position, cell)
@@ -210,7 +214,10 @@ class Arrays:
         return emitter.value(emitter.load(cell))
 
     def _as_size(self, index: Scalar) -> Size | None:
-        """Also `start + i`, where `start` is data that the loop over `i` does not change."""
+        """An index as a size, or None if it must be checked as data.
+
+        `start + i` is a size if `start` is data that the loop over `i` does not change.
+        """
         own, data = split_sum(index)
         if index.constant is not None:
             return self.emitter.position(index)
@@ -223,7 +230,7 @@ class Arrays:
         return None if innermost is home else self.emitter.position(index)
 
     def touch(self, array: Array, *, writes: bool) -> None:
-        """Records that all of its part is about to be read, or written. An op's reads go first."""
+        """Records that an array is about to be read or written. Record an op's reads first."""
         part, scope = array.part, self.emitter.scope
         if writes and array.frozen:
             raise CompileError(f"cannot write to this array: {array.frozen}")
@@ -264,7 +271,7 @@ class Arrays:
 
 
 def _is_injective(stage: Stage, facts: Facts) -> bool:
-    """Whether each axis of a view surely moves some index. That of a broadcast may stand still."""
+    """Whether a view surely repeats no element, as a broadcast may."""
 
     def moves(axis: Axis, index: Size) -> bool:
         step = sizes.slope(index, axis.variable)

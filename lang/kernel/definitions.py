@@ -118,7 +118,7 @@ class Routine(TypedFunction):
 
 
 class Kernel(Routine):
-    """Compile it with `lm.compile`, call it from a kernel, or from a graph with `lm.call`."""
+    """A function marked `@lm.kernel`. Compile it, or call it from a kernel or with `lm.call`."""
 
     def __init__(self, function: Callable[..., Any], inline: bool | None) -> None:
         super().__init__(function)
@@ -270,7 +270,10 @@ def call(routine: Any, /, *inputs: Any, out: Any) -> Any:
 
 
 def _entry(callee: Subroutine) -> loop.FuncOp:
-    """Takes dense buffers, with those of rank 0 in place of scalars, and calls the kernel."""
+    """The entry of a program that is one kernel. It takes dense buffers, and calls the kernel.
+
+    A scalar argument or result is a buffer of rank 0.
+    """
     names = set(callee.parameters)
     outputs = [unused_name(f"output{n}", names) for n in range(len(callee.results))]
     specs = (*callee.parameters.values(), *callee.results)

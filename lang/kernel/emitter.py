@@ -48,7 +48,7 @@ _CLAMPS = {MINSI: sizes.minimum, MAXSI: sizes.maximum}
 _TOO_LARGE = "an integer is too large for a size"
 _MAX_NODES = 64
 MAX_DEPTH = 110
-"""Python itself allows 99 levels of indentation."""
+"""How deep branches and loops may nest. Python itself allows 99 levels of indentation."""
 
 
 @dataclass(eq=False)
@@ -60,9 +60,9 @@ class BlockScope:
     parent: BlockScope | None = None
     is_loop: bool = False
     conditions: tuple[Condition, ...] = ()
-    """All that `facts` were told, loops' ranges included."""
+    """Every condition that `facts` assumes, including the ranges of the loops."""
     certain: dict[Variable, Size] = field(default_factory=dict)
-    """The innermost loops, if each of their iterations gets here."""
+    """The innermost loops whose every iteration reaches this block, with their extents."""
     ranges: dict[Variable, Size | None] = field(default_factory=dict)
     """The variables that it binds: a loop's, with its extent, and integers from data."""
     values: dict[Expr, SSAValue] = field(default_factory=dict)
@@ -146,13 +146,13 @@ class Emitter:
         substitute_sizes(function, {x: sizes.variable(as_index(x)) for x in own})
 
     def fresh_symbol(self, stem: str, *, signed: bool = False) -> Variable:
-        """A symbol until `finish` makes it an index, since operators' shapes may use it."""
+        """A new variable: a symbol, which shapes may use, until `finish` makes it an index."""
         name = unused_variable(sizes.symbol(stem, signed=signed), self.bound_names)
         self.bound_names.add(name)
         return name
 
     def can_name(self, variables: frozenset[Variable]) -> bool:
-        """Whether they are all bound here."""
+        """Whether all these variables are bound in the current scope."""
         return not variables.difference(self.symbols, *(x.ranges for x in self.scope.chain()))
 
     # Scalars
@@ -171,7 +171,7 @@ class Emitter:
         self.add(loop.StoreOp.of(self.value(scalar), buffer, positions))
 
     def cell(self, dtype: DType) -> SSAValue:
-        """Room for a variable. LLVM keeps it in a register."""
+        """Allocates a buffer of rank 0 for a variable. LLVM keeps it in a register."""
         return self.add(loop.AllocOp.of(loop.Buffer.dense(dtype[()]))).results[0]
 
     def shortened(self, scalar: Scalar) -> Scalar:
@@ -204,7 +204,7 @@ class Emitter:
         return size
 
     def saturated(self, value: Any) -> Size:
-        """An integer as a slice's bound or step, for which all huge ones of a sign are alike."""
+        """An integer as a slice's bound or step. Cutting off a huge one gives the same slice."""
         scalar = _integer(value)
         if isinstance(constant := scalar.constant, int):
             return max(-CUTOFF, min(constant, CUTOFF))
@@ -218,7 +218,7 @@ class Emitter:
         return self.named(bounded.astype(DType.i64).expr)
 
     def position(self, value: Any) -> Size:
-        """An integer as an index. Where that is out of every range, so is the size."""
+        """An integer as an index. A huge one is cut off, but stays out of every array's range."""
         scalar = _integer(value)
         if isinstance(constant := scalar.constant, int):
             return constant
@@ -246,7 +246,7 @@ class Emitter:
         return home.named[expr]
 
     def home_of(self, expr: Expr) -> BlockScope:
-        """The outermost scope that has all that it uses."""
+        """The outermost scope in which all of an expression's values and variables exist."""
         blocks = {node.value.owner for node in find(expr, Given)}
         blocks = {x if isinstance(x, Block) else x.parent for x in blocks}
         scopes = list(self.scope.chain())
@@ -259,7 +259,7 @@ class Emitter:
         return f"{describe(self.location)}: {reason}\n    {self.source_line}"
 
     def require(self, conditions: Iterable[Condition], reason: str) -> None:
-        """Each is proved, or refused if it is sure to fail, or else checked at run time."""
+        """Drops the proved conditions, refuses any that is sure to fail, and checks the rest."""
         if doubtful := self.scope.facts.simplify_all(conditions):
             if any(map(self._must_fail, doubtful)):
                 raise CompileError(reason)
@@ -275,7 +275,7 @@ class Emitter:
             self.value(Scalar(check, DType.bool))
 
     def _must_fail(self, condition: Condition) -> bool:
-        """Wherever it is reached, or at an end of the loops that surely get here."""
+        """Whether a condition surely fails: always, or in a first or last iteration."""
         facts, certain = self.scope.facts, self.scope.certain
         if facts.refutes(condition):
             return True

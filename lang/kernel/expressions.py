@@ -122,7 +122,7 @@ class Evaluator:
             return self._lifted(method(node))
 
     def _lifted(self, value: Any) -> Any:
-        """A size takes part in arithmetic as any integer does."""
+        """Turns a symbolic size into a scalar, and a constant weak integer into a Python one."""
         if isinstance(value, Symbolic):
             if unbound := value.variables - self.emitter.bound_names:
                 raise CompileError(
@@ -134,7 +134,7 @@ class Evaluator:
         return tuple(map(self._lifted, value)) if type(value) is tuple else value
 
     def as_tensor(self, value: Any) -> Any:
-        """An array from Python is one constant, however often it is used."""
+        """Turns a NumPy array into a constant tensor, the same one each time that it is used."""
         if not isinstance(value, np.ndarray):
             return value
         if id(value) not in self._arrays:
@@ -207,7 +207,7 @@ class Evaluator:
         return self.apply(self.tracer.library[name], *operands)
 
     def apply(self, function: Operator, /, *positional: Any, **named: Any) -> Any:
-        """An operator, on scalars or on arrays. A result of rank 0 is a scalar."""
+        """Applies an operator to scalars or arrays. A result of rank 0 becomes a scalar."""
         target = named.pop("out", None) if "out" not in function.signature.parameters else None
         positional = tuple(map(self.as_tensor, positional))
         named = {k: self.as_tensor(v) for k, v in named.items()}
@@ -235,7 +235,11 @@ class Evaluator:
         return result if function.is_view or function.name == "empty" else self._unboxed(result)
 
     def _argument(self, value: Any, peers: Sequence[Tensor] | None) -> Any:
-        """An integer is a size, except beside the `peers` of a pointwise operator."""
+        """Converts an operator's argument. An integer scalar becomes a size.
+
+        For a pointwise operator, whose tensors are the `peers`, a scalar becomes a tensor of rank
+        0.
+        """
         if isinstance(value, tuple):
             return tuple(self._argument(each, peers) for each in value)
         if not isinstance(value, Scalar):
@@ -372,7 +376,10 @@ class Evaluator:
         return owner.subscript(tuple(map(as_option, key if isinstance(key, tuple) else (key,))))
 
     def _bounds(self, key: slice) -> slice:
-        """A slice of sizes. In `a[n : n + 4]` both bounds use one variable, so its length shows."""
+        """Converts a slice's bounds to sizes.
+
+        In `a[n : n + 4]` both bounds get one variable, so that the length is known to be 4.
+        """
 
         def bound(value: Any) -> Size | None:
             return None if value is None else self.emitter.saturated(value)

@@ -23,7 +23,7 @@ class Inferences:
     written: set[str] = field(default_factory=set)
     """The parameters that it writes. A recursive call needs them."""
     dense: set[str] = field(default_factory=set)
-    """The parameters that must be row-major, since it reshapes them or passes them to C."""
+    """The parameters that must be row-major, as the kernel reshapes them or passes them to C."""
     types: dict[Hashable, Scalar] = field(default_factory=dict)
     """For each variable that a loop carries, a value of the type that holds all of its values."""
     mirrored: set[str] = field(default_factory=set)

@@ -43,14 +43,14 @@ def is_view(source: loop.Buffer, shape: Shape) -> Scalar:
 @dataclass(eq=False)
 class _Mirror:
     sources: tuple[Root, ...]
-    """What it copies. If that is a mirror too, its sources follow."""
+    """The array that it copies and, if that is a mirror too, that mirror's sources."""
     scope: BlockScope
     depth: int
     """How many parallel loops are around it."""
     is_view: Scalar
     refill: Callable[[], None]
     stale: SSAValue | None = None
-    """The cell of its flag. It has none if the kernel does not write its sources after it."""
+    """The cell of a flag that says it is stale, or None if its sources are not written later."""
 
 
 class Mirrors:
@@ -89,7 +89,7 @@ class Mirrors:
 
     @contextmanager
     def in_parallel(self) -> Iterator[None]:
-        """The loop's threads share the mirrors, so these are kept up to date outside it."""
+        """Updates the mirrors outside a parallel loop, since the loop's threads share them."""
         own = [mirror for mirror in self._visible() if mirror.depth == len(self._parallel)]
         for mirror in own:
             self._refresh(mirror)

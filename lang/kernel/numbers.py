@@ -25,14 +25,14 @@ from .emitter import Emitter
 
 _BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
 _MODULAR = {"add", "subtract", "multiply", *_BITWISE}
-"""The low 64 bits of their results depend only on those of their operands."""
+"""The operators whose low 64 bits depend only on those of their operands."""
 _ARITHMETIC = {
     *("add", "subtract", "multiply", "floor_divide", "remainder", "fmod", "power"),
     *("left_shift", "right_shift", "negative", "absolute", "invert"),
 }
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 _PROMOTING = _ARITHMETIC | _BITWISE | {"minimum", "maximum", "clip", "where"}
-"""They convert their operands to the dtype of their result."""
+"""The operators that convert their operands to the dtype of their result."""
 
 
 def is_scalar(value: Any) -> bool:
@@ -83,7 +83,7 @@ def operands(emitter: Emitter, name: str, values: Sequence[Any]) -> list[Any]:
 
 
 def as_result(name: str, values: Sequence[Any], result: Any) -> Any:
-    """What a pointwise operator gave for these operands: weak, if they all are."""
+    """Marks a pointwise operator's result as weak if all its operands were."""
     if not isinstance(result, Scalar) or not all(map(is_weak, values)):
         return result
     if result.dtype is DType.u64 and _clears_top_bit(name, values):
@@ -105,7 +105,7 @@ def _is_huge(value: Any) -> bool:
 
 
 def _among_themselves(name: str, values: Sequence[Any]) -> list[Any]:
-    """They are unsigned if one is, as a constant of 2^63 or more is."""
+    """Gives weak integers one dtype: `u64` if any has it or is 2^63 or more, and else `i64`."""
     for value in filter(_is_huge, values):
         if name not in _MODULAR:
             raise CompileError(f"{value} does not fit in 64 bits")
@@ -117,7 +117,7 @@ def _among_themselves(name: str, values: Sequence[Any]) -> list[Any]:
 
 
 def _for_power(emitter: Emitter, operands: list[Any]) -> list[Any]:
-    """In Python, a negative power of an integer is a float."""
+    """Converts the operands of a power. As in Python, a negative power of an integer is a float."""
     exponent = operands[1]
     if exponent.dtype is DType.u64 or (exponent.constant is not None and exponent.constant >= 0):
         return operands
@@ -143,7 +143,7 @@ def checked_cast(emitter: Emitter, value: Any, dtype: DType) -> Any:
 
 
 def common_type(*values: Any) -> Scalar:
-    """A value known only at run time, of the type that holds them all."""
+    """A stand-in scalar with no known value, whose dtype can hold each of these values."""
     scalars = [as_number(value) for value in values]
     weak = all(scalar.weak for scalar in scalars)
     if weak and all(map(_is_integer, scalars)):

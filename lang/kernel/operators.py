@@ -130,7 +130,7 @@ class KernelTracer(Tracer):
         ]
 
     def _origin(self, value: Value) -> Value:
-        """What it is a view of, through the views that are waiting."""
+        """The value that this one is a view of, through the views that are not computed yet."""
         while value not in self._stored and (application := self._applications.get(value)):
             if not application.operator.is_view:
                 break
@@ -157,7 +157,7 @@ class KernelTracer(Tracer):
         return self.tensor(array)
 
     def settle(self) -> None:
-        """Computes what is waiting, before something may change what it reads."""
+        """Computes the pending expressions, before a write can change what they read."""
         for value in list(self._waiting):
             self.array(Tensor(value))
 

@@ -39,11 +39,14 @@ class Part:
 
     @property
     def coordinates(self) -> tuple[Size, ...]:
-        """Equal for equal elements. The last sees through a reshape."""
+        """Expressions that are equal for equal elements: the indices, and the flat position.
+
+        The flat position lets a proof see through a reshape.
+        """
         return (*self.indices, linearize(self.indices, row_major(self.root.shape)))
 
     def primed(self) -> Part:
-        """With other names for its own variables."""
+        """A copy with other names for its own variables, to compare it with another part."""
         names = (*(axis.variable for axis in self.axes), *self.unknowns)
         values: Mapping[Variable, Size] = {name: sizes.variable(_prime(name)) for name in names}
         return Part(
@@ -75,7 +78,7 @@ def are_apart(a: Part, b: Part, facts: Facts, *assumed: Condition) -> bool:
 
 
 def disjointness_tests(a: Part, b: Part) -> Iterator[Condition]:
-    """Tests for run time. If one holds, the two views' ranges do not meet."""
+    """Conditions to test at run time. If any holds, the two views' ranges do not meet."""
     for x, y in zip(a.coordinates, b.coordinates, strict=True):
         if (first := _span(x, a.axes)) and (second := _span(y, b.axes)):
             yield from (less(first[1], second[0]), less(second[1], first[0]))
@@ -100,9 +103,9 @@ def _span(coordinate: Size, axes: Sequence[Axis]) -> tuple[Size, Size] | None:
 def find_race(
     grid: Sequence[Axis], accesses: Mapping[Part, bool], facts: Facts
 ) -> tuple[Part, Part] | None:
-    """A write, and an access of another iteration that may meet it. Each maps to whether it writes.
+    """A write, and an access in another iteration that may meet it, or None if there is none.
 
-    The accesses' axes are those inside the grid.
+    `accesses` says of each part whether it is written. A part's axes are the loops inside the grid.
     """
     for depth, axis in enumerate(grid):
         outer, own = inside(facts, grid[:depth]), tuple(grid[depth:])

@@ -39,7 +39,7 @@ class Range:
         return as_weak(self.start.astype(DType.i64) + self.step * index, self.start.dtype)
 
     def require_short(self, emitter: Emitter, length: Size) -> None:
-        """`length` is the count, or in a loop that may end early, the index."""
+        """Checks a cut-off range's `length`: its count, or its index if the loop may end early."""
         if self.is_cut:
             emitter.require([less(length, LIMIT)], _TOO_LONG)
 
@@ -65,7 +65,7 @@ def range_of(emitter: Emitter, arguments: Sequence[Any]) -> Range:
 
 
 def _is_plain(value: Any, *, shifts_data: bool = False) -> bool:
-    """Whether it is taken as a size, which lets proofs relate the loop's index to other sizes."""
+    """Whether a bound can be a size, which lets proofs relate the loop's index to other sizes."""
     shift, data = split_sum(as_scalar(value))
     return is_index_like(shift) and (data is None or shifts_data or data.dtype is not DType.i64)
 
@@ -89,7 +89,7 @@ def _of_sizes(emitter: Emitter, start: Size, stop: Size, step: Size) -> Range:
 
 
 def _of_data(emitter: Emitter, start: Scalar, stop: Scalar, step: Scalar) -> Range:
-    """The bounds may be any 64-bit integers, so only the count becomes a size."""
+    """A range whose bounds may be any 64-bit integers, so that only its count becomes a size."""
     start, step = as_weak(start, DType.i64), as_weak(step, DType.i64)
     if (test := emitter.decide(step != 0)) is not True:
         emitter.check(as_scalar(test), _NO_STEP)

@@ -22,7 +22,7 @@ _CALL_PROTOCOL = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "RESUME", "COPY_FREE_VARS"
 
 
 class KernelSource:
-    """Read when the kernel is defined, since the file may change later."""
+    """A kernel's source, read when the kernel is defined, since the file may change later."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.file = function, function.__code__.co_filename
@@ -110,7 +110,7 @@ def _is_same(imported: CodeType, compiled: CodeType, node: _FunctionNode) -> boo
 
 
 def _outline(code: CodeType, skipped: Container[int]) -> set[Hashable]:
-    """Its parameters, and each instruction with its place, counted from the first line."""
+    """What identifies a function's code: its parameters, and each instruction with its place."""
     found: set[Hashable] = {code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
     for step in dis.get_instructions(code):
         line, _, start, end = step.positions or (None,) * 4
@@ -129,7 +129,7 @@ def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
 
 
 def stepped_names(root: ast.AST) -> set[str]:
-    """Those that are updated from their own value and no array's element: `n += 1`, `n = 2 * n`."""
+    """The names that are updated from their own value and no array, as in `n += 1`."""
     names = set[str]()
     for node in ast.walk(root):
         if isinstance(node, ast.Assign | ast.AugAssign):

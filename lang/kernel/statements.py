@@ -271,7 +271,7 @@ class Translator:
         return range_of(self.emitter, self.evaluate.each(node.args))
 
     def _require_countable(self, extents: Sequence[Size], *, together: bool) -> None:
-        """A parallel loop counts all its iterations `together`, in one integer."""
+        """Checks that loops have under 2^63 iterations: each, or `together` for a parallel nest."""
         counts = [self.tracer.facts.simplify(sizes.maximum(x, 0)) for x in extents]
         totals = [math.prod(counts)] if together else counts
         large = (x for x in totals if not known_magnitudes().fits(x))

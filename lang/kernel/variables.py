@@ -31,7 +31,7 @@ class _Unusable:
 class Cell:
     buffer: SSAValue
     example: Scalar
-    """Of its dtype. It is weak while the cell has held only Python's numbers."""
+    """A scalar of the cell's dtype, which is weak while the cell has held only Python numbers."""
     key: Hashable = None
     initial: Any = None
     """What a loop's variable held before the loop."""
@@ -42,7 +42,7 @@ class Cell:
         return replace(emitter.load(self.buffer), weak=self.example.weak)
 
     def type_with(self, value: Any) -> Scalar:
-        """The type that it needs in order to hold this too."""
+        """A scalar of the type that the cell needs in order to hold this value too."""
         if not self.example.weak or is_weak(value) or self.example.dtype.kind == "f":
             return common_type(self.example, value)
         # A total takes the type of its terms, as in NumPy. A value that is replaced may not.
@@ -56,7 +56,7 @@ class Cell:
 
 
 def merge(emitter: Emitter, arms: Sequence[BlockScope], values: Sequence[Any]) -> Cell:
-    """Has each arm of a branch that is yet to be added leave its value in a cell."""
+    """Makes a cell, and stores each arm's value in it. The branch must not be added yet."""
     example = common_type(*values)
     cell = Cell(emitter.cell(example.dtype), example)
     for arm, value in zip(arms, values, strict=True):
@@ -111,7 +111,10 @@ class Variables:
     def around_loop(
         self, node: ast.stmt, names: Iterable[str], *, parallel: bool
     ) -> Iterator[None]:
-        """`names` are those that the loop assigns. Its body starts with `reload`."""
+        """Gives cells to the scalars among `names`, which a loop assigns.
+
+        The loop's body must start with `reload`.
+        """
         outer, names, counters = dict(self._carried), list(names), stepped_names(node)
         for name in names:
             value = self.values.get(name)

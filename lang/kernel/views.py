@@ -15,9 +15,9 @@ from .emitter import Emitter
 from .overlap import Part
 
 _MAX_WEIGHT = 40
-"""A slice's sizes are several times as long as its source's, so a view names any past this."""
+"""A view names any size that is longer than this, since each slice multiplies their length."""
 MAX_DIVISOR_WEIGHT = 8
-"""A reshape that copies divides by its source's sizes, and proofs about quotients are costly."""
+"""The same limit for the sizes that a reshape divides by, since proofs on quotients are costly."""
 
 
 def assuming_nonempty(reshape: Stage, source: Shape, facts: Facts) -> Stage:
@@ -47,7 +47,7 @@ def shortened(emitter: Emitter, size: Size, max_weight: int = _MAX_WEIGHT) -> Si
 def shortened_axes(
     emitter: Emitter, part: Part, max_weight: int = _MAX_WEIGHT, *, repeats: bool
 ) -> Part:
-    """An extent that gets a name keeps the bounds that let memory be planned."""
+    """Names each long extent of a part, and keeps the bounds on it that let memory be planned."""
 
     def extent(axis: Axis) -> Size:
         if (named := shortened(emitter, axis.extent, max_weight)) == axis.extent:
@@ -63,7 +63,10 @@ def shortened_axes(
 
 
 def shortened_indices(emitter: Emitter, part: Part, flat: Size | None) -> Part:
-    """`flat` is the position of an element in its root, if that is dense."""
+    """Names the long parts of a view's indices.
+
+    `flat` is the position of an element in its root, if that is dense.
+    """
     names = {axis.variable for axis in part.axes}
 
     def affine(index: Size) -> Size | None:

@@ -18,7 +18,7 @@ F = TypeVar("F", bound=FunctionLike, default=Function)
 
 
 class CallGraph(Generic[F]):
-    """As the module is when this is made. `F` is the class of its functions at this point."""
+    """A snapshot of a module's functions and calls. `F` is the class of its functions."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.functions = {x.function_name: cast(F, x) for x in functions_in(module, FunctionLike)}
@@ -40,7 +40,7 @@ class CallGraph(Generic[F]):
         return set(_postorder(targets, self._callers))
 
     def recursive(self) -> set[F]:
-        """Kosaraju's algorithm: in this order, a search through callers finds one cycle's."""
+        """The functions that are in a cycle of calls, found by Kosaraju's algorithm."""
         seen: set[F] = set()
         found = {f for f, calls in self.calls.items() if f in map(self.callee, calls)}
         for function in reversed(self.reached(self.calls)):
@@ -57,7 +57,7 @@ def _postorder(
     neighbours: Callable[[F], Iterator[F]],
     seen: set[F] | None = None,
 ) -> list[F]:
-    """Depth first. It leaves out those that are `seen`, and adds to them."""
+    """The functions that the roots reach, depth first. It skips those `seen`, and adds to them."""
     seen, order = set() if seen is None else seen, list[F]()
     stack: list[tuple[F | None, Iterator[F]]] = [(None, iter(roots))]
     while stack:

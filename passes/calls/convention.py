@@ -22,9 +22,9 @@ class Role(Enum):
     RESULT = auto()
     """Where to store a scalar that it returns."""
     WORKSPACE = auto()
-    """The entry's: the memory that its caller lends."""
+    """Only for the entry: the scratch memory that its caller supplies."""
     STACK_GUARD = auto()
-    """A recursive function's: what tells it that it has gone too deep."""
+    """Only for a recursive function: the limit that tells it when it has gone too deep."""
 
 
 class Slot(NamedTuple):
@@ -32,9 +32,9 @@ class Slot(NamedTuple):
 
     role: Role
     position: int = 0
-    """Among those of its role."""
+    """Its position among the parameters of its role."""
     type: Attribute | None = None
-    """Of an argument or a result."""
+    """Its type, if it is an argument or a result."""
 
 
 def slots(function: Function, *, is_entry: bool = False, is_recursive: bool = False) -> list[Slot]:

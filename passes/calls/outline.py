@@ -39,7 +39,7 @@ def moved_to_block(ops: Iterable[Operation], captured: Sequence[SSAValue]) -> Bl
 
 
 def pass_in_buffers(op: Operation) -> None:
-    """Leaves an op no scalar from outside: it copies each constant, and loads any other."""
+    """Frees an op of scalars from outside: copies each constant, and passes others in buffers."""
     for value in (x for x in captured_values(op) if is_scalar(x.type)):
         source = value.owner
         if isinstance(source, Block) or not source.has_trait(ConstantLike):

@@ -9,7 +9,7 @@ from ...dialects.interfaces.calls import Bindings, CallLike, FunctionLike
 
 
 def retarget(call: CallLike, callee: FunctionLike, bindings: Bindings) -> None:
-    """Changes the call in place. Views give its arguments exactly the callee's types."""
+    """Points a call at another callee, in place. Views give its arguments the callee's types."""
     values, views, call.operands = loop.fit_arguments(
         callee.parameter_types, bindings, call.operands
     )

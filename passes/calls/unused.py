@@ -11,7 +11,7 @@ from .call_graph import CallGraph, scheduled_callees
 
 
 def remove_unused_functions(module: ModuleOp) -> None:
-    """A module with no entry keeps them all."""
+    """Removes the functions that the entry cannot reach. A module with no entry keeps them all."""
     if entry := find_entry(module):
         calls = CallGraph[FunctionLike](module)
         live = calls.reached([entry, *scheduled_callees(module)])

@@ -18,20 +18,20 @@ from ...support.sizes.facts import Condition, Facts
 from ...support.sizes.overflow import in_safe_range
 
 _MAX_CONDITIONS = 16
-"""Only the innermost count, so that a long chain of branches is planned in linear time."""
+"""Only this many inner conditions are kept, so that a chain of branches takes linear time."""
 
 
 @dataclass(frozen=True)
 class Reach:
     symbols: frozenset[Variable]
-    """The function's, which are known when it is called."""
+    """The function's symbols, which are known when it is called."""
     facts: Facts
     loops: Mapping[Variable, Size] = field(default_factory=dict)
     """The extent of each index, outermost first."""
     conditions: tuple[Condition, ...] = ()
-    """On the symbols alone. Unless they hold, the op does not run."""
+    """Conditions on the symbols alone. Unless they all hold, the op does not run."""
     depends_on_data: bool = False
-    """Whether data may keep it from running even so."""
+    """Whether data may keep the op from running even where the conditions hold."""
 
     def is_known(self, *values: Size) -> bool:
         """Whether these sizes come from the symbols and the indices alone, and not from data."""
@@ -44,7 +44,7 @@ class Reach:
         return greatest(size, {**data, **self.loops}, self.facts)
 
     def given(self, margins: Iterable[Size]) -> Reach:
-        """Where each of these sizes is at least 0."""
+        """The reach of code that runs only where each of these sizes is at least 0."""
         reach = self
         for margin in margins:
             if not self.is_known(margin):
@@ -116,7 +116,7 @@ def _holders(ops: Iterable[Operation]) -> set[Operation]:
 
 
 def _after(op: Operation, reach: Reach) -> Reach:
-    """What follows `if c: return` runs as its `else` would."""
+    """The reach of the ops after one that may leave. After `if c: return`, it is the `else`'s."""
     if isinstance(op, BranchLike):
         for position, (arm, other) in enumerate((op.regions, op.regions[::-1])):
             if isinstance(other.block.last_op, Jump) and not any(map(may_leave, arm.block.ops)):

@@ -13,7 +13,7 @@ from ...support.sizes.facts import Facts, at_most
 
 T = TypeVar("T")
 _COMPARED = 8
-"""So that planning takes linear time, however many sizes cannot be compared."""
+"""How many of a slot's largest buffers each new one is compared with, for linear time."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class _Slot(Generic[T]):
 
 
 def assign_slots(lifetimes: Mapping[T, Lifetime]) -> list[list[T]]:
-    """The tenants of each slot, in order of time."""
+    """Puts buffers whose lifetimes do not meet in one slot. Returns each slot's, in order."""
     slots: list[_Slot[T]] = []
     for key, life in sorted(lifetimes.items(), key=lambda pair: (pair[1].first, pair[1].last)):
         typical = sizes.estimate(life.bytes)

@@ -89,7 +89,10 @@ def _lift_common_values(nest: loop.ForOp) -> None:
 
 
 def _owned_dimensions(access: Operation) -> tuple[tuple[int, Size], ...] | None:
-    """Those of an access that are its nest's axes, with their extents, if each axis is one."""
+    """The dimensions that an access indexes by its nest's thread axes, with their extents.
+
+    This is None unless every axis indexes one, so that each element belongs to one thread.
+    """
     if not isinstance(access, loop.Access):
         return None
     nest = next(x for x in ancestors(access) if isinstance(x, loop.ForOp) and _is_nest(x))
@@ -129,14 +132,18 @@ def _place(allocation: loop.AllocOp, top: Block) -> None:
 
 
 def _seen_by_others(nest: Operation) -> Footprint:
-    """Without the buffers that each thread has to itself."""
+    """A nest's footprint, without the buffers that each thread has to itself."""
     found = footprint(nest)
     own = {x for x in found.read | found.written if isinstance(x.owner, device.PrivateOp)}
     return Footprint(found.read - own, found.written - own)
 
 
 def _add_barriers(block: Block, pending: Footprint) -> Footprint:
-    """Takes and returns what may have been touched since the last barrier."""
+    """Adds a barrier before each nest that conflicts with what is `pending`.
+
+    That is all that may have been touched since the last barrier. Returns the same for the block's
+    end.
+    """
     for op in list(block.ops):
         if SYNCHRONIZES in own_effects(op):
             pending = Footprint()
@@ -158,7 +165,10 @@ def _add_barriers(block: Block, pending: Footprint) -> Footprint:
 
 
 def _dissolve(nest: loop.ForOp, thread: Axis) -> None:
-    """A thread that fails a check, or continues, leaves only its nest, and misses no barrier."""
+    """Replaces a nest of thread loops by its body, with indices from the thread's number.
+
+    A thread that fails a check, or continues, leaves only this nest, and so misses no barrier.
+    """
     axes = nest.axes.data
     position = delinearize(thread.index, [axis.extent for axis in axes])
     indices = {axis.variable: index for axis, index in zip(axes, position, strict=True)}

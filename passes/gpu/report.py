@@ -37,7 +37,7 @@ def _work(block: Block, obstacles: Obstacles) -> Iterator[tuple[Operation, str, 
 
 
 def _computes_on_host(nest: Operation) -> bool:
-    """A loop that only reads, to decide on its launches, does not."""
+    """Whether a loop does work on the host, and does not just read to decide on its launches."""
     touched = footprint(nest, direct_effects)
     searches = touched.read and not ops_in(nest, Call)
     return bool(searches or touched.written) and not grids_in(nest)

@@ -27,7 +27,7 @@ Use = dict[Side, bool]
 
 
 class Uses:
-    """Of whole buffers: a view counts as the buffer that owns its memory."""
+    """Finds which sides use each buffer. A view counts as the buffer that owns its memory."""
 
     def __init__(self, calls: CallGraph) -> None:
         self.calls, self.effects = calls, EffectAnalysis()
@@ -36,7 +36,10 @@ class Uses:
         """The GPU's kernels, and the functions that lead to one."""
 
     def learn(self, function: Function) -> None:
-        """Its callees come first. One with no body runs on the host, and declares its effects."""
+        """Records which sides use a function's parameters. Its callees must be learned first.
+
+        A function with no body runs on the host, and declares its effects.
+        """
         on_gpu = function.has_trait(RunsOnDevice)
         callees = (self.calls.callee(op) for op in function.walk() if isinstance(op, Call))
         if on_gpu or not self.launching.isdisjoint(callees):

@@ -205,11 +205,11 @@ class _Fuser:
 
 @dataclass(frozen=True)
 class FusePass(ModulePass):
-    """Substitutes stages into the stages that read them, so that their tensors are never stored.
+    """Substitutes views, elementwise stages and reductions into the stages that read them.
 
-    A view, a fill or a range goes into all its readers. Any other stage goes into its only reader,
-    if no element would be computed twice. A reduction does so only if the reader has none, and the
-    reader then becomes its epilogue.
+    Their tensors are then never stored. A view, a fill or a range goes into all its readers. Any
+    other stage goes into its only reader, if no element would be computed twice. A reduction does
+    so only if the reader has none, and the reader then becomes its epilogue.
     """
 
     name = "graph-fuse"

@@ -29,7 +29,7 @@ _NO_LANE = sizes.index("no lane")
 
 
 def stored_dtype(dtype: DType) -> DType:
-    """A bool takes a byte in memory."""
+    """The signless dtype of an element in memory, where a bool takes a byte."""
     return DType.i8 if dtype is DType.bool else dtype.signless
 
 
@@ -95,7 +95,11 @@ class _VectorAccess:
         adjacent: Callable[[CodeBuilder, SSAValue], SSAValue | None],
         scattered: Callable[[CodeBuilder, SSAValue], SSAValue | None],
     ) -> SSAValue | None:
-        """Runs one of them, given the first address or every lane's. A symbolic step is tested."""
+        """Builds `adjacent` if the lanes are neighbours, and otherwise `scattered`.
+
+        One gets the first address, and the other every lane's. If the step is symbolic, the program
+        chooses as it runs.
+        """
         if self.step == 1:
             return adjacent(self.code, self.pointer(self.start))
         offsets = self.offsets()
@@ -133,7 +137,7 @@ def lower_load(
 def lower_scalar_load(
     op: loop.LoadOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue]
 ) -> SSAValue:
-    """With a branch for its guard, which a GPU turns into a predicate."""
+    """Lowers a load with a branch for its guard, which a GPU turns into a predicate."""
     access = _VectorAccess(op, op.result.type, scope, values)
     pointer = access.pointer(access.start)
 

@@ -34,7 +34,10 @@ def _refusals(signature: Signature, scope: CodeScope) -> Iterator[tuple[SSAValue
 
 
 def _entry(signature: Signature, shared: Globals) -> Region:
-    """Checks the sizes. It takes a scalar by value, where the program takes its address."""
+    """The exported function, which checks the sizes and calls the program.
+
+    It takes a scalar by value, and passes the program its address.
+    """
     inputs = [
         ir_type(stored_dtype(x.spec.dtype)) if x.scalar else POINTER for x in signature.inputs
     ]

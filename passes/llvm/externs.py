@@ -18,7 +18,7 @@ _DEFAULT = "the C library"
 
 
 def extern_names(externs: Sequence[loop.ExternOp], *, is_export: bool) -> dict[Function, str]:
-    """Each has a name of its own, which the loader binds to its symbol in its library.
+    """A distinct name for each extern, which the loader binds to its symbol in its library.
 
     An export is linked by the system, which knows only one function for each symbol.
     """
@@ -39,7 +39,7 @@ def extern_names(externs: Sequence[loop.ExternOp], *, is_export: bool) -> dict[F
 
 
 def _own_library(extern: loop.ExternOp) -> str | None:
-    """None stands for the libraries that every program links."""
+    """An extern's library, or None if it is one that every program links."""
     library = extern.library
     return None if not library or _C_LIBRARY.match(os.path.basename(library)) else library
 

@@ -43,7 +43,7 @@ _TASK = sizes.index("task number")
 
 
 def symbol_of(function: Function) -> str:
-    """Prefixed, so that a function cannot stand in for one of the C library's."""
+    """A function's symbol, with a prefix so that it cannot replace one of the C library's."""
     return f"lamina.{function.sym_name.data}"
 
 
@@ -53,11 +53,11 @@ class ModuleFacts:
 
     functions: Mapping[str, Function]
     failing: Collection[Function]
-    """Those that may return an error."""
+    """The functions that may return an error."""
     recursive: Collection[Function]
     threads: int
     gpu_kernels: Mapping[Function, int]
-    """Each one's number."""
+    """The number of each GPU kernel."""
     extern_names: Mapping[Function, str]
     reserved_bytes: int
     """The stack that a recursion leaves for private buffers."""

@@ -34,7 +34,7 @@ class Globals:
         self._strings: dict[str, str] = {}
         self.errors: list[str] = []
         self.authors_primitives: dict[str, None] = {}
-        """The names of those that are used."""
+        """The names of the authors' primitives that the module uses."""
         self._weights: dict[Constant, str] = {}
         self._tables: dict[Literal, int] = {}
         self._declarations: dict[str, llvm.FuncOp] = {}
@@ -71,7 +71,7 @@ class Globals:
         *,
         is_extern: bool = False,
     ) -> str:
-        """LLVM assumes nothing of an extern from its name, as it does of the C library's."""
+        """Declares a C function. An extern is marked so that LLVM infers nothing from its name."""
         if name not in self._declarations:
             type = llvm.LLVMFunctionType(parameters, result)
             self._declarations[name] = llvm.FuncOp(
@@ -99,7 +99,7 @@ class Globals:
         return {"arg_attrs": marks(type.inputs), "res_attrs": marks([type.output])}
 
     def undeclare(self, name: str) -> bool:
-        """For a function that the module is to define. Returns whether anything calls it."""
+        """Drops the declaration of a function to be defined. Returns whether it had one."""
         return self._declarations.pop(name, None) is not None
 
     def ops(self) -> list[Operation]:

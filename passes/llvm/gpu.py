@@ -34,7 +34,7 @@ _TABLE: dict[RequestKind, tuple[Sequence[Attribute], Attribute | None]] = {
 def _request(
     code: CodeBuilder, shared: Globals, verb: RequestKind, arguments: Sequence[SSAValue]
 ) -> SSAValue:
-    """Returns the answer."""
+    """Builds a request to the GPU's runtime, and returns its answer."""
     words = [code.number(0), code.number(int(verb)), *arguments]
     first = code.alloca(i64, len(words), 8)
     for n, word in enumerate(words):
@@ -46,7 +46,10 @@ def _request(
 def require(
     code: CodeBuilder, shared: Globals, verb: RequestKind, arguments: Sequence[SSAValue] = ()
 ) -> None:
-    """The runtime knows why a request failed, unless a signal's handler cut it short."""
+    """Builds a request, and ends the program if it fails.
+
+    The runtime reports its own cause. The message here is for a request that a signal cut short.
+    """
     failed = code.compare("eq", _request(code, shared, verb, arguments), 0)
     code.leave_if(failed, code.number(shared.status("a request to the GPU was interrupted"), i32))
 

@@ -83,7 +83,7 @@ def _ends_a_block(kind: type[Operation]) -> bool:
 
 
 def dense_attr(type: Any, values: Sequence[int]) -> Attribute:
-    """Integers only: xDSL prints some floats in hexadecimal there, and reads them back wrongly."""
+    """A dense attribute of integers. xDSL misreads the floats that it prints in hexadecimal."""
     return DenseIntOrFPElementsAttr.from_list(type, values)
 
 
@@ -93,7 +93,7 @@ class CodeBuilder:
     def __init__(self, region: Region, block: Block, constants: dict[Any, SSAValue]) -> None:
         self.region, self.block, self.constants = region, block, constants
         self.location: LocationAttr = _NOWHERE
-        """That of the op which is being lowered."""
+        """The location of the op that is being lowered."""
 
     def at(self, block: Block) -> CodeBuilder:
         other = CodeBuilder(self.region, block, self.constants)
@@ -163,7 +163,7 @@ class CodeBuilder:
         return self.in_entry(symbol, lambda: llvm.AddressOfOp(symbol, POINTER))
 
     def splat(self, value: SSAValue, lanes: int | None) -> SSAValue:
-        """Leaves alone what is a vector already."""
+        """Broadcasts a scalar to a vector. A vector stays as it is."""
         if lanes is None or lanes_of(value.type):
             return value
         if isinstance(value.owner, llvm.ConstantOp):
@@ -180,7 +180,7 @@ class CodeBuilder:
         return self.op(llvm.ShuffleVectorOp, [first, second], first.type, mask=_i32_array(*mask))
 
     def _matched(self, *values: SSAValue | int) -> list[SSAValue]:
-        """Of one type: numbers take that of the others, and scalars beside a vector are spread."""
+        """Gives values one type: a number takes the others', and a scalar is broadcast."""
         types = [value.type for value in values if isinstance(value, SSAValue)]
         type = next((each for each in types if isinstance(each, VectorType)), types[0])
         lanes = lanes_of(type) if isinstance(type, VectorType) else None

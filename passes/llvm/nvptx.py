@@ -22,7 +22,7 @@ from .scopes import CodeScope
 
 TRIPLE = "nvptx64-nvidia-cuda"
 LIBRARY_PREFIX = "__nv_"
-"""Of the functions in NVIDIA's `libdevice`."""
+"""The prefix of the functions in NVIDIA's `libdevice`."""
 _SHARED_SPACE = 3
 _VECTOR_BYTES = 16
 
@@ -37,7 +37,7 @@ class _PtxBuilder(PrimitiveBuilder):
 
 class KernelLowering(FunctionLowering):
     def kernel(self, kernel: device.GpuKernelOp) -> list[Operation]:
-        """The function, after its shared memory."""
+        """Lowers a kernel. Returns the globals for its shared memory, and then its function."""
         scope, (self.status, *arguments) = self._begin(kernel, [POINTER, *parameter_types(kernel)])
         self.name, self.memory = kernel_symbol(kernel), list[Operation]()
         self._bind(kernel, scope, arguments)
@@ -70,7 +70,7 @@ class KernelLowering(FunctionLowering):
         return _PtxBuilder(scope.code, self.shared)
 
     def _fail_if(self, failed: SSAValue, message: str, scope: CodeScope) -> None:
-        """An earlier kernel's error stays."""
+        """Builds a check, which sets the status word unless an earlier error has."""
         code, (failing, passed) = scope.code, (Block(), Block())
         code.branch(failed, (failing, ()), (passed, ()))
         code.enter(failing)

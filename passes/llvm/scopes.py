@@ -63,7 +63,7 @@ class CodeScope:
         return max(self.owners[name].depth for name in sizes.factor_variables(factor))
 
     def value(self, size: Size) -> SSAValue:
-        """An i64, or a vector of them if the size varies with the lane."""
+        """Computes a size as an i64, or as a vector of them if it varies with the lane."""
         if isinstance(size, int):
             return self.code.number(wrapped(size))
         owner = max((self.owners[name] for name in size.variables), key=lambda scope: scope.depth)

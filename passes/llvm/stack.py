@@ -22,7 +22,7 @@ STACK_END = "lamina.stack_end"
 """`uint64_t ()`: the lowest address of this thread's stack, or 0 if that is not known."""
 _MAX_BYTES = THREAD_BYTES - (1 << 20)
 _SPARE_BYTES = 16 << 10
-"""For one more frame, and what it calls in the C library."""
+"""The stack left for one more frame, and for what that calls in the C library."""
 
 
 def private_bytes(function: Function) -> int:
@@ -31,7 +31,7 @@ def private_bytes(function: Function) -> int:
 
 
 def stack_bytes(entry: Function, calls: CallGraph) -> int:
-    """Along the deepest chain of calls. Each call into a recursion adds what that may use."""
+    """The stack that the deepest chain of calls needs, with what each recursion may use."""
     depths, recursive = dict[Function, int](), calls.recursive()
     for function in calls.reached([entry]):
         below = (

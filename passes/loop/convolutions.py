@@ -75,6 +75,6 @@ class Convolution:
         return Convolution(stage, image, weight, (y, x), (r, s), channel, filters[0])
 
     def weights(self) -> np.ndarray:
-        """With the axes (row, column, channel, filter)."""
+        """The weights as an array, with the axes (row, column, channel, filter)."""
         stage = Stage(DType.f32, (*self.taps, self.channel, self.filter), self.weight)
         return evaluate(stage, lambda source: source.owner.value.data.values)

@@ -40,7 +40,7 @@ _CARRIED = "an iteration reads what another writes"
 
 
 class NotAStage(Exception):  # noqa: N818
-    """Its text says why."""
+    """Raised for a nest that no stage can express. Its text says why."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ def _over(axis: Axis, write: Write, start: Expr) -> Write:
 
 
 def _terms(value: Expr, combiner: Primitive) -> list[Expr]:
-    """Takes apart only what holds a running total."""
+    """The terms that a combiner joins. It takes apart only an expression that holds a total."""
     if isinstance(value, Apply) and value.primitive is combiner and _holds_total(value):
         return [term for argument in value.arguments for term in _terms(argument, combiner)]
     return [value]

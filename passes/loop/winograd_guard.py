@@ -70,7 +70,7 @@ def channel_shares(weights: np.ndarray) -> np.ndarray | None:
 
 
 def _are_whole_numbers(magnitudes: np.ndarray) -> bool:
-    """Small ones, times a power of two. With these, a plain convolution counts exactly."""
+    """Whether the weights are small integers times a power of two, so a plain sum is exact."""
     scaled = np.ldexp(magnitudes, _WHOLE_BITS - np.frexp(magnitudes.max())[1])
     return bool((scaled == np.rint(scaled)).all())
 

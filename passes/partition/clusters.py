@@ -39,7 +39,7 @@ class _Clusters:
                         opposite[other][b] = edges[b][other] = None
 
     def may_have_detour(self, first: int, last: int) -> bool:
-        """Whether a path between them may pass through a third. It searches from both ends."""
+        """Whether a path between two clusters may pass through a third, searched from both ends."""
 
         def search(start: int, goal: int, edges: list[dict[int, None]]) -> Iterator[bool]:
             seen, frontier = {start}, [start]

@@ -89,7 +89,7 @@ def describe_region(
 def describe_kernel(
     entry: loop.FuncOp, name: str, backend: str, lower: Callable[[], ModuleOp]
 ) -> Region:
-    """A whole program that is a kernel. What it writes, it may also read; that comes last."""
+    """Describes a program that is one kernel. The buffers that it writes come last."""
     count = len(entry.input_names) - len(entry.written_inputs)
     inputs = tuple(_buffers("in", entry.block.args[:count]).values())
     outputs = tuple(_buffers("out", entry.block.args[count:]).values())

@@ -52,7 +52,7 @@ class SourceBuilder:
         self._constants = 0
 
     def add(self, region: Region, text: str) -> str:
-        """Returns the function to call: an earlier region's, if only their names differ."""
+        """Adds a region's C. Returns the function to call, which may be an equal, earlier one."""
         self._constants += len(region.constants)
         name = self._names.setdefault(text.replace(region.name, ""), region.name)
         if name == region.name:
@@ -78,7 +78,7 @@ def region_at(source: BackendSource, line: int) -> str | None:
 
 
 def region_text(source: BackendSource, name: str) -> str:
-    """Empty if the region shares an earlier one's function."""
+    """A region's C, which is empty if the region shares an earlier one's function."""
     return (
         source.text.partition(_MARK.format(name))[2].partition(_MARK.partition("{")[0])[0].strip()
     )

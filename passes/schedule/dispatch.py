@@ -14,11 +14,11 @@ from .planning.plan import Plan
 from .processor import Processor
 
 PROCESSORS = (CPU, GPU)
-"""The host's comes first. Each of the others has steps of its own, which send a kernel to it."""
+"""The processors, the host's first. Each other has steps of its own that send a kernel to it."""
 
 
 def processor_for(steps: Sequence[loop.Step], target: Target | None = None) -> Processor:
-    """The first that has all of a schedule's steps. A target, if given, must have it."""
+    """The first processor that has all of a schedule's steps. A given target must include it."""
     able = PROCESSORS
     for step in steps:
         if not (having := [each for each in able if step.name in each.steps.by_name]):
@@ -36,7 +36,7 @@ def apply_steps(plan: Plan, steps: Sequence[loop.Step]) -> Plan:
 
 
 def default_schedule(group: loop.GroupOp, target: Target, knobs: Knobs) -> loop.ScheduleAttr:
-    """For the target's accelerator, or else its host.
+    """The default schedule of a group on the target's accelerator, or else on its host.
 
     It goes by axes and index maps alone, so a user's operator gets what the library's gets.
     """

@@ -34,9 +34,9 @@ _SCALES = (1e-6, 1e-2, 1, 30, 1e4)
 _MAX_LITERAL = 1e19
 """Products of larger ones overflow, and where they do depends on the order of a sum."""
 _ULPS = 128
-"""Of the largest result. It allows for sums in another order."""
+"""The tolerance, in ulps of the largest result. It allows for sums in another order."""
 _ROUNDS = 4
-"""Of all the kinds of input, for a tile that is too small to hold many numbers at once."""
+"""How often each kind of input is tried on a tile too small to hold many numbers at once."""
 _SMALL_TILE = 1 << 16
 
 
@@ -95,7 +95,7 @@ def _sizes(call: TileCall) -> Iterator[dict[Variable, int]]:
 
 
 def _specs(call: TileCall, values: Mapping[Variable, int]) -> list[TensorSpec]:
-    """With the function's dtypes, since the tile's have no sign."""
+    """The type of each argument, with the function's dtypes, since the tile's have no sign."""
     return [
         loop.buffer_of(parameter).spec.dtype[
             tuple(sizes.value_at(each.extent, values) for each in call.dimensions(view))
@@ -155,7 +155,7 @@ def _inputs(
         return random.integers(-(2**63), 2**63, shape) >> random.integers(0, 64, shape)
 
     def among(odd: float, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
-        """Only once, since it may hide all else in its sums."""
+        """Random numbers with one `odd` value, since more could hide all else in the sums."""
         array = np.asarray(spread(1, dtype, shape))
         if array.size:
             array.flat[random.integers(array.size)] = np.array(odd).astype(array.dtype)

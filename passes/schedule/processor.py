@@ -26,18 +26,18 @@ class Processor:
     is_in: Callable[[Target], bool]
     """Whether a target has one."""
     targets: str
-    """Those that do, in words for an error."""
+    """The targets that have one, in words for an error."""
     steps: StepSet
     lowering: type[NestLowering]
     rules: Callable[[loop.GroupOp, Target, Knobs], Iterable[Rule]]
-    """Gives those that suit a group, the fastest first."""
+    """Gives the default rules that suit a group, the fastest first."""
     as_written: tuple[loop.Step, ...] = ()
     """The schedule that runs a kernel here, and leaves its loops as they are."""
 
     def default_schedule(
         self, group: loop.GroupOp, target: Target, knobs: Knobs
     ) -> loop.ScheduleAttr:
-        """That of the first rule that applies. If none does, the loops stay as they are."""
+        """The schedule from the first rule that applies, or else the loops as they are."""
         plan = Plan.of(group)
         for rule in self.rules(group, target, knobs):
             with suppress(ScheduleError):

@@ -30,14 +30,14 @@ def is_on_gpu(value: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class GpuArray:
-    """Dense and row-major. Give it to `torch.from_dlpack`, `cupy.from_dlpack` or a program."""
+    """A dense array on the GPU, for `torch.from_dlpack`, `cupy.from_dlpack` or a program."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     _address: int
     _owner: Any = None
     _streams: set[int] = field(default_factory=set)
-    """Those on which its consumers use it."""
+    """The streams on which other libraries use it."""
 
     @property
     def nbytes(self) -> int:
@@ -47,7 +47,7 @@ class GpuArray:
         return f"GpuArray({self.dtype}{list(self.shape)})"
 
     def __reduce__(self) -> NoReturn:
-        """A copy would have the address, and not keep its memory."""
+        """Refuses, since a copy would have the address but not keep the memory alive."""
         raise TypeError(f"a GpuArray cannot be copied or pickled; {_ADVICE}")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
@@ -64,7 +64,7 @@ class GpuArray:
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
-        """No stream has to wait, since the call that made the array has."""
+        """Exports the array. No stream has to wait, since the call that made it has finished."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a GpuArray is shared where it is; its consumer can copy it")
         if stream != _NO_STREAM:
@@ -104,7 +104,10 @@ def empty(driver: Cuda, shape: tuple[int, ...], dtype: np.dtype[Any]) -> GpuArra
 
 
 def borrow(value: Any, parameter: Parameter, driver: Cuda) -> GpuArray:
-    """Its owner makes the driver's stream wait for whatever is still writing it."""
+    """Takes another library's tensor on the GPU, with no copy.
+
+    That library makes the driver's stream wait for whatever is still writing the tensor.
+    """
     name = parameter.name
     if isinstance(value, GpuArray) and not driver.follow(value._streams):
         raise DeviceError(f"input {name!r} is shared with a stream that is capturing a graph")

@@ -21,7 +21,7 @@ _MIN_VERSION = 13000
 
 
 class Cuda(Driver):
-    """It uses the first visible device's primary context, which other libraries share."""
+    """CUDA's driver, on the first visible device's primary context, which other libraries share."""
 
     ORDINAL = 0
 
@@ -61,7 +61,7 @@ class Cuda(Driver):
 
     @property
     def architecture(self) -> str:
-        """The latest that it runs."""
+        """The latest architecture that Lamina knows and the device can run."""
         if self.capability < ARCHITECTURES[0]:
             raise DeviceError(f"{self.name} is sm_{self.capability}, below sm_{ARCHITECTURES[0]}")
         return f"sm_{max(each for each in ARCHITECTURES if each <= self.capability)}"
@@ -77,7 +77,10 @@ class Cuda(Driver):
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        """In another mode, an allocation or a wait would break a graph that anyone is capturing."""
+        """Makes the context current, in the relaxed mode of stream capture.
+
+        In another mode, an allocation or a wait would break a graph that any library is capturing.
+        """
         relaxed = self.cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         with ExitStack() as undo:
             self.call("cuCtxPushCurrent", self._context)
@@ -121,7 +124,7 @@ class Cuda(Driver):
         return True
 
     def take_back(self, address: int, streams: Collection[int]) -> None:
-        """Releases what other libraries have had, and may still be reading in those streams."""
+        """Releases a result's memory, once the streams on which others may read it are done."""
         if self.follow(streams):
             self.release_dropped(address)
         else:
@@ -139,9 +142,9 @@ class Cuda(Driver):
 
 
 class _Module(Module):
-    """Launches that come a second time become a graph, which starts them all with one call.
+    """Loaded kernels. A sequence of launches that comes a second time becomes a CUDA graph.
 
-    They are its key, with every size and address, so a graph is never stale.
+    A graph's key is its launches, with every size and address, so it is never stale.
     """
 
     def __init__(self, driver: Cuda, code: GpuCode, status: int) -> None:
@@ -154,7 +157,7 @@ class _Module(Module):
             for kernel in code.kernels
         ]
         self.graphs: dict[tuple[Launch, ...], Any] = {}
-        """The least recently used first. None stands for launches that have come once."""
+        """The graphs, least recently used first. None marks launches that have come only once."""
 
     def run(self, launches: Sequence[Launch]) -> None:
         if len(launches) < _MIN_GRAPH_LAUNCHES:

@@ -25,7 +25,7 @@ Launch = tuple[int, ...]
 _MAX_BYTES = 1 << 48
 _MIN_BLOCK_BYTES = 256
 _MIN_IDLE_BYTES = 256 << 20
-"""What may stay allocated though nothing uses it."""
+"""How much idle memory may stay allocated."""
 
 
 class Module(ABC):
@@ -36,7 +36,7 @@ class Module(ABC):
 
     @abstractmethod
     def run(self, launches: Sequence[Launch]) -> None:
-        """Queues them."""
+        """Adds these launches to the queue."""
 
     @abstractmethod
     def unload(self) -> None: ...
@@ -57,7 +57,10 @@ def import_bindings(name: str, extra: str) -> ModuleType:
 
 
 class Driver(ABC):
-    """Its users take turns, through `held`. An offset can be added to an address."""
+    """One device, its queue and its memory. Threads take turns to use it, through `held`.
+
+    An address is an integer, to which a byte offset can be added.
+    """
 
     name: str
 
@@ -77,11 +80,11 @@ class Driver(ABC):
 
     @abstractmethod
     def upload(self, address: int, data: np.ndarray) -> None:
-        """Queues it. The bytes must not change before the next `wait`."""
+        """Queues a transfer to the device. The bytes must not change before the next `wait`."""
 
     @abstractmethod
     def download(self, data: np.ndarray, address: int) -> None:
-        """Queues it."""
+        """Queues a transfer from the device."""
 
     @abstractmethod
     def wait(self) -> None: ...
@@ -140,7 +143,7 @@ class Driver(ABC):
         return sum(self._sizes.values())
 
     def when_dropped(self, owner: object, chore: Callable[[], None]) -> None:
-        """Runs it as soon as `owner` is gone, or if the driver is held then, once it is free."""
+        """Runs a chore once `owner` is gone, and no thread holds the driver."""
 
         def finalize() -> None:
             self._chores.append(chore)
@@ -149,12 +152,12 @@ class Driver(ABC):
         weakref.finalize(owner, finalize).atexit = False
 
     def check_size(self, size: int) -> None:
-        """The host code asks for -1 bytes in place of more than it can count."""
+        """Refuses an impossible size, such as the -1 that host code passes on an overflow."""
         if not 0 <= size < _MAX_BYTES:
             raise DeviceError(f"{self.name} has too little memory for a buffer of over 2^48 bytes")
 
     def allocate(self, size: int) -> int:
-        """Equal calls get equal addresses, which lets their launches be replayed."""
+        """Allocates or reuses a block. Equal calls get equal addresses, so launches can replay."""
         self.check_size(size)
         step = max(1 << max(size.bit_length() - 4, 0), _MIN_BLOCK_BYTES)
         rounded = max(-(-size // step), 1) * step
@@ -176,15 +179,15 @@ class Driver(ABC):
         return address
 
     def _limit(self, size: int) -> str:
-        """What stands in the way of a block of this size."""
+        """Says, for an error, what stands in the way of a block of this size."""
         return f"Lamina holds {self.held_bytes:,} bytes there"
 
     def release(self, address: int) -> None:
-        """Work that is queued may still use it, since whatever reuses it is queued later."""
+        """Makes a block idle. Queued work may still use it, as any reuse is queued later."""
         heapq.heappush(self._idle[self._sizes[address]], address)
 
     def release_dropped(self, address: int) -> None:
-        """For a caller's array, after which no call may come to free its memory."""
+        """Releases a result's block. Frees such blocks once they add up, as no call may come."""
         self.release(address)
         self._dropped.add(address)
         if sum(self._sizes[each] for each in self._dropped) > _MIN_IDLE_BYTES:

@@ -50,7 +50,7 @@ class OpenCL(Driver):
             self.queue = cl.CommandQueue(self.context)
         self._buffers: dict[int, Any] = {}
         self._transfers: list[Any] = []
-        """Their events, each of which would wait as it is dropped."""
+        """The events of pending transfers, kept because dropping one would wait for it."""
 
     @contextmanager
     def _reporting(self, problem: str) -> Iterator[None]:

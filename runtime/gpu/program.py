@@ -24,7 +24,10 @@ from .session import GpuSession
 
 
 class GpuProgram(Program):
-    """With CUDA, if any argument is on the GPU, so are the results whose shapes are known."""
+    """A program for a GPU. With CUDA, an argument on the GPU makes the results stay there.
+
+    Scalars, and results whose shapes depend on data, still come to the host.
+    """
 
     def __init__(self, image: Image, origin: Origin | None = None) -> None:
         super().__init__(image, origin)
@@ -66,7 +69,7 @@ class GpuProgram(Program):
         return self._finish(given, inputs, replace(sizing, outputs=tuple(makers)))
 
     def _new_sizing(self, inputs: Sequence[np.ndarray], capacities: Mapping[str, int]) -> CallPlan:
-        """The host code counts the workspace in 64 bits, which could wrap around."""
+        """Also checks the size of the GPU's workspace, which could wrap in the host code."""
         values = {**solve_sizes(self._signature, [x.shape for x in inputs]), **capacities}
         self._entry.driver.check_size(evaluate(self._code.workspace_bytes, values))
         return super()._new_sizing(inputs, capacities)

@@ -29,7 +29,7 @@ _Request = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 def open_driver(target: str) -> Driver:
-    """The process has one for each kind of target."""
+    """The process's one driver for OpenCL or for CUDA, opened at first use."""
     api = target.partition(":")[0]
     with importing(), _OPENING:  # a child must not find a driver half open
         if api not in _DRIVERS:
@@ -52,7 +52,7 @@ def _bytes_of(array: np.ndarray) -> np.ndarray:
 
 
 class _Queue:
-    """Does each verb. It keeps launches back until a transfer or a wait, to queue them as one."""
+    """Answers the host code's requests. It holds launches back until a transfer or a wait."""
 
     def __init__(self, driver: Driver, code: GpuCode, errors: Sequence[str]) -> None:
         self.driver, self.code, self.errors = driver, code, errors
@@ -60,7 +60,7 @@ class _Queue:
         self.weights: dict[int, int] = {}
         self.launches: list[Launch] = []
         self.sent: list[np.ndarray] = []
-        """What the driver may still be reading."""
+        """The uploaded arrays that the driver may still be reading."""
         self.failure: BaseException | None = None
         self.verbs: dict[int, Callable[..., int | None]] = {
             verb: getattr(self, verb.name.lower()) for verb in RequestKind
@@ -145,7 +145,7 @@ class _Queue:
 
 
 class GpuSession:
-    """It is called as an `Entry` is, and takes each array to the side where the entry wants it."""
+    """Runs a program as an `Entry` does, and first moves each array to the side that needs it."""
 
     def __init__(self, image: Image, code: GpuCode) -> None:
         self.driver = driver = open_driver(image.target.gpu)
@@ -211,5 +211,5 @@ class GpuSession:
 
 
 def _close(queue: _Queue, image: Image) -> None:
-    """It holds the image until then, since the driver may still be reading a weight."""
+    """Closes a queue. It takes the image to keep it alive, as a weight may still be uploading."""
     queue.close()

@@ -25,7 +25,7 @@ from ..process.stacks import COMPILER_BYTES, with_stack
 from . import worker
 
 LLVM_LOCK = ffi.lib._lock._lock
-"""llvmlite holds it during each call of LLVM. It is reentrant."""
+"""The reentrant lock that llvmlite holds during each call of LLVM."""
 hold_during_fork(LLVM_LOCK)
 
 _UNKNOWN = re.compile(r"'(.*)' is not a recognized (processor|feature)")
@@ -53,7 +53,7 @@ class Job:
     bitcode: Sequence[bytes] = ()
     """Libraries, which are linked with the texts."""
     hides_masks: bool = False
-    """From a fault in LLVM's code for AVX-512."""
+    """Whether to hide the masks of stores, to avoid a fault in LLVM's code for AVX-512."""
 
 
 def run_here(job: Job) -> dict[str, bytes]:
@@ -64,7 +64,7 @@ def run_here(job: Job) -> dict[str, bytes]:
 
 
 def run_in_subprocess(job: Job) -> dict[str, bytes]:
-    """The results also have what LLVM printed, as "messages"."""
+    """Runs a job in a new process. The results also have what LLVM printed, as "messages"."""
     for option in job.raw:
         if (name := option.lstrip("-").partition("=")[0]) not in _known_options():
             raise unknown_name("no LLVM option", name, _known_options())

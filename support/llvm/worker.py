@@ -14,7 +14,7 @@ _MASKED = re.compile(rf"^(.* call void @{_NARROW_STORE}.*, )(<\d+ x i1>) (%[^)]+
 
 
 def run(job: Any) -> dict[str, bytes]:
-    """Takes a `jobs.Job`, or anything with its fields."""
+    """Runs LLVM on a `jobs.Job`, or on anything with its fields, and returns each output."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(job.triple).create_target_machine(
@@ -55,10 +55,11 @@ def run(job: Any) -> dict[str, bytes]:
 
 
 def _with_hidden_mask(store: re.Match[str]) -> str:
-    """LLVM 22 folds a truncation into a masked store on AVX-512, and if it then sees that the mask
-    has one lane, stores that at its old width, over its neighbour.
+    """Rewrites a masked store so that LLVM cannot see the value of its mask.
 
-    Its own vectorizer makes such stores too, so the masks are hidden after it has run.
+    On AVX-512, LLVM 22 folds a truncation into a masked store. If it then sees that the mask has
+    one lane, it stores that lane at its old width, over its neighbour. Its own vectorizer makes
+    such stores too, so the masks are hidden after that has run.
     """
     (call, type, mask), n = store.groups(), store.start()
     return (

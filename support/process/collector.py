@@ -14,7 +14,7 @@ _PAUSERS = set[int]()
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """The setting is the whole process's, so only a thread that finds it on touches it."""
+    """Pauses the collector, unless it is off already: the setting is the whole process's."""
     if not gc.isenabled():
         yield
         return

@@ -14,7 +14,7 @@ _Environment = ctypes.c_uint64 * 16
 
 @contextmanager
 def default_float_mode() -> Iterator[None]:
-    """So that what a compile works out, and caches, does not depend on its caller's mode."""
+    """Sets the default mode, so that what a compile computes does not depend on its caller's."""
     is_linux = sys.platform == "linux"
     name = "_FE_DFL_ENV" if sys.platform == "darwin" else "__fe_dfl_env"
     default = ctypes.c_void_p(-1) if is_linux else ctypes.byref(ctypes.c_char.in_dll(_libm, name))

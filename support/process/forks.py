@@ -16,7 +16,7 @@ from typing import Any
 
 
 def free_in_child() -> AbstractContextManager[bool]:
-    """A reentrant lock, for data that is valid at every step of a change."""
+    """A reentrant lock that a forked child finds free. Its data must be valid at every step."""
     lock: Any = threading.RLock()
     os.register_at_fork(after_in_child=lock._at_fork_reinit)
     return lock
@@ -33,13 +33,13 @@ class _ForkGate:
         )
 
     def hold_during_fork(self, lock: Any) -> None:
-        """For a reentrant lock on data that is valid only between changes."""
+        """Makes each fork take a reentrant lock first, for data that is invalid during a change."""
         with self._changed:
             self._locks.append(lock)
 
     @contextmanager
     def importing(self) -> Iterator[None]:
-        """Goes around an import on first use, since a half-imported module stays locked."""
+        """Makes forks wait for a lazy import, since a half-imported module would stay locked."""
         with self._changed:
             self._importers.append(threading.get_ident())
         try:

@@ -46,7 +46,7 @@ class _Stack(threading.local):
 
 
 stack = _Stack()
-"""The current thread's."""
+"""The size of the current thread's stack, as `stack.bytes`."""
 
 
 def with_stack(needed: int, work: Callable[[], T]) -> T:

@@ -73,7 +73,7 @@ class Symbolic:
         self, terms: tuple[Term, ...], variables: frozenset[Variable] | None = None
     ) -> None:
         self.terms = terms
-        """Sorted, so a constant term comes first."""
+        """Its monomials with their coefficients, sorted so that a constant term comes first."""
         if variables is None:
             names: set[Variable] = set()
             for monomial, _ in terms:
@@ -303,7 +303,7 @@ def mod(size: Size, divisor: Size) -> Size:
 
 
 def ceildiv(size: Size, divisor: Size) -> Size:
-    """Rounds up. The divisor must be positive."""
+    """Divides, and rounds up. The divisor must be positive."""
     return floordiv(size + divisor - 1, divisor)
 
 

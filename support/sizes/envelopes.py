@@ -33,7 +33,7 @@ class _Envelope:
 
 
 def linear_bound(size: Size, known: Collection[Variable]) -> Size | None:
-    """At least `size`, in terms of the `known` variables. None if there is no short one."""
+    """A short upper bound on `size`, in terms of the `known` variables, or None."""
     high = _of_size(size, known).high
     if high is None or len(algebra.variables(high)) > _MAX_VARIABLES:
         return None
@@ -79,7 +79,7 @@ def _of_factor(factor: Factor, known: Collection[Variable]) -> _Envelope:
 
 
 def _divided(bound: Size, divisor: int) -> Size:
-    """Each coefficient rounded down."""
+    """Divides a bound by a number, and rounds each coefficient down."""
     return algebra.polynomial(
         (monomial, scale // divisor) for monomial, scale in algebra.terms(bound)
     )
@@ -95,7 +95,7 @@ def _for_all(extreme: Callable[..., int], bounds: Sequence[Size | None]) -> Size
 
 
 def _for_one(extreme: Callable[..., Size | None], bounds: Sequence[Size | None]) -> Size | None:
-    """Where any of them holds: the one that is tightest at large sizes."""
+    """Of several bounds that all hold, the one that is tightest at large sizes."""
 
     def at_large_sizes(bound: Size) -> int:
         return algebra.value_at(bound, dict.fromkeys(algebra.variables(bound), algebra.LIMIT))

@@ -14,7 +14,7 @@ Ranges = Mapping[Variable, Size | None]
 """Outermost first: each variable's extent, which may use those before it. None is unbounded."""
 
 _MAX_WEIGHT = 24
-"""Moving terms inside a call repeats them, so it is for small sizes alone."""
+"""The longest size for `_moved_inside`, which repeats terms."""
 
 
 def greatest(size: Size, ranges: Ranges, facts: Facts) -> Size | None:

@@ -103,7 +103,7 @@ class _VariableFacts:
 _ANY_SIZE = _VariableFacts()
 _ANY_INTEGER = _VariableFacts(lower=())
 _PROOF_DEPTH, _PROOF_STEPS = 12, 300
-"""A search can take exponential time, so one that is past either gives up."""
+"""The limits at which a proof gives up, since its search can take exponential time."""
 _MAX_COMPARED = 4
 """The most sizes in a broadcast that are compared in pairs."""
 _SHORT_WEIGHT, _LONG_WEIGHT = 4, 8
@@ -208,7 +208,7 @@ class Facts:
         return size if isinstance(size, int) else algebra.map_factors(size, image)
 
     def simplify_all(self, conditions: Iterable[Condition]) -> tuple[Condition, ...]:
-        """The conditions that are still in doubt."""
+        """Simplifies conditions, and returns those that cannot be proved."""
         simpler = (each.map(self.simplify) for each in conditions)
         return tuple(dict.fromkeys(each for each in simpler if not self.proves(each)))
 
@@ -283,7 +283,7 @@ class Facts:
         return least is not None and least + offset >= 0
 
     def _has_counterexample(self, size: Size) -> bool:
-        """A search that fails takes longest, and most that would fail are ended here."""
+        """Whether a size is negative at some sample point, which spares a long, failing search."""
 
         def is_allowed(point: Point) -> bool:
             related = (x for x in self._short if algebra.variables(x) <= point.values.keys())

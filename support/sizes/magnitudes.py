@@ -21,7 +21,7 @@ CUTOFF = 4 * LIMIT
 _SAFE = 2**62
 """The sum of two sizes below this still has 64 bits."""
 _ELEMENTS = 2**59
-"""No tensor has more."""
+"""The most elements that a tensor can have."""
 _DEPTH = 6
 """How many bounds in a row are followed from one variable to the next."""
 
@@ -62,7 +62,7 @@ class Magnitudes:
         return self._products[monomial, depth]
 
     def _joint_bounds(self, monomial: Monomial, depth: int) -> Iterator[int]:
-        """For factors that cannot all be large at once, as in `i * K` with `i < N // K`."""
+        """Bounds on a product whose factors cannot all be large, as `i * K` with `i < N // K`."""
         product = algebra.polynomial([(monomial, 1)])
         if self._facts.proves(at_most(product, LIMIT)) and self._facts.proves(Condition(product)):
             yield LIMIT

@@ -15,13 +15,13 @@ _RANGE_BITS = (40, 28, 18, 13, 8, 4, 0)
 
 
 def _fits(size: Size, magnitudes: Magnitudes) -> bool:
-    """By each variable's own bounds, which takes linear time."""
+    """Whether a size cannot wrap, judged in linear time by each variable's own bounds."""
     parts = (size, *(argument for call in algebra.calls(size) for argument in call.arguments))
     return all(magnitudes.of(part, depth=0) < _MOST for part in parts)
 
 
 def in_safe_range(size: Size) -> list[Condition]:
-    """Bounds on each variable that are enough. There are none if the size can never wrap."""
+    """Bounds on each variable under which a size cannot wrap. There are none if it never can."""
     names, bounds = sorted(algebra.variables(size)), list[Condition]()
     signed = [-algebra.variable(name) for name in names if name.is_signed]
     for bits in _RANGE_BITS:

@@ -60,7 +60,7 @@ class Point:
 
 
 def sample_points(bounds: Bounds) -> Iterator[Point]:
-    """Indices at their first and last values, and sizes that are large, unequal and smallest."""
+    """Points at which to test a claim: with indices at either end, and various sizes."""
 
     def mixed(name: Variable) -> int:
         bits = zlib.crc32(str(name).encode(errors="replace"))

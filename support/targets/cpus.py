@@ -88,7 +88,7 @@ _SYSTEM_FEATURES = frozenset(
     rdpid rdpru rtm serialize sgx shstk tsxldtrk uintr waitpkg wbnoinvd xsave xsavec xsaveopt
     xsaves""".split()
 )
-"""For operating systems. No arithmetic uses them, and virtual machines often hide some."""
+"""Features for operating systems, which no arithmetic uses and virtual machines often hide."""
 
 _SSE4 = "+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt"
 _AVX2 = f"{_SSE4},+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"
@@ -175,7 +175,10 @@ def resolve_target(
 
 
 def is_described(target: Target) -> bool:
-    """Whether its features are all that its code may need. A host's also list what it lacks."""
+    """Whether a target's features list all that its code may need.
+
+    That holds for a CPU that Lamina lists, and for a host, whose long list also says what it lacks.
+    """
     listed = target.cpu in _CPUS.get(target.architecture, ())
     return listed or len(target.features.split(",")) > 2 * len(_AVX512.split(","))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..errors import CompileError
 
 ARCHITECTURES = (70, 75, 80, 86, 87, 89, 90, 100, 120)
-"""NVIDIA's. The driver compiles PTX for one of them to any later one."""
+"""NVIDIA's architectures. The driver compiles PTX for one of them to any later one."""
 MAX_THREADS = 1024
 MAX_BLOCKS = 2**31 - 1
 """A grid is laid along one axis of the hardware's, since the others stop at 65,535."""
@@ -19,11 +19,11 @@ class Gpu:
     architecture: str
     shared_bytes: int
     argument_words: int
-    """Of 8 bytes. A size takes one, and a buffer at most two."""
+    """The most 8-byte words that a launch passes. A size takes one, and a buffer at most two."""
 
     @staticmethod
     def named(name: str) -> Gpu:
-        """`opencl`, or as in `cuda:sm_90`. OpenCL's limits are those that every device meets."""
+        """The GPU `opencl`, or as in `cuda:sm_90`. OpenCL's limits are those of every device."""
         api, _, architecture = name.partition(":")
         known = [f"sm_{number}" for number in ARCHITECTURES]
         if name == "opencl":

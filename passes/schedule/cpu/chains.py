@@ -25,7 +25,7 @@ _BLOCK_ROWS = 64
 def schedule_chain(
     schedule: Recorder, columns: Sequence[Variable | None], target: Target, knobs: Knobs
 ) -> Variant:
-    """`columns` has the vector axis of each stage that is to be tiled."""
+    """Schedules a chain. `columns` has the vector axis of each stage that is to be tiled."""
     last, column = schedule.plan.nests[-1], columns[-1]
     along = {name for x in last.term_loads if column in x.variables for name in x.variables}
     spatial = [each.variable for each in last.loops if not each.reduces and each.variable != column]

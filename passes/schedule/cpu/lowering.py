@@ -19,7 +19,7 @@ from ..lowering.operands import copy_elements, moving_loops
 from ..planning.plan import Loop, Prefetch
 
 _MIN_HALVED_ROWS = 8
-"""Half of a lower tile has too few sums to keep the multiply-adds busy."""
+"""A tile with fewer rows is not halved, as too few sums would leave the multiply-adds idle."""
 _STEPS_AT_ONCE = 8
 
 
@@ -27,7 +27,7 @@ class CpuLowering(NestLowering):
     def reduction_cases(
         self, scope: Scope, loops: Sequence[Loop]
     ) -> list[tuple[Scope, Sequence[Loop]]]:
-        """A register tile, and one of half its rows for where a symbolic size leaves no more."""
+        """Builds a register tile, and one of half its height for a short tail of rows."""
         row = next((each for each in loops if each.mode is Mode.UNROLL and not each.reduces), None)
         if row is None or sizes.estimate(row.extent) < _MIN_HALVED_ROWS:
             return [(scope, loops)]
@@ -44,7 +44,7 @@ class CpuLowering(NestLowering):
         return [(full, loops), (short, [half if each is row else each for each in loops])]
 
     def cache(self, scope: Scope, load: Load, at: Loop, inner: Sequence[Loop]) -> Load:
-        """A copy that transposes goes in blocks, so that it reads and writes whole vectors."""
+        """Copies an operand. One that transposes goes in blocks, to move whole vectors."""
         moving = moving_loops(load, inner)
         if not (found := _blocked_order(load, moving)):
             return super().cache(scope, load, at, inner)

@@ -73,7 +73,7 @@ def _own_loops(schedule: Recorder, position: int, rows: Sequence[Variable]) -> l
 def _vectorize_across(
     schedule: Recorder, rows: Sequence[Variable], innermost: Variable, target: Target, knobs: Knobs
 ) -> tuple[list[Variable], list[Variable]]:
-    """Neighbouring rows share a vector. Returns the loops over tasks, and those within one."""
+    """Puts neighbouring rows in one vector. Returns the loops over tasks, and those within one."""
     nests = schedule.plan.nests
     rows = [name for name in rows if name != innermost]
     lanes = fitted(lanes_for(nests[0], target), schedule.extent(innermost))
@@ -132,7 +132,7 @@ def _transposed_loop(
 def _vectorize_along(
     schedule: Recorder, position: int, own: list[Variable], target: Target, knobs: Knobs
 ) -> list[Variable]:
-    """A stage runs along its row in vectors. Returns its loops."""
+    """Vectorizes a stage along its row. Returns its loops."""
     if not own:
         return own
     nest, extent = schedule.plan.nests[position], schedule.extent(own[-1])

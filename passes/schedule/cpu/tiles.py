@@ -30,7 +30,7 @@ from ..planning.recorder import Option, Recorder
 from .rows import lanes_for
 
 _MAX_ROWS = 8
-"""Each row needs a pointer, and x86-64 has few general registers."""
+"""The most rows in a tile. Each needs a pointer, and x86-64 has few general registers."""
 _TAIL_FREE_RATE = 0.75
 _TYPICAL_EXTENT = 128
 _BLOCK_ROWS = 256
@@ -308,7 +308,7 @@ class _Tiler:
         return schedule
 
     def sweep(self) -> Recorder:
-        """For a few rows against a large operand: reads that once, in the order of memory."""
+        """Arranges a few rows against a large operand, to read that once and in memory order."""
         schedule, roles, lanes = self.schedule.copy(), self.roles, 4 * self.tile.lanes
         if (multiple := schedule.plan.facts.multiple(self.columns)) % self.tile.lanes == 0:
             lanes = math.gcd(lanes, multiple)  # which leaves no tail
@@ -337,6 +337,6 @@ def schedule_tiles(
 def tiles_within_a_task(
     schedule: Recorder, column: Variable, target: Target, knobs: Knobs
 ) -> Variant:
-    """One arrangement for all sizes, given that the rows are few."""
+    """Tiles a stage of a chain, in one arrangement for all sizes, since its rows are few."""
     tiler = _Tiler(schedule, _assign_roles(schedule, column), target, knobs)
     return tiler.arrange(tiler.tile, copied=not tiler.reads_in_order).variant()

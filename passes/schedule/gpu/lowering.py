@@ -28,7 +28,7 @@ class GpuLowering(NestLowering):
 
     @classmethod
     def enter(cls, scope: Scope, loops: Sequence[Loop]) -> Scope:
-        """Loops of which none is over blocks run in a single one."""
+        """Puts loops of which none is over blocks in a grid of one block."""
         scope = replace(scope, guards_unrolled=True)  # registers can be indexed only by constants
         if any(each.mode is Mode.BLOCK for each in loops):
             return scope
@@ -36,7 +36,7 @@ class GpuLowering(NestLowering):
         return replace(scope, block=single.body.block)
 
     def starts_reduction(self, loop: Loop) -> bool:
-        """A tree needs the partial results of all the block's threads."""
+        """Also true of thread loops that form a tree, which needs all their partial results."""
         return loop.reduces or (self.has_tree and loop.mode is Mode.THREAD)
 
     def total(
@@ -72,5 +72,5 @@ class GpuLowering(NestLowering):
         return copy.element
 
     def padded_loads(self, scope: Scope, term: Expr) -> Collection[Load]:
-        """Shared memory is filled with zeros past a tail, which a check may refuse."""
+        """The loads from shared memory, which has zeros past a tail, unless a check is there."""
         return () if find(term, Check) else self.shared

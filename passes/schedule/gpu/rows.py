@@ -26,10 +26,10 @@ from ..planning.stages import stays_in_rows
 _THREADS = 256
 _WARP = 32
 _MIN_SHARED_ROW = 16
-"""One thread is faster on a shorter row."""
+"""The shortest row that threads share. One thread is faster on a shorter one."""
 _MAX_WARP_ROW = 1024
 _MAX_KEPT_ELEMENTS = 16
-"""Of one row's temporary, in shared or private memory."""
+"""The most elements of one row's temporary that are kept in shared or private memory."""
 _BUSY_THREADS = 32768
 _CHUNK_STEPS = 64
 """A thread's share of a reduction that is cut into chunks, for lack of rows."""
@@ -125,7 +125,7 @@ def _options(schedule: Recorder, *, slides: bool) -> Iterator[Option]:
 
 
 def schedule_gpu_rows(schedule: Recorder, *, slides: bool) -> tuple[Variant, ...]:
-    """`slides` says that neighbouring results read overlapping windows."""
+    """Schedules a kernel by rows. `slides` says that neighbours read overlapping windows."""
     for position in reversed(range(len(schedule.plan.nests))):
         with suppress(ScheduleError):  # arithmetic is cheaper than memory that has no fixed size
             schedule.step("inline", StageRef(position))

@@ -25,7 +25,7 @@ def bind(plan: Plan, loop: Loop, level: Mode) -> Plan:
 
 
 def offload(plan: Plan) -> Plan:
-    """Changes no loop. As a GPU's step, it sends there a kernel that binds none, to one thread."""
+    """Sends a kernel that binds no loop to one thread of the GPU. It changes no loop."""
     return plan
 
 

@@ -24,7 +24,7 @@ from ..lowering.loops import Scope, run_loops
 from ..planning.plan import Loop, Nest
 
 _ROW_PADDING = 4
-"""It spreads a column over the banks of shared memory, and keeps each row aligned for vectors."""
+"""Added to each row, to spread a column over shared memory's banks and keep rows aligned."""
 _TYPICAL_SIZE = 1000
 _MAX_UNROLLED = 32
 
@@ -67,7 +67,7 @@ class SharedCopy:
             [Loop(sizes.index("row"), depth), Loop(sizes.index("column"), width + padding)],
         )
         self.element = replace(rows, indices=(_flattened(steps), _flattened(cells)))
-        """Takes the load's place."""
+        """The load from shared memory that takes the original load's place."""
         around = replace(scope, limits=nest.limits, opened=scope.opened | {at.variable})
         tails = around.limits_on({at.variable, *(each.variable for each in moving)})
         self.source, self.at = load.guarded((*load.guard, *tails)), at
@@ -86,7 +86,7 @@ class SharedCopy:
         self.registers: Load | None = None
 
     def prefetch(self, scope: Scope) -> None:
-        """Before the loop. From here on, each iteration's elements are read one iteration early."""
+        """Reads the first elements before the loop, so that each iteration can read the next's."""
         self.registers = scope.allocate(self.source.dtype, self.loops)
         self._fetch(scope, self.registers, 0)
 

@@ -50,7 +50,10 @@ class _Roles:
 
 
 def _assign_roles(schedule: Recorder, column: Variable) -> _Roles | None:
-    """None unless it has rows, which share what the columns read, as the columns share theirs."""
+    """Sorts a contraction's loops into batch, rows, columns and reductions.
+
+    This is None unless the rows share what the columns read, and the columns what the rows read.
+    """
     schedule.linearize()
     (nest,) = schedule.plan.nests
     while column not in nest.names:

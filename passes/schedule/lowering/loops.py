@@ -34,7 +34,7 @@ class Scope:
     own: frozenset[Variable] = frozenset()
     """The plan's loops, as opposed to sizes and the indices of loops around the group."""
     spread: frozenset[Variable] = frozenset()
-    """Those of them that are unrolled, or that have lanes."""
+    """Those of the plan's loops that are unrolled, or that have lanes."""
     opened: frozenset[Variable] = frozenset()
     clamps: Mapping[Variable, Size] = field(default_factory=dict)
     """For an unrolled index that may be past a tail, the index to read with."""

@@ -189,7 +189,10 @@ class _NestBuilder:
         return partial
 
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
-        """A whole tile can be computed past a tail along which only caches vary: they have room."""
+        """The limits that a reduction must obey. It may pass a tail along which only caches vary.
+
+        A cache has room for a whole tile.
+        """
         padded = self.lowering.padded_loads(scope, reduction.term)
         rest = expressions.map_loads(
             reduction.term, lambda x: Literal.of(0, x.dtype) if x in padded else x
@@ -229,7 +232,10 @@ class _NestBuilder:
 
 
 def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence[Loop]) -> None:
-    """Unrolls here and not in LLVM, so that each case keeps just its choice, and all share work."""
+    """Writes each iteration of unrolled loops apart, with the selects on their indices decided.
+
+    Unrolling here, and not in LLVM, lets the iterations share their common work.
+    """
     names = [each.variable for each in cases]
     tails = tuple(limit for limit in scope.limits if not limit.variables.isdisjoint(names))
     is_plain = not any(each.variable in limit.variables for each in lane for limit in tails)
@@ -256,7 +262,7 @@ def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence
 
 
 def _combined(combiner: Primitive, partial: Expr, term: Expr) -> Expr:
-    """In one primitive where the term's can accumulate, as a multiply-add does."""
+    """Adds a term to a partial result, in one primitive such as a multiply-add if it can."""
     if isinstance(term, Apply):
         primitive, operands = term.primitive, term.arguments
         if primitive.fused and primitive.fused.accumulates_by is combiner:

@@ -1,4 +1,4 @@
-"""Brings an operand near, as a copy in the loops' own order: at run time, or at compile time."""
+"""Copies an operand in the order in which the loops read it, at run time or at compile time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .loops import Scope, run_loops
 
 
 def moving_loops(load: Load, loops: Sequence[Loop]) -> list[Loop]:
-    """Those that a load's position depends on."""
+    """The loops that a load's position depends on."""
     return [each for each in loops if each.variable in load.variables]
 
 

@@ -46,11 +46,14 @@ class SumBlocks:
     """The loop that carries after each `length` of its iterations."""
     length: int
     is_long: Condition
-    """A sum that is no longer than a block does not carry."""
+    """The condition that the sum is longer than one block, and so needs carries."""
 
     @staticmethod
     def of(loops: Sequence[Loop], end: int, facts: Facts, *, is_call: bool) -> SumBlocks | None:
-        """None if the sum is short. The loops from `end` on are a call, or a sum of their own."""
+        """How to cut a sum, or None if it is short.
+
+        The loops from `end` on are a call, or a sum of their own.
+        """
         steps = [each for each in loops[:end] if not each.has_cells]
         if is_call:
             terms = math.prod(each.extent for each in loops[end:] if each.reduces)
@@ -79,7 +82,7 @@ class Carries:
     def __init__(
         self, scope: Scope, blocks: SumBlocks, partial: Load, cells: Sequence[Loop]
     ) -> None:
-        """`partial` has a dimension for each of the `cells`."""
+        """Allocates and clears the total. `partial` has a dimension for each of the `cells`."""
         in_memory = any(each.mode is Mode.SERIAL and each.extent != 1 for each in cells)
         self.blocks, self.partial = blocks, partial
         self.cells = _rolled(cells) if in_memory else cells

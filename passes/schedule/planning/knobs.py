@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Knobs:
-    """None leaves a choice to the rule."""
+    """The choices that the tuner can make for a default rule. None leaves one to the rule."""
 
     rows: int | None = None
     vectors: int | None = None
@@ -20,6 +20,6 @@ class Knobs:
     depth: int | None = None
     """The steps of a reduction for which a panel stays in cache."""
     unroll: int | None = None
-    """Of the innermost reduction loop."""
+    """How many times the innermost reduction loop is unrolled."""
     prefetch: int | None = None
     """How many steps ahead packed constants are asked for, or 0."""

@@ -64,7 +64,7 @@ class Nest:
     value: Expr
     reduction: Reduction | None
     limits: tuple[Condition, ...] = ()
-    """Left by splits that may overshoot. Each falls as any loop that it names advances."""
+    """The conditions left by splits with a tail. Each one's size falls as its loops advance."""
 
     @staticmethod
     def of(compute: loop.ComputeOp) -> Nest:
@@ -106,7 +106,7 @@ class Nest:
         ]
 
     def cacheable_loads(self, operand: SSAValue) -> list[Load]:
-        """Those of the direct loads that are in its reduction."""
+        """The direct loads of an operand that are in its reduction."""
         return [load for load in self.direct_loads(operand) if load in self.term_loads]
 
     def map_loads(self, function: Callable[[Load], Expr]) -> Nest:
@@ -169,7 +169,7 @@ class Plan:
     attached: frozenset[Variable] = frozenset()
     """The shared loops, once a temporary has shrunk to what one of their iterations reads."""
     functions: Mapping[str, Function] = field(default_factory=dict)
-    """Those that a step may name."""
+    """The functions that a step may name."""
 
     @staticmethod
     def of(group: loop.GroupOp, functions: Mapping[str, Function] | None = None) -> Plan:
@@ -204,7 +204,7 @@ class Plan:
         return found.pop()
 
     def require_plain(self, loop: Loop) -> None:
-        """A step that replaces a loop would lose what others have said of it."""
+        """Refuses to replace a loop that an earlier step has marked, and so lose the mark."""
         uses = (*self.caches, *self.prefetches, *filter(None, [self.tensorized]))
         marked = (self.shared, *self.accumulators, *self.attached, *(each.loop for each in uses))
         if loop.mode is not Mode.SERIAL or loop.variable in marked:
@@ -228,7 +228,7 @@ class Plan:
         return [load for nest in self.nests for load in nest.cacheable_loads(operand)]
 
     def stages_served(self, cache: Cache) -> list[Nest]:
-        """Those that read the operand in a reduction, inside the cache's loop."""
+        """The nests that read a cache's operand in a reduction, inside the cache's loop."""
         readers = (nest for nest in self.nests if nest.cacheable_loads(cache.operand))
         return [nest for nest in readers if cache.loop is None or cache.loop in nest.names]
 

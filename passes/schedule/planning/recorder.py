@@ -38,7 +38,7 @@ class Recorder:
         return Variant(tuple(self.steps), conditions)
 
     def variants(self, options: Iterable[Option]) -> tuple[Variant, ...]:
-        """Those of the options that some sizes can reach."""
+        """Records each option that some sizes can reach, as a variant."""
         facts, variants = self.plan.facts, list[Variant]()
         for conditions, arrange in options:
             if not any(map(facts.refutes, conditions)):
@@ -48,7 +48,7 @@ class Recorder:
         return tuple(variants)
 
     def step(self, name: str, *arguments: StepArgument | SSAValue) -> None:
-        """An operand may be given as its buffer."""
+        """Applies and records one step. An operand may be given as its buffer."""
         operands = self.plan.operands
         written = (
             OperandRef(operands.index(x)) if isinstance(x, SSAValue) else x for x in arguments
@@ -90,7 +90,7 @@ class Recorder:
         return [access for nest in self.plan.nests for access in (nest.store, *nest.loads)]
 
     def in_memory_order(self, nest: Nest, loops: Sequence[Variable]) -> list[Variable]:
-        """As a reduction's main read walks them, or else the store: outermost first.
+        """Sorts loops, outermost first, by their stride in a reduction's main read or the store.
 
         Loops that run once are left out.
         """

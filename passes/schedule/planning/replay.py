@@ -17,7 +17,7 @@ from . import legality, stages, steps
 from .plan import Plan
 
 StepFunction = Callable[..., Plan]
-"""It has its step's name. It takes a plan, and what the step's arguments refer to in that plan."""
+"""A step, under its name. It takes a plan and the step's resolved arguments, and gives a plan."""
 
 Check = Callable[[Plan], None]
 """Raises a `ScheduleError` if a finished plan is illegal."""

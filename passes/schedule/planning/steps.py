@@ -139,7 +139,7 @@ def unroll(plan: Plan, loop: Loop) -> Plan:
 
 
 def cache_write(plan: Plan, loop: Loop) -> Plan:
-    """Sums a reduction loop, and those inside it, apart, and adds that to the running total."""
+    """Gives a reduction loop a partial result of its own, which joins the running total."""
     if not loop.reduces:
         raise ScheduleError("it takes a reduction loop")
     return replace(plan, accumulators=plan.accumulators | {loop.variable})
