@@ -9,7 +9,7 @@ from typing import NoReturn
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
-from ..support.errors import CompileError, LaminaError, blaming, located
+from ..support.errors import CompileError, LaminaError, blaming, failing_line, located
 from .locations import place_of
 
 
@@ -34,12 +34,26 @@ class NotLoweredError(CompileError):
         self.culprit = type(op)
 
 
+def is_foreign(kind: type) -> bool:
+    """Whether a class is an author's, and not Lamina's or xDSL's."""
+    return kind.__module__.partition(".")[0] not in ("lamina", "xdsl")
+
+
 @contextmanager
 def blaming_op(op: Operation) -> Iterator[None]:
-    """Adds an op's name and place to whatever an author's code raises while it lowers that op."""
+    """Around an author's code for an op: an error names the op, its place and the line."""
     try:
         with located(place_of(op)), blaming(op.name):
             yield
     except LaminaError as error:
-        error.culprit = type(op)
+        if error.culprit is None and (line := failing_line(error.__cause__ or error)):
+            error.message += f" (raised at {line})"
+        error.culprit = error.culprit or type(op)
         raise
+
+
+def blame_if_foreign(op: Operation) -> None:
+    """In an `except` clause: if the op is an author's, raises an error that names it."""
+    if is_foreign(type(op)):
+        with blaming_op(op):
+            raise

@@ -20,7 +20,7 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from ..support.errors import CompileError, located
 from . import llvm_ops
 from .device import Device
-from .diagnostics import OpError
+from .diagnostics import OpError, blame_if_foreign
 from .graph import Graph
 from .llvmx import LLVMX
 from .locations import file_location, place_of
@@ -116,6 +116,7 @@ def _version_attr(version: int) -> builtin.IntegerAttr:
 
 
 def module_text(module: ModuleOp, *, locations: bool = False, generic: bool = False) -> str:
+    """Prints a module, with its source locations or in MLIR's generic form if asked."""
     stream = StringIO()
     Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"
@@ -159,3 +160,6 @@ def verify(module: ModuleOp) -> None:
             refusal = CompileError(message, place_of(culprit))
             refusal.culprit = type(culprit)
             raise refusal from None
+        except Exception:
+            blame_if_foreign(op)
+            raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..support import sizes
@@ -17,6 +17,15 @@ from .primitives import verify_upstream
 def verify_scopes(function: Operation) -> None:
     """Checks that each variable is bound once, and each variable and value before its use."""
     _verify(function, frozenset(), set())
+
+
+def verify_in_scope(
+    block: Block, variables: Iterable[Variable], values: Iterable[SSAValue]
+) -> None:
+    """The same for ops that are yet to join a function, in which they will see these."""
+    visible, defined = frozenset(variables), set(values)
+    for op in block.ops:
+        visible = _verify(op, visible, defined)
 
 
 def _verify(

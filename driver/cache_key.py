@@ -27,6 +27,7 @@ from xdsl.printer import Printer
 from ..backends.c.compiler import compiler_identity, preprocessed
 from ..backends.cuda.ptx import find_libdevice
 from ..dialects import device, graph
+from ..dialects.diagnostics import is_foreign
 from ..dialects.primitives import PrimitiveAttr
 from ..passes.backend import Backend
 from ..passes.order import PipelineEntry
@@ -54,7 +55,7 @@ def cache_key(module: ModuleOp, toolchain: Toolchain) -> str | None:
         *(_fingerprint(toolchain.context, each) for each in pipeline.entries),
         *printer.fingerprints,
     ]
-    foreign = (kind for kind in printer.kinds if _is_foreign(kind))
+    foreign = (kind for kind in printer.kinds if is_foreign(kind))
     if None in fingerprints or not all(any(x.defines(k) for x in extensions) for k in foreign):
         return None
     settings = [[getattr(each, name) for name in _BACKEND_SETTINGS] for each in backends]
@@ -84,10 +85,6 @@ def _compiler_digest() -> bytes:
         if path.parent.name != "__pycache__" and path.is_file():
             digest.update(_as_bytes(f"{path.relative_to(_PACKAGE)}\0") + path.read_bytes())
     return digest.digest()
-
-
-def _is_foreign(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] not in ("lamina", "xdsl")
 
 
 def _fingerprint(context: Context, entry: PipelineEntry) -> str | None:

@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 
 from ..dialects import graph
 from ..dialects.attributes import NamesAttr, RequirementsAttr
+from ..dialects.diagnostics import NotLoweredError
 from ..dialects.functions import entry_function
 from ..dialects.locations import place_of
 from ..passes.extensions import Extension
@@ -56,7 +57,12 @@ def compare(
 
     def difference(module: ModuleOp) -> str | None:
         plain = [replace(each, passes=(), backends=(), instructions=()) for each in extensions]
-        expected = results(module, extensions=plain)
+        try:
+            expected = results(module, extensions=plain)
+        except NotLoweredError:  # their dialects need their passes
+            pairs = zip(plain, extensions, strict=True)
+            needed = [replace(x, passes=y.passes) if y.dialects else x for x, y in pairs]
+            expected = results(module, extensions=needed)
         actual = results(module, backends=backends, extensions=extensions, pipeline=pipeline)
         return next(
             filter(

@@ -15,7 +15,7 @@ from ..passes.backend import Backend
 from ..passes.extensions import Extension, installed_extensions
 from ..passes.instructions import DotInstruction
 from ..passes.order import ENTRIES
-from ..passes.pipeline import Pipeline, known_passes
+from ..passes.pipeline import Pipeline
 from ..passes.plugins import PluginContext, Plugins
 from ..support import c_text
 from ..support.errors import CompileError, blaming
@@ -51,7 +51,7 @@ class Toolchain:
                 self.converters |= extension.onnx_converters
                 known |= {each.name: each for each in extension.backends}
         if isinstance(pipeline, str):
-            pipeline = Pipeline.parse(pipeline, known_passes(self.extensions))
+            pipeline = Pipeline.parse(pipeline, given)
         elif pipeline is None:
             pipeline = Pipeline(ENTRIES).with_extensions(installed)
         elif not isinstance(pipeline, Pipeline):

@@ -15,7 +15,7 @@ from ..support import sizes
 from ..support.errors import CompileError
 from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Facts, Requirement
-from .builder import GraphBuilder
+from .builder import GraphBuilder, type_of
 from .tensor import Tensor
 from .tracer import Value
 
@@ -55,7 +55,7 @@ class Body(GraphBuilder):
 
     def parameter(self, operand: Value) -> Tensor:
         self.operands.append(operand)
-        return self.add_input(operand.spec)
+        return Tensor(self.wrap(self.block.insert_arg(type_of(operand), len(self.block.args))))
 
     def unshift(self, operands: Sequence[Value]) -> None:
         """Adds parameters at the front, which the body does not read."""
@@ -120,7 +120,7 @@ class Body(GraphBuilder):
         self, closure: Closure, given: Sequence[Value], bound: Mapping[Variable, Size]
     ) -> Block:
         """A region's block, which takes the `given` values and calls the function."""
-        block = Block(arg_types=[graph.TensorType.of(x.spec) for x in given])
+        block = Block(arg_types=map(type_of, given))
         shared = [block.args[given.index(x)] for x in closure.operands]
         passed = block.args if given == closure.operands else shared  # a value may be given twice
         measured = dict.fromkeys(self.other_symbols, 0)  # the function finds these itself

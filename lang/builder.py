@@ -18,8 +18,10 @@ from ..dialects.attributes import SizesAttr
 from ..dialects.compute.expressions import Check, rewrite
 from ..dialects.compute.stage import Stage
 from ..dialects.constants import Constant
+from ..dialects.diagnostics import blaming_op
 from ..dialects.functions import MAIN
 from ..dialects.interfaces.sizes import variables_in
+from ..dialects.interfaces.types import ConvertibleType
 from ..dialects.locations import describe
 from ..dialects.provenance import Provenance, ProvenanceAttr
 from ..dialects.syntax import set_name
@@ -148,6 +150,7 @@ class GraphBuilder(Tracer):
 
     def wrap(self, result: SSAValue) -> Value:
         value = Value(graph.layout_of(result).spec, self)
+        value.type = result.type if isinstance(result.type, ConvertibleType) else None
         self.values[value] = result
         return value
 
@@ -268,15 +271,20 @@ def apply_op(build: Callable[..., Operation], *operands: Any) -> Any:
             "apply_op belongs in an @lm.graph, which an operator or a kernel can call"
         )
     op = build(*(builder.result_of(value_of(as_tensor(each))) for each in operands))
-    with located(describe(builder.locate())):
+    op.location = builder.locate()
+    with blaming_op(op):
+        if not op.results or not all(map(graph.is_tensor, op.result_types)):
+            raise CompileError("it must give tensors, such as TensorType.of(f32[N])")
         try:
             op.verify()
         except VerifyException as error:
-            raise CompileError(f"{op.name}: {error}") from None
-        if not op.results or not all(map(graph.is_tensor, op.result_types)):
-            raise CompileError(f"{op.name} must give tensors")
+            raise CompileError(str(error)) from None
     results = tuple(Tensor(builder.wrap(x)) for x in builder.insert(op, builder.block).results)
     return results if results[1:] else results[0]
+
+
+def type_of(value: Value) -> Attribute:
+    return value.type or graph.TensorType.of(value.spec)
 
 
 def _placed(node: Any, place: str) -> Any:

@@ -16,11 +16,12 @@ from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.sizes import Shape, Size, Variable
 from ..support.sizes.axes import Axis
+from ..support.sizes.comparisons import stepping
 from ..support.sizes.envelopes import linear_bound
 from ..support.sizes.extremes import greatest
 from ..support.sizes.facts import equal, less
 from .bodies import Body, Closure
-from .builder import GraphBuilder, with_equal_shape
+from .builder import GraphBuilder, type_of, with_equal_shape
 from .compute import compute
 from .measure import measure
 from .operator import as_results, operator
@@ -160,7 +161,7 @@ def _emit_branch(
     used = list(dict.fromkeys(x for closure in closures for x in closure.operands))
     op = graph.IfOp.create(
         operands=[*map(builder.result_of, (value_of(test), *used))],
-        result_types=[graph.TensorType.of(x.spec) for x in results[0]],
+        result_types=[*map(type_of, results[0])],
         regions=[Region(x.body.call(y, used, {})) for x, y in zip(branches, closures, strict=True)],
     )
     return [Tensor(builder.wrap(result)) for result in builder.insert(op, builder.block).results]
@@ -207,7 +208,7 @@ def repeat(step: LoopBody, state: Sequence[Tensor], count: Size | None, go: Tens
     if most != 0:
         body.require(less(number, most), "a step is within its loop")
     previous = [body.parameter(value_of(x)) for x in state]
-    with body.active():
+    with body.active(), stepping(name):
         more, new, rows = step(number, *previous)
         more = _truth(more)
         is_counted = _known_truth(more) is True
@@ -270,13 +271,15 @@ def _emit_loop(
     body: Body, closure: Closure, carried: int, step: Variable, count: Size, *, conditional: bool
 ) -> list[Tensor]:
     builder, axis = body.outer, Axis(sizes.index("step"), count)
-    results = [*map(spec_of, graph.returned(closure.function.block))]
-    specs = [*results[:carried], *(x.dtype[(count, *x.shape)] for x in results[carried:])]
+    results = graph.returned(closure.function.block)
+    stacks = (
+        graph.TensorType.of(x.dtype[(count, *x.shape)]) for x in map(spec_of, results[carried:])
+    )
     op = graph.LoopOp.of(
         axis,
         carried,
         [*map(builder.result_of, closure.operands)],
-        [*map(graph.TensorType.of, specs)],
+        [*(each.type for each in results[:carried]), *stacks],
         body.call(closure, closure.operands, {step: axis.index}),
         conditional=conditional,
     )

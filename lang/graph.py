@@ -13,10 +13,10 @@ from ..dialects.attributes import spec_of
 from ..dialects.functions import MAIN, names_attr
 from ..dialects.graph import returned
 from ..dialects.interfaces.sizes import free_variables
-from ..dialects.locations import describe, file_location
+from ..dialects.locations import file_location
 from ..support import sizes
 from ..support.dtypes import TensorSpec
-from ..support.errors import CompileError, LaminaError, located
+from ..support.errors import CompileError, LaminaError, failing_line, is_users, located
 from ..support.sizes import Size, Variable
 from .builder import GraphBuilder
 from .operator import as_results
@@ -25,8 +25,6 @@ from .signatures import TypedFunction, as_spec, bind_symbols, symbols_and_rules
 from .tensor import Tensor, as_tensor, value_of
 from .tracer import Invocation, Tracer, Value
 from .unit import Callee, Library, Unit
-
-_PACKAGE = __name__.partition(".")[0]
 
 
 class Graph(TypedFunction):
@@ -79,7 +77,7 @@ class Graph(TypedFunction):
             try:
                 outcome = self._run(inputs)
             except LaminaError as error:
-                error.place = error.place or _failing_line(error)
+                error.place = error.place or failing_line(error)
                 raise
             for frame in frames:  # its variables outlive the call, and name the values
                 builder.name_values(frame.f_locals)
@@ -130,23 +128,9 @@ def invoke(
     return tuple(map(Tensor, results))
 
 
-def _is_users(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] not in (_PACKAGE, "contextlib")
-
-
 def _user_frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame is not None:
-        if _is_users(frame):
+        if is_users(frame.f_globals.get("__name__", "")):
             yield frame
         frame = frame.f_back
-
-
-def _failing_line(error: BaseException) -> str | None:
-    """The innermost line of the user's code that the error passed through."""
-    place, step = None, error.__traceback__
-    while step is not None:
-        if _is_users(step.tb_frame):
-            place = describe(file_location(step.tb_frame.f_code.co_filename, step.tb_lineno))
-        step = step.tb_next
-    return place

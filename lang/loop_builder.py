@@ -12,15 +12,18 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..dialects import loop
 from ..dialects.attributes import spec_of
 from ..dialects.compute.expressions import Given
+from ..dialects.interfaces.calls import FunctionLike
 from ..dialects.interfaces.sizes import bound_by
 from ..dialects.locations import describe
 from ..dialects.loop import bodies
 from ..dialects.scalars import ir_type
 from ..support import sizes
 from ..support.dtypes import DType, TensorSpec
-from ..support.sizes import Size
+from ..support.errors import CompileError
+from ..support.sizes import Size, Variable
 from ..support.sizes.axes import Axis
-from .scalar import Scalar, as_scalar
+from ..support.sizes.magnitudes import CUTOFF
+from .scalar import Scalar, as_scalar, maximum, minimum
 from .unit import unused_variable
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -33,11 +36,14 @@ class LoopBuilder:
     position is a size, a loop's index or an integer scalar. As in C, nothing checks its range.
     """
 
-    def __init__(self, around: Operation) -> None:
-        """The new ops get the location of `around`, and are to go in its function."""
+    def __init__(self, around: Operation, beside: Block | None = None) -> None:
+        """The new ops get the location of `around`, and are to go in its function, or `beside`."""
         self.block, self._location = Block(), around.location
         """The block to which new ops are appended."""
-        self._taken = {each.variable for op in _outward(around) for each in bound_by(op)}
+        function = around
+        while not isinstance(function, FunctionLike) and (outer := function.parent_op()):
+            function = outer
+        self._taken = {each.variable for op in (beside or function).walk() for each in bound_by(op)}
 
     def add(self, op: OpT) -> OpT:
         """Appends any op, such as one of your own dialect."""
@@ -58,16 +64,31 @@ class LoopBuilder:
             self.block = outer
 
     @contextmanager
-    def loop(self, extent: Size, mode: str = "serial") -> Iterator[Size]:
-        """`with builder.loop(n) as i:` builds a loop over `i < n`.
+    def loop(self, extent: Any, mode: str = "serial") -> Iterator[Scalar]:
+        """`with builder.loop(n) as i:` builds a loop over `i < n`, for a size or an integer scalar.
 
         The mode "parallel" or "vectorize" promises that its iterations are independent. "unroll"
         and "vectorize" need a fixed extent.
         """
-        index = unused_variable(sizes.index("i"), self._taken)
-        self._taken.add(index)
-        with self._inside(loop.ForOp.of([Axis(index, sizes.as_size(extent))], loop.Mode(mode))):
-            yield sizes.variable(index)
+        axis = Axis(self._fresh(sizes.index("i")), self.size(extent))
+        with self._inside(loop.ForOp.of([axis], loop.Mode(mode))):
+            yield as_scalar(axis.index)
+
+    def size(self, integer: Any) -> Size:
+        """An integer scalar as a size, for use in a shape. One from data gets a name of its own."""
+        if (given := as_scalar(integer)).dtype.kind not in "iu":
+            raise CompileError(f"a size is an integer, and not {given.dtype}")
+        if given.size is not None:
+            return given.size
+        name = self._fresh(sizes.index("n", signed=True))
+        limited = minimum(given, CUTOFF).astype(DType.i64) if given.dtype is DType.u64 else given
+        bounded = minimum(maximum(limited.astype(DType.i64), -CUTOFF), CUTOFF)
+        self.add(loop.LetOp.of(name, self.value(bounded, DType.i64)))
+        return sizes.variable(name)
+
+    def _fresh(self, stem: Variable) -> Variable:
+        self._taken.add(name := unused_variable(stem, self._taken))
+        return name
 
     @contextmanager
     def when(self, condition: Any) -> Iterator[None]:
@@ -112,10 +133,3 @@ class LoopBuilder:
     def _positions(self, position: Sequence[Any]) -> list[Size | SSAValue]:
         scalars = map(as_scalar, position)
         return [self.value(x, DType.i64) if x.size is None else x.size for x in scalars]
-
-
-def _outward(op: Operation | None) -> Iterator[Operation]:
-    """The ops that may bind a variable which this one sees."""
-    while op is not None:
-        yield op
-        op = op.parent_op()

@@ -14,6 +14,7 @@ from ..dialects.compute.stage import Stage
 from ..dialects.graph import Options, is_option
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
+from ..support.sizes.comparisons import Comparison
 from ..support.sizes.facts import Facts, Requirement
 from .tensor import Tensor, as_tensor, value_of
 from .tracer import Invocation, Tracer, Value
@@ -53,7 +54,7 @@ class Operator:
 
     def normalize(self, value: Any) -> Any:
         """Converts an argument: an array to a constant tensor, and the rest to forms of options."""
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray | Comparison):
             return as_tensor(value)
         if isinstance(value, list | tuple | range):
             return tuple(map(self.normalize, value))

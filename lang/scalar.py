@@ -69,6 +69,7 @@ from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size, Symbolic
+from ..support.sizes.comparisons import Comparison
 from ..support.sizes.facts import Condition, Facts
 from ..support.sizes.magnitudes import Magnitudes, wrapped
 from . import halves
@@ -107,6 +108,8 @@ def as_scalar(value: Any) -> Scalar:
         return as_scalar(np.uint64(value) if 0 <= value < 2**64 else float(value))
     if isinstance(value, Size):
         return Scalar(Index(value), DType.i64, weak=True)
+    if isinstance(value, Comparison):
+        return value.function(*map(as_scalar, value.operands))
     raise CompileError(
         f"expected a scalar, such as x[i, j] or a number, not {type(value).__name__}"
     )

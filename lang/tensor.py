@@ -10,6 +10,7 @@ import numpy as np
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.sizes import Shape, Size, as_size
+from ..support.sizes.comparisons import Comparison
 from .indexing import checked_element, padded_element
 from .scalar import Scalar
 from .tracer import Tracer, Value
@@ -156,6 +157,9 @@ def as_tensor(value: Any, dtype: Any = None) -> Tensor:
     """
     if isinstance(value, Tensor):
         return value if dtype is None else value.astype(dtype)
+    if isinstance(value, Comparison):
+        sides = (as_tensor(each) for each in value.operands)
+        return as_tensor(value.function(*sides), dtype)
     dtype = None if dtype is None else DType.of(dtype)
     array = np.array(value)
     if array.dtype == object and not all(isinstance(element, Size) for element in array.flat):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from xdsl.ir import Attribute
 
 from ..dialects.compute.stage import Stage
 from ..support import sizes
@@ -34,6 +35,8 @@ class Value:
         self.spec = spec
         self.known = known
         """The contents, if tracing knows them. An array of objects holds sizes."""
+        self.type: Attribute | None = None
+        """Its type in the IR, if that is an author's."""
         # The table of expressions holds each source, and would keep the whole trace alive.
         self._tracer = weakref.ref(tracer)
 

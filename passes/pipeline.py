@@ -33,6 +33,8 @@ class Pipeline:
     """Each pass, with the targets for which it runs."""
     checks_each_pass: bool = False
     """Whether the IR is verified after every pass, and not only at the end of each phase."""
+    _left_out: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+    """The names given to `without`, which an extension does not add again."""
 
     @staticmethod
     def default() -> Pipeline:
@@ -40,20 +42,12 @@ class Pipeline:
         return Pipeline(ENTRIES).with_extensions(installed_extensions())
 
     @staticmethod
-    def parse(
-        text: str, passes: Mapping[str, Callable[[], type[ModulePass]]] | None = None
-    ) -> Pipeline:
+    def parse(text: str, extensions: Iterable[Extension] = ()) -> Pipeline:
         """Reads a pipeline from the text that `str` gives.
 
-        `passes` maps each name to a function that gives the pass's class. By default the text may
-        name Lamina's passes, xDSL's, and those of the installed extensions.
+        The text may name the passes of Lamina, of xDSL, of the installed extensions and of these.
         """
-        known = passes or known_passes(installed_extensions())
-        try:
-            return Pipeline(tuple(_entry(spec, known) for spec in parse_pipeline(text)))
-        except (ValueError, ArgSpecParseError) as error:
-            cause = str(error).strip().splitlines()[-1].strip()
-            raise CompileError(f"in the pipeline: {cause}") from None
+        return Pipeline(parse_entries(text, known_passes((*installed_extensions(), *extensions))))
 
     def __str__(self) -> str:
         return ",".join(map(str, self.entries))
@@ -64,7 +58,8 @@ class Pipeline:
     def without(self, *names: str) -> Pipeline:
         """Leaves out these passes, wherever they run."""
         gone = {n for name in names for run in self._runs(name) for n in run}
-        return self._with(entry for n, entry in enumerate(self.entries) if n not in gone)
+        kept = tuple(entry for n, entry in enumerate(self.entries) if n not in gone)
+        return dataclasses.replace(self, entries=kept, _left_out=self._left_out.union(names))
 
     def insert(
         self,
@@ -109,7 +104,10 @@ class Pipeline:
         for extension in extensions:
             with blaming(f"the extension {extension.name}"):
                 for step in extension.steps():
-                    if (step.before or step.after) and step.action not in present:
+                    is_wanted = (
+                        step.action not in present and step.action.name not in self._left_out
+                    )
+                    if (step.before or step.after) and is_wanted:
                         pipeline = pipeline._with_step(step, extension.name)
         return pipeline
 
@@ -168,6 +166,17 @@ def _checked_condition(on: Any) -> str | None:
     if on is not None and on not in TARGET_KINDS:
         raise CompileError(f"on= takes one of {', '.join(TARGET_KINDS)}, and not {on!r}")
     return on
+
+
+def parse_entries(
+    text: str, known: Mapping[str, Callable[[], type[ModulePass]]]
+) -> tuple[PipelineEntry, ...]:
+    """The entries of a pipeline's text, which may name the `known` passes."""
+    try:
+        return tuple(_entry(spec, known) for spec in parse_pipeline(text))
+    except (ValueError, ArgSpecParseError) as error:
+        cause = str(error).strip().splitlines()[-1].strip()
+        raise CompileError(f"in the pipeline: {cause}") from None
 
 
 def _entry(spec: ArgSpec, known: Mapping[str, Callable[[], type[ModulePass]]]) -> PipelineEntry:

@@ -26,10 +26,11 @@ from xdsl.traits import ConstantLike, HasCanonicalizationPatternsTrait
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ..dialects import graph
+from ..dialects.diagnostics import blame_if_foreign, blaming_op, is_foreign
 from ..dialects.functions import Function
 from ..dialects.interfaces.calls import FunctionLike
 from ..dialects.locations import describe
-from ..support.errors import CompileError
+from ..support.errors import CompileError, LaminaError
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -95,7 +96,13 @@ class _PatternIndex(dict[type[Operation], list[RewritePattern]], RewritePattern)
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         self._location = op.location
         for pattern in self[type(op)]:
-            pattern.match_and_rewrite(op, rewriter)
+            try:
+                pattern.match_and_rewrite(op, rewriter)
+            except LaminaError:
+                raise
+            except Exception:
+                blame_if_foreign(op)
+                raise
             if rewriter.has_done_action:
                 self.rewrites_left -= 1
                 if self.rewrites_left < 0:
@@ -110,7 +117,9 @@ class _PatternIndex(dict[type[Operation], list[RewritePattern]], RewritePattern)
 
 def never_settles(pattern: str, op: Operation) -> CompileError:
     message = f"the pattern {pattern} never settles: it keeps rewriting {op.name}"
-    return CompileError(message, describe(op.location))
+    error = CompileError(message, describe(op.location))
+    error.culprit = type(op)
+    return error
 
 
 class _Walker(PatternRewriteWalker):
@@ -136,6 +145,13 @@ class _Fold(RewritePattern):
     def match_and_rewrite(self, op: HasFolderInterface, rewriter: PatternRewriter) -> None:
         folded = (isinstance(op, self.kind) and op.fold()) or ()
         if folded and len(values := [x for x in folded if isinstance(x, SSAValue)]) == len(folded):
+            if (types := tuple(x.type for x in values)) != tuple(op.result_types) and is_foreign(
+                type(op)
+            ):
+                with blaming_op(op):
+                    raise CompileError(
+                        f"it folds to {', '.join(map(str, types))}, which is not its type"
+                    )
             rewriter.replace(op, [], values)
 
 

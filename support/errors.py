@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import sys
+import traceback
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -101,3 +104,18 @@ def check_size_names(given: Iterable[str], symbols: Collection[str]) -> None:
                 f"the symbolic sizes are {', '.join(symbols)}" if symbols else "none is symbolic"
             )
             raise CompileError(f"there is no size named {name!r}; {known}")
+
+
+def failing_line(error: BaseException) -> str | None:
+    """The innermost line of a user's code that an error passed through."""
+    steps = traceback.walk_tb(error.__traceback__)
+    lines = [
+        (x.f_code.co_filename, n) for x, n in steps if is_users(x.f_globals.get("__name__", ""))
+    ]
+    return f"{lines[-1][0]}:{lines[-1][1]}" if lines else None
+
+
+@cache
+def is_users(module: str) -> bool:
+    """Whether a module is neither Lamina's, nor a library that Lamina runs on."""
+    return module.partition(".")[0] not in ("lamina", "xdsl", "numpy", *sys.stdlib_module_names)

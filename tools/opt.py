@@ -35,7 +35,7 @@ from ..driver.toolchain import Toolchain
 from ..frontends.mlir import importer as mlir
 from ..passes.extensions import load_extension
 from ..passes.order import PipelineEntry
-from ..passes.pipeline import Pipeline, known_passes
+from ..passes.pipeline import known_passes, parse_entries
 from ..passes.running import PASSES, LowerPass, pipeline_of, run_passes
 from ..support.archive import is_archive
 from ..support.errors import CompileError, InputError, LaminaError
@@ -97,7 +97,7 @@ class LaminaOpt(xDSLOptMain):
         self._seconds = defaultdict[str, float](float)
         self._started: list[ModulePass] = []
         """The passes that have begun on the present module, those inside `lamina-lower` too."""
-        self._passes = known_passes(self.toolchain.extensions) | mlir.CONVERSIONS
+        self._passes = {**known_passes(self.toolchain.extensions), **mlir.CONVERSIONS}
         super().__init__(description, translated(arguments, self._passes))
 
     def register_all_dialects(self) -> None:
@@ -133,7 +133,7 @@ class LaminaOpt(xDSLOptMain):
             self.available_targets[target.name] = factory(target)
 
     def setup_pipeline(self) -> None:
-        self._steps = Pipeline.parse(self.args.passes, self._passes).entries
+        self._steps = parse_entries(self.args.passes, self._passes)
         context = self.toolchain.context
         context.plugins = replace(context.plugins, watch=self._watching)
 
@@ -268,7 +268,7 @@ class LaminaOpt(xDSLOptMain):
         mlir.refuse_bytecode(data, self._name)
         text = decode_text(data, self._name, CompileError)
         if self.args.run_reproducer:
-            self._steps = Pipeline.parse(recorded_passes(text, self._name), self._passes).entries
+            self._steps = parse_entries(recorded_passes(text, self._name), self._passes)
         return text.split(_SEPARATOR) if self.args.split_input_file else [text]
 
     def _module(self, chunk: str, line: int) -> ModuleOp:

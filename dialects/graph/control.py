@@ -38,7 +38,7 @@ from ..functions import Function
 from ..interfaces.effects import BINDS_SIZE, FAILS, HasEffects, ValueSemantics
 from ..interfaces.sizes import BindsSizes, FindsSizes
 from .ops import CallOp, FuncOp, ReturnOp, all_fit
-from .types import TensorType
+from .types import TensorType, is_tensor
 
 _TRUTH = TensorType.of(DType.bool[()])
 
@@ -53,6 +53,8 @@ def body_call(region: Region) -> CallOp:
 
 
 def _verify_body(region: Region, takes: Sequence[Attribute], gives: Sequence[Attribute]) -> None:
+    if not all(map(is_tensor, (*takes, *gives))):
+        raise VerifyException("it takes and gives tensors")
     if not all_fit(region.block.arg_types, takes):
         raise VerifyException("a body must take the op's operands")
     if not all_fit(body_call(region).result_types, gives):
@@ -72,8 +74,8 @@ class IfOp(IRDLOperation):
     name = "graph.if"
 
     condition = operand_def(TensorType)
-    arguments = var_operand_def(TensorType)
-    outputs = var_result_def(TensorType)
+    arguments = var_operand_def()
+    outputs = var_result_def()
     then_body = region_def("single_block")
     else_body = region_def("single_block")
     traits = traits_def(ValueSemantics(), IsolatedFromAbove())
@@ -109,8 +111,8 @@ class LoopOp(IRDLOperation, BindsSizes):
     axes = prop_def(AxesAttr)
     carried = prop_def(IntegerAttr)
     conditional = opt_prop_def(UnitAttr)
-    arguments = var_operand_def(TensorType)
-    outputs = var_result_def(TensorType)
+    arguments = var_operand_def()
+    outputs = var_result_def()
     body = region_def("single_block")
     traits = traits_def(ValueSemantics(), IsolatedFromAbove())
     DECLARATIONS: ClassVar = ("axes",)
@@ -135,6 +137,8 @@ class LoopOp(IRDLOperation, BindsSizes):
 
     def verify_(self) -> None:
         count = self.carried.value.data
+        if not all(map(is_tensor, self.result_types)):
+            raise VerifyException("it takes and gives tensors")
         if len(self.axes.data) != 1 or not 0 <= count <= min(len(self.operands), len(self.results)):
             raise VerifyException("it has one index, and an operand and a result for each carried")
         if not all_fit(self.operand_types[:count], self.result_types[:count]):

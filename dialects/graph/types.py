@@ -10,6 +10,7 @@ from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import TensorSpec
+from ...support.errors import CompileError
 from ...support.sizes import Shape
 from ...support.sizes.layouts import row_major
 from .. import syntax
@@ -60,6 +61,8 @@ class TensorType(ShapedType[Layout]):
 
     def verify(self) -> None:
         """Checks that the order lists each dimension once, and that no size is negative."""
+        if not isinstance(self.data, Layout):
+            raise CompileError(f"make a tensor's type with TensorType.of({self.data})")
         if sorted(self.data.order) != list(range(len(self.spec.shape))):
             raise VerifyException("the order must list each dimension once")
         if any(isinstance(size, int) and size < 0 for size in self.spec.shape):

@@ -26,6 +26,7 @@ from xdsl.traits import (
     Resource,
 )
 
+from ..diagnostics import blame_if_foreign
 from .types import HasElements
 from .views import underlying
 
@@ -90,7 +91,11 @@ class _StatedEffects(MemoryEffect):
     @classmethod
     def get_effects(cls, op: Operation) -> frozenset[EffectInstance]:
         assert isinstance(op, HasEffects)
-        return frozenset(op.effects())
+        try:
+            return frozenset(op.effects())
+        except Exception:
+            blame_if_foreign(op)
+            raise
 
 
 class HasEffects(Operation):

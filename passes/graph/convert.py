@@ -13,7 +13,6 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
 from ...dialects.diagnostics import NotLoweredError, blaming_op
-from ...dialects.interfaces.calls import CallLike
 from ...dialects.interfaces.lowering import Expandable
 from ...dialects.interfaces.sizes import block_arguments
 from ...dialects.interfaces.types import ConvertibleType
@@ -34,7 +33,7 @@ def _convert_types(function: Operation) -> None:
     for op in list(function.walk()):
         for value in (*block_arguments(op), *op.results):
             if isinstance(value.type, ConvertibleType):
-                if op.results and not isinstance(op, CallLike):
+                if op.results and op.dialect_name() != graph.Graph.name:
                     raise NotLoweredError(op, f"gives a {value.type}, and so must be Expandable")
                 Rewriter.replace_value_with_new_type(value, value.type.storage)
 

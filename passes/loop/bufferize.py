@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Block, Operation, Region, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
+from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
@@ -17,18 +18,20 @@ from ...dialects.compute.expressions import Apply, Expr, Index, Literal, Load
 from ...dialects.compute.stage import Stage
 from ...dialects.diagnostics import NotLoweredError, blaming_op
 from ...dialects.functions import Function, names_attr
+from ...dialects.interfaces.effects import footprint
 from ...dialects.interfaces.lowering import Bufferizable
 from ...dialects.interfaces.sizes import variables_in
 from ...dialects.locations import fused, place_of
 from ...dialects.loop.bodies import is_scalar_op
 from ...dialects.primitives import XORI
 from ...dialects.scalars import ir_type
+from ...dialects.scoping import verify_in_scope
 from ...dialects.writes import declared_writes
 from ...lang.loop_builder import LoopBuilder
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition, Facts, unequal
 from ...support.sizes.magnitudes import Magnitudes
@@ -86,6 +89,25 @@ def _size_test(truth: SSAValue) -> Condition | None:
     if len(computes) == 1 and isinstance(computes[0], graph.ComputeOp):
         return condition(computes[0].stage.body)
     return None
+
+
+def _check_own_loops(
+    block: Block,
+    inputs: Sequence[SSAValue],
+    outputs: Sequence[SSAValue],
+    symbols: Iterable[Variable],
+) -> None:
+    """Checks what an op has built at once, while an error can still name that op."""
+    try:
+        verify_in_scope(block, symbols, (*inputs, *outputs))
+        for op in block.walk():
+            op.verify_()
+    except VerifyException as error:
+        raise CompileError(f"it has built wrong loops: {error}") from None
+    if not declared_writes(block).isdisjoint(map(loop.underlying, inputs)):
+        raise CompileError("its loops write an input, which is a tensor")
+    if not footprint(block).written.issuperset(map(loop.underlying, outputs)):
+        raise CompileError("its loops must write each of its outputs")
 
 
 class _Bufferizer:
@@ -171,9 +193,8 @@ class _Bufferizer:
         self.buffers |= {result: self._home(result) for result in op.results}
         inputs, outputs = ([self.buffers[x] for x in each] for each in (op.operands, op.results))
         with blaming_op(op):
-            op.bufferize(builder := LoopBuilder(op), inputs, outputs)
-            if not declared_writes(builder.block).isdisjoint(map(loop.underlying, inputs)):
-                raise CompileError("its loops write an input, which is a tensor")
+            op.bufferize(builder := LoopBuilder(op, self.block), inputs, outputs)
+            _check_own_loops(builder.block, inputs, outputs, self.function.symbols.data)
         self.block.add_ops(builder.take())
 
     def _add_group(

@@ -37,7 +37,7 @@ from ..plugins import plugins_of
 from ..rewriting import erase, function_of, functions_in
 from ..schedule.passes import ApplySchedulesPass
 from .describe import describe_kernel, describe_region
-from .match import library_callers
+from .match import untranslatable
 from .sources import SourceBuilder
 
 _PLAIN_LOOPS = (
@@ -140,7 +140,7 @@ class _Generator:
         """Gives a program that is one kernel to the first back end that has a pattern for it."""
         calls = self.calls.calls[entry]
         takers = (x for x in self.plugins.backends if len(calls) == 1 and _takes(x, calls[0]))
-        is_barred = entry.sym_name.data in library_callers(self.calls)
+        is_barred = entry.sym_name.data in untranslatable(self.calls)
         backend = next((x for x in takers if not (is_barred and x.translates_kernels)), None)
         if backend is None or entry.written is None or functions_in(self.module, device.FunctionOp):
             return False

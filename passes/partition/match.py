@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -12,8 +12,11 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects import device, graph, loop
+from ...dialects.diagnostics import is_foreign
 from ...dialects.functions import functions
+from ...dialects.interfaces.lowering import Expandable
 from ...dialects.locations import place_of
+from ...dialects.primitives.ops import PrimitiveOp
 from ...runtime.regions import Placement
 from ...support.errors import blaming
 from ..backend import Backend
@@ -21,19 +24,31 @@ from ..calls.call_graph import CallGraph
 from ..calls.outline import outline_tensors
 from ..patterns import Match, check_operators, known_operators, operator_name
 from ..plugins import plugins_of
-from ..rewriting import apply_patterns, fresh_names, host_graphs
+from ..rewriting import apply_patterns, fresh_names, host_graphs, ops_in
 
 
-def library_callers(calls: CallGraph) -> set[str]:
-    """The names of the functions that call an extern from a library, however deeply."""
+def untranslatable(calls: CallGraph) -> dict[str, str]:
+    """The functions that only the host can run, by name, each with the reason."""
     externs = (x for x in calls.calls if isinstance(x, loop.ExternOp) and x.library)
-    return {function.function_name for function in calls.reaching(externs)}
+    opaque = (x for x in calls.calls if any(map(_is_opaque, x.walk())))
+    return {
+        function.function_name: reason
+        for roots, reason in (
+            (opaque, "it reaches an op that an extension lowers"),
+            (externs, "it calls an extern from a library"),
+        )
+        for function in calls.reaching(roots)
+    }
+
+
+def _is_opaque(op: Operation) -> bool:
+    return is_foreign(type(op)) and not isinstance(op, Expandable | PrimitiveOp)
 
 
 class MakeComposite(RewritePattern):
     """Moves the first match of a back end's patterns at a node into a function of its own."""
 
-    def __init__(self, backend: Backend, nodes: _Nodes, barred: Collection[str]) -> None:
+    def __init__(self, backend: Backend, nodes: _Nodes, barred: Mapping[str, str]) -> None:
         """Calls to the `barred` functions stay on the host."""
         self.backend, self.nodes, self.barred = backend, nodes, barred
         self.patterns = dict(backend.patterns)
@@ -64,9 +79,10 @@ class MakeComposite(RewritePattern):
         if not match.ops or not all(op in self.nodes.free for op in match.ops):
             return False
         for op in match.ops:
-            if isinstance(op, graph.CallOp) and op.callee_name in self.barred:
-                match.refusals.setdefault(op, "it calls an extern from a library")
-                return False
+            for call in ops_in(op, graph.CallOp):
+                if reason := self.barred.get(call.callee_name):
+                    match.refusals.setdefault(op, reason)
+                    return False
         for op in match.ops[:-1]:
             if any(
                 x in match.inputs or any(u.operation not in match.ops for u in x.uses)
@@ -120,13 +136,13 @@ class MatchPass(ModulePass):
         backends: Sequence[Backend] = [*map(plugins.backend, self.backends)] or plugins.backends
         if not backends:
             return
-        known, barred = known_operators(op, plugins.library), library_callers(CallGraph(op))
+        known, barred = known_operators(op, plugins.library), untranslatable(CallGraph(op))
         nodes, graphs = _Nodes(op), host_graphs(op)
         for backend in backends:
             with blaming(f"the back end {backend.name}"):
                 for pattern in backend.patterns.values():
                     check_operators(pattern, known)
-                rule = MakeComposite(backend, nodes, barred if backend.translates_kernels else ())
+                rule = MakeComposite(backend, nodes, barred if backend.translates_kernels else {})
                 for function in graphs:
                     # Backwards, so that a pattern meets its tail before it could match without it.
                     apply_patterns(function, rule, repeat=False, backwards=True)

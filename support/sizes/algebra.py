@@ -17,6 +17,7 @@ from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
 from ..errors import CompileError
+from .comparisons import Comparison, is_asked_by_user
 from .unknowns import Variable
 
 LIMIT = 2**47
@@ -82,10 +83,21 @@ class Symbolic:
             variables = frozenset(names)
         self.variables: frozenset[Variable] = variables
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object) -> Any:
         if isinstance(other, Symbolic):
-            return self.terms == other.terms
-        return False if isinstance(other, int) else NotImplemented
+            if self.terms == other.terms:
+                return True
+        elif not isinstance(other, int):
+            return NotImplemented
+        return is_asked_by_user() and Comparison(operator.eq, self, other)
+
+    def __ne__(self, other: object) -> Any:
+        if isinstance(other, Symbolic):
+            if self.terms == other.terms:
+                return False
+        elif not isinstance(other, int):
+            return NotImplemented
+        return Comparison(operator.ne, self, other) if is_asked_by_user() else True
 
     def __hash__(self) -> int:
         return hash(self.terms)
@@ -98,10 +110,21 @@ class Symbolic:
 
     __bool__ = __index__ = __float__ = _unknown
 
-    def _compare(self, other: object) -> Any:
-        return self._unknown() if isinstance(other, int | Symbolic) else NotImplemented
+    def _compare(self, function: Callable[..., Any], other: object) -> Any:
+        is_size = isinstance(other, int | Symbolic)
+        return Comparison(function, self, other) if is_size else NotImplemented
 
-    __lt__ = __le__ = __gt__ = __ge__ = _compare
+    def __lt__(self, other: object) -> Any:
+        return self._compare(operator.lt, other)
+
+    def __le__(self, other: object) -> Any:
+        return self._compare(operator.le, other)
+
+    def __gt__(self, other: object) -> Any:
+        return self._compare(operator.gt, other)
+
+    def __ge__(self, other: object) -> Any:
+        return self._compare(operator.ge, other)
 
     def __neg__(self) -> Size:
         return _multiply(self, -1)

@@ -1,5 +1,6 @@
 """`lamina explain`, the profile, and values by name."""
 
+import re
 import shutil
 
 import numpy as np
@@ -108,7 +109,7 @@ def test_a_graphs_values_by_their_variables_names():
 
 def test_opt_lists_the_passes_and_prints_after_each(model, capsys):
     assert opt.main(["--list-passes"]) == 0
-    assert "graph-fuse                Substitutes views" in capsys.readouterr().out
+    assert re.search("graph-fuse +Substitutes views", capsys.readouterr().out)
     assert opt.main([model, "-p", "graph-expand,lamina-lower{to=loop}", "--print-after-all"]) == 0
     printed = capsys.readouterr().err
     assert printed.startswith("// ----- after graph-expand")
