@@ -149,3 +149,39 @@ def test_onnx_beside_onnx_runtime(name):
             as_tuple(program(**feed)), session.run(None, feed), strict=True
         ):
             assert_same(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda t: t % 2 == 0,
+        lambda t: t != 1,
+        lambda t: t > 1,
+        lambda t: (t >= 1) & (t < 3),
+        lambda t: (t == 0) | (t == 3),
+    ],
+)
+def test_a_step_compares_as_the_program_runs(test):
+    def body(t, h):
+        return lm.cond(test(t), lambda: h * 2, lambda: h + 1) + ops.where(
+            test(t), np.float32(0.5), 0
+        )
+
+    expected = 1
+    for t in range(4):
+        expected = expected * 2 + 0.5 if test(t) else expected + 1
+    source = as_graph(lambda x: lm.loop(body, x, count=4), f32[()])
+    assert lm.compile(source)(np.float32(1)) == expected
+
+
+def test_a_dim_compares_as_the_program_runs():
+    program = lm.compile(as_graph(lambda x: lm.cond(N == 3, lambda: x + 1, lambda: x), f32[N]))
+    assert [program(np.zeros(n, np.float32)).sum() for n in (2, 3, 4)] == [0, 3, 0]
+
+
+def test_python_cannot_branch_on_a_step():
+    def body(t, h):
+        return h + 1 if t == 0 else h
+
+    with pytest.raises(lm.CompileError, match=r"Python cannot branch.*use lm.cond"):
+        lm.compile(as_graph(lambda x: lm.loop(body, x, count=4), f32[()]))

@@ -63,6 +63,18 @@ def test_fixed_point_arithmetic_rounds_and_saturates(where, tmp_path):
     assert_array_equal(lm.compile(path, extensions=[fixed.EXTENSION])(x), expected)
 
 
+def test_a_fixed_point_tensor_keeps_its_type_through_control_flow():
+    @lm.graph
+    def powers(x: f32[N]):
+        def step(t, q):
+            return lm.cond(t == 1, lambda: fixed.mul(q, q), lambda: fixed.add(q, q))
+
+        return fixed.decode(lm.loop(step, fixed.encode(x, 8), count=3))
+
+    program = lm.compile(powers, extensions=[fixed.EXTENSION])
+    assert program(np.float32([0.25, 1.5])).tolist() == [0.5, 18]
+
+
 def test_a_library_operator_refuses_a_fixed_point_tensor():
     with pytest.raises(lm.CompileError, match=r"graph\.apply.*fixed\.tensor"):
         lm.compile(as_graph(lambda x: fixed.encode(x, 8) + 1, f32[4]))

@@ -83,6 +83,14 @@ def test_without_any_pass_it_is_right_or_says_what_is_missing(name):
         assert_allclose(program(X), np.exp(X @ W) + 1, rtol=1e-5)
 
 
+def test_an_extensions_pass_is_named_in_text_and_can_be_left_out():
+    extensions = [lm.Extension(passes=[note := Note()])]
+    pipeline = DEFAULT.with_extensions(extensions)
+    assert names(lm.Pipeline.parse(str(pipeline), extensions)) == names(pipeline)
+    lm.compile(LAYER, pipeline=pipeline.without(note.name), extensions=extensions)
+    assert not note.seen
+
+
 def test_export_explain_and_the_tuner_honour_it(tmp_path):
     pipeline = DEFAULT.insert(note := Note(), after="graph-fuse").without("loop-expand-math")
     program = lm.compile(LAYER, pipeline=pipeline)
