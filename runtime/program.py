@@ -120,7 +120,7 @@ class Program:
                 given[n][...] = inputs[n]
         if self._gives_scalars:
             results = [
-                x[()] if p.scalar else x for p, x in zip(signature.outputs, results, strict=True)
+                x[()] if p.scalar else x for p, x in zip(signature.results, results, strict=True)
             ]
         return results[0] if len(results) == 1 else tuple(results) or None
 

@@ -49,7 +49,7 @@ class ConversionPass(ModulePass):
         entry = select_entry(op)
         refuse_unsupported(op, self.takes_op, self.takes_type, self.describe_op)
         verify(op)
-        _verify_order(op.body, set())
+        verify_order(op.body, set())
         op.properties.pop("sym_name", None)
         op.attributes = {key: x for key, x in op.attributes.items() if key.startswith("lamina.")}
         self.convert(ctx, op, entry)
@@ -123,7 +123,7 @@ def _listed(places: list[str]) -> str:
     return ", ".join(places[:_MAX_PLACES]) + more
 
 
-def _verify_order(region: Region, visible: set[SSAValue]) -> None:
+def verify_order(region: Region, visible: set[SSAValue]) -> None:
     """xDSL's verifier lets a value be used before it is defined.
 
     Within a region of several blocks, only a use in the value's own block is checked.
@@ -136,7 +136,7 @@ def _verify_order(region: Region, visible: set[SSAValue]) -> None:
             if not visible.issuperset(op.operands):
                 raise CompileError(f"{op.name} uses a value before it is defined", place_of(op))
             for inner in op.regions:
-                _verify_order(inner, visible)
+                verify_order(inner, visible)
             visible.update(op.results)
     visible.difference_update(own)
 

@@ -55,6 +55,7 @@ CONVERSIONS: Mapping[str, Callable[[], type[ConversionPass]]] = {
     # From StableHLO
     # From tensors
     # From buffers
+    "convert-buffers-to-loop": _lazily("lamina.frontends.mlir.buffers.convert:ConvertBuffersPass"),
 }
 """By the name of its pass."""
 

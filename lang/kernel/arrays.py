@@ -22,12 +22,11 @@ from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts, at_most, equal, less
 from ...support.sizes.layouts import linearize, row_major
 from ..indexing import checked_position, from_start
-from ..scalar import Scalar, as_scalar, known_magnitudes
+from ..scalar import Scalar, as_scalar
 from .emitter import BlockScope, Emitter
 from .inferences import Inferences
 from .mirrors import Mirrors
 from .overlap import Part, Root, find_race
-from .sums import is_index_like, split_sum
 from .views import (
     MAX_DIVISOR_WEIGHT,
     assuming_nonempty,
@@ -180,7 +179,7 @@ class Arrays:
             if index.dtype.kind not in "iu":
                 raise CompileError(f"an index must be an integer, not {index.dtype}")
             reason = f"an index is out of range for axis {axis} of {array.spec}"
-            if (size := self._as_size(index)) is None:
+            if (size := emitter.index_size(index)) is None:
                 positions.append(self._checked(index, extent, reason))
             else:
                 emitter.require((less(size, extent), at_most(-extent, size)), reason)
@@ -212,22 +211,6 @@ class Arrays:
             loop.BranchOp.of(emitter.value(unusual), arms[0].block, arms[1].block, rare=True)
         )
         return emitter.value(emitter.load(cell))
-
-    def _as_size(self, index: Scalar) -> Size | None:
-        """An index as a size, or None if it must be checked as data.
-
-        `start + i` is a size if `start` is data that the loop over `i` does not change.
-        """
-        own, data = split_sum(index)
-        if index.constant is not None:
-            return self.emitter.position(index)
-        if data is None:
-            return own if is_index_like(own) or known_magnitudes().fits(own) else None
-        if isinstance(own, int) or not is_index_like(own):
-            return None
-        home = self.emitter.home_of(data.expr)
-        innermost = next((x for x in self.emitter.scope.chain() if x.is_loop or x is home), home)
-        return None if innermost is home else self.emitter.position(index)
 
     def touch(self, array: Array, *, writes: bool) -> None:
         """Records that an array is about to be read or written. Record an op's reads first."""

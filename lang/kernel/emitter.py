@@ -6,13 +6,14 @@ A kernel's own variables have no `#` until `finish`, so that operators take them
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...dialects import loop
 from ...dialects.compute.expressions import (
@@ -47,6 +48,7 @@ from .sums import is_index_like, split_sum
 _CLAMPS = {MINSI: sizes.minimum, MAXSI: sizes.maximum}
 _TOO_LARGE = "an integer is too large for a size"
 _MAX_NODES = 64
+_MAX_ITERATIONS = 2**63 - 1
 MAX_DEPTH = 110
 """How deep branches and loops may nest. Python itself allows 99 levels of indentation."""
 
@@ -231,6 +233,22 @@ class Emitter:
             self.require((at_most(own, 2 * LIMIT), at_most(-2 * LIMIT, own)), _TOO_LARGE)
         return own + self.saturated(data)
 
+    def index_size(self, index: Scalar) -> Size | None:
+        """An access's index as a size, or None if it is better checked as data.
+
+        It takes `start + i` too, where `start` is data that the loop over `i` does not change.
+        """
+        own, data = split_sum(index)
+        if index.constant is not None:
+            return self.position(index)
+        if data is None:
+            return own if is_index_like(own) or known_magnitudes().fits(own) else None
+        if isinstance(own, int) or not is_index_like(own):
+            return None
+        home = self.home_of(data.expr)
+        innermost = next((x for x in self.scope.chain() if x.is_loop or x is home), home)
+        return None if innermost is home else self.position(index)
+
     def named(self, expr: Expr) -> Size:
         """A variable for an i64, cut off at `CUTOFF`.
 
@@ -256,12 +274,13 @@ class Emitter:
     # Checks
 
     def message(self, reason: str) -> str:
-        return f"{describe(self.location)}: {reason}\n    {self.source_line}"
+        quoted = f"\n    {self.source_line}" if self.source_line else ""
+        return f"{describe(self.location)}: {reason}{quoted}"
 
     def require(self, conditions: Iterable[Condition], reason: str) -> None:
         """Drops the proved conditions, refuses any that is sure to fail, and checks the rest."""
         if doubtful := self.scope.facts.simplify_all(conditions):
-            if any(map(self._must_fail, doubtful)):
+            if any(map(self.must_fail, doubtful)):
                 raise CompileError(reason)
             self.add(loop.RequireOp.of(doubtful, self.message(reason)))
             self.scope.assume(*doubtful)
@@ -274,7 +293,7 @@ class Emitter:
             check = Check(DType.bool, test.expr, test.expr, self.message(reason))
             self.value(Scalar(check, DType.bool))
 
-    def _must_fail(self, condition: Condition) -> bool:
+    def must_fail(self, condition: Condition) -> bool:
         """Whether a condition surely fails: always, or in a first or last iteration."""
         facts, certain = self.scope.facts, self.scope.certain
         if facts.refutes(condition):
@@ -321,6 +340,23 @@ class Emitter:
         if not has_exits:
             body.certain = self.scope.certain | {axis.variable: axis.extent for axis in axes}
         return body
+
+    def require_countable(self, axes: Sequence[Axis], mode: loop.Mode) -> None:
+        """A parallel loop counts all its iterations together, in one integer."""
+        counts = [self.scope.facts.simplify(sizes.maximum(x.extent, 0)) for x in axes]
+        totals = [math.prod(counts)] if mode is loop.Mode.PARALLEL else counts
+        large = (x for x in totals if not known_magnitudes().fits(x))
+        reason = "a loop must have fewer than 2^63 iterations"
+        self.require((at_most(x, _MAX_ITERATIONS) for x in large), reason)
+
+    def add_loop(self, axes: Sequence[Axis], mode: loop.Mode, body: BlockScope) -> loop.ForOp:
+        """Adds the loop that holds a finished `loop_body`."""
+        extents = [axis.extent for axis in axes]
+        if mode is loop.Mode.PARALLEL:  # two negative extents would multiply to a count of tasks
+            extents = [self.scope.facts.simplify(sizes.maximum(x, 0)) for x in extents]
+        bound = map(Axis, (as_index(axis.variable) for axis in axes), extents)
+        self.add(op := loop.ForOp.of(bound, mode, Region(body.block)))
+        return op
 
 
 def _integer(value: Any) -> Scalar:

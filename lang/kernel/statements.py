@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -13,24 +12,20 @@ from typing import Any
 from xdsl.ir import Region
 
 from ...dialects import loop
-from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
-from ...support.sizes import Size
 from ...support.sizes.axes import Axis
-from ...support.sizes.facts import Condition, at_most
+from ...support.sizes.facts import Condition
 from ..operator import tensors_in
-from ..scalar import Scalar, as_scalar, known_magnitudes
+from ..scalar import Scalar, as_scalar
 from ..tensor import Tensor, value_of
 from . import chains
 from .calls import Subroutine
-from .emitter import as_conditions, as_index, negated
+from .emitter import as_conditions, negated
 from .expressions import Evaluator, element_key
 from .operators import converted
 from .ranges import Range, range_of
 from .source import assigned_names, has_exits, unsupported
-
-_MAX_ITERATIONS = 2**63 - 1
 
 
 def grid(*extents: Any) -> Any:
@@ -270,14 +265,6 @@ class Translator:
             raise CompileError("range takes no arguments by name")
         return range_of(self.emitter, self.evaluate.each(node.args))
 
-    def _require_countable(self, extents: Sequence[Size], *, together: bool) -> None:
-        """Checks that loops have under 2^63 iterations: each, or `together` for a parallel nest."""
-        counts = [self.tracer.facts.simplify(sizes.maximum(x, 0)) for x in extents]
-        totals = [math.prod(counts)] if together else counts
-        large = (x for x in totals if not known_magnitudes().fits(x))
-        reason = "a loop must have fewer than 2^63 iterations"
-        self.emitter.require((at_most(x, _MAX_ITERATIONS) for x in large), reason)
-
     def _count(
         self,
         node: ast.For,
@@ -298,7 +285,7 @@ class Translator:
         may_end_early = has_exits(node) and not is_parallel
         for each in () if may_end_early else ranges:
             each.require_short(emitter, each.count)
-        self._require_countable([axis.extent for axis in axes], together=is_parallel)
+        emitter.require_countable(axes, mode)
         names = assigned_names([node.target, *node.body])
         with self.variables.around_loop(node, names, parallel=is_parallel):
             body = emitter.loop_body(axes, has_exits=has_exits(node))
@@ -314,12 +301,4 @@ class Translator:
                 at = (x.at(axis.index) for x, axis in zip(ranges, axes, strict=True))
                 self._bind(node.target, item(tuple(at)))
                 self._loop_body(node.body, mode)
-            # Two negative extents would multiply to a positive count of tasks.
-            bound = [
-                Axis(
-                    as_index(x.variable),
-                    facts.simplify(sizes.maximum(x.extent, 0)) if is_parallel else x.extent,
-                )
-                for x in axes
-            ]
-            emitter.add(loop.ForOp.of(bound, mode, Region(body.block)))
+            emitter.add_loop(axes, mode, body)

@@ -80,7 +80,7 @@ def outline_tensors(
 
 
 def outline_nest(
-    nest: loop.ForOp,
+    nest: loop.ForOp | loop.ScopeOp,
     name: str,
     kind: type[F],
     call: type[Call],
