@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ....dialects import primitives
+from ....dialects.primitives.floats import MAXNUMF, MINNUMF
 from ....dialects.upstream import memref
 from ....lang.scalar import Scalar
 from ....support.sizes import Size
@@ -21,11 +22,11 @@ _COMBINERS = {
     "addi": primitives.ADDI,
     "andi": primitives.ANDI,
     "maximumf": primitives.MAXIMUMF,
-    "maxnumf": primitives.MAXNUMF,
+    "maxnumf": MAXNUMF,
     "maxs": primitives.MAXSI,
     "maxu": primitives.MAXUI,
     "minimumf": primitives.MINIMUMF,
-    "minnumf": primitives.MINNUMF,
+    "minnumf": MINNUMF,
     "mins": primitives.MINSI,
     "minu": primitives.MINUI,
     "mulf": primitives.MULF,
@@ -48,6 +49,11 @@ def _element(t: Translator, op: Any) -> tuple[Memref, list[Size | SSAValue]]:
 
 def _load(t: Translator, op: Any) -> Sequence[Value]:
     return [t.memory.load(*_element(t, op))]
+
+
+def _extract(t: Translator, op: Operation) -> Sequence[Value]:
+    source, indices = t.memref(op.operands[0]), t.scalars(op.operands[1:])
+    return [t.memory.load(source, t.memory.positions(source, indices))]
 
 
 def _store(t: Translator, op: Any) -> Sequence[Value]:
@@ -81,6 +87,7 @@ CONVERTERS: Mapping[str, Converter] = {
     **dict.fromkeys(("memref.load", "affine.load"), _load),
     **dict.fromkeys(("memref.store", "affine.store"), _store),
     **dict.fromkeys(("memref.prefetch", "affine.prefetch"), lambda t, op: ()),
+    "tensor.extract": _extract,
     "memref.atomic_rmw": _atomic_rmw,
     "memref.generic_atomic_rmw": _generic_atomic_rmw,
 }

@@ -19,7 +19,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ....dialects.locations import place_of
 from ....dialects.upstream import scf
-from ....dialects.upstream.elements import array_of
+from ....dialects.upstream.elements import element_dtype
 from ....support.errors import CompileError
 
 STRUCTURED_AWAY = ("cf.br", "cf.cond_br", "cf.switch", "ub.unreachable")
@@ -87,8 +87,9 @@ def _choice(block: Block, arms: Sequence[Block], types: Sequence[Attribute]) -> 
     if isinstance(end, cf.ConditionalBranchOp):
         return _append(block, scf.IfOp(end.cond, types, first, others[0]))
     assert isinstance(end, cf.SwitchOp) and end.case_values is not None
-    values = array_of(end.case_values).tolist()
-    cases = DenseArrayBase.from_list(i64, [-x if isinstance(x, bool) else x for x in values])
+    half = 2 ** (element_dtype(end.flag.type).bits - 1) if end.flag.type != i1 else 1
+    signed = [(int(x) + half) % (2 * half) - half for x in end.case_values.get_values()]
+    cases = DenseArrayBase.from_list(i64, signed)
     (selector,) = _append(block, arith.IndexCastOp(end.flag, IndexType()))
     return _append(block, scf.IndexSwitchOp(selector, cases, first, others, types))
 

@@ -21,8 +21,10 @@ from ....lang.scalar import Scalar, as_scalar, maximum, where
 from ....support import sizes
 from ....support.dtypes import DType
 from ....support.errors import CompileError
+from ....support.sizes import Size
 from ....support.sizes.axes import Axis
-from ....support.sizes.facts import at_most
+from ....support.sizes.facts import Facts, at_most
+from ....support.sizes.magnitudes import Magnitudes
 from ..scalars import affine_values, apply_primitive, index
 from .accesses import combiner
 from .arithmetic import both, extreme, map_results
@@ -33,6 +35,8 @@ from .translator import Converter, Translator, dtype_in
 
 _Body = Callable[[Sequence[Scalar], Sequence[Value]], Sequence[Value]]
 """Takes the induction variables and the carried values, and returns the next carried values."""
+
+_MAX_WIDENINGS = 4
 
 
 class _Carried:
@@ -48,10 +52,11 @@ class _Carried:
         self.joins = [*map(self._join, arguments, first)]
 
     def _join(self, argument: SSAValue, first: Value) -> Join:
-        varying, known = [0], self.t.program.findings.varying
+        varying, known = [0], self.t.program.findings
         if isinstance(first, Memref):
-            varying = [n for n in range(len(first.fields)) if (argument, n) in known]
-        join = Join(self.t.emitter, first, varying)
+            varying = [n for n in range(len(first.fields)) if (argument, n) in known.varying]
+        tried = ((n, known.bounds.get((argument, n), [None])[-1]) for n in varying)
+        join = Join(self.t.emitter, first, varying, {n: x for n, x in tried if x is not None})
         join.store(first)
         return join
 
@@ -69,7 +74,18 @@ class _Carried:
             if isinstance(value, Memref) and isinstance(join.example, Memref):
                 changed = changed_fields(join.example, value, self.t.emitter.scope)
                 self.t.program.findings.varying.update((argument, n) for n in changed)
+                for n in filter(value.is_extent, changed):
+                    self._widen((argument, n), join.example.fields[n], value.fields[n])
             join.store(value)
+
+    def _widen(self, key: tuple[SSAValue, int], *extents: Size) -> None:
+        """Makes the bound on an extent cover these, which lets memory of that size be reserved."""
+        tried = self.t.program.findings.bounds.setdefault(key, [])
+        found = [*tried[-1:], *map(self.t.memory.bound, extents)]
+        known = [x for x in found if x is not None and Magnitudes(Facts()).fits(x)]
+        wider = Facts().simplify(sizes.maximum(*known)) if len(known) == len(found) else None
+        if [wider] != tried[-1:]:
+            tried.append(wider if len(tried) < _MAX_WIDENINGS else None)
 
 
 # Counted loops
@@ -186,10 +202,10 @@ def _grouped(
 
 
 def _start_of_reduction(primitive: Primitive, dtype: DType) -> Scalar:
-    """For `maxnumf` and `minnumf`, which ignore a NaN, that is NaN."""
+    """The number that changes nothing: NaN for `maxnumf` and `minnumf`, and 0 for `xori`."""
     wide = DType.f32 if dtype.is_half else dtype
     if primitive.identity is None:
-        return as_scalar(float("nan")).astype(dtype)
+        return as_scalar(float("nan") if dtype.kind == "f" else 0).astype(dtype)
     return Scalar(identity(primitive, wide), wide).astype(dtype)
 
 

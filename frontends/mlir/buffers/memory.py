@@ -82,7 +82,7 @@ class Memory:
 
     def _fill_reservation(self, allocation: SSAValue, spec: TensorSpec) -> Sequence[Root]:
         emitter, home = self.emitter, self._reserved[allocation]
-        shape = tuple(self._bound(extent, home) for extent in spec.shape)
+        shape = tuple(self._room(extent, home) for extent in spec.shape)
         emitter.require(map(at_most, spec.shape, shape), "an allocation passes its reserved size")
         for root in self.roots[allocation]:
             placeholder = root.buffer.owner
@@ -93,8 +93,16 @@ class Memory:
             Rewriter.replace_op(placeholder, [], [root.buffer])
         return self.roots[allocation]
 
-    def _bound(self, extent: Size, home: BlockScope) -> Size:
-        """The most that an extent can be, in terms of what is known in a scope around this one."""
+    def _room(self, extent: Size, home: BlockScope) -> Size:
+        if (most := self.bound(extent, home)) is None:
+            raise CompileError(
+                "this memory is used after the branch or the iteration that allocates it, so its "
+                "size needs a bound that is known before; allocate it outside"
+            )
+        return home.facts.simplify(sizes.maximum(most, 0))
+
+    def bound(self, extent: Size, home: BlockScope | None = None) -> Size | None:
+        """The most that an extent can be, in the sizes of an outer scope or else in the symbols."""
         scope = self.emitter.scope
         between = list(itertools.takewhile(lambda each: each is not home, scope.chain()))
         ranges = {name: size for each in reversed(between) for name, size in each.ranges.items()}
@@ -104,12 +112,7 @@ class Memory:
             if size is None
         }
         most = greatest(sizes.substitute(extent, checked), ranges, scope.facts)
-        if most is None or not sizes.variables(most).isdisjoint(ranges):
-            raise CompileError(
-                "this memory is used after the branch or the iteration that allocates it, so its "
-                "size needs a bound that is known before; allocate it outside"
-            )
-        return home.facts.simplify(sizes.maximum(most, 0))
+        return None if most is None or sizes.variables(most) & ranges.keys() else most
 
     def _free_address(self, roots: Sequence[Root], holders: Sequence[Memref]) -> Size:
         """Of the first root that none of the holders is in. There are more roots than holders."""
@@ -163,6 +166,8 @@ class Memory:
     def positions(self, memref: Memref, indices: Sequence[Scalar]) -> list[Size | SSAValue]:
         """The indices of an access, each proved to be in range or else checked."""
         emitter, positions = self.emitter, list[Size | SSAValue]()
+        if len(indices) != len(memref.shape):
+            raise CompileError(f"{memref.spec} takes {len(memref.shape)} indices")
         for axis, (scalar, extent) in enumerate(zip(indices, memref.shape, strict=True)):
             reason = f"an index is out of range for axis {axis} of a memref"
             if (size := emitter.index_size(scalar)) is not None:

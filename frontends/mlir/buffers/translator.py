@@ -39,11 +39,13 @@ class Findings:
 
     varying: set[tuple[SSAValue, int]] = field(default_factory=set)
     """The fields that change from one iteration to the next, of the memrefs that loops carry."""
+    bounds: dict[tuple[SSAValue, int], list[Size | None]] = field(default_factory=dict)
+    """For those that are extents, each bound that has been tried. None means that there is none."""
     written: set[BlockArgument] = field(default_factory=set)
     """The arguments that are written, among those for which that must be known beforehand."""
 
     def __len__(self) -> int:
-        return len(self.varying) + len(self.written)
+        return len(self.varying) + len(self.written) + sum(map(len, self.bounds.values()))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from typing import Any
 
 from xdsl.dialects.memref import (
     CollapseShapeOp,
-    DimOp,
     ExpandShapeOp,
     ExtractStridedMetaDataOp,
     SubviewOp,
@@ -175,8 +174,8 @@ def _transpose(t: Translator, op: memref.TransposeOp) -> Sequence[Value]:
     return _view(t, source, source.offset, permute(source.shape), permute(source.strides))
 
 
-def _dim(t: Translator, op: DimOp) -> Sequence[Value]:
-    shape, axis = t.memref(op.source).shape, t.scalar(op.index)
+def _dim(t: Translator, op: Operation) -> Sequence[Value]:
+    shape, axis = t.memref(op.operands[0]).shape, t.scalar(op.operands[1])
     if isinstance(axis.constant, int) and axis.constant in range(len(shape)):
         return [index(shape[axis.constant])]
     t.emitter.check((axis >= 0) & (axis < len(shape)), "the memref has no such dimension")
@@ -199,8 +198,8 @@ CONVERTERS: Mapping[str, Converter] = {
     "memref.reshape": _reshape,
     "memref.transpose": _transpose,
     **dict.fromkeys(("memref.cast", "memref.memory_space_cast", "bufferization.to_buffer"), _same),
-    **dict.fromkeys(("memref.assume_alignment", "memref.distinct_objects"), _same),
-    "memref.dim": _dim,
+    **dict.fromkeys(("memref.assume_alignment", "memref.distinct_objects", "tensor.cast"), _same),
+    **dict.fromkeys(("memref.dim", "tensor.dim"), _dim),
     "memref.rank": lambda t, op: [index(len(t.memref(op.source).shape))],
     "memref.extract_strided_metadata": _strided_metadata,
     "memref.extract_aligned_pointer_as_index": lambda t, op: [index(t.memref(op.source).address)],
