@@ -54,6 +54,7 @@ DIALECTS = {
 CONVERSIONS: Mapping[str, Callable[[], type[ConversionPass]]] = {
     # From StableHLO
     # From tensors
+    "convert-tensors-to-graph": _lazily("lamina.frontends.mlir.tensors.convert:ConvertTensorsPass"),
     # From buffers
     "convert-buffers-to-loop": _lazily("lamina.frontends.mlir.buffers.convert:ConvertBuffersPass"),
 }

@@ -1,0 +1,1 @@
+"""Upstream's `func`, `arith`, `math`, `tensor`, `linalg` and `scf` on tensors, as a graph."""

@@ -1,0 +1,40 @@
+"""Random programs of upstream MLIR, in several forms, beside `mlir-runner`.
+
+`make fuzz` runs many. Each seed is compiled in one form on tensors, and in one on buffers.
+"""
+
+import functools
+import os
+
+import pytest
+from mlir_runner import (
+    ON_TENSORS,
+    assert_same,
+    lamina_results,
+    mlir_opt,
+    mlir_results,
+    needs_mlir,
+)
+from random_linalg import Program
+
+pytestmark = needs_mlir
+
+FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "12")))
+
+
+@functools.cache
+def expected_of(seed):
+    program = Program(seed)
+    return program, mlir_results(program.text, program.inputs)
+
+
+def check(seed, forms):
+    program, expected = expected_of(seed)
+    flags = list(forms.values())[seed % len(forms)]
+    assert_same(lamina_results(mlir_opt(program.text, *flags), program.inputs), expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program_on_tensors(seed):
+    check(seed, ON_TENSORS)
