@@ -253,7 +253,8 @@ class Program:
         )
         with self._region(
             f"{_join(results)} = linalg.generic {{indexing_maps = [{_join(maps)}], "
-            f"iterator_types = [{_join(kinds)}]}} ins({_typed(inputs)}) outs({_typed(outputs)}) {{\n"
+            f"iterator_types = [{_join(kinds)}]}} "
+            f"ins({_typed(inputs)}) outs({_typed(outputs)}) {{\n"
             f"^bb0({_join(f'{x}: {x.type}' for x in elements)}):",
             f"}} -> ({_types(results)})",
         ):
@@ -466,7 +467,8 @@ class Program:
                 return self._emit(table.element, f"tensor.extract {table}[{place}] : {table.type}")
 
             return self._map(x, gathered, table.element)
-        # MLIR's lowering crashes on the collapse of a tensor with a `?` that it can work out.
+        # MLIR's lowering crashes on the collapse of a tensor with a `?` that it can work out,
+        # and on the expansion of an axis into two such sizes.
         count, x = (
             math.prod(x.shape),
             self._map(x, lambda element: element, sizes_as_arguments=True),
@@ -476,9 +478,7 @@ class Program:
         if len(x.shape) > 1:
             x = self._emit(flat, f"tensor.collapse_shape {x} {groups} : {x.type} into {flat.type}")
         width = self._pick(*(n for n in range(1, count + 1) if count % n == 0))
-        new = self._new(
-            x.element, (count // width, width), [x.dynamic[0], x.dynamic[0] and self._chance()]
-        )
+        new = self._new(x.element, (count // width, width), [x.dynamic[0], False])
         shape = self._mixed(new.shape, new.dynamic)
         return self._emit(
             new, f"tensor.expand_shape {x} [[0, 1]] output_shape {shape} : {x.type} into {new.type}"
