@@ -57,6 +57,13 @@ class Tensor:
     def T(self) -> Tensor:  # noqa: N802
         return _call("transpose", self)
 
+    @property
+    def mT(self) -> Tensor:  # noqa: N802
+        return _call("matrix_transpose", self)
+
+    def flatten(self) -> Tensor:
+        return self.ravel().copy()
+
     def reshape(self, *shape: Any) -> Tensor:
         return _call("reshape", self, _unpacked(shape))
 
@@ -113,6 +120,11 @@ class Tensor:
 
     astype, sum, prod = _method("astype"), _method("sum"), _method("prod")
     mean, max, min, copy = _method("mean"), _method("max"), _method("min"), _method("copy")
+    std, var, any, all = _method("std"), _method("var"), _method("any"), _method("all")
+    argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
+    cumsum, cumprod, clip = _method("cumsum"), _method("cumprod"), _method("clip")
+    dot, diagonal, trace = _method("dot"), _method("diagonal"), _method("trace")
+    ravel, squeeze, swapaxes = _method("ravel"), _method("squeeze"), _method("swapaxes")
 
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
@@ -131,6 +143,7 @@ class Tensor:
     __le__, __ge__ = _method("less_equal"), _method("greater_equal")
     __eq__, __ne__ = _method("equal"), _method("not_equal")  # pyright: ignore[reportAssignmentType]
     __neg__, __abs__, __invert__ = _method("negative"), _method("absolute"), _method("invert")
+    __pos__ = copy
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:

@@ -9,16 +9,16 @@ from typing import Any
 from ..lang.compute import compute
 from ..lang.measure import measure
 from ..lang.operator import operator
-from ..lang.scalar import as_scalar
+from ..lang.scalar import Scalar, as_scalar, promote
 from ..lang.tensor import Tensor
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
-from .arguments import library_function
-from .elementwise import absolute, ceil, fmod, maximum, rint, sign
+from .arguments import check_choice, library_function
+from .elementwise import absolute, ceil, floor, fmod, maximum, rint, sign, where
 from .precision import as_dtype, in_single
-from .shapes import as_shape, normalize_axis, replaced
+from .shapes import as_shape, broadcast_element, broadcast_shapes, normalize_axis, replaced
 from .views import broadcast_to, expand_dims
 
 
@@ -50,15 +50,34 @@ def ones(shape: Sequence[Size], dtype: Any = DType.f64) -> Tensor:
 
 
 @operator
-def zeros_like(x: Tensor) -> Tensor:
-    """Zeros of the shape and dtype of `x`."""
-    return full(x.shape, 0, x.dtype)
+def full_like(x: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
+    """`full`, with the shape of `x`, and its dtype unless another is given."""
+    return full(x.shape, fill_value, dtype or x.dtype)
 
 
 @operator
-def ones_like(x: Tensor) -> Tensor:
-    """Ones of the shape and dtype of `x`."""
-    return full(x.shape, 1, x.dtype)
+def zeros_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """Zeros of the shape of `x`, and of its dtype unless another is given."""
+    return full_like(x, 0, dtype)
+
+
+@operator
+def empty_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """`empty`, with the shape of `x`, and its dtype unless another is given."""
+    return full_like(x, 0, dtype)
+
+
+@operator
+def ones_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """Ones of the shape of `x`, and of its dtype unless another is given."""
+    return full_like(x, 1, dtype)
+
+
+@operator
+def eye(N: Size, M: Size | None = None, k: Size = 0, dtype: Any = DType.f64) -> Tensor:  # noqa: N803
+    """A matrix of `N` rows and `M` or `N` columns, with ones on diagonal `k` and zeros off it."""
+    shape = as_shape((N, N if M is None else M))
+    return compute(shape, lambda i, j: (j - i == k).astype(dtype or DType.f64))
 
 
 @operator
@@ -78,6 +97,41 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
         return value.astype(dtype or value.dtype)
 
     return compute((sizes.maximum(count, 0),), body)
+
+
+@operator
+def linspace(
+    start: Any, stop: Any, num: Size = 50, endpoint: bool = True, *, dtype: Any = None
+) -> Tensor:
+    """`num` evenly spaced numbers from `start`. With `endpoint`, the last of them is `stop`."""
+    shape = broadcast_shapes((), *(x.shape for x in (start, stop) if isinstance(x, Tensor)))
+    steps = sizes.maximum(num - 1 if endpoint else num, 1)
+
+    def body(n: Scalar, *at: Scalar) -> Scalar:
+        ends = (
+            broadcast_element(x, shape, at) if isinstance(x, Tensor) else x for x in (start, stop)
+        )
+        first, last, _ = promote(*ends, 0.0)
+        value = where(n == steps, last, first + n * ((last - first) / steps))
+        wanted = DType.of(dtype or value.dtype)
+        return (floor(value) if wanted.kind in "iu" else value).astype(wanted)
+
+    return compute((num, *shape), body)
+
+
+@operator
+def meshgrid(*tensors: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """The coordinates of a grid's points, from the coordinates along each of its axes.
+
+    With the `indexing` "ij", the nth tensor varies along axis `n`. "xy" swaps the first two axes.
+    """
+    check_choice("meshgrid's indexing", indexing, ("xy", "ij"))
+    axes = list(range(len(tensors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape, units = [tensors[n].size for n in axes], [1] * len(axes)
+    lines = (x.reshape(replaced(units, n, x.size)) for x, n in zip(tensors, axes, strict=True))
+    return tuple(broadcast_to(line, shape) for line in lines)
 
 
 def _step_count(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:

@@ -145,6 +145,8 @@ erf = _floating("erf", primitives.ERF, "The error function of `x`.")
 exp = _floating("exp", primitives.EXP, "`e ** x`.")
 expm1 = _floating("expm1", primitives.EXPM1, "`exp(x) - 1`, which stays accurate for `x` near 0.")
 log = _floating("log", primitives.LOG, "The natural logarithm of `x`.")
+log2 = _floating("log2", primitives.LOG2, "The logarithm of `x` to base 2.")
+log10 = _floating("log10", primitives.LOG10, "The logarithm of `x` to base 10.")
 log1p = _floating("log1p", primitives.LOG1P, "`log(1 + x)`, which stays accurate for `x` near 0.")
 sin = _floating("sin", primitives.SIN, "The sine of `x`, which is in radians.")
 cos = _floating("cos", primitives.COS, "The cosine of `x`, which is in radians.")
@@ -217,6 +219,39 @@ def reciprocal(x: Any) -> Scalar:
 def rsqrt(x: Any) -> Scalar:
     """`1 / sqrt(x)`."""
     return 1 / scalar.floating(primitives.SQRT, x)
+
+
+def _as_floats(a: Any, b: Any) -> list[Scalar]:
+    return scalar.promote(a, b, at_least=np.float32)
+
+
+@elementwise
+@rounding_once
+def hypot(a: Any, b: Any) -> Scalar:
+    """`sqrt(a * a + b * b)`, in a form whose squares neither overflow nor underflow."""
+    a, b = map(scalar.absolute, _as_floats(a, b))
+    # Scaling by a power of two is exact. This one keeps the larger square among the normal floats.
+    limit = 2.0 ** (np.finfo(a.dtype.numpy).maxexp * 3 // 8)
+    larger, one = scalar.maximum(a, b), a.dtype(1)
+    scale = where(larger > limit, limit**-2, where(larger < 1 / limit, limit**2, one))
+    length = sqrt(square(a * scale) + square(b * scale)) / scale
+    return where((a == np.inf) | (b == np.inf), np.inf, length)
+
+
+@elementwise
+@rounding_once
+def logaddexp(a: Any, b: Any) -> Scalar:
+    """`log(exp(a) + exp(b))`, in a form that does not overflow."""
+    a, b = _as_floats(a, b)
+    gap = where(a == b, 0, scalar.absolute(a - b))  # equal infinities would give NaN
+    return scalar.maximum(a, b) + log1p(exp(-gap))
+
+
+@elementwise
+def signbit(x: Any) -> Scalar:
+    """Whether `x` has a minus sign, as -0.0 does."""
+    x = as_scalar(x)
+    return (x.bitcast(DType[f"i{x.dtype.bits}"]) if x.dtype.kind == "f" else x) < 0
 
 
 @elementwise

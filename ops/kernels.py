@@ -117,6 +117,25 @@ def rank_smallest(keys: i64[R, N, L], order: i64[R, K]) -> None:
 
 
 @cache
+def searcher(after_equals: bool) -> Any:
+    """A kernel that finds where each of `wanted` belongs in the sorted `keys`."""
+
+    @kernel
+    def bisect(keys: i64[N], wanted: i64[K], places: i64[K]) -> None:
+        for k in parallel(K):
+            low, high = 0, N
+            while low < high:
+                middle = (low + high) >> 1
+                if keys[middle] <= wanted[k] if after_equals else keys[middle] < wanted[k]:
+                    low = middle + 1
+                else:
+                    high = middle
+            places[k] = low
+
+    return bisect
+
+
+@cache
 def eliminator(dtype: DType) -> Any:
     """A kernel that gives the determinants of `matrices`, and overwrites those."""
 

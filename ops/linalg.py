@@ -6,19 +6,21 @@ import functools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from ..lang.compute import compute, reduce
 from ..lang.kernel.definitions import call
 from ..lang.operator import operator
 from ..lang.scalar import Scalar, multiply
-from ..lang.tensor import Tensor
+from ..lang.tensor import Tensor, as_tensor
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from . import kernels
 from .arguments import check_floats, library_function
 from .precision import rounding_once
-from .shapes import broadcast_shapes, element, require_equal, stretched
+from .shapes import broadcast_shapes, element, normalize_axes, require_equal, stretched
+from .views import diagonal, moveaxis, ravel
 
 
 def contract(a: Tensor, b: Tensor, product: Callable[[Scalar, Scalar], Scalar]) -> Tensor:
@@ -57,6 +59,64 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
     product = matmul(x, weight.T)
     return product if bias is None else product + bias
+
+
+@operator
+def dot(a: Any, b: Any) -> Tensor:
+    """Sums products along the last axis of `a`, and the last but one or only axis of `b`.
+
+    For vectors and matrices, that is `matmul`. If either has no axis, it is `a * b`.
+    """
+    if not all(isinstance(x, Tensor) and x.ndim for x in (a, b)):
+        return as_tensor(a) * as_tensor(b)
+    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+@operator
+def outer(a: Tensor, b: Tensor) -> Tensor:
+    """The matrix of each element of `a` times each element of `b`."""
+    return ravel(a)[:, None] * ravel(b)
+
+
+@operator
+@rounding_once
+def vecdot(a: Tensor, b: Tensor, *, axis: int = -1) -> Tensor:
+    """The dot products of the vectors along `axis`. The other axes broadcast."""
+    rows, columns = moveaxis(a, axis, -1)[..., None, :], moveaxis(b, axis, -1)[..., None]
+    require_equal(a.shape[axis], b.shape[axis], f"vecdot of {a} and {b} needs equal lengths")
+    return matmul(rows, columns)[..., 0, 0]
+
+
+@operator
+@rounding_once
+def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
+    """Sums products along the last `axes` axes of `a` and the first of `b`.
+
+    `axes` may also be a pair, of axes of `a` and of the axes of `b` that go with them.
+    """
+    if isinstance(axes, int):
+        if axes < 0:
+            raise CompileError(f"tensordot cannot sum along {axes} axes")
+        axes = tuple(range(-axes, 0)), tuple(range(axes))
+    first, second = (normalize_axes(each, x.ndim) for each, x in zip(axes, (a, b), strict=True))
+    reason = (
+        f"tensordot needs equal sizes along axes {list(first)} of {a} and {list(second)} of {b}"
+    )
+    if len(first) != len(second):
+        raise CompileError(reason)
+    left, right = [f"a{n}" for n in range(a.ndim)], [f"b{n}" for n in range(b.ndim)]
+    extents = dict(zip(left + right, a.shape + b.shape, strict=True))
+    for i, j in zip(first, second, strict=True):
+        right[j] = left[i]
+        extents[left[i]] = require_equal(a.shape[i], b.shape[j], reason)
+    kept = [label for label in left + right if (label in left) != (label in right)]
+    return _summed([(a, left), (b, right)], kept, extents)
+
+
+@operator
+def trace(x: Tensor, offset: Size = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    """The sum of each `diagonal`."""
+    return diagonal(x, offset, axis1, axis2).sum(-1, dtype)
 
 
 _Labelled = tuple[Tensor, Sequence[str]]

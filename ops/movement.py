@@ -5,28 +5,34 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..lang import scalar
 from ..lang.compute import compute
 from ..lang.operator import operator
 from ..lang.scalar import Scalar
-from ..lang.tensor import Tensor
-from ..lang.tracer import require
+from ..lang.tensor import Tensor, as_tensor
+from ..lang.tracer import known_facts, require
 from ..support import sizes
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from ..support.sizes.facts import at_most, less
 from .arguments import check_choice, library_function, require_shape
 from .shapes import (
+    Axes,
     as_shape,
+    as_tuple,
+    broadcast_element,
     broadcast_shapes,
     element,
     index_size,
+    normalize_axes,
     normalize_axis,
     replaced,
     require_equal,
     stretched,
 )
-from .views import expand_dims, reshape
+from .views import broadcast_to, diagonal, expand_dims, ravel, reshape
 
 
 @operator
@@ -112,6 +118,64 @@ def tile(x: Tensor, reps: Sequence[Size]) -> Tensor:
 
 
 @operator
+def repeat(x: Tensor, repeats: Size | Sequence[int], axis: int | None = None) -> Tensor:
+    """Repeats each slice along `axis`, or each element. `repeats` is one count, or one for each."""
+    x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    if isinstance(repeats, Tensor):
+        raise CompileError("counts in a tensor give a size from data; use ops.dynamic_repeat")
+    counts, length = as_shape(repeats), x.shape[axis]
+    if len(counts) != 1:
+        require_equal(len(counts), length, f"repeat needs a count for each slice of {x}")
+        return take(x, as_tensor(np.arange(len(counts)).repeat(np.array(counts, int))), axis)
+    copies = broadcast_to(expand_dims(x, axis + 1), replaced(x.shape, axis, length, *counts))
+    return reshape(copies, replaced(x.shape, axis, length * counts[0]))
+
+
+@operator
+def roll(x: Tensor, shift: Size | Sequence[Size], axis: Axes | None = None) -> Tensor:
+    """Moves the elements `shift` places along `axis`. What passes one end enters at the other."""
+    if axis is None:
+        return reshape(roll(ravel(x), shift, 0), x.shape)
+    shifts, axes = as_shape(shift), as_tuple(axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise CompileError(f"roll needs a shift for each of the axes {list(axes)}, not {shift}")
+    for distance, along in np.broadcast(np.array(shifts, object), np.array(axes, object)):
+        x = _rolled(x, distance, normalize_axis(along, x.ndim))
+    return x
+
+
+def _rolled(x: Tensor, shift: Size, axis: int) -> Tensor:
+    length = x.shape[axis]
+    shift = known_facts().simplify(sizes.mod(shift, sizes.maximum(length, 1)))
+
+    def body(*at: Scalar) -> Scalar:
+        source = index_size(at[axis]) - shift
+        wrapped, moved = (x.get(replaced(at, axis, n), 0) for n in (source + length, source))
+        return scalar.where(at[axis] < shift, wrapped, moved)
+
+    return compute(x.shape, body)
+
+
+@operator
+def diff(x: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    """The differences of neighbours along `axis`, taken `n` times.
+
+    `prepend` and `append` are first joined to the two ends of `x`.
+    """
+    axis = normalize_axis(axis, x.ndim)
+    if n < 0:
+        raise CompileError(f"diff's order cannot be negative, and is {n}")
+    parts = [as_tensor(part) for part in (prepend, x, append) if part is not None]
+    if n and len(parts) > 1:
+        edge = replaced(x.shape, axis, 1)
+        x = concatenate([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
+    for _ in range(n):
+        later, earlier = (x[(*[slice(None)] * axis, part)] for part in (slice(1, None), slice(-1)))
+        x = later != earlier if x.dtype.kind == "b" else later - earlier
+    return x
+
+
+@operator
 def take(x: Tensor, indices: Tensor | Size, axis: int | None = None) -> Tensor:
     """The slices of `x` at `indices` along `axis`, or without an axis its flattened elements."""
     if axis is None:
@@ -138,6 +202,25 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
         return x[replaced(stretched(others, shape, at), axis, position)]
 
     return compute(shape, body)
+
+
+@operator
+def take_points(x: Tensor, tensors: Sequence[Tensor], axes: Axes, position: int = 0) -> Tensor:
+    """`x[i, :, j]` and the like: indexes each of `axes` with one of the `tensors`.
+
+    The tensors broadcast together, and their axes start at `position` in the result.
+    """
+    axes, points = normalize_axes(axes, x.ndim), broadcast_shapes(*(each.shape for each in tensors))
+    kept = [size for n, size in enumerate(x.shape) if n not in axes]
+    position = normalize_axis(position, len(kept) + 1)
+    end = position + len(points)
+
+    def body(*at: Scalar) -> Scalar:
+        indices = (broadcast_element(each, points, at[position:end]) for each in tensors)
+        chosen, others = dict(zip(axes, indices, strict=True)), iter(at[:position] + at[end:])
+        return x[tuple(chosen[n] if n in chosen else next(others) for n in range(x.ndim))]
+
+    return compute((*kept[:position], *points, *kept[position:]), body)
 
 
 @operator
@@ -172,6 +255,19 @@ def tril(x: Tensor, k: Size = 0) -> Tensor:
 def triu(x: Tensor, k: Size = 0) -> Tensor:
     """Zeroes what lies below diagonal `k` of the last two axes."""
     return compute(x.shape, lambda *at: scalar.where(at[-1] - at[-2] >= k, x[at], False))
+
+
+@operator
+def diag(x: Tensor, k: Size = 0) -> Tensor:
+    """Diagonal `k` of a matrix, or the square matrix that has a vector as its diagonal `k`."""
+    if x.ndim not in (1, 2):
+        raise CompileError(f"diag takes a vector or a matrix, not {x}")
+    if x.ndim == 2:
+        return diagonal(x, k)
+    side, skipped = x.shape[0] + sizes.maximum(k, -k), sizes.maximum(k, 0)
+    return compute(
+        (side, side), lambda i, j: scalar.where(j - i == k, x.get((j - skipped,), 0), False)
+    )
 
 
 _BLOCK_ORDERS = {"DCR": (0, 3, 4, 1, 5, 2), "CRD": (0, 1, 4, 2, 5, 3)}

@@ -1,8 +1,9 @@
-"""Sorting, and the operators whose results have a size that depends on the data."""
+"""Sorting and searching, and the operators whose results have a size that depends on the data."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from ..lang import scalar
 from ..lang.compute import compute, reduce
@@ -13,16 +14,19 @@ from ..lang.scalar import Scalar
 from ..lang.tensor import Tensor, as_tensor
 from ..lang.tracer import require
 from ..support.dtypes import DType
+from ..support.errors import CompileError
 from ..support.sizes import Size
 from ..support.sizes.facts import at_most
 from ..support.sizes.layouts import row_major
 from . import kernels
-from .creation import zeros
-from .elementwise import elementwise
+from .arguments import check_choice, library_function, require_shape
+from .creation import arange, zeros
+from .elementwise import elementwise, where
 from .movement import take, take_along_axis
+from .precision import as_dtype
 from .shapes import element, normalize_axis
 from .updates import cumsum, scatter
-from .views import swapaxes
+from .views import broadcast_to, ravel, swapaxes
 
 _LARGEST = 2**63 - 1
 
@@ -64,6 +68,51 @@ def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tens
     return take_along_axis(x, order, axis), order
 
 
+@operator
+def searchsorted(x: Tensor, v: Any, side: str = "left", sorter: Tensor | None = None) -> Tensor:
+    """Where each element of `v` belongs in the sorted vector `x`: on this `side` of its equals.
+
+    If `x` is not sorted, `sorter` gives the positions that sort it.
+    """
+    check_choice("searchsorted's side", side, ("left", "right"))
+    require_shape("the tensor to search", x, "length")
+    if sorter is not None:
+        require_shape("the sorter", sorter, *x.shape)
+        x = take(x, sorter)
+    v = as_tensor(v)
+    dtype = scalar.promote(x.dtype(0), v.dtype(0))[0].dtype
+    keys, wanted = (_sort_key(as_dtype(each, dtype)) for each in (x, ravel(v)))
+    places = call(kernels.searcher(side == "right"), keys, wanted, out=DType.i64[v.size])
+    return places.reshape(v.shape)
+
+
+@operator
+def isin(x: Any, test_elements: Any, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x` equals one of `test_elements`, or with `invert` none of them."""
+    x, members = as_tensor(x), sort(ravel(as_tensor(test_elements)))
+    places = searchsorted(members, x)
+
+    def body(*at: Scalar) -> Scalar:
+        place = element(places, at)
+        found = (place < members.size) & (members.get((place,), 0) == element(x, at))
+        return ~found if invert else found
+
+    return compute(x.shape, body)
+
+
+@library_function
+def dynamic_repeat(x: Tensor, repeats: Tensor, axis: int | None = None) -> Tensor:
+    """`repeat` with the counts in a tensor, so that the result's length depends on data."""
+    x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    if repeats.dtype.kind not in "iu":
+        raise CompileError(f"the counts of repeats must be integers, not {repeats}")
+    counts = broadcast_to(as_dtype(repeats, DType.i64), (x.shape[axis],))
+    # A negative count takes the place of the total, which is then refused as a size.
+    (total,) = measure(where(counts.min() < 0, counts.min(), counts.sum()))
+    require(at_most(0, total), "a count of repeats cannot be negative")
+    return take(x, searchsorted(cumsum(counts), arange(total), "right"), axis)
+
+
 def flatnonzero(x: Tensor) -> Tensor:
     """The positions of the elements that are not zero, in the flattened tensor."""
     mask = as_tensor(x, DType.bool)
@@ -75,6 +124,8 @@ def flatnonzero(x: Tensor) -> Tensor:
 def nonzero(x: Tensor) -> tuple[Tensor, ...]:
     """For each axis, the coordinates of the elements that are not zero."""
     flat, strides = flatnonzero(x), row_major(x.shape)
+    if x.ndim == 1:
+        return (flat,)
     return tuple(flat // stride % extent for stride, extent in zip(strides, x.shape, strict=True))
 
 
@@ -89,8 +140,13 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: int | None = None,
+    *,
+    equal_nan: bool = True,
 ) -> Tensor | tuple[Tensor, ...]:
-    """The sorted distinct elements, or slices along `axis`, as in NumPy. The inverse is flat."""
+    """The sorted distinct elements, or slices along `axis`, as in NumPy. The inverse is flat.
+
+    Without `equal_nan`, each NaN is distinct from every other.
+    """
     x, axis = (x.reshape(x.size), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     others = [n for n in range(x.ndim) if n != axis]
     length, width = x.shape[axis], math.prod(x.shape[n] for n in others)
@@ -99,7 +155,13 @@ def unique(
     rows = take(keys, order, 0)
 
     def differs(n: Scalar) -> Scalar:
-        return (n == 0) | reduce("max", width, lambda j: rows[n, j] != rows.get((n - 1, j), 0))
+        def at_column(j: Scalar) -> Scalar:
+            changed = rows[n, j] != rows.get((n - 1, j), 0)
+            return (
+                changed if equal_nan or x.dtype.kind != "f" else changed | (rows[n, j] == _LARGEST)
+            )
+
+        return (n == 0) | reduce("max", width, at_column)
 
     def count(n: Scalar) -> Scalar:
         return scalar.where(n + 1 < starts.size, starts.get((n + 1,), 0), length) - starts[n]

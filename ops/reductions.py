@@ -18,7 +18,7 @@ from ..support.errors import CompileError
 from ..support.sizes.facts import less
 from .arguments import library_function
 from .creation import full
-from .elementwise import exp, log, sqrt, square, where
+from .elementwise import exp, log, maximum, sqrt, square, where
 from .precision import rounding_once
 from .shapes import Axes, normalize_axes, normalize_axis, replaced
 from .views import reshape, squeeze
@@ -97,9 +97,26 @@ def mean(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
 
 @operator
 @rounding_once
-def var(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """The mean of the squared distances from the mean."""
-    return mean(square(x - mean(x, axis, keepdims=True)), axis, keepdims)
+def var(x: Tensor, axis: Axes | None = None, keepdims: bool = False, *, ddof: float = 0) -> Tensor:
+    """The sum of the squared distances from the mean, divided by their number less `ddof`."""
+    squares = square(x - mean(x, axis, keepdims=True))
+    if ddof == 0:
+        return mean(squares, axis, keepdims)
+    count = math.prod(x.shape[n] for n in normalize_axes(axis, x.ndim))
+    return sum(squares, axis, keepdims=keepdims) / maximum(full((), count, squares.dtype) - ddof, 0)
+
+
+@operator
+@rounding_once
+def std(x: Tensor, axis: Axes | None = None, keepdims: bool = False, *, ddof: float = 0) -> Tensor:
+    """The standard deviation: the square root of `var`."""
+    return sqrt(var(x, axis, keepdims, ddof=ddof))
+
+
+@operator
+def count_nonzero(x: Tensor, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The number of elements along `axis` that are not zero."""
+    return sum(x.astype(DType.bool), axis, keepdims=keepdims)
 
 
 @library_function
@@ -142,6 +159,29 @@ def vector_norm(
     if ord == 2:
         return sqrt(sum(x * x, axis, keepdims=keepdims))
     return sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+@operator
+@rounding_once
+def norm(x: Tensor, ord: Any = None, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """NumPy's `linalg.norm`: of vectors along one axis, or of matrices in two.
+
+    Without an `ord`, it is the root of the sum of squares. The `ord` of a vector is any number,
+    and that of a matrix is "fro", 1, -1, inf or -inf.
+    """
+    x, axes = _as_floats(x), normalize_axes(axis, x.ndim)
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+        return vector_norm(x, axes, keepdims)
+    if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = sum(abs(x), axes[0 if abs(ord) == 1 else 1], keepdims=True)
+        return (max if ord > 0 else min)(sums, axes, keepdims)
+    if len(axes) != 1 or isinstance(ord, str):
+        raise CompileError(f"norm has no ord {ord!r} for {len(axes)} axes of {x}")
+    if abs(ord) == math.inf:
+        return maximum(max(abs(x), axes, keepdims), 0) if ord > 0 else min(abs(x), axes, keepdims)
+    if ord == 0:
+        return count_nonzero(x, axes, keepdims).astype(x.dtype)
+    return sum(abs(x) ** ord, axes, keepdims=keepdims) ** (1 / ord)
 
 
 def _position_of(kind: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:

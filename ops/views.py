@@ -57,6 +57,39 @@ def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
 
 
 @_View
+def moveaxis(x: Tensor, source: Axes, destination: Axes) -> Tensor:
+    """Moves the axes at `source` to `destination`. The others keep their order."""
+    old, new = normalize_axes(source, x.ndim), normalize_axes(destination, x.ndim)
+    if len(old) != len(new):
+        raise CompileError(f"moveaxis needs a destination for each of {list(old)}, not {list(new)}")
+    moved, others = dict(zip(new, old, strict=True)), (n for n in range(x.ndim) if n not in old)
+    return transpose(x, [moved[n] if n in moved else next(others) for n in range(x.ndim)])
+
+
+@_View
+def matrix_transpose(x: Tensor) -> Tensor:
+    """Exchanges the last two axes."""
+    if x.ndim < 2:
+        raise CompileError(f"matrix_transpose takes a matrix or a stack of them, not {x}")
+    return swapaxes(x, -2, -1)
+
+
+@_View
+def diagonal(x: Tensor, offset: Size = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The elements at `n` along `axis1` and `n + offset` along `axis2`, in a new last axis."""
+    x = moveaxis(x, (axis1, axis2), (-2, -1))
+    *outer, rows, columns = x.shape
+    row, column = sizes.maximum(-offset, 0), sizes.maximum(offset, 0)
+    length = sizes.maximum(sizes.minimum(rows - row, columns - column), 0)
+
+    def body(*at: Scalar) -> Scalar:
+        n = index_size(at[-1])
+        return element(x, (*at[:-1], n + row, n + column))
+
+    return compute((*outer, length), body)
+
+
+@_View
 def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
     """Repeats `x` along new leading axes and along those of size 1, to have `shape`."""
     target = as_shape(shape)
@@ -107,6 +140,12 @@ def _completed(old: Shape, new: Shape) -> Shape:
         new = tuple(rest if size == -1 else size for size in new)
     require_equal(math.prod(old), math.prod(new), reason)
     return new
+
+
+@_View
+def ravel(x: Tensor) -> Tensor:
+    """All the elements in row-major order, as a vector."""
+    return reshape(x, (x.size,))
 
 
 @_View

@@ -70,6 +70,8 @@ from .library import (
     COSH,
     EXPM1,
     LOG1P,
+    LOG2,
+    LOG10,
     POWF,
     SIN,
     SINH,
