@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test conformance fuzz lint bench wheels cuda clean
+.PHONY: demo docs test conformance jax-harnesses fuzz lint bench wheels cuda clean
 
 demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
@@ -14,6 +14,10 @@ test: .venv/.dev
 # For some: make conformance ARGS=resize. On a GPU: make conformance ARGS='--target opencl'
 conformance: .venv/.dev
 	$(BIN)/python tests/helpers/conformance.py $(ARGS)
+
+# JAX's own cases for its primitives, beside XLA. For some: make jax-harnesses ARGS='gather --sample 5'
+jax-harnesses: .venv/.dev
+	$(BIN)/python tests/helpers/jax_harnesses.py $(ARGS)
 
 # Long runs of the differential and the parsers' fuzzers: make fuzz SEEDS=5000
 SEEDS ?= 1000

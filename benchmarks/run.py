@@ -10,6 +10,7 @@ from exported import exported
 from growth import growth
 from hand_written import hand_written
 from inference import agreement, latency, symbolic
+from jax_programs import jax_programs
 from models import MODELS
 from partition import offload, partition_time
 from peak import peak_flops
@@ -26,6 +27,7 @@ SECTIONS = {
     "latency": latency,
     "families": families,
     "quantized": quantized,
+    "jax": jax_programs,
     "symbolic": symbolic,
     "single": single_kernels,
     "contraction": contraction,

@@ -66,6 +66,12 @@ def load_source(
     elif isinstance(source, ModuleOp):
         module = source.clone()
         adopt(module, Path(), toolchain.context)
+    elif kinds := _classes(source) & {("jax", "Lowered"), ("jax", "Exported")}:
+        with importing():
+            from ..frontends.jax import read_exported, read_lowered
+
+        read = read_lowered if ("jax", "Lowered") in kinds else read_exported
+        module = read(source, toolchain.context)
     else:
         raise CompileError(f"cannot compile a {type(source).__name__}; {_advice(source)}")
     if mlir.is_upstream(module):
@@ -115,9 +121,18 @@ def _onnx_model(source: Any) -> Any:
     return source if onnx and isinstance(source, onnx.ModelProto) else None
 
 
+def _classes(source: Any) -> set[tuple[str, str]]:
+    """The package and the name of each of its classes, by which to know it with no import."""
+    return {(x.__module__.partition(".")[0], x.__name__) for x in type(source).__mro__}
+
+
 def _advice(source: Any) -> str:
-    """For something that is no source. It goes by the classes' names, so as to import nothing."""
-    classes = {(x.__module__.partition(".")[0], x.__name__) for x in type(source).__mro__}
+    """For something that is no source."""
+    classes = _classes(source)
+    if ("jaxlib", "PjitFunction") in classes:
+        return "give its .lower(example_arguments), or jax.export.export of it"
+    if ("jax", "Traced") in classes:
+        return "give its .lower()"
     if ("torch", "Module") in classes:
         return "give lm.from_torch(module, example_inputs)"
     if ("torch", "ExportedProgram") in classes:

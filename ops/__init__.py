@@ -15,6 +15,16 @@ from .activations import (
     silu,
     softplus,
 )
+from .bits import (
+    bitwise_count,
+    count_leading_zeros,
+    multiply_high,
+    nextafter,
+    philox,
+    reduce_precision,
+    threefry,
+    total_order,
+)
 from .convolution import (
     conv,
     conv1d,
@@ -51,15 +61,18 @@ from .elementwise import (
     arcsin,
     arcsinh,
     arctan,
+    arctan2,
     arctanh,
     astype,
     bitcast,
     bitwise_and,
     bitwise_or,
     bitwise_xor,
+    cbrt,
     ceil,
     clip,
     copy,
+    copysign,
     cos,
     cosh,
     divide,
@@ -101,6 +114,7 @@ from .elementwise import (
     right_shift,
     rint,
     round,
+    round_half_away,
     rsqrt,
     sign,
     signbit,
@@ -115,6 +129,7 @@ from .elementwise import (
     truncating_divide,
     where,
 )
+from .factorizations import cholesky, geqrf, householder_product, lu_factor, solve_triangular
 from .grids import affine_grid, grid_sample
 from .linalg import (
     det,
@@ -159,6 +174,7 @@ from .ordering import (
     dynamic_repeat,
     flatnonzero,
     isin,
+    lexsort,
     nonzero,
     searchsorted,
     sort,
@@ -203,7 +219,9 @@ from .resampling import resample
 from .scaled import dynamic_quantize
 from .sequences import count_ngrams, reverse_sequence
 from .signals import blackman_window, dft, hamming_window, hann_window, mel_filters, stft
-from .updates import cumprod, cumsum, scatter, scatter_nd, scatter_slice
+from .slices import put_windows, sliding_window_view, take_windows
+from .special import digamma, erfc, erfinv, i1e, lgamma
+from .updates import cummax, cummin, cumprod, cumsum, scatter, scatter_nd, scatter_slice
 from .views import (
     broadcast_to,
     diagonal,

@@ -160,10 +160,26 @@ arctan = _floating("arctan", primitives.ATAN, "The inverse tangent of `x`, in ra
 arcsinh = _floating("arcsinh", primitives.ASINH, "The inverse hyperbolic sine of `x`.")
 arccosh = _floating("arccosh", primitives.ACOSH, "The inverse hyperbolic cosine of `x`.")
 arctanh = _floating("arctanh", primitives.ATANH, "The inverse hyperbolic tangent of `x`.")
+cbrt = _floating("cbrt", primitives.CBRT, "The cube root of `x`.")
+arctan2 = _named(
+    "arctan2",
+    lambda y, x: scalar.floating(primitives.ATAN2, y, x),
+    "The angle of the point `(x, y)`, in radians.",
+)
+copysign = _named(
+    "copysign",
+    lambda x, sign: scalar.floating(primitives.COPYSIGN, x, sign),
+    "The magnitude of `x`, with the sign of `sign`.",
+)
 
 floor = _rounding("floor", primitives.FLOOR, "Rounds `x` down to a whole number.")
 ceil = _rounding("ceil", primitives.CEIL, "Rounds `x` up to a whole number.")
 trunc = _rounding("trunc", primitives.TRUNC, "Rounds `x` towards 0, to a whole number.")
+round_half_away = _rounding(
+    "round_half_away",
+    primitives.ROUND,
+    "Rounds `x` to the nearest whole number, and a half away from 0.",
+)
 rint = round = _rounding(
     "rint",
     primitives.ROUNDEVEN,

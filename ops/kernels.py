@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ..lang.dim import dim
@@ -51,17 +51,22 @@ def running_sum(x: f32[R, N, L], total: f32[R, L], recent: f32[R, L]) -> None:
                 recent[r, j] = lost if abs(lost) < math.inf else 0
 
 
-@cache
+@lru_cache
 def scatterer(dtype: DType, combine: Operator | None) -> Any:
-    """A kernel that puts each row of `updates` into `x`, or combines it with the row there."""
+    """A kernel that puts each row of `updates` into `x`, or combines it with the row there.
+
+    It leaves out an update whose row is negative.
+    """
 
     @kernel
     def scatter(rows: i64[N], updates: dtype[N, L], x: dtype[R, L]) -> None:
         """In order, so that the last of equal rows wins, and sums are the same on every run."""
         for n in range(N):
             row = rows[n]
-            for j in range(L):
-                x[row, j] = updates[n, j] if combine is None else combine(x[row, j], updates[n, j])
+            if 0 <= row < R:
+                for j in range(L):
+                    new = updates[n, j]
+                    x[row, j] = new if combine is None else combine(x[row, j], new)
 
     return scatter
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..lang import scalar
@@ -22,7 +23,7 @@ from . import kernels
 from .arguments import check_choice, library_function, require_shape
 from .creation import arange, zeros
 from .elementwise import elementwise, where
-from .movement import take, take_along_axis
+from .movement import stack, take, take_along_axis
 from .precision import as_dtype
 from .shapes import element, normalize_axis
 from .updates import cumsum, scatter
@@ -52,6 +53,16 @@ def _ranked(x: Tensor, count: Size, axis: int, *, descending: bool) -> Tensor:
 def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
     """The positions that sort `x` along `axis`. Equal elements keep their order."""
     return _ranked(x, x.shape[normalize_axis(axis, x.ndim)], axis, descending=descending)
+
+
+@operator
+def lexsort(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
+    """The positions that sort along `axis` by the last tensor, and ties by those before it."""
+    keys = stack([swapaxes(_sort_key(x), axis, -1) for x in reversed(tensors)], -1)
+    *outer, length, count = keys.shape
+    rows = keys.reshape(math.prod(outer), length, count)
+    order = call(kernels.rank_smallest, rows, out=DType.i64[rows.shape[0], length])
+    return swapaxes(order.reshape((*outer, length)), axis, -1)
 
 
 @operator

@@ -53,6 +53,18 @@ def cumprod(x: Tensor, axis: int | None = None, dtype: DType | None = None) -> T
     return _running(multiply, widened(x, dtype), axis)
 
 
+@operator
+def cummax(x: Tensor, axis: int | None = None) -> Tensor:
+    """The largest element so far along `axis`, or of the flattened tensor."""
+    return _running(maximum, x, axis)
+
+
+@operator
+def cummin(x: Tensor, axis: int | None = None) -> Tensor:
+    """The smallest element so far along `axis`, or of the flattened tensor."""
+    return _running(minimum, x, axis)
+
+
 def _row(x: Tensor, coordinates: Sequence[Scalar]) -> Scalar:
     """The number, in row-major order, of the slice `x[*coordinates]`. It checks their range."""
     row, extents = as_scalar(0), x.shape[: len(coordinates)]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.functions import MAIN
 from ...dialects.locations import place_of
+from ...dialects.syntax import name_of
 from ...support.errors import CompileError, unknown_name
 
 _PRIVATE = StringAttr("private")
@@ -58,13 +59,14 @@ def select_entry(module: ModuleOp, name: str | None = None) -> FuncOp:
 def _references(root: Operation) -> Iterator[str]:
     for op in root.walk():
         for attribute in (*op.properties.values(), *op.attributes.values()):
-            if isinstance(attribute, SymbolRefAttr):
-                yield attribute.root_reference.data
+            for each in attribute.data if isinstance(attribute, ArrayAttr) else (attribute,):
+                if isinstance(each, SymbolRefAttr):
+                    yield each.root_reference.data
 
 
 def argument_names(function: FuncOp) -> list[str]:
     """Those of the text, or else `arg0`, `arg1`, ..."""
-    names = [argument.name_hint or "" for argument in function.args]
+    names = [name_of(argument) or "" for argument in function.args]
     if all(name.isidentifier() for name in names) and len(set(names)) == len(names):
         return names
     return [f"arg{n}" for n in range(len(names))]

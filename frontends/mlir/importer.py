@@ -49,10 +49,14 @@ DIALECTS = {
     "bufferization": _lazily("lamina.dialects.upstream.bufferization:Bufferization"),
     "ub": _lazily("xdsl.dialects.ub:UB"),
     # StableHLO
+    "stablehlo": _lazily("lamina.dialects.stablehlo:StableHLO"),
+    "chlo": _lazily("lamina.dialects.stablehlo:CHLO"),
+    "sdy": _lazily("lamina.dialects.stablehlo:Shardy"),
 }
 
 CONVERSIONS: Mapping[str, Callable[[], type[ConversionPass]]] = {
     # From StableHLO
+    "convert-stablehlo-to-graph": _lazily("lamina.frontends.stablehlo:ConvertStableHLOPass"),
     # From tensors
     "convert-tensors-to-graph": _lazily("lamina.frontends.mlir.tensors.convert:ConvertTensorsPass"),
     # From buffers
@@ -87,16 +91,21 @@ def is_upstream(module: ModuleOp) -> bool:
     )
 
 
+def upstream_context(context: Context) -> Context:
+    """One that also has `DIALECTS`, and in which any other op is unregistered."""
+    upstream = Context(allow_unregistered=True)
+    others = {x: partial(context.get_dialect, x) for x in context.registered_dialect_names}
+    for dialect, load in (others | DIALECTS).items():
+        upstream.register_dialect(dialect, load)
+    return upstream
+
+
 def read_text(text: str, name: str, context: Context, first_line: int = 1) -> ModuleOp:
     """Parses upstream's text. Ops that neither `DIALECTS` nor the context has are unregistered."""
     with importing():
         from ...dialects.upstream.parser import UpstreamParser
 
-    upstream = Context(allow_unregistered=True)
-    others = {x: partial(context.get_dialect, x) for x in context.registered_dialect_names}
-    for dialect, load in (others | DIALECTS).items():
-        upstream.register_dialect(dialect, load)
-    return parse_module(text, name, Path(), upstream, first_line, UpstreamParser)
+    return parse_module(text, name, Path(), upstream_context(context), first_line, UpstreamParser)
 
 
 def read_module(module: ModuleOp, context: Context) -> ModuleOp:
@@ -125,7 +134,8 @@ def convert_if_upstream(context: Context, module: ModuleOp) -> None:
 def _conversion_for(module: ModuleOp) -> str:
     """Scalars alone are best served by loops."""
     ops = list(module.walk())
-    if any(op.dialect_name() in ("stablehlo", "chlo") for op in ops):
+    is_from_jax = "mhlo.num_replicas" in module.attributes  # even if it only returns its arguments
+    if is_from_jax or any(op.dialect_name() in ("stablehlo", "chlo") for op in ops):
         return "convert-stablehlo-to-graph"
     arguments = (x for op in ops for region in op.regions for x in region.blocks)
     types = {
