@@ -446,9 +446,13 @@ def calls(x):
 
 @case(
     "(%x: tensor<?xf32>) -> (tensor<?xf32>, tensor<?xf32>)",
-    """%m = bufferization.to_buffer %x : tensor<?xf32> to memref<?xf32>
+    """%given = bufferization.to_buffer %x read_only : tensor<?xf32> to memref<?xf32>
+    %n = memref.dim %given, %c0 : memref<?xf32>
+    %m = memref.alloc(%n) : memref<?xf32>
+    bufferization.materialize_in_destination %x in writable %m
+      : (tensor<?xf32>, memref<?xf32>) -> ()
     %old = bufferization.to_tensor %m : memref<?xf32> to tensor<?xf32>
-    linalg.mul ins(%m, %m : memref<?xf32>, memref<?xf32>) outs(%m : memref<?xf32>)
+    linalg.mul ins(%m, %given : memref<?xf32>, memref<?xf32>) outs(%m : memref<?xf32>)
     %new = bufferization.to_tensor %m : memref<?xf32> to tensor<?xf32>
     return %old, %new : tensor<?xf32>, tensor<?xf32>""",
     (floats(5),),

@@ -115,20 +115,24 @@ def _is_private(block: Block, edge: _Edge) -> bool:
     return edge.target is not block and edge.target.has_one_use()
 
 
-def _onward(block: Block, edge: _Edge) -> _Edge:
-    """The edge by which an arm ends. An arm is a block of its own with one way out, or is empty."""
-    following = _edges(edge.target) if _is_private(block, edge) else ()
-    return following[0] if len(following) == 1 else edge
+def _is_arm(block: Block, edge: _Edge) -> bool:
+    """Whether the edge leads to a block of its own, which has one way out."""
+    return _is_private(block, edge) and len(_edges(edge.target)) == 1
 
 
-def _as_arm(block: Block, edge: _Edge, arm: Block) -> Block:
-    """Fills `arm` with what the edge runs, and has it yield what it passes on."""
-    if _onward(block, edge) is edge:
-        arm.add_op(stock.YieldOp(*edge.values))
-    else:
+def _destination(block: Block, edge: _Edge) -> Block:
+    """Where the edge leads, after its arm if it has one."""
+    return _edges(edge.target)[0].target if _is_arm(block, edge) else edge.target
+
+
+def _fill_arm(arm: Block, edge: _Edge, *, takes_target: bool) -> Block:
+    """Has a new block do what the edge does, and yield what that passes on."""
+    if takes_target:
         _move_ops(edge.target, arm, edge.values)
         _end_with(arm, stock.YieldOp(*_edges(arm)[0].values))
         _remove(edge.target)
+    else:
+        arm.add_op(stock.YieldOp(*edge.values))
     return arm
 
 
@@ -144,16 +148,17 @@ def _join_blocks(block: Block) -> bool:
 
 def _make_branch(block: Block) -> bool:
     edges = _edges(block)
-    if len(edges) < 2 or len(joins := {_onward(block, edge).target for edge in edges}) != 1:
+    if len(edges) < 2 or len(joins := {_destination(block, edge) for edge in edges}) != 1:
         return False
-    arms, join = [_as_arm(block, edge, Block()) for edge in edges], joins.pop()
+    join = joins.pop()
+    arms = [_fill_arm(Block(), edge, takes_target=edge.target is not join) for edge in edges]
     _end_with(block, cf.BranchOp(join, *_choice(block, arms, join.arg_types)))
     return True
 
 
 def _make_loop(block: Block) -> bool:
     end, edges = _end(block), _edges(block)
-    returns = [_onward(block, edge).target is block for edge in edges]
+    returns = [_destination(block, edge) is block for edge in edges]
     if not isinstance(end, cf.ConditionalBranchOp) or returns.count(True) != 1:
         return False
     test, stay = end.cond, returns.index(True)
@@ -166,7 +171,8 @@ def _make_loop(block: Block) -> bool:
     end.operands[0] = _number(block, 1, i1)  # so that the test is not among the values to pass on
     passed = _used_outside(before, (*before.args, *_results_in(before)))
     before.add_op(stock.ConditionOp(test, *passed))
-    after = _as_arm(block, _edges(block)[stay], Block(arg_types=[x.type for x in passed]))
+    after, again = Block(arg_types=[x.type for x in passed]), _edges(block)[stay]
+    _fill_arm(after, again, takes_target=again.target is not block)
     _replace_uses(dict(zip(passed, after.args, strict=True)), after.is_ancestor)
     results = _append(block, scf.WhileOp(block.args, after.arg_types, [before], [after]))
     _replace_uses(dict(zip(passed, results, strict=True)), lambda op: not before.is_ancestor(op))

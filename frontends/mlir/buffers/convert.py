@@ -15,6 +15,7 @@ from xdsl.rewriter import InsertPoint
 from ....dialects import loop
 from ....dialects.interfaces.sizes import free_variables
 from ....dialects.locations import located_at, spread_locations
+from ....dialects.scoping import captured_values
 from ....passes.calls.outline import outline_nest
 from ....passes.rewriting import apply_patterns, erase, erase_unused, fresh_names, functions_in
 from ..conversion import ConversionPass, is_scalar_type, is_tensor_type, verify_order
@@ -58,6 +59,10 @@ class OutlineMovingGroup(RewritePattern):
         if any(name.is_index for name in free_variables(op)):
             scope = loop.ScopeOp.create(regions=[Region(Block())], location=op.location)
             rewriter.insert(scope, InsertPoint.before(op))
+            for value in captured_values(op):
+                if isinstance(value.owner, loop.ConstantOp):  # which a schedule may then pack
+                    scope.body.block.add_op(own := value.owner.clone())
+                    value.replace_uses_with_if(own.result, lambda x: op.is_ancestor(x.operation))
             op.detach()
             scope.body.block.add_op(op)
             outline_nest(scope, next(self._names), loop.FuncOp, loop.CallOp, rewriter)
@@ -98,7 +103,7 @@ class ConvertBuffersPass(ConversionPass):
         return super().describe_op(op)
 
     def convert(self, context: Context, module: ModuleOp, entry: FuncOp) -> None:
-        apply_patterns(module, StructureRegions(), repeat=False)
+        apply_patterns(module, StructureRegions(), repeat=False, backwards=True)
         verify_order(module.body, set())
         for op in module.walk():
             verify_regions(op)

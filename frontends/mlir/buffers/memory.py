@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
@@ -129,9 +130,8 @@ class Memory:
         """
         (root,), emitter = memref.roots, self.emitter
         self.require_element(memref)
-        whole = loop.buffer_of(root.buffer)
-        wanted = loop.Buffer(memref.spec, memref.strides, whole.constant)
-        if root.scope and memref.offset == 0 and wanted == whole:
+        whole, wanted = loop.buffer_of(root.buffer), loop.Buffer(memref.spec, memref.strides)
+        if root.scope and memref.offset == 0 and wanted == replace(whole, constant=False):
             return root.buffer
         used = sizes.variables(memref.offset, *memref.shape, *memref.strides)
         scopes = emitter.scope.chain()
@@ -202,5 +202,8 @@ class Memory:
     def extents(self, values: Sequence[Scalar]) -> Shape:
         """Integers as the sizes of a memref, each checked to be one."""
         shape = [self.emitter.size(value, signs=[1]) for value in values]
+        is_negative = [self.emitter.scope.facts.refutes(Condition(size)) for size in shape]
         self.emitter.require(map(Condition, shape), "a memref's size cannot be negative")
-        return tuple(max(size, 0) if isinstance(size, int) else size for size in shape)
+        return tuple(
+            0 if refuted else size for size, refuted in zip(shape, is_negative, strict=True)
+        )

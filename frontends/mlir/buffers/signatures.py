@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, UnrankedMemRefType
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....dialects import loop
 from ....dialects.attributes import ConditionsAttr, NamesAttr, RequirementsAttr
@@ -51,9 +52,8 @@ def lift_requirements(entry: loop.FuncOp) -> None:
     doubtful = [rule for rule in rules if not Facts().proves(rule.condition)]
     entry.requirements = RequirementsAttr(tuple(x for x in doubtful if x.condition.variables))
     for rule in (x for x in doubtful if not x.condition.variables):
-        entry.block.insert_op_before(
-            loop.RequireOp.of([rule.condition], rule.reason), next(iter(entry.block.ops))
-        )
+        never = loop.RequireOp.of([rule.condition], rule.reason)
+        Rewriter.insert_op(never, InsertPoint.at_start(entry.block))
 
 
 def _solved(condition: Condition, symbols: list[Variable]) -> dict[Variable, Size]:
