@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from mlir_runner import compile_text
 from numpy.testing import assert_array_equal
 from random_buffers import Program
 
@@ -16,10 +17,9 @@ MARGIN = 16
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_program_on_overlapping_memrefs(seed, tmp_path):
+def test_a_random_program_on_overlapping_memrefs(seed):
     source, data = Program(seed), np.random.default_rng(seed)
-    (path := tmp_path / "random.mlir").write_text(source.text)
-    program = lm.compile(path)
+    program = compile_text(source.text)
     for _ in range(20):
         ours = [data.integers(-9, 9, 2 * MARGIN + data.choice([0, 1, 5, 9, 12, 40])) for _ in "xy"]
         theirs, numbers = [x.copy() for x in ours], data.integers(-3, 9, 2).tolist()
