@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import (
     DenseArrayBase,
     DenseIntElementsAttr,
     IntegerAttr,
+    IntegerType,
     MemRefType,
     TensorType,
     UnitAttr,
@@ -306,7 +307,9 @@ class ParallelOp(IRDLOperation):
         )
 
 
-def _verify_basis(numbers: DenseArrayBase, values: Sequence[SSAValue], rank: int) -> None:
+def _verify_basis(
+    numbers: DenseArrayBase[IntegerType], values: Sequence[SSAValue], rank: int
+) -> None:
     """The outermost extent may be left out."""
     verify_dynamic_index_list(numbers.get_values(), values, DYNAMIC_INDEX)
     if len(numbers) != rank - 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import (
@@ -261,7 +261,7 @@ def _parse_contents(parser: Parser, type: MemRefType) -> Attribute:
     """`uninitialized`, or `dense<...>` with no type after it."""
     if parser.parse_optional_keyword("uninitialized"):
         return UnitAttr()
-    tensor = TensorType(type.element_type, type.shape)
+    tensor: Any = TensorType(type.element_type, type.shape)
     if isinstance(parser, UpstreamParser) and parser.parse_optional_keyword("dense_resource"):
         return parser.parse_resource(tensor)
     parser.parse_keyword("dense")

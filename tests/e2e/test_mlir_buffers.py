@@ -70,12 +70,17 @@ def test_a_tensor_argument_is_never_written():
     memref.store %one, %m[%c0] : memref<3xf32>
     return %m : memref<3xf32>"""
     x = np.zeros(3, np.float32)
-    assert compile_text(function("(%x: tensor<3xf32>) -> memref<3xf32>", body))(x).tolist() == [1, 0, 0]
+    assert compile_text(function("(%x: tensor<3xf32>) -> memref<3xf32>", body))(x).tolist() == [
+        1,
+        0,
+        0,
+    ]
     assert not x.any()
 
 
 def test_a_global_may_hold_a_resource_and_be_read_in_tiles():
     weights = floats(40, 24)
+    digits = weights.tobytes().hex()
     tile, rest = "memref<?x40xf32, strided<[40, 1], offset: ?>>", "memref<?x24xf32>"
     body = f"""%w = memref.get_global @w : memref<40x24xf32>
     %rows = memref.subview %x[%c1, 0] [%n, 40] [1, 1] : memref<?x40xf32> to {tile}
@@ -86,7 +91,7 @@ def test_a_global_may_hold_a_resource_and_be_read_in_tiles():
     program = compile_text(
         'memref.global "private" constant @w : memref<40x24xf32> = dense_resource<w>\n'
         + function(f"(%x: memref<?x40xf32>, %n: index) -> {rest}", body)
-        + f'{{-# dialect_resources: {{ builtin: {{ w: "0x04000000{weights.tobytes().hex()}" }} }} #-}}'
+        + f'{{-# dialect_resources: {{ builtin: {{ w: "0x04000000{digits}" }} }} #-}}'
     )
     assert_array_equal(program(x := floats(30, 40), 20), x[1:21] @ weights)
 
@@ -105,7 +110,9 @@ def test_a_product_that_was_lowered_to_blocks_is_a_kernel_again(lowering):
 VECTOR = "memref<?xf32>"
 VIEW = "memref<?xf32, strided<[?], offset: ?>>"
 SUBVIEW = f"memref.subview %x[%a] [%b] [%c] : {VECTOR} to {VIEW}"
-REINTERPRET = f"memref.reinterpret_cast %x to offset: [%a], sizes: [%b], strides: [%c] : {VECTOR} to {VIEW}"
+REINTERPRET = (
+    f"memref.reinterpret_cast %x to offset: [%a], sizes: [%b], strides: [%c] : {VECTOR} to {VIEW}"
+)
 FILL = f"\nlinalg.fill ins(%one : f32) outs(%v : {VIEW})"
 HUGE = 2**63 - 1
 OUT_OF_RANGE = [
@@ -113,7 +120,11 @@ OUT_OF_RANGE = [
     *((0, 5, 2**62), (0, 2**32 + 1, 2**32), (-HUGE - 1, 2, 1), (0, HUGE, 0)),
 ]
 FAILURES = {
-    "store": (f"memref.store %one, %x[%a] : {VECTOR}", "index", [(-1, 0, 0), (8, 0, 0), (HUGE, 0, 0)]),
+    "store": (
+        f"memref.store %one, %x[%a] : {VECTOR}",
+        "index",
+        [(-1, 0, 0), (8, 0, 0), (HUGE, 0, 0)],
+    ),
     "loop": (
         f"scf.for %i = %a to %b step %c {{ memref.store %one, %x[%i] : {VECTOR} }}",
         "index|step|too large",
@@ -129,7 +140,8 @@ FAILURES = {
         [(-1, 2, 0), (2**40, 2**40, 0), (2**62, 4, 0)],
     ),
     "expand_shape": (
-        f"%v = memref.expand_shape %x [[0, 1]] output_shape [%a, %b] : {VECTOR} into memref<?x?xf32>",
+        f"%v = memref.expand_shape %x [[0, 1]] output_shape [%a, %b]"
+        f" : {VECTOR} into memref<?x?xf32>",
         "multiply|negative|too large",
         [(3, 3, 0), (-2, -4, 0), (2**61 + 1, 8, 0)],
     ),
@@ -155,7 +167,8 @@ FAILURES = {
     "dim": (f"%n = memref.dim %x, %a : {VECTOR}", "no such dimension", [(1, 0, 0), (-1, 0, 0)]),
     "base": (
         f"%v = memref.alloc(%a) : {VECTOR}\n"
-        f"%m:4 = memref.extract_strided_metadata %v : {VECTOR} -> memref<f32>, index, index, index\n"
+        f"%m:4 = memref.extract_strided_metadata %v : {VECTOR}"
+        " -> memref<f32>, index, index, index\n"
         "memref.store %one, %m#0[] : memref<f32>",
         "no first element",
         [(0, 0, 0)],
@@ -166,7 +179,8 @@ FAILURES = {
         [(2, 2, 0)],
     ),
     "constant": (
-        f"%k = memref.get_global @k : memref<2xf32>\n%v = memref.cast %k : memref<2xf32> to {VECTOR}\n"
+        f"%k = memref.get_global @k : memref<2xf32>\n"
+        f"%v = memref.cast %k : memref<2xf32> to {VECTOR}\n"
         f"%t = arith.cmpi eq, %a, %c0 : index\n%w = arith.select %t, %v, %x : {VECTOR}\n"
         f"memref.store %one, %w[%c0] : {VECTOR}",
         "constant cannot be written",
@@ -202,7 +216,7 @@ def test_code_that_would_fail_is_harmless_until_it_runs():
 
 def test_sizes_and_overlap_are_checked_before_anything_is_written():
     program, a = compile_text(CASES["matmul"].text), floats(3, 3)
-    with pytest.raises(lm.InputError, match="input 'b' has shape .2, 3., but its axis 0 must be a_1"):
+    with pytest.raises(lm.InputError, match=r"'b' has shape \[2, 3\], but its axis 0 must be a_1"):
         program(a, floats(2, 3), floats(3, 3))
     with pytest.raises(lm.InputError, match="writes 'c', so it must not overlap 'a'"):
         program(a, floats(3, 3), a)

@@ -7,6 +7,7 @@ import functools
 import os
 
 import pytest
+from lowerings import lowered
 from mlir_runner import (
     ON_TENSORS,
     assert_same,
@@ -38,3 +39,9 @@ def check(seed, forms):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_on_tensors(seed):
     check(seed, ON_TENSORS)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program_on_buffers(seed):
+    program, expected = expected_of(seed)
+    assert_same(lamina_results(lowered(program.text, seed), program.inputs), expected)

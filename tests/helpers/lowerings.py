@@ -2,6 +2,8 @@
 
 import itertools
 
+from mlir_runner import mlir_opt
+
 
 def _bufferize(options=""):
     options = f"allow-return-allocs-from-loops {options}".strip()
@@ -45,3 +47,17 @@ FORMS = {
     for first, second in itertools.islice(_PAIRS, len(BUFFERIZATIONS) * len(LOWERINGS))
 }
 """Every pair, since the two counts have no common factor. Any 11 in a row have each part."""
+
+
+def lowered(text, number):
+    """The program in the form of this number, or in the next that upstream can give it.
+
+    Upstream makes no affine loop over a size that another kind of loop computes.
+    """
+    syntax = [] if number % 3 else ["--mlir-print-op-generic"]
+    for pipeline in itertools.islice(itertools.cycle(FORMS.values()), number, None):
+        try:
+            return mlir_opt(text, f"--pass-pipeline={pipeline}", *syntax)
+        except AssertionError as error:
+            if "cannot be used as a" not in str(error):
+                raise

@@ -25,7 +25,6 @@ DTYPES = {
 }
 
 _BUFFERIZE = "bufferize-function-boundaries allow-return-allocs-from-loops"
-_TO_BUFFERS = ("--convert-elementwise-to-linalg", f"--one-shot-bufferize={_BUFFERIZE}")
 _TO_DENSE_BUFFERS = (
     "--convert-elementwise-to-linalg",
     f"--one-shot-bufferize={_BUFFERIZE} function-boundary-type-conversion=identity-layout-map",
@@ -40,14 +39,6 @@ ON_TENSORS = {
         "--linalg-fuse-elementwise-ops",
         "--canonicalize",
     ),
-}
-ON_BUFFERS = {
-    "buffers": _TO_BUFFERS,
-    "deallocated": (*_TO_DENSE_BUFFERS, "--buffer-deallocation-pipeline"),
-    "loops": (*_TO_DENSE_BUFFERS, "--convert-linalg-to-loops"),
-    "parallel": (*_TO_BUFFERS, "--convert-linalg-to-parallel-loops"),
-    "affine": (*_TO_DENSE_BUFFERS, "--convert-linalg-to-affine-loops"),
-    "branches": (*_TO_BUFFERS, "--convert-linalg-to-loops", "--convert-scf-to-cf"),
 }
 """By the name of a form, the flags of `mlir-opt` that take a program on tensors to it."""
 

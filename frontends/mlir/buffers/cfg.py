@@ -240,6 +240,7 @@ def _add_exit(region: Region, last: Operation, types: Sequence[Attribute]) -> Bl
             _append(block, cf.AssertOp(_number(block, 0, i1), StringAttr("ub.unreachable has run")))
             _end_with(block, cf.BranchOp(exit, *(_append(block, ub.PoisonOp(x))[0] for x in types)))
         elif end.name == last.name:
+            last.location = end.location
             _end_with(block, cf.BranchOp(exit, *end.operands))
         edges = _edges(block)
         is_typed = all(tuple(x.type for x in e.values) == e.target.arg_types for e in edges)

@@ -29,6 +29,11 @@ from .merging import for_each_root
 _NEVER = Condition(-1)
 
 
+def _is_modest(bound: Size) -> bool:
+    """Whether it says more than that no size passes `LIMIT`, for which there is never room."""
+    return sizes.estimate(bound) < sizes.LIMIT // 2
+
+
 class Memory:
     """An allocation that outlives its block is *reserved*: its buffer is made outside that block.
 
@@ -73,7 +78,7 @@ class Memory:
         layout = layout or dense
         self.emitter.require(layout.conditions, f"the strides in its type do not suit {spec}")
         stored = spec if layout == dense else spec.dtype[layout.room]
-        if origin in self._reserved:
+        if origin is not None and origin in self._reserved:
             roots = self._fill_reservation(origin, stored)
         else:
             roots = [self._new_root(stored)]
@@ -108,7 +113,9 @@ class Memory:
         between = list(itertools.takewhile(lambda each: each is not home, scope.chain()))
         ranges = {name: size for each in reversed(between) for name, size in each.ranges.items()}
         checked = {
-            name: sizes.minimum(sizes.variable(name), *scope.facts.bounds(name)[1])
+            name: sizes.minimum(
+                sizes.variable(name), *filter(_is_modest, scope.facts.bounds(name)[1])
+            )
             for name, size in ranges.items()
             if size is None
         }
