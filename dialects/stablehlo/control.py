@@ -92,7 +92,7 @@ class WhileOp(HloOp):
     def parse(cls, parser: Parser) -> Self:
         def binding() -> tuple[Parser.UnresolvedArgument, SSAValue]:
             name, _ = parser.parse_argument(expect_type=False), parser.parse_punctuation("=")
-            return name, parser.parse_operand()
+            return name, syntax.parse_value(parser)
 
         pairs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, binding)
         types = parse_types(parser) if parser.parse_optional_punctuation(":") else []

@@ -12,6 +12,7 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_de
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
 
+from .. import syntax
 from .attributes import ComparisonTypeAttr, DirectionAttr
 from .syntax import Properties, TensorOp
 
@@ -140,7 +141,7 @@ class CompareOp(ElementwiseOp):
         operands = []
         for _ in range(2):
             parser.parse_punctuation(",")
-            operands.append(parser.parse_operand())
+            operands.append(syntax.parse_value(parser))
         if parser.parse_optional_punctuation(","):
             kind = ComparisonTypeAttr.parse_parameter(parser)
             properties["compare_type"] = ComparisonTypeAttr(kind)

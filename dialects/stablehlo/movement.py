@@ -22,6 +22,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 
+from .. import syntax
 from .attributes import (
     GatherAttr,
     GeneratorAttr,
@@ -244,7 +245,7 @@ class SliceOp(TensorOp):
             limit, has_stride = parser.parse_integer(), parser.parse_optional_punctuation(":")
             return start, limit, parser.parse_integer() if has_stride else 1
 
-        operand = parser.parse_operand()
+        operand = syntax.parse_value(parser)
         axes = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, bounds)
         names = enumerate(("start_indices", "limit_indices", "strides"))
         return cls.parse_end(

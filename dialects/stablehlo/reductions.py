@@ -22,6 +22,7 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
 
+from .. import syntax
 from .attributes import (
     Integers,
     ScatterAttr,
@@ -92,10 +93,10 @@ class ReduceOp(_Reduction):
     def parse(cls, parser: Parser) -> Self:
         def pair() -> tuple[SSAValue, SSAValue]:
             with parser.in_parens():
-                values = parser.parse_operand()
+                values = syntax.parse_value(parser)
                 parser.parse_keyword("init")
                 parser.parse_punctuation(":")
-                return values, parser.parse_operand()
+                return values, syntax.parse_value(parser)
 
         pairs = parser.parse_comma_separated_list(parser.Delimiter.NONE, pair)
         operands = [x for side in zip(*pairs, strict=True) for x in side]

@@ -9,6 +9,7 @@ from xdsl.ir import Attribute
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 from xdsl.parser import Parser
 
+from .. import syntax
 from .attributes import parse_text
 from .syntax import HloOp, TensorOp
 
@@ -48,7 +49,7 @@ class ShardingConstraintOp(TensorOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operand = parser.parse_operand()
+        operand = syntax.parse_value(parser)
         return cls.parse_end(parser, [operand], {"sharding": _verbatim(parser, "sdy.sharding")})
 
 

@@ -64,7 +64,7 @@ def parse_items(parser: Parser, clauses: Mapping[str, Clause]) -> tuple[list[SSA
     operands: list[SSAValue] = []
     properties: Properties = {}
     while True:
-        if operand := parser.parse_optional_operand():
+        if operand := syntax.parse_optional_value(parser):
             operands.append(operand)
         elif key := parser.parse_optional_keyword_in(clauses.keys()):
             parser.parse_punctuation("=")

@@ -57,8 +57,6 @@ class InlineCall(RewritePattern):
         assert name is not None
         block = self.functions[name.string_value()].body.block
         *body, end = block.ops
-        if (block.arg_types, end.operand_types) != (op.operand_types, op.result_types):
-            raise CompileError(f"{op.name} does not have the types of {name}", place_of(op))
         values = dict[SSAValue, SSAValue](zip(block.args, op.operands, strict=True))
         copies = [each.clone(values) for each in body]
         rewriter.replace(op, copies, [values[each] for each in end.operands])
@@ -66,19 +64,16 @@ class InlineCall(RewritePattern):
 
 @dataclass
 class ConvertFunction(RewritePattern):
-    """Replaces the entry by a `graph.func`, which its ops' converters build in order.
+    """Replaces a function with no calls by a `graph.func`, which its ops' converters build.
 
     It converts the whole function at once, because StableHLO has no symbolic sizes. They come from
     the tensors of integers that earlier ops have computed.
     """
 
-    entry: func.FuncOp
     functions: dict[str, func.FuncOp]
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.FuncOp, rewriter: PatternRewriter) -> None:
-        if op is not self.entry:
-            return
         scope, names = Scope(CONVERTERS, self.functions, op), argument_names(op)
         builder = GraphBuilder(Unit(LIBRARY), lambda: scope.op.location)
         with located_at(op), builder.active():
@@ -117,6 +112,9 @@ def _callees_first(functions: dict[str, func.FuncOp]) -> list[func.FuncOp]:
         for op, callee in calls:
             if callee not in functions:
                 raise CompileError(f"there is no function @{callee}", place_of(op))
+            type = functions[callee].function_type
+            if (type.inputs.data, type.outputs.data) != (op.operand_types, op.result_types):
+                raise CompileError(f"{op.name} does not have the types of @{callee}", place_of(op))
         order.add(name, *(callee for _, callee in calls))
     try:
         return [functions[name] for name in order.static_order()]
@@ -148,6 +146,6 @@ class ConvertStableHLOPass(ConversionPass):
         for function in _callees_first(functions):
             apply_patterns(function, InlineCall(functions), repeat=False)
         others = [op for op in module.ops if op is not entry]
-        apply_patterns(module, ConvertFunction(entry, functions), repeat=False)
+        ConvertFunction(functions).match_and_rewrite(entry, PatternRewriter(entry))
         for op in others:
             erase(op)

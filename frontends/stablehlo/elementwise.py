@@ -12,6 +12,7 @@ from ...dialects import stablehlo as hlo
 from ...ops.shapes import require_equal
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+from .divisions import divided_size
 from .scope import Broadcast, Scope, Table, dtype_of, key_of
 
 table = Table()
@@ -143,6 +144,8 @@ def function_of(op: Operation) -> Callable[..., Any] | None:
 @table.converts(*_FUNCTIONS, hlo.CompareOp, hlo.ReducePrecisionOp, "stablehlo.convert")
 def convert_elementwise(op: Operation, scope: Scope) -> Broadcast:
     """The operands' broadcasts are left to the operator, or put off until after it."""
+    if (size := divided_size(op, scope)) is not None:
+        return Broadcast(size, scope.unexpanded(op.operands[-1]).shape)
     function, operands = function_of(op), [*map(scope.unexpanded, op.operands)]
     assert function is not None
     shape, *others = [x.shape for x in operands if x.shape] or [()]

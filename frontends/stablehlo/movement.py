@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import SSAValue
 
 from ... import ops
@@ -14,14 +15,14 @@ from ...dialects.stablehlo import integers
 from ...dialects.upstream.elements import array_of
 from ...lang.tensor import Tensor
 from ...lang.tracer import Tracer, known_facts, require
-from ...ops.shapes import normalize_axes, replaced
+from ...ops.shapes import normalize_axes, replaced, require_equal
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
 from ...support.sizes.facts import at_most, equal
 from .elementwise import as_dtype, convert_elementwise
-from .scope import Broadcast, Scope, Table, dtype_of, fixed_shape
+from .scope import Broadcast, Scope, Table, declared_shape, dtype_of, fixed_shape
 
 table = Table()
 
@@ -89,8 +90,11 @@ def _iota(op: hlo.IotaOp | hlo.DynamicIotaOp, scope: Scope) -> Broadcast:
 
 def _result_shape(op: Any, scope: Scope, position: int) -> tuple[Size, ...]:
     """From the operand at `position` if the op is dynamic and so has one, or else from its type."""
-    given = op.operands[position:]
-    return tuple(scope.sizes(given[0])) if given else fixed_shape(op.result)
+    if not (given := op.operands[position:]):
+        return fixed_shape(op.result)
+    reason = f"{op.name} must be given the shape of {op.result.type}"
+    pairs = zip(scope.sizes(given[0]), declared_shape(op.result), strict=True)
+    return tuple(a if b == DYNAMIC_INDEX else require_equal(a, b, reason) for a, b in pairs)
 
 
 @table.converts(hlo.GetDimensionSizeOp)
