@@ -55,6 +55,16 @@ from .mlir_flags import translated
 from .reproducers import recorded_passes, write_reproducer
 from .universe import factory
 
+
+def _to_linalg() -> type[ModulePass]:
+    from ..backends.linalg.convert import ConvertToLinalgPass  # with upstream's dialects, slowly
+
+    return ConvertToLinalgPass
+
+
+UPSTREAM_PASSES = {**mlir.CONVERSIONS, "convert-graph-to-linalg": _to_linalg}
+"""The conversions from and to upstream MLIR, each as a function that imports it."""
+
 _SEPARATOR = "// -----"
 _ONNX_SUFFIXES = frozenset(
     ".onnx .pb .onnxtxt .onnxtext .json .onnxjson .txtpb .textproto .prototxt .pbtxt".split()
@@ -97,7 +107,7 @@ class LaminaOpt(xDSLOptMain):
         self._seconds = defaultdict[str, float](float)
         self._started: list[ModulePass] = []
         """The passes that have begun on the present module, those inside `lamina-lower` too."""
-        self._passes = {**known_passes(self.toolchain.extensions), **mlir.CONVERSIONS}
+        self._passes = {**known_passes(self.toolchain.extensions), **UPSTREAM_PASSES}
         super().__init__(description, translated(arguments, self._passes))
 
     def register_all_dialects(self) -> None:
@@ -160,7 +170,7 @@ class LaminaOpt(xDSLOptMain):
 
     def _list_passes(self) -> None:
         added = (step.action for each in self.toolchain.extensions for step in each.steps())
-        conversions = {name: load() for name, load in mlir.CONVERSIONS.items()}
+        conversions = {name: load() for name, load in UPSTREAM_PASSES.items()}
         for name, kind in {
             **PASSES,
             **conversions,

@@ -54,6 +54,11 @@ def element_dtype(type: Attribute) -> DType:
     return dtype
 
 
+def upstream_type(dtype: DType) -> Attribute:
+    """The inverse of `element_dtype`."""
+    return next(type for type, each in ELEMENT_TYPES.items() if each is dtype)
+
+
 def array_of(attr: Attribute) -> np.ndarray:
     """The values of a dense attribute or a number. One value all over takes no memory."""
     if isinstance(attr, IntegerAttr):
@@ -76,6 +81,14 @@ def dense_attr(type: Any, values: np.ndarray) -> DenseIntOrFPElementsAttr:
     """The inverse of `array_of`, for a tensor or memref type."""
     stored = -values.astype(np.int8) if values.dtype == np.bool_ else values  # as xDSL does
     return DenseIntOrFPElementsAttr(type, BytesAttr(stored.tobytes()))
+
+
+def hexadecimal(values: np.ndarray) -> str:
+    """The literal that `read_bytes` reads. One value all over is written once."""
+    values = values if any(values.strides) else np.asarray(values.flat[0])
+    if values.dtype == np.bool_:
+        values = np.packbits(values if values.ndim else np.full(8, values), bitorder="little")
+    return f'"0x{values.tobytes().hex().upper()}"'
 
 
 def read_bytes(data: bytes | memoryview, dtype: DType, shape: Sequence[int]) -> np.ndarray:

@@ -8,9 +8,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from xdsl.dialects import arith, math
 from xdsl.dialects.arith import FastMathFlagsAttr, IntegerOverflowAttr
-from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, VectorType, i1, i32, i64
+from xdsl.dialects.builtin import (
+    DenseIntOrFPElementsAttr,
+    IntegerAttr,
+    TensorType,
+    UnitAttr,
+    VectorType,
+    i1,
+    i32,
+    i64,
+)
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.irdl import (
     IRDLOperation,
@@ -25,7 +35,29 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
+from .elements import ELEMENT_TYPES, array_of, element_type, hexadecimal
+
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
+_MAX_LISTED = 100
+
+
+class ConstantOp(arith.ConstantOp):
+    """Prints a large tensor as MLIR reads it. xDSL's is slow, and does not pack an `i1`."""
+
+    def print(self, printer: Printer) -> None:
+        is_known = element_type(type := self.result.type) in ELEMENT_TYPES
+        if isinstance(self.value, DenseIntOrFPElementsAttr) and is_known:
+            values = array_of(self.value)
+            if values.size > _MAX_LISTED or _has_negative_zero(values):
+                printer.print_op_attributes(self.attributes)
+                printer.print_string(f" dense<{hexadecimal(values)}> : {type}")
+                return
+        super().print(printer)
+
+
+def _has_negative_zero(values: np.ndarray) -> bool:
+    """xDSL would print zeros of both signs as one."""
+    return values.dtype.kind not in "biu" and bool((np.signbit(values) & (values == 0)).any())
 
 
 def _truths_like(type: Attribute) -> Attribute:
@@ -212,6 +244,7 @@ def _defined(base: type[_ElementwiseOp], names: str, **fields: Any) -> list[type
 
 
 _OURS = (
+    ConstantOp,
     *_defined(_CompareOp, "arith.cmpi", PREDICATES=arith.CMPI_COMPARISON_OPERATIONS),
     *_defined(_CompareOp, "arith.cmpf", PREDICATES=arith.CMPF_COMPARISON_OPERATIONS),
     *_defined(_SelectOp, "arith.select"),

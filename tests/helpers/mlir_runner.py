@@ -11,6 +11,10 @@ import numpy as np
 import pytest
 
 import lamina as lm
+from lamina.backends.linalg.convert import ConvertToLinalgPass
+from lamina.dialects.modules import module_text, verify
+from lamina.driver.sources import load_source
+from lamina.driver.toolchain import Toolchain
 
 needs_mlir = pytest.mark.skipif(not shutil.which("mlir-opt-22"), reason="it needs mlir-22-tools")
 
@@ -71,6 +75,14 @@ def lamina_results(text, inputs, **options):
     """A list of them. The inputs are copied, since a function on memrefs may write to them."""
     results = compile_text(text, **options)(*(np.array(each) for each in inputs))
     return [*map(np.asarray, results if isinstance(results, tuple) else [results])]
+
+
+def as_linalg(source):
+    """The text that `convert-graph-to-linalg` makes of anything that `lm.compile` takes."""
+    module = load_source(source, toolchain=(toolchain := Toolchain()))
+    ConvertToLinalgPass().apply(toolchain.context, module)
+    verify(module)
+    return module_text(module)
 
 
 def signature(text):

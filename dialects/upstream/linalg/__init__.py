@@ -14,6 +14,7 @@ from .structured import (
     StructuredOp,
     TransposeOp,
     YieldOp,
+    rank_of,
 )
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "StructuredOp",
     "UnpackOp",
     "YieldOp",
+    "rank_of",
 ]
 
 Linalg = Dialect(

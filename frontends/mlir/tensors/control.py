@@ -78,7 +78,7 @@ def _branch(
     if test.constant is not None:
         return arms[not test.constant](scope.inner())
     if Tracer.in_body():
-        taken, other = (arm(scope.inner()) for arm in arms)
+        taken, other = _under(test, arms[0], scope), _under(~test, arms[1], scope)
         return [choose(test, *pair) for pair in zip(taken, other, strict=True)]  # pyright: ignore
     if not op.results and not _token(scope):
         return ()
@@ -87,6 +87,14 @@ def _branch(
         return [*map(stored, arm(scope.inner())), *_token(scope)]
 
     return _finished(cond(stored(test), *(partial(trace, arm) for arm in arms)), op.results)
+
+
+def _under(test: Scalar, arm: Arm, scope: Scope) -> Sequence[Converted]:
+    """In a stage's body both arms are computed, so an assertion fails only if the test holds."""
+    pending = scope.conversion.assertions
+    earlier, results = len(pending), arm(scope.inner())
+    pending[earlier:] = [(~test | each, message) for each, message in pending[earlier:]]
+    return results
 
 
 def _running(region: Any) -> Arm:
@@ -178,8 +186,8 @@ def _for_in_body(op: scf.ForOp, scope: Scope) -> Sequence[Converted]:
 
     varying, yielded = dependents(block, block.args[1:]), _terminator(block).operands
     matches = map(partial(Accumulation.match, varying=varying), block.args[1:], yielded)
-    if count is not None and len(sums := [*filter(None, matches)]) == len(initial):
-        return [each.total(x, (count,), body) for each, x in zip(sums, initial, strict=True)]
+    if count is not None and initial and len(sums := [*filter(None, matches)]) == len(initial):
+        return [each.total(x, (count,), body, scope) for each, x in zip(sums, initial, strict=True)]
     if not isinstance(count, int) or count > _MAX_UNROLLED:
         raise scope.error(
             "inside the body of an op on tensors, a loop must be a reduction whose bounds data "
@@ -248,10 +256,15 @@ def _call(op: func.CallOp, scope: Scope) -> Sequence[Converted]:
 def _assert(op: Any, scope: Scope) -> Sequence[Converted]:
     """A test of sizes is checked before the call runs. Any other ends it with the same error."""
     test, message = scope.scalar(op.operands[0]), op.msg.data
-    if (conditions := conditions_of(test.expr)) is None:
+    conditions = conditions_of(test.expr)
+    if Tracer.in_body():
+        if conditions is None or not all(map(known_facts().proves, conditions)):
+            scope.conversion.assertions.append((test, message))
+    elif conditions is None:
         measure(stored(checked(index(0), [test.expr], message)))
-    for condition in conditions or ():
-        scope.require(condition, message)
+    else:
+        for condition in conditions:
+            scope.require(condition, message)
     return ()
 
 

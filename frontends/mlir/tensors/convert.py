@@ -39,7 +39,7 @@ STRUCTURE = frozenset(
     "scf.condition scf.forall.in_parallel".split()
 )
 """The ops that are converted with the op around them."""
-_ONLY_BETWEEN_TENSORS = ("scf.while", "scf.forall", "cf.assert")
+_ONLY_BETWEEN_TENSORS = ("scf.while", "scf.forall")
 
 
 class ConvertEntry(RewritePattern):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
@@ -72,16 +73,21 @@ class Accumulation:
             )
         return Accumulation(combiners.pop(), steps) if len(combiners) == 1 else None
 
-    def total(self, start: Scalar, extents: Shape, body: Callable[..., Scope]) -> Scalar:
+    def total(
+        self, start: Scalar, extents: Shape, body: Callable[..., Scope], outer: Scope
+    ) -> Scalar:
         """The value after all the steps. `body` converts the loop's body at the given indices.
 
         The terms are combined in any order. Those of a 16-bit float are combined in float32.
         """
-        with Tracer.current().over(extents) as axes:
+
+        def joined() -> Scalar:
             scope = body(*(index(0 if axis.extent == 1 else axis.index) for axis in axes))
-            term, *others = (self._term(op, running, scope) for op, running in self.steps)
-            for other in others:
-                term = apply_primitive(self.combiner, term, other)
+            terms = (self._term(op, running, scope) for op, running in self.steps)
+            return reduce(partial(apply_primitive, self.combiner), terms)
+
+        with Tracer.current().over(extents) as axes:
+            term = outer.asserting(joined)
 
         def reduced(combiner: Primitive, each: Scalar) -> Scalar:
             return Scalar(Reduce(each.expr.dtype, combiner, axes, each.expr), each.dtype)

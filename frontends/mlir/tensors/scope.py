@@ -7,7 +7,7 @@ them as an operator's author would, so each `?` in a type becomes the size that 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, TensorType
 from xdsl.dialects.utils import get_dynamic_index_list
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from ....dialects.compute.expressions import Expr, map_loads
+from ....dialects.compute.expressions import Check, Expr, map_loads
 from ....dialects.locations import located_at, place_of
 from ....dialects.upstream.elements import element_dtype
 from ....lang.compute import compute
@@ -58,6 +58,8 @@ class Conversion:
     op: Operation
     """The one that is being converted."""
     callers: tuple[str, ...] = ()
+    assertions: list[tuple[Scalar, str]] = field(default_factory=list)
+    """Those met in the body of a stage, until `asserting` joins them to an element."""
 
 
 class Scope:
@@ -128,6 +130,15 @@ class Scope:
         op = self.conversion.op
         place = place_of(op)
         self._tracer.require(condition, f"{place}: " * bool(place) + f"{op.name}: {reason}")
+
+    def asserting(self, element: Callable[[], Scalar]) -> Scalar:
+        """An element, which also checks the assertions that were met in computing it."""
+        pending = self.conversion.assertions
+        earlier, value = len(pending), element()
+        for test, message in pending[earlier:]:
+            value = replace(value, expr=Check(value.expr.dtype, test.expr, value.expr, message))
+        del pending[earlier:]
+        return value
 
     def common_shape(self, values: Sequence[SSAValue]) -> Shape:
         """That of tensors which must agree."""

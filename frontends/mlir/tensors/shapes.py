@@ -13,7 +13,7 @@ from .... import ops
 from ....dialects.primitives import EQ
 from ....dialects.upstream import tensor
 from ....dialects.upstream.elements import element_dtype
-from ....dialects.upstream.linalg.structured import rank_of
+from ....dialects.upstream.linalg import rank_of
 from ....lang.compute import compute
 from ....lang.scalar import Scalar, as_scalar, where
 from ....lang.tensor import as_tensor
@@ -48,10 +48,14 @@ def _splat(op: tensor.SplatOp, scope: Scope) -> Converted:
 
 def generated(op: tensor.GenerateOp | tensor.PadOp, scope: Scope, at: Sequence[Scalar]) -> Scalar:
     """The element that an op's body gives for a position."""
-    match scope.inner().run(op.body.block, [each.astype(DType.i64) for each in at]):
-        case [Scalar() as element] if element.dtype is element_dtype(op.result.type):
-            return element
-    raise scope.error("its body must yield one element")
+
+    def element() -> Scalar:
+        match scope.inner().run(op.body.block, [each.astype(DType.i64) for each in at]):
+            case [Scalar() as value] if value.dtype is element_dtype(op.result.type):
+                return value
+        raise scope.error("its body must yield one element")
+
+    return scope.asserting(element)
 
 
 def _generate(op: tensor.GenerateOp, scope: Scope) -> Converted:

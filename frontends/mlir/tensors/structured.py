@@ -24,6 +24,8 @@ from .reductions import Accumulation, dependents
 from .scope import ConversionPattern, Converted, Scope, Splat, element_of, stored
 from .slices import require_unless_empty
 
+_CONTROL = ("func.call", "cf.assert")
+
 
 def _loop_of(expr: AffineExpr) -> int | None:
     """The loop whose plain index it is."""
@@ -142,7 +144,9 @@ class _Nest:
             point |= {loop: index(size) for loop, size in fixed.items()}
             old = element_of(outputs[n], at)
             if accumulation is None:
-                new = self._body(scope, outputs, point).scalar(self._yielded[n])
+                new = scope.asserting(
+                    lambda: self._body(scope, outputs, point).scalar(self._yielded[n])
+                )
             else:
                 loops = self._shared[n]
                 new = accumulation.total(
@@ -151,6 +155,7 @@ class _Nest:
                     lambda *inner: self._body(
                         scope, outputs, point | dict(zip(loops, inner, strict=True))
                     ),
+                    scope,
                 )
             indices = [point.get(loop, index(0)) for loop in range(len(self._extents))]
             for written, each in zip(affine_values(own, indices), at, strict=True):
@@ -168,7 +173,7 @@ class _Nest:
         pairs = zip(self._block.args, self._op.operands, strict=True)
         roots: list[SSAValue] = [x for x, operand in pairs if isinstance(scope[operand], Tensor)]
         roots += (op.result for op in self._block.ops if isinstance(op, linalg.IndexOp))
-        if any(op.regions for op in self._block.ops):
+        if any(op.regions or op.name in _CONTROL for op in self._block.ops):
             return False
         is_whole = self._maps[self._op.input_count + n].is_projected_permutation()
         return is_whole and self._yielded[n] not in dependents(self._block, roots)
