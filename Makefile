@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test conformance jax-harnesses fuzz lint bench wheels cuda clean
+.PHONY: demo docs test conformance array-api jax-harnesses fuzz lint bench wheels cuda clean
 
 demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
@@ -14,6 +14,10 @@ test: .venv/.dev
 # For some: make conformance ARGS=resize. On a GPU: make conformance ARGS='--target opencl'
 conformance: .venv/.dev
 	$(BIN)/python tests/helpers/conformance.py $(ARGS)
+
+# Each function of the array API standard for each of its dtypes, beside array-api-strict.
+array-api: .venv/.dev
+	LAMINA_EVERY_DTYPE=1 $(BIN)/pytest tests/e2e/test_array_api.py -n auto
 
 # JAX's own cases for its primitives, beside XLA. For some: make jax-harnesses ARGS='gather --sample 5'
 jax-harnesses: .venv/.dev

@@ -12,7 +12,7 @@ from .support.errors import CompileError, DeviceError, InputError, LaminaError, 
 from .support.process.forks import importing as _importing
 
 if TYPE_CHECKING:
-    from . import authoring, onnx_backend, ops, pattern
+    from . import array_api, authoring, onnx_backend, ops, pattern
     from .driver.compile import compile
     from .driver.schedules import Schedule
     from .driver.tune.session import tune
@@ -70,15 +70,15 @@ _HOMES = {
 __all__ = [
     "Backend", "Code", "CompileError", "DeviceError", "Extension", "InputError", "LLVMOptions",
     "LaminaError", "Pipeline", "PipelineStep", "Program", "Region", "Schedule", "ScheduleError",
-    "authoring", "bf16", "bool_", "call", "compile", "compute", "cond", "dim", "extern", "f16",
-    "f32", "f64", "from_torch", "graph", "grid", "i8", "i16", "i32", "i64", "kernel", "load",
-    "loop", "onnx_backend", "operator", "ops", "parallel", "pattern", "primitive", "reduce", "tune",
-    "u8", "u16", "u32", "u64",
+    "array_api", "authoring", "bf16", "bool_", "call", "compile", "compute", "cond", "dim",
+    "extern", "f16", "f32", "f64", "from_torch", "graph", "grid", "i8", "i16", "i32", "i64",
+    "kernel", "load", "loop", "onnx_backend", "operator", "ops", "parallel", "pattern", "primitive",
+    "reduce", "tune", "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("authoring", "onnx_backend", "ops", "pattern"):
+    if name in ("array_api", "authoring", "onnx_backend", "ops", "pattern"):
         with _importing():
             return import_module(f".{name}", __name__)
     if name in _HOMES:

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
+from ..support.process.forks import importing
 from ..support.sizes import Shape, Size, as_size
 from ..support.sizes.comparisons import Comparison
+from ..support.sizes.facts import equal
 from .indexing import checked_element, padded_element
 from .scalar import Scalar
-from .tracer import Tracer, Value
+from .tracer import Tracer, Value, require
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+"""The revisions of the Python array API standard that code may ask a tensor for."""
+
+DEVICE = "target"
+"""The one device, as the standard sees it: whatever the program is compiled for."""
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -61,6 +72,22 @@ class Tensor:
     def mT(self) -> Tensor:  # noqa: N802
         return _call("matrix_transpose", self)
 
+    @property
+    def device(self) -> str:
+        return DEVICE
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
+        check_device(device)
+        return self
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """`lamina.array_api`, which has the functions of the Python array API standard."""
+        if api_version not in (None, *API_VERSIONS):
+            known = ", ".join(API_VERSIONS)
+            raise CompileError(f"the array API's version is one of {known}, not {api_version!r}")
+        with importing():  # it is built on the operators, which are built on this class
+            return import_module("..array_api", __package__)
+
     def flatten(self) -> Tensor:
         return self.ravel().copy()
 
@@ -84,20 +111,27 @@ class Tensor:
         return self.subscript(key)
 
     def subscript(self, key: tuple[Any, ...]) -> Tensor:
-        used = sum(index is not None and index is not ... for index in key)
+        """`self[key]` as a tensor, by NumPy's rules for slices, integer arrays and masks."""
+        key = tuple(map(_as_index, key))
+        picks = [n for n, index in enumerate(key) if isinstance(index, Tensor | Size | np.integer)]
+        are_adjacent = not picks or picks[-1] - picks[0] < len(picks)
+        used = sum(map(_axes_taken, key))
         ellipses = [position for position, index in enumerate(key) if index is ...]
         if used > self.ndim or len(ellipses) > 1:
             raise CompileError(f"too many indices for {self}")
         at = ellipses[0] if ellipses else len(key)
         key = (*key[:at], *[slice(None)] * (self.ndim - used), *key[at + 1 :])
-        arrays = [n for n, index in enumerate(key) if isinstance(index, Tensor | np.ndarray | list)]
-        if not arrays:
+        if not any(isinstance(index, Tensor) for index in key):
             return _call("strided_slice", self, tuple(map(_slice_option, key)))
-        if len(arrays) > 1 or any(isinstance(index, Size | np.integer) for index in key):
-            raise CompileError("an array of indices can be combined only with slices; see ops.take")
-        (axis,) = arrays
-        sliced = self.subscript((*key[:axis], slice(None), *key[axis + 1 :]))
-        return _call("take", sliced, as_tensor(key[axis]), axis)
+        x, key = _without_masks(self, key)
+        sliced = x.subscript(tuple(slice(None) if isinstance(i, Tensor) else i for i in key))
+        kept = [index for index in key if not isinstance(index, Size | np.integer)]
+        arrays = {axis: index for axis, index in enumerate(kept) if isinstance(index, Tensor)}
+        # The arrays' axes go first if a slice lies between two arrays, or an array and an integer.
+        position = min(arrays) if are_adjacent else 0
+        if list(arrays) == [position]:
+            return _call("take", sliced, arrays[position], position)
+        return _call("take_points", sliced, tuple(arrays.values()), tuple(arrays), position)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise CompileError("a tensor cannot be changed; build a new one, as with ops.where")
@@ -150,6 +184,42 @@ def _unpacked(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
+def _as_index(index: Any) -> Any:
+    if isinstance(index, list) and not index:
+        return as_tensor(np.empty(0, np.int64))
+    return as_tensor(index) if isinstance(index, np.ndarray | list) else index
+
+
+def _is_mask(index: Any) -> bool:
+    return isinstance(index, Tensor) and index.dtype is DType.bool
+
+
+def _axes_taken(index: Any) -> int:
+    return index.ndim if _is_mask(index) else int(index is not None and index is not ...)
+
+
+def _without_masks(x: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, tuple[Any, ...]]:
+    """Merges the axes that each mask covers, and indexes that axis where the mask holds."""
+    indices, axis = list(key), 0
+    for n, index in enumerate(key):
+        if _is_mask(index):
+            end = axis + index.ndim
+            for size, wanted in zip(index.shape, x.shape[axis:end], strict=True):
+                require(equal(size, wanted), f"the mask {index} must fit {x} from axis {axis}")
+            x = x.reshape((*x.shape[:axis], math.prod(x.shape[axis:end]), *x.shape[end:]))
+            (indices[n],) = x.__array_namespace__().nonzero(index.ravel())
+        axis += index is not None
+    return x, tuple(indices)
+
+
+def check_device(device: Any) -> None:
+    """Refuses a device other than `DEVICE`. None stands for that one."""
+    if device not in (None, DEVICE):
+        raise CompileError(
+            f"a traced tensor cannot move to the device {device!r}; give lm.compile a target"
+        )
+
+
 def _slice_option(index: Any) -> Any:
     if isinstance(index, slice):
         return tuple(x if x is None else as_size(x) for x in (index.start, index.stop, index.step))
@@ -175,6 +245,10 @@ def as_tensor(value: Any, dtype: Any = None) -> Tensor:
         return as_tensor(value.function(*sides), dtype)
     dtype = None if dtype is None else DType.of(dtype)
     array = np.array(value)
+    if dtype is DType.u64 and array.dtype.kind == "f" and isinstance(value, list | tuple):
+        # NumPy rounds a list of integers to floats if only some of them need a uint64.
+        if all(isinstance(x, int) and x >= 0 for x in np.array(value, object).flat):
+            array = np.array(value, np.uint64)
     if array.dtype == object and not all(isinstance(element, Size) for element in array.flat):
         raise CompileError(f"expected a tensor or an array, not {type(value).__name__}")
     tensor = Tensor(Tracer.current().constant(array))
