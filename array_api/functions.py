@@ -54,7 +54,9 @@ def reshape(x: Tensor, /, shape: Sequence[Size], *, copy: bool | None = None) ->
 
 def repeat(x: Tensor, repeats: Size | Tensor, /, *, axis: int | None = None) -> Tensor:
     """Repeats each slice along `axis`. Counts in a tensor give a size that depends on data."""
-    return (ops.dynamic_repeat if isinstance(repeats, Tensor) else ops.repeat)(x, repeats, axis)
+    if isinstance(repeats, Tensor):
+        return ops.dynamic_repeat(x, repeats, axis)
+    return ops.repeat(x, repeats, axis)
 
 
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:

@@ -130,7 +130,7 @@ def searcher(after_equals: bool) -> Any:
         for k in parallel(K):
             low, high = 0, N
             while low < high:
-                middle = (low + high) >> 1
+                middle = (low + high) // 2
                 if keys[middle] <= wanted[k] if after_equals else keys[middle] < wanted[k]:
                     low = middle + 1
                 else:

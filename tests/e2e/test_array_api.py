@@ -1,7 +1,7 @@
 """Runs the same expressions on traced tensors and with `array-api-strict`.
 
-Each case is compiled for one of the dtypes that the standard allows it. `make array-api` compiles
-it for all of them.
+Each case runs for one of the dtypes that the standard allows it: a few with symbolic sizes, and the
+rest on constants, which compile faster. `make array-api` runs each both ways, for all its dtypes.
 """
 
 import functools
@@ -24,6 +24,7 @@ from lamina.support.dtypes import DType
 
 EVERY_DTYPE = bool(os.environ.get("LAMINA_EVERY_DTYPE"))
 DTYPES = [dtype for dtype in DType if not dtype.is_half]
+TRIED = DTYPES if EVERY_DTYPE else [DType.bool, DType.i16, DType.f32]
 
 UNARY = """
 abs acos acosh asin asinh atan atanh bitwise_invert ceil conj cos cosh exp expm1 floor isfinite
@@ -91,10 +92,12 @@ CASES = [
     *(f"x {sign} number" for sign in OPERATORS[9:]),
     *re.split(r"; |\n", OTHERS.strip()),
 ]
+SYMBOLIC = CASES if EVERY_DTYPE else CASES[::10]
+CONSTANT = [case for case in CASES if EVERY_DTYPE or case not in SYMBOLIC]
 ABOUT_DTYPES = {"can_cast", "finfo", "iinfo", "isdtype", "result_type", "__array_namespace_info__"}
 OF_COMPLEX_NUMBERS = {"imag"}
 
-EITHER_ZERO = ("xp.maximum(", "xp.minimum(", "xp.clip(", "xp.sign(", "xp.sort(")
+EITHER_ZERO = ("xp.maximum(", "xp.minimum(", "xp.clip(", "xp.sign(", "xp.sort(", "xp.tensordot(")
 """Where the standard leaves the sign of a zero open."""
 
 
@@ -148,10 +151,11 @@ def expected(case, arrays):
 
 
 @functools.cache
-def dtypes_to_compile(case):
-    allowed = [dtype for dtype in DTYPES if expected(case, inputs(dtype, 2, 2)) is not None]
+def dtypes_to_try(case):
+    allowed = [dtype for dtype in TRIED if expected(case, inputs(dtype, 2, 2)) is not None]
     assert allowed, f"the standard allows {case} no dtype"
-    return allowed if EVERY_DTYPE else [allowed[zlib.crc32(case.encode()) % len(allowed)]]
+    numeric = [dtype for dtype in allowed if dtype is not DType.bool] or allowed
+    return allowed if EVERY_DTYPE else [numeric[zlib.crc32(case.encode()) % len(numeric)]]
 
 
 def graph_of(function, arrays):
@@ -171,27 +175,45 @@ def difference(case, actual, wanted):
     return f"{actual.flat[wrong]} for {wanted.flat[wrong]} at {wrong}" if wrong.size else None
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_values_dtypes_and_shapes(dtype):
-    cases = [case for case in CASES if dtype in dtypes_to_compile(case)]
-    fields = {}
+def check_cases(cases, run, *each_inputs):
+    """`run(results)` compiles a function of named tensors, and gives a function of `inputs`."""
+    fields, differences = {}, []
 
     def results(tensors):
-        for case in cases:
-            found = evaluate(case, tensors)
-            fields[case] = len(found), getattr(found, "_fields", None)
-            yield from found
+        found = {case: evaluate(case, tensors) for case in cases}
+        fields.update({case: (len(x), getattr(x, "_fields", None)) for case, x in found.items()})
+        return (tensors["s"], *itertools.chain(*found.values()))
 
-    program = lm.compile(graph_of(lambda tensors: tuple(results(tensors)), inputs(dtype, 1, 1)))
-    differences = []
-    for arrays in (inputs(dtype, 3, 5), inputs(dtype, 1, 1), inputs(dtype, 18, 4)):
-        actual = iter(program(*(x for _, x in arrays.values())))
+    program = run(results)
+    for arrays in each_inputs:
+        actual = iter(program(arrays)[1:] if cases else ())
         for case in cases:
             wanted = expected(case, arrays)
             assert fields[case] == (len(wanted), getattr(wanted, "_fields", None)), case
             found = [difference(case, next(actual), np.from_dlpack(x)) for x in wanted]
             differences += [f"{case}: {each}" for each in found if each]
     assert not differences, "\n".join(dict.fromkeys(differences))
+
+
+@pytest.mark.parametrize("dtype", TRIED, ids=str)
+def test_with_symbolic_sizes(dtype):
+    def run(results):
+        program = lm.compile(graph_of(results, inputs(dtype, 1, 1)))
+        return lambda arrays: program(*(x for _, x in arrays.values()))
+
+    cases = [case for case in SYMBOLIC if dtype in dtypes_to_try(case)]
+    check_cases(cases, run, inputs(dtype, 3, 5), inputs(dtype, 1, 1), inputs(dtype, 18, 4))
+
+
+@pytest.mark.parametrize("dtype", TRIED, ids=str)
+def test_on_constants(dtype):
+    def run(results):
+        def on_constants(arrays):
+            return results({name: array_api.asarray(x) for name, (_, x) in arrays.items()})
+
+        return lambda arrays: lm.compile(as_graph(lambda: on_constants(arrays)))()
+
+    check_cases([x for x in CONSTANT if dtype in dtypes_to_try(x)], run, inputs(dtype, 3, 5))
 
 
 def test_each_function_of_the_standard_has_a_case():
@@ -214,7 +236,8 @@ def test_each_function_takes_the_standards_keywords():
 def test_two_dtypes_promote_as_the_standard_says():
     cases = [f"xp.{name}(x, y)" for name in [*BINARY, "pow", "bitwise_left_shift", "vecdot"]]
     cases += ["xp.concat([x, y])", "xp.where(x == y, x, y)", "xp.clip(x, y)", "x @ y"]
-    for a, b in itertools.combinations(DTYPES, 2):
+    pairs = list(itertools.combinations(DTYPES, 2))
+    for a, b in pairs[:: 1 if EVERY_DTYPE else 3]:
         arrays = {"x": ((K,), np.ones(1, a.numpy)), "y": ((K,), np.ones(1, b.numpy))}
 
         def compare(tensors, arrays=arrays):

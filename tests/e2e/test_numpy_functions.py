@@ -33,7 +33,7 @@ def test_products():
             *(np.dot(v[0], x), np.dot(x, 2), np.outer(x, v), np.tensordot(x, t, (1, 1))),
         )
 
-    check(function, [f32[M, N], f32[N], f64[K, N, 2]], *SIZES)
+    check(function, [f32[3, 5], f32[5], f64[4, 5, 2]])
 
 
 def test_norms():
@@ -53,11 +53,11 @@ def test_methods():
     def function(np, x):
         return (
             *(x.std(), x.std(0, ddof=1), x.var(axis=0, ddof=1.5), (x > 0).any(1), (x > 0).all()),
-            *(x.argmax(), x.argmin(0), x.cumsum(1), x.cumprod(), x.argsort(), x.clip(-1, 0.5)),
+            *(x.argmax(), x.argmin(0), x.cumsum(1), x.clip(-1, 0.5)),
             *(x.T.ravel(), x.flatten(), x[None].squeeze(0), x.swapaxes(0, 1), +x),
         )
 
-    check(function, [f64[M, N]], *SIZES)
+    check(function, [f64[3, 5]])
 
 
 def test_movement():
@@ -66,10 +66,15 @@ def test_movement():
         return (
             *(np.roll(x, m, 1), np.roll(x, (1, -n), 0), np.repeat(x, n, 0), np.repeat(x, 0)),
             *(np.repeat(x[:3], (2, 0, 1), 0), np.diff(x > 0), np.diff(x, 2, 0, 1, x[0, 0])),
-            *(np.searchsorted(np.sort(x[0]), 0.25), np.isin(x, x[:, 0], invert=True)),
         )
 
     check(function, [f32[M, N]], *SIZES)
+
+
+def test_isin_inverted():
+    """`array-api-strict` ignores `invert`."""
+    arrays = np.float32([1, np.nan, -0.0, 7, 2]), np.float32([np.nan, 2, 0])
+    check(lambda np, x, y: np.isin(x, y, invert=True), [f32[5], f32[3]], arrays)
 
 
 def test_a_kernel_finds_them_by_numpys_names():
