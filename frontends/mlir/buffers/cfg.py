@@ -270,6 +270,8 @@ class StructureRegions(RewritePattern):
         self, op: func.FuncOp | stock.ExecuteRegionOp, rewriter: PatternRewriter
     ) -> None:
         (region,) = op.regions
+        if any(block.is_empty for block in region.blocks):
+            raise CompileError(f"each block of {op.name} must end in a terminator", place_of(op))
         if not any(_end(block).name in STRUCTURED_AWAY for block in region.blocks):
             if len(region.blocks) < 2:
                 return

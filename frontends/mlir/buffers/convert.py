@@ -71,7 +71,7 @@ class OutlineMovingGroup(RewritePattern):
 def _is_on_tensors(op: Operation) -> bool:
     """Whether it computes a tensor. One may only be passed along, to or from a memref."""
     if op.name == "arith.select":
-        return is_memory(op.operands[0].type)
+        return any(map(is_memory, op.operand_types[:1]))
     computes = op.dialect_name() in ("linalg", "math", "arith") and op.name != "arith.constant"
     may_compute = computes or op.name in ("scf.forall", "bufferization.materialize_in_destination")
     types = (*op.result_types, *(op.operand_types if computes else ()))
@@ -85,6 +85,8 @@ class ConvertBuffersPass(ConversionPass):
     name = "convert-buffers-to-loop"
 
     def takes_op(self, op: Operation) -> bool:
+        if op.name in ("func.func", "memref.global") and not isinstance(op.parent_op(), ModuleOp):
+            return False
         if isinstance(op, FuncOp):
             return bool(op.body.blocks)
         is_known = is_scalar_op(op) if op.name in SCALAR_OPS else op.name in BUFFER_OPS
@@ -96,7 +98,7 @@ class ConvertBuffersPass(ConversionPass):
         return is_scalar_type(type) or is_tensor_type(type)
 
     def describe_op(self, op: Operation) -> str:
-        if isinstance(op, FuncOp):
+        if isinstance(op, FuncOp) and not op.body.blocks:
             return f"the function @{op.sym_name.data}, which has no body"
         if op.dialect_name() == "tensor" or _is_on_tensors(op):
             return f"{op.name} on tensors, in a program that has memrefs (bufferize it all)"
