@@ -175,6 +175,13 @@ class UpstreamParser(LocatingParser):
             self.parse_integer()
         return FileLineColLoc(StringAttr(name), IntAttr(line), IntAttr(column))
 
+    def _parse_block(self) -> Block:
+        """xDSL's misses a second definition of a block, if a branch to it came before the first."""
+        name = self._current_token.text[1:]
+        if name in self.blocks and name not in self.forward_block_references:
+            self.raise_error(f"the block ^{name} is defined twice")
+        return super()._parse_block()
+
     # Ops of unknown syntax
 
     def parse_operation(self) -> Operation:

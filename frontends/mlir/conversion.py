@@ -48,8 +48,11 @@ class ConversionPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = select_entry(op)
         refuse_unsupported(op, self.takes_op, self.takes_type, self.describe_op)
-        verify(op)
         verify_order(op.body, set())
+        for function in op.ops:  # which the verifier of a call would read before its own turn
+            if isinstance(function, FuncOp) and "function_type" not in function.properties:
+                raise CompileError("func.func needs a function_type", place_of(function))
+        verify(op)
         op.properties.pop("sym_name", None)
         op.attributes = {key: x for key, x in op.attributes.items() if key.startswith("lamina.")}
         self.convert(ctx, op, entry)

@@ -103,3 +103,14 @@ func.func @f(%go: i1) -> index {
   // expected-error @+1 {{uses a value before it is defined}}
   return %n : index
 }
+
+// -----
+
+func.func @f() {
+  cf.br ^next
+^next:
+  return
+// expected-error @+1 {{the block ^next is defined twice}}
+^next:
+  return
+}
