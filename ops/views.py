@@ -241,13 +241,20 @@ def _one_way(extent: Size, start: Any, stop: Any, sign: int, length: Size) -> tu
 
     ends, clamps = (low, high)[::sign], (sizes.maximum, sizes.minimum)[::sign]
     first, last = map(clamped, (start, stop), ends, clamps)
-    count = facts.simplify(sizes.maximum(sizes.ceildiv(sign * (last - first), length), 0))
+    count = facts.simplify(_at_least_zero(sizes.ceildiv(sign * (last - first), length)))
     # The clamps can hide that x[n : n + 4] has at most 4 elements, which bounds its buffers.
     if start is not None and stop is not None and isinstance(gap := sign * (stop - start), int):
         if 0 <= gap < sizes.LIMIT:
             most = sizes.ceildiv(gap, length)
             count = count if facts.proves(at_most(count, most)) else sizes.minimum(count, most)
     return first, count
+
+
+def _at_least_zero(count: Size) -> Size:
+    """`max(count, 0)`, in a form that gives `x[1:][1:]` the same length as `x[2:]`."""
+    offset = dict(sizes.terms(count)).get((), 0)
+    inner = sizes.as_call(count - offset, sizes.Function.MAX)
+    return sizes.maximum(*([x + offset for x in inner.arguments] if inner else [count]), 0)
 
 
 @_View
