@@ -203,11 +203,15 @@ class Plan:
             raise ScheduleError(f"the stages have different loops named {name}")
         return found.pop()
 
-    def require_plain(self, loop: Loop) -> None:
-        """Refuses to replace a loop that an earlier step has marked, and so lose the mark."""
+    def is_plain(self, loop: Loop) -> bool:
+        """Whether no step has marked a loop."""
         uses = (*self.caches, *self.prefetches, *filter(None, [self.tensorized]))
         marked = (self.shared, *self.accumulators, *self.attached, *(each.loop for each in uses))
-        if loop.mode is not Mode.SERIAL or loop.variable in marked:
+        return loop.mode is Mode.SERIAL and loop.variable not in marked
+
+    def require_plain(self, loop: Loop) -> None:
+        """Refuses to replace a loop that an earlier step has marked, and so lose the mark."""
+        if not self.is_plain(loop):
             raise ScheduleError(f"an earlier step has marked {loop.variable}; split and fuse first")
 
     def require_unused(self, *names: Variable) -> None:

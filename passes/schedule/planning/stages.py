@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from xdsl.ir import SSAValue
 
 from ....dialects.attributes import spec_of
 from ....dialects.compute import expressions
@@ -18,8 +21,10 @@ from ....support.sizes import Size, Variable
 from ....support.sizes.axes import inside
 from ....support.sizes.facts import Condition, Facts, less
 from .plan import Loop, Nest, Plan, Reduction, memory_order, placeholder
+from .windows import Read, Window, window_read
 
 _FEW_ROWS = 8
+_LINE_BYTES, _FEW_LINES = 64, 4
 
 
 def _only_where(root: Expr, guard: Sequence[Condition], otherwise: Expr) -> Expr:
@@ -97,52 +102,62 @@ def compute_at(plan: Plan, loop: Loop) -> Plan:
     if plan.shared or loop not in plan.nests[-1].loops:
         raise ScheduleError("it takes a loop of the last stage, once")
     plan = replace(plan, shared=loop.variable)
-    shared = plan.shared_loops
-    for position in reversed(range(len(plan.nests))):
-        if not set(shared) <= set(plan.nests[position].loops):
-            plan = _attached(plan, position, shared)
+    for position, windows in _windows(plan).items():
+        plan = _attached(plan, position, windows)
     return plan
 
 
-@dataclass(frozen=True)
-class _Span:
-    start: Size
-    length: Size
+def _windows(plan: Plan) -> dict[int, dict[Variable, Window]]:
+    """For each stage that lacks the shared loops, from the last: the windows of its own loops."""
+    shared, found = plan.shared_loops, dict[int, dict[Variable, Window]]()
+    moving = [n for n, nest in enumerate(plan.nests) if not set(shared) <= set(nest.loops)]
+    # A loop that several stages have must stay the same in all of them.
+    owners = Counter(each for nest in plan.nests for each in nest.loops)
+    fixed = {x.variable for x, count in owners.items() if count > 1 and not plan.is_plain(x)}
+    fixed.update(x for n, nest in enumerate(plan.nests) if n not in moving for x in nest.names)
+    fixed.update(x for n in moving for limit in plan.nests[n].limits for x in limit.variables)
+    for position in reversed(moving):
+        writer, found[position] = plan.nests[position], {}
+        if writer.target not in plan.temporaries:
+            raise ScheduleError(f"stage {position} lacks the loop, and all of it is a result")
+        loads = [
+            (load, nest, found.get(n, {}))
+            for n, nest in enumerate(plan.nests)
+            for load in nest.loads
+            if load.source is writer.target
+        ]
+        for dimension, name in enumerate(map(sizes.as_variable, writer.indices)):
+            if name in writer.names and name not in fixed:
+                reads = [Read(load.indices[dimension], nest, own) for load, nest, own in loads]
+                if window := window_read(reads, shared, plan.facts):
+                    found[position][name] = window
+    return found
 
 
-def _attached(plan: Plan, position: int, shared: tuple[Loop, ...]) -> Plan:
-    writer, names = plan.nests[position], frozenset(each.variable for each in shared)
-    if writer.target not in plan.temporaries:
-        raise ScheduleError(f"stage {position} lacks the loop, and all of it is a result")
-    reads = [(x, load) for x in plan.nests for load in x.loads if load.source is writer.target]
-    spec, own = spec_of(writer.target), {x.variable: x for x in writer.loops if x not in shared}
-    fixed = {name for x in plan.nests if x is not writer for name in x.names}
-    fixed.update(name for limit in writer.limits for name in limit.variables)
-    spans, values, limits = list[_Span](), dict[Variable, Size](), list[Condition]()
-    for dimension, (index, extent) in enumerate(zip(writer.indices, spec.shape, strict=True)):
-        name, span = sizes.as_variable(index), None
-        if name in own and name not in fixed:
-            span = _span_read([(x, y.indices[dimension]) for x, y in reads], shared, plan.facts)
-        if name and span:
+def _attached(plan: Plan, position: int, windows: Mapping[Variable, Window]) -> Plan:
+    """Moves a stage into the shared loops, with a buffer for the part of it that they need."""
+    writer, shared = plan.nests[position], plan.shared_loops
+    own = {x.variable: x for x in writer.loops if x not in shared}
+    shape, starts = list(spec_of(writer.target).shape), list[Size]()
+    values, limits = dict[Variable, Size](), list[Condition]()
+    for dimension, index in enumerate(writer.indices):
+        start: Size = 0
+        if (name := sizes.as_variable(index)) and (window := windows.get(name)):
             plan.require_plain(own[name])
-            own[name] = Loop(name, span.length)
-            values[name] = span.start + index
-            limits.append(less(values[name], extent))
-        spans.append(span or _Span(0, extent))
-    shape, order = [span.length for span in spans], memory_order(writer.target)
-    outermost = next((n for n in order if shape[n] != 1), None)
-    has_long_rows = not isinstance(math.prod(shape), int)
-    if outermost is not None and has_long_rows and sizes.estimate(shape[outermost]) > _FEW_ROWS:
-        # A block of 64 long rows needs no room for rows that the tensor does not have.
-        rows = sizes.minimum(shape[outermost], spec.shape[outermost])
-        shape[outermost] = plan.facts.simplify(rows)
-    local = placeholder(replace(spec, shape=tuple(shape)), order)
+            own[name] = Loop(name, window.length)
+            start = inside(plan.facts, shared).simplify(sizes.maximum(window.first, 0))
+            values[name] = start + index
+            ends = shape[dimension], window.first + window.length
+            limits += (less(values[name], end) for end in ends)
+            shape[dimension] = window.length
+        starts.append(start)
+    local = _window_buffer(writer.target, shape, plan.facts)
 
     def moved(load: Load) -> Load:
         if load.source is not writer.target:
             return load
-        pairs = zip(load.indices, spans, strict=True)
-        indices = tuple(x if isinstance(x, Expr) else x - span.start for x, span in pairs)
+        pairs = zip(load.indices, starts, strict=True)
+        indices = tuple(x if isinstance(x, Expr) else x - start for x, start in pairs)
         return replace(load, source=local, indices=indices)
 
     loops = (*shared, *own.values())
@@ -153,39 +168,23 @@ def _attached(plan: Plan, position: int, shared: tuple[Loop, ...]) -> Plan:
         limits=inside(plan.facts, loops).simplify_all((*writer.limits, *limits)),
     )
     nests = tuple(inner if nest is writer else nest.map_loads(moved) for nest in plan.nests)
+    names = frozenset(each.variable for each in shared)
     return replace(plan, nests=nests, temporaries=plan.temporaries | {local}, attached=names)
 
 
-def _span_read(
-    reads: Sequence[tuple[Nest, Size | Expr]], shared: Sequence[Loop], facts: Facts
-) -> _Span | None:
-    """The indices that one iteration of the shared loops reads. None if it may be all."""
-    lows, highs = list[Size](), list[Size]()
-    names = {each.variable for each in shared}
-    for nest, index in reads:
-        if isinstance(index, Expr):
-            return None
-        low = high = index
-        for each in (x for x in nest.loops if x.variable not in names):
-            if not isinstance(step := sizes.slope(index, each.variable), int):
-                return None
-            ends = [0, each.extent - 1][:: 1 if step >= 0 else -1]
-            low, high = (
-                sizes.substitute(x, {each.variable: end})
-                for x, end in zip((low, high), ends, strict=True)
-            )
-        lows.append(low)
-        highs.append(high)
-    if not lows or not sizes.variables(*lows) & names:
-        return None
-    if any(name.is_index for name in sizes.variables(*lows, *highs) - names):
-        return None
-    before, after = ([x - lows[0] for x in ends] for ends in (lows, highs))
-    if sizes.variables(*before, *after) & names:
-        return None
-    first, last = sizes.minimum(*before), sizes.maximum(*after)
-    start = inside(facts, shared).simplify(sizes.maximum(lows[0] + first, 0))
-    return _Span(start, facts.simplify(sizes.maximum(last - first + 1, 0)))
+def _window_buffer(whole: SSAValue, lengths: Sequence[Size], facts: Facts) -> SSAValue:
+    """A temporary with room for windows of these lengths on a buffer."""
+    spec, order, shape = spec_of(whole), memory_order(whole), list(lengths)
+    outermost = next((n for n in order if shape[n] != 1), None)
+    has_long_rows = not isinstance(math.prod(shape), int)
+    if outermost is not None and has_long_rows and sizes.estimate(shape[outermost]) > _FEW_ROWS:
+        # A block of 64 long rows needs no room for rows that the tensor does not have.
+        shape[outermost] = facts.simplify(sizes.minimum(shape[outermost], spec.shape[outermost]))
+    row, line = shape[order[-1]] if order else 0, _LINE_BYTES // spec.dtype.itemsize
+    if isinstance(row, int) and row > _FEW_LINES * line and row != spec.shape[order[-1]]:
+        # In whole cache lines, vectors are aligned. In an odd number, rows fall in different sets.
+        shape[order[-1]] = (-(-row // line) | 1) * line
+    return placeholder(replace(spec, shape=tuple(shape)), order)
 
 
 def stays_in_rows(plan: Plan, names: set[Variable]) -> bool:
