@@ -36,6 +36,7 @@ from .loop.outline import OutlinePass
 from .loop.pack import PackConstantsPass
 from .loop.polynomials import ExpandMathPass
 from .loop.raising import RaisePass
+from .loop.stencils import GroupStencilsPass
 from .loop.vectorize import VectorizePass
 from .loop.views import CanonicalizeViewsPass
 from .loop.winograd import WinogradPass
@@ -114,6 +115,8 @@ _ORDER = (
     # Only a stage can be given threads that its author did not ask for.
     _on_gpus(RaisePass(any_nest=True)),
     _on_cpus(WinogradPass()),
+    # After the user's schedules have found their stages, which they expect as written.
+    _on_cpus(GroupStencilsPass()),
     _on_gpus(ChoosePass()),
     _on_gpus(TransposeWeightsPass()),
     # Before scheduling, so that the work from here on is done once for equal kernels.

@@ -74,6 +74,7 @@ DIVF = Primitive(
     np.divide,
     llvm=binary("fdiv"),
     c=c_expression("{0} / {1}"),
+    cost=8,
 )
 
 
@@ -141,6 +142,7 @@ SQRT = Primitive(
     np.sqrt,
     llvm=intrinsic("sqrt"),
     c=c_library_call("sqrt"),
+    cost=8,
     is_steep=True,
 )
 RSQRT = Primitive(

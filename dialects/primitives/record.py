@@ -131,6 +131,8 @@ class Primitive:
     """Takes the place of `c` in OpenCL C, if that needs another form."""
     vectorizes: bool = True
     """Whether the `llvm` form takes vectors. A call of the math library does not."""
+    cost: int = 1
+    """About how many additions take as long, if it vectorizes. It decides what is recomputed."""
     approximation: Approximation | None = None
     """What `loop-expand-math` writes in its place, for float32."""
 

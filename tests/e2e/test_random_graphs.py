@@ -16,7 +16,7 @@ SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "28")))
 OPTIMIZATIONS = """
     graph-simplify graph-fold graph-fuse graph-pad graph-layout graph-group loop-inline
     loop-specialize loop-canonicalize-views loop-hoist-checks loop-raise loop-winograd loop-outline
-    loop-schedule loop-expand-math loop-vectorize device-outline
+    loop-schedule loop-expand-math loop-vectorize device-outline loop-group-stencils
 """.split()
 
 

@@ -13,6 +13,7 @@ from ..processor import Processor, Rule
 from .chains import schedule_chain
 from .lowering import CpuLowering
 from .rows import schedule_rows
+from .stencils import schedule_stencils
 from .tiles import schedule_tiles
 
 
@@ -22,6 +23,8 @@ def _rules(group: loop.GroupOp, target: Target, knobs: Knobs) -> Iterator[Rule]:
         yield lambda schedule: schedule_tiles(schedule, column, target, knobs)
     elif column:
         yield lambda schedule: (schedule_chain(schedule, columns, target, knobs),)
+    else:
+        yield lambda schedule: schedule_stencils(schedule, target, knobs)
     yield lambda schedule: schedule_rows(schedule, target, knobs)
 
 

@@ -24,6 +24,7 @@ from ....dialects.compute.expressions import (
     Index,
     Literal,
     Load,
+    Reduce,
     apply,
     find,
     holds,
@@ -34,7 +35,10 @@ from ....dialects.primitives import ADDF, SELECT, Primitive
 from ....support import sizes
 from ....support.dtypes import TensorSpec
 from ....support.sizes import Variable
+from ....support.sizes.axes import inside
+from ....support.sizes.extremes import least
 from ....support.sizes.facts import Condition
+from ..planning.interiors import Interior
 from ..planning.plan import Loop, Nest, Plan, Reduction, memory_order
 from .interface import NestLowering
 from .loops import EmitBody, Scope, run_loops
@@ -74,7 +78,7 @@ class _NestBuilder:
         for at in (None, *done):
             scope = self._start_iteration(scope, at, loops)
         if (reduction := nest.reduction) is None:
-            stops = self._cases(loops)[:1]
+            stops = (self._cases(loops) or self._stencil_tile(loops))[:1]
             self._descend(scope, loops, lambda x: x in stops or self._starts_call(x), self._write)
             return
 
@@ -106,6 +110,16 @@ class _NestBuilder:
         few = math.prod(sizes.estimate(each.extent) for each in unrolled) <= _MAX_CASES
         return unrolled if few and all(each.variable in tested for each in unrolled) else []
 
+    def _stencil_tile(self, loops: Sequence[Loop]) -> list[Loop]:
+        """The innermost unrolled and vector loops, if the value is a stencil along one of them."""
+        tile = [*takewhile(lambda each: each.is_spread, reversed(loops))][::-1]
+        cases = math.prod(sizes.estimate(x.extent) for x in tile if x.mode is Mode.UNROLL)
+        if self.call or cases > _MAX_CASES or find(self.nest.value, Reduce):
+            return []
+        interior = Interior.of(self.nest.value, [each.variable for each in tile])
+        is_stencil = any(interior.reads_neighbours(each.variable) for each in tile)
+        return tile if is_stencil and (cases > 1 or interior.conditions) else []
+
     def _write(self, scope: Scope, tile: Sequence[Loop]) -> None:
         """The stores of a stage that has no reduction."""
         nest = self.nest
@@ -115,6 +129,8 @@ class _NestBuilder:
             self.call.emit(
                 scope, nest.store, lambda s: run_loops(s, tile, lambda s: self._write(s, ()))
             )
+        elif tile:
+            _write_stencil(scope, nest, tile)
         else:
             scope.store(nest.store, scope.reading(nest.value), scope.masks)
 
@@ -259,6 +275,39 @@ def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence
         run_loops(
             scope, [*cases, *lane], lambda s: s.store(nest.store, s.reading(nest.value), s.masks)
         )
+
+
+def _write_stencil(scope: Scope, nest: Nest, tile: Sequence[Loop]) -> None:
+    """Writes a tile by plain loads if it is whole and in the interior, and otherwise as it is."""
+    ranges = {each.variable: each.extent for each in tile}
+    interior, facts = Interior.of(nest.value, ranges), inside(scope.facts, tile)
+    tails = (limit for limit in scope.limits if not limit.variables.isdisjoint(ranges))
+    margins = [least(each.size, ranges, facts) for each in (*tails, *interior.conditions)]
+    needed = scope.facts.simplify_all(Condition(-1 if x is None else x) for x in margins)
+
+    def write_interior(scope: Scope) -> None:
+        cases = [each for each in tile if each.mode is Mode.UNROLL]
+        plain = replace(nest, value=interior.value)
+        _write_cases(replace(scope, limits=()), plain, cases, tile[len(cases) :])
+
+    if not needed:
+        write_interior(scope)
+        return
+    if not any(map(scope.facts.refutes, needed)):
+        taken, scope = scope.branch(_strictest(needed))
+        write_interior(taken)
+    edge = replace(scope, compact=True)
+    run_loops(edge, tile, lambda s: s.store(nest.store, s.reading(nest.value), s.masks))
+
+
+def _strictest(conditions: Sequence[Condition]) -> list[Condition]:
+    """Of conditions that differ only by a constant, keeps the one that implies the others."""
+
+    def is_implied(condition: Condition) -> bool:
+        gaps = (condition.size - other.size for other in conditions)
+        return any(isinstance(gap, int) and gap > 0 for gap in gaps)
+
+    return [each for each in conditions if not is_implied(each)]
 
 
 def _combined(combiner: Primitive, partial: Expr, term: Expr) -> Expr:
