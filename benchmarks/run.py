@@ -18,6 +18,7 @@ from products import contraction, single_kernels
 from scaling import scaling
 from scheduling import by_hand, tuning
 from startup import startup, tiny_call
+from stencils import stencils
 from tables import print_table
 
 from lamina.support.targets import resolve_target
@@ -39,6 +40,7 @@ SECTIONS = {
     "tutorial": by_hand,
     "tuning": tuning,
     "kernels": hand_written,
+    "stencils": stencils,
     "partition": partition_time,
     "offload": offload,
     "export": exported,

@@ -60,7 +60,9 @@ def _serve(setup: Setup, pipe: Connection) -> None:
         pipe.send(times)
 
 
-def contest(contenders: Mapping[str, Setup], cases: Iterable[Case]) -> Iterator[dict[str, Timing]]:
+def contest(
+    contenders: Mapping[str, Setup], cases: Iterable[Case], rounds: int = _ROUNDS
+) -> Iterator[dict[str, Timing]]:
     """Sets each contender up once, and times them all on each case."""
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = str(THREADS)
@@ -80,7 +82,7 @@ def contest(contenders: Mapping[str, Setup], cases: Iterable[Case]) -> Iterator[
         for case in cases:
             times = {name: ask(name, case) for name in contenders}
             deadline = time.perf_counter() + _CASE_SECONDS
-            for round in range(_ROUNDS):
+            for round in range(rounds):
                 if round < _MIN_ROUNDS or time.perf_counter() < deadline:
                     for name in contenders:
                         times[name] += ask(name, True)
