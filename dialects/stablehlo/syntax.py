@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import (
     DenseArrayBase,
     FunctionType,
     IntegerAttr,
+    NoneType,
     TensorType,
     i64,
 )
@@ -109,7 +110,11 @@ class HloOp(IRDLOperation):
             results = listed or [parser.parse_type()]
         else:
             return types[-1:]
-        if types != [operand.type for operand in operands]:
+        pairs = zip(types, operands, strict=False)
+        # The result of an op that could not be read has no type.
+        if len(types) != len(operands) or any(
+            x.type not in (type, NoneType()) for type, x in pairs
+        ):
             parser.raise_error("these are not the types of the operands", start)
         return results
 
