@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, SymbolRefAttr, TensorType
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, TensorType
+from xdsl.ir import Attribute, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import stablehlo as hlo
 from ...dialects.attributes import SizesAttr
 from ...dialects.functions import names_attr
-from ...dialects.locations import located_at, place_of
+from ...dialects.locations import located_at
 from ...dialects.upstream.elements import element_dtype
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import value_of
@@ -27,6 +26,7 @@ from ...support.errors import CompileError
 from ...support.sizes.facts import less
 from ..mlir.conversion import ConversionPass, is_tensor_type
 from ..mlir.entry import argument_names, symbols_of
+from .patterns import InlineCall, SwapTransposedProduct, callees_first
 from .scope import Scope, key_of
 from .table import CONVERTERS
 
@@ -35,31 +35,6 @@ SYMBOLIC_SHAPE = "jax.shape"
 
 _STRUCTURE = (func.FuncOp, func.CallOp, func.ReturnOp, hlo.CompositeOp, hlo.ReturnOp, hlo.MeshOp)
 """The ops that need no converter."""
-
-
-def _callee(op: Operation) -> SymbolRefAttr | None:
-    if isinstance(op, hlo.CompositeOp):
-        return op.decomposition
-    return op.callee if isinstance(op, func.CallOp) else None
-
-
-@dataclass
-class InlineCall(RewritePattern):
-    """Replaces a call or a composite by its function's body, so that sizes flow through it."""
-
-    functions: dict[str, func.FuncOp]
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(
-        self, op: func.CallOp | hlo.CompositeOp, rewriter: PatternRewriter
-    ) -> None:
-        name = _callee(op)
-        assert name is not None
-        block = self.functions[name.string_value()].body.block
-        *body, end = block.ops
-        values = dict[SSAValue, SSAValue](zip(block.args, op.operands, strict=True))
-        copies = [each.clone(values) for each in body]
-        rewriter.replace(op, copies, [values[each] for each in end.operands])
 
 
 @dataclass
@@ -105,24 +80,6 @@ def _input_spec(
     return TensorSpec(element_dtype(type), tuple(shape))
 
 
-def _callees_first(functions: dict[str, func.FuncOp]) -> list[func.FuncOp]:
-    order = TopologicalSorter[str]()
-    for name, function in functions.items():
-        calls = [(op, x.string_value()) for op in function.walk() if (x := _callee(op))]
-        for op, callee in calls:
-            if callee not in functions:
-                raise CompileError(f"there is no function @{callee}", place_of(op))
-            type = functions[callee].function_type
-            if (type.inputs.data, type.outputs.data) != (op.operand_types, op.result_types):
-                raise CompileError(f"{op.name} does not have the types of @{callee}", place_of(op))
-        order.add(name, *(callee for _, callee in calls))
-    try:
-        return [functions[name] for name in order.static_order()]
-    except CycleError as error:
-        name = error.args[1][0]
-        raise CompileError(f"@{name} calls itself", place_of(functions[name])) from None
-
-
 @dataclass(frozen=True)
 class ConvertStableHLOPass(ConversionPass):
     """Converts a module of StableHLO and CHLO to one function of the graph dialect."""
@@ -143,8 +100,9 @@ class ConvertStableHLOPass(ConversionPass):
 
     def convert(self, context: Context, module: ModuleOp, entry: func.FuncOp) -> None:
         functions = {key: x for key, x in symbols_of(module).items() if isinstance(x, func.FuncOp)}
-        for function in _callees_first(functions):
+        for function in callees_first(functions):
             apply_patterns(function, InlineCall(functions), repeat=False)
+        apply_patterns(entry, SwapTransposedProduct(), repeat=False)
         others = [op for op in module.ops if op is not entry]
         ConvertFunction(functions).match_and_rewrite(entry, PatternRewriter(entry))
         for op in others:

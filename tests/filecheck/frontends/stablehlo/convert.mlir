@@ -107,3 +107,15 @@ func.func @main(%x: tensor<9xf32>, %y: tensor<9xf32>) -> tensor<9xf32> {
   }
   return %0#1 : tensor<9xf32>
 }
+
+// -----
+
+// A transposed product exchanges its operands, and so gives its result in the order wanted.
+// CHECK: graph.apply "transpose"(%b)
+// CHECK-NEXT: graph.apply "matmul"(%{{.*}}, %a) : !graph.tensor<f32[5, 3]>
+// CHECK-NEXT: graph.return
+func.func @main(%a: tensor<8x3xf32>, %b: tensor<8x5xf32>) -> tensor<5x3xf32> {
+  %0 = stablehlo.dot_general %a, %b, contracting_dims = [0] x [0] : (tensor<8x3xf32>, tensor<8x5xf32>) -> tensor<3x5xf32>
+  %1 = stablehlo.transpose %0, dims = [1, 0] : (tensor<3x5xf32>) -> tensor<5x3xf32>
+  return %1 : tensor<5x3xf32>
+}
