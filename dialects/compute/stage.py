@@ -19,6 +19,8 @@ from ..primitives import SELECT
 from . import expressions
 from .expressions import Apply, Expr, Load, Reduce, find, outer_reductions
 
+_LONG_ROW = 64
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -110,11 +112,19 @@ class Stage:
 
     @property
     def window_axes(self) -> set[Variable]:
-        """The axes along which its reduction slides: `i` in `x[2 * i + k]`."""
+        """The axes along which its reduction slides: `i` in `x[2 * i + k]`.
+
+        Long windows that do not overlap are just the rows of a reshaped tensor, and do not count.
+        """
         reduction = self.reduction
         if reduction is None:
             return set()
         reduced = {axis.variable for axis in reduction.axes}
+        length = math.prod(axis.extent for axis in reduction.axes)
+
+        def is_row(step: Size | None) -> bool:
+            return isinstance(step, int) and isinstance(length, int) and step >= length >= _LONG_ROW
+
         return {
             axis.variable
             for load in find(reduction.body, Load)
@@ -122,6 +132,7 @@ class Stage:
             if sizes.variables(index) & reduced
             for axis in self.axes
             if axis.variable in sizes.factors(index)
+            and not is_row(sizes.slope(index, axis.variable))
         }
 
     @property

@@ -11,6 +11,7 @@ Such a group between two products, as in attention, joins them both, and its row
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -24,11 +25,14 @@ from ...dialects import graph
 from ...dialects.compute.expressions import Load, find
 from ...dialects.compute.stage import Stage
 from ...support import sizes
+from ...support.sizes import Variable
 from ...support.sizes.axes import Axis
 from ..access import is_constant, tile_axis
 from ..rewriting import ancestors, erase, functions_in
 
 _MAX_STAGES = 16
+_MAX_HEAD = 256
+"""Rows up to this long may be those of one head of attention."""
 
 
 @dataclass
@@ -115,6 +119,18 @@ def _home_for(stage: Stage, sources: list[_Group]) -> tuple[_Group, tuple[int, .
     return _Group(open=bool(rows)), rows
 
 
+def _widens(product: Stage, column: Variable | None) -> bool:
+    """Whether its rows come out long, and longer than they went in.
+
+    Each block of a chain's rows reads all of the other operand. That costs a language model's
+    last layer more than it saves by not storing its input.
+    """
+    assert product.reduction is not None
+    depth = math.prod(axis.extent for axis in product.reduction.axes)
+    width = next(axis.extent for axis in product.axes if axis.variable == column)
+    return isinstance(width, int) and isinstance(depth, int) and width > max(depth, _MAX_HEAD)
+
+
 def _chained(groups: list[_Group]) -> list[_Group]:
     """Joins each group of rows with the product that feeds only it, and the one that reads it."""
     homes = {value: group for group in groups for value in group.members}
@@ -146,7 +162,7 @@ def _chained(groups: list[_Group]) -> list[_Group]:
             continue
         rows, column = middle.rows_in(last), tile_axis(last)
         others = {n for n, x in enumerate(last.axes) if x.variable != column and x.extent != 1}
-        if rows and set(rows) == others:
+        if rows and set(rows) == others and not _widens(last, column):
             after.members = befores[0].members | middle.members | after.members
             after.is_chain = True
             groups = [group for group in groups if group not in (middle, *befores)]

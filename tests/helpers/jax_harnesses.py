@@ -71,9 +71,9 @@ def _compare(found, expected):
     return "rounds" if rounds else "wrong", f"off by {np.nanmax(abs(found - expected)) / limit:.3g}"
 
 
-def _run(lowered, arguments):
+def _run(lowered, arguments, reference=None):
     try:
-        expected = flat(lowered.compile()(*arguments))
+        expected = flat((reference or lowered.compile())(*arguments))
     except Exception as error:
         return "fails in JAX", str(error).partition("\n")[0]
     try:
@@ -87,7 +87,7 @@ def _run(lowered, arguments):
 
 
 def outcome(name, known):
-    """One of agrees, rounds, refused, wrong, crashed and "fails in JAX"; and the reason.
+    """A verdict, such as agrees, rounds, refused, wrong or crashed; and its reason.
 
     Many harnesses repeat another's program and arguments, so `known` keeps the outcome of each.
     """
@@ -102,6 +102,10 @@ def outcome(name, known):
         key = (lowered.as_text(), *(x.tobytes() for x in flat(arguments)))
         if key not in known:
             known[key] = _run(lowered, arguments)
+        if known[key][0] == "wrong" and harness.params.get("is_stable") is False:
+            options = {name: harness.params[name] for name in ("dimension", "num_keys")}
+            if _run(lowered, arguments, lambda *x: jax.lax.sort(x, **options))[0] == "agrees":
+                return "breaks ties otherwise", "it agrees with XLA's stable sort"
     return known[key]
 
 

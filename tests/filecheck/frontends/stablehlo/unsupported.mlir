@@ -1,4 +1,4 @@
-// RUN: not lamina-opt %s -p convert-stablehlo-to-graph 2>&1 | filecheck %s
+// RUN: not lamina compile %s -o %t.lam 2>&1 | filecheck %s
 
 // CHECK: Lamina does not support:
 // CHECK-NEXT: stablehlo.all_reduce, at {{.*}}unsupported.mlir:10

@@ -28,3 +28,21 @@ graph.func @attention_keeps_its_scores_inside(%q: !graph.tensor<f32[H, N, 64]>, 
   %y = graph.apply "matmul"(%p, %v) : !graph.tensor<f32[H, N, 64]>
   graph.return %y
 }
+
+// CHECK-LABEL: @a_product_that_widens_its_rows_is_a_kernel_of_its_own
+// CHECK-COUNT-3: graph.group
+graph.func @a_product_that_widens_its_rows_is_a_kernel_of_its_own(%x: !graph.tensor<f32[N, 64]>, %a: !graph.tensor<f32[64, 256]>, %b: !graph.tensor<f32[256, 4096]>) {
+  %s = graph.apply "matmul"(%x, %a) : !graph.tensor<f32[N, 256]>
+  %p = graph.apply "softmax"(%s) : !graph.tensor<f32[N, 256]>
+  %y = graph.apply "matmul"(%p, %b) : !graph.tensor<f32[N, 4096]>
+  graph.return %y
+}
+
+// CHECK-LABEL: @the_rows_of_a_flat_tensor_are_no_windows
+// CHECK-NEXT: graph.group
+// CHECK-NOT: graph.group
+graph.func @the_rows_of_a_flat_tensor_are_no_windows(%x: !graph.tensor<f32[1024]>) {
+  %r = graph.apply "reshape"(%x) {shape = [8, 128]} : !graph.tensor<f32[8, 128]>
+  %y = graph.apply "softmax"(%r) : !graph.tensor<f32[8, 128]>
+  graph.return %y
+}
