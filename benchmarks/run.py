@@ -20,6 +20,7 @@ from scheduling import by_hand, tuning
 from startup import startup, tiny_call
 from stencils import stencils
 from tables import print_table
+from upstream import upstream
 
 from lamina.support.targets import resolve_target
 
@@ -32,6 +33,7 @@ SECTIONS = {
     "symbolic": symbolic,
     "single": single_kernels,
     "contraction": contraction,
+    "upstream": upstream,
     "call": tiny_call,
     "startup": startup,
     "compile": cold_compiles,

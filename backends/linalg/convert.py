@@ -26,7 +26,6 @@ from ...passes.graph.expand import ExpandPass
 from ...passes.graph.fold import FoldPass
 from ...passes.graph.simplify import SimplifyPass
 from ...passes.plugins import plugins_of
-from ...passes.rewriting import apply_patterns
 from ...support import sizes
 from ...support.dtypes import TensorSpec
 from ...support.errors import CompileError
@@ -81,13 +80,11 @@ def _bind_symbols(writer: Writer, entry: graph.FuncOp) -> None:
 class ConvertEntry(RewritePattern):
     """Replaces the program's graph by a `func.func`, and removes the functions that it took in."""
 
-    def __init__(self, entry: graph.FuncOp, functions: Mapping[str, Function]) -> None:
-        self._entry, self._functions = entry, functions
+    def __init__(self, functions: Mapping[str, Function]) -> None:
+        self._functions = functions
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: graph.FuncOp, rewriter: PatternRewriter) -> None:
-        if op is not self._entry:
-            return
         inputs, outputs = ([*map(spec_of, x)] for x in (op.block.args, graph.returned(op.block)))
         block = Block(arg_types=[tensor_type(x, upstream_type(x.dtype)) for x in inputs])
         for argument, name in zip(block.args, op.input_names, strict=False):
@@ -124,5 +121,5 @@ class ConvertToLinalgPass(ModulePass):
             action.apply(ctx, op)
         entry = entry_function(op)
         assert isinstance(entry, graph.FuncOp)
-        apply_patterns(op, ConvertEntry(entry, functions(op)), repeat=False)
+        ConvertEntry(functions(op)).match_and_rewrite(entry, PatternRewriter(entry))
         op.attributes.clear()

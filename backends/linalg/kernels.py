@@ -13,7 +13,7 @@ from functools import partial, reduce
 
 import numpy as np
 from xdsl.dialects import arith, builtin
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import graph, loop
 from ...dialects.functions import Function
@@ -52,7 +52,9 @@ class _KernelWriter:
         self.values: dict[SSAValue, SSAValue] = {}
         self.memories: dict[SSAValue, _Memory] = {}
 
-    def scope(self, writer: Writer, op: Operation, types: Sequence[object], state: State) -> Values:
+    def scope(
+        self, writer: Writer, op: Operation, types: Sequence[Attribute], state: State
+    ) -> Values:
         """Runs a function's or a scope's body, and gives what it returns."""
         keys = [(op, n) for n in range(len(types))]
         state |= {key: number(writer, 0, dtype_of(x)) for key, x in zip(keys, types, strict=True)}
@@ -115,7 +117,7 @@ class _KernelWriter:
                 )
                 self.memories[op.result] = replace(memory, offset=offset)
             case loop.IfOp() | loop.BranchOp():
-                truth = values[0] if values else writer.holds(op.properties["conditions"].data)
+                truth = writer.holds(op.conditions.data) if isinstance(op, loop.IfOp) else values[0]
                 self._branch(writer, truth, [list(x.block.ops) for x in op.regions], state)
             case loop.ForOp() | loop.RepeatOp():
                 state[op, loop.BreakOp] = _truth(writer, False)
@@ -202,6 +204,7 @@ class _KernelWriter:
         indices = [position(writer, x) for x in given]
         if (flat := memory.offset) is None:
             return indices
+        assert isinstance(op.accessed.type, loop.BufferType)
         for index, stride in zip(indices, op.accessed.type.data.strides, strict=True):
             flat = writer.op(
                 "arith.addi", flat, writer.op("arith.muli", index, writer.size(stride))
@@ -265,7 +268,7 @@ def write_kernel_call(
             continue
         spec = parameter.type.spec
         for stride, size in zip(parameter.type.data.strides, row_major(spec.shape), strict=True):
-            if (name := sizes.as_variable(stride)) in strides:
+            if (name := sizes.as_variable(stride)) and name in strides:
                 inner.bind(name, inner.size(size))
         whole = argument or inner.empty(spec)
         state[parameter] = whole if spec.shape else inner.extract(whole, ())

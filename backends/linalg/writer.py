@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.dialects import builtin, cf
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerAttr, LocationAttr, TensorType
 from xdsl.dialects.scf import ConditionOp, YieldOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects.primitives import EQ, SLE, SLT, Primitive
 from ...dialects.scalars import array_attr, ir_type
@@ -174,7 +174,7 @@ class Writer:
         for writer, values in zip(writers, (taken, other), strict=True):
             writer.add(YieldOp(*(values[n] for n in differing)))
         types = [taken[n].type for n in differing]
-        op = self.add(scf.IfOp(truth, types, *(Region(x.block) for x in writers)))
+        op = self.add(scf.IfOp(truth, types, [writers[0].block], [writers[1].block]))
         return _replaced(taken, differing, op.results)
 
     def loop(

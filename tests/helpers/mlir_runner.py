@@ -48,7 +48,7 @@ ON_TENSORS = {
 
 _TO_LLVM = """
     --convert-bufferization-to-memref --convert-linalg-to-loops --scf-forall-to-for
-    --expand-strided-metadata --lower-affine --convert-scf-to-cf --arith-expand
+    --memref-expand --expand-strided-metadata --lower-affine --convert-scf-to-cf --arith-expand
     --convert-math-to-funcs --convert-math-to-llvm --convert-math-to-libm --convert-scf-to-cf
     --convert-to-llvm --reconcile-unrealized-casts
 """.split()

@@ -1,7 +1,7 @@
 """Patterns for `scf`, calls and assertions.
 
-Between tensors, control flow becomes the graph's. Inside a stage's body a branch is a select, and
-a loop is a reduction or is unrolled.
+Between tensors, control flow becomes the graph's. A branch on scalars alone is a select. Inside a
+stage's body, a loop is a reduction or is unrolled.
 """
 
 from __future__ import annotations
@@ -27,13 +27,14 @@ from ....support import sizes
 from ....support.dtypes import DType
 from ....support.sizes import Size
 from ....support.sizes.facts import less
-from ..scalars import apply_primitive, index
+from ..scalars import SCALAR_OPS, apply_primitive, index
 from .accesses import checked, choose, conditions_of
 from .reductions import Accumulation, dependents
-from .scope import ConversionPattern, Converted, Scope, captured, element_of, stored
+from .scope import ConversionPattern, Converted, Scope, element_of, stored
 from .slices import inserted
 
 _MAX_UNROLLED = 64
+_SPECULATED = ("scf.if", "scf.index_switch", "scf.yield", "tensor.extract", "tensor.dim")
 
 Arm = Callable[[Scope], Sequence[Converted]]
 Step = Callable[[Scope, Scalar, Sequence[Converted]], Sequence[Converted]]
@@ -77,9 +78,9 @@ def _branch(
 ) -> Sequence[Converted]:
     if test.constant is not None:
         return arms[not test.constant](scope.inner())
-    if Tracer.in_body():
+    if Tracer.in_body() or all(map(_is_on_scalars, op.walk())):
         taken, other = _under(test, arms[0], scope), _under(~test, arms[1], scope)
-        return [choose(test, *pair) for pair in zip(taken, other, strict=True)]  # pyright: ignore
+        return [choose(test, a, b) for a, b in zip(taken, other, strict=True)]
     if not op.results and not _token(scope):
         return ()
 
@@ -89,12 +90,18 @@ def _branch(
     return _finished(cond(stored(test), *(partial(trace, arm) for arm in arms)), op.results)
 
 
-def _under(test: Scalar, arm: Arm, scope: Scope) -> Sequence[Converted]:
-    """In a stage's body both arms are computed, so an assertion fails only if the test holds."""
+def _is_on_scalars(op: Operation) -> bool:
+    """Whether it is cheap and safe to compute even where a branch would skip it."""
+    is_plain = op.name in SCALAR_OPS or op.name in _SPECULATED
+    return is_plain and not any(isinstance(type, TensorType) for type in op.result_types)
+
+
+def _under(test: Scalar, arm: Arm, scope: Scope) -> list[Scalar]:
+    """Both arms are computed, so an assertion fails only if the test holds."""
     pending = scope.conversion.assertions
     earlier, results = len(pending), arm(scope.inner())
     pending[earlier:] = [(~test | each, message) for each, message in pending[earlier:]]
-    return results
+    return [element_of(each, ()) for each in results]
 
 
 def _running(region: Any) -> Arm:
@@ -177,7 +184,7 @@ def _for(op: scf.ForOp, scope: Scope) -> Sequence[Converted]:
 def _for_in_body(op: scf.ForOp, scope: Scope) -> Sequence[Converted]:
     block, bounds = op.body.block, op.operands[:3]
     count = _trip_count(*map(scope.scalar, bounds), is_unsigned=op.is_unsigned).size
-    state: Sequence[Converted] = (initial := [*map(scope.scalar, op.iter_args)])
+    state = initial = [*map(scope.scalar, op.iter_args)]
 
     def body(number: Scalar) -> Scope:
         inner = scope.inner()
@@ -194,7 +201,7 @@ def _for_in_body(op: scf.ForOp, scope: Scope) -> Sequence[Converted]:
             f"does not decide, or have a fixed count of at most {_MAX_UNROLLED}"
         )
     for number in range(count):
-        state = [*map(body(index(number)).__getitem__, yielded)]
+        state = [*map(body(index(number)).scalar, yielded)]
     return state
 
 
@@ -207,11 +214,15 @@ def _forall(op: scf.ForallOp, scope: Scope) -> Sequence[Converted]:
     """Its steps run in turn. Each reads the outputs as the steps before it left them."""
     block, ranges = op.body.block, op.ranges
 
+    def deeper(
+        point: Sequence[Scalar], inner: Scope, position: Scalar, now: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        return nest(inner, now, [*point, position])
+
     def nest(inner: Scope, now: Sequence[Tensor], point: Sequence[Scalar]) -> Sequence[Tensor]:
         if len(point) < len(ranges):
-            deeper = lambda scope, position, now: nest(scope, now, [*point, position])  # noqa: E731
-            return _counted(ranges[len(point)], now, deeper, inner)
-        inner.run(block, [*map(captured, point), *now])
+            return _counted(ranges[len(point)], now, partial(deeper, point), inner)
+        inner.run(block, [*map(inner.captured, point), *now])
         outputs = dict[SSAValue, Tensor](zip(block.args[len(point) :], now, strict=False))
         for write in _terminator(block).regions[0].ops:
             if write.name != "tensor.parallel_insert_slice" or write.operands[1] not in outputs:

@@ -19,7 +19,7 @@ from ....lang.builder import GraphBuilder
 from ....lang.tensor import value_of
 from ....lang.unit import Library, Unit
 from ....passes.plugins import plugins_of
-from ....passes.rewriting import ancestors, apply_patterns
+from ....passes.rewriting import ancestors
 from ....support import sizes
 from ....support.dtypes import TensorSpec
 from ....support.errors import CompileError
@@ -43,15 +43,13 @@ _ONLY_BETWEEN_TENSORS = ("scf.while", "scf.forall")
 
 
 class ConvertEntry(RewritePattern):
-    """Replaces the public function by a graph, and removes the functions that it has taken in."""
+    """Replaces a function by a graph, and removes the functions that it has taken in."""
 
     def __init__(self, library: Library, symbols: Mapping[str, Operation]) -> None:
         self._library, self._symbols = library, symbols
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.FuncOp, rewriter: PatternRewriter) -> None:
-        if op.sym_visibility is not None:
-            return
         conversion = Conversion(PATTERNS, self._symbols, op, (op.sym_name.data,))
         builder = GraphBuilder(unit := Unit(self._library), lambda: conversion.op.location)
         names = argument_names(op)
@@ -120,4 +118,4 @@ class ConvertTensorsPass(ConversionPass):
 
     def convert(self, context: Context, module: ModuleOp, entry: func.FuncOp) -> None:
         pattern = ConvertEntry(plugins_of(context).library, symbols_of(module))
-        apply_patterns(module, pattern, repeat=False)
+        pattern.match_and_rewrite(entry, PatternRewriter(entry))

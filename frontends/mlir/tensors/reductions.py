@@ -14,7 +14,7 @@ from ....dialects.compute.expressions import Reduce, identity
 from ....dialects.primitives import Primitive
 from ....dialects.primitives.floats import MAXNUMF, MINNUMF
 from ....dialects.upstream.elements import element_dtype
-from ....lang.scalar import Scalar, where
+from ....lang.scalar import Scalar, equal, where
 from ....lang.tracer import Tracer
 from ....support.dtypes import DType
 from ....support.sizes import Shape
@@ -99,10 +99,11 @@ class Accumulation:
                 total = apply_primitive(self.combiner, total, first)
             return total.astype(start.dtype)
         neutral = Scalar(identity(combiner, term.dtype), term.dtype)
-        total = reduced(combiner, where(term == term, term, neutral))
+        is_number = equal(term, term)
+        total = reduced(combiner, where(is_number, term, neutral))
         total = apply_primitive(self.combiner, total, first)
         if first.constant is None or np.isnan(first.constant):
-            total = where(reduced(primitives.ORI, term == term), total, first)
+            total = where(reduced(primitives.ORI, is_number), total, first)
         return total.astype(start.dtype)
 
     @staticmethod

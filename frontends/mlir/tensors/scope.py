@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, TensorType
 from xdsl.dialects.utils import get_dynamic_index_list
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from ....dialects.compute.expressions import Check, Expr, map_loads
+from ....dialects.compute.expressions import Check, Expr, Load, map_loads
 from ....dialects.locations import located_at, place_of
 from ....dialects.upstream.elements import element_dtype
 from ....lang.compute import compute
@@ -112,10 +112,23 @@ class Scope:
         if value not in self._values:
             assert self._outer is not None
             found = self._outer[value]
-            if self._outer._tracer is not self._tracer and not isinstance(found, Tensor):
-                found = captured(found)
-            self._values[value] = found
+            self._values[value] = (
+                found if self._outer._tracer is self._tracer else self.captured(found)
+            )
         return self._values[value]
+
+    def captured(self, value: Any) -> Any:
+        """An outer scalar or splat, with what it reads passed into this branch or loop."""
+
+        def own(load: Load) -> Load:
+            is_own = load.source.tracer is self._tracer
+            return load if is_own else replace(load, source=self._tracer.capture(load.source))
+
+        if isinstance(value, Splat):
+            return replace(value, element=self.captured(value.element))
+        return (
+            replace(value, expr=map_loads(value.expr, own)) if isinstance(value, Scalar) else value
+        )
 
     # Rules
 
@@ -182,7 +195,7 @@ class Scope:
         return self._measured[key]
 
     def sizes(
-        self, numbers: DenseArrayBase | Sequence[int], values: Sequence[SSAValue], **sign: bool
+        self, numbers: DenseArrayBase[Any] | Sequence[int], values: Sequence[SSAValue], **sign: bool
     ) -> Shape:
         """A list in which `values` fill the places that `numbers` leave open."""
         listed: Any = numbers.get_values() if isinstance(numbers, DenseArrayBase) else numbers
@@ -212,18 +225,11 @@ def element_of(value: Converted, position: Sequence[Any]) -> Scalar:
     """An element that the caller knows to be in range."""
     if not isinstance(value, Tensor):
         return value.element if isinstance(value, Splat) else value
-    source, point = value_of(value), tuple(as_scalar(each).size for each in position)
-    if source.known is None or not all(isinstance(each, int) for each in point):
+    source, point = value_of(value), [as_scalar(each).size for each in position]
+    numbers = tuple(each for each in point if isinstance(each, int))
+    if source.known is None or len(numbers) < len(point):
         return trusted_element(source, position)
-    if not all(0 <= n < extent for n, extent in zip(point, source.known.shape, strict=True)):  # pyright: ignore[reportOptionalOperand]
+    if not all(0 <= n < extent for n, extent in zip(numbers, source.known.shape, strict=True)):
         return constant(np.zeros((), value.dtype.numpy))  # in a loop that never runs
-    known = source.known[point]  # pyright: ignore[reportArgumentType, reportCallIssue]
+    known: Any = source.known[numbers]
     return index(known).astype(value.dtype) if source.known.dtype == object else constant(known)
-
-
-def captured(value: Splat | Scalar) -> Splat | Scalar:
-    """With its tensors passed into the branch or the loop that is being traced."""
-    if isinstance(value, Splat):
-        return replace(value, element=captured(value.element))
-    expr = map_loads(value.expr, lambda load: replace(load, source=value_of(Tensor(load.source))))
-    return replace(value, expr=expr)

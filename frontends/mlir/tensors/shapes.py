@@ -77,10 +77,10 @@ def _from_elements(op: tensor.FromElementsOp, scope: Scope) -> Converted:
     dtype = element_dtype(op.result.type)
     if len(elements) != math.prod(shape):
         raise scope.error(f"{op.result.type} does not have {len(elements)} elements")
-    if all(each.constant is not None for each in elements):
-        return as_tensor(np.array([x.constant for x in elements], dtype.numpy).reshape(shape))  # pyright: ignore
-    if all(each.size is not None for each in elements):
-        return as_tensor(np.array([x.size for x in elements], object).reshape(shape))  # pyright: ignore
+    numbers, known = [each.constant for each in elements], [each.size for each in elements]
+    for values, kind in ((numbers, dtype.numpy), (known, object)):
+        if all(each is not None for each in values):
+            return as_tensor(np.array(values, kind).reshape(op.result.type.get_shape()))
 
     def element(*at: Scalar) -> Scalar:
         terms = (each * stride for each, stride in zip(at, row_major(shape), strict=True))
