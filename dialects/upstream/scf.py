@@ -33,7 +33,7 @@ _UNSIGNED = "unsignedCmp"
 
 
 class ForOp(scf.ForOp):
-    """Also `scf.for unsigned`, whose bounds have no sign."""
+    """Also `scf.for unsigned`, whose bounds have no sign, and one result type with no brackets."""
 
     @property
     def is_unsigned(self) -> bool:
@@ -48,11 +48,20 @@ class ForOp(scf.ForOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        is_unsigned = parser.parse_optional_keyword("unsigned")
-        op = super().parse(parser)
-        if is_unsigned:
-            op.attributes[_UNSIGNED] = UnitAttr()
-        return op
+        attributes = {_UNSIGNED: UnitAttr()} if parser.parse_optional_keyword("unsigned") else {}
+        variable, names = parser.parse_argument(expect_type=False), []
+        for word in ("=", "to", "step"):
+            parser.parse_characters(word)
+            names.append(parser.parse_unresolved_operand())
+        is_carrying = parser.parse_optional_keyword("iter_args")
+        assignments = syntax.parse_assignments(parser) if is_carrying else []
+        types = syntax.parse_result_types(parser)
+        carried, first = syntax.resolve_assignments(parser, assignments, types)
+        type = parser.parse_type() if parser.parse_optional_punctuation(":") else INDEX
+        start, stop, step = parser.resolve_operands(names, [type] * 3, parser.pos)
+        body = syntax.parse_body(parser, scf.YieldOp, [variable.resolve(type), *carried])
+        op = cls(start, stop, step, first, body)
+        return syntax.with_attributes(op, attributes | parser.parse_optional_attr_dict())
 
 
 class IfOp(scf.IfOp):

@@ -325,6 +325,21 @@ def overlapping_views(x, y):
     y[1:] = y[:-1].copy()
 
 
+@case(
+    "(%a: memref<?x?xf32>, %b: memref<?x?xf32>, %y: memref<?xf32>, %step: index)",
+    """%m = memref.dim %a, %c0 : memref<?x?xf32>
+    %n = memref.dim %b, %c1 : memref<?x?xf32>
+    %rows = memref.reinterpret_cast %y to offset: [0], sizes: [%m, %n], strides: [%step, 1]
+      : memref<?xf32> to memref<?x?xf32, strided<[?, 1]>>
+    linalg.matmul ins(%a, %b : memref<?x?xf32>, memref<?x?xf32>)
+      outs(%rows : memref<?x?xf32, strided<[?, 1]>>)""",
+    *[(floats(20, 9), floats(9, 40), floats(800), step) for step in (0, 3, 40)],
+)
+def a_view_whose_elements_meet(a, b, y, step):
+    for n, row in enumerate(a @ b):
+        y[n * step :][: len(row)] += row
+
+
 # Memrefs that control flow chooses
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import CallOp, FuncOp
@@ -114,7 +114,9 @@ def convert_callee(program: Program, source: FuncOp) -> tuple[loop.FuncOp, Trans
             if is_memory(old.type):
                 t.memory.roots[old] = (root,) = [t.memory.add_root(new)]
                 root.argument, root.is_window = old, True
-                arguments.append(Memref.whole(root))
+                arguments.append(
+                    replace(Memref.whole(root), crowding=1)
+                )  # a caller may pass any view
             else:
                 arguments.append(given(new, dtype_in(old.type)))
         add_constants(t, source)

@@ -40,6 +40,16 @@ def reach(shape: Shape, strides: Sequence[Size]) -> tuple[Size, Size]:
     )
 
 
+def crowding(shape: Shape, strides: Sequence[Size]) -> Size:
+    """At most 0 if each stride steps over all that the smaller ones reach, so no elements meet."""
+    steps = [(sizes.maximum(x, -x), n) for x, n in zip(strides, shape, strict=True) if n != 1]
+    span: Size = 1
+    worst: Size = 0
+    for step, extent in sorted(steps, key=lambda pair: sizes.estimate(pair[0])):
+        worst, span = sizes.maximum(worst, span - step), span + step * (extent - 1)
+    return worst
+
+
 def layout_for(type: Attribute, shape: Shape) -> Layout:
     """It is row-major if the type allows that. A program may compute with a stride in a type."""
     offset, fixed = _fixed_by(type, len(shape))

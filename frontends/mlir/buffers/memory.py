@@ -21,6 +21,7 @@ from ....support.errors import CompileError
 from ....support.sizes import Shape, Size
 from ....support.sizes.extremes import greatest
 from ....support.sizes.facts import Condition, at_most, less
+from ....support.sizes.layouts import linearize
 from ..scalars import index
 from .layouts import Layout, dense_layout
 from .memrefs import Memref, Root, Value
@@ -84,7 +85,8 @@ class Memory:
             roots = [self._new_root(stored)]
             self.roots |= {origin: roots} if origin else {}
         address = self._free_address(roots, holders)
-        return Memref(tuple(roots), address, layout.room, layout.offset, spec.shape, layout.strides)
+        made = Memref(tuple(roots), address, layout.room, layout.offset, spec.shape, layout.strides)
+        return replace(made, crowding=int(layout != dense and 0 in layout.strides))
 
     def _fill_reservation(self, allocation: SSAValue, spec: TensorSpec) -> Sequence[Root]:
         emitter, home = self.emitter, self._reserved[allocation]
@@ -197,7 +199,15 @@ class Memory:
         return element
 
     def store(self, value: Scalar, memref: Memref, positions: Sequence[Size | SSAValue]) -> None:
-        """The caller has checked the positions."""
+        """The caller has checked the positions.
+
+        Passes take a view's elements to be apart. If they may not be, the store goes by address.
+        """
+        indices = [x for x in positions if not isinstance(x, SSAValue)]
+        is_apart = self.emitter.scope.facts.proves(at_most(memref.crowding, 0))
+        if not is_apart and len(indices) == len(positions):
+            positions = [memref.offset + linearize(indices, memref.strides)]
+            memref = replace(memref, offset=0, shape=(memref.room,), strides=(1,))
 
         def emit(known: Memref) -> Sequence[Value]:
             if self.begin_write(known):

@@ -21,7 +21,7 @@ from ....support.dtypes import DType, TensorSpec
 from ....support.sizes import Shape, Size
 from ....support.sizes.layouts import row_major
 
-_FIRST_EXTENT = 3
+_FIRST_EXTENT = 4
 """In `Memref.fields`."""
 
 
@@ -54,6 +54,8 @@ class Memref:
     offset: Size
     shape: Shape
     strides: Shape
+    crowding: Size = 0
+    """Above 0 if two of its elements may be one, as with a stride of 0."""
 
     @staticmethod
     def whole(root: Root) -> Memref:
@@ -78,15 +80,16 @@ class Memref:
     @property
     def fields(self) -> tuple[Size, ...]:
         """All its sizes, in one row."""
-        return self.address, self.room, self.offset, *self.shape, *self.strides
+        return self.address, self.room, self.offset, self.crowding, *self.shape, *self.strides
 
     def is_extent(self, field: int) -> bool:
         return 0 <= field - _FIRST_EXTENT < len(self.shape)
 
     def with_fields(self, roots: Iterable[Root], fields: Sequence[Size]) -> Memref:
-        address, room, offset, *rest = fields
+        address, room, offset, crowding, *rest = fields
         ordered, rank = sorted(set(roots), key=lambda root: root.address), len(self.shape)
-        return Memref(tuple(ordered), address, room, offset, (*rest[:rank],), (*rest[rank:],))
+        shape, strides = tuple(rest[:rank]), tuple(rest[rank:])
+        return Memref(tuple(ordered), address, room, offset, shape, strides, crowding)
 
     def among(self, roots: Sequence[Root]) -> Memref:
         """The same memref, where it is known to be in one of these."""

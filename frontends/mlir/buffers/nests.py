@@ -39,7 +39,7 @@ _MAX_VERSIONS = 16
 def add_nest(
     t: Translator, shape: Shape, memrefs: Sequence[Memref], body: Callable[..., None]
 ) -> None:
-    """Emits loops over a shape. `body` takes their indices, and then the memrefs."""
+    """Emits loops over a shape. `body` takes their indices and the memrefs, its target last."""
     emitter = t.emitter
 
     def emit(*known: Memref) -> Sequence[Value]:
@@ -52,12 +52,13 @@ def add_nest(
         t.nests.append(emitter.add_loop(axes, loop.Mode.SERIAL, scope))
         return ()
 
-    if 0 in shape:
-        return
-    if math.prod({x.address: len(x.roots) for x in memrefs}.values()) > _MAX_VERSIONS:
-        emit(*memrefs)
-    else:
-        for_each_root(emitter, memrefs, emit)
+    def versions() -> Sequence[Value]:
+        if math.prod({x.address: len(x.roots) for x in memrefs}.values()) > _MAX_VERSIONS:
+            return emit(*memrefs)
+        return for_each_root(emitter, memrefs, emit)
+
+    if 0 not in shape:  # the first arm knows that the elements that it writes are apart
+        branch(emitter, index(memrefs[-1].crowding if memrefs else 0) <= 0, versions, versions)
 
 
 def raise_nests(nests: Sequence[loop.ForOp]) -> None:

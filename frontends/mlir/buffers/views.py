@@ -28,7 +28,7 @@ from ....support.sizes import Shape, Size
 from ....support.sizes.facts import Condition, at_most, equal, less
 from ....support.sizes.layouts import linearize, row_major
 from ..scalars import index
-from .layouts import reach
+from .layouts import crowding, reach
 from .memrefs import Memref, Value
 from .translator import Converter, Translator
 
@@ -48,8 +48,9 @@ def require_unless_empty(
 def _view(
     t: Translator, source: Memref, offset: Size, shape: Iterable[Size], strides: Iterable[Size]
 ) -> Sequence[Value]:
-    offset, *steps = (shortened(t.emitter, size) for size in (offset, *strides))
-    return [replace(source, offset=offset, shape=tuple(shape), strides=tuple(steps))]
+    given = (offset, t.emitter.scope.facts.simplify(source.crowding), *strides)
+    offset, crowded, *steps = (shortened(t.emitter, size) for size in given)
+    return [replace(source, offset=offset, shape=(*shape,), strides=(*steps,), crowding=crowded)]
 
 
 def _window(t: Translator, op: SubviewOp | memref.ReinterpretCastOp) -> tuple[Shape, Shape, Shape]:
@@ -78,7 +79,8 @@ def _subview(t: Translator, op: SubviewOp) -> Sequence[Value]:
     kept = _kept_axes(op.static_sizes.get_values(), op.result.type.get_shape())
     offset = source.offset + linearize(starts, source.strides)
     strides = (source.strides[axis] * steps[axis] for axis in kept)
-    return _view(t, source, offset, (shape[axis] for axis in kept), strides)
+    crowded = sizes.maximum(source.crowding, *(crowding((shape[x],), [steps[x]]) for x in kept))
+    return _view(t, replace(source, crowding=crowded), offset, (shape[x] for x in kept), strides)
 
 
 def _kept_axes(given: Sequence[int], result: Sequence[int]) -> list[int]:
@@ -102,12 +104,14 @@ def _reinterpret_cast(t: Translator, op: memref.ReinterpretCastOp) -> Sequence[V
     low, high = (t.emitter.scope.facts.simplify(offset + x) for x in reach(shape, strides))
     reason = "a reinterpret_cast reaches outside its source's allocation"
     require_unless_empty(t, shape, (Condition(low), less(high, source.room)), reason)
-    return _view(t, source, offset, shape, strides)
+    if_filled = t.emitter.scope.facts.assume(*(less(0, extent) for extent in shape))
+    crowded = if_filled.simplify(crowding(shape, strides))
+    return _view(t, replace(source, crowding=crowded), offset, shape, strides)
 
 
 def _strided_metadata(t: Translator, op: ExtractStridedMetaDataOp) -> Sequence[Value]:
     source = _whole_allocation(t, op)
-    base = replace(source, offset=0, shape=(), strides=())
+    base = replace(source, offset=0, shape=(), strides=(), crowding=0)
     return [base, *map(index, (source.offset, *source.shape, *source.strides))]
 
 

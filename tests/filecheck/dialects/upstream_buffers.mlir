@@ -62,7 +62,7 @@ func.func @memrefs(%a: memref<?x8xf32>, %n: index, %x: f32, %shape: memref<1xind
 }
 func.func @structured(%n: index, %x: f32, %c: i1, %j: i32, %t: tensor<?xf32>) {
   // CHECK: } {unsignedCmp}
-  %0 = scf.for unsigned %i = %j to %j step %j iter_args(%s = %x) -> (f32) : i32 {
+  %0 = scf.for unsigned %i = %j to %j step %j iter_args(%s = %x) -> f32 : i32 {
     scf.yield %s : f32
   }
   scf.for %i = %n to %n step %n {
