@@ -189,7 +189,7 @@ def stencils(_: Iterable[object] = ()) -> Iterator[tuple[str, ...]]:
     for name in PIPELINES:
         ours = {form: partial(_lamina, name, form) for form in FORMS}
         theirs = {each: partial(_halide, name, each) for each in AUTOSCHEDULERS}
-        (timings,) = contest(ours | theirs, [dict], rounds=4)
+        (timings,) = contest(ours | theirs, [dict], rounds=3)
         peers = [timings[each] for each in AUTOSCHEDULERS]
         for form in FORMS:
             ratio = timings[form].median / min(each.median for each in peers)

@@ -37,7 +37,8 @@ _LOAD_COST, _STORE_COST, _CALL_COST, _MEMORY_COST = 3, 6, 24, 32
 """In additions. The last is for an element's way to memory and back."""
 _ROW_COST = 32768
 """For starting to read another run of memory, before the hardware prefetches it."""
-_WIDTHS = (4096, 2048, 1024, 512, 256)
+_IMAGE_WIDTHS, _VOLUME_WIDTHS = (4096, 2048, 1024, 512, 256), (512, 256)
+"""The lengths that are tried for a tile's rows. The first is taken to hold most rows whole."""
 _MIN_TILE = 4096
 """The fewest elements that are worth a task."""
 _TASKS_FOR_A_THREAD = 4
@@ -131,6 +132,10 @@ class StencilPipeline:
     def halo_axes(self) -> set[int]:
         return {n for reach in self.reaches.values() for n, x in enumerate(reach) if x.halo}
 
+    @property
+    def _widths(self) -> Sequence[int]:
+        return _VOLUME_WIDTHS if len(self.halo_axes) > 2 else _IMAGE_WIDTHS
+
     @cached_property
     def _extents(self) -> list[Size]:
         return [each.extent for each in self.nests[-1].loops]
@@ -198,7 +203,7 @@ class StencilPipeline:
         """The cost of halos and of short rows, for each element of the results."""
         count, width = math.prod(self._lengths(tile)), tile[self._order[-1]] if self._order else 0
         halos = sum(each * (self._elements(x, tile) / count - 1) for x, each in self._costs)
-        return halos + (_ROW_COST / width - _ROW_COST / _WIDTHS[0] if width else 0)
+        return halos + (_ROW_COST / width - _ROW_COST / self._widths[0] if width else 0)
 
     def _larger(self, tile: Tile, axes: Sequence[int]) -> Iterator[Tile]:
         """The tile doubled along each of these axes, if it still fits and leaves enough tasks."""
@@ -215,7 +220,7 @@ class StencilPipeline:
     def _grown(self, width: int) -> Tile:
         """The tile of this width, grown along the other axes for as long as that helps."""
         axes = [n for n in self._order if n not in self._whole_axes]
-        first = dict[int, int | None].fromkeys(axes, 1)
+        first: dict[int, int | None] = dict.fromkeys(axes, 1)
         if row := row_loop(self.nests[-1]):
             first |= {n: ROWS for n in axes if self.nests[-1].names[n] == row}
         if axes and not self._whole_axes:
@@ -232,7 +237,7 @@ class StencilPipeline:
     @cached_property
     def tile(self) -> Tile:
         """A tile whose temporaries stay in the second level of cache, and that wastes least."""
-        return min(map(self._grown, _WIDTHS), key=self._waste)
+        return min(map(self._grown, self._widths), key=self._waste)
 
     @cached_property
     def gain(self) -> float:

@@ -127,7 +127,7 @@ def _windows(plan: Plan) -> dict[int, dict[Variable, Window]]:
             if load.source is writer.target
         ]
         for dimension, name in enumerate(map(sizes.as_variable, writer.indices)):
-            if name in writer.names and name not in fixed:
+            if name and name in writer.names and name not in fixed:
                 reads = [Read(load.indices[dimension], nest, own) for load, nest, own in loads]
                 if window := window_read(reads, shared, plan.facts):
                     found[position][name] = window
