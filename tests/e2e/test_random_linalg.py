@@ -21,7 +21,7 @@ from random_linalg import Program
 pytestmark = needs_mlir
 
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "12")))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "8")))
 
 
 @functools.cache

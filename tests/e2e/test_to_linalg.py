@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 from commands import status
-from mlir_runner import as_linalg, assert_same, lamina_results, mlir_opt, mlir_results, needs_mlir
+from mlir_runner import (
+    QUICK,
+    as_linalg,
+    assert_same,
+    lamina_results,
+    mlir_opt,
+    mlir_results,
+    needs_mlir,
+)
 from onnx_models import Net
 
 import lamina as lm
@@ -66,10 +74,10 @@ CASES = {
 @pytest.mark.parametrize("graph", CASES, ids=lambda graph: graph.name)
 def test_mlir_and_lamina_both_run_what_is_written(graph):
     inputs, text = CASES[graph], as_linalg(graph)
-    expected = lm.compile(graph)(*inputs)
+    expected = lm.compile(graph, **QUICK)(*inputs)
     expected = expected if isinstance(expected, tuple) else [expected]
     assert_same(mlir_results(text, inputs), expected, 1e-5, 1e-5)
-    assert_same(lamina_results(mlir_opt(text), inputs), expected, 1e-5, 1e-5)
+    assert_same(lamina_results(mlir_opt(text), inputs, **QUICK), expected, 1e-5, 1e-5)
 
 
 def test_mlir_runs_kernels_with_jumps_and_sizes_from_data():
@@ -89,7 +97,7 @@ def test_unsigned_types_and_packed_products_come_back():
         return ops.matmul_integer(x, weights), x // 3
 
     x = RANDOM.integers(0, 256, (2, 8), np.uint8)
-    found = lamina_results(mlir_opt(as_linalg(product)), [x])
+    found = lamina_results(mlir_opt(as_linalg(product)), [x], **QUICK)
     assert_same(found, [x.astype(np.int32) @ weights, x // 3])
 
 

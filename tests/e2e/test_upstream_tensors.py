@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 from mlir_runner import (
     DTYPES,
+    QUICK,
     assert_agrees,
     assert_same,
     compile_text,
     lamina_results,
     mlir_opt,
+    mlir_results,
     needs_mlir,
 )
 
@@ -109,20 +111,20 @@ def test_a_true_bit_with_a_sign_is_minus_one():
 
 def test_what_upstream_leaves_undefined_has_laminas_results():
     uses = [(f"arith.{name} %a, %b", None) for name in ("divsi", "remsi", "shli", "shrsi")]
-    found = lamina_results(on_pairs("i8", uses), np.int8([[-128, 5, -5], [-1, 0, 9]]))
+    found = lamina_results(on_pairs("i8", uses), np.int8([[-128, 5, -5], [-1, 0, 9]]), **QUICK)
     assert [x.tolist() for x in found] == [[-128, 0, 0], [0, 0, -5], [0, 5, 0], [-1, 5, -1]]
 
 
 def test_the_tests_of_floats_that_mlir_cannot_run():
     x = np.float16([0, 6e-8, -6.2e-5, 1, -np.inf, np.nan])
     uses = [("math.isinf %a", "i1"), ("math.isnormal %a", "i1")]
-    found = lamina_results(on_pairs("f16", uses), [x, x])
+    found = lamina_results(on_pairs("f16", uses), [x, x], **QUICK)
     assert [np.flatnonzero(each).tolist() for each in found] == [[4], [2, 3]]
 
 
 def test_erfc_keeps_its_digits_in_the_tail():
     x = np.concatenate([np.linspace(-4, 25, 300), [np.inf, -np.inf, np.nan]])
-    (found,) = lamina_results(on_pairs("f64", [("math.erfc %a", None)]), [x, x])
+    (found,) = lamina_results(on_pairs("f64", [("math.erfc %a", None)]), [x, x], **QUICK)
     np.testing.assert_allclose(found, [*map(math.erfc, x)], rtol=1e-12)
 
 
@@ -196,7 +198,8 @@ def test_pack_unpack_and_softmax():
             %r1 = linalg.unpack %r0 {tiles} into %x : {packed} -> !M
             %r2 = linalg.softmax dimension(0) ins(%x : !M) outs(%x : !M) -> !M
             """,
-        )
+        ),
+        **QUICK,
     )
     x = floats(5, 7)
     tiled = np.pad(x, ((0, 1), (0, 1))).reshape(2, 3, 2, 4).transpose(2, 0, 3, 1)
@@ -298,8 +301,8 @@ def test_forall_switch_and_sizes_from_data():
         %r3 = tensor.dim %r1, %c0 : !V
         """,
     )
-    assert_agrees(text, floats(3, 4), np.int64(2), np.int32([2, 6]))
-    program = compile_text(text)
+    program, inputs = compile_text(text, **QUICK), (floats(3, 4), np.int64(2), np.int32([2, 6]))
+    assert_same(program(*inputs), mlir_results(text, inputs))
     assert program(floats(3, 4), 7, np.int32([12, 1]))[1].tolist() == [0] * 7
     for x, shape in ((floats(2, 6), [3, 4]), (floats(3, 4), [5, 2]), (floats(3, 4), [-3, -4])):
         with pytest.raises(lm.InputError, match=r"source\.mlir:\d+"):
@@ -446,7 +449,7 @@ RULES = {
 @pytest.mark.parametrize("name", RULES)
 def test_sizes_that_break_a_rule_are_an_error_at_the_call(name):
     arguments, body, good, bad, message = RULES[name]
-    program = compile_text(main(arguments, "!V", body))
+    program = compile_text(main(arguments, "!V", body), **QUICK)
     assert program(*good).dtype == np.float32
     with pytest.raises(lm.InputError, match=rf"source\.mlir:\d+: .*{message}"):
         program(*bad)

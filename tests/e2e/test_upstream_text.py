@@ -1,13 +1,17 @@
 """Reading upstream MLIR: its attributes, its named ops, its entry, and what is refused."""
 
+import os
+import random
 import re
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+import upstream_table
 from commands import status
 from mlir_runner import assert_agrees, compile_text, lamina_results, mlir_opt, needs_mlir
+from random_linalg import Program
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.ir.affine import AffineDimExpr, AffineExpr
@@ -19,7 +23,7 @@ from lamina.dialects.upstream import linalg
 from lamina.dialects.upstream.linalg.bodies import ARITIES
 from lamina.dialects.upstream.linalg.named import DEFINITIONS
 from lamina.driver.toolchain import Toolchain
-from lamina.frontends.mlir.importer import read_text
+from lamina.frontends.mlir.importer import convert, read_text
 
 
 def read(text):
@@ -265,3 +269,26 @@ def test_bytecode_is_refused_with_the_command_that_converts_it(name, tmp_path, m
     for line in (f"lamina run {name}", f"lamina-opt {name}"):
         assert status(line) == 1
         assert f"mlir-opt {name} -o text.mlir" in capsys.readouterr().err
+
+
+def test_the_manual_lists_the_ops_that_are_taken():
+    """`make docs` writes the table."""
+    assert upstream_table.page() == upstream_table.PAGE.read_text()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LAMINA_FUZZ", "4"))))
+def test_damaged_files_of_upstream_mlir_are_converted_or_refused(seed):
+    choices, context = random.Random(seed), Toolchain().context
+    words = re.findall(r"[%\w.]+|.", Program(seed).text, re.DOTALL)
+    places = [n for n, word in enumerate(words) if word.strip()]
+    for _ in range(8):
+        damaged, n = list(words), choices.choice(places)
+        start = re.compile(r"\d" if words[n].isdigit() else re.escape(words[n][0]))
+        alike = [word for word in words if start.match(word)]
+        damaged[n] = choices.choice(["", *choices.choices(alike, k=4)])
+        try:
+            convert(context, module := read_text("".join(damaged), "text", context))
+        except lm.CompileError as error:
+            assert "text:" in str(error) or "say which function" in str(error)
+        else:
+            verify(module)

@@ -54,6 +54,10 @@ _TO_LLVM = """
 """.split()
 
 
+QUICK = {"pipeline": lm.Pipeline.default().without("loop-schedule", "loop-vectorize")}
+"""Options for a test of what a source means, and not of how it is scheduled."""
+
+
 def _tool(*command, text):
     done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, f"{command[0]} failed:\n{done.stderr[:3000]}"
@@ -189,4 +193,4 @@ def assert_same(found, expected, rtol=0.0, atol=0.0):
 
 def assert_agrees(text, *inputs, rtol=0.0, atol=0.0):
     """Lamina and MLIR give the same results for @main."""
-    assert_same(lamina_results(text, inputs), mlir_results(text, inputs), rtol, atol)
+    assert_same(lamina_results(text, inputs, **QUICK), mlir_results(text, inputs), rtol, atol)

@@ -16,6 +16,7 @@ from lamina.dialects.modules import DIALECTS
 from lamina.lang.operator import Operator
 from lamina.passes.order import ENTRIES
 from lamina.passes.running import PASSES
+from lamina.tools.opt import UPSTREAM_PASSES
 
 FOLDER = Path(__file__).parents[2] / "docs" / "reference"
 NOTE = "Generated from the source by `make docs`."
@@ -122,7 +123,8 @@ def ops():
 
 
 def passes():
-    return {name: (description(kind), kind) for name, kind in PASSES.items()}
+    kinds = {**PASSES, **{name: load() for name, load in UPSTREAM_PASSES.items()}}
+    return {name: (description(kind), kind) for name, kind in kinds.items()}
 
 
 def _python_page():

@@ -34,11 +34,13 @@ PATTERNS: Mapping[str, ConversionPattern] = {
     for family in (elementwise, shapes, slices, structured, control)
     for name, pattern in family.PATTERNS.items()
 }
-STRUCTURE = frozenset(
+_PARTS = frozenset(
     "func.func func.return linalg.yield tensor.yield tensor.parallel_insert_slice scf.yield "
     "scf.condition scf.forall.in_parallel".split()
 )
 """The ops that are converted with the op around them."""
+TENSOR_OPS = frozenset({*PATTERNS, *_PARTS})
+"""The names of the ops that the pass takes."""
 _ONLY_BETWEEN_TENSORS = ("scf.while", "scf.forall")
 
 
@@ -93,10 +95,10 @@ class ConvertTensorsPass(ConversionPass):
     name = "convert-tensors-to-graph"
 
     def takes_op(self, op: Operation) -> bool:
-        return (op.name in PATTERNS or op.name in STRUCTURE) and self._obstacle(op) is None
+        return op.name in TENSOR_OPS and self._obstacle(op) is None
 
     def describe_op(self, op: Operation) -> str:
-        is_known = op.name in PATTERNS or op.name in STRUCTURE
+        is_known = op.name in TENSOR_OPS
         return super().describe_op(op) + (f" {self._obstacle(op)}" if is_known else "")
 
     @staticmethod
