@@ -56,6 +56,7 @@ _BRACKET_OR_END = re.compile(rf"{_STRING}|//.*|[(\[{{}}\])\n]")
 _RESULTS = r"(?:%[\w$.-]+(?::\d+)?\s*[,=]\s*)"
 _NAME = r"([A-Za-z_]\w*\.[\w$.]+)"
 _NEXT_OP = re.compile(rf'(?:\s|//.*)*+(?:{_RESULTS}|"?{_NAME}|return\b|call\b|[}}^#!]|\Z)')
+_SYMBOL = re.compile(r"(?: +\w+)* +@([\w$.]+)")
 _NESTED_OP = re.compile(rf'^\s*{_RESULTS}*"?{_NAME}', re.MULTILINE)
 
 
@@ -198,6 +199,8 @@ class UpstreamParser(LocatingParser):
             if not self._is_known(match[1])
         ]
         op = self._skipped(token.text, start, sum(count for _, count in results), nested)
+        if symbol := _SYMBOL.match(text, token.span.end, end):  # so that it can be found unused
+            op.attributes["sym_name"] = StringAttr(symbol[1])
         values = iter(op.results)
         for name, count in results:
             self._register_ssa_definition(name.text[1:], [next(values) for _ in range(count)], name)

@@ -29,6 +29,7 @@ from ...dialects import primitives
 from ...dialects.compute.expressions import Apply, Index, Literal
 from ...dialects.primitives import Primitive, Signedness
 from ...dialects.primitives.builtin import BUILTIN
+from ...dialects.primitives.comparisons import SGE, SGT
 from ...dialects.primitives.divisions import CEILDIVSI, CEILDIVUI
 from ...dialects.primitives.record import Spelling
 from ...dialects.upstream.elements import ELEMENT_TYPES, array_of, element_dtype, element_type
@@ -67,6 +68,8 @@ _AS_SIGNED = {
     CEILDIVUI: CEILDIVSI,
 }
 """The same function, if no operand is negative."""
+_PICKS_SMALLER = {primitives.SLT: True, primitives.SLE: True, SGT: False, SGE: False}
+"""Whether a comparison that holds has the smaller value first."""
 _DIVISIONS = (primitives.DIVSI, primitives.FLOORDIVSI, primitives.REMSI, CEILDIVSI)
 
 
@@ -109,11 +112,23 @@ def _on_sizes(record: Primitive, operands: Sequence[Scalar], facts: Facts) -> Sc
     return index(facts.simplify(result)) if is_short else None
 
 
+def _select(test: Scalar, a: Scalar, b: Scalar, facts: Facts | None) -> Scalar:
+    """A choice of the smaller or the larger of two sizes is still a size."""
+    if test.constant is not None:
+        return a if test.constant else b
+    compared = test.expr
+    if isinstance(compared, Apply) and compared.primitive in _PICKS_SMALLER and a.size is not None:
+        if compared.arguments in ((a.expr, b.expr), (b.expr, a.expr)):
+            is_least = _PICKS_SMALLER[compared.primitive] == (compared.arguments[0] is a.expr)
+            extreme = primitives.MINSI if is_least else primitives.MAXSI
+            return apply_primitive(extreme, a, b, facts=facts)
+    return scalar.where(test, a, b)
+
+
 def apply_primitive(record: Primitive, *operands: Scalar, facts: Facts | None = None) -> Scalar:
     """Applies a primitive that is no conversion, and folds what sizes and constants settle."""
     if record is primitives.SELECT:
-        test, a, b = operands
-        return scalar.where(test, a, b) if test.constant is None else a if test.constant else b
+        return _select(*operands, facts=facts)
     if (size := _on_sizes(record, operands, _facts(facts))) is not None:
         return size
     like = operands[0].dtype

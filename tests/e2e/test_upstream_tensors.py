@@ -309,6 +309,24 @@ def test_forall_switch_and_sizes_from_data():
             program(x, 2, np.int32(shape))
 
 
+def test_a_size_that_is_clamped_by_selects_stays_symbolic():
+    text = main(
+        "%x: !V",
+        "!V",
+        """
+        %n = tensor.dim %x, %c0 : !V
+        %long = arith.cmpi sgt, %n, %c3 : index
+        %stop = arith.select %long, %c3, %n : index
+        %short = arith.cmpi slt, %stop, %c1 : index
+        %size = arith.select %short, %c1, %stop : index
+        %r0 = tensor.splat %zero[%size] : !V
+        """,
+    )
+    program = compile_text(text, **QUICK)
+    assert "graph.measure" not in program.ir("graph")
+    assert [program(floats(n)).size for n in range(6)] == [1, 1, 2, 3, 3, 3]
+
+
 def test_a_loop_far_from_zero_keeps_its_count():
     program = compile_text(
         main(

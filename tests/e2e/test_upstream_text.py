@@ -181,6 +181,7 @@ def test_each_named_op_means_what_mlir_generalizes_it_to():
 
 
 THREE = """
+ml_program.global private mutable @seed(dense<0> : tensor<i64>) : tensor<i64>
 func.func @double(%x: tensor<?xf32>) -> tensor<?xf32> {
   %y = func.call @add(%x, %x) : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
   return %y : tensor<?xf32>
