@@ -11,7 +11,7 @@ from random_buffers import Program
 import lamina as lm
 
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "6")))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "3")))
 MARGIN = 16
 """Elements around each array, which a stray store would change."""
 

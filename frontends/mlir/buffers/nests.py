@@ -16,7 +16,7 @@ from xdsl.ir.affine import AffineDimExpr
 from ....dialects import loop
 from ....dialects.primitives import EXP, MAXIMUMF
 from ....dialects.upstream import linalg
-from ....lang.scalar import Scalar, as_scalar
+from ....lang.scalar import Scalar, as_scalar, known_magnitudes
 from ....passes.loop.raising import raise_nest
 from ....passes.loop.summaries import NotAStage, summarize
 from ....support import sizes
@@ -111,7 +111,10 @@ def _scheduled_extent(t: Translator, extent: Size) -> Size:
     """A schedule can guess at a plain size, but not at a tile's `min(32, N - 32 * i)`."""
     if sizes.variables(extent) <= t.emitter.symbols or sizes.as_variable(extent):
         return extent
-    return sizes.maximum(t.emitter.named(index(extent).expr), 0)
+    named, most = sizes.maximum(t.emitter.named(index(extent).expr), 0), t.memory.bound(extent)
+    if most is None or not known_magnitudes().fits(most):
+        return named
+    return sizes.minimum(named, sizes.maximum(most, 0))  # the bound lets memory be planned
 
 
 def _window_conditions(
