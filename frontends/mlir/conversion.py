@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, NameLoc, NoneAttr, U
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.traits import NoTerminator
 
 from ...dialects.locations import describe, place_of
 from ...dialects.modules import verify
@@ -127,13 +128,15 @@ def _listed(places: list[str]) -> str:
 
 
 def verify_order(region: Region, visible: set[SSAValue]) -> None:
-    """xDSL's verifier lets a value be used before it is defined.
+    """xDSL's verifier lets a block be empty, and a value be used before it is defined.
 
     Within a region of several blocks, only a use in the value's own block is checked.
     """
     own = [x for block in region.blocks for x in _defined_in(block)]
     visible.update(own)
     for block in region.blocks:
+        if (owner := region.parent) and not block.ops and not owner.has_trait(NoTerminator):
+            raise CompileError(f"{owner.name} has a block with no terminator", place_of(owner))
         visible.difference_update(x for op in block.ops for x in op.results)
         for op in block.ops:
             if not visible.issuperset(op.operands):

@@ -72,13 +72,15 @@ def checked(value: Scalar, tests: Sequence[Expr], message: str) -> Scalar:
     return replace(value, expr=expr)
 
 
-def checked_read(source: Converted, shape: Shape, position: Sequence[Scalar]) -> Scalar:
+def checked_read(
+    source: Converted, shape: Shape, position: Sequence[Scalar], message: str
+) -> Scalar:
     """Unlike NumPy's, a negative index is out of range."""
     safe, guard, tests = range_tests(position, shape)
     element = element_of(source, safe)
     if isinstance(source, Tensor) and isinstance(element.expr, Load):
         element = replace(element, expr=element.expr.guarded(guard))
-    return checked(element, tests, f"an index is out of range for the shape {list(shape)}")
+    return checked(element, tests, message)
 
 
 def choose(test: Scalar, taken: Scalar, other: Scalar) -> Scalar:

@@ -61,6 +61,7 @@ class ConvertEntry(RewritePattern):
                 raise CompileError("a function on tensors must return something")
             returned = [value_of(stored(each)) for each in results]
             function = builder.finish(returned, inputs=names_attr(names))
+        function.location = op.location
         rewriter.replace(op, [*unit.functions, function])
         for callee in self._symbols.values():
             if callee is not op:

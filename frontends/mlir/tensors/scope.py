@@ -83,6 +83,8 @@ class Scope:
         for op in ops:
             self.conversion.op = op
             with located_at(op):
+                if op.name not in self.conversion.patterns:
+                    raise self.error("it does not belong here")
                 results = self.conversion.patterns[op.name](op, self)
                 self._bind(op.results, results if isinstance(results, list | tuple) else [results])
         self.conversion.op = around

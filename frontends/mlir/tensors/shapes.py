@@ -10,6 +10,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from .... import ops
+from ....dialects.locations import place_of
 from ....dialects.primitives import EQ
 from ....dialects.upstream import tensor
 from ....dialects.upstream.elements import element_dtype
@@ -106,7 +107,9 @@ def _position(op: tensor.ExtractOp | tensor.InsertOp, scope: Scope, shape: Shape
 
 def _extract(op: tensor.ExtractOp, scope: Scope) -> Scalar:
     shape = scope.shape(op.tensor)
-    return checked_read(scope[op.tensor], shape, _position(op, scope, shape))
+    # The check runs in whichever stage uses the element, so its message names this op.
+    message = f"an index is out of range for the shape {list(shape)}, in the read at {place_of(op)}"
+    return checked_read(scope[op.tensor], shape, _position(op, scope, shape), message)
 
 
 def _insert(op: tensor.InsertOp, scope: Scope) -> Converted:

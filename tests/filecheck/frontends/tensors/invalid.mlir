@@ -37,3 +37,9 @@ func.func @early(%x: tensor<4xf32>) -> tensor<4xf32> {
 func.func @nothing(%x: tensor<4xf32>) {
   return
 }
+
+// -----
+
+// expected-error @below {{func.func has a block with no terminator}}
+func.func @empty(%x: tensor<4xf32>) -> tensor<4xf32> {
+}
