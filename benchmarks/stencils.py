@@ -162,8 +162,8 @@ def _lamina(name: str, form: str) -> Callable[[], object]:
     return PIPELINES[name].checked(FORMS[form](PIPELINES[name]))
 
 
-def _halide(name: str, autoscheduler: str, threads: int = THREADS) -> Callable[[], object]:
-    os.environ["HL_NUM_THREADS"] = str(threads)
+def _halide(name: str, autoscheduler: str) -> Callable[[], object]:
+    os.environ["HL_NUM_THREADS"] = str(THREADS)
     import halide as hl
 
     pipeline, library = PIPELINES[name], f"libautoschedule_{autoscheduler.lower()}.*"
