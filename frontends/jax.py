@@ -28,13 +28,14 @@ from xdsl.dialects.builtin import (
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import stablehlo as hlo
 from ..dialects.attributes import SizesAttr
 from ..dialects.functions import MAIN
 from ..dialects.locations import file_location
 from ..dialects.syntax import set_name
-from ..dialects.upstream.elements import ELEMENT_TYPES, dense_attr
+from ..dialects.upstream.elements import ELEMENT_TYPES, dense_attr, element_dtype
 from ..dialects.upstream.parser import UpstreamParser
 from ..support import sizes
 from ..support.dtypes import DType
@@ -79,11 +80,9 @@ def read_exported(exported: Any, context: Context) -> ModuleOp:
     if platforms[1:]:  # then the first argument says which one runs it
         chosen = platforms.index("cpu") if "cpu" in platforms else 0
         index = main.args[0]
-        number = dense_attr(
-            index.type, np.array(chosen, ELEMENT_TYPES[index.type.element_type].numpy)
-        )
+        number = dense_attr(index.type, np.array(chosen, element_dtype(index.type).numpy))
         constant = hlo.ConstantOp.of((), [index.type], {"value": number})
-        main.body.block.insert_op_before(constant, main.body.block.first_op)
+        Rewriter.insert_op(constant, InsertPoint.at_start(main.body.block))
         index.replace_all_uses_with(constant.result)
         main.body.block.erase_arg(index)
     if _EXPORTED_BODY in symbols_of(module):

@@ -24,7 +24,8 @@ Integers = DenseArrayBase | DenseIntOrFPElementsAttr
 
 def integers(attribute: Integers | None, default: Axes = ()) -> Axes:
     """The elements in row-major order, or `default` if the attribute is left out."""
-    return default if attribute is None else tuple(map(int, attribute.get_values()))  # pyright: ignore[reportAttributeAccessIssue]
+    values: Any = default if attribute is None else attribute.get_values()
+    return tuple(map(int, values))
 
 
 def is_set(flag: IntegerAttr | None) -> bool:

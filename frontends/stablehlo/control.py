@@ -55,11 +55,13 @@ def _shape_assertion(op: hlo.CustomCallOp, scope: Scope) -> list[Tensor]:
     }
     reason = re.sub(r"\{\d+\}", lambda match: str(values.get(match[0], "?")), text)
     compare = maker(truth, hlo.CompareOp.name)
-    relation = compare and _RELATIONS.get(compare.comparison_direction.data)
-    sides = [*map(scope.number, compare.operands)] if relation else [None]
-    if not all(isinstance(side, Size) for side in sides):
-        relation, sides = equal, [*measure(scope[truth].astype(DType.i64)), 1]
-    require(relation(*sides), reason or "an assertion on the shapes fails")
+    relation = _RELATIONS.get(compare.comparison_direction.data) if compare else None
+    sides = [*map(scope.number, compare.operands)] if compare else []
+    if relation and all(isinstance(side, Size) for side in sides):
+        condition = relation(*sides)
+    else:
+        condition = equal(measure(scope[truth].astype(DType.i64))[0], 1)
+    require(condition, reason or "an assertion on the shapes fails")
     return []
 
 
@@ -174,9 +176,9 @@ class _Loop:
         for n, update in self.updates.items():
             row, shape = scope[update.update], scope.unexpanded(update.operand).shape
             starts = window_starts(scope, update.start_indices, shape, row.shape)
-            is_whole = row.shape[1:] == shape[1:] and not isinstance(starts[0], Tensor)
+            first, is_whole = starts[0], row.shape[1:] == shape[1:]
             ways = {number: 1, shape[0] - 1 - number: -1}
-            self.directions[n] = ways.get(starts[0], 0) if is_whole else 0
+            self.directions[n] = ways.get(first, 0) if is_whole and isinstance(first, Size) else 0
             results += row, *(ops.full((), x, DType.i64) for x in starts if not self.directions[n])
         scope.counters = {k: x for k, x in scope.counters.items() if k.owner is not body.block}
         return results
@@ -192,8 +194,8 @@ class _Loop:
         """Traces the loop."""
         state = [self.scope[self.op.inputs[n]] for n in self.carried]
         if state and not (self.counter and self.counter.steps == 0):
-            end = {"count": self.counter.steps} if self.counter else {"condition": self._goes_on}
-            found = list(loop(self._step, *state, **end))
+            count, test = (self.counter.steps, None) if self.counter else (None, self._goes_on)
+            found = list(loop(self._step, *state, count=count, condition=test))
             state, stacks = found[: len(state)], found[len(state) :]
             written = {n: self._written(n, stacks) for n in self.updates}
             return [written.get(n, x) for n, x in enumerate(self._whole(state))]

@@ -74,7 +74,7 @@ def _trsm(op: hlo.CustomCallOp, scope: Scope) -> Tensor:
 @table.converts(*_lapack("getrf"))
 def _getrf(op: hlo.CustomCallOp, scope: Scope) -> list[Tensor]:
     factors, pivots = ops.lu_factor(*scope.each(op.inputs))
-    return [factors, (pivots + 1).astype(DType.i32), _status(factors, factors == 0)]
+    return [factors, (pivots + 1).astype(DType.i32), _status(factors, ops.equal(factors, 0))]
 
 
 @table.converts(*_lapack("geqrf"))

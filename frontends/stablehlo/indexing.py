@@ -81,9 +81,8 @@ def clamped(start: Start, room: Size) -> Start:
     """Limits a start to lie between 0 and `room`."""
     if not isinstance(start, Tensor):
         return known_facts().simplify(sizes.minimum(sizes.maximum(start, 0), room))
-    if start.dtype is DType.u64:
-        start = ops.minimum(start, sizes.LIMIT)
-    return ops.clip(start.astype(DType.i64), 0, room)
+    limited = ops.minimum(start, sizes.LIMIT) if start.dtype is DType.u64 else start
+    return ops.clip(limited.astype(DType.i64), 0, room)
 
 
 def window_starts(
@@ -144,8 +143,8 @@ class _Windows:
 
 @table.converts(hlo.GatherOp, hlo.DynamicGatherOp)
 def _gather(op: hlo.GatherOp | hlo.DynamicGatherOp, scope: Scope) -> Tensor:
-    x, is_fixed = scope[op.operand], isinstance(op, hlo.GatherOp)
-    shape = integers(op.slice_sizes) if is_fixed else scope.sizes(op.slice_sizes)
+    x, given = scope[op.operand], op.slice_sizes
+    shape = scope.sizes(given) if isinstance(given, SSAValue) else integers(given)
     windows = _Windows(op.dimension_numbers.data, x.ndim, scope[op.start_indices])
     taken = ops.take_windows(x, windows.starts, shape)
     if taken.shape != (full := (*windows.batch, *shape)):
