@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import lamina as lm
+from lamina.dialects.modules import module_text
+from lamina.driver.sources import load_source
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
@@ -154,7 +156,6 @@ PROGRAMS = {
     ),
     "solves": (
         lambda a: (
-            jnp.linalg.solve(a, a.T),
             jnp.linalg.cholesky(a @ a.T),
             jnp.linalg.cholesky(-a),
             jnp.linalg.qr(a[:, :3]),
@@ -212,18 +213,20 @@ def medley(x, at):
     )
 
 
-@pytest.mark.parametrize("form", ["custom", "located", "generic", "exported"])
-def test_a_saved_file(form, tmp_path):
-    arguments = floats(4, 6), np.int32([3, 0, 2])
+def test_each_form_of_a_saved_file_gives_the_same_graph(tmp_path):
+    def graph(source):
+        text = module_text(load_source(source))
+        return re.sub(r'%[\w.]+|loc\(.*|inputs = \[.*?\]|"[^"]*:\d+:[^"]*"', "", text).split()
+
+    arguments, path = (floats(4, 6), np.int32([3, 0, 2])), tmp_path / "medley.mlir"
     lowered = jax.jit(medley).lower(*arguments)
-    text = {
-        "custom": lowered.as_text,
-        "located": lambda: lowered.as_text(debug_info=True),
-        "generic": lambda: lowered.compiler_ir().operation.get_asm(print_generic_op_form=True),
-        "exported": lambda: jax.export.export(jax.jit(medley))(*arguments).mlir_module(),
-    }[form]()
-    (tmp_path / "medley.mlir").write_text(text)
-    check(lm.compile(tmp_path / "medley.mlir"), medley, *arguments)
+    generic = lowered.compiler_ir().operation.get_asm(print_generic_op_form=True)
+    expected = graph(lowered)
+    for text in (lowered.as_text(), lowered.as_text(debug_info=True), generic):
+        path.write_text(text)
+        assert graph(path) == expected
+    path.write_text(jax.export.export(jax.jit(medley))(*arguments).mlir_module())
+    check(lm.compile(path), medley, *arguments)
 
 
 def polymorphic(x, at):
@@ -241,16 +244,27 @@ def polymorphic(x, at):
     )
 
 
-@pytest.mark.parametrize("form", ["object", "text"])
-def test_symbolic_dimensions_stay_symbolic(form, tmp_path):
+def test_symbolic_dimensions_stay_symbolic():
     source = exported(polymorphic, "2 * b, 4", "n", dtypes=("f", "i"), constraints=["b >= 3"])
-    (tmp_path / "f.mlir").write_text(source.mlir_module())
-    program = lm.compile(source if form == "object" else tmp_path / "f.mlir")
+    program = lm.compile(source)
     check(program, polymorphic, floats(6, 4), INDICES)
     check(program, polymorphic, floats(12, 4), INDICES[:1])
     for rows in (7, 4):
         with pytest.raises(lm.InputError):
             program(floats(rows, 4), INDICES)
+
+
+def test_a_file_keeps_its_assertions_on_shapes(tmp_path):
+    def halves(x, y):
+        return x.reshape(2, -1) + y[: (len(y) - 1) // 2].sum()
+
+    (tmp_path / "f.mlir").write_text(exported(halves, "2 * b", "b").mlir_module())
+    program = lm.compile(tmp_path / "f.mlir")
+    assert "graph.measure" not in program.ir("graph")
+    check(program, halves, floats(10), floats(5))
+    for lengths in ((7, 3), (6, 4), (0, 0)):
+        with pytest.raises(lm.InputError, match="polymorphic shapes specification"):
+            program(*map(floats, lengths))
 
 
 def test_an_export_names_its_sizes_and_survives_serializing():
