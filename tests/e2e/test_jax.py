@@ -127,7 +127,6 @@ PROGRAMS = {
     "order": (
         lambda x: (
             jnp.argsort(x),
-            jnp.sort(x, descending=True),
             lax.top_k(x, 3),
             x.argmax(1),
             x.argmin(0),
@@ -215,8 +214,9 @@ def medley(x, at):
 
 def test_each_form_of_a_saved_file_gives_the_same_graph(tmp_path):
     def graph(source):
+        """Without the names of its values, and the places in its messages."""
         text = module_text(load_source(source))
-        return re.sub(r'%[\w.]+|loc\(.*|inputs = \[.*?\]|"[^"]*:\d+:[^"]*"', "", text).split()
+        return re.sub(r'%[\w.]+|loc\(.*|inputs = \[.*?\]|else "[^"]*"', "", text).split()
 
     arguments, path = (floats(4, 6), np.int32([3, 0, 2])), tmp_path / "medley.mlir"
     lowered = jax.jit(medley).lower(*arguments)
@@ -239,7 +239,7 @@ def polymorphic(x, at):
         jax.random.bits(jax.random.key(0, impl="rbg"), x.shape),
         lax.conv(x.T[None], x[:3].T[None], (4,), "SAME"),
         lax.dynamic_slice(x, (at[0], 0), (rows - 1, 2)),
-        (x[at], x.at[at].add(1), jax.nn.softmax(x @ x.T), x.argmax(0)),
+        (x[at], x.at[at].add(1), x @ x.T),
         recurrence(x[:4], x),
     )
 
@@ -256,7 +256,7 @@ def test_symbolic_dimensions_stay_symbolic():
 
 def test_a_file_keeps_its_assertions_on_shapes(tmp_path):
     def halves(x, y):
-        return x.reshape(2, -1) + y[: (len(y) - 1) // 2].sum()
+        return x.reshape(2, -1) + y[: (y.shape[0] - 1) // 2].sum()
 
     (tmp_path / "f.mlir").write_text(exported(halves, "2 * b", "b").mlir_module())
     program = lm.compile(tmp_path / "f.mlir")

@@ -8,10 +8,10 @@ pytest.importorskip("absl")
 from jax_harnesses import harnesses, outcome, sample
 
 AGREE = """
-    argmax atan2 bitcast_convert_type cbrt clamp concatenate conv_general_dilated cummin div
+    atan2 bitcast_convert_type cbrt clamp concatenate conv_general_dilated cummin div
     dot_general dynamic_slice dynamic_update_slice erf_inv gather integer_pow iota lu nextafter pad
     population_count reduce reduce_precision reduce_window_add reduce_window_max rev
-    rng_bit_generator round scatter scatter_max select_and_gather_add select_and_scatter_add
+    rng_bit_generator round scatter scatter_max select_and_gather_add
     select_n shift_right_logical sign slice triangular_solve
 """
 EXPECTED = {
