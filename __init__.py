@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from .lang.dim import dim
     from .lang.graph import graph
     from .lang.kernel.definitions import call, extern, kernel
-    from .lang.kernel.statements import grid, parallel
+    from .lang.kernel.interpreter import interpret
+    from .lang.kernel.iteration import grid, parallel, prange
     from .lang.operator import operator
     from .ops.new_primitives import primitive
     from .passes.backend import Backend, Code
@@ -50,9 +51,11 @@ _HOMES = {
     "tune": ".driver.tune.session",
     "call": ".lang.kernel.definitions",
     "extern": ".lang.kernel.definitions",
-    "grid": ".lang.kernel.statements",
+    "grid": ".lang.kernel.iteration",
+    "interpret": ".lang.kernel.interpreter",
+    "prange": ".lang.kernel.iteration",
     "kernel": ".lang.kernel.definitions",
-    "parallel": ".lang.kernel.statements",
+    "parallel": ".lang.kernel.iteration",
     "compile": ".driver.compile",
     "compute": ".lang.compute",
     "cond": ".lang.control",
@@ -72,8 +75,8 @@ __all__ = [
     "LaminaError", "Pipeline", "PipelineStep", "Program", "Region", "Schedule", "ScheduleError",
     "array_api", "authoring", "bf16", "bool_", "call", "compile", "compute", "cond", "dim",
     "extern", "f16", "f32", "f64", "from_torch", "graph", "grid", "i8", "i16", "i32", "i64",
-    "kernel", "load", "loop", "onnx_backend", "operator", "ops", "parallel", "pattern", "primitive",
-    "reduce", "tune", "u8", "u16", "u32", "u64",
+    "interpret", "kernel", "load", "loop", "onnx_backend", "operator", "ops", "parallel", "pattern",
+    "prange", "primitive", "reduce", "tune", "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 

@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from ..backends.llvm.codegen import MachineCode
 from ..dialects import device, graph, llvmx
 from ..dialects.modules import module_text, standalone
+from ..lang.signatures import TypedFunction
 from ..passes.backend import Backend
 from ..passes.extensions import Extension
 from ..passes.loop.checks import UNCHECKED
@@ -27,7 +28,7 @@ from ..passes.running import Watcher, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.loading import program_of
 from ..runtime.program import Program
-from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError
+from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError, located
 from ..support.files import FilesRead, recording_reads
 from ..support.llvm.options import LLVMOptions
 from ..support.process.collector import collector_paused
@@ -40,7 +41,7 @@ from .export import export
 from .schedules import Schedule, attach
 from .sources import load_source
 from .toolchain import Toolchain
-from .variants import ProgramsByAnswer, Specializing
+from .variants import ProgramsByAnswer, ProgramsByType, Specializing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -162,6 +163,12 @@ def compile_with_progress(
     source: Any, options: CompileOptions, progress: Progress = lambda step, done: None
 ) -> Program:
     progress("read", 0)
+    if isinstance(source, TypedFunction):
+        with located(source.place):
+            if source.open_parameters:
+                return ProgramsByType(
+                    source, partial(compile_with_progress, options=_snapshot(options))
+                )
     with recording_reads() as read:
         try:
             module = prepare(source, replace(options, answers=options.answers or ()))

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ..lang.signatures import TypedFunction
 from ..runtime.arguments import as_array, match_arguments, solve_sizes
 from ..runtime.image import Image
 from ..runtime.program import Origin, Program, Stats
@@ -53,6 +54,39 @@ class _Variants(Program):
     @property
     def _signature(self) -> Signature:
         return self._inputs
+
+
+class ProgramsByType(_Variants):
+    """Has a program for each set of dtypes and ranks that calls give to parameters with no type."""
+
+    def __init__(self, function: TypedFunction, build: Callable[[TypedFunction], Program]) -> None:
+        super().__init__({})
+        self._function, self._open, self._build = function, function.open_parameters, build
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        program, arguments = self._for(self._function.arguments(positional, named))
+        return program(*arguments.values())
+
+    def _variant(self, /, **named: Any) -> tuple[Program, dict[str, Any]]:
+        return self._for(self._function.arguments((), named))
+
+    def _for(self, arguments: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
+        forms = dict(zip(self._open, self._function.forms_of(self._open, arguments), strict=True))
+        program = self._kept(
+            (*forms.values(),), lambda: self._build(self._function.specialized(forms))
+        )
+        return program, {name: arguments[name] for name in program._signature.input_names}
+
+    def __repr__(self) -> str:
+        return f"Program({self._function.name}{self._function.signature})"
+
+    def _source(self) -> NoReturn:
+        raise CompileError(
+            f"for this, the parameter {self._open[0]!r} needs a type, such as f32[M, 64]",
+            self._function.place,
+        )
+
+    _image = property(_source)  # pyright: ignore[reportAssignmentType]
 
 
 class Specializing(_Variants):

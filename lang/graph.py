@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnitAttr, UnknownLoc
 
@@ -30,8 +30,12 @@ from .unit import Callee, Library, Unit
 class Graph(TypedFunction):
     """A function marked `@lm.graph`. Compile it, or call it from a graph, operator or kernel."""
 
+    FIXES_NUMBERS: ClassVar = True
+
     def __call__(self, *positional: Any, **named: Any) -> Any:
         if not Tracer.is_active():
+            return self.run(positional, named)
+        if self.open_parameters:
             return self.function(*positional, **named)
         unit = Tracer.current().unit
         if self not in unit.callees:
@@ -52,9 +56,10 @@ class Graph(TypedFunction):
 
     def _run(self, inputs: Mapping[str, Tensor]) -> Any:
         """Calls the function. A decorator's wrapper gets the inputs by position, not by name."""
-        if self._defined is self.function:
-            return self.function(**inputs)
-        bound = self.signature.bind(**inputs)
+        inputs = {**inputs, **self.fixed}
+        bound = inspect.BoundArguments(
+            self.signature, {x: inputs[x] for x in self.signature.parameters}
+        )  # pyright: ignore[reportArgumentType]
         return self.function(*bound.args, **bound.kwargs)
 
     def _trace(self, unit: Unit, name: str) -> Callee:
@@ -98,7 +103,8 @@ def graph(function: Callable[..., Any]) -> Graph:
     """Decorates a function of immutable tensors, whose parameters have types like `f32[M, 64]`.
 
     `lm.compile` traces the function: it runs it once on tensors that have no values, and records
-    the operators that it applies. Graphs, operators and kernels may call it.
+    the operators that it applies. Graphs, operators and kernels may call it. Called on
+    arrays, it compiles itself.
     """
     return Graph(function)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from types import ModuleType
@@ -13,12 +12,12 @@ import numpy as np
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.process.forks import importing
-from ..support.sizes import Shape, Size, as_size
+from ..support.sizes import Shape, Size
 from ..support.sizes.comparisons import Comparison
-from ..support.sizes.facts import equal
 from .indexing import checked_element, padded_element
 from .scalar import Scalar
-from .tracer import Tracer, Value, require
+from .subscripts import Selection, without_masks
+from .tracer import Tracer, Value
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 """The revisions of the Python array API standard that code may ask a tensor for."""
@@ -112,26 +111,7 @@ class Tensor:
 
     def subscript(self, key: tuple[Any, ...]) -> Tensor:
         """`self[key]` as a tensor, by NumPy's rules for slices, integer arrays and masks."""
-        key = tuple(map(_as_index, key))
-        picks = [n for n, index in enumerate(key) if isinstance(index, Tensor | Size | np.integer)]
-        are_adjacent = not picks or picks[-1] - picks[0] < len(picks)
-        used = sum(map(_axes_taken, key))
-        ellipses = [position for position, index in enumerate(key) if index is ...]
-        if used > self.ndim or len(ellipses) > 1:
-            raise CompileError(f"too many indices for {self}")
-        at = ellipses[0] if ellipses else len(key)
-        key = (*key[:at], *[slice(None)] * (self.ndim - used), *key[at + 1 :])
-        if not any(isinstance(index, Tensor) for index in key):
-            return _call("strided_slice", self, tuple(map(_slice_option, key)))
-        x, key = _without_masks(self, key)
-        sliced = x.subscript(tuple(slice(None) if isinstance(i, Tensor) else i for i in key))
-        kept = [index for index in key if not isinstance(index, Size | np.integer)]
-        arrays = {axis: index for axis, index in enumerate(kept) if isinstance(index, Tensor)}
-        # The arrays' axes go first if a slice lies between two arrays, or an array and an integer.
-        position = min(arrays) if are_adjacent else 0
-        if list(arrays) == [position]:
-            return _call("take", sliced, arrays[position], position)
-        return _call("take_points", sliced, tuple(arrays.values()), tuple(arrays), position)
+        return Selection.of(*without_masks(self, [*map(as_index, key)], _coordinates)).taken()
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise CompileError("a tensor cannot be changed; build a new one, as with ops.where")
@@ -184,32 +164,15 @@ def _unpacked(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-def _as_index(index: Any) -> Any:
+def _coordinates(mask: Tensor) -> Sequence[Tensor]:
+    return mask.__array_namespace__().nonzero(mask)
+
+
+def as_index(index: Any) -> Any:
+    """An entry of a key, with a tensor for a list or an array."""
     if isinstance(index, list) and not index:
         return as_tensor(np.empty(0, np.int64))
     return as_tensor(index) if isinstance(index, np.ndarray | list) else index
-
-
-def _is_mask(index: Any) -> bool:
-    return isinstance(index, Tensor) and index.dtype is DType.bool
-
-
-def _axes_taken(index: Any) -> int:
-    return index.ndim if _is_mask(index) else int(index is not None and index is not ...)
-
-
-def _without_masks(x: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, tuple[Any, ...]]:
-    """Merges the axes that each mask covers, and indexes that axis where the mask holds."""
-    indices, axis = list(key), 0
-    for n, index in enumerate(key):
-        if _is_mask(index):
-            end = axis + index.ndim
-            for size, wanted in zip(index.shape, x.shape[axis:end], strict=True):
-                require(equal(size, wanted), f"the mask {index} must fit {x} from axis {axis}")
-            x = x.reshape((*x.shape[:axis], math.prod(x.shape[axis:end]), *x.shape[end:]))
-            (indices[n],) = x.__array_namespace__().nonzero(index.ravel())
-        axis += index is not None
-    return x, tuple(indices)
 
 
 def check_device(device: Any) -> None:
@@ -218,14 +181,6 @@ def check_device(device: Any) -> None:
         raise CompileError(
             f"a traced tensor cannot move to the device {device!r}; give lm.compile a target"
         )
-
-
-def _slice_option(index: Any) -> Any:
-    if isinstance(index, slice):
-        return tuple(x if x is None else as_size(x) for x in (index.start, index.stop, index.step))
-    if isinstance(index, bool):
-        raise CompileError("a bool is not an index")
-    return None if index is None else as_size(index)
 
 
 def value_of(tensor: Tensor) -> Value:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..lang.dim import dim
 from ..lang.kernel.definitions import kernel
-from ..lang.kernel.statements import grid, parallel
+from ..lang.kernel.iteration import grid, parallel
 from ..support.dtypes import DType
 
 f32, i64, bool_ = DType.f32, DType.i64, DType.bool

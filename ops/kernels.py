@@ -11,7 +11,7 @@ from typing import Any
 
 from ..lang.dim import dim
 from ..lang.kernel.definitions import kernel
-from ..lang.kernel.statements import grid, parallel
+from ..lang.kernel.iteration import grid, parallel
 from ..lang.operator import Operator
 from ..support.dtypes import DType
 

@@ -28,6 +28,7 @@ from ..support.llvm.options import LLVMOptions, Remark
 from ..support.targets import Target, is_described, resolve_target
 from .calls import UNPACKING_ENTRY, needs_unpacking, packing, unpacking_object
 from .gpu_code import GpuCode
+from .messages import PRINT, REPORT, Messages
 from .pool import PARALLEL_FOR, POOL, compiled_pool, pool_name, start_pool
 from .regions import Offload, device_function
 from .signature import ENTRY, Signature
@@ -129,10 +130,15 @@ class Entry:
             builder.add_object_img(data)
         for symbol, array in image.weights.items():
             builder.import_symbol(symbol, array.ctypes.data)
+        self.messages = Messages()
+        builder.import_symbol(REPORT, self.messages.address_of(REPORT))
         for name, extern in dict(
             zip(signature.extern_names, signature.externs, strict=True)
         ).items():
-            builder.import_symbol(name, _address_of(*extern))
+            is_print = extern == (PRINT, None)
+            builder.import_symbol(
+                name, self.messages.address_of(PRINT) if is_print else _address_of(*extern)
+            )
         for source in image.offload.sources:
             for library in source.libraries:
                 _open(library, source.backend)

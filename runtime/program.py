@@ -112,9 +112,8 @@ class Program:
         self, given: Sequence[np.ndarray], inputs: Sequence[np.ndarray], sizing: CallPlan
     ) -> Any:
         """Runs on `inputs`, which are the `given` arrays or dense copies of them."""
-        signature, results = self._image.signature, self._run(inputs, sizing)
-        if signature.trimmed:
-            results = self._trimmed(inputs, results)
+        signature = self._image.signature
+        results = (self._trimmed if signature.trimmed else self._run)(inputs, sizing)
         for n in signature.written:
             if inputs[n] is not given[n]:
                 given[n][...] = inputs[n]
@@ -140,7 +139,9 @@ class Program:
         if self._calls_left_in_period <= 0:
             self._free_unused()
         if status:
-            raise InputError(self._image.signature.errors[status - 1])
+            raise InputError(
+                self._image.signature.errors[status - 1] + self._entry.messages.details(status)
+            )
         return results
 
     def _free_unused(self) -> None:
@@ -149,9 +150,11 @@ class Program:
         for memory in (self._workspaces, *self._results):
             memory.free_unused()
 
-    def _trimmed(self, inputs: Sequence[np.ndarray], results: list[np.ndarray]) -> list[np.ndarray]:
-        """Gives each flat result its shape, after a second run if one had too little room."""
+    def _trimmed(self, inputs: Sequence[np.ndarray], sizing: CallPlan) -> list[np.ndarray]:
+        """Runs, and gives each flat result its shape. If one has too little room, it runs again."""
         signature = self._image.signature
+        originals = {n: inputs[n].copy() for n in signature.written}
+        results = self._run(inputs, sizing)
         shapes = {n: results[n + 1].tolist() for n in signature.trimmed}
         counts = {n: math.prod(shape) for n, shape in shapes.items()}
         if any(
@@ -161,6 +164,8 @@ class Program:
             self._capacities = capacities = dict(zip(signature.capacities, doubled, strict=True))
             self._sizings.clear()
             if any(count > results[n].size for n, count in counts.items()):
+                for n, original in originals.items():
+                    inputs[n][...] = original
                 results = self._run(inputs, self._new_sizing(inputs, capacities))
         return [
             result[: counts[n]].reshape(shapes[n]).copy() if n in shapes else result

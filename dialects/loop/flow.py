@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i1, i64
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, UnitAttr, i1, i64
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -28,11 +28,11 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from ...support.sizes import Variable
+from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Condition, Facts
 from ...support.sizes.text import IR
 from .. import syntax
-from ..attributes import ConditionsAttr, NamesAttr
+from ..attributes import ConditionsAttr, NamesAttr, SizesAttr
 from ..directives import DIRECTIVES
 from ..interfaces.control import BranchLike, Jump, LoopLike, around_branches, is_serial_loop
 from ..interfaces.effects import BINDS_SIZE, MAY_NOT_END, Assertion, HasEffects
@@ -219,29 +219,42 @@ class RequireOp(IRDLOperation, Assertion):
 
     `loop.require [#i < N] else "message"`
 
-    The ops after it may assume the conditions.
+    The ops after it may assume the conditions. With `shows ["index"] [#i]` after the message, an
+    error on a CPU also gives the value of each of those sizes, under its label.
     """
 
     name = "loop.require"
 
     conditions = prop_def(ConditionsAttr)
     message = prop_def(StringAttr)
+    labels = opt_prop_def(ArrayAttr[StringAttr])
+    shown = opt_prop_def(SizesAttr)
     traits = traits_def(_RequirePatterns())
 
-    assembly_format = "custom<Text>($conditions) `else` $message attr-dict"
+    assembly_format = (
+        "custom<Text>($conditions) `else` $message "
+        "(`shows` $labels^ custom<Text>($shown))? attr-dict"
+    )
     custom_directives = DIRECTIVES
 
     @staticmethod
-    def of(conditions: Iterable[Condition], message: str) -> RequireOp:
-        properties = {
+    def of(
+        conditions: Iterable[Condition], message: str, shown: Mapping[str, Size] | None = None
+    ) -> RequireOp:
+        properties: dict[str, Attribute] = {
             "conditions": ConditionsAttr(tuple(conditions)),
             "message": StringAttr(message),
         }
+        if shown:
+            properties["labels"] = ArrayAttr(map(StringAttr, shown))
+            properties["shown"] = SizesAttr(tuple(shown.values()))
         return RequireOp.create(properties=properties)
 
     def verify_(self) -> None:
         if not self.conditions.data:
             raise VerifyException("it needs a condition")
+        if len(self.labels or ()) != len(self.shown.data if self.shown else ()):
+            raise VerifyException("each size that it shows has one label")
 
 
 class DropTrueRequirement(RewritePattern):

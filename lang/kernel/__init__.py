@@ -1,5 +1,6 @@
 """`@lm.kernel`: Python source, translated to the `loop` dialect.
 
-`statements` and `expressions` walk the source. `arrays` tracks buffers and views, `operators`
-turns expressions of arrays into small graphs, and `emitter` writes the ops.
+`statements`, `loops` and `expressions` walk the source. `arrays` tracks buffers and views, `joins`
+the names that hold different ones on different paths, `operators` turns expressions of arrays into
+small graphs, and `emitter` writes the ops.
 """

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.compute.expressions import Index, apply
@@ -21,12 +22,12 @@ from ...support.sizes import Shape, Size
 from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts, at_most, equal, less
 from ...support.sizes.layouts import linearize, row_major
-from ..indexing import checked_position, from_start
+from ..indexing import from_start
 from ..scalar import Scalar, as_scalar
-from .emitter import BlockScope, Emitter
+from .emitter import BlockScope, Emitter, cut_off
 from .inferences import Inferences
 from .mirrors import Mirrors
-from .overlap import Part, Root, find_race
+from .overlap import Part, Root, are_apart, find_race
 from .views import (
     MAX_DIVISOR_WEIGHT,
     assuming_nonempty,
@@ -36,7 +37,7 @@ from .views import (
 )
 
 
-def _axes(shape: Shape) -> tuple[Axis, ...]:
+def axes_for(shape: Shape) -> tuple[Axis, ...]:
     return tuple(Axis(sizes.index(f"i{n}"), extent) for n, extent in enumerate(shape))
 
 
@@ -48,12 +49,6 @@ class Array:
     frozen: str | None = None
     """Why it cannot be written, or None if it can."""
 
-    @staticmethod
-    def whole(buffer: SSAValue, name: str, shared_by: int = 0, frozen: str | None = None) -> Array:
-        shape = loop.buffer_of(buffer).spec.shape
-        indices = tuple(axis.index for axis in _axes(shape))
-        return Array(buffer, Part(Root(name, shape, shared_by), indices, _axes(shape)), frozen)
-
     @property
     def spec(self) -> TensorSpec:
         return loop.buffer_of(self.buffer).spec
@@ -64,35 +59,87 @@ class Array:
 
 
 @dataclass
-class _ParallelAccesses:
+class ParallelAccesses:
     """The accesses inside one parallel loop to arrays from outside it."""
 
     body: BlockScope
+    facts: Facts
+    """What is known before the loop."""
     accesses: dict[Part, bool] = field(default_factory=dict)
     lines: dict[Part, str] = field(default_factory=dict)
+
+    def race(self, grid: Sequence[Axis]) -> tuple[Part, Part] | None:
+        return find_race(grid, self.accesses, self.facts)
+
+    def error(self, race: tuple[Part, Part]) -> CompileError:
+        lines = " and ".join(dict.fromkeys(f"`{self.lines[part]}`" for part in race))
+        return CompileError(
+            f"iterations of this loop may touch the same element of {race[0].root.name}, in "
+            f"{lines}; if they never do, declare it with independent=True"
+        )
+
+    def refuse_other_uses(self, total: Array, name: str) -> None:
+        """Refuses any access to the memory of a total, which is not whole until the loop ends."""
+        for part, line in self.lines.items():
+            if not are_apart(part, total.part, self.facts):
+                raise CompileError(f"this loop adds up {name}, and also uses it in `{line}`")
 
 
 class Arrays:
     def __init__(self, emitter: Emitter, inferred: Inferences) -> None:
         self.emitter, self.inferred = emitter, inferred
         self._parameters: set[Root] = set()
-        self._watches: list[_ParallelAccesses] = []
+        self._watches: list[ParallelAccesses] = []
+        self._wholes: dict[Root, Array] = {}
+        self._rooms: dict[Root, Root] = {}
+        self._placed: dict[Operation, loop.ViewOp] = {}
         self.mirrors = Mirrors(emitter, inferred)
 
     # Making arrays
 
     def parameter(self, buffer: SSAValue, name: str) -> Array:
-        array = Array.whole(buffer, name)
+        array = self.adopt(buffer, name)
         self._parameters.add(array.part.root)
         return array
 
     def allocate(self, spec: TensorSpec) -> Array:
         buffer = self.emitter.add(loop.AllocOp.of(loop.Buffer.dense(spec))).results[0]
-        return Array.whole(buffer, "a local buffer", len(self._watches))
+        return self.adopt(buffer, "a local buffer", len(self._watches))
 
     def constant(self, constant: Constant) -> Array:
         buffer = self.emitter.add(loop.ConstantOp.of(constant)).results[0]
-        return Array.whole(buffer, "a constant", frozen="an array from Python is a constant")
+        return self.adopt(buffer, "a constant", frozen="an array from Python is a constant")
+
+    def adopt(
+        self, buffer: SSAValue, name: str, shared_by: int = 0, frozen: str | None = None
+    ) -> Array:
+        """Makes a root of a buffer that overlaps no other root."""
+        axes = axes_for(shape := loop.buffer_of(buffer).spec.shape)
+        part = Part(Root(name, shape, shared_by), tuple(axis.index for axis in axes), axes)
+        return self._wholes.setdefault(part.root, Array(buffer, part, frozen))
+
+    def private(self, shared: Array) -> Array:
+        """The same memory as a root of its own, which no iterations of the next loop share."""
+        return self.adopt(shared.buffer, "a local buffer", len(self._watches) + 1)
+
+    def place_in(self, local: Array, room: Array) -> None:
+        """Puts a local buffer at the start of another, which is free for as long as it is used."""
+        op = local.buffer.owner
+        assert isinstance(op, loop.AllocOp)
+        self._placed[op] = view = loop.ViewOp.of(room.buffer, 0, op.result.type)
+        Rewriter.insert_op(view, InsertPoint.before(op))
+        self._rooms[local.part.root] = room.part.root
+
+    def home(self, root: Root) -> Array:
+        """The whole of a root, or of the buffer that it has been placed in."""
+        while root in self._rooms:
+            root = self._rooms[root]
+        return self._wholes[root]
+
+    def finish(self) -> None:
+        """Removes the allocations of the buffers that were placed in others."""
+        for op, view in self._placed.items():
+            Rewriter.replace_op(op, [], view.results)
 
     def view(self, source: Array, stage: Stage) -> Array | None:
         """The stage, which is one load of `source`, as a view. None if no strides express it."""
@@ -120,7 +167,7 @@ class Arrays:
         frozen, is_dense = source.frozen or repeats, loop.buffer_of(memory).is_dense
         part = shortened_axes(emitter, part, repeats=bool(frozen))
         part = shortened_indices(emitter, part, flat if is_dense else None)
-        return Array(self._emit_view(memory, offset, part, strides), part, frozen)
+        return Array(self.emit_view(memory, offset, part, strides), part, frozen)
 
     def with_short_extents(self, array: Array) -> Array:
         """The same elements, with a name for each extent that is too long to divide by."""
@@ -128,9 +175,9 @@ class Arrays:
         part = shortened_axes(self.emitter, array.part, MAX_DIVISOR_WEIGHT, repeats=repeats)
         if part == array.part:
             return array
-        return Array(self._emit_view(array.buffer, 0, part, strides), part, array.frozen)
+        return Array(self.emit_view(array.buffer, 0, part, strides), part, array.frozen)
 
-    def _emit_view(
+    def emit_view(
         self, memory: SSAValue, offset: Size, part: Part, strides: Sequence[Size]
     ) -> SSAValue:
         spec = TensorSpec(loop.buffer_of(memory).spec.dtype, tuple(x.extent for x in part.axes))
@@ -172,18 +219,17 @@ class Arrays:
     def _positions(
         self, array: Array, key: Sequence[Any], *, writes: bool
     ) -> list[Size | SSAValue]:
-        emitter, positions = self.emitter, list[Size | SSAValue]()
+        positions = list[Size | SSAValue]()
         for axis, (index, extent) in enumerate(
             zip(map(as_scalar, key), array.spec.shape, strict=True)
         ):
             if index.dtype.kind not in "iu":
                 raise CompileError(f"an index must be an integer, not {index.dtype}")
             reason = f"an index is out of range for axis {axis} of {array.spec}"
-            if (size := emitter.index_size(index)) is None:
+            if (size := self.emitter.index_size(index)) is None:
                 positions.append(self._checked(index, extent, reason))
             else:
-                emitter.require((less(size, extent), at_most(-extent, size)), reason)
-                positions.append(from_start(size, extent))
+                positions.append(self._in_range(size, size, extent, reason))
         unknown = {
             n: sizes.index(f"data{n}", signed=True)
             for n, x in enumerate(positions)
@@ -197,6 +243,12 @@ class Arrays:
         self.touch(replace(array, part=part), writes=writes)
         return positions
 
+    def _in_range(self, index: Size, shown: Size, extent: Size, reason: str) -> Size:
+        """Checks an index, and counts it from the start."""
+        conditions = less(index, extent), at_most(-extent, index)
+        self.emitter.require(conditions, reason, {"index": shown, "size": extent})
+        return from_start(index, extent)
+
     def _checked(self, index: Scalar, extent: Size, reason: str) -> SSAValue:
         """Checks an index from data. One in range costs one comparison; a negative one branches."""
         emitter = self.emitter
@@ -205,8 +257,8 @@ class Arrays:
         unusual = Scalar(apply(ULE, Index(extent), position.expr), DType.bool)
         arms = emitter.arms(unusual)
         with emitter.inside(arms[0]):
-            wrapped = checked_position(index, extent, emitter.message(reason))
-            emitter.store(Scalar(wrapped, DType.i64), cell)
+            size, exact = emitter.let(cut_off(index)), emitter.let(position.expr)
+            emitter.store(self._in_range(size, exact, extent, reason), cell)
         emitter.add(
             loop.BranchOp.of(emitter.value(unusual), arms[0].block, arms[1].block, rare=True)
         )
@@ -236,21 +288,11 @@ class Arrays:
             watch.lines.setdefault(seen, self.emitter.source_line)
 
     @contextmanager
-    def in_parallel(
-        self, grid: Sequence[Axis], body: BlockScope, *, declared: bool
-    ) -> Iterator[None]:
-        """Proves that the iterations are independent, unless the user has `declared` that."""
-        facts, watch = self.emitter.scope.facts, _ParallelAccesses(body)
-        with self.mirrors.in_parallel():
-            self._watches.append(watch)
-            yield
-            self._watches.pop()
-        if not declared and (race := find_race(grid, watch.accesses, facts)):
-            lines = " and ".join(dict.fromkeys(f"`{watch.lines[part]}`" for part in race))
-            raise CompileError(
-                f"iterations of this loop may touch the same element of {race[0].root.name}, in "
-                f"{lines}; if they never do, declare it with independent=True"
-            )
+    def in_parallel(self, body: BlockScope) -> Iterator[ParallelAccesses]:
+        """Records the accesses in a parallel loop's body."""
+        self._watches.append(ParallelAccesses(body, self.emitter.scope.facts))
+        yield self._watches[-1]
+        self._watches.pop()
 
 
 def _is_injective(stage: Stage, facts: Facts) -> bool:

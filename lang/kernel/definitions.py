@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import os
 import typing
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr, i64
-from xdsl.ir import Attribute, Block
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, LocationAttr, ModuleOp, StringAttr, i64
+from xdsl.ir import Attribute, Block, SSAValue
 
 from ...dialects import loop
-from ...dialects.functions import MAIN, Call, names_attr
+from ...dialects.functions import MAIN, Call, Function, names_attr
 from ...dialects.interfaces.calls import Inlining
 from ...dialects.locations import file_location
 from ...dialects.provenance import Provenance, ProvenanceAttr
 from ...dialects.scalars import ir_type
+from ...runtime.messages import PRINT
 from ...support import sizes
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError, located
@@ -29,12 +32,13 @@ from ..unit import Library, Unit, unused_name
 from .arrays import Arrays
 from .calls import Subroutine, emit_call
 from .emitter import Emitter, given
-from .expressions import Evaluator
+from .expressions import Evaluator, Frame
 from .inferences import Inferences, TranslateAgain
+from .inlining import Inliner, as_declared, is_open
 from .operators import KernelTracer
+from .results import Results
 from .source import KernelSource
-from .statements import Translator
-from .variables import Variables
+from .statements import Finish, Translator
 
 
 class Routine(TypedFunction):
@@ -52,11 +56,10 @@ class Routine(TypedFunction):
             )
         super().__init__(function)
 
-    def __call__(self, *positional: Any, **named: Any) -> NoReturn:
-        raise CompileError(
-            f"call {self.name} from a kernel, or from a graph with lm.call, or compile it "
-            "with lm.compile"
-        )
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        if Tracer.is_active():
+            raise CompileError(f"a graph or an operator calls the kernel {self.name} with lm.call")
+        return self.run(positional, named)
 
     @abstractmethod
     def subroutine(self, unit: Unit) -> Subroutine: ...
@@ -64,7 +67,8 @@ class Routine(TypedFunction):
     def call_from_kernel(
         self, evaluator: Evaluator, positional: Sequence[Any], named: dict[str, Any]
     ) -> Any:
-        arguments = {k: evaluator.as_tensor(v) for k, v in self.match(positional, named).items()}
+        given = self.match(positional, named)
+        arguments = {k: evaluator.as_tensor(v) for k, v in given.items() if k not in self.fixed}
         return emit_call(
             evaluator.tracer, self.name, self.subroutine(evaluator.tracer.unit), arguments
         )
@@ -74,13 +78,37 @@ class Routine(TypedFunction):
         main = _entry(self.subroutine(unit))
         return ModuleOp([*unit.functions, main])
 
-    def _declare(self, unit: Unit, inferred: Inferences) -> Subroutine:
-        types, returned = self.parameter_types(), self.resolve(self.signature.return_annotation)
+    def result_types(self) -> Any:
+        """The type after the `->`, or a tuple of them. None if it names none of Lamina's."""
+        returned = self.resolve(self.signature.return_annotation)
         several = isinstance(returned, tuple) or typing.get_origin(returned) is tuple
-        results: Any = (typing.get_args(returned) or returned) if several else (returned,)
-        results = () if returned in (None, self.signature.empty) else results
-        if not all(isinstance(each, DType) for each in results):
-            raise CompileError("it can return only scalars, as in `-> f32` or `-> tuple[f32, i64]`")
+        results = tuple(typing.get_args(returned) or returned) if several else (returned,)
+        if not all(isinstance(each, DType | TensorSpec) for each in results):
+            return None
+        return results if several else returned
+
+    @property
+    def _returns_scalars(self) -> bool:
+        """Whether it declares all that it returns, as scalars."""
+        if (declared := self.result_types()) is None:
+            return not self._returns_values
+        return all(
+            isinstance(x, DType) for x in (declared if isinstance(declared, tuple) else [declared])
+        )
+
+    @property
+    def _returns_values(self) -> bool:
+        return self.resolve(self.signature.return_annotation) not in (None, self.signature.empty)
+
+    def _declare(self, unit: Unit, inferred: Inferences) -> Subroutine:
+        types, declared = self.parameter_types(), self.result_types()
+        several = isinstance(declared, tuple)
+        results = declared if isinstance(declared, tuple) else (declared,) if declared else ()
+        if not self._returns_scalars:
+            raise CompileError(
+                f"{self.name} must declare scalar results, as in `-> f32` or `-> tuple[f32, i64]`, "
+                "since it is not inlined; an array goes back through a parameter"
+            )
         specs = {name: as_spec(type) for name, type in types.items()}
         unit.callees[self] = own = Subroutine(
             unit.fresh_name(self.name),
@@ -112,9 +140,13 @@ class Routine(TypedFunction):
             provenance=ProvenanceAttr(Provenance.of(self)),
             **properties,
         )
-        code = self.function.__code__
-        function.location = file_location(code.co_filename, code.co_firstlineno)
+        function.location = self.location
         return function
+
+    @property
+    def location(self) -> LocationAttr:
+        code = self.function.__code__
+        return file_location(code.co_filename, code.co_firstlineno)
 
 
 class Kernel(Routine):
@@ -122,50 +154,117 @@ class Kernel(Routine):
 
     def __init__(self, function: Callable[..., Any], inline: bool | None) -> None:
         super().__init__(function)
-        self._source = KernelSource(function)
+        self.source = KernelSource(function)
         choice = Inlining.ALWAYS if inline else Inlining.NEVER
         self._inline = None if inline is None else loop.InliningAttr(choice)
 
+    @property
+    def _returns_values(self) -> bool:
+        returns = (x.value for x in ast.walk(self.source.tree) if isinstance(x, ast.Return))
+        return any(x and not (isinstance(x, ast.Constant) and x.value is None) for x in returns)
+
+    def call_from_kernel(
+        self, evaluator: Evaluator, positional: Sequence[Any], named: dict[str, Any]
+    ) -> Any:
+        with located(self.place):
+            is_typed = not self.open_parameters and self._returns_scalars
+        if is_typed:
+            return super().call_from_kernel(evaluator, positional, named)
+        is_kept = self._inline is not None and self._inline.data is Inlining.NEVER
+        if not is_kept and not is_open(evaluator, self.source):
+            return evaluator.call(self, *positional, **named)
+        typed = self.specialized_for(self.match(positional, named))
+        return Routine.call_from_kernel(typed, evaluator, positional, named)
+
     def subroutine(self, unit: Unit) -> Subroutine:
-        inferred = unit.inferred.setdefault(self, Inferences())
-        while self not in unit.callees:
-            try:
-                with located(self.place), unit.attempt():
-                    self._translate(unit, inferred)
-            except TranslateAgain:
-                continue
+        if self not in unit.callees:
+            self._until_settled(unit, self._translate)
         return unit.callees[self]
 
-    def _translate(self, unit: Unit, inferred: Inferences) -> None:
-        own, known, first = (
-            self._declare(unit, inferred),
-            set(inferred.written),
-            len(unit.functions),
+    def module(self, library: Library) -> ModuleOp:
+        with located(self.place):
+            if self._returns_scalars:
+                return super().module(library)
+        self._until_settled(unit := Unit(library), self._translate_entry)
+        return ModuleOp(list(unit.functions))
+
+    def _until_settled(self, unit: Unit, translate: Callable[[Unit, Inferences], None]) -> None:
+        inferred = unit.inferred.setdefault(self, Inferences())
+        while True:
+            with suppress(TranslateAgain), located(self.place), unit.attempt():
+                return translate(unit, inferred)
+
+    def _start(
+        self, unit: Unit, inferred: Inferences, function: Function, values: Sequence[SSAValue]
+    ) -> Evaluator:
+        """An evaluator at the start of the function's body, whose parameters have these values."""
+        types, symbols = self.parameter_types(), function.symbols.data
+        emitter = Emitter(
+            function.block, symbols, (x.condition for x in function.requirements.data)
         )
-        function = self._function(loop.FuncOp, own, inline=self._inline)
-        emitter = Emitter(function.block, own.all_symbols, (x.condition for x in own.requirements))
+        emitter.location, emitter.source_line = function.location, f"def {self.name}"
         tracer = KernelTracer(unit, Arrays(emitter, inferred))
-        tracer.shapes.update(spec.shape for spec in own.parameters.values())
-        variables = Variables(emitter, inferred)
-        for (name, spec), argument in zip(own.parameters.items(), function.block.args, strict=True):
-            if name in own.scalars:
-                variables.values[name] = given(argument, spec.dtype)
-                variables.declared[name] = spec.dtype
-            else:
-                variables.values[name] = tracer.tensor(tracer.arrays.parameter(argument, name))
+        tracer.shapes.update(as_spec(type).shape for type in types.values())
+        dims = {symbol: sizes.variable(symbol) for symbol in symbols}
+        evaluator = Evaluator(Frame(self.source, Inliner(), dims=dims), tracer)
+        variables, declared = evaluator.variables, self.declared_types()
+        variables.values |= self.fixed
         with tracer.active():
-            Translator(Evaluator(self._source, tracer, variables), own).block(
-                self._source.tree.body
-            )
-        if own.results and not emitter.scope.is_left:
+            for (name, type), value in zip(types.items(), values, strict=True):
+                if isinstance(type, DType):
+                    variables.write(name, given(value, type, weak=name in self.weak))
+                    variables.declared |= {name: type} if name in declared else {}
+                else:
+                    variables.write(name, tracer.tensor(tracer.arrays.parameter(value, name)))
+        return evaluator
+
+    def _finish(self, evaluator: Evaluator, function: Function, finish: Finish) -> None:
+        """Translates the body."""
+        tracer, declared = evaluator.tracer, self.result_types()
+        with tracer.active():
+            Translator(evaluator, lambda x: finish(as_declared(evaluator, x, declared))).run()
+        if (declared or self._returns_values) and not tracer.emitter.scope.is_left:
             raise CompileError(f"{self.name} can reach its end without returning a value")
-        emitter.finish(function)
-        unit.functions.append(function)
+        tracer.arrays.finish()
+        tracer.emitter.finish(function)
+        tracer.unit.functions.append(function)
+
+    def _translate(self, unit: Unit, inferred: Inferences) -> None:
+        own, known = self._declare(unit, inferred), set(inferred.written)
+        function, first = self._function(loop.FuncOp, own, inline=self._inline), len(unit.functions)
+        evaluator = self._start(unit, inferred, function, function.block.args)
+
+        def finish(value: Any) -> None:
+            values = () if value is None else value if isinstance(value, tuple) else (value,)
+            emitter = evaluator.emitter
+            emitter.leave(loop.ReturnOp.create(operands=[*map(emitter.value, values)]))
+
+        self._finish(evaluator, function, finish)
         calls = (
             op for each in unit.functions[first:] for op in each.walk() if isinstance(op, Call)
         )
         if inferred.written != known and any(call.callee_name == own.name for call in calls):
             raise TranslateAgain
+
+    def _translate_entry(self, unit: Unit, inferred: Inferences) -> None:
+        """Translates it as the entry itself, whose results are what its `return`s show."""
+        types = self.parameter_types()
+        specs = {name: as_spec(type) for name, type in types.items()}
+        scalars = [name for name, type in types.items() if isinstance(type, DType)]
+        block, values = _entry_block(specs, scalars, ())
+        symbols, rules = symbols_and_rules(specs)
+        entry = loop.FuncOp.of(MAIN, symbols, block, rules, inputs=names_attr(specs))
+        entry.location = self.location
+        results = Results(evaluator := self._start(unit, inferred, entry, values), block, [*specs])
+        self._finish(evaluator, entry, results.finish)
+        results.describe(entry, scalars)
+        entry.written = names_attr(sorted(inferred.written))
+        externs = (x for x in unit.functions if isinstance(x, loop.ExternOp) and x.symbol != PRINT)
+        if results.capacities and (extern := next(externs, None)):
+            raise CompileError(
+                f"{self.name} may run twice to find its result's size, so it cannot call the C "
+                f"function {extern.symbol}; pass it a buffer for the result"
+            )
 
 
 class Extern(Routine):
@@ -206,7 +305,8 @@ class Extern(Routine):
 def kernel(function: Callable[..., Any] | None = None, /, *, inline: bool | None = None) -> Any:
     """Decorates a function of buffers and scalars, which is compiled from its Python source.
 
-    A kernel may hold loops and branches, writes its buffers in place, and may return scalars.
+    A kernel may hold loops and branches, writes its buffers in place, and may return scalars and
+    arrays. Called on arrays, it compiles itself, once for the dtypes and ranks that they have.
     `inline=False` keeps it one function of its own, and `inline=True` copies it into each caller.
     """
     return Kernel(function, inline) if function else functools.partial(kernel, inline=inline)
@@ -240,7 +340,6 @@ def call(routine: Any, /, *inputs: Any, out: Any) -> Any:
     if not isinstance(routine, Routine):
         raise CompileError(f"lm.call takes an @lm.kernel, and not a {type(routine).__name__}")
     tracer, several = Tracer.current(), isinstance(out, tuple | list)
-    callee = routine.subroutine(tracer.unit)
     outputs = [
         tracer.library["zeros"](each.shape, each.dtype) if isinstance(each, TensorSpec) else each
         for each in (out if several else [out])
@@ -248,7 +347,9 @@ def call(routine: Any, /, *inputs: Any, out: Any) -> Any:
     if not outputs or not all(isinstance(each, Tensor) for each in outputs):
         raise CompileError("out= takes a type such as f32[N, K], a tensor, or a tuple of these")
     arguments = routine.match([*inputs, *outputs], {})
-    names = list(arguments)
+    routine = routine.specialized_for(arguments)
+    callee, names = routine.subroutine(tracer.unit), list(arguments)
+    arguments = {name: value for name, value in arguments.items() if name not in routine.fixed}
     if (
         callee.results
         or len(inputs) + len(outputs) != len(names)
@@ -269,6 +370,22 @@ def call(routine: Any, /, *inputs: Any, out: Any) -> Any:
     return results if several else results[0]
 
 
+def _entry_block(
+    inputs: Mapping[str, TensorSpec], scalars: Container[str], outputs: Iterable[TensorSpec]
+) -> tuple[Block, list[SSAValue]]:
+    """The start of an entry, and the value of each input in it: a buffer, or a loaded scalar."""
+    specs = (*inputs.values(), *outputs)
+    block = Block(arg_types=[loop.BufferType(loop.Buffer.dense(spec)) for spec in specs])
+    values: list[SSAValue] = []
+    for (name, spec), argument in zip(inputs.items(), block.args, strict=False):
+        argument.name_hint = name if name.isascii() else None
+        values.append(argument)
+        if name in scalars:
+            block.add_op(load := loop.LoadOp.of(argument, (), ir_type(spec.dtype)))
+            values[-1] = load.result
+    return block, values
+
+
 def _entry(callee: Subroutine) -> loop.FuncOp:
     """The entry of a program that is one kernel. It takes dense buffers, and calls the kernel.
 
@@ -276,15 +393,7 @@ def _entry(callee: Subroutine) -> loop.FuncOp:
     """
     names = set(callee.parameters)
     outputs = [unused_name(f"output{n}", names) for n in range(len(callee.results))]
-    specs = (*callee.parameters.values(), *callee.results)
-    block = Block(arg_types=[loop.BufferType(loop.Buffer.dense(spec)) for spec in specs])
-    operands = []
-    for (name, spec), argument in zip(callee.parameters.items(), block.args, strict=False):
-        argument.name_hint = name if name.isascii() else None
-        operands.append(argument)
-        if name in callee.scalars:
-            block.add_op(load := loop.LoadOp.of(argument, (), ir_type(spec.dtype)))
-            operands[-1] = load.result
+    block, operands = _entry_block(callee.parameters, callee.scalars, callee.results)
     values = {name: sizes.variable(name) for name in callee.symbols}
     ops = loop.call_ops(
         callee.name, callee.all_symbols, callee.types, callee.result_types, values, operands

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -153,6 +153,11 @@ class Emitter:
         self.bound_names.add(name)
         return name
 
+    def add_symbol(self, stem: str) -> Variable:
+        """A new symbol of the function itself."""
+        self.symbols |= {name := self.fresh_symbol(stem)}
+        return name
+
     def can_name(self, variables: frozenset[Variable]) -> bool:
         """Whether all these variables are bound in the current scope."""
         return not variables.difference(self.symbols, *(x.ranges for x in self.scope.chain()))
@@ -216,8 +221,7 @@ class Emitter:
         clamp = _CLAMPS.get(scalar.expr.primitive) if isinstance(scalar.expr, Apply) else None
         if clamp and scalar.dtype is DType.i64 and not _nests_clamps(scalar.expr):
             return clamp(*(self.saturated(Scalar(x, DType.i64)) for x in scalar.expr.operands))
-        bounded = minimum(scalar, CUTOFF) if scalar.dtype is DType.u64 else scalar
-        return self.named(bounded.astype(DType.i64).expr)
+        return self.named(_as_i64(scalar))
 
     def position(self, value: Any) -> Size:
         """An integer as an index. A huge one is cut off, but stays out of every array's range."""
@@ -257,11 +261,15 @@ class Emitter:
         home = self.home_of(expr)
         if expr not in home.named:
             with self.inside(home):
-                name = self.fresh_symbol(f"n{next(self._data_numbers) or ''}", signed=True)
-                bounded = apply(MINSI, apply(MAXSI, expr, Index(-CUTOFF)), Index(CUTOFF))
-                self.add(loop.LetOp.of(as_index(name), self.value(Scalar(bounded, DType.i64))))
-                home.ranges[name], home.named[expr] = None, sizes.variable(name)
+                home.named[expr] = self.let(cut_off(Scalar(expr, DType.i64)))
         return home.named[expr]
+
+    def let(self, expr: Expr) -> Size:
+        """A variable for an i64, bound here."""
+        name = self.fresh_symbol(f"n{next(self._data_numbers) or ''}", signed=True)
+        self.add(loop.LetOp.of(as_index(name), self.value(Scalar(expr, DType.i64))))
+        self.scope.ranges[name] = None
+        return sizes.variable(name)
 
     def home_of(self, expr: Expr) -> BlockScope:
         """The outermost scope in which all of an expression's values and variables exist."""
@@ -273,16 +281,25 @@ class Emitter:
 
     # Checks
 
+    @property
+    def quoted_line(self) -> str:
+        return f"{describe(self.location)}: {self.source_line}"
+
     def message(self, reason: str) -> str:
         quoted = f"\n    {self.source_line}" if self.source_line else ""
         return f"{describe(self.location)}: {reason}{quoted}"
 
-    def require(self, conditions: Iterable[Condition], reason: str) -> None:
-        """Drops the proved conditions, refuses any that is sure to fail, and checks the rest."""
+    def require(
+        self, conditions: Iterable[Condition], reason: str, shown: Mapping[str, Size] | None = None
+    ) -> None:
+        """Drops the proved conditions, refuses any that is sure to fail, and checks the rest.
+
+        If the check fails, its error gives the values of the `shown` sizes.
+        """
         if doubtful := self.scope.facts.simplify_all(conditions):
             if any(map(self.must_fail, doubtful)):
                 raise CompileError(reason)
-            self.add(loop.RequireOp.of(doubtful, self.message(reason)))
+            self.add(loop.RequireOp.of(doubtful, self.message(reason), shown))
             self.scope.assume(*doubtful)
 
     def check(self, test: Scalar, reason: str) -> None:
@@ -357,6 +374,16 @@ class Emitter:
         bound = map(Axis, (as_index(axis.variable) for axis in axes), extents)
         self.add(op := loop.ForOp.of(bound, mode, Region(body.block)))
         return op
+
+
+def _as_i64(scalar: Scalar) -> Expr:
+    bounded = minimum(scalar, CUTOFF) if scalar.dtype is DType.u64 else scalar
+    return bounded.astype(DType.i64).expr
+
+
+def cut_off(scalar: Scalar) -> Expr:
+    """An integer as an i64 within `CUTOFF`, on which the algebra of sizes cannot wrap."""
+    return apply(MINSI, apply(MAXSI, _as_i64(scalar), Index(-CUTOFF)), Index(CUTOFF))
 
 
 def _integer(value: Any) -> Scalar:

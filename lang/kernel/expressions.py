@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 
 from ...dialects.locations import describe
+from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError, LaminaError
-from ...support.sizes import LIMIT, Size, Symbolic
-from ...support.sizes.facts import Condition
+from ...support.sizes import Size, Symbolic, Variable
 from .. import scalar
 from ..graph import Graph
 from ..operator import Operator, tensors_in
-from ..scalar import Scalar, as_scalar, known_magnitudes
-from ..tensor import Tensor, as_tensor
-from . import chains, numbers
-from .functions import call_function, is_python_value
-from .numbers import as_weak, common_type, is_scalar, is_weak
+from ..scalar import Scalar, as_scalar
+from ..tensor import Tensor, as_index
+from . import chains, numbers, prelude
+from .functions import METHODS, call_function, call_method, new_array
+from .joins import Choice
+from .merges import Outcome, merged_value
+from .numbers import RunTimeValue, as_weak, common_type, is_python_value, is_scalar, is_weak
 from .operators import KernelTracer, converted
+from .printing import Field, Text, pieces
 from .source import KernelSource, unsupported
-from .sums import split_sum
-from .variables import Variables, merge
+from .subscripts import Subscripts
+from .variables import Variables
 
+_MAX_UNROLLED = 256
 _OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str]] = {
     ast.Add: (operator.add, "add"),
     ast.Sub: (operator.sub, "subtract"),
@@ -60,13 +65,12 @@ _ON_CONSTANTS: dict[type[ast.AST], Callable[[Any, Any], bool]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "T")
-_METHODS = ("reshape", "transpose", "astype", "copy", "sum", "prod", "mean", "max", "min")
+_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "T", "mT")
 
 
 @runtime_checkable
 class _Callable(Protocol):
-    """A kernel or a C function."""
+    """A kernel, a C function or a `Builtin`."""
 
     def call_from_kernel(
         self, evaluator: Evaluator, positional: Sequence[Any], named: dict[str, Any]
@@ -75,21 +79,55 @@ class _Callable(Protocol):
 
 @dataclass(frozen=True)
 class _Method:
-    owner: Tensor | Scalar
+    owner: Any
     name: str
 
 
+class Inline(Protocol):
+    def __call__(
+        self, caller: Evaluator, function: Any, positional: Sequence[Any], named: Mapping[str, Any]
+    ) -> Any:
+        """Translates a function in place of a call of it."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One function that is being translated."""
+
+    source: KernelSource
+    inline: Inline
+    caller: Frame | None = None
+    dims: Mapping[Variable, Size] = field(default_factory=dict)
+    """The sizes that the call has given to its dims."""
+    site: Hashable = None
+    """The functions and the types of arguments that lead to it."""
+
+    def chain(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
+
 class Evaluator:
-    def __init__(self, source: KernelSource, tracer: KernelTracer, variables: Variables) -> None:
-        self.source, self.tracer, self.variables = source, tracer, variables
-        self.emitter = tracer.emitter
-        self._arrays: dict[int, tuple[np.ndarray, Tensor]] = {}
+    def __init__(self, frame: Frame, tracer: KernelTracer) -> None:
+        self.frame, self.source, self.tracer, self.emitter = (
+            frame,
+            frame.source,
+            tracer,
+            tracer.emitter,
+        )
+        self.variables = Variables(tracer, self.source.liveness, frame.site)
+        self.subscripts = Subscripts(self)
         self._ready: dict[ast.expr, Any] = {}
         """Operands that were evaluated ahead of the node that holds them."""
 
     @contextmanager
     def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
         """Gives this node's line to the ops and the errors that arise inside."""
+        if self.source.function.__module__ == prelude.__name__:  # the user's line says more
+            yield
+            return
         emitter, line = self.emitter, self.source.line(node)
         outer = emitter.location, emitter.source_line
         emitter.location, emitter.source_line = self.source.location(node), line
@@ -103,7 +141,7 @@ class Evaluator:
         except LaminaError as error:
             if error.place is None:
                 error.place = describe(self.source.location(node))
-                error.message = f"{error.message}\n    {line}"
+                error.message = f"{error.message}\n    {line}\n    {self.source.caret(node)}"
             raise
         finally:
             emitter.location, emitter.source_line = outer
@@ -134,12 +172,20 @@ class Evaluator:
         return tuple(map(self._lifted, value)) if type(value) is tuple else value
 
     def as_tensor(self, value: Any) -> Any:
-        """Turns a NumPy array into a constant tensor, the same one each time that it is used."""
-        if not isinstance(value, np.ndarray):
-            return value
-        if id(value) not in self._arrays:
-            self._arrays[id(value)] = value, as_tensor(value)
-        return self._arrays[id(value)][1]
+        """A NumPy array as a constant tensor. Any other value stays as it is."""
+        if isinstance(value, Choice):
+            raise CompileError(f"give a name to this result first, since it is {value}")
+        return self.tracer.as_tensor(value)
+
+    def readable(self, value: Any) -> Any:
+        """The same for a value that is only read, so that a copy will do."""
+        return value.copied() if isinstance(value, Choice) else self.as_tensor(value)
+
+    def as_array(self, value: Any) -> Any:
+        """The same, but a list becomes an array too."""
+        if isinstance(value, tuple | list):
+            return as_index(list(value)) if is_python_value(value) else new_array(self, value)
+        return self.readable(value)
 
     # Names and literals
 
@@ -147,19 +193,60 @@ class Evaluator:
         return node.value
 
     def _name(self, node: ast.Name) -> Any:
-        if self.source.is_local(node.id):
+        if node.id in self.variables.values or self.source.is_local(node.id):
             return self.variables.read(node.id)
-        value = self.source.captured(node.id)
-        if isinstance(value, Symbolic) and (unbound := value.variables - self.emitter.symbols):
+        return self._from_outside(self.source.captured(node.id))
+
+    def _from_outside(self, value: Any) -> Any:
+        """Gives the dims in a constant the sizes that they have in this call."""
+        if type(value) is tuple:
+            return tuple(map(self._from_outside, value))
+        if not isinstance(value, Symbolic):
+            return value
+        if unbound := value.variables.difference(self.frame.dims):
             raise CompileError(
                 f"no parameter has the size {min(unbound)}; make it a dimension of one"
             )
-        return value
+        return sizes.substitute(value, self.frame.dims)
 
-    def _tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
+    def _tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
         return tuple(self.each(node.elts))
 
-    _list = _tuple
+    def _list(self, node: ast.List) -> list[Any]:
+        return self.each(node.elts)
+
+    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+        """A comprehension is unrolled, so it must go over a tuple or a constant range."""
+        clause, *others = node.generators
+        items, values, results = self(clause.iter), self.variables.values, []
+        if others or clause.ifs or not isinstance(items, tuple | list | range):
+            raise unsupported(node)
+        if len(items) > _MAX_UNROLLED:
+            raise unsupported(node)
+        self.tracer.settle()
+        for item in items:
+            self.variables.values = values | _matched(clause.target, item)
+            results.append(self(node.elt))
+        self.variables.values = values
+        return results
+
+    _generatorexp = _listcomp
+
+    def _joinedstr(self, node: ast.JoinedStr) -> str | Text:
+        parts: list[str | Field] = []
+        for each in node.values:
+            if isinstance(each, ast.FormattedValue):
+                conversion = chr(each.conversion) if each.conversion >= 0 else ""
+                if not isinstance(spec := self(each.format_spec) if each.format_spec else "", str):
+                    raise CompileError("a format must be a constant")
+                parts += pieces(self.readable(self(each.value)), conversion, spec)
+            else:
+                parts.append(self(each))
+        return (
+            Text(tuple(parts))
+            if any(isinstance(x, Field) for x in parts)
+            else "".join(map(str, parts))
+        )
 
     def each(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values: list[Any] = []
@@ -172,9 +259,21 @@ class Evaluator:
 
     def _attribute(self, node: ast.Attribute) -> Any:
         owner, name = self(node.value), node.attr
-        if not isinstance(owner, Tensor | Scalar):
-            return getattr(owner, name)
-        if name in (_METHODS if isinstance(owner, Tensor) else ["astype"]):
+        if isinstance(owner, Choice) and name in (
+            "shape",
+            "size",
+            "sum",
+            "mean",
+            "max",
+            "min",
+            "copy",
+        ):
+            owner = owner.copied()
+        if name in METHODS and not isinstance(owner, Scalar):
+            owner = self.as_tensor(owner)
+        if not isinstance(owner, Tensor | Scalar | Choice):
+            return self._from_outside(getattr(owner, name))
+        if name in (METHODS if isinstance(self.as_tensor(owner), Tensor) else ["astype"]):
             return _Method(owner, name)
         if name not in (_ATTRIBUTES if isinstance(owner, Tensor) else ["dtype"]):
             raise CompileError(f"in a kernel, an array or a scalar has no attribute {name!r}")
@@ -199,6 +298,8 @@ class Evaluator:
         function, name = _OPERATORS[type(kind)]
         if is_python_value(operands):
             return function(*operands)
+        if any(isinstance(each, tuple | list) for each in operands) and not [*tensors_in(operands)]:
+            return self._on_tuples(kind, *operands)
         if name == "remainder" and is_weak(operands[0]) and _is_constant(operands[1], 2**64):
             if operands[0].dtype.kind != "f":
                 return as_weak(operands[0], DType.u64)
@@ -206,11 +307,25 @@ class Evaluator:
             name, operands = "multiply", (*operands, 1)
         return self.apply(self.tracer.library[name], *operands)
 
+    def _on_tuples(self, kind: ast.AST, left: Any, right: Any = None) -> Any:
+        if isinstance(kind, ast.Add | ast.Mult) and not any(
+            isinstance(x, Scalar) for x in (left, right)
+        ):
+            return left + right if isinstance(kind, ast.Add) else left * right
+        if not isinstance(kind, ast.Eq | ast.NotEq) or type(left) is not type(right):
+            raise CompileError("a tuple takes only +, *, == and !=; make an array with np.array")
+        tests = [self.operate(ast.Eq(), *pair) for pair in zip(left, right, strict=False)]
+        same = functools.reduce(partial(self.operate, ast.BitAnd()), tests, len(left) == len(right))
+        return self.operate(kind, same, True)
+
     def apply(self, function: Operator, /, *positional: Any, **named: Any) -> Any:
         """Applies an operator to scalars or arrays. A result of rank 0 becomes a scalar."""
         target = named.pop("out", None) if "out" not in function.signature.parameters else None
-        positional = tuple(map(self.as_tensor, positional))
-        named = {k: self.as_tensor(v) for k, v in named.items()}
+        operand = self.as_tensor if function.is_view else self.readable
+        positional, named = (
+            tuple(map(operand, positional)),
+            {k: operand(v) for k, v in named.items()},
+        )
         tensors = list(tensors_in((positional, named)))
         values = (*positional, *named.values())
         if function is self.tracer.library["full"]:  # its integer is a value, and not a size
@@ -232,7 +347,11 @@ class Evaluator:
         if target is not None:
             self.tracer.assign(target, result)
             return target
-        return result if function.is_view or function.name == "empty" else self._unboxed(result)
+        return (
+            result
+            if function.is_view or function.name in ("empty", "empty_like")
+            else self._unboxed(result)
+        )
 
     def _argument(self, value: Any, peers: Sequence[Tensor] | None) -> Any:
         """Converts an operator's argument. An integer scalar becomes a size.
@@ -240,7 +359,7 @@ class Evaluator:
         For a pointwise operator, whose tensors are the `peers`, a scalar becomes a tensor of rank
         0.
         """
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | list):
             return tuple(self._argument(each, peers) for each in value)
         if not isinstance(value, Scalar):
             return self.as_tensor(value)
@@ -263,16 +382,18 @@ class Evaluator:
         function, positional = self(node.func), self.each(node.args)
         named = self.keywords(node)
         if isinstance(function, _Method):
-            if function.name in ("reshape", "transpose") and len(positional) > 1:
-                positional = [tuple(positional)]
-            function, positional = self.tracer.library[function.name], [function.owner, *positional]
+            return call_method(self, function.owner, function.name, positional, named)
         if issubclass(type(function), _Callable):  # and not a wrapper that forwards attributes
             return cast(_Callable, function).call_from_kernel(self, positional, named)
         if isinstance(function, Graph):
             return self._call_graph(function, positional, named)
         if isinstance(function, Operator):
             return self.apply(function, *positional, **named)
-        return call_function(function, positional, named, self.tracer.library, self.apply)
+        return call_function(self, function, positional, named)
+
+    def call(self, function: Any, /, *positional: Any, **named: Any) -> Any:
+        """Translates a Python function, or a kernel, in place of a call of it."""
+        return self.frame.inline(self, function, positional, named)
 
     def keywords(self, node: ast.Call) -> dict[str, Any]:
         if any(keyword.arg is None for keyword in node.keywords):
@@ -280,12 +401,12 @@ class Evaluator:
         return {keyword.arg or "": self(keyword.value) for keyword in node.keywords}
 
     def _call_graph(self, graph: Graph, positional: list[Any], named: dict[str, Any]) -> Any:
-        wrapper = Operator(lambda *tensors: graph(**dict(zip(arguments, tensors, strict=True))))
+        wrapper = Operator(lambda *values: graph(**dict(zip(arguments, values, strict=True))))
         wrapper.name = graph.name
         target = named.pop("out", None) if "out" not in graph.signature.parameters else None
-        arguments, types = graph.match(positional, named), graph.parameter_types()
+        arguments, types = graph.match(positional, named), graph.declared_types()
         for name, value in arguments.items():
-            if isinstance(type := types[name], DType) and is_scalar(value):
+            if isinstance(type := types.get(name), DType) and is_scalar(value):
                 arguments[name] = self.tracer.boxed(
                     converted(value, type, f"{name} of {graph.name}")
                 )
@@ -294,7 +415,7 @@ class Evaluator:
     # Conditions
 
     def truth(self, value: Any) -> bool | Scalar:
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor | RunTimeValue):
             raise CompileError(
                 f"an array, {value}, is neither true nor false; use ops.any or ops.all"
             )
@@ -333,14 +454,12 @@ class Evaluator:
         for arm, option in zip(arms, options, strict=True):
             with self.emitter.inside(arm):
                 values.append(option())
-        if not all(map(is_scalar, values)):
-            raise CompileError(
-                "a choice at run time must be between scalars; for arrays, use ops.where"
+                self.tracer.settle()
+        if any(arm.block.first_op for arm in arms) or not all(map(is_scalar, values)):
+            outcomes = [Outcome(value, self.emitter.quoted_line) for value in values]
+            return merged_value(
+                self.tracer, arms, outcomes, partial(self.emitter.add_branch, test, arms)
             )
-        if any(arm.block.first_op for arm in arms):
-            cell = merge(self.emitter, arms, values)
-            self.emitter.add_branch(test, arms)
-            return cell.read(self.emitter)
         type = common_type(*values)
         if values[1] is condition and type.dtype is DType.bool:
             chosen = test & values[0]  # in this form, a test on sizes tells the facts something
@@ -352,53 +471,27 @@ class Evaluator:
 
     def _subscript(self, node: ast.Subscript) -> Any:
         owner, key = self(node.value), self(node.slice)
-        if not isinstance(owner, Tensor):
+        if not isinstance(owner, Tensor | Choice):
             if is_python_value(key):
-                return owner[key]
-            if not is_python_value(owner):
-                raise CompileError("a tuple of values from run time needs a constant index")
-            owner = self.as_tensor(np.asarray(owner))
-        return self.read(owner, key)
-
-    def read(self, owner: Tensor, key: Any) -> Any:
-        if (indices := element_key(owner, key)) is not None:
-            return self.tracer.arrays.load(self.tracer.array(owner), indices)
-        return self.view(owner, key)
-
-    def view(self, owner: Tensor, key: Any) -> Tensor:
-        def as_option(index: Any) -> Any:
-            if isinstance(index, slice):
-                return self._bounds(index)
-            if isinstance(index, Scalar):
-                return self.emitter.position(index)
-            return list(index) if isinstance(index, tuple) else self.as_tensor(index)
-
-        return owner.subscript(tuple(map(as_option, key if isinstance(key, tuple) else (key,))))
-
-    def _bounds(self, key: slice) -> slice:
-        """Converts a slice's bounds to sizes.
-
-        In `a[n : n + 4]` both bounds get one variable, so that the length is known to be 4.
-        """
-
-        def bound(value: Any) -> Size | None:
-            return None if value is None else self.emitter.saturated(value)
-
-        start, step = bound(key.start), bound(key.step)
-        if isinstance(key.start, Scalar) and isinstance(key.stop, Scalar):
-            (first, data), (last, other) = split_sum(key.start), split_sum(key.stop)
-            gap = last - first
-            # Where one bound wraps and the other does not, both readings give an empty slice.
+                return self._from_outside(owner[key])
             if (
-                start is not None
-                and data is not None
-                and other is not None
-                and (data.expr, data.dtype) == (other.expr, other.dtype)
-                and known_magnitudes().of(gap) <= 2 * LIMIT
-                and self.tracer.facts.proves(Condition(gap * (1 if step is None else step)))
+                not isinstance(owner, np.ndarray)
+                and not all(map(is_scalar, owner))
+                and not is_python_value(owner)
             ):
-                return slice(start, start + gap, step)
-        return slice(start, bound(key.stop), step)
+                raise CompileError("a tuple of arrays needs a constant index")
+            owner = self.as_array(owner)
+        return self.subscripts.read(self.as_tensor(owner), key)
+
+
+def _matched(target: ast.expr, value: Any) -> dict[str, Any]:
+    """The names of a comprehension's target, with their values."""
+    if isinstance(target, ast.Name):
+        return {target.id: value}
+    if not isinstance(target, ast.Tuple | ast.List):
+        raise unsupported(target)
+    pairs = zip(target.elts, value, strict=True)
+    return {name: each for pair in pairs for name, each in _matched(*pair).items()}
 
 
 def _is_constant(value: Any, number: int) -> bool:
@@ -418,9 +511,3 @@ def _in_order(
     bound = function.signature.bind(*positional, **named)
     bound.apply_defaults()
     return bound.args, bound.kwargs
-
-
-def element_key(owner: Tensor, key: Any) -> tuple[Any, ...] | None:
-    """The indices, if they pick one element."""
-    indices = key if isinstance(key, tuple) else (key,)
-    return indices if len(indices) == owner.ndim and all(map(is_scalar, indices)) else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..scalar import Scalar
 
@@ -28,6 +29,15 @@ class Inferences:
     """For each variable that a loop carries, a value of the type that holds all of its values."""
     mirrored: set[str] = field(default_factory=set)
     """The arrays that it writes after it has made a mirror of them."""
+
+    totals: set[Hashable] = field(default_factory=set)
+    """For each parallel loop, the arrays that several of its iterations may add to."""
+    results: dict[int, Any] = field(default_factory=dict)
+    """The form of each result that is not declared."""
+
+    def mark_total(self, key: Hashable) -> None:
+        self.totals.add(key)
+        raise TranslateAgain
 
     def mark_dense(self, name: str) -> None:
         if name not in self.dense:

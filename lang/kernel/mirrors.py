@@ -69,6 +69,9 @@ class Mirrors:
             self.emitter.store(False, mirror.stale)
         self._mirrors[copy] = mirror
 
+    def __contains__(self, root: Root) -> bool:
+        return root in self._mirrors
+
     def before_read(self, root: Root) -> None:
         if mirror := self._mirrors.get(root):
             if mirror.depth == len(self._parallel):

@@ -35,6 +35,19 @@ _PROMOTING = _ARITHMETIC | _BITWISE | {"minimum", "maximum", "clip", "where"}
 """The operators that convert their operands to the dtype of their result."""
 
 
+class RunTimeValue:
+    """The base of what, besides scalars and tensors, exists only as the program runs."""
+
+
+def is_python_value(value: Any) -> bool:
+    """Whether Python can compute with it now."""
+    if isinstance(value, tuple | list | dict):
+        return all(map(is_python_value, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, slice):
+        return is_python_value((value.start, value.stop, value.step))
+    return not isinstance(value, Scalar | Tensor | RunTimeValue)
+
+
 def is_scalar(value: Any) -> bool:
     return isinstance(value, Scalar | int | float | np.number | np.bool_)
 

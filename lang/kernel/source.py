@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import LocationAttr
 from ...dialects.locations import file_location
 from ...support.caching import cached_property
 from ...support.errors import CompileError
+from .liveness import Liveness
 
 _CALL_PROTOCOL = {"EXTENDED_ARG", "NOP", "PUSH_NULL", "RESUME", "COPY_FREE_VARS", "MAKE_CELL"}
 """Instructions that come and go with the code around a function, such as its module's imports."""
@@ -54,6 +55,17 @@ class KernelSource:
 
     def line(self, node: ast.stmt | ast.expr) -> str:
         return self._lines[node.lineno - 1].strip()
+
+    def caret(self, node: ast.stmt | ast.expr) -> str:
+        """Marks a node under its `line`."""
+        text = self._lines[node.lineno - 1].rstrip().encode()
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        before, marked = text[: node.col_offset].decode(), text[node.col_offset : end].decode()
+        return " " * len(before.lstrip()) + "^" * len(marked)
+
+    @cached_property
+    def liveness(self) -> Liveness:
+        return Liveness(self.tree)
 
     def is_local(self, name: str) -> bool:
         code = self.function.__code__
@@ -145,5 +157,35 @@ def has_exits(node: ast.AST) -> bool:
     return any(isinstance(inner, ast.Break | ast.Continue | ast.Return) for inner in ast.walk(node))
 
 
+def jumps_in(loop: ast.For) -> bool:
+    """Whether a `break` or a `continue` belongs to this loop."""
+    nodes: list[ast.AST] = [*loop.body]
+    for node in nodes:
+        nodes += () if isinstance(node, ast.For | ast.While) else ast.iter_child_nodes(node)
+    return any(isinstance(node, ast.Break | ast.Continue) for node in nodes)
+
+
+_INSTEAD: dict[tuple[type[ast.AST], ...], str] = {
+    (ast.For, ast.While): "for a loop's `else`, set a flag before the `break`",
+    (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp): (
+        "a comprehension takes one `for`, over a short tuple or constant range, and no `if`; "
+        "write a loop that fills an array"
+    ),
+    (ast.Dict, ast.Set): "use an array, or a constant from outside the kernel",
+    (ast.Lambda, ast.FunctionDef, ast.ClassDef): "define it with def, outside the kernel",
+    (ast.Try, ast.With): "test for the case with `if`",
+    (ast.Import, ast.ImportFrom): "import it outside the kernel",
+    (ast.Global, ast.Nonlocal): "pass an array and write its element, or return the value",
+    (ast.Yield, ast.YieldFrom): "fill an array, and return it",
+    (ast.In, ast.NotIn): "for an array, write `(a == x).any()`",
+    (ast.Is, ast.IsNot): "`is` compares only with None; use ==",
+    (ast.NamedExpr,): "assign the name on a line of its own",
+    (ast.Match,): "use `if` and `elif`",
+    (ast.Delete,): "leave it out, since a buffer is reused after its last read",
+    (ast.Attribute,): "assign to a name, or to an array's element",
+}
+
+
 def unsupported(node: ast.AST) -> CompileError:
-    return CompileError(f"a kernel cannot use this kind of Python ({type(node).__name__})")
+    advice = "".join(f"; {text}" for kinds, text in _INSTEAD.items() if isinstance(node, kinds))
+    return CompileError(f"a kernel cannot use this kind of Python ({type(node).__name__}){advice}")

@@ -1,68 +1,106 @@
-"""Translates a kernel's statements."""
+"""Translates a kernel's statements, and those of the functions that it calls."""
 
 from __future__ import annotations
 
 import ast
-import itertools
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from xdsl.ir import Region
 
 from ...dialects import loop
-from ...support.dtypes import DType
+from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
-from ...support.sizes.axes import Axis
-from ...support.sizes.facts import Condition
+from ...support.sizes.facts import equal
 from ..operator import tensors_in
-from ..scalar import Scalar, as_scalar
+from ..scalar import as_scalar
 from ..tensor import Tensor, value_of
 from . import chains
-from .calls import Subroutine
-from .emitter import as_conditions, negated
-from .expressions import Evaluator, element_key
-from .operators import converted
-from .ranges import Range, range_of
-from .source import assigned_names, has_exits, unsupported
+from .emitter import BlockScope, as_conditions, negated
+from .expressions import Evaluator
+from .iteration import Iteration
+from .joins import MAX_STATES, Join
+from .liveness import RESULT, loaded_names
+from .loops import Loops
+from .merges import Outcome, merged_value
+from .source import unsupported
 
-
-def grid(*extents: Any) -> Any:
-    """Makes nested loops in a kernel, as in `for i, j in lm.grid(M, N)`.
-
-    An extent may also be a `range`.
-    """
-    return itertools.product(*(x if isinstance(x, range) else range(x) for x in extents))
-
-
-def parallel(*extents: Any, independent: bool = False) -> Any:
-    """Makes nested loops in a kernel, as `grid` does, and spreads them over all the threads.
-
-    The compiler must prove that no iteration touches an element that another writes.
-    `independent=True` promises that, where it cannot be proved.
-    """
-    points = grid(*extents)
-    return points if len(extents) > 1 else (point for (point,) in points)
+Finish = Callable[[Any], None]
+"""Translates a `return` of this value."""
 
 
 class Translator:
-    def __init__(self, evaluator: Evaluator, own: Subroutine) -> None:
-        self.evaluate, self.own = evaluator, own
+    def __init__(self, evaluator: Evaluator, finish: Finish) -> None:
+        self.evaluate, self.finish = evaluator, finish
         self.tracer, self.emitter = evaluator.tracer, evaluator.emitter
         self.variables = evaluator.variables
-        self._loops: list[loop.Mode] = []
+        self.loops = Loops(self)
+        self._versions = 1
+        """How many times the current statement is translated, for the states of its arrays."""
+
+    def run(self) -> None:
+        with self.tracer.holding(self.variables.held):
+            self.block(self.evaluate.source.tree.body)
 
     def block(self, statements: Sequence[ast.stmt]) -> None:
         for node in statements:
             if self.emitter.scope.is_left:
                 return
             with self.evaluate.at(node):
-                method = getattr(self, f"_{type(node).__name__.lower()}", None)
-                if method is None or (isinstance(node, ast.For | ast.While) and node.orelse):
-                    raise unsupported(node)
-                method(node)
-                self.tracer.end_statement()
+                self._statement(node)
+
+    def _statement(self, node: ast.stmt) -> None:
+        method = getattr(self, f"_{type(node).__name__.lower()}", None)
+        if method is None or (isinstance(node, ast.For | ast.While) and node.orelse):
+            raise unsupported(node)
+        self.variables.begin(node)
+        names = self._arrays_read(node) if self.tracer.has_choices else ()
+        if choice := self.variables.choice_among(names):
+            self._in_each_state(choice.join, node)
+        else:
+            method(node)
+        self.tracer.end_statement()
+        self.variables.end(node)
+
+    def _arrays_read(self, node: ast.stmt) -> list[str]:
+        """The names whose buffers must be known as a statement starts."""
+        if isinstance(node, ast.If):
+            return loaded_names(*chains.tests_and_bodies(node)[0])
+        if not isinstance(node, ast.For | ast.While):
+            return loaded_names(node)
+        own = self.variables.carried_arrays(node)
+        names = (x for x in loaded_names(node) if x in self.variables.liveness.before[node])
+        header = loaded_names(node.iter) if isinstance(node, ast.For) else []
+        return [*header, *(name for name in names if name not in own)]
+
+    def _in_each_state(self, join: Join, node: ast.stmt) -> None:
+        variables, before, versions = self.variables, self.variables.values, self._versions
+        self._versions *= len(join.states)
+        if self._versions > MAX_STATES * 2:
+            raise CompileError(
+                f"the arrays here can be in over {MAX_STATES * 2} combinations of buffers; write "
+                "some into a fixed buffer, as in `x[:] = ...`"
+            )
+        self.tracer.settle()
+        arms, outcomes = list[tuple[int, BlockScope]](), []
+        for number in range(len(join.states)):
+            arms.append((number, arm := self.emitter.scope.nested()))
+            with self.emitter.inside(arm):
+                known = join.resolved(before, join.enter(number))
+                variables.values = dict(known)
+                self._statement(node)
+                self._end_arm()
+            kept = {k: v for k, v in before.items() if variables.values[k] is known[k]}
+            if not arm.is_left:
+                outcomes.append((arm, variables.values | kept))
+        live = variables.liveness.after[node]
+        variables.merge_arms(before, outcomes, live, partial(join.dispatch, arms))
+        self.emitter.scope.is_left, self._versions = not outcomes, versions
+
+    def _end_arm(self) -> None:
+        if not self.emitter.scope.is_left:
+            self.tracer.settle()
 
     def _pass(self, node: ast.Pass) -> None:
         pass
@@ -77,6 +115,11 @@ class Translator:
             reason = f"an assertion fails{note} ({ast.unparse(node.test)})"
             self.emitter.check(as_scalar(test), reason)
 
+    def _raise(self, node: ast.Raise) -> None:
+        """Fails as an assertion does. The error quotes the line, which says the rest."""
+        self.emitter.check(as_scalar(False), "the kernel raises an error")
+        self.emitter.scope.is_left = True
+
     # Assignment
 
     def _assign(self, node: ast.Assign) -> None:
@@ -84,46 +127,68 @@ class Translator:
         if len(node.targets) > 1:
             self.tracer.settle()
         for target in node.targets:
-            self._bind(target, value)
+            self.bind(target, value, node if node.targets == [target] else None)
 
     def _annassign(self, node: ast.AnnAssign) -> None:
-        dtype = self.evaluate(node.annotation)
-        if not isinstance(node.target, ast.Name) or not isinstance(dtype, DType) or not node.value:
+        if not isinstance(node.target, ast.Name) or not node.value:
             raise CompileError("declare a scalar as `x: f32 = 0`, and a buffer with ops.zeros")
-        self.variables.declared[node.target.id] = dtype
-        self._bind(node.target, self.evaluate(node.value))
+        if isinstance(dtype := self.evaluate(node.annotation), TensorSpec):
+            raise CompileError("declare a scalar as `x: f32 = 0`, and a buffer with ops.zeros")
+        if isinstance(dtype, DType):
+            self.variables.declared[node.target.id] = dtype
+        self.bind(node.target, self.evaluate(node.value))
 
     def _augassign(self, node: ast.AugAssign) -> None:
         evaluate, target = self.evaluate, node.target
         if isinstance(target, ast.Subscript):
             owner, key = self._written(target)
-            old = evaluate.read(owner, key)
+            old = evaluate.subscripts.read(owner, key)
         elif isinstance(target, ast.Name):
-            owner, key, old = None, None, self.variables.read(target.id)
+            owner, key, old = None, None, self.tracer.as_tensor(self.variables.read(target.id))
         else:
             raise unsupported(target)
         new = evaluate.operate(node.op, old, evaluate(node.value))
-        if isinstance(old, Tensor):
+        self.variables.finish_reading(node)
+        if isinstance(old, Tensor) and (owner is None or self.tracer.is_writable(old)):
             self.tracer.assign(old, new)
         elif owner is not None:
-            self._store(owner, key, new)
+            evaluate.subscripts.write(owner, key, new)
         else:
-            self._bind(target, new)
+            self.bind(target, new)
 
-    def _bind(self, target: ast.expr, value: Any) -> None:
+    def bind(self, target: ast.expr, value: Any, last_of: ast.stmt | None = None) -> None:
+        """Assigns a value. `last_of` is the statement, if this is all that it has left to do."""
         if isinstance(target, ast.Name):
-            for tensor in tensors_in(value):
-                self.tracer.keep(tensor)
+            if isinstance(value, Iteration) and value.item:
+                raise CompileError("an iterator cannot have a name; write it after the loop's `in`")
             self.variables.write(target.id, value)
         elif isinstance(target, ast.Subscript):
-            self._store(*self._written(target), value)
+            owner, key = self._written(target)
+            if last_of:
+                self.variables.finish_reading(last_of)
+            self.evaluate.subscripts.write(owner, key, value)
         elif isinstance(target, ast.Tuple | ast.List):
-            if not isinstance(value, tuple | list) or len(value) != len(target.elts):
-                raise CompileError(f"expected a tuple of {len(target.elts)} values")
-            for element, each in zip(target.elts, value, strict=True):
-                self._bind(element, each)
+            for element, each in zip(target.elts, self._unpacked(target.elts, value), strict=True):
+                self.bind(element.value if isinstance(element, ast.Starred) else element, each)
         else:
             raise unsupported(target)
+
+    def _unpacked(self, targets: Sequence[ast.expr], value: Any) -> Sequence[Any]:
+        count, reason = len(targets), f"expected {len(targets)} values to unpack"
+        star = next((n for n, x in enumerate(targets) if isinstance(x, ast.Starred)), None)
+        if (
+            isinstance(array := self.evaluate.as_tensor(value), Tensor)
+            and array.ndim
+            and star is None
+        ):
+            self.emitter.require([equal(array.shape[0], count)], reason)
+            return [self.evaluate.subscripts.read(array, n) for n in range(count)]
+        if isinstance(value, tuple | list) and star is not None and len(value) >= count - 1:
+            end = len(value) - (count - 1 - star)
+            value = (*value[:star], list(value[star:end]), *value[end:])
+        if not isinstance(value, tuple | list) or len(value) != count:
+            raise CompileError(f"expected a tuple of {count} values")
+        return value
 
     def _written(self, target: ast.Subscript) -> tuple[Tensor, Any]:
         owner = self.evaluate.as_tensor(self.evaluate(target.value))
@@ -133,29 +198,20 @@ class Translator:
             raise CompileError("cannot write to this array: an array from Python is a constant")
         return owner, self.evaluate(target.slice)
 
-    def _store(self, owner: Tensor, key: Any, value: Any) -> None:
-        if (indices := element_key(owner, key)) is None:
-            self.tracer.assign(self.evaluate.view(owner, key), self.evaluate.as_tensor(value))
-            return
-        if isinstance(value, Tensor):
-            raise CompileError(f"one element cannot be given an array, {value}")
-        self.tracer.settle()
-        element = converted(value, owner.dtype, "the array")
-        self.tracer.arrays.store(self.tracer.array(owner), indices, element)
-
-    # Branches and exits
+    # Control
 
     def _if(self, node: ast.If) -> None:
         tests, bodies = chains.tests_and_bodies(node)
-        chains.select_first(
-            self.evaluate, tests, [partial(self.block, x) for x in bodies], self._branch
-        )
+        options = [partial(self.block, body) for body in bodies]
+        chains.select_first(self.evaluate, tests, options, partial(self._branch, node))
 
-    def _branch(self, condition: Any, *options: chains.Thunk) -> None:
+    def _branch(self, node: ast.If, condition: Any, *options: chains.Thunk) -> None:
         test, variables = self.evaluate.truth(condition), self.variables
+        self.tracer.end_statement()
         if isinstance(test, bool):
             options[not test]()
             return
+        self.tracer.settle()
         arms, before = self.emitter.arms(test), variables.values
         outcomes = []
         for arm, translate in zip(arms, options, strict=True):
@@ -167,138 +223,62 @@ class Translator:
                 return
             with self.emitter.inside(arm):
                 translate()
+                self._end_arm()
             if not arm.is_left:
                 outcomes.append((arm, variables.values))
-        cells = variables.merge_arms(before, outcomes)
-        self.emitter.add_branch(test, arms)
-        variables.values |= {name: cell.read(self.emitter) for name, cell in cells.items()}
-
-    def _break(self, node: ast.Break) -> None:
-        if self._loops[-1] is loop.Mode.PARALLEL:
-            raise CompileError("a parallel loop cannot be left early")
-        self.emitter.leave(loop.BreakOp.create())
-
-    def _continue(self, node: ast.Continue) -> None:
-        self.emitter.leave(loop.ContinueOp.create())
-
-    def _return(self, node: ast.Return) -> None:
-        if loop.Mode.PARALLEL in self._loops:
-            raise CompileError("a parallel loop cannot be left early")
-        value, specs = node.value and self.evaluate(node.value), self.own.results
-        values = () if value is None else value if isinstance(value, tuple) else (value,)
-        if len(values) != len(specs) or any(isinstance(each, Tensor) for each in values):
-            raise CompileError(
-                f"the kernel is declared to return {len(specs)} scalars, as with `-> f32`; "
-                "an array goes back through a parameter"
-            )
-        results = [
-            converted(x, spec.dtype, "the result") for x, spec in zip(values, specs, strict=True)
-        ]
-        self.emitter.leave(loop.ReturnOp.create(operands=[*map(self.emitter.value, results)]))
-
-    # Loops
+        add_branch = partial(self.emitter.add_branch, test, arms)
+        variables.merge_arms(before, outcomes, variables.liveness.after[node], add_branch)
 
     def _while(self, node: ast.While) -> None:
-        emitter, names = self.emitter, assigned_names(node.body)
-        with self.variables.around_loop(node, names, parallel=False):
-            body = emitter.loop_body()
-            with emitter.inside(body):
-                self.variables.reload(names)
-                test = self.evaluate.truth(self.evaluate(node.test))
-                if isinstance(test, Scalar):
-                    arms = emitter.arms(~test)
-                    with emitter.inside(arms[0]):
-                        emitter.leave(loop.BreakOp.create())
-                    emitter.add_branch(~test, arms)
-                elif not test:
-                    return
-                self._loop_body(node.body, loop.Mode.SERIAL)
-            op = emitter.add(loop.RepeatOp.create(regions=[Region(body.block)]))
-        breaks = (x for x in op.walk() if isinstance(x, loop.BreakOp))
-        emitter.scope.is_left = not any(each.left is op for each in breaks)
-
-    def _loop_body(self, statements: Sequence[ast.stmt], mode: loop.Mode) -> None:
-        self._loops.append(mode)
-        self.block(statements)
-        self._loops.pop()
+        self.loops.repeat(node)
 
     def _for(self, node: ast.For) -> None:
-        call = node.iter if isinstance(node.iter, ast.Call) else None
-        kind: Any = call and self.evaluate(call.func)
-        if call and kind is range:
-            self._count(node, [self._range(call)], lambda at: at[0])
-        elif call and (kind is grid or kind is parallel):
-            options = self.evaluate.keywords(call)
-            kind(**options)  # refuses an unknown one
-            ranges = [found for argument in call.args for found in self._extents(argument)]
-            alone = len(ranges) == 1 and not isinstance(node.target, ast.Tuple)
-            mode = loop.Mode.PARALLEL if kind is parallel else loop.Mode.SERIAL
-            declared = bool(options.get("independent"))
-            self._count(node, ranges, lambda at: at[0] if alone else at, mode, declared=declared)
-        else:
-            self._iterate(node, self.evaluate.as_tensor(self.evaluate(node.iter)))
+        self.loops.iterate(node)
 
-    def _iterate(self, node: ast.For, items: Any) -> None:
-        if isinstance(items, Tensor) and items.ndim:
-            self.tracer.keep(items)
-            self._count(
-                node, [Range.of(0, 1, items.shape[0])], lambda at: self.evaluate.read(items, at)
-            )
-        elif isinstance(items, range):
-            self._count(node, [Range.of(items.start, items.step, len(items))], lambda at: at[0])
-        elif not isinstance(items, tuple | list):
-            raise CompileError("a loop goes over range, lm.grid, lm.parallel, an array or a tuple")
-        elif any(isinstance(inner, ast.Break | ast.Continue) for inner in ast.walk(node)):
-            raise CompileError("a loop over a tuple is unrolled, so it cannot break or continue")
-        else:
-            for item in items:
-                self._bind(node.target, item)
-                self.block(node.body)
+    def _break(self, node: ast.Break) -> None:
+        self.loops.require_serial(innermost=True)
+        self.loops.jump(loop.BreakOp.create())
 
-    def _extents(self, node: ast.expr) -> list[Range]:
-        if isinstance(node, ast.Call) and self.evaluate(node.func) is range:
-            return [self._range(node)]
-        return [range_of(self.emitter, [value]) for value in self.evaluate.each([node])]
+    def _continue(self, node: ast.Continue) -> None:
+        self.loops.jump(loop.ContinueOp.create())
 
-    def _range(self, node: ast.Call) -> Range:
-        if node.keywords:
-            raise CompileError("range takes no arguments by name")
-        return range_of(self.emitter, self.evaluate.each(node.args))
+    def _return(self, node: ast.Return) -> None:
+        self.loops.require_serial(innermost=False)
+        value = node.value and self.evaluate(node.value)
+        self.variables.finish_reading(node)
+        self.finish(value)
 
-    def _count(
-        self,
-        node: ast.For,
-        ranges: Sequence[Range],
-        item: Callable[[tuple[Any, ...]], Any],
-        mode: loop.Mode = loop.Mode.SERIAL,
-        *,
-        declared: bool = False,
-    ) -> None:
-        emitter, facts, is_parallel = self.emitter, self.tracer.facts, mode is loop.Mode.PARALLEL
-        stems = assigned_names([node.target]) + ["i"] * len(ranges)
-        axes = [
-            Axis(emitter.fresh_symbol(stem), facts.simplify(x.count))
-            for stem, x in zip(stems, ranges, strict=False)
-        ]
-        if any(facts.proves(Condition(-axis.extent)) for axis in axes):
-            return
-        may_end_early = has_exits(node) and not is_parallel
-        for each in () if may_end_early else ranges:
-            each.require_short(emitter, each.count)
-        emitter.require_countable(axes, mode)
-        names = assigned_names([node.target, *node.body])
-        with self.variables.around_loop(node, names, parallel=is_parallel):
-            body = emitter.loop_body(axes, has_exits=has_exits(node))
-            with ExitStack() as stack:
-                if is_parallel:
-                    stack.enter_context(
-                        self.tracer.arrays.in_parallel(axes, body, declared=declared)
-                    )
-                stack.enter_context(emitter.inside(body))
-                for each, axis in zip(ranges, axes, strict=True) if may_end_early else ():
-                    each.require_short(emitter, axis.index)
-                self.variables.reload(names)
-                at = (x.at(axis.index) for x, axis in zip(ranges, axes, strict=True))
-                self._bind(node.target, item(tuple(at)))
-                self._loop_body(node.body, mode)
-            emitter.add_loop(axes, mode, body)
+
+def translate_inline(callee: Evaluator, convert: Callable[[Any], Any]) -> Any:
+    """Translates a function's body in place of a call, and gives what it returns."""
+    tracer, emitter, tree = callee.tracer, callee.emitter, callee.source.tree
+    returns = [node for node in ast.walk(tree) if isinstance(node, ast.Return)]
+    if returns in ([], [tree.body[-1]]):
+        Translator(callee, lambda value: callee.variables.write(RESULT, convert(value))).run()
+        if emitter.scope.is_left:
+            raise CompileError(f"this call of {tree.name} can never return")
+        return callee.variables.read(RESULT) if returns else None
+    exits, outcomes = list[BlockScope](), list[Outcome]()
+
+    def finish(value: Any) -> None:
+        value = convert(value)
+        for tensor in tensors_in(value):
+            tracer.keep(tensor)
+        exits.append(emitter.scope)
+        outcomes.append(Outcome(value, emitter.quoted_line))
+        emitter.scope.is_left = True
+
+    def add_scope() -> None:
+        for scope in exits:
+            with emitter.inside(scope):
+                emitter.add(loop.ReturnOp.create())
+        emitter.add(loop.ScopeOp.create(regions=[Region(body.block)]))
+
+    tracer.settle([*callee.variables.values.values()])
+    with emitter.inside(body := emitter.scope.nested()):
+        Translator(callee, finish).run()
+        if not body.is_left:
+            finish(None)
+    if not exits:
+        raise CompileError(f"this call of {tree.name} can never return")
+    return merged_value(tracer, exits, outcomes, add_scope, are_exclusive=False)

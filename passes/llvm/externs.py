@@ -11,6 +11,7 @@ from ctypes.util import find_library
 from ...dialects import loop
 from ...dialects.functions import Function
 from ...dialects.locations import place_of
+from ...runtime.messages import PRINT
 from ...support.errors import CompileError
 
 _C_LIBRARY = re.compile(r"lib(c|m|dl|rt|pthread|System)[.-]")
@@ -26,6 +27,8 @@ def extern_names(externs: Sequence[loop.ExternOp], *, is_export: bool) -> dict[F
         return {each: f"lamina-extern.{n}.{each.symbol}" for n, each in enumerate(externs)}
     libraries: dict[str, str | None] = {}
     for each in externs:
+        if each.symbol == PRINT:
+            raise CompileError("an export cannot print, since Python does that", place_of(each))
         library = _own_library(each)
         is_taken = library and _is_standard(each.symbol)
         first = libraries.setdefault(each.symbol, None if is_taken else library)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 
 from xdsl.dialects import arith, llvm, vector
 from xdsl.dialects.builtin import UnknownLoc, i8, i32, i64
@@ -21,6 +21,7 @@ from ...dialects.loop.control import yielded
 from ...dialects.primitives import ANDI, primitives_of
 from ...dialects.scalars import ir_type, lanes_of, unpack_type
 from ...runtime.gpu_code import RequestKind
+from ...runtime.messages import REPORT
 from ...runtime.pool import PARALLEL_FOR
 from ...support import sizes
 from ...support.archive import ALIGNMENT
@@ -232,8 +233,23 @@ class FunctionLowering:
     @_lower.register
     def _(self, op: loop.RequireOp, scope: CodeScope) -> None:
         failed = scope.code.binary("xor", scope.test_exactly(op.conditions.data), 1)
-        self._fail_if(failed, op.message.data, scope)
+        if op.shown and self.shared.reports:
+            report = partial(self._report, op, scope.code, [*map(scope.value, op.shown.data)])
+            status = scope.code.number(self.shared.status(op.message.data), i32)
+            scope.code.leave_if(failed, status, report)
+        else:
+            self._fail_if(failed, op.message.data, scope)
         scope.facts = scope.facts.assume(*op.conditions.data)
+
+    def _report(self, op: loop.RequireOp, code: CodeBuilder, values: Sequence[SSAValue]) -> None:
+        """Gives the runtime the values that a failed check shows."""
+        words = code.alloca(i64, len(values), _SLOT_BYTES)
+        for slot, value in enumerate(values):
+            code.store(value, code.advance(words, code.number(slot), i64), _SLOT_BYTES)
+        labels = code.address_of(self.shared.string("\n".join(x.data for x in op.labels or ())))
+        status = code.number(self.shared.status(op.message.data), i32)
+        report = self.shared.declare(REPORT, [i32, POINTER, POINTER], None)
+        code.call(report, [status, labels, words], None)
 
     # Buffers
 

@@ -288,10 +288,15 @@ class CodeBuilder:
     def leave(self, status: SSAValue) -> None:
         self.block.add_op(llvm.ReturnOp.create(operands=[status]))
 
-    def leave_if(self, condition: SSAValue, status: SSAValue) -> None:
+    def leave_if(
+        self, condition: SSAValue, status: SSAValue, first: Callable[[], None] | None = None
+    ) -> None:
+        """Returns a status if the condition holds, after any code that `first` adds."""
         failed, passed = Block(), Block()
         self.branch(condition, (failed, ()), (passed, ()))
         self.enter(failed)
+        if first:
+            first()
         self.leave(status)
         self.enter(passed)
 

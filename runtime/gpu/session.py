@@ -15,6 +15,7 @@ from ...support.process.forks import importing
 from ...support.process.stacks import COMPILER_BYTES, with_stack
 from ..gpu_code import REQUEST, GpuCode, RequestKind
 from ..image import Entry, Image
+from ..messages import Messages
 from .arrays import GpuArray, address_of
 from .cuda import Cuda
 from .driver import Driver, Launch, Module
@@ -159,6 +160,10 @@ class GpuSession:
         self._entry = Entry(
             image, {REQUEST: ctypes.cast(self._request, ctypes.c_void_p).value or 0}
         )
+
+    @property
+    def messages(self) -> Messages:
+        return self._entry.messages
 
     def call(self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[AnyArray]) -> int:
         queue, borrowed = self._queue, list[int]()
