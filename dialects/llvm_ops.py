@@ -50,7 +50,7 @@ class FCmpOp(IRDLOperation):
 
     @staticmethod
     def of(predicate: str, operands: Sequence[SSAValue]) -> FCmpOp:
-        number, type = llvm.FCmpPredicateFlag(predicate).to_int(), operands[0].type
+        number, type = llvm.FCmpPredicateFlag[predicate.upper()].to_int(), operands[0].type
         result = VectorType(i1, type.get_shape()) if isinstance(type, VectorType) else i1
         properties = {"predicate": IntegerAttr(number, i64)}
         return FCmpOp.create(operands=operands, result_types=[result], properties=properties)

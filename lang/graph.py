@@ -57,9 +57,9 @@ class Graph(TypedFunction):
     def _run(self, inputs: Mapping[str, Tensor]) -> Any:
         """Calls the function. A decorator's wrapper gets the inputs by position, not by name."""
         inputs = {**inputs, **self.fixed}
-        bound = inspect.BoundArguments(
-            self.signature, {x: inputs[x] for x in self.signature.parameters}
-        )  # pyright: ignore[reportArgumentType]
+        if self._defined is self.function:
+            return self.function(**inputs)
+        bound = self.signature.bind(**inputs)
         return self.function(*bound.args, **bound.kwargs)
 
     def _trace(self, unit: Unit, name: str) -> Callee:

@@ -141,7 +141,7 @@ class Pipeline:
                 )
                 runs.append(range(runs.pop().start if joins else n, n + 1))
         if not runs:
-            raise unknown_name("in the pipeline no pass", name, {each.name for each in self})
+            raise unknown_name("no pass", name, {each.name for each in self})
         if number and number not in map(str, range(1, len(runs) + 1)):
             raise CompileError(f"there is no {anchor!r}, since {name} runs {len(runs)} time(s)")
         return [runs[int(number) - 1]] if number else runs

@@ -213,7 +213,7 @@ class _FunctionPrinter:
     def compare(self, op: Operation, properties: _Properties) -> str:
         predicate, (left, right) = properties.take("predicate"), op.operands
         kind = llvm.ICmpPredicateFlag if isinstance(op, llvm.ICmpOp) else llvm.FCmpPredicateFlag
-        name = kind.from_int(predicate.value.data).value
+        name = kind.from_int(predicate.value.data).name.lower()
         return f"{_mnemonic(op)} {name} {self.typed(left)}, {self.names[right]}"
 
     def shuffle(self, op: Operation, properties: _Properties) -> str:

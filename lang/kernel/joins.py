@@ -7,7 +7,7 @@ copied, and the proofs about overlap and races stay exact.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -76,6 +76,8 @@ class Path:
 
     holds: set[Root] = field(default_factory=set)
     """Those that are in use on it."""
+    shapes: Collection[tuple[Size | Varying, ...]] = ()
+    """In a loop: the shapes that the carried arrays have as the turn starts."""
 
 
 class Join:
@@ -131,8 +133,11 @@ class Join:
         free = [x for x in self._outer if x.part.root not in path.holds]
         free.sort(key=lambda each: each.spec != local.spec)
         if (outer := next((x for x in free if self._fits(local.spec, x.spec)), None)) is None:
+            room = self._room_for(local.spec)
+            if path.shapes and local.spec.shape not in path.shapes:  # it changes from turn to turn
+                room = room.map(self._roomiest)
             with self.emitter.inside(self.scope):
-                self._outer.append(outer := arrays.allocate(self._room_for(local.spec)))
+                self._outer.append(outer := arrays.allocate(room))
         path.holds.add(outer.part.root)
         arrays.place_in(local, outer)
         return outer
@@ -165,6 +170,13 @@ class Join:
             raise CompileError(f"an array outlives its block, and its size has no bound; {_ADVICE}")
         return spec.dtype[tuple(shape)]
 
+    def _roomiest(self, extent: Size) -> Size:
+        """The largest extent of the states' buffers that holds this one, so that few are needed."""
+        for window in (x for state in self.states for x in state.windows.values()):
+            for other in window.whole.spec.shape:
+                extent = other if self._is_within(extent, other) else extent
+        return extent
+
     def _state_for(self, windows: Mapping[Hashable, Window]) -> _State:
         kinds = {key: window.kind for key, window in windows.items()}
         alike = [x for x in self.states if {k: v.kind for k, v in x.windows.items()} == kinds]
@@ -178,7 +190,8 @@ class Join:
                 f"names hold arrays in over {MAX_STATES} different ways here; write into a fixed "
                 f"buffer, as in `x[:] = ...`. For an array that grows, {_ADVICE}"
             )
-        earlier = alike[-1].windows if len(alike) >= _MAX_EXACT else windows
+        is_reused = any(x.whole in self._outer for x in windows.values())
+        earlier = alike[-1].windows if len(alike) >= (1 if is_reused else _MAX_EXACT) else windows
         self.states.append(
             state := _State({k: self._widened(earlier[k], x) for k, x in windows.items()})
         )
@@ -212,7 +225,9 @@ class Join:
         done = set[int]()
         while waiting := [n for n, x in enumerate(self.states) if x.repeats and n not in done]:
             done.add(number := waiting[0])
-            yield number, Path({x.whole.part.root for x in self.states[number].windows.values()})
+            windows = self.states[number].windows.values()
+            shapes = [x.sizes[: x.rank] for x in windows]
+            yield number, Path({x.whole.part.root for x in windows}, shapes)
 
     def enter(self, number: int) -> dict[Any, Tensor]:
         """The arrays of a state, for a block that runs only in that state."""

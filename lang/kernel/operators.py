@@ -22,7 +22,7 @@ from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes.facts import Condition, Facts
 from ..operator import Definition, Operator, define, map_tensors, tensors_in
-from ..scalar import Scalar, as_scalar, promote
+from ..scalar import Scalar, as_scalar, known_magnitudes, promote
 from ..tensor import Tensor, as_tensor, value_of
 from ..tracer import Invocation, Tracer, Value
 from ..unit import Unit
@@ -181,7 +181,8 @@ class KernelTracer(Tracer):
         """Hands an expression to a name, whose function then says how long it is needed."""
         if (application := self._applications.get(value := value_of(tensor))) is None:
             return
-        if application.operator.is_view:
+        may_not_fit = not application.operands and not known_magnitudes().fits(value.spec.count)
+        if application.operator.is_view or may_not_fit:  # allocating it checks its size
             self.array(tensor)
         elif value not in self._stored:
             self._named.add(value)

@@ -64,7 +64,7 @@ def emit_print(
 ) -> None:
     tracer, text = evaluate.tracer, ""
     for n, value in enumerate(values):
-        for piece in (sep if n else "", *pieces(evaluate.readable(value))):
+        for piece in (sep if n else "", *pieces(evaluate.readable(value), "s")):
             if isinstance(piece, str):
                 text += piece
                 continue

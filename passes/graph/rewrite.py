@@ -50,10 +50,7 @@ def replace_with(
         builder.assume(caller.requirements.data)
         tensors = [Tensor(builder.wrap(x)) for x in (op.operands if operands is None else operands)]
         results = [*map(builder.result_of, as_results(function(*tensors), "the replacement"))]
-        place = place_of(op)
-        builder.require_types(
-            results, op.results, f"the replacement of {op.name}{f' at {place}' * bool(place)}"
-        )
+        builder.require_types(results, op.results, f"the replacement of {op.name}")
     caller.requirements = RequirementsAttr(tuple(builder.requirements))
     Rewriter.insert_op(builder.unit.functions, InsertPoint.before(caller))
     ops = [builder.block.detach_op(each) for each in list(builder.block.ops)]

@@ -31,7 +31,7 @@ from .instructions import CodeBuilder, dense_attr
 class Globals:
     def __init__(self, target: Target, export: str | None) -> None:
         self.target, self.export = target, export
-        self.reports = export is None and target.gpu is None
+        self.reports = export is None and not target.gpu
         """Whether a failed check can tell the runtime its values."""
         self._strings: dict[str, str] = {}
         self.errors: list[str] = []

@@ -185,9 +185,8 @@ def test_failures_at_run_time_name_the_back_end():
 def test_a_broken_plug_in_is_named(value, message, monkeypatch):
     point = EntryPoint("faulty", value, "lamina.extensions")
     monkeypatch.setattr(extensions, "entry_points", lambda group: [point])
-    monkeypatch.setattr(
-        extensions, "installed_extensions", extensions.installed_extensions.__wrapped__
-    )
+    uncached = extensions.installed_extensions.__wrapped__
+    monkeypatch.setattr("lamina.driver.toolchain.installed_extensions", uncached)
     with pytest.raises(lm.CompileError, match=f"the plug-in faulty .*{message}"):
         lm.compile(SOURCE)
 
@@ -195,11 +194,12 @@ def test_a_broken_plug_in_is_named(value, message, monkeypatch):
 def test_a_broken_pass_is_named():
     wrong = pattern.rewrite("shrink", pattern.op("tanh"), lambda x: x[0])
     with pytest.raises(
-        lm.CompileError, match="the extension mine, in shrink: the replacement gives"
+        lm.CompileError,
+        match=r"the extension mine, in shrink: the replacement of graph\.apply gives",
     ):
         lm.compile(SOURCE, extensions=[lm.Extension(name="mine", passes=[wrong])])
     lost = lm.Extension(name="mine", passes=[lm.PipelineStep(wrong, after="polish")])
-    with pytest.raises(lm.CompileError, match="the pipeline has no pass 'polish'"):
+    with pytest.raises(lm.CompileError, match="no pass named 'polish'"):
         lm.compile(SOURCE, extensions=[lost])
 
 

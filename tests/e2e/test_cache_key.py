@@ -1,6 +1,7 @@
 """What can change a program's code changes its key. A new option fails here until it is listed."""
 
 import ast
+import runpy
 import shutil
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -20,7 +21,6 @@ from lamina.driver import cache_key as keys
 from lamina.driver.cache_key import cache_key
 from lamina.driver.compile import CompileOptions, prepare
 from lamina.driver.toolchain import Toolchain
-from lamina.passes import extensions
 
 ROOT = Path(__file__).parents[2]
 NEGATION, ONE = as_graph(lambda x: -x, lm.f32[1]), np.ones(1, np.float32)
@@ -118,6 +118,9 @@ def key_with_extension(**change):
     return key(toolchain=Toolchain(extensions=[extension]))
 
 
+PAIRS = Path(__file__).parents[2] / "examples/pair_products/lamina_pairs.py"
+
+
 def test_each_field_of_an_extension_counts():
     @lm.operator
     def same(x):
@@ -126,6 +129,7 @@ def test_each_field_of_an_extension_counts():
     changes = {"name": "other", "dialects": [Dialect("empty")], "passes": [Idle(level=1)]}
     changes |= {"operators": [same], "onnx_converters": {"example.Same": same}}
     changes |= {"backends": [macro()], "fingerprint": "2"}
+    changes |= {"instructions": runpy.run_path(str(PAIRS))["EXTENSION"].instructions}
     require_a_key_for_each(changes, names_of(lm.Extension), key_with_extension)
 
 
@@ -165,7 +169,7 @@ def test_an_installed_back_end_that_the_ir_names_counts(tmp_path, monkeypatch):
     (tmp_path / "partitioned.mlir").write_text(text)
     for value in (1, 2):
         installed = (lm.Extension(backends=[macro(flags=[f"-DVALUE={value}"])]),)
-        monkeypatch.setattr(extensions, "installed_extensions", lambda x=installed: x)
+        monkeypatch.setattr("lamina.driver.toolchain.installed_extensions", lambda x=installed: x)
         assert lm.compile(tmp_path / "partitioned.mlir")(ONE) == value
 
 

@@ -32,14 +32,14 @@ def compiled(body, folder, **options):
     main = runpy.run_path(str(folder / "user.py"))["main"]
     return lambda: lm.compile(
         main, **options
-    ), rf"(?s)user.py:{number}: .*{{}}.*\n +{re.escape(line.strip())}$"
+    ), rf"(?s)user.py:{number}: .*{{}}.*\n +{re.escape(line.strip())}(\n +\^+|\n  where .*)?$"
 
 
 REFUSED = [
-    ("x = [i for i in range(3)]  # !", r"cannot use this kind of Python \(ListComp\)"),
+    ("x = [i for i in range(n)]  # !", r"this kind of Python \(ListComp\).*write a loop"),
     ("with open('f'):  # !\n    pass", "With"),
     ("for i in range(3):  # !\n    pass\nelse:\n    pass", "For"),
-    ("print(n)  # !", "cannot call 'print'"),
+    ("open(n)  # !", "cannot call 'open'"),
     ("a[0] = np.random.random()  # !", "cannot call"),
     ("a[0] = missing  # !", "the name 'missing' is not defined"),
     ("a[0] = 1 / 0  # !", "division by zero"),
@@ -52,16 +52,21 @@ REFUSED = [
     ("copy(at, a)  # !", r"copy takes source: f32\[N\], but is given i64\[M\]"),
     ("copy(n, a)  # !", "is given a scalar"),
     ("copy(a)  # !", "missing a required argument"),
-    ("return n  # !", "declared to return 0 scalars"),
+    ("return 'n'  # !", "a kernel returns scalars and arrays"),
     ("if a > 0:  # !\n    pass", "neither true nor false"),
     ("if n:\n    x = 1\na[0] = x  # !", "x is assigned in only one branch"),
     ("for i in range(n):\n    pass\na[0] = i  # !", "i changes in a loop"),
-    ("v = a\nif n:\n    v = b[0]\nv[0] = 1  # !", "v depends on a branch"),
+    (
+        "v = a\nif n:\n    v = b\nv[0] = 1  # !",
+        r"one dtype and rank.*rank 2, at \S+:13: v = b.*rank 1, at \S+:11: v = a",
+    ),
+    ("v = a\nfor i in range(n):  # !\n    v = at\nv[0] = 1", "f32.*v = a.*i64.*v = at"),
+    ("v = a\nfor i in range(n):  # !\n    v = np.concatenate([v, v])\na[0] = v[0]", "largest size"),
     ("TABLE[0] = 1  # !", "an array from Python is a constant"),
     ("copy(b[0, :4], TABLE)  # !", "an array from Python is a constant"),
     ("ops.broadcast_to(b[0], (2, 8))[0, 0] = 1  # !", "a broadcast view repeats its elements"),
     ("v = b.T.reshape(-1)\nv[0] = 1  # !", "no strides express this view"),
-    ("a[at] = 1  # !", "only a buffer, or a view"),
+    ("(a + 1)[1:] = 1  # !", "only a buffer, or a view"),
     ("b[8, 0] = 1  # !", r"out of range for axis 0 of f32\[8, 8\]"),
     ("b[0, -9] = 1  # !", "out of range for axis 1"),
     ("for i in range(9):\n    b[i, 0] = 1  # !", "out of range"),
@@ -69,15 +74,17 @@ REFUSED = [
     ("copy(a, a)  # !", "copy writes target, so source and target must not overlap"),
     ("copy(b[0, 1:], b[0, :-1])  # !", "must not overlap"),
     (
-        "for i in lm.parallel(N):  # !\n    a[0] += 1",
-        r"may touch the same element of a, in `a\[0\] \+= 1`",
+        "for i in lm.parallel(N):  # !\n    a[0] += a[i]",
+        r"may touch the same element of a, in `a\[0\] \+= a\[i\]`",
     ),
     ("for i in lm.parallel(N - 1):  # !\n    a[i] = a[i + 1]", "independent=True"),
     ("for i in lm.parallel(M):  # !\n    a[at[i]] = 1", "may touch the same element"),
     ("for i, j in lm.parallel(4, 4):  # !\n    b[0, i + j] = 1", "may touch the same element"),
     ("for i in lm.parallel(8):  # !\n    copy(b[i], b[7 - i])", "may touch the same element"),
     ("for i in lm.parallel(8):  # !\n    b[i] = b[:, i] * 2", "may touch the same element"),
-    ("s = 0\nfor i in lm.parallel(N):\n    s += a[i]  # !", "each iteration has its own"),
+    ("s = 0\nfor i in lm.parallel(N):\n    s += a[i]  # !\n    a[i] = s", "iteration has its own"),
+    ("s = 1\nfor i in lm.parallel(N):\n    s += a[i]  # !\n    s *= 2", "iteration has its own"),
+    ("v = a\nfor i in lm.parallel(M):  # !\n    a[at[i]] += v[0]", "adds up a, and also uses it"),
     ("for i in lm.parallel(N):\n    break  # !", "cannot be left early"),
 ]
 

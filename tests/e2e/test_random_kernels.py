@@ -3,7 +3,9 @@
 import os
 
 import pytest
+import random_array_kernels
 from kernel_trials import compile_some, require_what_python_does
+from kernels import defined, matches_python
 
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "24")))
@@ -18,3 +20,9 @@ def verify_only_each_phase(monkeypatch):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_kernel_does_what_python_does(seed, tmp_path):
     require_what_python_does(*compile_some(seed, tmp_path))
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+def test_a_random_kernel_on_whole_arrays_agrees_with_the_interpreter(seed, tmp_path):
+    kernel = defined(tmp_path, *random_array_kernels.source(seed))
+    matches_python(kernel, *random_array_kernels.cases(seed))

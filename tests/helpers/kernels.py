@@ -35,3 +35,17 @@ def defined(folder, *lines, name="kernel"):
     path = folder / f"{name}.py"
     path.write_text("\n".join([*head, *lines, ""]))
     return runpy.run_path(str(path))[name]
+
+
+def matches_python(kernel, *cases, reference=None):
+    """Calls a kernel on each tuple of arguments, and compares all with `lm.interpret`'s outcome."""
+    for case in cases:
+        outcomes = []
+        for function in (kernel, reference or lm.interpret(kernel)):
+            arguments = [x.copy() if isinstance(x, np.ndarray) else x for x in case]
+            result = function(*arguments)
+            outcomes.append([*(() if result is None else as_tuple(result)), *arguments])
+        for position, (a, b) in enumerate(zip(*outcomes, strict=True)):
+            if isinstance(b, np.ndarray | np.generic | int | float):
+                expected = np.asarray(b, None if isinstance(b, np.ndarray) else np.asarray(a).dtype)
+                assert_same(np.asarray(a), expected, f"value {position} of {case}")
