@@ -307,7 +307,9 @@ class Program:
             term = self._expression([*leaves, *[outer] * self._chance(0.3)], element)
             if self._chance(0.15):
                 return [self._expression([term, old], element)]
-            if len(kept) == len(extents) and self._chance(0.7):
+            # MLIR's bufferization loses the rest of an output that is partly written and not read.
+            is_whole = "0" not in axes or shape[-1] == 1
+            if len(kept) == len(extents) and self._chance(0.7) and is_whole:
                 return [term]
             names = set(_FLOAT_OPS if old.is_float else _INTEGER_OPS) - {"mulf"}
             name = self._pick(*sorted(names))
