@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from models import Model
-from products import floats, matmul
+from products import floats
 from turns import THREADS, contest
 
 import lamina as lm
 from lamina import f32, ops
 
-N, H, W, C, F = (lm.dim(name) for name in "NHWCF")
+M, K, N, H, W, C, F = (lm.dim(name) for name in "MKNHWCF")
 _MATRIX, _IMAGE, _FILTERS = "tensor<?x?xf32>", "tensor<?x?x?x?xf32>", "tensor<?x?x3x3xf32>"
 _CONSTANTS = "\n".join(f"%c{n} = arith.constant {n} : index" for n in range(4))
 
@@ -50,8 +50,15 @@ func.func @main(%a: {_IMAGE}, %b: {_FILTERS}) -> {_IMAGE} {{
 }}"""
 
 
-def convolution(a: f32[N, C, H, W], b: f32[F, C, 3, 3]) -> Any:
-    return ops.conv(a, b, padding=1)
+# The arguments have the names that mlir-opt gives them.
+
+
+def matmul(arg0: f32[M, K], arg1: f32[K, N]) -> Any:
+    return arg0 @ arg1
+
+
+def convolution(arg0: f32[N, C, H, W], arg1: f32[F, C, 3, 3]) -> Any:
+    return ops.conv(arg0, arg1, padding=1)
 
 
 CASES = (
@@ -88,7 +95,7 @@ def upstream(models: Iterable[Model]) -> Iterator[list[str]]:
             "named": partial(_upstream, text),
             "generalized": partial(_upstream, text, "--linalg-generalize-named-ops"),
         }
-        cases = [partial(floats, a=a, b=b) for a, b in shapes]
+        cases = [partial(floats, arg0=a, arg1=b) for a, b in shapes]
         for (a, b), timings in zip(shapes, contest(contenders, cases), strict=True):
             own, *others = timings.values()
             ratios = (f"{each.median / own.median:.2f}" for each in others)
