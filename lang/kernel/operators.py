@@ -18,7 +18,7 @@ from ...dialects import loop
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
 from ...support import sizes
-from ...support.dtypes import DType
+from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
 from ...support.sizes.facts import Condition, Facts
 from ..operator import Definition, Operator, define, map_tensors, tensors_in
@@ -304,16 +304,28 @@ class KernelTracer(Tracer):
             value = self.library["broadcast_to"](value, target.shape)
         self._waiting.pop(source := value_of(value), None)
         self.settle()
-        if not all(self._is_safe(array, *read) for read in self._reads(source)):
-            self._run([source], [scratch := self.arrays.allocate(array.spec)])
-            source = self.tensor(scratch)._value
+        reads, stored = self._reads(source), self._stored
+        unsafe = {
+            x: stored[x]
+            for x, is_aligned in reads
+            if not self._is_safe(array, stored[x], is_aligned)
+        }
+        if all(_axes_in(each.spec) < _axes_in(array.spec) for each in unsafe.values()):
+            stored |= {x: self._copied(x) for x in unsafe}  # a row is less to copy than the result
+        else:
+            source = self.tensor(self._copied(source))._value
         self._run([source], [array])
+        stored |= unsafe
+
+    def _copied(self, value: Value) -> Array:
+        self._run([value], [scratch := self.arrays.allocate(value.spec)])
+        return scratch
 
     def _is_safe(self, target: Array, source: Array, pointwise: bool) -> bool:
         in_place = pointwise and source.part == target.part
         return in_place or are_apart(source.part, target.part, self.facts)
 
-    def _reads(self, root: Value) -> Iterator[tuple[Array, bool]]:
+    def _reads(self, root: Value) -> Iterator[tuple[Value, bool]]:
         """Each array that an expression reads, and whether only at the element that it gives."""
         pending = self._pending([root])
         moved = set[Value]()
@@ -324,7 +336,7 @@ class KernelTracer(Tracer):
                 for x in each.operands
                 if not is_aligned or len(x.spec.shape) != len(value.spec.shape)
             )
-        return ((self._stored[x], x not in moved) for x in pending.leaves if x in self._stored)
+        return ((x, x not in moved) for x in pending.leaves if x in self._stored)
 
     def _pending(self, values: Iterable[Value]) -> Pending:
         return Pending(values, self._applications, self._stored)
@@ -353,3 +365,7 @@ class KernelTracer(Tracer):
         buffers = [array.buffer for array in (*inputs, *targets)]
         arguments = map(sizes.variable, function.symbols.data)
         emitter.add(loop.CallOp.of(function.function_name, arguments, buffers))
+
+
+def _axes_in(spec: TensorSpec) -> int:
+    return sum(size != 1 for size in spec.shape)
