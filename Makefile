@@ -33,6 +33,7 @@ docs: .venv/.dev
 	$(BIN)/python tests/helpers/references.py
 	$(BIN)/python tests/helpers/operator_table.py
 	$(BIN)/python tests/helpers/upstream_table.py
+	$(BIN)/python tests/helpers/stablehlo_table.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

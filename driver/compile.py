@@ -84,14 +84,15 @@ def compile(
 ) -> Program:
     """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
 
-    The source is a path to a `.onnx` or `.mlir` file, an `onnx.ModelProto`, an xDSL module, a graph
-    or a kernel. `threads=None` means the cores that this process may use. `backends` take parts of
-    the program, the first first. `schedule` is one for the program's main work, several by name, or
-    a file of tuning records. `outputs` names values to return in place of its results.
-    `checks=False` drops the checks inside the program, so that an index out of range is a stray
-    access, as in C. `values` makes constants of some of an ONNX model's inputs. `pipeline` gives
-    the passes to run, in place of `Pipeline.default()`. `entry` names the function of upstream MLIR
-    to compile; by default it is the only public one, or else `main`.
+    The source is a path to a `.onnx` or `.mlir` file, an `onnx.ModelProto`, an xDSL module, a
+    function that JAX has lowered or exported, a graph or a kernel. `threads=None` means the cores
+    that this process may use. `backends` take parts of the program, the first first. `schedule` is
+    one for the program's main work, several by name, or a file of tuning records. `outputs` names
+    values to return in place of its results. `checks=False` drops the checks inside the program, so
+    that an index out of range is a stray access, as in C. `values` makes constants of some of an
+    ONNX model's inputs. `pipeline` gives the passes to run, in place of `Pipeline.default()`.
+    `entry` names the function of upstream MLIR to compile; by default it is the only public one, or
+    else `main`.
     """
     toolchain = Toolchain(backends, extensions, pipeline)
     return compile_with_progress(

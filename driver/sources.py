@@ -141,7 +141,7 @@ def _advice(source: Any) -> str:
         return "give its model_proto"
     return (
         "give a path to an ONNX model or a .mlir file, an onnx.ModelProto or its bytes, an xDSL "
-        "module, or a function marked @lm.graph or @lm.kernel"
+        "module, what JAX has lowered or exported, or a function marked @lm.graph or @lm.kernel"
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from xdsl.dialects.builtin import DenseArrayBase, DenseIntOrFPElementsAttr, IntegerAttr
 from xdsl.ir import Attribute, Data, SpacedOpaqueSyntaxAttribute
@@ -24,8 +24,8 @@ Integers = DenseArrayBase | DenseIntOrFPElementsAttr
 
 def integers(attribute: Integers | None, default: Axes = ()) -> Axes:
     """The elements in row-major order, or `default` if the attribute is left out."""
-    values: Any = default if attribute is None else attribute.get_values()
-    return tuple(map(int, values))
+    given = cast(Any, attribute)
+    return default if given is None else tuple(map(int, given.get_values()))
 
 
 def is_set(flag: IntegerAttr | None) -> bool:

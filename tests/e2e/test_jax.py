@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import stablehlo_table
 
 import lamina as lm
 from lamina.dialects.modules import module_text
@@ -302,3 +303,8 @@ def test_what_is_no_source_gets_advice():
         lowered = jax.jit(lambda x, o=ordered: (jax.debug.print("{}", x, ordered=o), x)).lower(1.0)
         with pytest.raises(lm.CompileError, match=r"callback|effects"):
             lm.compile(lowered)
+
+
+def test_the_manual_lists_the_ops_that_are_taken():
+    """`python tests/helpers/stablehlo_table.py` writes the table."""
+    assert stablehlo_table.PAGE.read_text().endswith(stablehlo_table.table())
