@@ -27,7 +27,13 @@ SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "8")))
 @functools.cache
 def expected_of(seed):
     program = Program(seed)
-    return program, mlir_results(program.text, program.inputs)
+    try:
+        return program, mlir_results(program.text, program.inputs)
+    except AssertionError as error:
+        if "mlir-opt-22 failed" not in str(error):
+            raise
+        mlir_opt(program.text)  # which shows that the program is valid
+        pytest.skip("MLIR's own lowering fails on this program")
 
 
 def check(seed, forms):
