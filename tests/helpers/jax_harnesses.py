@@ -86,6 +86,19 @@ def _run(lowered, arguments, reference=None):
     return max(verdicts, key=lambda each: ("agrees", "rounds", "wrong").index(each[0]))
 
 
+def _stable_form(harness):
+    """For a harness that leaves the order of ties open: a function that keeps them in order."""
+    params = harness.params
+
+    def first_four(x):
+        order = jax.numpy.argsort(x, descending=params["is_max"])[..., :4].astype(np.int32)
+        return jax.numpy.take_along_axis(x, order, -1), order
+
+    if params.get("is_stable") is False:
+        return lambda *x: jax.lax.sort(x, params["dimension"], True, params["num_keys"])
+    return first_four if harness.group_name == "approx_top_k" else None
+
+
 def outcome(name, known):
     """A verdict, such as agrees, rounds, refused, wrong or crashed; and its reason.
 
@@ -102,9 +115,8 @@ def outcome(name, known):
         key = (lowered.as_text(), *(x.tobytes() for x in flat(arguments)))
         if key not in known:
             known[key] = _run(lowered, arguments)
-        if known[key][0] == "wrong" and harness.params.get("is_stable") is False:
-            options = {name: harness.params[name] for name in ("dimension", "num_keys")}
-            if _run(lowered, arguments, lambda *x: jax.lax.sort(x, **options))[0] == "agrees":
+        if known[key][0] == "wrong" and (stable := _stable_form(harness)):
+            if _run(lowered, arguments, stable)[0] == "agrees":
                 return "breaks ties otherwise", "it agrees with XLA's stable sort"
     return known[key]
 
