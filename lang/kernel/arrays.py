@@ -130,11 +130,16 @@ class Arrays:
         Rewriter.insert_op(view, InsertPoint.before(op))
         self._rooms[local.part.root] = room.part.root
 
-    def home(self, root: Root) -> Array:
-        """The whole of a root, or of the buffer that it has been placed in."""
-        while root in self._rooms:
-            root = self._rooms[root]
-        return self._wholes[root]
+    def homes(self, root: Root) -> list[Array]:
+        """The whole of a root, then the buffer that it has been placed in, and so on outwards."""
+        roots = [root]
+        while roots[-1] in self._rooms:
+            roots.append(self._rooms[roots[-1]])
+        return [self._wholes[each] for each in roots]
+
+    def is_shared(self, root: Root) -> bool:
+        """Whether it is from outside a parallel loop that is open."""
+        return root.shared_by < len(self._watches)
 
     def finish(self) -> None:
         """Removes the allocations of the buffers that were placed in others."""

@@ -25,8 +25,9 @@ from ..scalar import Scalar, as_scalar
 from ..tensor import Tensor, as_index
 from . import chains, numbers, prelude
 from .functions import METHODS, call_function, call_method, new_array
+from .iteration import lookup
 from .joins import Choice
-from .merges import Outcome, merged_value
+from .merges import Outcome, is_array, merged_value
 from .numbers import RunTimeValue, as_weak, common_type, is_python_value, is_scalar, is_weak
 from .operators import KernelTracer, converted
 from .printing import Field, Text, pieces
@@ -298,7 +299,7 @@ class Evaluator:
         function, name = _OPERATORS[type(kind)]
         if is_python_value(operands):
             return function(*operands)
-        if any(isinstance(each, tuple | list) for each in operands) and not [*tensors_in(operands)]:
+        if any(isinstance(x, tuple | list) for x in operands) and not any(map(is_array, operands)):
             return self._on_tuples(kind, *operands)
         if name == "remainder" and is_weak(operands[0]) and _is_constant(operands[1], 2**64):
             if operands[0].dtype.kind != "f":
@@ -474,12 +475,10 @@ class Evaluator:
         if not isinstance(owner, Tensor | Choice):
             if is_python_value(key):
                 return self._from_outside(owner[key])
-            if (
-                not isinstance(owner, np.ndarray)
-                and not all(map(is_scalar, owner))
-                and not is_python_value(owner)
+            if isinstance(owner, tuple | list) and not any(
+                isinstance(x, np.ndarray) for x in owner
             ):
-                raise CompileError("a tuple of arrays needs a constant index")
+                return lookup(self, owner)(key)
             owner = self.as_array(owner)
         return self.subscripts.read(self.as_tensor(owner), key)
 

@@ -103,7 +103,13 @@ def _flatnonzero(evaluate: Evaluator, mask: Any) -> Any:
     return evaluate.call(prelude.flatnonzero, evaluate.as_array(mask))
 
 
+def _diag(evaluate: Evaluator, v: Any, k: Any = 0) -> Any:
+    """Of a matrix it is a view, as NumPy's is."""
+    return _from_numpy(evaluate, "diagonal" if evaluate.as_tensor(v).ndim == 2 else "diag", v, k)
+
+
 def _len(evaluate: Evaluator, value: Any) -> Any:
+    value = evaluate.readable(value)
     if isinstance(value, Iteration):
         return length_of(evaluate, value)
     return value.shape[0] if isinstance(value, Tensor) else len(value)
@@ -144,6 +150,8 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((np.where, np.nonzero), _where),
     np.flatnonzero: _flatnonzero,
     np.array: new_array,
+    np.diag: _diag,
+    slice: lambda _, *bounds: slice(*bounds),
     np.asarray: _as_array,
     np.shape: lambda _, array: array.shape,
     print: emit_print,
@@ -159,7 +167,7 @@ _ON_RUN_TIME_VALUES: dict[Any, Callable[..., Any]] = {
     list: lambda _, items: list(items),
 }
 """Python's own functions. On constants, Python runs them."""
-_PURE = {abs, round, pow, divmod, sorted, slice, str, *_ON_RUN_TIME_VALUES, *_PYTHON_TYPES}
+_PURE = {abs, round, pow, divmod, sorted, str, *_ON_RUN_TIME_VALUES, *_PYTHON_TYPES}
 
 
 def call_function(

@@ -16,8 +16,7 @@ from ..signatures import TypedFunction, bind_symbols, symbols_and_rules
 from ..tensor import Tensor
 from ..unit import Callee
 from .expressions import Evaluator, Frame
-from .joins import Choice
-from .merges import form_of
+from .merges import form_of, is_array
 from .numbers import is_python_value, is_scalar
 from .operators import converted
 from .source import KernelSource
@@ -98,7 +97,7 @@ def _form(value: Any) -> Hashable:
     """All of an argument that can decide the types of a function's variables."""
     if isinstance(value, tuple | list):
         return tuple(map(_form, value))
-    if isinstance(value, Tensor | Choice):
+    if is_array(value):
         return form_of(value)
     if isinstance(value, Scalar):
         return value.dtype, value.weak

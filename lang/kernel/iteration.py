@@ -15,7 +15,7 @@ from ...support.sizes import Size, as_size
 from ...support.sizes.facts import equal
 from ..scalar import Scalar, as_scalar
 from ..tensor import Tensor
-from .numbers import RunTimeValue, is_python_value
+from .numbers import RunTimeValue, is_python_value, is_scalar, is_weak
 from .ranges import Range, range_of
 
 if TYPE_CHECKING:
@@ -65,6 +65,9 @@ def iteration_of(evaluate: Evaluator, value: Any) -> Iteration:
         return value
     if isinstance(value, range):
         return Iteration((range_of(evaluate.emitter, [value.start, value.stop, value.step]),))
+    if isinstance(value, tuple | list):
+        item = lookup(evaluate, value)
+        return _counted(len(value), lambda n: item(as_scalar(n)))
     if isinstance(array := evaluate.as_tensor(value), Tensor) and array.ndim:
         evaluate.tracer.keep(array)
         return _counted(array.shape[0], lambda n: evaluate.subscripts.read(array, as_scalar(n)))
@@ -73,14 +76,27 @@ def iteration_of(evaluate: Evaluator, value: Any) -> Iteration:
     )
 
 
+def lookup(evaluate: Evaluator, items: Sequence[Any]) -> Callable[[Any], Any]:
+    """A function that gives a tuple's item, for an index that is known only at run time."""
+    if items and all(isinstance(x, tuple | list) and len(x) == len(items[0]) for x in items):
+        columns = [lookup(evaluate, column) for column in zip(*items, strict=True)]
+        return lambda index: tuple(column(index) for column in columns)
+    if not all(map(is_scalar, items)):
+        raise CompileError(
+            "a tuple of arrays needs a constant index, and a loop over one cannot break, continue "
+            "or zip it with an array"
+        )
+    evaluate.tracer.keep(table := evaluate.as_array(items))
+    weak = all(map(is_weak, items))
+    return lambda index: replace(evaluate.subscripts.read(table, index), weak=weak)
+
+
 def _counted(count: Size, item: Callable[[Size], Any]) -> Iteration:
     return Iteration((Range.of(0, 1, count),), lambda at: item(as_size(at[0].size)))
 
 
 def _sequence(evaluate: Evaluator, value: Any) -> tuple[Size, Callable[[Size], Any]]:
     """The number of its items, and a function that gives one by its position."""
-    if isinstance(value, tuple | list) and is_python_value(value):
-        value = np.asarray(value)
     found = iteration_of(evaluate, value)
     if found.is_parallel or len(found.ranges) != 1:
         raise CompileError("a parallel loop or a grid must stand alone after `in`; index by it")

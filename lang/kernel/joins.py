@@ -112,12 +112,16 @@ class Join:
         self.emitter.store(self.states.index(state), self._number)
 
     def _window(self, array: Array, path: Path) -> Window:
-        whole = self.tracer.arrays.home(array.part.root)
-        owner = whole.buffer.owner
-        block = owner if isinstance(owner, Block) else owner.parent
-        if all(block is not scope.block for scope in self.scope.chain()):
-            whole = self._move_out(whole, path)
-        return Window.of(array, whole)
+        """Uses the innermost buffer that is visible, which is the root that other names have."""
+        homes, blocks = (
+            self.tracer.arrays.homes(array.part.root),
+            [x.block for x in self.scope.chain()],
+        )
+        for whole in homes:
+            owner = whole.buffer.owner
+            if (owner if isinstance(owner, Block) else owner.parent) in blocks:
+                return Window.of(array, whole)
+        return Window.of(array, self._move_out(homes[-1], path))
 
     def _move_out(self, local: Array, path: Path) -> Array:
         """Gives a buffer of an inner block a place that outlives that block."""

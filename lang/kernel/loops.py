@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -26,9 +26,11 @@ from .emitter import BlockScope, as_index
 from .iteration import Iteration, iteration_of
 from .joins import Join, Path
 from .liveness import Names, rebound_names
+from .merges import Merge
 from .numbers import is_scalar
 from .reductions import Total, find_totals
 from .source import assigned_names, has_exits, jumps_in
+from .variables import is_usable
 
 if TYPE_CHECKING:
     from .statements import Translator
@@ -48,6 +50,8 @@ class _OpenLoop:
     path: Path = field(default_factory=Path)
     after: Names = frozenset()
     """The names that are live after the loop."""
+    breaks: list[tuple[BlockScope, dict[str, Any]]] = field(default_factory=list)
+    """Each block that ends in a `break`, with the values of the names there."""
 
 
 class Loops:
@@ -66,6 +70,8 @@ class Loops:
     def jump(self, op: loop.BreakOp | loop.ContinueOp) -> None:
         self._end_turn(repeats=isinstance(op, loop.ContinueOp))
         self.emitter.leave(op)
+        if isinstance(op, loop.BreakOp):
+            self._open[-1].breaks.append((self.emitter.scope, dict(self.variables.values)))
 
     def _end_turn(self, *, repeats: bool = True) -> None:
         self.tracer.settle()
@@ -96,6 +102,7 @@ class Loops:
         arrays = {name: variables.values[name] for name in variables.carried_arrays(node)}
         if join := Join(self.tracer) if arrays else None:
             join.arrive({name: self.tracer.as_tensor(value) for name, value in arrays.items()})
+        breaks: list[tuple[BlockScope, dict[str, Any]]] = []
         with variables.around_loop(node, names):
             before, bodies = variables.values, list[tuple[int, BlockScope]]()
             for number, path in join.turns() if join else [(0, Path())]:
@@ -106,7 +113,7 @@ class Loops:
                         join.enter(number) if join else {},
                         variables.liveness.after[node],
                     )
-                    self._open.append(_OpenLoop(False, join, arrays, entered, path, after))
+                    self._open.append(_OpenLoop(False, join, arrays, entered, path, after, breaks))
                     variables.values = before | entered
                     variables.reload(names)
                     if start_turn():
@@ -118,9 +125,34 @@ class Loops:
             if join and len(bodies) > 1:
                 with emitter.inside(body := emitter.loop_body(axes)):
                     join.dispatch(bodies)
+            last = self._merge_breaks(node, [x for x in names if x not in arrays], before, breaks)
             op = emitter.add(make_op(Region(body.block)))
+        variables.values |= last.values
         variables.values |= join.close() if join else {}
         return op
+
+    def _merge_breaks(
+        self,
+        node: ast.For | ast.While,
+        names: Iterable[str],
+        before: Mapping[str, Any],
+        breaks: Sequence[tuple[BlockScope, dict[str, Any]]],
+    ) -> Merge:
+        """Passes on the names that a `while True` first assigns, since only a `break` ends it."""
+        variables, found = self.variables, dict[Hashable, Sequence[Any]]()
+        is_endless = isinstance(node, ast.While) and getattr(node.test, "value", None) in (True, 1)
+        for name in names if is_endless and breaks else ():
+            values = [each.get(name) for _, each in breaks]
+            is_new = name in variables.liveness.after[node] and not is_usable(before.get(name))
+            if is_new and all(map(is_usable, values)):
+                variables.require_agreement(name, *values)
+                found[name] = values
+        scopes = [scope for scope, _ in breaks] if found else []
+        jumps = [scope.block.detach_op(scope.block.ops.last) for scope in scopes]  # pyright: ignore[reportArgumentType]
+        merge = Merge(self.tracer, scopes, found, are_exclusive=False)
+        for scope, jump in zip(scopes, jumps, strict=True):
+            scope.block.add_op(jump)
+        return merge
 
     def repeat(self, node: ast.While) -> None:
         emitter = self.emitter
@@ -150,17 +182,18 @@ class Loops:
 
     def iterate(self, node: ast.For) -> None:
         items = self.evaluate(node.iter)
-        if not isinstance(items, tuple | list):
+        if not isinstance(items, tuple | list) or jumps_in(node):
             self._count(node, iteration_of(self.evaluate, items))
-        elif jumps_in(node):
-            self._count(node, iteration_of(self.evaluate, self.evaluate.as_array(items)))
         else:
             for tensor in tensors_in(items):
                 self.tracer.keep(tensor)
-            for item in items:
+            site = self.variables.site
+            for turn, item in enumerate(items):
                 if not self.emitter.scope.is_left:
+                    self.variables.site = site, turn  # each turn may have its own types
                     self.translate.bind(node.target, item)
                     self.translate.block(node.body)
+            self.variables.site = site
 
     def _count(self, node: ast.For, items: Iteration) -> None:
         emitter, facts, ranges = self.emitter, self.tracer.facts, items.ranges

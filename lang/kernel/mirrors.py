@@ -40,6 +40,14 @@ def is_view(source: loop.Buffer, shape: Shape) -> Scalar:
     return result
 
 
+def is_contiguous(source: loop.Buffer) -> Scalar:
+    """Whether it is row-major, at run time. Only then is NumPy's `ravel` a view."""
+    result, shape = as_scalar(True), source.spec.shape
+    for extent, stride, dense in zip(shape, source.strides, row_major(shape), strict=True):
+        result &= (as_scalar(extent) == 1) | (as_scalar(stride) == dense)
+    return result
+
+
 @dataclass(eq=False)
 class _Mirror:
     sources: tuple[Root, ...]

@@ -28,7 +28,7 @@ from ..tracer import Invocation, Tracer, Value
 from ..unit import Unit
 from .applications import Application, Pending
 from .arrays import Array, Arrays
-from .mirrors import is_view
+from .mirrors import is_contiguous, is_view
 from .overlap import are_apart
 from .views import MAX_DIVISOR_WEIGHT
 
@@ -144,11 +144,14 @@ class KernelTracer(Tracer):
         origin, count = self._origin(application.results[0]), len(application.results)
         is_array = origin in self._stored or origin in self._named
         source = self.array(application.source) if is_array else None
-        if source and (views := self._views(application.definition, [application.source._value])):
+        operands = application.operands
+        if source and (
+            views := self._views(application.operator, application.definition, operands)
+        ):
             return [self.array(view) for view in views]
         results = self._compute(application.results)[:count]
         if source:
-            self._mirror(source, results[0])
+            self._mirror(application.operator, source, results[0])
         # Writes to what NumPy might have made a view would be lost without a word.
         is_shared = source or origin.known is not None
         return [
@@ -163,13 +166,14 @@ class KernelTracer(Tracer):
             value = application.source._value
         return value
 
-    def _mirror(self, source: Array, copy: Array) -> None:
+    def _mirror(self, operator: Operator, source: Array, copy: Array) -> None:
         def refill() -> None:
             reshaped = self.library["reshape"](self.tensor(source), copy.spec.shape)
             self._waiting.pop(reshaped._value, None)
             self._run([reshaped._value], [copy])
 
-        shares = is_view(loop.buffer_of(source.buffer), copy.spec.shape)
+        buffer, is_ravel = loop.buffer_of(source.buffer), operator is self.library["ravel"]
+        shares = is_contiguous(buffer) if is_ravel else is_view(buffer, copy.spec.shape)
         self.arrays.mirrors.add(copy.part.root, source.part.root, shares, refill)
 
     def keep(self, tensor: Tensor) -> None:
@@ -250,7 +254,7 @@ class KernelTracer(Tracer):
         if operator is self.library["reshape"] and operands[0] in self._applications:
             if any(sizes.weight(size) > MAX_DIVISOR_WEIGHT for size in operands[0].spec.shape):
                 self.array(Tensor(operands[0]))  # in memory, it is reshaped with no division
-        results = self._views(definition, operands) if operator.is_view else None
+        results = self._views(operator, definition, operands) if operator.is_view else None
         if results is None and operator.is_view and (source := self._stored.get(operands[0])):
             if (short := self.arrays.with_short_extents(source)) is not source:
                 tensor = self.tensor(short)
@@ -276,10 +280,14 @@ class KernelTracer(Tracer):
         return definition
 
     def _views(
-        self, definition: Definition, operands: Sequence[Value]
+        self, operator: Operator, definition: Definition, operands: Sequence[Value]
     ) -> tuple[Tensor, ...] | None:
         if any(value not in self._stored for value in operands):
             return None
+        if operator is self.library["ravel"] and not self.arrays.is_dense(
+            self._stored[operands[0]]
+        ):
+            return None  # NumPy's copies, even where strides could express it
         arrays = {x: self._stored[y] for x, y in zip(definition.parameters, operands, strict=True)}
         for step in definition.steps:
             assert not isinstance(step, Invocation)

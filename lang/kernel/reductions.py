@@ -163,7 +163,7 @@ class Total:
         if not isinstance(before, Tensor):
             if identity is None:
                 return before
-            kind = float if as_scalar(before).dtype.kind == "f" else int
+            kind = {"f": float, "b": bool}.get(as_scalar(before).dtype.kind, int)
             return kind(identity) if is_weak(before) else as_scalar(before).dtype(identity)
         parts = self._allocate(chunk.extent, TensorSpec(before.dtype, before.shape))
         own = parts.subscript((chunk.index,))

@@ -137,7 +137,7 @@ class Results:
         if may_move and tracer.is_writable(value):
             local = tracer.array(value)
             is_own = isinstance(local.buffer.owner, loop.AllocOp)
-            if is_own and tracer.arrays.home(local.part.root) == local:
+            if is_own and tracer.arrays.homes(local.part.root) == [local]:
                 return tracer.arrays.place_in(local, output)
         shape = value_of(value).spec.shape  # equal to the output's, though it may look different
         view = loop.ViewOp.of(

@@ -124,8 +124,10 @@ class Translator:
 
     def _assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
-        if len(node.targets) > 1:
-            self.tracer.settle()
+        first, *others = node.targets
+        is_unpacked = isinstance(first, ast.Tuple | ast.List)
+        if others or (is_unpacked and any(isinstance(x, ast.Subscript) for x in ast.walk(first))):
+            self.tracer.settle(value)  # one target may write what the next one's value reads
         for target in node.targets:
             self.bind(target, value, node if node.targets == [target] else None)
 
@@ -147,9 +149,13 @@ class Translator:
             owner, key, old = None, None, self.tracer.as_tensor(self.variables.read(target.id))
         else:
             raise unsupported(target)
+        if isinstance(old, list):
+            raise CompileError("a list cannot change; write `x = x + [...]`, or fill an array")
+        # Decided now, since what masks or indices pick may be given a buffer by the right side.
+        in_place = isinstance(old, Tensor) and (owner is None or self.tracer.is_writable(old))
         new = evaluate.operate(node.op, old, evaluate(node.value))
         self.variables.finish_reading(node)
-        if isinstance(old, Tensor) and (owner is None or self.tracer.is_writable(old)):
+        if in_place:
             self.tracer.assign(old, new)
         elif owner is not None:
             evaluate.subscripts.write(owner, key, new)

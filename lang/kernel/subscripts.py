@@ -40,7 +40,9 @@ class Subscripts:
             return
         options = self._options(key)
         if is_scalar(value) and len(options) == 1 and is_mask(mask := options[0]):
-            if mask.ndim == owner.ndim:
+            # This form writes back what the mask leaves out, which another thread may be writing.
+            root = tracer.array(tracer.writable(owner)).part.root
+            if mask.ndim == owner.ndim and not tracer.arrays.is_shared(root):
                 require_mask_fits(mask, owner, 0)
                 fill = tracer.boxed(converted(value, owner.dtype, "the array"))
                 return tracer.assign(owner, tracer.library["where"](mask, fill, owner))
@@ -62,7 +64,8 @@ class Subscripts:
 
         def apart(tensor: Tensor) -> Tensor:
             """NumPy reads the indices and the values before it writes."""
-            return tensor.copy() if tracer.array(tensor).part.root is root else tensor
+            own = tracer.array(tensor).part.root
+            return tensor.copy() if own is root or own in tracer.arrays.mirrors else tensor
 
         axes = tuple(range(len(selection.axes)))
         arguments = {"x": target, "tensors": selection.indices, "axes": axes, "position": 0}

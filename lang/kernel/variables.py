@@ -32,6 +32,10 @@ class _Unusable:
     reason: str
 
 
+def is_usable(value: Any) -> bool:
+    return value is not None and not isinstance(value, _Unusable)
+
+
 _UNASSIGNED = _Unusable("is read before it is assigned")
 _PRIVATE = _Unusable(
     "is assigned in a parallel loop, so each iteration has its own; for a total, start it before "
@@ -151,7 +155,7 @@ class Variables:
             found = [values.get(name, _UNASSIGNED) for _, values in arms]
             if name in before and all(value is before[name] for value in found):
                 continue
-            if name not in live and not all(map(is_scalar, found)):
+            if name not in live:
                 self.values[name] = _UNASSIGNED
             elif any(isinstance(value, _Unusable) for value in found):
                 reasons = (x for x in found if isinstance(x, _Unusable) and x is not _UNASSIGNED)
@@ -183,9 +187,10 @@ class Variables:
         The loop's body must start with `reload`.
         """
         outer, counters, rebound = dict(self._carried), stepped_names(node), rebound_names(node)
+        live = self.liveness.around(node)
         for name in (x for x in names if x not in outer):
             value = self.values.get(name)
-            if is_scalar(value):
+            if is_scalar(value) and name in live:
                 key = self.site, node, name
                 example = self.inferred.types.get(key, common_type(value))
                 buffer = self.emitter.cell(example.dtype)

@@ -142,3 +142,81 @@ def test_a_helper_returns_arrays_and_tuples_from_several_places():
         low[0] = high[0] + extra
 
     matches_python(use, (X, X + 1), (X + 1, X))
+
+
+def masked_update(a, b):
+    a[a > 2] += b[a > 2]
+    a[[1, 2]] -= 1.0 if b[0] > 0 else 2.0
+
+
+def three_targets(a, b):
+    x = a + 1
+    x, a[0], y = b, 50.0, x
+    return x, y
+
+
+def raveled(a, b):
+    stepped, whole, diagonal = a[::2].ravel(), a.ravel(), np.diag(b.reshape(3, 4))
+    a[0] = b[0] = 50
+    return stepped, whole, diagonal
+
+
+def held_past_a_break(a, b):
+    x = b
+    for turn in range(int(b[3])):
+        t = x + 1
+        if turn == 5:
+            x = t
+            break
+        y = t if turn > 0 else a
+        y[:] = t[::-1]
+        a[:] = y
+
+
+def first_assigned_in_an_endless_loop(a, b):
+    while True:
+        halved, error = a / 2, a.max()
+        if error < 1:
+            break
+        a = halved
+    return halved, a, error
+
+
+def types_of_their_own(a, b):
+    big, total = np.array([2**60 + 1, 2]), a[0]
+    for items in (a, big):
+        total = 0
+        for item in items:
+            total += item
+    small = np.uint8(200)
+    for k, step in ((0, 100), (1, 50), (2, 7)):
+        if a[k] > 1:
+            break
+        small += step
+    return total, small
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        masked_update,
+        three_targets,
+        raveled,
+        held_past_a_break,
+        first_assigned_in_an_endless_loop,
+        types_of_their_own,
+    ],
+)
+def test_it_does_what_numpy_does(function):
+    arrays = (np.arange(12.0 if function is raveled else 100.0) for _ in "ab")
+    matches_python(lm.kernel(function), tuple(arrays), reference=function)
+
+
+def test_a_masked_store_in_a_parallel_loop_writes_only_what_it_picks():
+    @lm.kernel
+    def paint(out: f64[N], labels: i64[N]):
+        for k in lm.parallel(64, independent=True):
+            out[labels == k] = k + 1
+
+    assert "where" not in lm.compile(paint).ir("graph")
+    matches_python(paint, (np.zeros(50_000), np.arange(50_000) % 64))

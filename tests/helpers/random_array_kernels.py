@@ -77,6 +77,7 @@ class Writer:
             f"{r} = {p} if {self.test()} else {f}",
             f"{r} = either({p}, {q}, t)", f"{r} = smoothed({p}, k)", f"{p}[:] = {e}", f"{p} += {f}",
             f"{p}[{f} % 3 == 0] = {self.scalar()}", f"{p}[{q} > 5] += 2", f"{p}[{f} % n] = {e}",
+            f"{p}[{q} > 3] += {f}[{q} > 3]", f"{r}, {p}[0], {u} = {q}, 5, {r}",
             f"m[{f} % 3, {q} % n] -= 1", f"m[:, {p} % 2 == 0] = t", f"m[s % 3] = {f}",
             f"{p}[t % n] = {self.scalar()}", f"s = {self.scalar()} % 23", f"t, s = ends({p})",
             f"{view} = {view}[1:]", f"{view} = {p}[s % n :: 2]", "v, w = w, v", f"{view}[::2] += k",
