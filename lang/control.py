@@ -202,6 +202,7 @@ def repeat(step: LoopBody, state: Sequence[Tensor], count: Size | None, go: Tens
     builder, go = _builder("lm.loop"), _truth(go)
     most = sizes.LIMIT if count is None else sizes.maximum(sizes.as_size(count), 0)
     most = builder.facts.simplify(min(most, sizes.LIMIT) if isinstance(most, int) else most)
+    most = 0 if builder.facts.proves(less(most, 1)) else most
     body = Body(builder)
     number = body.new_symbol()
     (name,) = sizes.variables(number)

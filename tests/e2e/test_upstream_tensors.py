@@ -327,6 +327,21 @@ def test_a_size_that_is_clamped_by_selects_stays_symbolic():
     assert [program(floats(n)).size for n in range(6)] == [1, 1, 2, 3, 3, 3]
 
 
+def test_a_loop_that_only_a_requirement_shows_to_be_empty():
+    text = main(
+        "%x: !V",
+        "!V",
+        """
+        %n = tensor.dim %x, %c0 : !V
+        %one = tensor.cast %x : !V to tensor<1xf32>
+        %r0 = scf.for %i = %c1 to %n step %n iter_args(%y = %x) -> (!V) {
+          %z = arith.negf %y : !V
+          scf.yield %z : !V
+        }""",
+    )
+    assert compile_text(text, **QUICK)(np.float32([2])).tolist() == [2]
+
+
 def test_a_loop_far_from_zero_keeps_its_count():
     program = compile_text(
         main(

@@ -152,7 +152,7 @@ def _counted(
 ) -> Sequence[Tensor]:
     """Runs `step` on the state, for each index from a start to a stop, by a stride."""
     count = scope.size(_trip_count(*map(scope.scalar, bounds), is_unsigned=is_unsigned))
-    if count == 0 or not state:
+    if not state or known_facts().proves(less(count, 1)):
         return state
 
     def body(number: Size, *now: Tensor) -> tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]:
