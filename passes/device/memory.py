@@ -128,7 +128,11 @@ def _place_on_heap(
         for op in tenants:
             shape = loop.buffer_of(op.result).spec.shape
             conditions = [each for extent in shape for each in does_not_wrap(extent)]
-            _require(conditions, f"{place_of(op)}: a local buffer does not fit in memory", op)
+            _require(
+                conditions,
+                f"{place_of(op) or 'the program'}: a local buffer does not fit in memory",
+                op,
+            )
             heap = device.HeapOp.of(op.result.type, slot if tenants[1:] else None, rooms.get(op))
             heap.location = op.location
             Rewriter.replace_op(op, heap)

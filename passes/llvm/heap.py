@@ -62,7 +62,7 @@ class Heap:
         problem = (
             f"the back end {space} is out of memory"
             if space
-            else f"{place_of(op)}: a local buffer does not fit in memory"
+            else f"{place_of(op) or 'the program'}: a local buffer does not fit in memory"
         )
         fail_if_null(code, self.shared, block, problem)
         code.store(block, cell, 8)

@@ -95,7 +95,9 @@ def public_names():
         entries = {}
         for name in sorted(module.__all__, key=str.lower):
             value = getattr(module, name)
-            is_code = inspect.isfunction(value) or isinstance(value, type | ModuleType)
+            is_code = inspect.isfunction(inspect.unwrap(value)) or isinstance(
+                value, type | ModuleType
+            )
             text = (
                 description(value)
                 if is_code
@@ -132,7 +134,11 @@ def _python_page():
     for module, entries in public_names():
         yield f"## {module}\n"
         for name, (text, value) in entries.items():
-            call = f"`{name}{_signature(value)}`\n\n" if inspect.isfunction(value) else ""
+            call = (
+                f"`{name}{_signature(value)}`\n\n"
+                if inspect.isfunction(inspect.unwrap(value))
+                else ""
+            )
             if isinstance(value, lm.authoring.DType):
                 continue
             members = _members(value) if isinstance(value, type) else ""
