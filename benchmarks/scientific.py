@@ -14,6 +14,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,12 +72,14 @@ def main(names: list[str]) -> None:
     for name in names or ours:
         kernel, make = ours[name]
         program = lm.compile(kernel, threads=THREADS)
-        functions = [program, *(peer[name][0] for peer in peers)]
-        waits, results = [], []
-        for function in functions:
+        functions, waits, results = [], [], []
+        for function in (program, *(peer[name][0] for peer in peers)):
             start = time.perf_counter()
-            results.append(outcome(function, arguments(make)))
-            waits.append(time.perf_counter() - start)
+            with suppress(AssertionError):  # with parallel=True, Numba cannot broadcast
+                results.append(outcome(function, arguments(make)))
+                waits.append(time.perf_counter() - start)
+                functions.append(function)
+        assert functions[0] is program
         for actual, expected in zip(*results[:2], strict=True):
             np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-8, err_msg=name)
         values, times = arguments(make), [list[float]() for _ in functions]

@@ -31,7 +31,7 @@ def is_mask(index: Any) -> bool:
 
 
 def require_mask_fits(mask: Tensor, x: Tensor, axis: int) -> None:
-    reason = f"the mask {mask} must have the shape of {x}, from axis {axis} on"
+    reason = f"the mask {mask} must fit {x}, from axis {axis} on"
     if axis + mask.ndim > x.ndim:
         raise CompileError(reason)
     for size, extent in zip(mask.shape, x.shape[axis:], strict=False):

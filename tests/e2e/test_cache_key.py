@@ -81,7 +81,7 @@ def test_each_option_counts():
         "schedule": lm.Schedule(),
         "values": {"y": np.float32([1, 2])},
     }
-    only_for_the_importer = {"answers"}
+    only_for_the_importer = {"answers", "entry"}
     require_a_key_for_each(changes, names_of(CompileOptions) - only_for_the_importer, key)
 
 

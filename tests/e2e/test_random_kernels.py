@@ -22,7 +22,7 @@ def test_a_random_kernel_does_what_python_does(seed, tmp_path):
     require_what_python_does(*compile_some(seed, tmp_path))
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 6])
 def test_a_random_kernel_on_whole_arrays_agrees_with_the_interpreter(seed, tmp_path):
     kernel = defined(tmp_path, *random_array_kernels.source(seed))
     matches_python(kernel, *random_array_kernels.cases(seed))

@@ -25,7 +25,8 @@ def squared_sums(x):
 
 @lm.kernel
 def square_sums(x: f32[N]):
-    pairs = x[:, None] * x[None, :]
+    pairs = ops.empty((N, N), f32)  # with only a name, it would be fused away
+    pairs[:] = x[:, None] * x[None, :]
     x[:] = ops.sum(pairs, axis=1)
 
 
