@@ -284,7 +284,7 @@ def power(base: Any, exponent: Any) -> Scalar:
     if known in (1, 2, 3, 4):
         square = base * base
         return {1: base, 2: square, 3: square * base, 4: square * square}[known]
-    if base.dtype is DType.f64 and known in range(5, 9):  # within 7 roundings of the exact power
+    if base.dtype is DType.f64 and known and known in range(5, 9):  # within 7 roundings
         return power(base, 4) * power(base, known - 4)
     if base.dtype.kind == "f":
         return primitive(SQRT, base) if known == 0.5 else primitive(POWF, base, exponent)
