@@ -55,10 +55,19 @@ class Choice(RunTimeValue):
 
     def copied(self) -> Tensor:
         """Its elements in one new buffer, for an operator that reads it with no name between."""
-        result = Join(self.join.tracer)
-        self.join.in_each_state(lambda arrays: result.arrive({0: arrays[self.key].copy()}))
-        if isinstance(copy := result.close()[0], Choice):
-            raise CompileError("give a name to this array, whose shape depends on the path taken")
+        join, key, emitter = self.join, self.key, self.join.emitter
+
+        def extent(axis: int) -> Size:
+            first, *others = (state.windows[key].sizes[axis] for state in join.states)
+            if not isinstance(first, Varying) and all(first == other for other in others):
+                return first
+            cell = emitter.cell(DType.i64)
+            join.in_each_state(lambda arrays: emitter.store(arrays[key].shape[axis], cell))
+            return sizes.maximum(emitter.named(emitter.load(cell).expr), 0)
+
+        spec = self.spec.dtype[tuple(map(extent, range(len(self.spec.shape))))]
+        copy = join.tracer.tensor(join.tracer.arrays.allocate(spec))
+        join.in_each_state(lambda arrays: join.tracer.assign(copy, arrays[key]))
         return copy
 
 

@@ -182,6 +182,10 @@ def first_assigned_in_an_endless_loop(a, b):
     return halved, a, error
 
 
+def chosen_with_no_name(a, b):
+    return (a[:3] if b[0] > 0 else b[5:]) + 1, (a[:0] if b[1] > 0 else b).sum()
+
+
 def types_of_their_own(a, b):
     big, total = np.array([2**60 + 1, 2]), a[0]
     for items in (a, big):
@@ -204,9 +208,11 @@ def types_of_their_own(a, b):
         raveled,
         held_past_a_break,
         first_assigned_in_an_endless_loop,
+        chosen_with_no_name,
         types_of_their_own,
     ],
 )
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_it_does_what_numpy_does(function):
     arrays = (np.arange(12.0 if function is raveled else 100.0) for _ in "ab")
     matches_python(lm.kernel(function), tuple(arrays), reference=function)
