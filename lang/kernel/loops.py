@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,11 +14,10 @@ from ...dialects import loop
 from ...dialects.interfaces.sizes import substitute_sizes
 from ...support import sizes
 from ...support.errors import CompileError
-from ...support.sizes import Size
 from ...support.sizes.axes import Axis
-from ...support.sizes.facts import Condition, at_most
+from ...support.sizes.facts import Condition
 from ..operator import tensors_in
-from ..scalar import Scalar, known_magnitudes
+from ..scalar import Scalar
 from ..tensor import Tensor
 from .arrays import Array
 from .emitter import BlockScope, as_index
@@ -34,8 +32,6 @@ from .variables import is_usable
 
 if TYPE_CHECKING:
     from .statements import Translator
-
-_MAX_ITERATIONS = 2**63 - 1
 
 
 @dataclass
@@ -207,7 +203,8 @@ class Loops:
         may_end_early = has_exits(node) and not items.is_parallel
         for each in () if may_end_early else ranges:
             each.require_short(emitter, each.count)
-        self._require_countable([axis.extent for axis in axes], together=items.is_parallel)
+        mode = loop.Mode.PARALLEL if items.is_parallel else loop.Mode.SERIAL
+        emitter.require_countable(axes, mode)
 
         def start_turn() -> bool:
             for each, axis in zip(ranges, axes, strict=True) if may_end_early else ():
@@ -223,15 +220,7 @@ class Loops:
         if items.is_parallel:
             self._parallel(node, names, axes, start_turn, is_independent=items.is_independent)
         else:
-            self._serial(node, names, axes, start_turn, partial(_for, axes, loop.Mode.SERIAL))
-
-    def _require_countable(self, extents: Sequence[Size], *, together: bool) -> None:
-        """Checks that loops have under 2^63 iterations: each, or `together` for a parallel nest."""
-        counts = [self.tracer.facts.simplify(sizes.maximum(x, 0)) for x in extents]
-        totals = [math.prod(counts)] if together else counts
-        large = (x for x in totals if not known_magnitudes().fits(x))
-        reason = "a loop must have fewer than 2^63 iterations"
-        self.emitter.require((at_most(x, _MAX_ITERATIONS) for x in large), reason)
+            self._serial(node, names, axes, start_turn, partial(_for, axes, mode))
 
     # Parallel loops
 
