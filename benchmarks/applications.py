@@ -60,10 +60,10 @@ def _yolo_with_nms(path: Path) -> None:
     ending = onnx.parser.parse_graph(f"""
         ending (float[batch, 84, anchors] output) => (int64[kept, 3] selected)
         <int64[2] parts = {{4, 80}}, int64[1] most = {{100}},
-         float[1] overlap = {{0.45}}, float[1] least = {{{threshold:.9f}}}> {{
+         float[1] iou = {{0.45}}, float[1] least = {{{threshold:.9f}}}> {{
             columns, scores = Split <axis = 1> (output, parts)
             boxes = Transpose <perm = [0, 2, 1]> (columns)
-            selected = NonMaxSuppression <center_point_box = 1> (boxes, scores, most, overlap, least)
+            selected = NonMaxSuppression <center_point_box = 1> (boxes, scores, most, iou, least)
         }}""")
     model.graph.node.extend(ending.node)
     model.graph.initializer.extend(ending.initializer)
