@@ -19,6 +19,7 @@ from scaling import scaling
 from scheduling import by_hand, tuning
 from startup import startup, tiny_call
 from stencils import stencils
+from sweep import sweep
 from tables import print_table
 from upstream import upstream
 
@@ -31,6 +32,7 @@ SECTIONS = {
     "quantized": quantized,
     "jax": jax_programs,
     "symbolic": symbolic,
+    "sweep": sweep,
     "single": single_kernels,
     "contraction": contraction,
     "upstream": upstream,
