@@ -386,12 +386,16 @@ class Facts:
             if self.multiple(size) % divisor == 0:
                 return size // divisor, 0
             # With 0 <= y < 16, (16 * x + y) // 64 is x // 4.
-            for step in {math.gcd(scale, divisor) for _, scale in algebra.terms(rest)} - {
-                1,
-                divisor,
-            }:
+            for step in _common_steps(rest, divisor) - {divisor}:
                 steps, small = algebra.divide_terms(rest, step)
                 if is_below(small, step):
+                    quotient, remainder = self._divide(steps, divisor // step)
+                    return whole + quotient, remainder * step + small
+        elif len(algebra.terms(divisor)) == 1 and self.proves(Condition(divisor)):
+            # In the same way, (16 * x + y) // (64 * N) is x // (4 * N).
+            for step in _common_steps(rest, algebra.terms(divisor)[0][1]):
+                steps, small = algebra.divide_terms(rest, step)
+                if small != 0 and is_below(small, step):
                     quotient, remainder = self._divide(steps, divisor // step)
                     return whole + quotient, remainder * step + small
         inner = algebra.as_call(size, Function.FLOORDIV)
@@ -399,6 +403,11 @@ class Facts:
             if algebra.is_small_divisor(product := inner.arguments[1] * divisor):
                 return algebra.floordiv(inner.arguments[0], product), algebra.mod(size, divisor)
         return algebra.floordiv(size, divisor), algebra.mod(size, divisor)
+
+
+def _common_steps(size: Size, divisor: int) -> set[int]:
+    """The factors above 1 that a divisor shares with each term of a size."""
+    return {math.gcd(scale, divisor) for _, scale in algebra.terms(size)} - {1}
 
 
 def unequal(left: Size, right: Size) -> Condition:

@@ -87,6 +87,12 @@ def test_a_split_index_is_put_back_together():
     assert linearize((A // B, A % B), (B, 1)) == A
 
 
+def test_three_fused_axes_are_walked_in_order_by_the_lanes():
+    facts, position = Facts().within(VARIABLES[2], 16), 16 * A + INDEX
+    indices = position // 48 // B, position // 48 % B, position % 48
+    assert linearize(map(facts.simplify, indices), (48 * B, 48, 1)) == position
+
+
 def test_the_length_after_strided_layers_is_one_division():
     length = height = sizes.variable(sizes.symbol("H"))
     for _ in range(5):
