@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import graph
+from ...dialects import graph, loop
 from ...dialects.compute.expressions import Expr, Literal, Load, Reduce, find, postorder
 from ...dialects.compute.stage import Stage
 from ...dialects.locations import fused
@@ -26,6 +26,7 @@ from ...support import sizes
 from ...support.sizes import Function, Size
 from ...support.sizes.axes import Axis
 from ..rewriting import erase, erase_unused, functions_in, ops_in
+from .simplify import merge_repeats
 
 _MAX_FREE_NODES = 8
 _MAX_NODES = 256
@@ -203,13 +204,21 @@ class _Fuser:
                 Rewriter.replace_op(op, new)
 
 
+def _is_read_by_stages(op: Operation) -> bool:
+    """Whether it is a stage that only stages read. A kernel may write over its own operand."""
+    return isinstance(op, graph.ComputeOp) and all(
+        isinstance(use.operation, loop.LoadOp) for use in op.result.uses
+    )
+
+
 @dataclass(frozen=True)
 class FusePass(ModulePass):
     """Substitutes views, elementwise stages and reductions into the stages that read them.
 
     Their tensors are then never stored. A view, a fill or a range goes into all its readers. Any
     other stage goes into its only reader, if no element would be computed twice. A reduction does
-    so only if the reader has none, and the reader then becomes its epilogue.
+    so only if the reader has none, and the reader then becomes its epilogue. Of equal stages
+    that remain, such as the packing of one operand for several products, only the first is kept.
     """
 
     name = "graph-fuse"
@@ -220,4 +229,5 @@ class FusePass(ModulePass):
             fuser.absorb_free_stages()
             fuser.absorb_single_use_stages()
             fuser.rewrite()
+            merge_repeats(filter(_is_read_by_stages, function.block.ops))
             erase_unused(function.block)

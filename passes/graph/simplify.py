@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.traits import is_side_effect_free
@@ -32,13 +32,13 @@ def _canonical_forms(function: graph.FuncOp) -> list[RewritePattern]:
     return [pattern for kind in (graph.ApplyOp, *authors) for pattern in canonical_forms(kind)]
 
 
-def _merge_repeats(block: Block) -> None:
+def merge_repeats(ops: Iterable[Operation]) -> None:
     """Replaces the uses of each op by those of an equal, earlier one.
 
     xDSL's `cse` gives the same, but takes quadratic time on many stages of one type.
     """
     seen: dict[Hashable, Operation] = {}
-    for op in block.ops:
+    for op in ops:
         if isinstance(op, graph.ComputeOp):
             key = (op.stage, op.result.type)
         elif op.results and not op.regions and is_side_effect_free(op):
@@ -63,5 +63,5 @@ class SimplifyPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in host_graphs(op):
             apply_patterns(function, *_canonical_forms(function), CloseBody())
-            _merge_repeats(function.block)
+            merge_repeats(function.block.ops)
             erase_unused(function.block)
