@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.attributes import spec_of
@@ -18,6 +18,7 @@ from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
 from ...lang.unit import Library
 from ...support import sizes
+from ..calls.call_graph import CallGraph
 from ..plugins import plugins_of
 from ..rewriting import erase_unused, host_graphs
 from .expand import expand_operators
@@ -54,20 +55,59 @@ def _expand_constant_operators(function: graph.FuncOp, library: Library) -> None
     expand_operators(function, library, lambda op: op.results[0] in foldable)
 
 
+def _pass_constants(control: graph.IfOp | graph.LoopOp, calls: CallGraph) -> None:
+    """Copies the constant operands of a branch or a loop into its bodies, which can pack them."""
+    bodies = [graph.body_call(region) for region in control.regions]
+    if not all(_is_own_body(call, calls) for call in bodies):
+        return
+    carried = control.carried.value.data if isinstance(control, graph.LoopOp) else 0
+    first = len(control.operands) - len(control.arguments)
+    for position, operand in reversed([*enumerate(control.arguments)][carried:]):
+        if isinstance(constant := operand.owner, graph.ConstantOp):
+            for region, call in zip(control.regions, bodies, strict=True):
+                argument = region.block.args[position]
+                _fix_parameters(call, calls.callee(call).block, argument, constant)
+                region.block.erase_arg(argument)
+            control.operands = [x for n, x in enumerate(control.operands) if n != first + position]
+
+
+def _is_own_body(call: graph.CallOp, calls: CallGraph) -> bool:
+    """Whether nothing else calls the function, and its parameters have just the operands' types."""
+    callee = calls.callee(call)
+    return len(calls.sites[callee]) == 1 and callee.block.arg_types == call.operand_types
+
+
+def _fix_parameters(
+    call: graph.CallOp, callee: Block, argument: SSAValue, constant: graph.ConstantOp
+) -> None:
+    """Puts a constant in place of each parameter for which a call passes this argument."""
+    for operand, parameter in list(zip(call.operands, callee.args, strict=True)):
+        if operand is argument:
+            Rewriter.insert_op(copy := constant.clone(), InsertPoint.at_start(callee))
+            parameter.replace_all_uses_with(copy.result)
+            callee.erase_arg(parameter)
+    call.operands = [operand for operand in call.operands if operand is not argument]
+
+
 @dataclass(frozen=True)
 class FoldPass(ModulePass):
     """Computes at compile time the operators and stages that read only constants.
 
     It leaves alone a stage whose result would be much larger than its sources, such as a broadcast,
-    and a reduction with much more work than its sources have elements.
+    and a reduction with much more work than its sources have elements. A constant that a branch or
+    a loop takes as an operand moves into its body.
     """
 
     name = "graph-fold"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in host_graphs(op):
+        functions = host_graphs(op)
+        calls = CallGraph(op) if len(functions) > 1 else None
+        for function in reversed(functions):  # a body is defined before the function that runs it
             _expand_constant_operators(function, plugins_of(ctx).library)
             for compute in list(function.block.ops):
+                if calls and isinstance(compute, graph.IfOp | graph.LoopOp):
+                    _pass_constants(compute, calls)
                 if not isinstance(compute, graph.ComputeOp):
                     continue
                 stage = compute.stage

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 
@@ -214,6 +214,9 @@ class _Tiler:
         itemsize = self.target.vector_bytes // self.lanes
         fits = at_most(depth * self.columns * itemsize, cache // 2)
         by_rows = not roles.panels and self.schedule.plan.facts.proves(fits)
+        if roles.packed and not roles.streams and not roles.panels and sizes.as_variable(self.rows):
+            # A batch is often 1, as in a step of a recurrence, and a taller tile would repeat it.
+            yield [at_most(self.rows, 1)], partial(self.arrange, replace(tile, rows=1))
         if roles.streams or (by_rows if knobs.by_rows is None else knobs.by_rows):
             yield [], partial(self.arrange, tile, by_rows=True, copied=False)
             return

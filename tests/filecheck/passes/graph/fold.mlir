@@ -16,3 +16,25 @@ graph.func @a_large_broadcast_stays_a_view() {
   %wide = graph.apply "broadcast_to"(%c) {shape = [100000, 2]} : !graph.tensor<f32[100000, 2]>
   graph.return %wide
 }
+
+// CHECK-LABEL: @step
+// CHECK-SAME: (%{{\w+}}: !graph.tensor<f32[2]>)
+// CHECK-NEXT: graph.constant f32[2] [-1.0, -2.0]
+graph.func @step(%h: !graph.tensor<f32[2]>, %w: !graph.tensor<f32[2]>) attributes {private} {
+  %minus = graph.apply "negative"(%w) : !graph.tensor<f32[2]>
+  %next = graph.apply "multiply"(%h, %minus) : !graph.tensor<f32[2]>
+  graph.return %next
+}
+
+// CHECK-LABEL: @a_constant_moves_into_a_body_unless_it_is_state
+// CHECK-NEXT: %[[C:.*]] = graph.constant
+// CHECK-NEXT: carrying 1 (%[[C]])
+graph.func @a_constant_moves_into_a_body_unless_it_is_state() {
+  %c = graph.constant f32[2] [1.0, 2.0]
+  %last = graph.loop [#t < 3] carrying 1 (%c, %c) : !graph.tensor<f32[2]> {
+  ^bb0(%h: !graph.tensor<f32[2]>, %w: !graph.tensor<f32[2]>):
+    %next = graph.call @step(%h, %w) : !graph.tensor<f32[2]>
+    graph.return %next
+  }
+  graph.return %last
+}
