@@ -32,6 +32,7 @@ from .llvm.lower import ConvertToLLVMPass
 from .loop.assign import AssignSchedulesPass
 from .loop.bufferize import BufferizePass
 from .loop.checks import HoistChecksPass
+from .loop.lanes import ChooseLanesPass
 from .loop.outline import OutlinePass
 from .loop.pack import PackConstantsPass
 from .loop.polynomials import ExpandMathPass
@@ -126,6 +127,7 @@ _ORDER = (
     PackConstantsPass(),
     # Before vectorizing, which leaves alone a loop that calls the C library.
     ExpandMathPass(),
+    _on_cpus(ChooseLanesPass()),
     VectorizePass(),
     EndPhasePass("loop"),
     PlaceTransfersPass(),
@@ -142,5 +144,5 @@ _ORDER = (
 )
 ENTRIES = tuple(x if isinstance(x, PipelineEntry) else PipelineEntry(x) for x in _ORDER)
 
-NOT_FOR_C = (ExpandMathPass, VectorizePass, OutlineKernelsPass)
+NOT_FOR_C = (ExpandMathPass, ChooseLanesPass, VectorizePass, OutlineKernelsPass)
 """The passes that an export to portable C skips, to leave vectors and `exp` to the C compiler."""

@@ -168,7 +168,7 @@ class Program:
                     inputs[n][...] = original
                 results = self._run(inputs, self._new_sizing(inputs, capacities))
         return [
-            result[: counts[n]].reshape(shapes[n]).copy() if n in shapes else result
+            _fitted(result, shapes[n]) if n in shapes else result
             for n, result in enumerate(results)
             if n - 1 not in shapes
         ]
@@ -316,3 +316,9 @@ def signature_of(program: Program) -> Signature:
 
 def variant_for(program: Program, inputs: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
     return program._variant(**inputs)
+
+
+def _fitted(flat: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The start of a flat result, in its shape. It is a copy if most of the room would be idle."""
+    used = flat[: math.prod(shape)].reshape(shape)
+    return used if 2 * used.size >= flat.size else used.copy()

@@ -119,7 +119,7 @@ class _ForPatterns(HasCanonicalizationPatternsTrait):
 
 
 @irdl_op_definition
-class ForOp(IRDLOperation, BindsSizes, LoopLike):
+class ForOp(IRDLOperation, BindsSizes, LoopLike, Vectorizable):
     """Runs its body once for each point of a nest of counted loops.
 
     `loop.for parallel [#i < M, #j < N] { ... }`
@@ -159,6 +159,9 @@ class ForOp(IRDLOperation, BindsSizes, LoopLike):
     @property
     def is_concurrent(self) -> bool:
         return self.mode.is_concurrent
+
+    def can_vectorize(self, lane: Variable) -> bool:
+        return self.mode is Mode.SERIAL and lane not in self.axes.variables
 
     def verify_(self) -> None:
         verify_no_arguments(self.body)

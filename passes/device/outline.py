@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import device, loop
 from ...dialects.attributes import NamesAttr, SizeAttr
 from ...dialects.functions import Call
-from ...dialects.interfaces.control import LoopLike
+from ...dialects.interfaces.control import LoopLike, axes_of
 from ...support import sizes
-from ...support.sizes import Size
+from ...support.sizes import Size, Variable
 from ..calls.call_graph import CallGraph
 from ..calls.outline import outline_nest
-from ..rewriting import apply_patterns, fresh_names, function_of
+from ..rewriting import apply_patterns, fresh_names, function_of, ops_in
 
 _MIN_OPS = 16384
 """A few microseconds of work: with less, another thread costs more than it saves."""
@@ -30,25 +31,39 @@ _DATA_TRIPS = 16
 """Guesses: for a function that was not inlined, and for a loop whose length comes from data."""
 
 
-def _ops_run(block: Block) -> Size:
-    """About how many ops one pass through a block runs."""
+def _ops_run(block: Block, typical: Mapping[Variable, Size]) -> Size:
+    """About how many ops one pass through a block runs, at typical values of the indices."""
     total: Size = 0
     for op in block.ops:
         if op.regions:
-            total += (_trips(op) if isinstance(op, LoopLike) else 1) * _ops_run(op.regions[0].block)
+            trips = _trips(op, typical) if isinstance(op, LoopLike) else 1
+            total += trips * _ops_run(op.regions[0].block, _with_indices_of(op, typical))
         else:
             total += _CALL_OPS if isinstance(op, Call) else 1
     return total
 
 
-def _trips(op: LoopLike) -> Size:
-    """About how many times a loop runs, in the first iteration of the loops around it."""
-    if (trips := op.trips) is None:
-        return _DATA_TRIPS
-    indices = [x for x in sizes.variables(trips) if x.is_index]
+def _with_indices_of(op: Operation, typical: Mapping[Variable, Size]) -> Mapping[Variable, Size]:
+    """Adds the middle of each loop whose index is the length of an inner one, as in a triangle."""
+    lengths = [x.trips for x in ops_in(op, LoopLike) if x is not op and x.trips is not None]
+    growing = (
+        axis
+        for axis in axes_of(op)
+        if any(sizes.slope(length, axis.variable) == 1 for length in lengths)
+    )
+    return {**typical, **{x.variable: _typical(x.extent, typical) // 2 for x in growing}}
+
+
+def _trips(op: LoopLike, typical: Mapping[Variable, Size]) -> Size:
+    return _DATA_TRIPS if op.trips is None else _typical(op.trips, typical)
+
+
+def _typical(length: Size, typical: Mapping[Variable, Size]) -> Size:
+    """A loop's length, in the first iteration of the loops around it that have no typical one."""
+    indices = [x for x in sizes.variables(length) if x.is_index]
     if any(x.is_signed for x in indices):
         return _DATA_TRIPS
-    return sizes.substitute(trips, dict.fromkeys(indices, 0))
+    return sizes.substitute(length, {x: typical.get(x, 0) for x in indices})
 
 
 class OutlineParallelLoop(RewritePattern):
@@ -65,7 +80,8 @@ class OutlineParallelLoop(RewritePattern):
         # A recursive function keeps its loops, so that its stack has one limit on one thread.
         if (host := function_of(op)).IS_LAUNCHED or host in self._recursive:
             return
-        grain = _MIN_OPS // sizes.maximum(_ops_run(op.body.block), 1) + 1
+        work = _ops_run(op.body.block, _with_indices_of(op, {}))
+        grain = _MIN_OPS // sizes.maximum(work, 1) + 1
         if (
             isinstance(spare := grain - math.prod(x.extent for x in op.axes.data), int)
             and spare >= 0

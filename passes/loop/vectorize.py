@@ -22,7 +22,8 @@ from ...support.sizes.axes import Axis
 from ..rewriting import ancestors, apply_patterns
 
 
-def _can_widen(op: Operation, lane: Axis) -> bool:
+def can_widen(op: Operation, lane: Axis) -> bool:
+    """Whether an op, leaving aside those inside it, has a form for all the lanes at once."""
     if isinstance(op, Vectorizable):
         return op.can_vectorize(lane.variable)
     if primitives := primitives_of(op):
@@ -121,7 +122,7 @@ def _stays_scalar(around: Operation) -> bool:
 
 
 def _widened(body: Region, lane: Axis) -> Region | None:
-    if lane.extent == 1 or not all(_can_widen(op, lane) for op in body.walk()):
+    if lane.extent == 1 or not all(can_widen(op, lane) for op in body.walk()):
         return None
     block = Block()
     _Widener(lane).copy(body.block, block)

@@ -1,5 +1,7 @@
 """A default schedule never fails on a valid program."""
 
+import re
+
 import numpy as np
 import pytest
 from graphs import K, M, N, as_graph, check, for_unit
@@ -73,3 +75,13 @@ def test_a_loop_is_not_split_by_its_own_extent():
     x = np.arange(200, dtype=np.int32).reshape(4, 10, 5)
     actual = program(x, np.int64([20, 10, 4]), np.int64([0, 0, 1]))
     np.testing.assert_array_equal(actual, x[20:0:-1, 10:0:-3, 4:1:-2])
+
+
+def test_a_register_tile_stores_nothing_while_it_sums():
+    product = as_graph(lambda a, b: a @ b, f32[M, K], f32[K, N])
+    text = lm.compile(product, target="x86_64-linux-gnu:x86-64-v3").ir("ll")
+    blocks = re.findall(r"^(\S+):.*\n((?:  .*\n)+)", text, re.MULTILINE)
+    loops = [body for name, body in blocks if re.search(rf"label %{re.escape(name)}\b", body)]
+    tiles = [body for body in loops if body.count("llvm.fma.v8f32") >= 8]
+    assert tiles
+    assert not any(" store " in body for body in tiles)

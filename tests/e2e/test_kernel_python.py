@@ -265,3 +265,34 @@ def test_the_interpreter_runs_the_sources_own_lines_with_dims_and_operators():
     with pytest.raises(IndexError) as caught:
         lm.interpret(outer)(np.ones((1, 3), np.float32), np.ones(1, np.float32), 9)
     assert str(caught.traceback[-1].statement).strip() == "return wraps, a[fails, 0]"
+
+
+def test_sums_in_a_parallel_loop_share_vectors_and_keep_their_bits():
+    @lm.kernel
+    def fields(x: f32[N], charges: f32[N], out: f32[2, N]):
+        for row, i in lm.parallel(2, N):
+            total = x[i] * 0
+            for j in range(N):
+                total += charges[j] / (1 + row + abs(x[j] - x[i]))
+            out[row, i] = total
+
+    program = lm.compile(fields)
+    assert "loop.lanes" in program.ir("loop")
+    for size in 0, 1, 15, 16, 37:
+        x, charges = random_array((2, size))
+        actual, expected = np.empty((2, 2, size), np.float32)
+        program(x, charges, actual)
+        terms = charges / (np.float32([1, 2])[:, None, None] + abs(x - x[:, None]))
+        expected[:] = terms.cumsum(-1)[..., -1] if size else 0
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_triangle_of_work_is_shared_among_threads():
+    @lm.kernel
+    def triangle(x: f64[4000], out: f64[4000]):
+        for i in lm.parallel(4000):
+            out[i] = 0
+            for j in range(i):
+                out[i] += x[j]
+
+    assert "device.launch" in lm.compile(triangle).ir("device")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....dialects import loop
-from ....dialects.compute.expressions import Load
+from ....dialects.compute.expressions import Expr, Load
 from ....dialects.loop import Mode
 from ....dialects.loop.steps import split_names
+from ....dialects.primitives import Primitive
 from ....support import sizes
 from ....support.sizes import Size, Variable
 from ....support.sizes.facts import less
@@ -42,6 +43,20 @@ class CpuLowering(NestLowering):
             return [(scope, loops)]
         full, short = scope.branch(needs_more)
         return [(full, loops), (short, [half if each is row else each for each in loops])]
+
+    def total(
+        self, scope: Scope, partial: Load, loops: Sequence[Loop], combiner: Primitive
+    ) -> Expr:
+        """Copies a register tile to memory, if a tail makes a plain loop read it.
+
+        Only a buffer whose every index is a constant is sure to stay in registers.
+        """
+        cells = [each for each in loops if each.has_cells]
+        unrolled = {each.variable for each in cells if each.mode is Mode.UNROLL}
+        if all(each.is_spread for each in cells) and scope.limits_on(unrolled):
+            tile, partial = partial, scope.allocate(partial.dtype, cells)
+            run_loops(replace(scope, limits=(), masks=()), cells, lambda s: s.store(partial, tile))
+        return super().total(scope, partial, loops, combiner)
 
     def cache(self, scope: Scope, load: Load, at: Loop, inner: Sequence[Loop]) -> Load:
         """Copies an operand. One that transposes goes in blocks, to move whole vectors."""
