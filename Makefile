@@ -32,6 +32,7 @@ fuzz: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/python tests/helpers/references.py
 	$(BIN)/python tests/helpers/operator_table.py
+	$(BIN)/python tests/helpers/onnx_signatures.py
 	$(BIN)/python tests/helpers/upstream_table.py
 	$(BIN)/python tests/helpers/stablehlo_table.py
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .support.dtypes import DType as _DType
 from .support.errors import CompileError, DeviceError, InputError, LaminaError, ScheduleError
+from .support.process.collector import collector_paused as _collector_paused
 from .support.process.forks import importing as _importing
 
 if TYPE_CHECKING:
@@ -82,10 +83,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in ("array_api", "authoring", "onnx_backend", "ops", "pattern"):
-        with _importing():
+        with _importing(), _collector_paused():
             return import_module(f".{name}", __name__)
     if name in _HOMES:
-        with _importing():
+        with _importing(), _collector_paused():
             value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
         return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,26 +10,15 @@ import numpy as np
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from ..support import sizes
 from ..support.archive import raw_bytes
 from ..support.caching import cached_property
-from ..support.dtypes import DType, TensorSpec
+from ..support.dtypes import DType, TensorSpec, check_constant_size
 from ..support.errors import CompileError
 from . import syntax
 from .attributes import TextAttr
 
 _INLINE_ELEMENTS = 32
 _ELEMENTS = re.compile(r"\[([^\]]*)\]")
-
-MAX_EXPANDED_BYTES = 1 << 32
-
-
-def check_constant_size(spec: TensorSpec) -> None:
-    """Refuses a huge constant, which a file can declare in a few bytes by repeating one value."""
-    if sizes.estimate(spec.count) * spec.dtype.itemsize > MAX_EXPANDED_BYTES:
-        raise CompileError(
-            f"a constant {spec} would pass the limit of {MAX_EXPANDED_BYTES >> 30} GiB"
-        )
 
 
 class Constant:

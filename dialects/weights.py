@@ -14,11 +14,11 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ..support.archive import aligned, raw_bytes, read_archive, write_archive
-from ..support.dtypes import TensorSpec
+from ..support.dtypes import TensorSpec, check_constant_size
 from ..support.errors import CompileError, InputError
 from ..support.files import note_read
 from . import syntax
-from .constants import Constant, ConstantAttr, check_constant_size
+from .constants import Constant, ConstantAttr
 
 SIDE_FILE = "lamina.weights"
 """The attribute of a printed module that names its side file."""

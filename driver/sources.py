@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from xdsl.context import Context
@@ -31,6 +31,9 @@ from ..support.sizes import by_variable
 from ..support.text import decode_text
 from .toolchain import Toolchain
 
+if TYPE_CHECKING:
+    from ..frontends.onnx.files import ModelFile
+
 MLIR_SUFFIXES = (".mlir", ".mlirbc")
 
 
@@ -52,7 +55,7 @@ def load_source(
     if (model := _onnx_model(path or source)) is not None:
         _refuse_entry(entry)
         with importing():
-            from ..frontends.onnx import import_model
+            from ..frontends.onnx.importer import import_model
 
         return import_model(model, fixed, toolchain.converters, outputs, values or {}, answers)
     if values:
@@ -102,23 +105,23 @@ def note_files_of(module: ModuleOp) -> None:
             note_read(library)
 
 
-def _onnx_model(source: Any) -> Any:
-    """A path or a `ModelProto` for the importer, or None if the source is no ONNX model."""
-    if isinstance(source, Path):
-        return None if source.suffix.lower() in MLIR_SUFFIXES else source
-    if isinstance(source, bytes | bytearray | memoryview):
-        mlir.refuse_bytecode(bytes(source[:4]), "FILE")
-        with importing():
-            from google.protobuf.message import DecodeError
-            from onnx import load_model_from_string
-
-        try:
-            return load_model_from_string(bytes(source))
-        except DecodeError:
-            raise CompileError("the bytes are not an ONNX model, or are cut short") from None
+def _onnx_model(source: Any) -> ModelFile | None:
+    """The source as a model for the importer, or None if it is no ONNX model."""
+    if isinstance(source, Path) and source.suffix.lower() in MLIR_SUFFIXES:
+        return None
     # Only a caller who has imported onnx can hold a ModelProto, and importing it takes a while.
-    onnx = sys.modules.get("onnx")
-    return source if onnx and isinstance(source, onnx.ModelProto) else None
+    is_proto = (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto)
+    if not is_proto and not isinstance(source, Path | bytes | bytearray | memoryview):
+        return None
+    with importing():
+        from ..frontends.onnx.files import ModelFile
+
+    if isinstance(source, Path):
+        return ModelFile.read(source)
+    if is_proto:
+        return ModelFile(source)
+    mlir.refuse_bytecode(bytes(source[:4]), "FILE")
+    return ModelFile.parse(bytes(source))
 
 
 def _classes(source: Any) -> set[tuple[str, str]]:

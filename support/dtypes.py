@@ -14,9 +14,10 @@ import numpy as np
 from .caching import cached_property
 from .errors import CompileError
 from .process.forks import importing
-from .sizes import Shape, Size, as_size, format_shape
+from .sizes import Shape, Size, as_size, estimate, format_shape
 
 MAX_RANK = 32
+MAX_EXPANDED_BYTES = 1 << 32
 _MAX_ELEMENTS = 2**59
 """The most elements in a tensor, so that no offset in bytes overflows."""
 
@@ -128,3 +129,11 @@ class TensorSpec:
 
     def __repr__(self) -> str:
         return f"{self.dtype}{format_shape(self.shape)}"
+
+
+def check_constant_size(spec: TensorSpec) -> None:
+    """Refuses a huge constant, which a file can declare in a few bytes by repeating one value."""
+    if estimate(spec.count) * spec.dtype.itemsize > MAX_EXPANDED_BYTES:
+        raise CompileError(
+            f"a constant {spec} would pass the limit of {MAX_EXPANDED_BYTES >> 30} GiB"
+        )

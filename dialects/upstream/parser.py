@@ -38,8 +38,7 @@ from xdsl.parser.affine_parser import AffineParser
 from xdsl.parser.core import ForwardDeclaredValue
 from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
 
-from ...support.dtypes import TensorSpec
-from ..constants import check_constant_size
+from ...support.dtypes import TensorSpec, check_constant_size
 from ..locations import file_location
 from ..modules import LocatingParser
 from .elements import ELEMENT_TYPES, dense_attr, read_bytes, read_literal

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ... import ops
 from ...lang.control import RankError, cond, repeat
@@ -16,6 +15,7 @@ from ...ops.shapes import normalize_axis, require_equal
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
+from . import messages
 from .node import Converter, Node, Table
 from .precision import declared_as, widened
 
@@ -29,7 +29,7 @@ class _Subgraph:
         self._node, self._inputs = node, inputs
         self._outputs: list[DType] | None = None
 
-    def trace(self, graph: onnx.GraphProto, *arguments: Tensor) -> list[Tensor]:
+    def trace(self, graph: messages.GraphProto, *arguments: Tensor) -> list[Tensor]:
         kind = self._node.kind
         results = self._node.scope.run(graph, [*map(declared_as, arguments, self._inputs)])
         if not all(isinstance(result, Tensor) for result in results):
@@ -102,7 +102,10 @@ def _moved(x: Tensor, source: int, target: int) -> Tensor:
 
 
 def _scanned(
-    subgraph: _Subgraph, body: onnx.GraphProto, state: Sequence[Tensor], inputs: Sequence[Tensor]
+    subgraph: _Subgraph,
+    body: messages.GraphProto,
+    state: Sequence[Tensor],
+    inputs: Sequence[Tensor],
 ) -> list[Tensor]:
     """Along the first axis."""
     count = inputs[0].shape[0]
@@ -138,7 +141,7 @@ def scan(node: Node) -> Sequence[Tensor]:
     return subgraph.declared([*results[: len(state)], *stacks])
 
 
-def _batched_scan(node: Node, body: onnx.GraphProto, count: int) -> Sequence[Tensor]:
+def _batched_scan(node: Node, body: messages.GraphProto, count: int) -> Sequence[Tensor]:
     """In opset 8, every tensor starts with a batch axis."""
     if node.optional(0) is not None:
         raise CompileError("Scan with sequence_lens is not supported")

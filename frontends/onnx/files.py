@@ -5,106 +5,187 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
-from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, Message
-from onnx import helper, numpy_helper
-from onnx.serialization import registry
 
-from ...dialects.constants import check_constant_size
 from ...support.archive import aligned_empty, raw_bytes
-from ...support.dtypes import DType
+from ...support.dtypes import DType, check_constant_size
 from ...support.errors import CompileError
 from ...support.files import note_read
+from ...support.process.forks import importing
 from ...support.text import decode_text
+from . import messages
+from .wire import split_model
 
-_UNREAD = ("metadata_props", "value_info")
-_TEXT_ERRORS = (
-    *(json_format.ParseError, text_format.ParseError, onnx.parser.ParseError),
-    *(ValueError, IndexError, RuntimeError),  # from numbers, and from deep nesting
-)
+_UNREAD = ("metadata_props", "value_info", "doc_string")
 _MAX_QUOTED = 300
+_NOT_A_MODEL = "the file is not an ONNX model, or is cut short"
+
+_Tensor = messages.TensorProto
+ELEMENT_TYPES: Mapping[int, DType] = {
+    _Tensor.BOOL: DType.bool,
+    _Tensor.INT8: DType.i8,
+    _Tensor.INT16: DType.i16,
+    _Tensor.INT32: DType.i32,
+    _Tensor.INT64: DType.i64,
+    _Tensor.UINT8: DType.u8,
+    _Tensor.UINT16: DType.u16,
+    _Tensor.UINT32: DType.u32,
+    _Tensor.UINT64: DType.u64,
+    _Tensor.FLOAT16: DType.f16,
+    _Tensor.BFLOAT16: DType.bf16,
+    _Tensor.FLOAT: DType.f32,
+    _Tensor.DOUBLE: DType.f64,
+}
+_LISTS = {
+    DType.f32: ("float_data", np.float32),
+    DType.f64: ("double_data", np.float64),
+    DType.i64: ("int64_data", np.int64),
+    **dict.fromkeys((DType.u32, DType.u64), ("uint64_data", np.uint64)),
+}
+"""The field that lists a tensor's elements, if it has no raw bytes. Others use `int32_data`."""
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    """In the format that `onnx` takes the file's suffix to mean: binary, text or JSON."""
-    form = registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+class ModelFile:
+    """A model, with the places that hold its initializers' values."""
+
+    def __init__(
+        self,
+        model: messages.ModelProto,
+        path: Path | None = None,
+        contents: Mapping[int, np.ndarray] | None = None,
+    ) -> None:
+        self.model, self.path = model, path
+        self.folder = path and path.parent
+        """Where its side files are."""
+        self._contents = contents or {}
+        """By position, the bytes of the initializers that `model` has none for."""
+
+    @staticmethod
+    def read(path: Path) -> ModelFile:
+        """In the format that `onnx` takes the file's suffix to mean: binary, text or JSON."""
+        try:
+            if (form := _format_of(path)) != "protobuf":
+                return ModelFile(_parse_text(path.read_bytes(), form), path)
+            with path.open("rb") as file:
+                data, contents = split_model(file if file.seekable() else BytesIO(file.read()))
+            return ModelFile(messages.ModelProto.FromString(data), path, contents)
+        except OSError as error:
+            raise CompileError(f"cannot read the file: {error.strerror}", str(path)) from None
+        except DecodeError:
+            raise CompileError(_NOT_A_MODEL, str(path)) from None
+        except CompileError as error:
+            raise CompileError(error.message, str(path)) from None
+
+    @staticmethod
+    def parse(data: bytes) -> ModelFile:
+        try:
+            return ModelFile(messages.ModelProto.FromString(data))
+        except DecodeError:
+            raise CompileError("the bytes are not an ONNX model, or are cut short") from None
+
+    def initializer(self, position: int) -> np.ndarray:
+        tensor = self.model.graph.initializer[position]
+        return read_tensor(tensor, self.folder, self._contents.get(position))
+
+
+def _format_of(path: Path) -> str:
+    if (suffix := path.suffix.lower()) == ".onnx":
+        return "protobuf"
+    with importing():
+        from onnx.serialization import registry
+
+    return registry.get_format_from_file_extension(suffix) or "protobuf"
+
+
+def _parse_text(data: bytes, form: str) -> messages.ModelProto:
+    with importing():
+        import onnx
+        from google.protobuf import json_format, text_format
+
     try:
-        data = path.read_bytes()
-        if form != "protobuf":
-            data = decode_text(data, None, CompileError).encode()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # it calls its own text format experimental
-            return onnx.load_model_from_string(data, form)
-    except OSError as error:
-        raise CompileError(f"cannot read the file: {error.strerror}") from None
-    except DecodeError:
-        raise CompileError("the file is not an ONNX model, or is cut short") from None
-    except _TEXT_ERRORS as error:
+            return onnx.load_model_from_string(decode_text(data, None, CompileError).encode(), form)
+    except (
+        *(json_format.ParseError, text_format.ParseError, onnx.parser.ParseError),
+        *(ValueError, IndexError, RuntimeError),  # from numbers, and from deep nesting
+    ) as error:
         is_bytes = isinstance(error, onnx.parser.ParseError) and isinstance(error.args[0], bytes)
         text = error.args[0].decode(errors="replace") if is_bytes else str(error)
-        reason = " ".join(text.split())[:_MAX_QUOTED]
-        raise CompileError(f"the file is not an ONNX model, or is cut short: {reason}") from None
+        raise CompileError(f"{_NOT_A_MODEL}: {' '.join(text.split())[:_MAX_QUOTED]}") from None
 
 
-def _parts(message: Message) -> Iterator[Message]:
-    """The message and all those in it, but for those that the importer never reads."""
-    yield message
-    for field in message.DESCRIPTOR.fields:
-        if field.type == field.TYPE_MESSAGE and field.name not in _UNREAD:
-            value = getattr(message, field.name)
-            for part in (
-                [value] * message.HasField(field.name) if isinstance(value, Message) else value
-            ):
-                yield from _parts(part)
+@cache
+def _fields_of(kind: type[Message]) -> tuple[list[str], list[str]]:
+    """The fields of a message that the importer may read: its texts, and its messages."""
+    fields: list[Any] = [x for x in kind.DESCRIPTOR.fields if x.name not in _UNREAD]
+    texts = [x.name for x in fields if x.type == x.TYPE_STRING]
+    return texts, [x.name for x in fields if x.type == x.TYPE_MESSAGE]
 
 
-def check_model(model: onnx.ModelProto, folder: Path | None) -> None:
+def check_model(message: Message, folder: Path | None) -> None:
     """Refuses names that are not UTF-8, and keeps commands from replacing any side file."""
-    for part in _parts(model):
-        _check_text(part)
-        is_entry = isinstance(part, onnx.StringStringEntryProto)
-        if folder and is_entry and part.key == "location" and "\0" not in part.value:
-            note_read(folder / part.value)
-
-
-def _check_text(message: Message) -> None:
-    """Protobuf gives bytes for a name that is not UTF-8."""
-    for field in message.DESCRIPTOR.fields:
-        if field.type == field.TYPE_STRING and field.name != "doc_string":
-            value = getattr(message, field.name)
-            for text in [value] if isinstance(value, str | bytes) else value:
-                if isinstance(text, bytes):
-                    raise CompileError(f"the {field.name} {text!r} is not UTF-8")
+    texts, parts = _fields_of(type(message))
+    for name in texts:
+        value = getattr(message, name)
+        for text in [value] if isinstance(value, str | bytes) else value:
+            if isinstance(text, bytes):  # which is what protobuf gives for such a name
+                raise CompileError(f"the {name} {text!r} is not UTF-8")
+    is_entry = isinstance(message, messages.StringStringEntryProto)
+    if folder and is_entry and message.key == "location" and "\0" not in message.value:
+        note_read(folder / message.value)
+    for name in parts:
+        value = getattr(message, name)
+        for part in [value] * message.HasField(name) if isinstance(value, Message) else value:
+            check_model(part, folder)
 
 
 def read_dtype(code: int) -> DType:
-    try:
-        return DType(helper.tensor_dtype_to_np_dtype(code).name)
-    except (KeyError, ValueError):
-        names = onnx.TensorProto.DataType
+    if code not in ELEMENT_TYPES:
+        names = _Tensor.DataType
         name = names.Name(code).lower() if code in names.values() else code  # pyright: ignore[reportArgumentType]
-        raise CompileError(f"the dtype {name} is not supported") from None
+        raise CompileError(f"the dtype {name} is not supported")
+    return ELEMENT_TYPES[code]
 
 
-def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
-    """`folder` holds the model's side files. It is None for a model that came from no file."""
+def read_tensor(
+    tensor: messages.TensorProto, folder: Path | None, contents: np.ndarray | None = None
+) -> np.ndarray:
+    """`folder` holds the model's side files, and is None for a model that came from no file.
+
+    `contents` takes the place of the tensor's own raw bytes.
+    """
     dtype, shape = read_dtype(tensor.data_type), tuple(tensor.dims)
     if any(size < 0 for size in shape):
         raise CompileError(f"the tensor {tensor.name!r} has a negative size: {list(shape)}")
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+    if tensor.data_location == _Tensor.EXTERNAL:
         return _read_external(tensor, dtype, shape, folder)
-    try:
-        return numpy_helper.to_array(tensor)
-    except ValueError:
-        raise CompileError(f"the data of {tensor.name!r} does not match {dtype[shape]}") from None
+    if not tensor.HasField("segment"):
+        with suppress(ValueError):
+            if tensor.HasField("raw_data"):
+                data = tensor.raw_data if contents is None else contents
+                return np.frombuffer(data, dtype.numpy).reshape(shape)
+            return _listed_elements(tensor, dtype).reshape(shape)
+    raise CompileError(f"the data of {tensor.name!r} does not match {dtype[shape]}")
 
 
-def read_sparse_tensor(sparse: onnx.SparseTensorProto, folder: Path | None) -> np.ndarray:
+def _listed_elements(tensor: messages.TensorProto, dtype: DType) -> np.ndarray:
+    field, stored = _LISTS.get(dtype, ("int32_data", np.int32))
+    numbers = np.array(getattr(tensor, field), stored)
+    if dtype.is_half:  # the numbers are their bits
+        return numbers.astype(np.uint16).view(dtype.numpy)
+    return numbers.astype(dtype.numpy, copy=False)
+
+
+def read_sparse_tensor(sparse: messages.SparseTensorProto, folder: Path | None) -> np.ndarray:
     values, indices = read_tensor(sparse.values, folder), read_tensor(sparse.indices, folder)
     check_constant_size(DType.of(values.dtype)[tuple(sparse.dims)])
     try:
@@ -118,7 +199,7 @@ def read_sparse_tensor(sparse: onnx.SparseTensorProto, folder: Path | None) -> n
 
 
 def _read_external(
-    tensor: onnx.TensorProto, dtype: DType, shape: tuple[int, ...], folder: Path | None
+    tensor: messages.TensorProto, dtype: DType, shape: tuple[int, ...], folder: Path | None
 ) -> np.ndarray:
     """Copies and does not map, so that writing the model again cannot change a compiled program."""
     fields = {entry.key: entry.value for entry in tensor.external_data}

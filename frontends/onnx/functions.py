@@ -6,18 +6,19 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import onnx
-from onnx import helper
-
 from ...lang.tensor import Tensor
 from ...support.dtypes import DType
 from ...support.errors import CompileError
+from . import messages
 from .node import Node
+from .schemas import schema_for
 from .scopes import GraphScope
 from .structure import opset_of
 
 
 def _type(value: Any) -> bytes:
+    from onnx import helper  # the schema's look-up has imported it
+
     if not isinstance(value, Tensor):
         return b""
     shape = [size if isinstance(size, int) else str(size) for size in value.shape]
@@ -25,8 +26,10 @@ def _type(value: Any) -> bytes:
     return helper.make_tensor_type_proto(code, shape).SerializeToString()
 
 
-def _body(node: Node) -> onnx.FunctionProto:
-    schema: Any = node.schema
+def _body(node: Node) -> messages.FunctionProto:
+    schema: Any = schema_for(node.kind, node.opset)
+    import onnx  # the schema's look-up has imported it
+
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     if not versions:
         raise CompileError(f"{node.kind} is not supported in opset {node.opset}")
@@ -43,13 +46,13 @@ def _body(node: Node) -> onnx.FunctionProto:
         onnx.checker.ValidationError,
     ) as error:
         raise CompileError(f"{node.kind} cannot take these inputs: {error}") from None
-    if not (body := onnx.FunctionProto.FromString(data or b"")).node:
+    if not (body := messages.FunctionProto.FromString(data or b"")).node:
         raise CompileError(f"the standard does not define {node.kind} for these inputs")
     return body
 
 
 def _bind_attributes(
-    nodes: Sequence[onnx.NodeProto], given: Mapping[str, onnx.AttributeProto]
+    nodes: Sequence[messages.NodeProto], given: Mapping[str, messages.AttributeProto]
 ) -> None:
     for inner in nodes:
         for attribute in list(inner.attribute):
@@ -63,8 +66,8 @@ def _bind_attributes(
                 inner.attribute.remove(attribute)
 
 
-def _attributes(node: Node) -> Iterator[tuple[str, onnx.AttributeProto]]:
-    for name, formal in node.schema.attributes.items():
+def _attributes(node: Node) -> Iterator[tuple[str, messages.AttributeProto]]:
+    for name, formal in schema_for(node.kind, node.opset).attributes.items():
         if name in node.unread:
             yield name, node.unread.pop(name)
         elif formal.required:
@@ -75,8 +78,8 @@ def _attributes(node: Node) -> Iterator[tuple[str, onnx.AttributeProto]]:
 
 def _inlined(
     node: Node,
-    function: onnx.FunctionProto,
-    attributes: Mapping[str, onnx.AttributeProto],
+    function: messages.FunctionProto,
+    attributes: Mapping[str, messages.AttributeProto],
     prefix: str | None,
 ) -> GraphScope:
     """Traces a function on the node's inputs. It changes the function's attributes."""
@@ -115,7 +118,7 @@ def convert_function(node: Node) -> list[Any]:
     return results
 
 
-def call_function(node: Node, function: onnx.FunctionProto) -> list[Any]:
+def call_function(node: Node, function: messages.FunctionProto) -> list[Any]:
     """Inlines one of the model's own functions. Its nodes are named `call/node`."""
     if len(node.operands) > len(function.input):
         raise CompileError(

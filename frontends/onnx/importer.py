@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.functions import names_attr
@@ -31,11 +30,13 @@ from ...support.errors import (
 )
 from ...support.sizes import Size
 from ...support.sizes.facts import equal
-from .files import check_model, read_dtype, read_model
+from . import messages
+from .files import ModelFile, check_model, read_dtype
 from .functions import call_function, convert_function
 from .node import STANDARD, Converter, Node
 from .precision import convert_in_single
 from .questions import MAX_NUMBERS, Questions
+from .schemas import listed_opset
 from .scopes import GraphScope, Model, kind_of, label
 from .structure import all_nodes, called_functions, callee_of, opset_of
 from .table import CONVERTERS, RANDOM, defined_by_functions
@@ -46,7 +47,7 @@ _PLACEHOLDERS = ("none", "null", "nan", "unk", "unknown", "dynamic", "any", "n/a
 
 
 def import_model(
-    source: Path | onnx.ModelProto,
+    file: ModelFile,
     fixed: Mapping[str, int],
     added: Mapping[str, Converter],
     outputs: Sequence[str],
@@ -54,10 +55,9 @@ def import_model(
     answers: Sequence[Answer] | None = None,
 ) -> ModuleOp:
     """With `answers`, even none, the module may serve only some calls: see `Questions`."""
-    path = source if isinstance(source, Path) else None
+    path = file.path
     try:
-        model = read_model(source) if isinstance(source, Path) else source
-        return _Importer(model, path and path.parent, fixed, added, answers).run(outputs, values)
+        return _Importer(file, fixed, added, answers).run(outputs, values)
     except RecursionError:
         raise CompileError(
             "its functions and subgraphs nest too deeply", path and str(path)
@@ -74,19 +74,19 @@ def _is_placeholder(name: str) -> bool:
 class _Importer:
     def __init__(
         self,
-        model: onnx.ModelProto,
-        folder: Path | None,
+        file: ModelFile,
         fixed: Mapping[str, int],
         added: Mapping[str, Converter],
         answers: Sequence[Answer] | None,
     ) -> None:
+        model, folder = file.model, file.folder
         if not model.graph.output or not model.opset_import:
             raise CompileError(
                 "this is not an ONNX model, or is cut short: it lacks outputs or opsets"
             )
         check_model(model, folder)
-        self.opset = opset_of(model, onnx.defs.onnx_opset_version())
-        self.graph, self.fixed, self.added = model.graph, fixed, added
+        self.opset = opset_of(model, listed_opset())
+        self.file, self.graph, self.fixed, self.added = file, model.graph, fixed, added
         self.functions = called_functions(model)
         self.builder = GraphBuilder(Unit(LIBRARY))
         self.model = Model(folder, self._convert, Questions(self.builder, answers))
@@ -97,6 +97,8 @@ class _Importer:
         builder = self.builder
         with builder.active():
             scope = GraphScope(self.model, self.opset, {}, self.graph)
+            for position, tensor in enumerate(self.graph.initializer):
+                scope.weights[tensor.name] = partial(self.file.initializer, position)
             specs = self.model.inputs = self._input_specs(scope)
             names = [name for name in specs if name not in values]
             self.model.questions.inputs = {name: specs[name] for name in names}
@@ -151,7 +153,7 @@ class _Importer:
         given = {dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim}
         symbols: dict[str, Size] = {}
 
-        def size(dim: onnx.TensorShapeProto.Dimension, fallback: str) -> Size:
+        def size(dim: messages.TensorShapeProto.Dimension, fallback: str) -> Size:
             if dim.HasField("dim_value") and dim.dim_value >= 0:
                 return dim.dim_value
             name = dim.dim_param
@@ -184,9 +186,9 @@ class _Importer:
             if name not in nodes:
                 raise unknown_name("no value or node", name, (*scope.values, *nodes))
             name = nodes[name]
-        return self._output(scope, onnx.ValueInfoProto(name=name))
+        return self._output(scope, messages.ValueInfoProto(name=name))
 
-    def _output(self, scope: GraphScope, info: onnx.ValueInfoProto) -> Tensor:
+    def _output(self, scope: GraphScope, info: messages.ValueInfoProto) -> Tensor:
         """Declared shapes are often stale, and are not used. A declared dtype must be right."""
         with located(f"output {info.name!r}"):
             tensor, declared = scope[info.name], info.type.tensor_type.elem_type

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any
-
-import onnx
-from onnx import helper
 
 from ...lang.measure import measure
 from ...lang.tensor import Tensor, value_of
@@ -16,18 +12,30 @@ from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
+from . import messages
 from .files import read_sparse_tensor, read_tensor
+from .schemas import Signature, signature_for
 
 if TYPE_CHECKING:
     from .scopes import GraphScope
 
 STANDARD = ("", "ai.onnx")
 _REQUIRED: Any = object()
+_ATTRIBUTE_FIELDS = {
+    "FLOAT": "f",
+    "INT": "i",
+    "STRING": "s",
+    "TENSOR": "t",
+    "GRAPH": "g",
+    "SPARSE_TENSOR": "sparse_tensor",
+    "TYPE_PROTO": "tp",
+}
+"""The field that holds each type of attribute. That of a list has the name of its type."""
 
 
 class Node:
     def __init__(
-        self, proto: onnx.NodeProto, inputs: Sequence[Any], scope: GraphScope, label: str
+        self, proto: messages.NodeProto, inputs: Sequence[Any], scope: GraphScope, label: str
     ) -> None:
         self.kind, self.label = proto.op_type, label
         self.opset = scope.opset
@@ -43,8 +51,8 @@ class Node:
         self._attributes = dict(self.unread)
 
     @property
-    def schema(self) -> onnx.defs.OpSchema:
-        return schema_for(self.kind, self.opset)
+    def signature(self) -> Signature:
+        return signature_for(self.kind, self.opset)
 
     def tensors(self) -> Iterator[Tensor]:
         """All among its declared inputs, also those in sequences."""
@@ -53,25 +61,23 @@ class Node:
 
     def result_dtype(self, position: int) -> DType | None:
         """The dtype of the input that the schema gives the same type as this result, if any."""
-        inputs, outputs = self.schema.inputs, self.schema.outputs
-        wanted = outputs[min(position, len(outputs) - 1)].type_str
+        wanted = self.signature.output_type(position)
         for n, value in enumerate(self.declared):
-            if isinstance(value, Tensor) and inputs[min(n, len(inputs) - 1)].type_str == wanted:
+            if isinstance(value, Tensor) and self.signature.input_type(n) == wanted:
                 return value.dtype
         # Without a past state, LinearAttention's state has the type of its query.
         return self.declared[0].dtype if self.kind == "LinearAttention" else None
 
     def check_inputs(self) -> None:
         """Refuses what converters would let by: an input of another opset, and mixed dtypes."""
-        schema, first = self.schema, {}
+        signature, first = self.signature, {}
         for position, tensor in enumerate(self.operands):
             if not isinstance(tensor, Tensor):
                 continue
-            if position >= schema.max_input:
+            if not signature.takes(position):
                 raise CompileError(f"{self.kind} has no input {position} in opset {self.opset}")
-            formal = schema.inputs[min(position, len(schema.inputs) - 1)]
-            dtype = first.setdefault(formal.type_str, tensor.dtype)
-            if dtype is not tensor.dtype and formal.is_homogeneous:
+            dtype = first.setdefault(signature.input_type(position), tensor.dtype)
+            if dtype is not tensor.dtype and not signature.is_mixed(position):
                 raise CompileError(f"{self.kind} cannot mix {dtype} and {tensor.dtype}")
 
     def __getitem__(self, position: int) -> Tensor:
@@ -101,10 +107,10 @@ class Node:
             if default is _REQUIRED:
                 raise CompileError(f"{self.kind} is missing its attribute {name!r}")
             return default
-        value = helper.get_attribute_value(self._attributes[name])
-        if isinstance(value, onnx.TensorProto):
+        value = _attribute_value(self._attributes[name])
+        if isinstance(value, messages.TensorProto):
             return read_tensor(value, self.scope.model.folder)
-        if isinstance(value, onnx.SparseTensorProto):
+        if isinstance(value, messages.SparseTensorProto):
             return read_sparse_tensor(value, self.scope.model.folder)
         if isinstance(value, list) and value and isinstance(value[0], bytes):
             return [each.decode(errors="replace") for each in value]
@@ -185,15 +191,15 @@ class Node:
         return self.extents(position, signed=True)
 
 
-@cache
-def schema_for(kind: str, opset: int) -> onnx.defs.OpSchema:
-    try:
-        return onnx.defs.get_schema(kind, opset)
-    except onnx.defs.SchemaError:  # some tools use an operator before the opset that adds it
-        found = (
-            x for x in onnx.defs.get_all_schemas_with_history() if (x.domain, x.name) == ("", kind)
-        )
-        return min(found, key=lambda schema: schema.since_version)
+def _attribute_value(attribute: messages.AttributeProto) -> Any:
+    if attribute.ref_attr_name:
+        raise ValueError(f"the attribute {attribute.name!r} refers to another, outside a function")
+    kind = attribute.AttributeType.Name(attribute.type)
+    if kind == "UNDEFINED":
+        return None
+    if kind.endswith("S"):
+        return list(getattr(attribute, kind.lower()))
+    return getattr(attribute, _ATTRIBUTE_FIELDS[kind])
 
 
 def measured(known: Sequence[Any], values: Tensor, *, signed: bool = False) -> list[Size]:

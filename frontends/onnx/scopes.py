@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import onnx
+import numpy as np
 
 from ...dialects.locations import describe, node_location
 from ...lang.builder import GraphBuilder
@@ -16,16 +17,17 @@ from ...lang.tracer import Tracer, Value
 from ...ops.scaled import IntegerSums, Quantized
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError, ValuesNeededError, located
+from . import messages
 from .files import read_sparse_tensor, read_tensor
 from .node import STANDARD, Node
 from .questions import Questions
 
 
-def label(node: onnx.NodeProto, position: int) -> str:
+def label(node: messages.NodeProto, position: int) -> str:
     return node.name or f"{node.op_type} #{position}"
 
 
-def kind_of(node: onnx.NodeProto) -> str:
+def kind_of(node: messages.NodeProto) -> str:
     return node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
 
 
@@ -69,7 +71,7 @@ class GraphScope:
         model: Model,
         opset: int,
         values: Mapping[str, Any],
-        graph: onnx.GraphProto | None = None,
+        graph: messages.GraphProto | None = None,
         outer: GraphScope | None = None,
     ) -> None:
         self.model, self.opset, self.outer, self.values = model, opset, outer, dict(values)
@@ -78,15 +80,19 @@ class GraphScope:
         """What its nodes' names start with. With None, they count as the node that called it."""
         self.closures: Mapping[bytes, GraphScope] = outer.closures if outer else {}
         """For each subgraph that a function got as an attribute, the scope that wrote it."""
-        self.weights: dict[str, Any] = {x.name: x for x in (graph.initializer if graph else ())}
-        self.weights |= {x.values.name: x for x in (graph.sparse_initializer if graph else ())}
+        self.weights: dict[str, Callable[[], np.ndarray]] = {}
+        """What reads each of its initializers."""
+        for dense in graph.initializer if graph else ():
+            self.weights[dense.name] = partial(read_tensor, dense, model.folder)
+        for sparse in graph.sparse_initializer if graph else ():
+            self.weights[sparse.values.name] = partial(read_sparse_tensor, sparse, model.folder)
 
     def for_function(self, opset: int, values: Mapping[str, Any], prefix: str | None) -> GraphScope:
         scope = GraphScope(self.model, opset, values)
         scope.prefix = prefix
         return scope
 
-    def run(self, graph: onnx.GraphProto, arguments: Sequence[Any] = ()) -> list[Any]:
+    def run(self, graph: messages.GraphProto, arguments: Sequence[Any] = ()) -> list[Any]:
         """Traces a subgraph, and returns its results."""
         if len(arguments) != len(graph.input):
             raise CompileError(
@@ -104,12 +110,10 @@ class GraphScope:
                 if self.outer:
                     return self.outer[name]
                 raise CompileError(f"no input, weight or earlier node gives the value {name!r}")
-            is_dense = isinstance(weight := self.weights[name], onnx.TensorProto)
-            array = (read_tensor if is_dense else read_sparse_tensor)(weight, self.model.folder)
-            self.values[name] = Tensor(self._builder.constant(array))
+            self.values[name] = Tensor(self._builder.constant(self.weights[name]()))
         return self.values[name]
 
-    def convert(self, nodes: Iterable[onnx.NodeProto]) -> None:
+    def convert(self, nodes: Iterable[messages.NodeProto]) -> None:
         builder = self._builder
         assert isinstance(builder, GraphBuilder)
         outer = builder.locate
@@ -121,7 +125,7 @@ class GraphScope:
                 self._convert(node, name)
         builder.locate = outer
 
-    def _convert(self, proto: onnx.NodeProto, label: str) -> None:
+    def _convert(self, proto: messages.NodeProto, label: str) -> None:
         node = Node(proto, [self[name] if name else None for name in proto.input], self, label)
         results = self.model.convert(node)
         if node.unread:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 
-import onnx
-
+from ...support.process.forks import importing
 from . import (
     control,
     elementwise,
@@ -39,6 +38,9 @@ RANDOM = frozenset(
 @cache
 def defined_by_functions() -> frozenset[str]:
     """The operators with no converter that the standard defines in terms of others."""
-    schemas = (x for x in onnx.defs.get_all_schemas() if not x.domain and x.name not in CONVERTERS)
+    with importing():
+        from onnx import defs
+
+    schemas = (x for x in defs.get_all_schemas() if not x.domain and x.name not in CONVERTERS)
     names = (x.name for x in schemas if x.has_function or x.has_context_dependent_function)  # pyright: ignore[reportAttributeAccessIssue]
     return frozenset(names) - RANDOM - {"SequenceMap"}

@@ -1,13 +1,20 @@
 """Models as files: side files of weights, and what is refused."""
 
+import itertools
+import subprocess
+import sys
+
 import numpy as np
 import onnx
+import onnx_signatures
 import pytest
 from graphs import assert_same
 from onnx import helper, numpy_helper
 from onnx_models import Net, dense_layer
 
 import lamina as lm
+from lamina.frontends.onnx.files import ELEMENT_TYPES, ModelFile, read_tensor
+from lamina.frontends.onnx.schemas import Signature, listed_opset, schema_for, signature_for
 
 
 @pytest.fixture
@@ -193,3 +200,41 @@ def test_a_text_model_with_a_side_file(tmp_path):
     net, options = dense_layer(), {"save_as_external_data": True, "size_threshold": 0}
     feed, path = net.feed(batch=2), net.save(tmp_path / "m.json", location="w.bin", **options)
     assert_same(lm.compile(path)(**feed), net.expected(feed)[0])
+
+
+def test_a_plain_model_is_imported_without_the_onnx_package(tmp_path):
+    onnx.save(dense_layer().model(), path := tmp_path / "model.onnx")
+    script = """if True:
+        import sys, lamina as lm
+        lm.compile(sys.argv[1])
+        assert not {"onnx", "ml_dtypes"} & set(sys.modules)
+        import onnx
+        from lamina.frontends.onnx import messages
+        assert messages.ModelProto is onnx.onnx_ml_pb2.ModelProto"""
+    subprocess.run([sys.executable, "-c", script, path], check=True)
+
+
+def test_the_listed_signatures_are_those_of_the_standard():
+    opsets = range(onnx_signatures.OLDEST, min(listed_opset(), onnx.defs.onnx_opset_version()) + 1)
+    for kind, opset in itertools.product(onnx_signatures.kinds(), opsets):
+        assert signature_for(kind, opset) == Signature.of(schema_for(kind, opset)), (kind, opset)
+
+
+@pytest.mark.parametrize("code", ELEMENT_TYPES)
+def test_listed_and_raw_elements_are_read_as_onnx_reads_them(code):
+    values = np.array([[0, 1, -1], [100, 3, -128]]).astype(helper.tensor_dtype_to_np_dtype(code))
+    for tensor in helper.make_tensor("x", code, (2, 3), values), numpy_helper.from_array(values):
+        found, expected = read_tensor(tensor, None), numpy_helper.to_array(tensor)
+        assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
+
+
+def test_a_file_of_two_graphs_has_the_initializers_of_both(tmp_path):
+    """Protobuf merges a message that is given twice, and takes the last of any bytes."""
+    arrays = [np.full(size, n, np.float32) for n, size in enumerate((3, 2000, 5, 1500))]
+    tensors = [numpy_helper.from_array(x, f"w{n}") for n, x in enumerate(arrays)]
+    graphs = (onnx.GraphProto(initializer=part) for part in (tensors[:1], tensors[1:]))
+    data = b"".join(onnx.ModelProto(graph=graph).SerializeToString() for graph in graphs)
+    (path := tmp_path / "model.onnx").write_bytes(data)
+    file = ModelFile.read(path)
+    assert file.model.ByteSize() < 200
+    assert [file.initializer(n).tolist() for n in range(4)] == [x.tolist() for x in arrays]
