@@ -14,10 +14,11 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 
+from ..support.caching import cached_property
 from ..support.dtypes import TensorSpec
 from ..support.sizes import Size, Variable
 from ..support.sizes.axes import Axis
-from ..support.sizes.facts import Condition, Requirement
+from ..support.sizes.facts import Condition, Facts, Requirement
 from ..support.sizes.text import IR
 from . import syntax
 from .interfaces.sizes import Binding, Declaration, Renaming, SizeMap, UsesSizes
@@ -236,6 +237,10 @@ class RequirementsAttr(TextAttr[tuple[Requirement, ...]]):
     """
 
     name = "loop.requirements"
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts.of(requirement.condition for requirement in self.data)
 
     @classmethod
     def read(cls, parser: AttrParser) -> tuple[Requirement, ...]:

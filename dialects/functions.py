@@ -80,7 +80,7 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
 
     @property
     def facts(self) -> Facts:
-        return Facts.of(requirement.condition for requirement in self.requirements.data)
+        return self.requirements.facts
 
     @property
     def scalar_results(self) -> Sequence[Attribute]:

@@ -27,6 +27,7 @@ from .locations import file_location, place_of
 from .loop import Loop
 from .migration import OLD_OPS, upgrade
 from .plain_llvm import as_plain_llvm, is_llvm, read_plain_llvm
+from .shortcuts import walk
 from .text_parser import TextParser
 from .weights import SIDE_FILE, DataOp, Lamina, large_constants, load_weights
 
@@ -151,7 +152,7 @@ def standalone(module: ModuleOp, weights: Path | bool = True) -> Iterator[None]:
 
 def verify(module: ModuleOp) -> None:
     """Like `module.verify()`, but its error names one op and its place."""
-    for op in module.walk(region_first=True):
+    for op in walk(module, inner_first=True):
         try:
             op.verify(verify_nested_ops=False)
         except VerifyException as error:

@@ -25,15 +25,21 @@ def ir_type(dtype: DType, lanes: int | None = None) -> Attribute:
 
 
 _DTYPES = {ir_type(dtype): dtype.signless for dtype in DType}
+_UNPACKED = "_lamina_unpacked"
 
 
 def is_scalar(type: Attribute) -> bool:
     return type in _DTYPES
 
 
-@cache
 def unpack_type(type: Attribute) -> tuple[DType, int | None]:
     """The inverse of `ir_type`."""
+    # xDSL hashes a type field by field, so the answer is kept in the type, and not in a table.
+    fields = vars(type)
+    return fields.get(_UNPACKED) or fields.setdefault(_UNPACKED, _unpack(type))
+
+
+def _unpack(type: Attribute) -> tuple[DType, int | None]:
     element, lanes = type, None
     if isinstance(type, VectorType) and len(shape := type.get_shape()) == 1:
         element, lanes = type.element_type, shape[0]

@@ -12,6 +12,7 @@ from ..support.sizes import Variable
 from .diagnostics import refuse
 from .interfaces.sizes import block_arguments, bound_by, used_by, variables_in
 from .primitives import verify_upstream
+from .shortcuts import walk
 
 
 def verify_scopes(function: Operation) -> None:
@@ -66,6 +67,6 @@ def _require_bound(op: Operation, used: Iterable[Variable], scope: frozenset[Var
 
 def captured_values(op: Operation) -> list[SSAValue]:
     """The values that an op's regions use and do not define."""
-    inside = {value for x in op.walk() for value in (*x.results, *block_arguments(x))}
-    used = (operand for inner in op.walk() for operand in inner.operands)
+    inside = {value for x in walk(op) for value in (*x.results, *block_arguments(x))}
+    used = (operand for inner in walk(op) for operand in inner.operands)
     return list(dict.fromkeys(value for value in used if value not in inside))

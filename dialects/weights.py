@@ -19,6 +19,7 @@ from ..support.errors import CompileError, InputError
 from ..support.files import note_read
 from . import syntax
 from .constants import Constant, ConstantAttr
+from .shortcuts import walk
 
 SIDE_FILE = "lamina.weights"
 """The attribute of a printed module that names its side file."""
@@ -73,7 +74,7 @@ Lamina = Dialect("lamina", [DataOp])
 
 
 def _constants(module: ModuleOp) -> Iterator[Constant]:
-    for op in module.walk():
+    for op in walk(module):
         for attribute in (*op.properties.values(), *op.attributes.values()):
             if isinstance(attribute, ConstantAttr):
                 yield attribute.data

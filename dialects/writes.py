@@ -17,6 +17,7 @@ from .effect_analysis import EffectAnalysis
 from .interfaces.calls import CallLike, FunctionLike
 from .interfaces.effects import UNDECLARED, WRITE, ops_run_by, own_effects
 from .interfaces.views import underlying
+from .shortcuts import walk
 
 
 def written_arguments(function: FunctionLike, *, assumed: bool) -> list[SSAValue]:
@@ -58,7 +59,7 @@ def _effects_in(
     if not function.ON_TENSORS:
         yield from ((op, analysis.of(op)) for op in ops_run_by(function.block))
         return
-    for call in (op for op in function.walk() if isinstance(op, CallLike)):
+    for call in (op for op in walk(function) if isinstance(op, CallLike)):
         if (callee := call.resolve()) and not callee.ON_TENSORS:
             # Its last buffers are the call's results, which it may write.
             inputs = call.operands[: len(callee.parameter_types) - len(call.results)]

@@ -25,6 +25,7 @@ from ..dialects.loop.steps import (
     fused_name,
     split_names,
 )
+from ..dialects.shortcuts import walk
 from ..lang.kernel.definitions import Routine
 from ..lang.unit import Unit
 from ..ops.library import LIBRARY
@@ -210,7 +211,7 @@ def _operand(value: Any) -> OperandRef:
 def attach(module: ModuleOp, given: Any) -> None:
     """`given` is what `lm.compile` takes as its `schedule`."""
     if not any(
-        isinstance(op, graph.FuncOp | loop.GroupOp | loop.ForOp) for op in module.walk()
+        isinstance(op, graph.FuncOp | loop.GroupOp | loop.ForOp) for op in walk(module)
     ) or any(isinstance(op, device.KernelOp | device.GpuKernelOp) for op in module.ops):
         if given is not None:
             raise ScheduleError("the source has no loops left to schedule")

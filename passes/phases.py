@@ -17,6 +17,7 @@ from ..dialects.interfaces.placement import Placed
 from ..dialects.modules import verify
 from ..dialects.plain_llvm import is_llvm
 from ..dialects.primitives.ops import PrimitiveOp
+from ..dialects.shortcuts import walk
 from ..support.errors import CompileError
 
 PHASES = ("graph", "loop", "device", "llvm")
@@ -48,14 +49,16 @@ def phase_of(module: ModuleOp) -> str | None:
     """The first phase that can take the module. None if it has been through them all."""
     if is_llvm(module):
         return None
-    kinds = {type(op) for op in module.walk()}
+    kinds = {type(op) for op in walk(module)}
     return "device" if any(kind.has_trait(Placed) for kind in kinds) else PHASES[0]
 
 
 def _host_ops(module: ModuleOp) -> dict[type[Operation], Operation]:
     """The first op of each class. OpenCL's kernels stay as they are, in a module of their own."""
     tops = (op for op in module.ops if llvmx.GPU_CODE not in op.attributes)
-    return {type(op): op for top in reversed(list(tops)) for op in top.walk(reverse=True)}
+    return {
+        type(op): op for top in reversed(list(tops)) for op in reversed(walk(top, inner_first=True))
+    }
 
 
 def check_phase(module: ModuleOp, phase: str) -> None:

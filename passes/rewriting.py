@@ -30,6 +30,7 @@ from ..dialects.diagnostics import blame_if_foreign, blaming_op, is_foreign
 from ..dialects.functions import Function
 from ..dialects.interfaces.calls import FunctionLike
 from ..dialects.locations import describe
+from ..dialects.shortcuts import walk
 from ..support.errors import CompileError, LaminaError
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -40,7 +41,9 @@ _MIN_REWRITES, _REWRITES_PER_OP = 1000, 10
 
 def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:
     """The ops of a class inside `root`, as a list, so that the caller may rewrite as it goes."""
-    return [op for op in root.walk() if isinstance(op, kind)]
+    ops: list[Any] = walk(root)
+    kinds = {each for each in set(map(type, ops)) if issubclass(each, kind)}
+    return [op for op in ops if type(op) in kinds] if kinds else []
 
 
 def functions_in(module: ModuleOp, kind: type[OpT]) -> list[OpT]:
@@ -128,7 +131,7 @@ class _Walker(PatternRewriteWalker):
     def _populate_worklist(self, op: Operation | Region | Block) -> None:
         index = self.pattern
         assert isinstance(index, _PatternIndex)
-        matched = [each for each in op.walk() if index[type(each)]]
+        matched = [each for each in walk(op) if index[type(each)]]
         if self.apply_recursively and index.rewrites_left == math.inf:
             index.rewrites_left = _MIN_REWRITES + _REWRITES_PER_OP * len(matched)
         for each in matched if self.walk_reverse else reversed(matched):  # the last comes out first

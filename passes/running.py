@@ -14,7 +14,9 @@ from xdsl.passes import ModulePass
 
 from ..dialects import device
 from ..dialects.diagnostics import NotLoweredError
+from ..dialects.loop.bodies import remembering_bodies
 from ..dialects.modules import verify
+from ..dialects.shortcuts import Snapshot
 from ..support.errors import CompileError, LaminaError, blaming
 from ..support.targets import resolve_target
 from .extensions import Extension
@@ -71,25 +73,52 @@ def run_passes(
     watch: Watcher = _unwatched,
 ) -> None:
     """Runs passes in order. It checks the IR after each author's pass, or with `check_each` all."""
-    for position, step in enumerate(steps):
-        if step.on and not step.runs_for(device.declared_target(module) or resolve_target()):
-            continue
-        is_own, name = type(step.action) in PASSES.values(), step.action.name
-        extension = None if is_own else extension_of(context, step)
-        source = f"the extension {extension}, in {name}" if extension else f"the pass {name}"
-        done, later = steps[: position + 1], steps[position + 1 :]
-        blame = nullcontext() if is_own else blaming(source)
-        with watch(step.action), _explaining(context, name, later, is_own=is_own), blame:
-            step.action.apply(context, module)
-            if (check_each or not is_own) and not isinstance(step.action, EndPhasePass):
-                with blaming(f"after {name}") if is_own else nullcontext():
-                    _check(module, done, later)
+    check = _Checker(module)
+    with remembering_bodies():
+        for position, step in enumerate(steps):
+            if not step.on or step.runs_for(device.declared_target(module) or resolve_target()):
+                done, later = steps[: position + 1], steps[position + 1 :]
+                with watch(step.action):
+                    _run(context, module, done, later, check, check_each=check_each)
 
 
-def _check(module: ModuleOp, done: Sequence[PipelineEntry], later: Sequence[PipelineEntry]) -> None:
-    verify(module)
-    if any(isinstance(each.action, EndPhasePass) for each in later):  # or lowering is not the aim
-        check_passes(module, {x.action.name for x in done} - {x.action.name for x in later})
+def _run(
+    context: Context,
+    module: ModuleOp,
+    done: Sequence[PipelineEntry],
+    later: Sequence[PipelineEntry],
+    check: _Checker,
+    *,
+    check_each: bool,
+) -> None:
+    """Runs the last pass of `done`."""
+    step = done[-1]
+    is_own, name = type(step.action) in PASSES.values(), step.action.name
+    extension = None if is_own else extension_of(context, step)
+    source = f"the extension {extension}, in {name}" if extension else f"the pass {name}"
+    blame = nullcontext() if is_own else blaming(source)
+    with _explaining(context, name, later, is_own=is_own), blame:
+        step.action.apply(context, module)
+        if (check_each or not is_own) and not isinstance(step.action, EndPhasePass):
+            with blaming(f"after {name}") if is_own else nullcontext():
+                check(done, later)
+
+
+class _Checker:
+    """Checks a module between passes. Most passes leave it as it was, and so still valid."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._module = module
+        self._verified: Snapshot | None = None
+
+    def __call__(self, done: Sequence[PipelineEntry], later: Sequence[PipelineEntry]) -> None:
+        now = Snapshot(self._module)
+        if not (self._verified and self._verified.is_same(now)):
+            verify(self._module)
+        self._verified = now
+        if any(isinstance(x.action, EndPhasePass) for x in later):  # or lowering is not the aim
+            over = {x.action.name for x in done} - {x.action.name for x in later}
+            check_passes(self._module, over)
 
 
 @contextmanager

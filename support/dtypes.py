@@ -43,11 +43,15 @@ class DType(Enum):
     f32 = "float32"
     f64 = "float64"
 
+    __hash__ = object.__hash__  # which is much faster than an enum's own
+
     @staticmethod
     def of(dtype: Any) -> DType:
         """Converts anything that `numpy.dtype` accepts to a `DType`."""
         if isinstance(dtype, DType):
             return dtype
+        if isinstance(dtype, np.dtype) and (found := _BY_NUMPY.get(dtype)):
+            return found
         try:
             return DType(
                 dtype if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype).name
@@ -101,6 +105,9 @@ class DType(Enum):
         return self.name
 
     __str__ = __repr__
+
+
+_BY_NUMPY = {each.numpy: each for each in DType if each is not DType.bf16}
 
 
 @dataclass(frozen=True)

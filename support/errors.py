@@ -116,6 +116,7 @@ def failing_line(error: BaseException) -> str | None:
 
 
 @cache
+@cache
 def is_users(module: str) -> bool:
     """Whether a module is neither Lamina's, nor a library that Lamina runs on."""
     return module.partition(".")[0] not in ("lamina", "xdsl", "numpy", *sys.stdlib_module_names)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects.shortcuts import walk
+
 _MIN_PART_OPS = 3000
 """For fewer, starting a process takes longer than LLVM does."""
 _MAX_PARTS = 8
@@ -16,7 +18,7 @@ def divide_functions(module: ModuleOp, cores: int) -> list[set[llvm.FuncOp]]:
     A task is called through a pointer, so it optimizes as well alone.
     """
     functions = [op for op in module.ops if isinstance(op, llvm.FuncOp) and op.body.blocks]
-    names, ops = {x.sym_name.data for x in functions}, {x: list(x.walk()) for x in functions}
+    names, ops = {x.sym_name.data for x in functions}, {x: walk(x) for x in functions}
     addressed = {
         op.global_name.string_value()
         for function in functions

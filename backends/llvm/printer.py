@@ -107,7 +107,7 @@ class _Properties:
     def finish(self) -> None:
         for name, value in self.left.items():
             definition = self.op.get_irdl_definition().properties.get(name)  # pyright: ignore[reportAttributeAccessIssue]
-            default = definition is not None and value == definition.default_value
+            default = definition is not None and value in (definition.default_value,)
             if not (default or name in self._STRUCTURAL or value in self._NEUTRAL):
                 raise _unknown(f"{name} = {value} on {self.op.name}", self.op)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
@@ -33,9 +33,12 @@ class _Interned(type):
     _adding = free_in_child()
 
     def __call__(cls, *positional: Any, **named: Any) -> Any:
+        # A call that gives every field in order finds a known node without making another.
+        if not named and (known := cls._live.get((cls, *positional))) is not None:
+            return known
         node = super().__call__(*positional, **named)
         key = (cls, *vars(node).values())
-        if (known := cls._live.get(key)) is not None:
+        if len(key) > len(positional) + 1 and (known := cls._live.get(key)) is not None:
             return known
         # Other threads see the node as soon as it is in the table, so it is finished first.
         object.__setattr__(node, "variables", node.find_variables())
@@ -62,7 +65,16 @@ class Expr(metaclass=_Interned):
         return self
 
     def find_variables(self) -> frozenset[Variable]:
-        return sizes.variables(*self.own_sizes()).union(*(x.variables for x in self.operands))
+        found = sizes.variables(*self.own_sizes())
+        for operand in self.operands:
+            if not operand.variables <= found:
+                found = found | operand.variables if found else operand.variables
+        return found
+
+    @cached_property
+    def descendants(self) -> tuple[Expr, ...]:
+        """The nodes under it, each once and after its operands."""
+        return tuple(_postorder(self, None))[:-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +87,7 @@ class Literal(Expr):
 
     @staticmethod
     def of(value: Any, dtype: DType) -> Literal:
-        with np.errstate(all="ignore"):
-            return Literal(dtype.signless, np.asarray(value).astype(dtype.numpy).tobytes())
+        return (_integer_literal if type(value) is int else _literal)(value, dtype)
 
     @property
     def array(self) -> np.ndarray:
@@ -87,6 +98,16 @@ class Literal(Expr):
         return self.array.item()
 
 
+def _literal(value: Any, dtype: DType) -> Literal:
+    with np.errstate(all="ignore"):
+        return Literal(dtype.signless, np.asarray(value).astype(dtype.numpy).tobytes())
+
+
+_integer_literal = lru_cache(maxsize=1024)(_literal)
+"""Equal floats may differ in their bits, so only integers can be looked up."""
+
+
+@lru_cache(maxsize=1024)
 def literal_attr(literal: Literal) -> IntegerAttr | FloatAttr:
     return array_attr(literal.array)
 
@@ -107,7 +128,7 @@ class Index(Expr):
         return (self.size,)
 
     def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
-        return Index(function(self.size))
+        return Index(function(self.size), DType.i64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,22 +152,22 @@ class Load(Expr):
 
     @cached_property
     def operands(self) -> tuple[Expr, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return tuple(index for index in self.indices if isinstance(index, Expr))
+        return tuple([index for index in self.indices if isinstance(index, Expr)])
 
-    @property
+    @cached_property
     def direct_indices(self) -> tuple[Size, ...]:
         """The indices, with 0 for those that depend on data."""
-        return tuple(0 if isinstance(index, Expr) else index for index in self.indices)
+        return tuple([0 if isinstance(index, Expr) else index for index in self.indices])
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         if operands == self.operands:
             return self
         new = iter(operands)
         indices = tuple(next(new) if isinstance(x, Expr) else x for x in self.indices)
-        return replace(self, indices=indices)
+        return Load(self.dtype, self.source, indices, self.guard, self.fill)
 
     def own_sizes(self) -> tuple[Size, ...]:
-        return (*self.direct_indices, *(condition.size for condition in self.guard))
+        return (*self.direct_indices, *[condition.size for condition in self.guard])
 
     def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
         indices = tuple([x if isinstance(x, Expr) else function(x) for x in self.indices])
@@ -159,7 +180,7 @@ class Load(Expr):
         """The same load under another guard. The fill stays, or else is zero."""
         guard = tuple(guard)
         fill = (self.fill or Literal.of(0, self.dtype)) if guard else None
-        return replace(self, guard=guard, fill=fill)
+        return Load(self.dtype, self.source, self.indices, guard, fill)
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +236,7 @@ class Reduce(Expr):
         return not any(x.is_index for x in sizes.variables(*self.own_sizes()))
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
-        return replace(self, body=operands[0])
+        return Reduce(self.dtype, self.combiner, self.axes, operands[0])
 
     def own_sizes(self) -> tuple[Size, ...]:
         return tuple(axis.extent for axis in self.axes)
@@ -226,7 +247,7 @@ class Reduce(Expr):
                 sizes.as_variable(function(axis.index)) or axis.variable, function(axis.extent)
             )
 
-        return replace(self, axes=tuple(map(image, self.axes)))
+        return Reduce(self.dtype, self.combiner, tuple(map(image, self.axes)), self.body)
 
     def find_variables(self) -> frozenset[Variable]:
         return super().find_variables().difference(axis.variable for axis in self.axes)
@@ -261,6 +282,10 @@ E = TypeVar("E", bound=Expr)
 
 def postorder(root: Expr, skip: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each node once, after its operands. The operands of a node that `skip` picks are left out."""
+    return _postorder(root, skip) if skip else iter((*root.descendants, root))
+
+
+def _postorder(root: Expr, skip: Callable[[Expr], bool] | None) -> Iterator[Expr]:
     seen: set[Expr] = set()
     stack = [(root, False)]
     while stack:
@@ -289,8 +314,10 @@ def rewrite(root: Expr, function: Callable[[Expr], Expr]) -> Expr:
     """Applies `function` to each node, once its operands have been rewritten."""
     images: dict[Expr, Expr] = {}
     for node in postorder(root):
-        operands = tuple([images[operand] for operand in node.operands])
-        images[node] = function(node if operands == node.operands else node.with_operands(operands))
+        if (old := node.operands) and (new := tuple([images[x] for x in old])) != old:
+            images[node] = function(node.with_operands(new))
+        else:
+            images[node] = function(node)
     return images[root]
 
 
@@ -351,7 +378,7 @@ def simplify(root: Expr, facts: Facts) -> Expr:
             ]
             body = simplify(substitute(node.body, once), inside(facts, axes))
             return Reduce(node.dtype, node.combiner, tuple(axes), body) if axes else body
-        node = node.with_operands(tuple(images[x] for x in node.operands))
+        node = node.with_operands(tuple([images[x] for x in node.operands]))
         node = node.with_sizes(facts.simplify)
         if isinstance(node, Load) and node.fill:
             if any(map(facts.refutes, node.guard)):

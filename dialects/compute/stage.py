@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ...support import sizes
@@ -33,7 +33,7 @@ class Stage:
     body: Expr
     """The expression that gives the element at those indices."""
 
-    @property
+    @cached_property
     def spec(self) -> TensorSpec:
         """The tensor's dtype and shape."""
         return TensorSpec(self.dtype, tuple(axis.extent for axis in self.axes))
@@ -48,7 +48,7 @@ class Stage:
         """The distinct tensors or buffers that it reads, in order of first use."""
         return list(dict.fromkeys(load.source for load in self.loads))
 
-    @property
+    @cached_property
     def reduction(self) -> Reduce | None:
         """The reduction whose loops a schedule may arrange, or None.
 
@@ -79,7 +79,7 @@ class Stage:
             node = node.arguments[1]
         return isinstance(node, Load) and not node.operands
 
-    @property
+    @cached_property
     def factors(self) -> tuple[Expr, Expr] | None:
         """The two sides of a contraction: a reduction over a function of two tensors' elements.
 
@@ -188,8 +188,10 @@ class Stage:
 
     def map_loads(self, function: Callable[[Load], Expr]) -> Stage:
         """A copy in which each load is replaced by the expression that `function` gives for it."""
-        return replace(self, body=expressions.map_loads(self.body, function))
+        return Stage(self.dtype, self.axes, expressions.map_loads(self.body, function))
 
     def map_sources(self, function: Callable[[Any], Any]) -> Stage:
         """A copy in which each load reads what `function` gives for its source."""
-        return self.map_loads(lambda load: replace(load, source=function(load.source)))
+        return self.map_loads(
+            lambda x: Load(x.dtype, function(x.source), x.indices, x.guard, x.fill)
+        )

@@ -39,6 +39,7 @@ from ..interfaces.effects import FAILS, Allocation, allocates, reads, writes
 from ..interfaces.placement import HostOnly, Placed
 from ..loop import BufferType, buffer_of
 from ..loop.memory import verify_owned
+from ..shortcuts import walk
 
 THREAD = sizes.index("thread")
 
@@ -77,7 +78,7 @@ class KernelOp(Function, LoopLike):
             raise VerifyException("the grid and the grain depend only on the kernel's symbols")
         if len(self.thread.data) != 1:
             raise VerifyException("a kernel binds one thread number")
-        if any(isinstance(op, LaunchOp) for op in self.walk()):
+        if any(isinstance(op, LaunchOp) for op in walk(self)):
             raise VerifyException("a kernel cannot launch another")
 
     @classmethod

@@ -22,6 +22,7 @@ from ...support.errors import CompileError
 from ...support.sizes import Size, Variable
 from ...support.sizes.facts import Requirement
 from ..diagnostics import refuse
+from ..shortcuts import walk
 from .sizes import bound_by, substituted
 
 Bindings = Mapping[Variable, Size]
@@ -101,7 +102,7 @@ class FunctionLike(Operation):
     @property
     def inlining_cost(self) -> int:
         """About how many ops each inlined call adds."""
-        return sum(1 for _ in self.walk())
+        return sum(1 for _ in walk(self))
 
     @property
     def preconditions(self) -> Sequence[Requirement]:

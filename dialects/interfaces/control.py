@@ -12,6 +12,7 @@ from xdsl.traits import EffectInstance
 from ...support.sizes import Size
 from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition
+from ..shortcuts import walk
 from .effects import LEAVES, HasEffects
 from .sizes import bound_by
 
@@ -88,5 +89,5 @@ def around_branches(op: Operation) -> Operation | None:
 
 def may_leave(op: Operation) -> bool:
     """Whether a jump in it can skip the ops after it."""
-    jumps = (inner for inner in op.walk() if isinstance(inner, Jump))
+    jumps = (inner for inner in walk(op) if isinstance(inner, Jump))
     return any(jump.left is None or not op.is_ancestor(jump.left) for jump in jumps)

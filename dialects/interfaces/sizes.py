@@ -18,6 +18,7 @@ from xdsl.rewriter import Rewriter
 from ...support import sizes
 from ...support.caching import cached_property
 from ...support.sizes import Size, Variable
+from ..shortcuts import walk
 
 SizeMap = Callable[[Size], Size]
 Renaming = Callable[[Variable], Variable]
@@ -169,7 +170,7 @@ def free_variables(op: Operation) -> tuple[Variable, ...]:
     """The variables that an op, with all that is inside it, takes from outside."""
     used: list[Attribute] = []
     bound: set[Variable] = set()
-    for inner in op.walk():
+    for inner in walk(op):
         used += (*inner.operand_types, *inner.properties.values(), *inner.result_types)
         used += inner.attributes.values()
         bound.update(each.variable for each in bound_by(inner))
@@ -178,7 +179,7 @@ def free_variables(op: Operation) -> tuple[Variable, ...]:
 
 def substitute_sizes(root: Operation, values: Mapping[Variable, Size]) -> None:
     """Replaces variables in every type, property and attribute, in place."""
-    for op in root.walk():
+    for op in walk(root):
         for table in (op.properties, op.attributes):
             for key, attribute in table.items():
                 table[key] = substituted(attribute, values)
@@ -197,7 +198,7 @@ def rename_local_variables(root: Operation, rename: Renaming) -> None:
             images[variable] = rename(variable)
         return images.get(variable, variable)
 
-    for op in root.walk():
+    for op in walk(root):
         if isinstance(op, BindsSizes):
             op.rename_bound(image)
     substitute_sizes(root, {old: sizes.variable(new) for old, new in images.items()})

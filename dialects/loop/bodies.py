@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeGuard
 
 from xdsl.dialects import arith
@@ -20,14 +22,38 @@ from ..compute.expressions import (
     Load,
     Reduce,
     attr_literal,
+    find,
     literal_attr,
     postorder,
 )
 from ..interfaces.calls import FunctionLike
 from ..primitives import primitives_of
 from ..scalars import dtype_of, ir_type
+from ..shortcuts import Snapshot, create
 from .control import ReduceOp, YieldOp, yielded
 from .values import CheckOp, IndexOp, LoadOp
+
+_KNOWN = ContextVar[dict[Region, tuple[Snapshot, Expr]] | None]("bodies", default=None)
+
+
+@contextmanager
+def remembering_bodies() -> Iterator[None]:
+    """Inside, `read` does not read again a region that it has seen, unless that has changed."""
+    token = _KNOWN.set({})
+    try:
+        yield
+    finally:
+        _KNOWN.reset(token)
+
+
+def _remember(region: Region, root: Expr) -> None:
+    if (known := _KNOWN.get()) is not None:
+        known[region] = Snapshot(region), root
+
+
+def _recall(region: Region) -> Expr | None:
+    entry = (_KNOWN.get() or {}).get(region)
+    return entry[1] if entry and entry[0].is_same(Snapshot(region)) else None
 
 
 def emit(root: Expr, block: Block, values: dict[Expr, SSAValue] | None = None) -> SSAValue:
@@ -48,16 +74,18 @@ def emit(root: Expr, block: Block, values: dict[Expr, SSAValue] | None = None) -
 
 def body_region(root: Expr, known: Mapping[Expr, SSAValue] | None = None) -> Region:
     block = Block()
-    block.add_op(YieldOp.create(operands=[emit(root, block, dict(known or {}))]))
-    return Region(block)
+    block.add_op(create(YieldOp, [emit(root, block, dict(known or {}))], None, {}))
+    region = Region(block)
+    if known is None and not find(root, Given):
+        _remember(region, root)
+    return region
 
 
 def _operation(node: Expr, values: Mapping[Expr, SSAValue]) -> Operation:
     type = ir_type(node.dtype)
     match node:
         case Literal():
-            properties = {"value": literal_attr(node)}
-            return arith.ConstantOp.create(properties=properties, result_types=[type])
+            return create(arith.ConstantOp, (), type, {"value": literal_attr(node)})
         case Index():
             return IndexOp.of(node.size, type)
         case Load():
@@ -83,11 +111,13 @@ def read(region: Region, outer: Mapping[SSAValue, Expr] | None = None) -> Expr:
     A scalar from outside the region is looked up in `outer`, or read again if `can_repeat` allows,
     or else becomes a `Given`.
     """
-    reader = _Reader(outer or {})
-    for op in region.block.ops:
-        if not isinstance(op, YieldOp):
-            reader.add(op)
-    return reader.node(yielded(region))
+    if outer:
+        return _Reader(outer).body(region)
+    if (root := _recall(region)) is None:
+        root = (reader := _Reader({})).body(region)
+        if reader.is_closed:
+            _remember(region, root)
+    return root
 
 
 def is_scalar_op(op: Operation) -> bool:
@@ -110,9 +140,18 @@ def can_repeat(op: Operation | Block) -> TypeGuard[Operation]:
 class _Reader:
     def __init__(self, known: Mapping[SSAValue, Expr]) -> None:
         self.nodes = dict(known)
+        self.is_closed = True
+        """Whether all that it has read was inside the region."""
+
+    def body(self, region: Region) -> Expr:
+        for op in region.block.ops:
+            if not isinstance(op, YieldOp):
+                self.add(op)
+        return self.node(yielded(region))
 
     def node(self, value: SSAValue) -> Expr:
         if value not in self.nodes:
+            self.is_closed = False
             if can_repeat(value.owner):
                 self.add(value.owner)
             else:
@@ -140,7 +179,8 @@ class _Reader:
             case IndexOp():
                 return Index(op.size.data)
             case ReduceOp():
-                body = read(op.body, self.nodes)
+                body = (inner := _Reader(self.nodes)).body(op.body)
+                self.is_closed &= inner.is_closed
                 return Reduce(body.dtype, op.combiner.data, op.axes.data, body)
             case CheckOp():
                 value = node(op.value)

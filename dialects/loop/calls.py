@@ -35,6 +35,7 @@ from ..interfaces.control import Jump, around_branches, is_serial_loop
 from ..interfaces.effects import EXTERNAL, DeclaresCallEffects, anything, reads, writes
 from ..provenance import ProvenanceAttr
 from ..scalars import is_scalar
+from ..shortcuts import walk
 from ..writes import written_arguments
 from .control import verify_no_arguments
 from .memory import ViewOp
@@ -124,7 +125,7 @@ class FuncOp(_Subroutine, Entry, Specializable):
 
     @property
     def _has_groups(self) -> bool:
-        return any(isinstance(op, GroupOp) for op in self.walk())
+        return any(isinstance(op, GroupOp) for op in walk(self))
 
     @property
     def _choice(self) -> Inlining:
@@ -138,7 +139,7 @@ class FuncOp(_Subroutine, Entry, Specializable):
     def take_body(self) -> tuple[list[Operation], Sequence[SSAValue]]:
         """Also wraps the body in a `loop.scope` if it may return early, or end with no return."""
         block = self.block
-        returns = [op for op in self.walk() if isinstance(op, ReturnOp) and op.left is self]
+        returns = [op for op in walk(self) if isinstance(op, ReturnOp) and op.left is self]
         if returns == [block.last_op]:
             results = tuple(returns[0].operands)
             block.erase_op(returns[0])

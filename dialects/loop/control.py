@@ -43,6 +43,7 @@ from ..interfaces.sizes import BindsSizes, bound_by, used_by
 from ..interfaces.vectors import Vectorizable
 from ..primitives import COMBINERS, Primitive
 from ..scalars import dtype_of, lanes_of, unpack_type
+from ..shortcuts import walk
 from ..terminators import Terminator
 
 MAX_LANES = 256
@@ -221,7 +222,7 @@ class LanesOp(IRDLOperation, BindsSizes):
         verify_no_arguments(self.body)
         _verify_lane_count(self.axes.data)
         (lane,) = self.axes.data
-        for op in self.body.walk():
+        for op in walk(self.body):
             varies, width = lane.variable in used_by(op), _width(op)
             if width not in (None, lane.extent) or (varies and width is None):
                 raise VerifyException(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Self
+from functools import lru_cache
+from typing import ClassVar, Self, cast
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, SSAValue
@@ -37,6 +38,7 @@ from ..interfaces.placement import is_on_device
 from ..interfaces.sizes import SizeMap
 from ..interfaces.vectors import Vectorizable
 from ..scalars import dtype_of, ir_type, lanes_of
+from ..shortcuts import create
 from .types import BufferType, buffer_of
 
 Position = Size | SSAValue
@@ -68,6 +70,12 @@ class IndicesAttr(TextAttr[tuple[Size | None, ...]]):
         return tuple(None if index is None else function(index) for index in self.data)
 
 
+@lru_cache(maxsize=1024)
+def _place(indices: tuple[Size | None, ...], guard: tuple[Condition, ...]) -> dict[str, Attribute]:
+    """An access's properties. Equal accesses share them, and so what is worked out about them."""
+    return {"indices": IndicesAttr(indices), "guard": ConditionsAttr(guard)}
+
+
 class Access(IRDLOperation, HasEffects):
     """The base class of the ops that address one element, as `%source[indices] if [guard]`.
 
@@ -83,7 +91,8 @@ class Access(IRDLOperation, HasEffects):
 
     @property
     def positions(self) -> tuple[Position, ...]:
-        computed = self.indices.data.count(None)
+        if not (computed := sum(x is None for x in self.indices.data)):
+            return cast(tuple[Position, ...], self.indices.data)
         given = iter(self.operands[len(self.operands) - computed :])
         return tuple(next(given) if index is None else index for index in self.indices.data)
 
@@ -93,14 +102,11 @@ class Access(IRDLOperation, HasEffects):
         leading: Sequence[SSAValue],
         positions: Sequence[Position],
         guard: Iterable[Condition],
-        result_types: Sequence[Attribute] = (),
+        type: Attribute | None = None,
     ) -> Self:
-        indices = tuple(None if isinstance(x, SSAValue) else x for x in positions)
-        return cls.create(
-            operands=[*leading, *(x for x in positions if isinstance(x, SSAValue))],
-            properties={"indices": IndicesAttr(indices), "guard": ConditionsAttr(tuple(guard))},
-            result_types=result_types,
-        )
+        indices = tuple([None if isinstance(x, SSAValue) else x for x in positions])
+        computed = [x for x in positions if isinstance(x, SSAValue)] if None in indices else []
+        return create(cls, [*leading, *computed], type, _place(indices, tuple(guard)))
 
     def _verify_access(self, type: Attribute, computed: Sequence[SSAValue]) -> None:
         spec, source = spec_of(self.accessed), self.accessed.type
@@ -167,7 +173,7 @@ class LoadOp(Access, Vectorizable):
         guard: Iterable[Condition] = (),
         fill: Attribute | None = None,
     ) -> LoadOp:
-        op = LoadOp._at([source], positions, guard, [type])
+        op = LoadOp._at([source], positions, guard, type)
         if fill is not None:
             op.properties["fill"] = fill
         return op

@@ -16,6 +16,7 @@ from ...support.errors import CompileError
 from ...support.sizes import Size
 from ...support.sizes.facts import Condition, Facts
 from ..scalars import unpack_type
+from ..shortcuts import create
 from .forms import Approximation, CForm, LLVMForm
 
 
@@ -30,10 +31,12 @@ class Spelling:
     """Which of the op's results it is. Any before it have the type of the operands."""
 
     def matches(self, op: Operation) -> bool:
-        return all(op.properties.get(name) == value for name, value in self.properties.items())
+        return self.properties.items() <= op.properties.items()
 
     def build(self, operands: Sequence[SSAValue], type: Attribute) -> OpResult:
         """The result of a new op, which is in no block yet."""
+        if not self.result:
+            return create(self.op, operands, type, self.properties).results[0]
         types = [operands[0].type] * self.result + [type]
         op = self.op.create(operands=operands, result_types=types, properties=self.properties)
         return op.results[self.result]

@@ -14,6 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects.interfaces.calls import Bindings, CallLike, FunctionLike, Inlining
 from ...dialects.interfaces.sizes import bound_by, rename_local_variables, substitute_sizes
 from ...dialects.locations import place_of
+from ...dialects.shortcuts import walk
 from ...support.caching import cached_property
 from ...support.errors import CompileError
 from ..rewriting import apply_patterns, enclosing, ops_in
@@ -64,7 +65,7 @@ class InlineCall(RewritePattern):
     @cached_property
     def _numbers(self) -> Iterator[int]:
         """Suffixes that no variable has yet."""
-        bound = (each.variable for op in self._module.walk() for each in bound_by(op))
+        bound = (each.variable for op in walk(self._module) for each in bound_by(op))
         return itertools.count(1 + max((each.number for each in bound), default=0))
 
 

@@ -18,6 +18,7 @@ from ...dialects.interfaces.sizes import free_variables, substitute_sizes, varia
 from ...dialects.locations import fused
 from ...dialects.scalars import dtype_of, is_scalar
 from ...dialects.scoping import captured_values
+from ...dialects.shortcuts import walk
 from ...lang.unit import unused_variable
 from ...support import sizes
 from ..rewriting import function_of
@@ -32,7 +33,7 @@ def moved_to_block(ops: Iterable[Operation], captured: Sequence[SSAValue]) -> Bl
     for op in list(ops):
         op.detach()
         block.add_op(op)
-    for op in block.walk():
+    for op in walk(block):
         if not arguments.keys().isdisjoint(op.operands):
             op.operands = [arguments.get(value, value) for value in op.operands]
     return block

@@ -26,6 +26,7 @@ from ...dialects import device, llvmx, loop
 from ...dialects.functions import Function, entry_function
 from ...dialects.interfaces.views import ViewLike
 from ...dialects.locations import place_of
+from ...dialects.shortcuts import walk
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
@@ -60,7 +61,7 @@ def _arena(size: Size, space: str | None = None) -> loop.Buffer:
 
 def _spans(function: Function) -> dict[Operation, tuple[int, int]]:
     """With the ops numbered in order: each one's number, and that of the last op inside it."""
-    numbers = {op: n for n, op in enumerate(function.walk())}
+    numbers = {op: n for n, op in enumerate(walk(function))}
     spans: dict[Operation, tuple[int, int]] = {}
     for op, n in reversed(numbers.items()):
         ends = (spans[last][1] for region in op.regions if (last := region.block.last_op))

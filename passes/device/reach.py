@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation
 from ...dialects import loop
 from ...dialects.functions import Function
 from ...dialects.interfaces.control import BranchLike, Jump, axes_of, may_leave
+from ...dialects.shortcuts import walk
 from ...support import sizes
 from ...support.sizes import Size, Variable
 from ...support.sizes.axes import Axis
@@ -84,7 +85,7 @@ def indicator(conditions: Iterable[Condition]) -> Size:
 
 def find_reaches(function: Function) -> dict[loop.AllocOp, Reach]:
     found: dict[loop.AllocOp, Reach] = {}
-    allocating = _holders(op for op in function.walk() if isinstance(op, loop.AllocOp))
+    allocating = _holders(op for op in walk(function) if isinstance(op, loop.AllocOp))
 
     def visit(block: Block, reach: Reach) -> None:
         ops = list(block.ops)

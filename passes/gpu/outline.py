@@ -18,6 +18,7 @@ from ...dialects.functions import find_entry
 from ...dialects.interfaces.effects import BINDS_SIZE, EXTERNAL, MAY_NOT_END, footprint, has_effect
 from ...dialects.locations import describe, place_of
 from ...dialects.loop import Mode
+from ...dialects.shortcuts import walk
 from ...support import sizes
 from ...support.errors import CompileError, ScheduleError
 from ...support.sizes.facts import at_most
@@ -91,9 +92,9 @@ def _check_context(module: ModuleOp, obstacles: Obstacles) -> None:
     """
     calls = obstacles.calls
     parallel = (op for op in ops_in(module, loop.ForOp) if op.mode.is_concurrent)
-    inner = [x for op in parallel for x in op.body.walk()]
+    inner = [x for op in parallel for x in walk(op.body)]
     called = (calls.callee(op) for op in inner if isinstance(op, loop.CallOp))
-    inner += (x for f in calls.reached([*called, *calls.recursive()]) for x in f.walk())
+    inner += (x for f in calls.reached([*called, *calls.recursive()]) for x in walk(f))
     for op in inner:
         if isinstance(op, loop.ForOp) and op.mode is Mode.BLOCK:
             raise ScheduleError(

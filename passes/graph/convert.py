@@ -16,6 +16,7 @@ from ...dialects.diagnostics import NotLoweredError, blaming_op
 from ...dialects.interfaces.lowering import Expandable
 from ...dialects.interfaces.sizes import block_arguments
 from ...dialects.interfaces.types import ConvertibleType
+from ...dialects.shortcuts import walk
 from ..rewriting import apply_patterns, functions_in
 from .rewrite import replace_with
 
@@ -30,7 +31,7 @@ class ExpandOp(RewritePattern):
 
 
 def _convert_types(function: Operation) -> None:
-    for op in list(function.walk()):
+    for op in walk(function):
         for value in (*block_arguments(op), *op.results):
             if isinstance(value.type, ConvertibleType):
                 if op.results and op.dialect_name() != graph.Graph.name:

@@ -24,6 +24,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import graph
 from ...dialects.compute.expressions import Load, find
 from ...dialects.compute.stage import Stage
+from ...dialects.shortcuts import walk
 from ...support import sizes
 from ...support.sizes import Variable
 from ...support.sizes.axes import Axis
@@ -89,7 +90,7 @@ def _find_groups(block: Block) -> list[_Group]:
     groups: list[_Group] = []
     homes: dict[SSAValue, _Group] = {}
     for op in block.ops:
-        read = (operand for inner in op.walk() for operand in inner.operands)
+        read = (operand for inner in walk(op) for operand in inner.operands)
         sources = list(dict.fromkeys(homes[value] for value in read if value in homes))
         home = None
         if isinstance(op, graph.ComputeOp):
@@ -195,18 +196,23 @@ def _named_stages(members: list[_Member]) -> list[Stage]:
     return stages
 
 
+def _wrap_alone(op: graph.ComputeOp) -> None:
+    group = graph.GroupOp.create(result_types=op.result_types, regions=[Region(block := Block())])
+    Rewriter.insert_op(group, InsertPoint.after(op))
+    op.result.replace_all_uses_with(group.results[0])
+    op.detach()
+    block.add_ops([op, graph.ReturnOp.create(operands=op.results)])
+
+
 def _wrap(members: list[_Member], stages: list[Stage]) -> None:
     block, inner = Block(), dict[SSAValue, SSAValue]()
     for member, stage in zip(members, stages, strict=True):
         op = member.op
-        if len(members) == 1:
-            copy = op.clone()
-        else:
-            copy = graph.ComputeOp.of(stage.map_sources(lambda x: inner.get(x, x)), op.result.type)
-            copy.location = op.location
+        copy = graph.ComputeOp.of(stage.map_sources(lambda x: inner.get(x, x)), op.result.type)
+        copy.location = op.location
         block.add_op(copy)
         inner[op.result] = copy.result
-    own = {each for member in members for each in member.op.walk()}
+    own = {each for member in members for each in walk(member.op)}
     escaping = [value for value in inner if any(use.operation not in own for use in value.uses)]
     escaping = escaping or [members[-1].op.result]
     block.add_op(graph.ReturnOp.create(operands=[inner[value] for value in escaping]))
@@ -236,6 +242,9 @@ class GroupPass(ModulePass):
         for function in functions_in(op, graph.FuncOp):
             groups = _find_groups(function.block)
             for group in _chained(groups) if self.chains else groups:
+                if len(group.members) == 1:
+                    _wrap_alone(*(each.op for each in group.members.values()))
+                    continue
                 # Wrapping an earlier group replaced some sources, so the stages are read afresh.
                 members = [replace(each, stage=each.op.stage) for each in group.members.values()]
                 _wrap(members, (_chained_stages if group.is_chain else _named_stages)(members))

@@ -20,6 +20,7 @@ from ...dialects.locations import located_at, place_of
 from ...dialects.loop.control import yielded
 from ...dialects.primitives import ANDI, primitives_of
 from ...dialects.scalars import ir_type, lanes_of, unpack_type
+from ...dialects.shortcuts import walk
 from ...runtime.gpu_code import RequestKind
 from ...runtime.messages import REPORT
 from ...runtime.pool import PARALLEL_FOR
@@ -138,13 +139,13 @@ class FunctionLowering:
         return scope.code.region
 
     def _block(self, block: Block, scope: CodeScope) -> None:
-        around = scope.code.location
+        around, lower = scope.code.location, self._lower
         for op in block.ops:
             scope.code.location = around if isinstance(op.location, UnknownLoc) else op.location
             if isinstance(op, loop.LetOp):
                 scope = scope.inside(scope.code)
                 scope.bind(op.variable.data[0], self.values[op.value])
-            elif (result := self._lower(op, scope)) is not None:
+            elif (result := lower(op, scope)) is not None:
                 self.values[op.results[0]] = result
 
     @contextmanager
@@ -466,7 +467,7 @@ def parameter_types(function: Function) -> list[Attribute]:
 
 
 def _holds(block: Block, kind: type[Operation]) -> bool:
-    return any(isinstance(op, kind) for op in block.walk())
+    return any(isinstance(op, kind) for op in walk(block))
 
 
 def _task_count(kernel: device.KernelOp) -> sizes.Size:

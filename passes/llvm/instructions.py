@@ -26,7 +26,8 @@ from xdsl.traits import IsTerminator
 
 from ...dialects import llvm_ops, llvmx
 from ...dialects.compute.expressions import Literal, attr_literal, literal_attr
-from ...dialects.scalars import dtype_of, ir_type, lanes_of
+from ...dialects.scalars import dtype_of, ir_type, lanes_of, unpack_type
+from ...dialects.shortcuts import create
 from ...support.dtypes import DType
 
 POINTER = llvm.LLVMPointerType()
@@ -74,7 +75,7 @@ def _i32_array(*values: int) -> Attribute:
     return DenseArrayBase.from_list(i32, values)
 
 
-_literal_attr = _remembered(literal_attr)
+_text = _remembered(StringAttr)
 
 
 @cache
@@ -120,8 +121,7 @@ class CodeBuilder:
         type: Attribute,
         **properties: Any,
     ) -> SSAValue:
-        op = kind.create(operands=operands, result_types=[type], properties=properties)
-        return self.add(op).results[0]
+        return self.add(create(kind, operands, type, properties)).results[0]
 
     def in_entry(self, key: Any, make: Callable[[], Operation]) -> SSAValue:
         """A value that needs no operands, made once for each key."""
@@ -137,7 +137,7 @@ class CodeBuilder:
             entry = self.at(self.region.blocks[0])
             if lanes is None:
                 value = entry.op(
-                    llvm.ConstantOp, [], ir_type(literal.dtype), value=_literal_attr(literal)
+                    llvm.ConstantOp, [], ir_type(literal.dtype), value=literal_attr(literal)
                 )
             else:
                 value = entry._spread(self.literal(literal), lanes)
@@ -145,10 +145,8 @@ class CodeBuilder:
         return self.constants[key]
 
     def number(self, value: float, type: Attribute = i64) -> SSAValue:
-        key = (value, type)
-        if key not in self.constants:
-            self.constants[key] = self.literal(Literal.of(value, dtype_of(type)), lanes_of(type))
-        return self.constants[key]
+        dtype, lanes = unpack_type(type)
+        return self.literal(Literal.of(value, dtype), lanes)
 
     def lane_numbers(self, dtype: DType, lanes: int) -> SSAValue:
         type = ir_type(dtype, lanes)
@@ -181,7 +179,7 @@ class CodeBuilder:
 
     def _matched(self, *values: SSAValue | int) -> list[SSAValue]:
         """Gives values one type: a number takes the others', and a scalar is broadcast."""
-        types = [value.type for value in values if isinstance(value, SSAValue)]
+        types = [value.type for value in values if not isinstance(value, int)]
         type = next((each for each in types if isinstance(each, VectorType)), types[0])
         lanes = lanes_of(type) if isinstance(type, VectorType) else None
         return [
@@ -216,14 +214,11 @@ class CodeBuilder:
     ) -> SSAValue:
         """Returns the result, or for an intrinsic that has none, the first operand."""
         properties = {
-            "intrin": StringAttr(f"llvm.{name}"),
+            "intrin": _text(f"llvm.{name}"),
             "operandSegmentSizes": _i32_array(len(operands), 0),
             **({"fastmathFlags": _RELAXED[name]} if name in _RELAXED else {}),
         }
-        types = [] if type is None else [type]
-        op = llvm.CallIntrinsicOp.create(
-            operands=operands, result_types=types, properties=properties
-        )
+        op = create(llvm.CallIntrinsicOp, operands, type, properties)
         if alignment:
             op.attributes[llvmx.ALIGNMENT] = _integer(alignment)
         return (*self.add(op).results, *operands)[0]
@@ -254,7 +249,7 @@ class CodeBuilder:
 
     def store(self, value: SSAValue, pointer: SSAValue, alignment: int) -> None:
         properties = {"alignment": _integer(alignment)}
-        self.add(llvm.StoreOp.create(operands=[value, pointer], properties=properties))
+        self.add(create(llvm.StoreOp, [value, pointer], None, properties))
 
     def alloca(self, element: Attribute, count: int, alignment: int) -> SSAValue:
         entry = self.at(self.region.blocks[0])

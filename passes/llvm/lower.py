@@ -18,6 +18,7 @@ from ...dialects.functions import Entry, Function, entry_function, names_attr, n
 from ...dialects.interfaces.calls import CallLike
 from ...dialects.interfaces.effects import FAILS, WRITE, Allocation, Assertion, own_effects
 from ...dialects.locations import place_of
+from ...dialects.shortcuts import walk
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
 from ...support import sizes
 from ...support.archive import ALIGNMENT
@@ -60,7 +61,7 @@ def _work(entry: Function, calls: CallGraph) -> tuple[int, int]:
             counts[function] = 1, int(isinstance(function, loop.FuncOp) and bool(function.copy))
             continue
         inner = [counts.get(calls.callee(call), (0, 0)) for call in calls.calls[function]]
-        stores = any(map(_writes_elements, function.block.walk()))
+        stores = any(map(_writes_elements, walk(function.block)))
         transfers = len(ops_in(function, device.CopyOp))
         counts[function] = (
             stores + transfers + sum(kernels for kernels, _ in inner),
@@ -140,7 +141,7 @@ def _gpu_module(program: ModuleOp, module: ModuleFacts, host: Globals) -> Module
     if gpu is None or not all(kernel.is_placed for kernel in kernels):
         raise CompileError("a GPU kernel needs a GPU target and its memory", place_of(kernels[0]))
     code = llvmx.GpuCodeAttr(describe_kernels(kernels, entry_function(program)))
-    for check in (op for kernel in kernels for op in kernel.walk()):
+    for check in (op for kernel in kernels for op in walk(kernel)):
         if isinstance(check, Assertion):
             host.status(check.error)
     if gpu.api == "opencl":

@@ -26,6 +26,7 @@ from ...dialects.loop.bodies import is_scalar_op
 from ...dialects.primitives import XORI
 from ...dialects.scalars import ir_type
 from ...dialects.scoping import verify_in_scope
+from ...dialects.shortcuts import walk
 from ...dialects.writes import declared_writes
 from ...lang.loop_builder import LoopBuilder
 from ...support import sizes
@@ -100,7 +101,7 @@ def _check_own_loops(
     """Checks what an op has built at once, while an error can still name that op."""
     try:
         verify_in_scope(block, symbols, (*inputs, *outputs))
-        for op in block.walk():
+        for op in walk(block):
             op.verify_()
     except VerifyException as error:
         raise CompileError(f"it has built wrong loops: {error}") from None

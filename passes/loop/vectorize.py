@@ -18,6 +18,7 @@ from ...dialects.interfaces.sizes import used_by
 from ...dialects.interfaces.vectors import Vectorizable
 from ...dialects.primitives import primitives_of
 from ...dialects.scalars import dtype_of, ir_type
+from ...dialects.shortcuts import walk
 from ...support.sizes.axes import Axis
 from ..rewriting import ancestors, apply_patterns
 
@@ -43,7 +44,7 @@ class _Widener:
     def _varies(self, op: Operation) -> bool:
         return any(
             self.name in used_by(inner) or self.varying.intersection(inner.operands)
-            for inner in op.walk()
+            for inner in walk(op)
         )
 
     def copy(self, source: Block, block: Block) -> None:
@@ -122,7 +123,7 @@ def _stays_scalar(around: Operation) -> bool:
 
 
 def _widened(body: Region, lane: Axis) -> Region | None:
-    if lane.extent == 1 or not all(can_widen(op, lane) for op in body.walk()):
+    if lane.extent == 1 or not all(can_widen(op, lane) for op in walk(body)):
         return None
     block = Block()
     _Widener(lane).copy(body.block, block)

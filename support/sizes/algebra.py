@@ -13,8 +13,9 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from numbers import Real
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 from ..errors import CompileError
 from .comparisons import Comparison, is_asked_by_user
@@ -22,6 +23,13 @@ from .unknowns import Variable
 
 LIMIT = 2**47
 """No array is this long. Integers from data are cut off here, so that sizes cannot overflow."""
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def remembered(function: F) -> F:
+    """Keeps a pure function's latest results. A model asks the same few questions of each layer."""
+    return cast(F, lru_cache(maxsize=4096, typed=True)(function))
 
 
 class Function(Enum):
@@ -31,6 +39,8 @@ class Function(Enum):
     MAX = "max"
     BROADCAST = "broadcast"
     """The argument that is not 1, or 1. Of several such, the smallest."""
+
+    __hash__ = object.__hash__  # which is much faster than an enum's own
 
     @property
     def divides(self) -> bool:
@@ -67,12 +77,13 @@ class Call:
 class Symbolic:
     """A size that is not a constant. Build one from `variable` with Python's operators."""
 
-    __slots__ = ("terms", "variables")
+    __slots__ = ("_hash", "terms", "variables")
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators below
 
     def __init__(
         self, terms: tuple[Term, ...], variables: frozenset[Variable] | None = None
     ) -> None:
+        self._hash: int | None = None
         self.terms = terms
         """Its monomials with their coefficients, sorted so that a constant term comes first."""
         if variables is None:
@@ -100,7 +111,12 @@ class Symbolic:
         return Comparison(operator.ne, self, other) if is_asked_by_user() else True
 
     def __hash__(self) -> int:
-        return hash(self.terms)
+        if self._hash is None:
+            self._hash = hash(self.terms)
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbolic, (self.terms,)  # a hash holds only in one process
 
     def __repr__(self) -> str:
         return format_size(self)
@@ -133,7 +149,7 @@ class Symbolic:
         return _binary(_add, self, other)
 
     def __sub__(self, other: Size) -> Size:
-        return _binary(lambda a, b: _add(a, -b), self, other)
+        return _binary(_subtract, self, other)
 
     def __rsub__(self, other: Size) -> Size:
         return _binary(_add, other, -self)
@@ -171,6 +187,7 @@ Monomial: TypeAlias = tuple[Factor, ...]
 Term: TypeAlias = tuple[Monomial, int]
 
 
+@remembered
 def _key(size: Size) -> str:
     """Text that only equal sizes share."""
     if isinstance(size, int):
@@ -194,6 +211,7 @@ def _binary(function: Callable[[Size, Size], Size], left: Any, right: Any) -> An
     return NotImplemented
 
 
+@remembered
 def _add(left: Size, right: Size) -> Size:
     if isinstance(left, int):
         left, right = right, left
@@ -206,15 +224,21 @@ def _add(left: Size, right: Size) -> Size:
     return polynomial((*terms(left), *terms(right)))
 
 
+@remembered
+def _subtract(left: Size, right: Size) -> Size:
+    return _add(left, -right)
+
+
+@remembered
 def _multiply(left: Size, right: Size) -> Size:
     if isinstance(left, int):
         left, right = right, left
     if isinstance(left, Symbolic) and isinstance(right, int) and right:
         return Symbolic(tuple([(x, scale * right) for x, scale in left.terms]), left.variables)
-    return polynomial(_products(terms(left), terms(right)))
+    return polynomial(products(terms(left), terms(right)))
 
 
-def _products(left: Iterable[Term], right: Sequence[Term]) -> list[Term]:
+def products(left: Iterable[Term], right: Sequence[Term]) -> list[Term]:
     return [(tuple(sorted(a + b)), x * y) for a, x in left for b, y in right]
 
 
@@ -229,6 +253,7 @@ def polynomial(summands: Iterable[Term]) -> Size:
     return Symbolic(tuple(kept)) if kept and kept[-1][0] else total.get((), 0)
 
 
+@remembered
 def of_factor(factor: Factor) -> Symbolic:
     return Symbolic((((factor,), 1),), factor_variables(factor))
 
@@ -248,6 +273,11 @@ def as_size(value: Any) -> Size:
 
 def divide_terms(size: Size, divisor: Size) -> tuple[Size, Size]:
     """Returns `(q, r)` with `size == q * divisor + r`, moving to `q` the terms that it can."""
+    return _divide_terms(size, divisor)
+
+
+@remembered
+def _divide_terms(size: Size, divisor: Size) -> tuple[Size, Size]:
     if divisor == 1:
         return size, 0
     if size == divisor:
@@ -280,6 +310,11 @@ def _without(monomial: Monomial, removed: Monomial) -> Monomial | None:
 
 
 def floordiv(size: Size, divisor: Size) -> Size:
+    return _floordiv(size, divisor)
+
+
+@remembered
+def _floordiv(size: Size, divisor: Size) -> Size:
     if divisor == 0:
         return 0
     if isinstance(divisor, int) and divisor < 0:
@@ -290,7 +325,7 @@ def floordiv(size: Size, divisor: Size) -> Size:
             return quotient
         common = math.gcd(divisor, *(scale for monomial, scale in rest.terms if monomial))
         rest, divisor = divide_terms(rest, common)[0], divisor // common
-        offset = dict(terms(rest)).get((), 0)
+        offset = constant_term(rest)
         inner = as_call(rest - offset, Function.FLOORDIV)
         if (
             inner
@@ -307,7 +342,7 @@ def floordiv(size: Size, divisor: Size) -> Size:
 
 def _is_length(size: Size) -> bool:
     """Whether it is an array's size plus a number, and so is far from wrapping around."""
-    name = as_variable(size - dict(terms(size)).get((), 0))
+    name = as_variable(size - constant_term(size))
     return name is not None and name.is_symbol and not name.is_signed
 
 
@@ -341,22 +376,23 @@ def _commutative(function: Function, sizes: Iterable[Size]) -> Size:
     return arguments[0] if len(arguments) == 1 else of_factor(Call(function, arguments))
 
 
-def _extreme(function: Function, sizes: Iterable[Size]) -> Size:
+@remembered
+def _extreme(function: Function, *sizes: Size) -> Size:
     choose = min if function is Function.MIN else max
     best: dict[Size, int] = {}  # sizes that differ by a constant compete directly
     for size in _flatten(function, sizes):
-        offset = dict(terms(size)).get((), 0)
+        offset = constant_term(size)
         base = size - offset
         best[base] = choose(best.get(base, offset), offset)
     return _commutative(function, (base + offset for base, offset in best.items()))
 
 
 def minimum(*sizes: Size) -> Size:
-    return _extreme(Function.MIN, sizes)
+    return _extreme(Function.MIN, *sizes)
 
 
 def maximum(*sizes: Size) -> Size:
-    return _extreme(Function.MAX, sizes)
+    return _extreme(Function.MAX, *sizes)
 
 
 def broadcast(*sizes: Size) -> Size:
@@ -389,6 +425,11 @@ def terms(size: Size) -> tuple[Term, ...]:
     return size.terms
 
 
+def constant_term(size: Size) -> int:
+    monomial, scale = size.terms[0] if isinstance(size, Symbolic) else ((), size)
+    return 0 if monomial else scale
+
+
 def factors(size: Size) -> list[Factor]:
     """The distinct factors of the terms, without those inside calls."""
     return list({factor: None for monomial, _ in terms(size) for factor in monomial})
@@ -411,15 +452,19 @@ _NO_VARIABLES = frozenset[Variable]()
 
 
 def variables(*sizes: Size) -> frozenset[Variable]:
+    if len(sizes) == 1:
+        return sizes[0].variables if isinstance(sizes[0], Symbolic) else _NO_VARIABLES
     return _NO_VARIABLES.union(*[s.variables for s in sizes if isinstance(s, Symbolic)])
 
 
 def weight(*sizes: Size) -> int:
     """How many variables and calls their text has. Any work on a size takes time in proportion."""
-    monomials = (monomial for size in sizes for monomial, _ in terms(size))
-    return sum(
-        1 if isinstance(x, Variable) else x.weight for monomial in monomials for x in monomial
-    )
+    return sum(map(_weight, sizes))
+
+
+@remembered
+def _weight(size: Size) -> int:
+    return sum(1 if isinstance(x, Variable) else x.weight for each, _ in terms(size) for x in each)
 
 
 def is_small_divisor(divisor: Size) -> bool:
@@ -427,7 +472,7 @@ def is_small_divisor(divisor: Size) -> bool:
     return all(abs(scale) < (2**15 if monomial else 2**62) for monomial, scale in terms(divisor))
 
 
-def _as_factor(size: Size) -> Factor | None:
+def as_factor(size: Size) -> Factor | None:
     if isinstance(size, int) or len(size.terms) != 1:
         return None
     ((monomial, scale),) = size.terms
@@ -435,12 +480,12 @@ def _as_factor(size: Size) -> Factor | None:
 
 
 def as_variable(size: Size) -> Variable | None:
-    factor = _as_factor(size)
+    factor = as_factor(size)
     return factor if isinstance(factor, Variable) else None
 
 
 def as_call(size: Size, function: Function) -> Call | None:
-    factor = _as_factor(size)
+    factor = as_factor(size)
     return factor if isinstance(factor, Call) and factor.function is function else None
 
 
@@ -455,61 +500,6 @@ def slope(size: Size, name: Variable) -> Size | None:
         return 0
     scale, rest = isolate(size, name)
     return None if name in variables(scale, rest) else scale
-
-
-# Rewriting
-
-
-def map_factors(size: Size, function: Callable[[Factor], Size | None]) -> Size:
-    """Replaces each outer factor by what `function` gives for it. None keeps it."""
-    if (only := _as_factor(size)) is not None:  # most indices are one variable
-        return size if (image := function(only)) is None else image
-    images = {factor: image for factor in factors(size) if (image := function(factor)) is not None}
-    if not images:
-        return size
-    summands: list[Term] = []
-    for monomial, scale in terms(size):
-        kept = tuple([factor for factor in monomial if factor not in images])
-        product = [(kept, scale)]
-        for factor in monomial:
-            if factor in images:
-                product = _products(product, terms(images[factor]))
-        summands += product
-    return polynomial(summands)
-
-
-def substitute(size: Size, values: Mapping[Variable, Size]) -> Size:
-    if isinstance(size, int) or values.keys().isdisjoint(size.variables):
-        return size
-
-    def image(factor: Factor) -> Size | None:
-        if isinstance(factor, Variable):
-            return values.get(factor)
-        if values.keys().isdisjoint(factor.variables):
-            return None
-        return call(factor.function, (substitute(x, values) for x in factor.arguments))
-
-    return map_factors(size, image)
-
-
-def evaluate(size: Size, values: Mapping[str, int]) -> int:
-    """Its value, given those of its symbols under the names that a program's user knows."""
-    return value_at(size, by_variable(variables(size), values))
-
-
-def by_variable(among: Iterable[Variable], values: Mapping[str, int]) -> dict[Variable, int]:
-    return {each: values[str(each)] for each in among if str(each) in values}
-
-
-def value_at(size: Size, point: Mapping[Variable, int]) -> int:
-    result = substitute(size, point)
-    assert isinstance(result, int), f"no value for {variables(result)}"
-    return result
-
-
-def estimate(size: Size) -> int:
-    """A typical value, for choices that change speed and never a result."""
-    return value_at(size, {name: 0 if name.is_index else 64 for name in variables(size)})
 
 
 # Text

@@ -9,6 +9,7 @@ from . import algebra
 from .algebra import Factor, Function, Size
 from .facts import Facts
 from .magnitudes import Magnitudes
+from .substitution import value_at
 from .unknowns import Variable
 
 _UNIT = 256
@@ -98,6 +99,6 @@ def _for_one(extreme: Callable[..., Size | None], bounds: Sequence[Size | None])
     """Of several bounds that all hold, the one that is tightest at large sizes."""
 
     def at_large_sizes(bound: Size) -> int:
-        return algebra.value_at(bound, dict.fromkeys(algebra.variables(bound), algebra.LIMIT))
+        return value_at(bound, dict.fromkeys(algebra.variables(bound), algebra.LIMIT))
 
     return extreme((x for x in bounds if x is not None), key=at_large_sizes, default=None)

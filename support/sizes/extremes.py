@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from . import algebra
 from .algebra import Factor, Function, Size
 from .facts import Condition, Facts, less
+from .substitution import substitute
 from .unknowns import Variable
 
 Ranges = Mapping[Variable, Size | None]
@@ -26,7 +27,7 @@ def greatest(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
         if extent is None or not isinstance(slope, int):
             inner = _moved_inside(size, ranges)
             return _by_terms(size if inner is None else inner, ranges, facts)
-        size = algebra.substitute(size, {name: extent - 1 if slope > 0 else 0})
+        size = substitute(size, {name: extent - 1 if slope > 0 else 0})
     return size
 
 

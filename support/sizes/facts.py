@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from . import algebra
 from .algebra import PYTHON, Call, Factor, Function, Notation, Size, format_size
 from .points import NoValueError, Point, sample_points
+from .substitution import evaluate, map_factors, substitute
 from .unknowns import Variable
 
 
@@ -34,7 +34,7 @@ class Condition:
 
     def substitute(self, values: Mapping[Variable, Size]) -> Condition:
         """A copy in which these values take the place of their variables."""
-        return self.map(lambda size: algebra.substitute(size, values))
+        return self.map(lambda size: substitute(size, values))
 
     @property
     def negated(self) -> tuple[Condition, ...]:
@@ -43,7 +43,7 @@ class Condition:
 
     def holds(self, values: Mapping[str, int]) -> bool:
         """Whether it is true, given a number for each of its symbols by name."""
-        value = algebra.evaluate(self.size, values)
+        value = evaluate(self.size, values)
         return value == 0 if self.exact else value >= 0
 
     @property
@@ -122,24 +122,25 @@ def _bounds(
     return known.lower, known.upper
 
 
-@dataclass(frozen=True)
 class Facts:
     """What is known at one point of a program, besides that unsigned variables are at least 0.
 
-    A proof that fails means "unknown", never "false".
+    A proof that fails means "unknown", never "false". Each object keeps its proofs, and the facts
+    that were made from it, so that passes which enter the same loops share their work.
     """
 
-    _ranges: Mapping[Variable, _VariableFacts] = field(default_factory=dict)
-    _aliases: Mapping[Variable, Size] = field(default_factory=dict)
-    _conditions: Mapping[Size, int] = field(default_factory=dict)
-    """The least value of sizes that bound no single variable. None has a constant term."""
-    _short: tuple[Size, ...] = ()
-    """The same conditions as sizes of at least 0, if a search could arrive at them from others."""
-    _proofs: dict[Size, bool] = field(default_factory=dict, init=False, compare=False)
-    _limit: list[int] = field(default_factory=list, init=False, compare=False)
-    """The number of proofs at which the present search ends."""
-    _points: list[Point] = field(default_factory=list, init=False, compare=False)
-    _simplified: dict[Factor, Size | None] = field(default_factory=dict, init=False, compare=False)
+    def __init__(self) -> None:
+        self._ranges: Mapping[Variable, _VariableFacts] = {}
+        self._aliases: Mapping[Variable, Size] = {}
+        self._conditions: Mapping[Size, int] = {}
+        """The least value of sizes that bound no single variable. None has a constant term."""
+        self._short: tuple[Size, ...] = ()
+        """The same conditions as sizes of at least 0, if a search could reach them from others."""
+        self._proofs: dict[Size, bool] = {}
+        self._points: list[Point] = []
+        self._simplified: dict[Size, Size] = {}
+        self._simplified_factors: dict[Factor, Size | None] = {}
+        self._extended: dict[tuple[Variable | bool, Size], Facts] = {}
 
     @staticmethod
     def of(conditions: Iterable[Condition]) -> Facts:
@@ -147,6 +148,11 @@ class Facts:
 
     def within(self, name: Variable, extent: Size) -> Facts:
         """Adds a variable that runs from 0 to `extent - 1`."""
+        if (facts := self._extended.get((name, extent))) is None:
+            facts = self._extended[name, extent] = self._within(name, extent)
+        return facts
+
+    def _within(self, name: Variable, extent: Size) -> Facts:
         # A loop that runs at all is not the empty case of `max(0, n)`.
         if (widest := algebra.as_call(extent, Function.MAX)) and 0 in widest.arguments:
             extent = algebra.maximum(*(size for size in widest.arguments if size != 0))
@@ -159,7 +165,10 @@ class Facts:
         for condition in conditions:
             size = facts._resolve(condition.size)
             if not isinstance(size, int):
-                facts = facts._assume_zero(size) if condition.exact else facts._assume_bound(size)
+                if (key := (condition.exact, size)) not in facts._extended:
+                    learn = facts._assume_zero if condition.exact else facts._assume_bound
+                    facts._extended[key] = learn(size)
+                facts = facts._extended[key]
         return facts
 
     def proves(self, condition: Condition) -> bool:
@@ -200,12 +209,11 @@ class Facts:
         )
 
     def simplify(self, size: Size) -> Size:
-        def image(factor: Factor) -> Size | None:
-            if factor not in self._simplified:
-                self._simplified[factor] = self._simplify_factor(factor)
-            return self._simplified[factor]
-
-        return size if isinstance(size, int) else algebra.map_factors(size, image)
+        if isinstance(size, int):
+            return size
+        if (simpler := self._simplified.get(size)) is None:
+            simpler = self._simplified[size] = map_factors(size, self._simplified_factor)
+        return simpler
 
     def simplify_all(self, conditions: Iterable[Condition]) -> tuple[Condition, ...]:
         """Simplifies conditions, and returns those that cannot be proved."""
@@ -218,17 +226,25 @@ class Facts:
         return _range_in(self._ranges, name)
 
     def _with(self, name: Variable, known: _VariableFacts) -> Facts:
-        return replace(self, _ranges={**self._ranges, name: known})
+        facts = self._copy()
+        facts._ranges = {**self._ranges, name: known}
+        return facts
+
+    def _copy(self) -> Facts:
+        facts = Facts()
+        facts._ranges, facts._aliases = self._ranges, self._aliases
+        facts._conditions, facts._short = self._conditions, self._short
+        return facts
 
     def _resolve(self, size: Size) -> Size:
-        return algebra.substitute(size, self._aliases)
+        return substitute(size, self._aliases) if self._aliases else size
 
     def _rank(self, factor: Factor) -> tuple[tuple[int, Variable], bool]:
         latest = max((self._range(name).rank, name) for name in algebra.factor_variables(factor))
         return latest, isinstance(factor, Call)
 
     def _assume_bound(self, size: Size) -> Facts:
-        offset = dict(algebra.terms(size)).get((), 0)
+        offset = algebra.constant_term(size)
         quotient = algebra.as_call(size - offset, Function.FLOORDIV)
         if quotient and isinstance(divisor := quotient.arguments[1], int):
             return self._assume_bound(quotient.arguments[0] + offset * divisor)
@@ -236,10 +252,11 @@ class Facts:
         scale, known = algebra.slope(size, name), self._range(name)
         if not isinstance(scale, int):
             least = max(-offset, self._conditions.get(size - offset, -offset))
-            short = (*self._short, size) if algebra.weight(size) <= _SHORT_WEIGHT else self._short
-            conditions = {**self._conditions, size - offset: least}
-            return replace(self, _conditions=conditions, _short=short)
-        rest = algebra.substitute(size, {name: 0})
+            facts = self._copy()
+            facts._conditions = {**self._conditions, size - offset: least}
+            facts._short += (size,) if algebra.weight(size) <= _SHORT_WEIGHT else ()
+            return facts
+        rest = substitute(size, {name: 0})
         if scale > 0:
             lower = algebra.ceildiv(-rest, scale)
             return self._with(name, replace(known, lower=(lower, *known.lower)))
@@ -255,30 +272,23 @@ class Facts:
             scale = algebra.slope(size, name)
             if scale in (1, -1) and name not in self._ranges:
                 value = algebra.variable(name) - size * scale
-                aliases = {
-                    k: algebra.substitute(v, {name: value}) for k, v in self._aliases.items()
-                }
-                return replace(self, _aliases={**aliases, name: value})
+                aliases = {k: substitute(v, {name: value}) for k, v in self._aliases.items()}
+                facts = self._copy()
+                facts._aliases = {**aliases, name: value}
+                return facts
         return self._assume_bound(size)._assume_bound(-size)
 
     # Proving
 
-    def _nonnegative(self, size: Size, depth: int = _PROOF_DEPTH) -> bool:
+    def _nonnegative(self, size: Size) -> bool:
         if isinstance(size, int):
             return size >= 0
-        if size not in self._proofs:
-            if depth == _PROOF_DEPTH:
-                self._limit[:] = [len(self._proofs) + _PROOF_STEPS]
-            if depth == 0 or len(self._proofs) >= self._limit[0]:
-                return False
-            self._proofs[size] = False  # an argument in a circle proves nothing
-            self._proofs[size] = self._is_assumed(size) or (
-                not self._has_counterexample(size) and self._eliminate(size, depth - 1)
-            )
-        return self._proofs[size]
+        if (proved := self._proofs.get(size)) is None:
+            proved = self._proofs[size] = _Search(self).nonnegative(size, _PROOF_DEPTH)
+        return proved
 
     def _is_assumed(self, size: Size) -> bool:
-        offset = dict(algebra.terms(size)).get((), 0)
+        offset = algebra.constant_term(size)
         least = self._conditions.get(size - offset) if self._conditions else None
         return least is not None and least + offset >= 0
 
@@ -290,65 +300,21 @@ class Facts:
             return all(point.value(known) >= 0 for known in related)
 
         if not self._points:
-            self._points.extend(sample_points(partial(_bounds, self._ranges, self._aliases)))
+            self._points = [*sample_points(partial(_bounds, self._ranges, self._aliases))]
         for point in self._points:
-            with suppress(NoValueError):
+            try:
                 if point.value(size) < 0 and is_allowed(point):
                     return True
+            except NoValueError:
+                continue
         return False
 
-    def _eliminate(self, size: Size, depth: int) -> bool:
-        """Replaces the innermost factor by the bound that makes `size` smallest."""
-        factor = max(algebra.factors(size), key=self._rank)
-        scale, rest = algebra.isolate(size, factor)
-        if self._nonnegative(scale, depth):
-            below = True
-        elif self._nonnegative(-scale, depth):
-            below = False
-        else:
-            return False
-
-        def holds_at(bound: Size) -> bool:
-            return self._nonnegative(scale * self._resolve(bound) + rest, depth)
-
-        if isinstance(factor, Variable):
-            known = self._range(factor)
-            return any(map(holds_at, known.lower if below else known.upper))
-        match factor.function:
-            case Function.MIN | Function.MAX:
-                every = below == (factor.function is Function.MIN)
-                return (all if every else any)(map(holds_at, factor.arguments))
-            case Function.BROADCAST:
-                return all(map(holds_at, factor.arguments))
-            case Function.MOD:
-                dividend, divisor = factor.arguments
-                if not self._nonnegative(divisor, depth):
-                    return False
-                if below:
-                    return holds_at(0)
-                smaller = self._nonnegative(dividend, depth)
-                return holds_at(divisor - 1) or (smaller and holds_at(dividend))
-            case Function.FLOORDIV:
-                bounds = self._without_quotient(factor, scale, rest, below, depth)
-                return any(self._nonnegative(bound, depth) for bound in bounds)
-
-    def _without_quotient(
-        self, quotient: Call, scale: Size, rest: Size, below: bool, depth: int
-    ) -> Iterator[Size]:
-        """Sizes that, if any is at least 0, show that `scale * quotient + rest` is too."""
-        dividend, divisor = quotient.arguments
-        if self._nonnegative(divisor, depth):
-            # divisor * quotient lies between dividend - divisor + 1 and dividend.
-            product = dividend - divisor + 1 if below else dividend
-            times, left_over = algebra.divide_terms(scale, divisor)
-            if left_over == 0:
-                yield times * product + rest
-            else:
-                yield scale * product + divisor * rest + divisor - 1
-            if self._nonnegative(dividend, depth):
-                yield rest if below else scale * dividend + rest
-
     # Simplifying
+
+    def _simplified_factor(self, factor: Factor) -> Size | None:
+        if factor not in self._simplified_factors:
+            self._simplified_factors[factor] = self._simplify_factor(factor)
+        return self._simplified_factors[factor]
 
     def _simplify_factor(self, factor: Factor) -> Size | None:
         if isinstance(factor, Variable):
@@ -408,6 +374,80 @@ class Facts:
 def _common_steps(size: Size, divisor: int) -> set[int]:
     """The factors above 1 that a divisor shares with each term of a size."""
     return {math.gcd(scale, divisor) for _, scale in algebra.terms(size)} - {1}
+
+
+class _Search:
+    """One attempt at a proof. It tells the facts what it settles, and not where it gave up."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._tried = facts, set[Size]()
+
+    def nonnegative(self, size: Size, depth: int) -> bool:
+        if isinstance(size, int):
+            return size >= 0
+        facts = self._facts
+        if (proved := facts._proofs.get(size)) is not None:
+            return proved
+        if depth == 0 or size in self._tried or len(self._tried) >= _PROOF_STEPS:
+            return False
+        self._tried.add(size)
+        proved = facts._is_assumed(size)
+        if not proved and not facts._has_counterexample(size):
+            if not (proved := self._eliminate(size, depth - 1)):
+                return False
+        facts._proofs[size] = proved
+        return proved
+
+    def _eliminate(self, size: Size, depth: int) -> bool:
+        """Replaces the innermost factor by the bound that makes `size` smallest."""
+        factor = max(algebra.factors(size), key=self._facts._rank)
+        scale, rest = algebra.isolate(size, factor)
+        if self.nonnegative(scale, depth):
+            below = True
+        elif self.nonnegative(-scale, depth):
+            below = False
+        else:
+            return False
+
+        def holds_at(bound: Size) -> bool:
+            return self.nonnegative(scale * self._facts._resolve(bound) + rest, depth)
+
+        if isinstance(factor, Variable):
+            known = self._facts._range(factor)
+            return any(map(holds_at, known.lower if below else known.upper))
+        match factor.function:
+            case Function.MIN | Function.MAX:
+                every = below == (factor.function is Function.MIN)
+                return (all if every else any)(map(holds_at, factor.arguments))
+            case Function.BROADCAST:
+                return all(map(holds_at, factor.arguments))
+            case Function.MOD:
+                dividend, divisor = factor.arguments
+                if not self.nonnegative(divisor, depth):
+                    return False
+                if below:
+                    return holds_at(0)
+                smaller = self.nonnegative(dividend, depth)
+                return holds_at(divisor - 1) or (smaller and holds_at(dividend))
+            case Function.FLOORDIV:
+                bounds = self._without_quotient(factor, scale, rest, below, depth)
+                return any(self.nonnegative(bound, depth) for bound in bounds)
+
+    def _without_quotient(
+        self, quotient: Call, scale: Size, rest: Size, below: bool, depth: int
+    ) -> Iterator[Size]:
+        """Sizes that, if any is at least 0, show that `scale * quotient + rest` is too."""
+        dividend, divisor = quotient.arguments
+        if self.nonnegative(divisor, depth):
+            # divisor * quotient lies between dividend - divisor + 1 and dividend.
+            product = dividend - divisor + 1 if below else dividend
+            times, left_over = algebra.divide_terms(scale, divisor)
+            if left_over == 0:
+                yield times * product + rest
+            else:
+                yield scale * product + divisor * rest + divisor - 1
+            if self.nonnegative(dividend, depth):
+                yield rest if below else scale * dividend + rest
 
 
 def unequal(left: Size, right: Size) -> Condition:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -36,8 +35,14 @@ class Point:
         self.values: dict[Factor, int | None] = {}
 
     def value(self, size: Size) -> int:
-        terms = algebra.terms(size)
-        return sum(scale * math.prod(map(self._factor, monomial)) for monomial, scale in terms)
+        if isinstance(size, int):
+            return size
+        total, values = 0, self.values
+        for monomial, term in size.terms:
+            for factor in monomial:
+                term *= values.get(factor) or self._factor(factor)
+            total += term
+        return total
 
     def _factor(self, factor: Factor) -> int:
         if factor not in self.values:
