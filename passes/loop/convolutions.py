@@ -12,6 +12,7 @@ from ...dialects.compute.evaluate import evaluate
 from ...dialects.compute.expressions import Apply, Load
 from ...dialects.compute.stage import Stage
 from ...dialects.primitives import ADDF
+from ...support.caching import cached_property
 from ...support.dtypes import DType
 from ...support.sizes.axes import Axis
 
@@ -74,6 +75,7 @@ class Convolution:
         (channel,) = (axis for axis in total.axes if axis not in (r, s))
         return Convolution(stage, image, weight, (y, x), (r, s), channel, filters[0])
 
+    @cached_property
     def weights(self) -> np.ndarray:
         """The weights as an array, with the axes (row, column, channel, filter)."""
         stage = Stage(DType.f32, (*self.taps, self.channel, self.filter), self.weight)

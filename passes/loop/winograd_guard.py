@@ -7,17 +7,27 @@ window. The two scales are close only if the weights, and each patch, are of eve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial, reduce
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block
 
 from ...dialects import loop
 from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Apply, Expr, Literal, Load, Reduce, apply
+from ...dialects.compute.expressions import (
+    Apply,
+    Expr,
+    Index,
+    Literal,
+    Load,
+    Reduce,
+    apply,
+    holds,
+    identity,
+)
 from ...dialects.compute.stage import Stage
 from ...dialects.constants import Constant
-from ...dialects.loop import bodies
 from ...dialects.primitives import (
     ABSF,
     ADDF,
@@ -27,13 +37,18 @@ from ...dialects.primitives import (
     MINIMUMF,
     MINSI,
     MULF,
+    NE,
     OLE,
+    ORI,
+    SELECT,
     XORI,
     Primitive,
 )
 from ...support import sizes
 from ...support.dtypes import DType
+from ...support.sizes import Size
 from ...support.sizes.axes import Axis
+from ...support.sizes.facts import less
 from .convolutions import TAPS, Convolution
 
 OUTPUTS, PATCH = 4, 6
@@ -75,61 +90,68 @@ def _are_whole_numbers(magnitudes: np.ndarray) -> bool:
     return bool((scaled == np.rint(scaled)).all())
 
 
-def scan(
-    found: Convolution, shares: np.ndarray, block: Block, add: Callable[[Stage], loop.GroupOp]
-) -> SSAValue:
-    """Appends a test of whether the image is uneven in magnitude, or has a NaN or an infinity.
+def scan(found: Convolution, shares: np.ndarray, block: Block) -> Expr:
+    """Whether the image is uneven in magnitude, or has a NaN or an infinity.
 
-    `add` appends a stage, with a buffer of its own.
+    It appends the stages that the test reads.
     """
+
+    def stored(stage: Stage) -> Load:
+        block.add_op(buffer := loop.AllocOp.of(loop.Buffer.dense(stage.spec)))
+        block.add_op(loop.GroupOp.of(Block([loop.ComputeOp.of(stage, buffer.result)])))
+        return Load(stage.dtype, buffer.result, tuple(axis.index for axis in stage.axes))
+
     block.add_op(constant := loop.ConstantOp.of(Constant.of(shares)))
-    pixels = [Axis(x.variable, x.extent + TAPS - 1) for x in found.places]
+    counts = [sizes.ceildiv(x.extent, OUTPUTS) for x in found.places]
+    pixels = [
+        Axis(x.variable, OUTPUTS * n + TAPS - 1) for x, n in zip(found.places, counts, strict=True)
+    ]
     pixel = expressions.substitute(found.image, {tap.variable: 0 for tap in found.taps})
+    assert isinstance(pixel, Load)
+    pixel = pixel.guarded(
+        (*pixel.guard, *(less(x.index, x.extent + TAPS - 1) for x in found.places))
+    )
     share = Load(_F32, constant.result, (found.channel.index,))
     total = Reduce(_F32, ADDF, (found.channel,), apply(MULF, apply(ABSF, pixel), share))
-    magnitude = _element(add(Stage(_F32, (*found.batch, *pixels), total)))
+    # As integers, magnitudes compare faster, and a NaN is the largest.
+    bits = Apply(DType.i32, BITCAST, (apply(ABSF, total),))
+    magnitudes = stored(Stage(DType.i32, (*found.batch, *pixels), bits))
 
-    tiles = [
-        Axis(sizes.index(f"t{n}"), sizes.ceildiv(x.extent, OUTPUTS))
-        for n, x in enumerate(found.places)
-    ]
-    outputs, patch = (
-        tuple(Axis(sizes.index(f"o{n}"), side) for n in range(2)) for side in (OUTPUTS, PATCH)
-    )
+    # Each pixel of a row is tried as a tile's corner, so that vectors need not skip any.
+    (y, x), row = found.places, Axis(sizes.index("t"), counts[0])
+    corner = Axis(x.variable, sizes.maximum(OUTPUTS * counts[1] - OUTPUTS + 1, 0))
 
-    def extreme(combiner: Primitive, axes: tuple[Axis, ...], term: Expr) -> Expr:
-        """As integers, magnitudes compare faster, and a NaN is the largest."""
-        bits = Apply(DType.i32, BITCAST, (apply(ABSF, term),))
-        return Apply(_F32, BITCAST, (Reduce(DType.i32, combiner, axes, bits),))
+    def largest(top: int, left: int, side: int) -> Expr:
+        def at(down: int, across: int) -> Expr:
+            place = {y.variable: OUTPUTS * row.index + down, x.variable: x.index + across}
+            return expressions.substitute(magnitudes, place)
 
-    def within(term: Expr, ends: Sequence[Axis], offsets: Sequence[Axis]) -> Expr:
-        """The term at these offsets in a tile. Past the image, it repeats the last."""
-        starts = zip(ends, tiles, offsets, strict=True)
-        at = {
-            x.variable: sizes.minimum(OUTPUTS * t.index + n.index, x.extent - 1)
-            for x, t, n in starts
-        }
-        return expressions.substitute(term, at)
+        columns = ([at(top + i, left + j) for i in range(side)] for j in range(side))
+        return _folded(MAXSI, (_folded(MAXSI, each) for each in columns))
 
-    slid = {
-        x.variable: x.index + tap.index for x, tap in zip(found.places, found.taps, strict=True)
-    }
-    window = extreme(MAXSI, found.taps, expressions.substitute(magnitude, slid))
-    smallest = extreme(MINSI, outputs, within(window, found.places, outputs))
-    largest = extreme(MAXSI, patch, within(magnitude, pixels, patch))
-    limit = apply(MULF, smallest, Literal.of(_PIXEL_RANGE, _F32))
-    is_even = apply(OLE, largest, apply(MINIMUMF, limit, Literal.of(_MAX_PIXEL, _F32)))
-    rows = (*found.batch, tiles[0])
-    tests = add(Stage(DType.bool, rows, _for_all((tiles[1],), is_even)))
-    steps = tuple(loop.Step("parallel", (axis.variable,)) for axis in rows)
-    tests.schedule = loop.ScheduleAttr((loop.Variant(steps),))  # vectors would only gather
-    row = _element(tests)
-    return bodies.emit(apply(XORI, _for_all(rows, row), Literal.of(True, DType.bool)), block)
+    def unless_past(axis: Axis, start: Size, parts: Iterable[Expr]) -> Iterator[Expr]:
+        """A tile's windows that lie past the image do not count. Its first never does."""
+        for n, part in enumerate(parts):
+            is_inside = holds([less(start + n, axis.extent)])
+            yield apply(SELECT, is_inside, part, identity(MINSI, DType.i32)) if n else part
+
+    def smallest_in(down: int) -> Expr:
+        windows = (largest(down, across, TAPS) for across in range(OUTPUTS))
+        return _folded(MINSI, unless_past(x, x.index, windows))
+
+    smallest = _folded(MINSI, unless_past(y, OUTPUTS * row.index, map(smallest_in, range(OUTPUTS))))
+    quarters = (largest(i, j, TAPS) for i in (0, TAPS) for j in (0, TAPS))
+    low, high = (Apply(_F32, BITCAST, (each,)) for each in (smallest, _folded(MAXSI, quarters)))
+    limit = apply(MULF, low, Literal.of(_PIXEL_RANGE, _F32))
+    is_even = apply(OLE, high, apply(MINIMUMF, limit, Literal.of(_MAX_PIXEL, _F32)))
+    is_fine = apply(ORI, is_even, apply(NE, Index(x.index % OUTPUTS), Index(0)))
+    rows = (*found.batch, row)
+    tests = stored(Stage(DType.bool, rows, _for_all((corner,), is_fine)))
+    return apply(XORI, _for_all(rows, tests), Literal.of(True, DType.bool))
 
 
-def _element(group: loop.GroupOp) -> Load:
-    (compute,) = group.computes
-    return Load(compute.stage.dtype, compute.target, tuple(x.index for x in compute.stage.axes))
+def _folded(combiner: Primitive, terms: Iterable[Expr]) -> Expr:
+    return reduce(partial(apply, combiner), terms)
 
 
 def _for_all(axes: tuple[Axis, ...], test: Expr) -> Expr:

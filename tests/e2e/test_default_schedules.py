@@ -82,6 +82,6 @@ def test_a_register_tile_stores_nothing_while_it_sums():
     text = lm.compile(product, target="x86_64-linux-gnu:x86-64-v3").ir("ll")
     blocks = re.findall(r"^(\S+):.*\n((?:  .*\n)+)", text, re.MULTILINE)
     loops = [body for name, body in blocks if re.search(rf"label %{re.escape(name)}\b", body)]
-    tiles = [body for body in loops if body.count("llvm.fma.v8f32") >= 8]
+    tiles = [body for body in loops if body.count("llvm.fmuladd.v8f32") >= 8]
     assert tiles
     assert not any(" store " in body for body in tiles)

@@ -14,7 +14,7 @@ from ....support.sizes import Variable
 from ....support.sizes.axes import inside
 from ....support.targets import Target
 from ..planning.knobs import Knobs
-from ..planning.plan import Nest, Plan
+from ..planning.plan import Plan
 from ..planning.recorder import Recorder
 from .rows import schedule_rows
 from .tiles import tiles_within_a_task
@@ -42,7 +42,7 @@ def schedule_chain(
         schedule.step("compute_at", tasks[-1])
     knobs = replace(knobs, block=None)
     for position, column in enumerate(columns):
-        part = schedule.start_on(_alone(schedule.plan, schedule.plan.nests[position]))
+        part = stage_alone(schedule, position)
         if column:
             steps = tiles_within_a_task(part, column, target, knobs).steps
         else:
@@ -51,7 +51,9 @@ def schedule_chain(
     return schedule.variant()
 
 
-def _alone(plan: Plan, nest: Nest) -> Plan:
-    shared = plan.shared_loops
+def stage_alone(schedule: Recorder, position: int) -> Recorder:
+    """A recorder for the loops that one stage does not share, as if it were the only stage."""
+    plan = schedule.plan
+    nest, shared = plan.nests[position], plan.shared_loops
     inner = replace(nest, loops=nest.loops[len(shared) :])
-    return Plan((inner,), inside(plan.facts, shared), plan.operands, frozenset())
+    return schedule.start_on(Plan((inner,), inside(plan.facts, shared), plan.operands, frozenset()))
