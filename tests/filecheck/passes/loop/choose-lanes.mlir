@@ -42,3 +42,21 @@ loop.func @lanes_would_gather[N](%x: !loop.buffer<f64[N, N]>, %y: !loop.buffer<f
     loop.store %total, %y[#i]
   }
 }
+
+// CHECK-LABEL: @only_parallel_loops_call_it
+// CHECK-NEXT: loop.for [#j.task < {{.*}}] {
+// CHECK: loop.for vectorize [#j.lane < 4] {
+loop.func @only_parallel_loops_call_it[N](%x: !loop.buffer<f64[N]>) {
+  loop.for parallel [#j < N] {
+    %old = loop.load %x[#j] : f64
+    %new = arith.addf %old, %old : f64
+    loop.store %new, %x[#j]
+  }
+}
+
+loop.func @caller[N](%x: !loop.buffer<f64[N, N]>) {
+  loop.for parallel [#i < N] {
+    %row = loop.view %x offset #i * N : !loop.buffer<f64[N]>
+    loop.call @only_parallel_loops_call_it[N](%row)
+  }
+}
