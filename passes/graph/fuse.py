@@ -204,6 +204,11 @@ class _Fuser:
                 Rewriter.replace_op(op, new)
 
 
+def _copies_a_call(op: graph.ComputeOp) -> bool:
+    """Whether it only moves a kernel's result, as views that undo each other may."""
+    return isinstance(load := op.stage.body, Load) and isinstance(load.source.owner, graph.CallOp)
+
+
 def _is_read_by_stages(op: Operation) -> bool:
     """Whether it is a stage that only stages read. A kernel may write over its own operand."""
     return isinstance(op, graph.ComputeOp) and all(
@@ -229,5 +234,8 @@ class FusePass(ModulePass):
             fuser.absorb_free_stages()
             fuser.absorb_single_use_stages()
             fuser.rewrite()
+            for stage in [x for x in function.block.ops if isinstance(x, graph.ComputeOp)]:
+                if _copies_a_call(stage) and (source := stage.fold()):
+                    Rewriter.replace_op(stage, [], source)
             merge_repeats(filter(_is_read_by_stages, function.block.ops))
             erase_unused(function.block)
