@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from ..lang.kernel.definitions import call
-from ..lang.tensor import Tensor
+from ..lang.measure import measure
+from ..lang.scalar import promote
+from ..lang.tensor import Tensor, as_tensor
+from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
+from ..support.sizes import Size
 from . import detection_kernels
 from .arguments import check_choice, check_floats, for_each_axis, library_function, require_shape
-from .creation import ones
-from .elementwise import maximum, minimum
+from .detection_kernels import list_kept, suppressor
+from .elementwise import maximum
 from .interpolation import require_pixels
-from .movement import concatenate, stack, take, take_along_axis
-from .ordering import argsort, flatnonzero
+from .movement import concatenate
+from .ordering import descending_key
 from .precision import as_dtype, in_single, rounding_once
 
 
@@ -42,18 +46,30 @@ def non_max_suppression(
     require_shape("non_max_suppression's scores", scores, batch, "classes", count)
     if (boxes := in_single(boxes)).dtype is not DType.f32:
         raise CompileError(f"non_max_suppression takes boxes of floats up to f32, not {boxes}")
-    first, second = boxes[..., :2], boxes[..., 2:]
-    if box_format == "center":
-        first, second = first - second / 2, first + second / 2
-    corners = concatenate([minimum(first, second), maximum(first, second)], -1)
-    order, qualifies = argsort(scores, descending=True), ones(scores.shape, DType.bool)
-    if score_threshold is not None:
-        qualifies = take_along_axis(scores, order) > score_threshold
-    most, classes = count if max_per_class is None else max_per_class, scores.shape[1]
-    kept = flatnonzero(
-        call(detection_kernels.suppress, corners, order, most, iou_threshold, out=qualifies)
+    floor = 0 if score_threshold is None else score_threshold
+    dtype = promote(scores.dtype(0), floor.dtype(0) if isinstance(floor, Tensor) else floor)[
+        0
+    ].dtype
+    scores, floor = (in_single(as_tensor(x, dtype)) for x in (scores, floor))
+    suppress = suppressor(
+        scores.dtype,
+        descending_key,
+        is_centered=box_format == "center",
+        has_floor=score_threshold is not None,
     )
-    return stack([kept // (classes * count), kept // count % classes, take(order, kept)], 1)
+    pairs, room = scores.shape[:2], count if max_per_class is None else _up_to(max_per_class, count)
+    types = DType.i64[(*pairs, room)], DType.i64[pairs]
+    kept, counts = call(suppress, boxes, scores, floor, iou_threshold, out=types)
+    (total,) = measure(counts.sum(), [kept.size])
+    return call(list_kept, kept, counts, out=DType.i64[total, 3])
+
+
+def _up_to(number: Any, limit: Size) -> Size:
+    """A size, or a tensor of one integer, as a size from 0 to `limit`."""
+    if not isinstance(number, Size):
+        (number,) = measure(as_tensor(number), signed=True)
+    number = min(number, sizes.LIMIT) if isinstance(number, int) else number
+    return sizes.minimum(sizes.maximum(number, 0), limit)
 
 
 @library_function

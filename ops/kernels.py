@@ -15,7 +15,7 @@ from ..lang.kernel.iteration import grid, parallel
 from ..lang.operator import Operator
 from ..support.dtypes import DType
 
-f32, i64, bool_ = DType.f32, DType.i64, DType.bool
+f32, i64, u64, bool_ = DType.f32, DType.i64, DType.u64, DType.bool
 R, N, K, L = map(dim, "RNKL")
 
 
@@ -76,57 +76,55 @@ def compact(mask: bool_[N], positions: i64[N], count: i64[1]) -> None:
     """Lists the positions where `mask` holds, and counts them."""
     found = 0
     for n in range(N):
-        if mask[n]:
-            positions[found] = n
-            found += 1
+        positions[found] = n  # with no branch, which a random mask would mispredict
+        found += int(mask[n])
     count[0] = found
 
 
-@kernel(inline=True)
-def _comes_after(keys: i64[N, L], a: i64, b: i64) -> bool_:
-    for j in range(L):
-        if keys[a, j] != keys[b, j]:
-            return keys[a, j] > keys[b, j]
-    return a > b
-
-
-@kernel(inline=False)
-def _sink(keys: i64[N, L], heap: i64[K], start: i64, end: i64) -> None:
-    parent = start
-    while 2 * parent + 1 < end:
-        child = 2 * parent + 1
-        if child + 1 < end and _comes_after(keys, heap[child + 1], heap[child]):
-            child += 1
-        if _comes_after(keys, heap[parent], heap[child]):
-            break
-        heap[parent], heap[child] = heap[child], heap[parent]
-        parent = child
+_GOLDEN = 0x61C8864680B583EB
+"""An odd number whose multiples spread evenly over the high bits."""
 
 
 @kernel
-def rank_smallest(keys: i64[R, N, L], order: i64[R, K]) -> None:
-    """A heap of the best so far, with the worst of them on top. Ties go by position."""
-    for r in parallel(R):
-        row, heap = keys[r], order[r]
-        for k in range(K):
-            heap[k] = k
-        for k in range(K // 2 - 1, -1, -1):
-            _sink(row, heap, k, K)
-        for n in range(K, N):
-            if K > 0 and _comes_after(row, heap[0], n):
-                heap[0] = n
-                _sink(row, heap, 0, K)
-        for k in range(K - 1, 0, -1):
-            heap[0], heap[k] = heap[k], heap[0]
-            _sink(row, heap, 0, k)
+def _bucket(items: Any, buckets: Any) -> Any:
+    mixed = u64(0)
+    for item in items:
+        mixed = (mixed + u64(item)) * _GOLDEN
+    return i64((mixed >> 32) * u64(buckets) >> 32)
 
 
 @cache
-def searcher(after_equals: bool) -> Any:
+def ngram_counter(dtype: DType, size: int, skips: int) -> Any:
+    """A kernel that counts n-grams of this size, which it looks up in a hash table."""
+    steps = tuple(range(size))
+
+    @kernel
+    def count(
+        tokens: dtype[R, N], ngrams: dtype[K, size], counts: i64[R, K], heads: i64[L], links: i64[K]
+    ) -> None:
+        """`heads` starts a list for each bucket, and `links` goes on with it. 0 ends a list."""
+        for k in range(K):
+            bucket = _bucket([ngrams[k, j] for j in steps], L)
+            links[k], heads[bucket] = heads[bucket], k + 1
+        for r in parallel(R):
+            for gap in range(1, skips + 2):
+                for start in range(N - gap * (size - 1)):
+                    items = [tokens[r, start + gap * j] for j in steps]
+                    entry = heads[_bucket(items, L)]
+                    while entry > 0:
+                        matches = [items[j] == ngrams[entry - 1, j] for j in steps]
+                        counts[r, entry - 1] += int(all(matches))
+                        entry = links[entry - 1]
+
+    return count
+
+
+@cache
+def searcher(key: DType, after_equals: bool) -> Any:
     """A kernel that finds where each of `wanted` belongs in the sorted `keys`."""
 
     @kernel
-    def bisect(keys: i64[N], wanted: i64[K], places: i64[K]) -> None:
+    def bisect(keys: key[N], wanted: key[K], places: i64[K]) -> None:
         for k in parallel(K):
             low, high = 0, N
             while low < high:

@@ -26,27 +26,66 @@ from .elementwise import elementwise, where
 from .movement import stack, take, take_along_axis
 from .precision import as_dtype
 from .shapes import element, normalize_axis
+from .sorting_kernels import key_dtype, ranker, tuple_ranker
 from .updates import cumsum, scatter
 from .views import broadcast_to, ravel, swapaxes
 
-_LARGEST = 2**63 - 1
+_MAX_COUNTED = 16
+"""Along a fixed axis up to this long, all pairs are compared."""
 
 
 @elementwise
-def _sort_key(x: Scalar) -> Scalar:
+def sort_key(x: Scalar) -> Scalar:
     """An integer that sorts as NumPy sorts `x`: NaN last, and both zeros together."""
+    key = key_dtype(x.dtype)
+    largest = 2 ** (key.bits - 1) - 1
     if x.dtype.kind != "f":
-        return x.astype(DType.i64) ^ (~_LARGEST if x.dtype is DType.u64 else 0)
-    bits = x.bitcast(DType[f"i{x.dtype.bits}"]).astype(DType.i64)
+        return x.astype(key) ^ (~largest if x.dtype in (DType.u32, DType.u64) else 0)
+    bits = x.bitcast(DType[f"i{x.dtype.bits}"]).astype(key)
     size = bits & ((1 << (x.dtype.bits - 1)) - 1)
-    return scalar.where(x != x, _LARGEST, scalar.where(bits < 0, -size, size))
+    return scalar.where(x != x, largest, scalar.where(bits < 0, -size, size))
+
+
+@elementwise
+def descending_key(x: Scalar) -> Scalar:
+    """An integer that sorts in the opposite order to `sort_key`."""
+    return ~sort_key(x)
 
 
 def _ranked(x: Tensor, count: Size, axis: int, *, descending: bool) -> Tensor:
-    *outer, length = (keys := swapaxes(_sort_key(x), axis, -1)).shape
-    rows = (~keys if descending else keys).reshape(math.prod(outer), length, 1)
-    order = call(kernels.rank_smallest, rows, out=DType.i64[rows.shape[0], count])
+    *outer, length = (rows := swapaxes(x, axis, -1)).shape
+    key_of = descending_key if descending else sort_key
+    if isinstance(length, int) and length <= _MAX_COUNTED:
+        return swapaxes(_ranked_by_counting(key_of(rows), count), axis, -1)
+    rows = rows.reshape(math.prod(outer), length)
+    rank = ranker(x.dtype, key_of, takes_all=count == length)
+    order = call(rank, rows, out=DType.i64[rows.shape[0], count])
     return swapaxes(order.reshape((*outer, count)), axis, -1)
+
+
+def _ranked_by_counting(keys: Tensor, count: Size) -> Tensor:
+    """A key's rank is the number that come before it. These stages can also run on a GPU."""
+    *outer, length = keys.shape
+    places = arange(length, dtype=DType.i32)
+    own, others = keys[..., None], keys[..., None, :]
+    is_before = (others < own) | ((others == own) & (places < places[:, None]))
+    ranks = is_before.sum(-1, DType.i32)
+
+    def position(*at: Scalar) -> Scalar:
+        *row, rank = at
+
+        def term(n: Scalar) -> Scalar:
+            return where(ranks[(*row, n)] == rank.astype(DType.i32), places[n], 0)
+
+        return reduce("sum", length, term).astype(DType.i64)
+
+    return compute((*outer, count), position)
+
+
+def _ranked_tuples(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """The order of each matrix's rows, and whether each sorted row differs from the one before."""
+    shape = keys.shape[:2]
+    return call(tuple_ranker(keys.dtype), keys, out=(DType.i64[shape], DType.bool[shape]))
 
 
 @operator
@@ -58,10 +97,9 @@ def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
 @operator
 def lexsort(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
     """The positions that sort along `axis` by the last tensor, and ties by those before it."""
-    keys = stack([swapaxes(_sort_key(x), axis, -1) for x in reversed(tensors)], -1)
+    keys = stack([swapaxes(sort_key(x), axis, -1) for x in reversed(tensors)], -1)
     *outer, length, count = keys.shape
-    rows = keys.reshape(math.prod(outer), length, count)
-    order = call(kernels.rank_smallest, rows, out=DType.i64[rows.shape[0], length])
+    order, _ = _ranked_tuples(keys.reshape(math.prod(outer), length, count))
     return swapaxes(order.reshape((*outer, length)), axis, -1)
 
 
@@ -92,8 +130,10 @@ def searchsorted(x: Tensor, v: Any, side: str = "left", sorter: Tensor | None = 
         x = take(x, sorter)
     v = as_tensor(v)
     dtype = scalar.promote(x.dtype(0), v.dtype(0))[0].dtype
-    keys, wanted = (_sort_key(as_dtype(each, dtype)) for each in (x, ravel(v)))
-    places = call(kernels.searcher(side == "right"), keys, wanted, out=DType.i64[v.size])
+    keys, wanted = (sort_key(as_dtype(each, dtype)) for each in (x, ravel(v)))
+    places = call(
+        kernels.searcher(keys.dtype, side == "right"), keys, wanted, out=DType.i64[v.size]
+    )
     return places.reshape(v.shape)
 
 
@@ -161,23 +201,15 @@ def unique(
     x, axis = (x.reshape(x.size), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     others = [n for n in range(x.ndim) if n != axis]
     length, width = x.shape[axis], math.prod(x.shape[n] for n in others)
-    keys = _sort_key(x).transpose((axis, *others)).reshape(length, width)
-    order = call(kernels.rank_smallest, keys[None], out=DType.i64[1, length])[0]
-    rows = take(keys, order, 0)
-
-    def differs(n: Scalar) -> Scalar:
-        def at_column(j: Scalar) -> Scalar:
-            changed = rows[n, j] != rows.get((n - 1, j), 0)
-            return (
-                changed if equal_nan or x.dtype.kind != "f" else changed | (rows[n, j] == _LARGEST)
-            )
-
-        return (n == 0) | reduce("max", width, at_column)
+    keys = sort_key(x).transpose((axis, *others)).reshape(length, width)
+    order, is_first = (each[0] for each in _ranked_tuples(keys[None]))
+    if not equal_nan and x.dtype.kind == "f":
+        is_first |= take((x != x).any(others), order)
 
     def count(n: Scalar) -> Scalar:
         return scalar.where(n + 1 < starts.size, starts.get((n + 1,), 0), length) - starts[n]
 
-    starts = flatnonzero(is_first := compute((length,), differs))
+    starts = flatnonzero(is_first)
     index = take(order, starts)
     extras = (
         *[index] * return_index,

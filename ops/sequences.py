@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from ..lang.compute import compute, reduce
-from ..lang.scalar import Scalar
+from ..lang.compute import compute
+from ..lang.kernel.definitions import call
+from ..lang.scalar import Scalar, promote
 from ..lang.tensor import Tensor
+from ..support.dtypes import DType
 from ..support.errors import CompileError
+from . import kernels
 from .arguments import library_function, require_shape
 from .elementwise import where
+from .precision import as_dtype
 from .shapes import normalize_axes, replaced
 
 
@@ -34,15 +38,8 @@ def count_ngrams(tokens: Tensor, ngrams: Tensor, max_skip: int = 0) -> Tensor:
     require_shape("count_ngrams's ngrams", ngrams, "count", "n")
     if not isinstance(size := ngrams.shape[1], int) or size < 1:
         raise CompileError(f"count_ngrams needs n-grams of a fixed, positive length, not {ngrams}")
-
-    def body(row: Scalar, ngram: Scalar) -> Scalar:
-        def matches(skip: Scalar, start: Scalar) -> Scalar:
-            places = [start + k * (skip + 1) for k in range(size)]
-            found = places[-1] < tokens.shape[1]
-            for k, place in enumerate(places):
-                found &= tokens.get((row, place), 0) == ngrams[ngram, k]
-            return found
-
-        return reduce("sum", (max_skip + 1 if size > 1 else 1, tokens.shape[1]), matches)
-
-    return compute((tokens.shape[0], ngrams.shape[0]), body)
+    dtype = promote(tokens.dtype(0), ngrams.dtype(0))[0].dtype
+    rows, count, i64 = tokens.shape[0], ngrams.shape[0], DType.i64
+    counter = kernels.ngram_counter(dtype, size, max_skip if size > 1 else 0)
+    types = i64[rows, count], i64[4 * count + 1], i64[count]
+    return call(counter, as_dtype(tokens, dtype), as_dtype(ngrams, dtype), out=types)[0]

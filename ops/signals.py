@@ -10,17 +10,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..lang.compute import compute
+from ..lang.kernel.definitions import call
+from ..lang.operator import operator
 from ..lang.scalar import Scalar, as_scalar
 from ..lang.tensor import Tensor, as_tensor, value_of
 from ..lang.tracer import require
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
-from ..support.sizes import Size
+from ..support.sizes import Shape, Size
 from ..support.sizes.facts import at_most
 from .arguments import check_floats, library_function, require_shape
 from .creation import arange
 from .elementwise import cos, exp, floor, log, maximum, sin, where
+from .fourier_kernels import transformer, working_length
 from .linalg import einsum
 from .movement import pad
 from .precision import rounding_once
@@ -31,39 +34,68 @@ HANN, BLACKMAN = (0.5, 0.5, 0), (0.42, 0.5, 0.08)
 """Coefficients for `cosine_window`."""
 
 
-def _unit_circle(length: Size, dtype: DType) -> Tensor:
-    """The cosine and the sine of `length` even steps around the circle.
+_MAX_MATRIX = 1 << 12
+"""A transform whose matrix has at most this many elements is fastest as a product."""
+
+
+def _on_circle(n: Scalar, length: Size, part: Scalar, dtype: DType) -> Scalar:
+    """The cosine, or for `part` 1 the sine, of `n` out of `length` even steps around the circle.
 
     Whole quarter turns are taken out in integers, so that the angle loses no digits, and the points
     on the axes are exact.
     """
-
-    def body(n: Scalar, part: Scalar) -> Scalar:
-        quarters = (8 * n + length) // (2 * length)
-        rest = (4 * n - quarters * length).astype(dtype) / as_scalar(length).astype(dtype)
-        angle, turn = rest * (math.pi / 2), (quarters + 3 * part) % 4
-        value = where(turn % 2 == 0, cos(angle), sin(angle))
-        return where((turn == 1) | (turn == 2), -value, value)
-
-    return compute((length, 2), body)
+    quarters = sum((8 * n >= odd * length).astype(DType.i64) for odd in (1, 3, 5, 7))
+    rest = (4 * n - quarters * length).astype(dtype) / as_scalar(length).astype(dtype)
+    angle, turn = rest * (math.pi / 2), (quarters + 3 * part) & 3
+    value = where(turn & 1 == 0, cos(angle), sin(angle))
+    return where((turn == 1) | (turn == 2), -value, value)
 
 
-def _fourier(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
-    """The first `count` frequencies of `x`, which ends in an axis of time and one of components.
+def _unit_circle(length: Size, dtype: DType) -> Tensor:
+    return compute((length, 2), lambda n, part: _on_circle(n, length, part, dtype))
 
-    It is a matrix product, which takes `length * count` steps.
-    """
+
+@operator
+def _roots_of_unity(count: Size, length: Size, dtype: DType, power: int = 1) -> Tensor:
+    """A row of real parts and one of imaginary parts, of `exp(-2j * pi * n**power / length)`."""
+
+    def body(part: Scalar, n: Scalar) -> Scalar:
+        if power == 2:
+            n = (n.astype(DType.u64) * n.astype(DType.u64) % length).astype(DType.i64)
+        value = _on_circle(n, length, part, dtype)
+        return where(part == 1, -value, value)
+
+    return compute((2, count), body)
+
+
+def _fourier(x: Tensor, length: Size, count: Size, *, inverse: bool, parts: int = 2) -> Tensor:
+    """The first `count` frequencies of `x`, which ends in an axis of time and one of components."""
     check_floats("a Fourier transform", x)
     for limit in (at_most(1, x.shape[-1]), at_most(x.shape[-1], 2)):
         require(limit, f"the last axis of {x} must hold a real or a complex number")
-    circle = _unit_circle(length, x.dtype)
+    if x.shape[-2] != length:
+        x = pad(x, replaced([(0, 0)] * x.ndim, x.ndim - 2, (0, length - x.shape[-2])))
+    *outer, _, given = x.shape
+    if isinstance(elements := length * given * count * parts, int) and elements <= _MAX_MATRIX:
+        return einsum(
+            "...nc,nckd->...kd", x, _matrix((length, given, count, parts), x.dtype, inverse)
+        )
+    may_convolve = not isinstance(length, int) or working_length.function(length) != length
+    kernel = transformer(x.dtype, _roots_of_unity, inverse=inverse, may_convolve=may_convolve)
+    rows = math.prod(outer)
+    result = call(kernel, x.reshape(rows, length, given), out=x.dtype[rows, count, parts])
+    return result.reshape((*outer, count, parts))
+
+
+def _matrix(shape: Shape, dtype: DType, inverse: bool) -> Tensor:
+    """The factor of each part of each sample in each part of each frequency."""
+    circle = _unit_circle(shape[0], dtype)
 
     def factor(n: Scalar, given: Scalar, k: Scalar, wanted: Scalar) -> Scalar:
-        value = circle[(n * k).astype(DType.u64) % length, (given + wanted) % 2]
-        return where(given > wanted if sign > 0 else given < wanted, -value, value)
+        value = circle[n * k % shape[0], (given + wanted) % 2]
+        return where(given > wanted if inverse else given < wanted, -value, value)
 
-    x = pad(x, replaced([(0, 0)] * x.ndim, x.ndim - 2, (0, length - x.shape[-2])))
-    return einsum("...nc,nckd->...kd", x, compute((length, x.shape[-1], count, 2), factor))
+    return compute(shape, factor)
 
 
 @library_function
@@ -71,7 +103,7 @@ def _fourier(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
 def dft(
     x: Tensor, n: Size | None = None, axis: int = -2, inverse: bool = False, onesided: bool = False
 ) -> Tensor:
-    """The discrete Fourier transform along `axis`, cut or padded to `n`. It takes quadratic time.
+    """The discrete Fourier transform along `axis`, cut or padded to `n`. It takes `n log n` steps.
 
     The last axis of `x` is 1 for real numbers, or 2 for complex ones. It gives NumPy's `fft`, or
     with the two flags `ifft`, `rfft` and `irfft`. Only the last has a real result.
@@ -86,9 +118,8 @@ def dft(
         weights = where(doubled > n, 0, where((doubled == 0) | (doubled == n), 1, 2))
         signal *= weights.astype(x.dtype)
     count = n // 2 + 1 if onesided and not inverse else n
-    result = _fourier(signal, n, count, 1 if inverse else -1)
-    result = (result[..., :1] if gives_reals else result) / (n if inverse else 1)
-    return swapaxes(result, axis, -2)
+    result = _fourier(signal, n, count, inverse=inverse, parts=1 if gives_reals else 2)
+    return swapaxes(result / n if inverse else result, axis, -2)
 
 
 @library_function
@@ -113,7 +144,8 @@ def stft(
     shape = (batch, (time - frame_length) // frame_step + 1, frame_length, parts)
     frames = compute(shape, lambda b, frame, n, part: x[b, frame * frame_step + n, part])
     frames = frames if window is None else frames * window[:, None]
-    return _fourier(frames, frame_length, frame_length // 2 + 1 if onesided else frame_length, -1)
+    count = frame_length // 2 + 1 if onesided else frame_length
+    return _fourier(frames, frame_length, count, inverse=False)
 
 
 def _single_or_double(dtype: DType) -> DType:

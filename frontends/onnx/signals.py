@@ -64,8 +64,9 @@ def tf_idf_vectorizer(node: Node) -> Tensor:
         parts.append(ops.count_ngrams(rows, grams, skips) * (size in lengths))
     counts = ops.concatenate(parts, 1).astype(DType.f32)
     places = np.array(node.attribute("ngram_indexes"))
-    zeros = ops.zeros((rows.shape[0], int(places.max()) + 1), DType.f32)
-    counts = ops.scatter(zeros, 1, ops.broadcast_to(places, counts.shape), counts, "sum")
+    if not np.array_equal(places, np.arange(counts.shape[1])):
+        zeros = ops.zeros((rows.shape[0], int(places.max()) + 1), DType.f32)
+        counts = ops.scatter(zeros, 1, ops.broadcast_to(places, counts.shape), counts, "sum")
     weights = np.array(node.attribute("weights", 1), np.float32)
     choices = {"TF": counts, "IDF": ops.minimum(counts, 1) * weights, "TFIDF": counts * weights}
     result = choices[node.attribute("mode")]
