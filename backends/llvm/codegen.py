@@ -19,6 +19,7 @@ from ...runtime.pool import compiled_pool, stack_source
 from ...runtime.regions import Offload
 from ...support.archive import aligned
 from ...support.errors import CompileError
+from ...support.llvm.helpers import run_shared
 from ...support.llvm.jobs import Job, run_here, run_in_subprocess
 from ...support.llvm.options import LLVMOptions, Remark
 from ...support.targets import Target, is_described, usable_cores
@@ -27,7 +28,7 @@ from ..cuda.ptx import for_gpu
 from ..opencl.source import opencl_source
 from .metadata import Metadata
 from .parts import divide_functions
-from .printer import print_module
+from .printer import print_module, print_parts
 
 _REMARKED = "loop-vectorize|slp-vectorizer|loop-unroll"
 
@@ -118,18 +119,11 @@ class MachineCode:
         return Job(texts, *machine, outputs, options.opt_level, tuning, _flags(options), **fields)
 
     def _objects(self) -> list[bytes]:
-        first, *others = divide_functions(self.module, usable_cores())
-        if not others or self._must_run_apart:
+        parts, processes = divide_functions(self.module, usable_cores())
+        if processes == 1 or self._must_run_apart:
             return [self.run("object")["object"]]
-        moved = set[llvm.FuncOp]().union(*others)
-
-        def job(part: set[llvm.FuncOp]) -> Job:
-            text = print_module(self.module, elsewhere=(first | moved) - part, shared=moved)
-            return self._job([text], ("object",))
-
-        with ThreadPoolExecutor(len(others)) as executor:
-            futures = [executor.submit(run_in_subprocess, job(part)) for part in others]
-            return [run_here(job(first))["object"], *(x.result()["object"] for x in futures)]
+        jobs = (self._job([text], ("object",)) for text in print_parts(self.module, parts))
+        return [results["object"] for results in run_shared(jobs, processes - 1)]
 
     def text(self) -> str:
         return self.run_kernels("ll")["ll"].decode()

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 from xdsl.dialects import builtin, llvm
@@ -55,6 +55,7 @@ def _type(type: Attribute) -> str:
     raise _unknown(f"the type {type}")
 
 
+@lru_cache(maxsize=1024)
 def _quoted(text: str) -> str:
     plain = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in text.encode())
     return f'"{"".join(plain)}"'
@@ -140,7 +141,8 @@ def _header(function: llvm.FuncOp, names: Sequence[str]) -> tuple[str, str, str]
     return linkage, f"{result} @{name}({', '.join(parameters)})", attributes
 
 
-def _declaration(function: llvm.FuncOp) -> str:
+def _declaration(function: Operation) -> str:
+    assert isinstance(function, llvm.FuncOp)
     _, head, attributes = _header(function, [""] * len(function.function_type.inputs))
     return f"declare {head}{attributes}"
 
@@ -153,16 +155,21 @@ class _FunctionPrinter:
         self.locations: dict[str | None, str] = {}
         self.labels = {block: f"b{n}" for n, block in enumerate(function.body.blocks)}
         self.names: dict[SSAValue, str] = {}
+        self._typed: dict[SSAValue, str] = {}
+        types: dict[int, str] = {}  # by address, since xDSL hashes a type field by field
         self.incoming: dict[SSAValue, list[tuple[SSAValue, Block]]] = defaultdict(list)
         for block in self.labels:
             for value in (*block.args, *(result for op in block.ops for result in op.results)):
                 self.names[value] = _inline_value(value.owner) or f"%v{len(self.names)}"
+                if (key := id(value.type)) not in types:
+                    types[key] = _type(value.type)
+                self._typed[value] = f"{types[key]} {self.names[value]}"
             for successor, arguments in _edges(block.last_op):
                 for parameter, argument in zip(successor.args, arguments, strict=True):
                     self.incoming[parameter].append((argument, block))
 
     def typed(self, *values: SSAValue) -> str:
-        return ", ".join(f"{_type(value.type)} {self.names[value]}" for value in values)
+        return ", ".join([self._typed[value] for value in values])
 
     def lines(self, *, is_shared: bool) -> Iterator[str]:
         names = [self.names[x] for x in self.function.body.blocks[0].args]
@@ -175,9 +182,7 @@ class _FunctionPrinter:
             for value in block.args if position else ():
                 edges = (f"[{self.names[x]}, %{self.labels[b]}]" for x, b in self.incoming[value])
                 yield f"  {self.names[value]} = phi {_type(value.type)} {', '.join(edges)}"
-            yield from (
-                f"  {self._instruction(op)}" for op in block.ops if not isinstance(op, _INLINE)
-            )
+            yield from (f"  {self._instruction(op)}" for op in block.ops if type(op) not in _INLINE)
         yield "}"
 
     def _instruction(self, op: Operation) -> str:
@@ -186,7 +191,8 @@ class _FunctionPrinter:
         properties = _Properties(op)
         text = _INSTRUCTIONS[type(op)](self, op, properties)
         properties.finish()
-        text += "".join(f", !dbg {node}" for node in self._location(op))
+        for node in self._location(op):
+            text += f", !dbg {node}"
         return f"{self.names[op.results[0]]} = {text}" if op.results else text
 
     def _location(self, op: Operation) -> list[str]:
@@ -306,11 +312,13 @@ def _attribute(attribute: Any) -> str:
 
 
 def _inline_value(op: Operation | Block) -> str | None:
+    if type(op) not in _INLINE:
+        return None
     if isinstance(op, llvm.ConstantOp):
         return _constant(op.value, op.result.type)
     if isinstance(op, llvm.AddressOfOp):
         return f"@{_quoted(op.global_name.string_value())}"
-    return "undef" if isinstance(op, llvm.UndefOp) else None
+    return "undef"
 
 
 def _edges(op: Operation | None) -> list[tuple[Block, Sequence[SSAValue]]]:
@@ -337,32 +345,48 @@ def _global(op: llvm.GlobalOp) -> str:
     return text
 
 
-def print_module(
-    module: ModuleOp,
-    metadata: Metadata | None = None,
-    *,
-    elsewhere: Collection[llvm.FuncOp] = (),
-    shared: Collection[llvm.FuncOp] = (),
-) -> str:
-    """A module as LLVM text.
-
-    To print only a part of it, give the functions that are `elsewhere`, which are only declared,
-    and the `shared` ones, which get external linkage.
-    """
-    lines: list[str] = []
+def print_module(module: ModuleOp, metadata: Metadata | None = None) -> str:
+    """A module as LLVM text."""
     metadata = metadata or Metadata(with_places=False)
+    lines = [_top_level(op, module, metadata) for op in module.ops if _is_for_llvm(op)]
+    return "\n".join((*lines, "", *metadata.text(), ""))
+
+
+def print_parts(module: ModuleOp, parts: Sequence[Sequence[llvm.FuncOp]]) -> Iterator[str]:
+    """A module of LLVM text for each part of the functions, which declares the others.
+
+    The functions of all but the first part get external linkage.
+    """
+    divided = {function for part in parts for function in part}
+    heads = {
+        op: _declaration(op)
+        if op in divided
+        else _top_level(op, module, Metadata(with_places=False))
+        for op in module.ops
+        if _is_for_llvm(op)
+    }
+    for part in parts:
+        metadata, is_shared = Metadata(with_places=False), part is not parts[0]
+        own: dict[Operation, str] = {
+            x: _top_level(x, module, metadata, is_shared=is_shared) for x in part
+        }
+        yield "\n".join((*(own.get(op, x) for op, x in heads.items()), "", *metadata.text(), ""))
+
+
+def _is_for_llvm(op: Operation) -> bool:
+    return isinstance(op, llvm.GlobalOp) or llvmx.GPU_CODE not in op.attributes
+
+
+def _top_level(
+    op: Operation, module: ModuleOp, metadata: Metadata, *, is_shared: bool = False
+) -> str:
+    if isinstance(op, llvm.GlobalOp):
+        return _global(op)
+    if not isinstance(op, llvm.FuncOp):
+        raise _unknown(op.name, op)
+    if not op.body.blocks:
+        return f"\n{_declaration(op)}"
     outer = module.parent_op()
     fast_math = llvmx.options_of(outer if isinstance(outer, ModuleOp) else module).fast_math
-    for op in module.ops:
-        if isinstance(op, llvm.GlobalOp):
-            lines.append(_global(op))
-        elif llvmx.GPU_CODE in op.attributes:
-            continue
-        elif not isinstance(op, llvm.FuncOp):
-            raise _unknown(op.name, op)
-        elif op in elsewhere or not op.body.blocks:
-            lines += ("", _declaration(op))
-        else:
-            printer = _FunctionPrinter(op, metadata, fast_math=fast_math)
-            lines += ("", *printer.lines(is_shared=op in shared))
-    return "\n".join((*lines, "", *metadata.text(), ""))
+    printer = _FunctionPrinter(op, metadata, fast_math=fast_math)
+    return "\n".join(("", *printer.lines(is_shared=is_shared)))

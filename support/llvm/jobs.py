@@ -96,8 +96,12 @@ def _known_options() -> frozenset[str]:
     )
 
 
-def _python(*arguments: str, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def python_command(*arguments: str) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment for a Python that finds the modules that this one does."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    return subprocess.run(
-        [sys.executable, "-P", *arguments], input=given, capture_output=True, env=environment
-    )
+    return [sys.executable, "-P", *arguments], environment
+
+
+def _python(*arguments: str, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    command, environment = python_command(*arguments)
+    return subprocess.run(command, input=given, capture_output=True, env=environment)

@@ -1,14 +1,16 @@
-"""Runs LLVM on one job. As a script, it does so in a process of its own, and imports no Lamina."""
+"""Runs LLVM on a job. As a script, it does so in a process of its own, and imports no Lamina."""
 
 from __future__ import annotations
 
 import pickle
 import re
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
 
+READY = b"ready"
 _NARROW_STORE = r"llvm\.masked\.store\.v\d+i(?:8|16|32)\."
 _MASKED = re.compile(rf"^(.* call void @{_NARROW_STORE}.*, )(<\d+ x i1>) (%[^)]+|<[^>]+>)\)", re.M)
 
@@ -78,15 +80,32 @@ def _keep_private(module: llvm.ModuleRef, prefix: str, public: list[str]) -> Non
                 value.name = prefix + re.sub(r"^lamina[._]", "", value.name)
 
 
-if __name__ == "__main__":
-    from types import SimpleNamespace
-
-    fields = SimpleNamespace(**pickle.load(sys.stdin.buffer))
-    for option in fields.raw:
+def _run_with_options(results: str) -> None:
+    """Runs the job on the standard input. Its options may print to the standard output."""
+    job = SimpleNamespace(**pickle.load(sys.stdin.buffer))
+    for option in job.raw:
         llvm.set_option("llvm", option)
     try:
-        outputs = run(fields)
+        outputs = run(job)
     except RuntimeError as error:
         sys.exit(str(error))
-    with open(sys.argv[1], "wb") as file:  # some options print to the standard output
+    with open(results, "wb") as file:
         pickle.dump(outputs, file)
+
+
+def _serve() -> None:
+    """Answers each job on the standard input with its results, until that ends."""
+    answer = READY
+    while True:
+        sys.stdout.buffer.write(answer)
+        sys.stdout.buffer.flush()
+        if not sys.stdin.buffer.peek(1):  # pyright: ignore[reportAttributeAccessIssue]
+            return
+        answer = pickle.dumps(run(SimpleNamespace(**pickle.load(sys.stdin.buffer))))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        _run_with_options(sys.argv[1])
+    else:
+        _serve()

@@ -518,6 +518,11 @@ PYTHON = Notation()
 
 
 def format_size(size: Size, notation: Notation = PYTHON) -> str:
+    return str(size) if type(size) is int else _format_size(size, notation)
+
+
+@remembered
+def _format_size(size: Size, notation: Notation) -> str:
     def operand(size: Size) -> str:
         text = format_size(size, notation)
         bare = isinstance(size, int) or as_variable(size)
