@@ -124,7 +124,7 @@ def conv_transpose(
         return weight.get((first_channel(filter) + channel, own, *taps), 0)
 
     def phase_sum(n: Scalar, *at: Scalar) -> Scalar:
-        phase, place, filter = at[:rank], at[rank:-1], at[-1]
+        place, phase, filter = at[0:-1:2], at[1:-1:2], at[-1]
 
         def term(*point: Scalar) -> Scalar:
             *step, channel = point
@@ -139,15 +139,21 @@ def conv_transpose(
                     factors = [where(is_tap, each, 0) for each in factors]
             return multiply(*factors)
 
-        return reduce("sum", (*steps, depth), term)
+        total = reduce("sum", (*steps, depth), term)
+        return total + element(bias, (filter,)) if bias is not None and is_cropped else total
 
     def interleaved(n: Scalar, filter: Scalar, *at: Scalar) -> Scalar:
-        places = [(index + w.before, w.stride) for index, w in zip(at, windows, strict=True)]
-        total = sums.get((n, *(p % s for p, s in places), *(p // s for p, s in places), filter), 0)
-        return total if bias is None else total + element(bias, (filter,))
+        places = ((index + w.before, w.stride) for index, w in zip(at, windows, strict=True))
+        place = (n, *(part for p, s in places for part in (p // s, p % s)), filter)
+        if is_cropped:
+            return sums[place]
+        return sums.get(place, 0) + (0 if bias is None else element(bias, (filter,)))
 
+    # The phases lie between the places, so the result is a view, unless padding extends it.
+    is_cropped = all(isinstance(w.before, int) and w.before >= 0 for w in windows)
     shares = compute((*strides, *steps, depth, filters), shared_tap)
-    sums = compute((x.shape[0], *strides, *map(sizes.ceildiv, ends, strides), filters), phase_sum)
+    grid = (n for end, s in zip(ends, strides, strict=True) for n in (sizes.ceildiv(end, s), s))
+    sums = compute((x.shape[0], *grid, filters), phase_sum)
     shape = (end - w.before for end, w in zip(ends, windows, strict=True))
     return compute((x.shape[0], filters, *shape), interleaved)
 

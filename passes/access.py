@@ -15,6 +15,9 @@ from ..support import sizes
 from ..support.sizes import Size, Variable
 from ..support.sizes.layouts import linearize
 
+_MAX_STRIDE = 8
+"""Windows that lie further apart than this are read one by one, in vectors along each."""
+
 
 def is_constant(value: SSAValue) -> bool:
     if isinstance(value.type, loop.BufferType):
@@ -62,8 +65,10 @@ def tile_axis(stage: Stage) -> Variable | None:
         if not is_constant(load.source) and all(distance(offset, x) < math.inf for x in axes):
             # Too large to rearrange, as in a depthwise convolution: follow it.
             nearest = min(reversed(axes), key=lambda name: distance(offset, name))
-            along = min(distance(offset, axis.variable) for axis in reduction.axes)
-            return nearest if windows or distance(offset, nearest) <= along else None
+            summed = min(reduction.axes, key=lambda axis: distance(offset, axis.variable))
+            if distance(offset, nearest) <= distance(offset, summed.variable):
+                return nearest
+            return nearest if windows and distance(offset, nearest) <= _MAX_STRIDE else None
     # A constant can be packed to suit any of its axes, for free.
     packed = [x for x in axes if any(is_constant(y.source) and x in y.variables for y in loads)]
     one_sided = [x for x in axes if x not in windows and any(x not in y.variables for y in loads)]

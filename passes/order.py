@@ -32,6 +32,7 @@ from .llvm.lower import ConvertToLLVMPass
 from .loop.assign import AssignSchedulesPass
 from .loop.bufferize import BufferizePass
 from .loop.checks import HoistChecksPass
+from .loop.concatenations import SplitConcatenationsPass
 from .loop.lanes import ChooseLanesPass
 from .loop.outline import OutlinePass
 from .loop.pack import PackConstantsPass
@@ -100,7 +101,8 @@ _ORDER = (
     FusePass(),
     PadPass(),
     # After fusion, which leaves only the tensors that will be stored.
-    LayoutPass(),
+    _on_cpus(LayoutPass()),
+    _on_gpus(LayoutPass(transposes=False)),
     _on_cpus(GroupPass()),
     # A block has no room for rows of scores whose length is not fixed.
     _on_gpus(GroupPass(chains=False)),
@@ -115,6 +117,8 @@ _ORDER = (
     _on_cpus(RaisePass()),
     # Only a stage can be given threads that its author did not ask for.
     _on_gpus(RaisePass(any_nest=True)),
+    # After layouts are fixed, since a part is written in place only in the result's own order.
+    _on_cpus(SplitConcatenationsPass()),
     _on_cpus(WinogradPass()),
     # After the user's schedules have found their stages, which they expect as written.
     _on_cpus(GroupStencilsPass()),

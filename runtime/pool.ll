@@ -11,17 +11,18 @@
 ; the caller's floating-point mode.
 %job = type { ptr, ptr, i64, i64, i64, ptr, i32, i64 }
 
-; Bits 0 to 15 count the workers inside the job, bit 16 says that more may enter, and the
-; bits above number the job.
+; Bits 0 to 15 count the workers inside the job, bit 16 says that more may enter, bits 17 to 31
+; give the threads that it has work for, and the bits above number the job.
 @gate = internal global i64 0, align 128
 @job = internal global %job zeroinitializer, align 128
 @owned = internal global i32 0, align 128
 @workers = internal global i64 0
 @is_set_up = internal global i1 false
 @sleepers = internal global i64 0, align 128
-; Room for any system's pthread_mutex_t and pthread_cond_t.
+; Room for any system's pthread_mutex_t and pthread_cond_t. Workers sleep in tiers, of the numbers
+; 1, 2 to 3, 4 to 7 and so on, so that a small job wakes few.
 @mutex = internal global [128 x i8] zeroinitializer, align 64
-@wake = internal global [128 x i8] zeroinitializer, align 64
+@wake = internal global [16 x [128 x i8]] zeroinitializer, align 64
 
 declare i32 @pthread_atfork(ptr, ptr, ptr)
 declare i32 @pthread_attr_init(ptr)
@@ -38,7 +39,7 @@ declare i32 @sched_yield()
 
 ; Runs task(context, begin, end, thread) over [0, count), in chunks of at least `grain`.
 ; Returns 0, or the highest status that a task returned.
-define i32 @lamina_parallel_for(ptr %task, ptr %context, i64 %count, i64 %grain, i64 %threads) {
+define i32 @lamina_parallel_for(ptr %task, ptr %context, i64 %count, i64 %grain, i64 %most) {
 entry:
   %worth = icmp sgt i64 %count, %grain
   br i1 %worth, label %claim, label %alone
@@ -53,6 +54,10 @@ alone:
   ret i32 %result
 
 prepare:
+  %last = sub i64 %count, 1
+  %others = udiv i64 %last, %grain
+  %useful = add i64 %others, 1
+  %threads = call i64 @llvm.umin.i64(i64 %useful, i64 %most)
   call void @hire(i64 %threads)
   %cursors = alloca [16 x i64], i64 %threads, align 128
   %pieces = mul i64 %threads, 32
@@ -78,8 +83,13 @@ share:
   %more = icmp ult i64 %next, %threads
   br i1 %more, label %share, label %open
 
-open:                     ; the next job's number, and the open bit
-  atomicrmw add ptr @gate, i64 u0x30000 seq_cst
+open:                     ; the last job is closed and empty, so nobody else writes the gate
+  %closed = load atomic i64, ptr @gate monotonic, align 8
+  %filled = or i64 %closed, u0xFFFFFFFF
+  %numbered = add i64 %filled, u0x10001
+  %room = shl i64 %threads, 17
+  %opened = or i64 %numbered, %room
+  store atomic i64 %opened, ptr @gate seq_cst, align 8
   %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
   %any = icmp ne i64 %asleep, 0
   br i1 %any, label %rouse, label %work
@@ -87,8 +97,15 @@ open:                     ; the next job's number, and the open bit
 rouse:
   call i32 @pthread_mutex_lock(ptr @mutex)
   call i32 @pthread_mutex_unlock(ptr @mutex)
-  call i32 @pthread_cond_broadcast(ptr @wake)
-  br label %work
+  br label %tier
+
+tier:
+  %lowest = phi i64 [ 1, %rouse ], [ %higher, %tier ]
+  %signal = call ptr @tier_of(i64 %lowest)
+  call i32 @pthread_cond_broadcast(ptr %signal)
+  %higher = shl i64 %lowest, 1
+  %wanted = icmp ult i64 %higher, %threads
+  br i1 %wanted, label %tier, label %work
 
 work:
   call void @work(i64 0)
@@ -121,9 +138,39 @@ define void @lamina_pool_reset() {
 }
 
 define internal void @initialize_locks() {
+entry:
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
-  call i32 @pthread_cond_init(ptr @wake, ptr null)
+  br label %tier
+
+tier:
+  %number = phi i64 [ 0, %entry ], [ %next, %tier ]
+  %signal = getelementptr [128 x i8], ptr @wake, i64 %number
+  call i32 @pthread_cond_init(ptr %signal, ptr null)
+  %next = add i64 %number, 1
+  %more = icmp ult i64 %next, 16
+  br i1 %more, label %tier, label %done
+
+done:
   ret void
+}
+
+; The condition variable that a worker sleeps on.
+define internal ptr @tier_of(i64 %thread) {
+  %zeros = call i64 @llvm.ctlz.i64(i64 %thread, i1 true)
+  %number = sub i64 63, %zeros
+  %signal = getelementptr [128 x i8], ptr @wake, i64 %number
+  ret ptr %signal
+}
+
+; Whether the gate shows a job that a worker has not seen, and that has work for it.
+define internal i1 @calls_for(i64 %gate, i64 %seen, i64 %thread) {
+  %number = lshr i64 %gate, 32
+  %new = icmp ne i64 %number, %seen
+  %room = lshr i64 %gate, 17
+  %threads = and i64 %room, u0x7FFF
+  %wanted = icmp ult i64 %thread, %threads
+  %both = and i1 %new, %wanted
+  ret i1 %both
 }
 
 define internal i64 @share_start(i64 %owner, i64 %count, i64 %threads) {
@@ -142,8 +189,7 @@ entry:
   %chunk = extractvalue %job %job, 3
   %threads = extractvalue %job %job, 4
   %cursors = extractvalue %job %job, 5
-  %wanted = icmp ult i64 %thread, %threads
-  br i1 %wanted, label %share, label %done
+  br label %share
 
 share:
   %visited = phi i64 [ 0, %entry ], [ %visited.next, %spent ]
@@ -217,7 +263,7 @@ done:
   ret void
 }
 
-; Polls the gate for a fraction of a millisecond after each job, and then sleeps.
+; Polls the gate for a fraction of a millisecond after each job that it joins, and then sleeps.
 define internal ptr @worker(ptr %argument) {
 entry:
   %thread = ptrtoint ptr %argument to i64
@@ -229,8 +275,8 @@ poll:
   %spins = phi i64 [ 0, %entry ], [ %spun, %idle ], [ 0, %enter ], [ 0, %work ],
                    [ 0, %missed ], [ 0, %awake ]
   %gate = load atomic i64, ptr @gate monotonic, align 8
-  %number = lshr i64 %gate, 17
-  %new = icmp ne i64 %number, %seen
+  %number = lshr i64 %gate, 32
+  %new = call i1 @calls_for(i64 %gate, i64 %seen, i64 %thread)
   br i1 %new, label %arrive, label %idle
 
 arrive:
@@ -267,12 +313,12 @@ retire:                   ; counted first, so that a job opened from here on wak
 
 doze:
   %latest = load atomic i64, ptr @gate seq_cst, align 8
-  %latest.number = lshr i64 %latest, 17
-  %quiet = icmp eq i64 %latest.number, %seen
-  br i1 %quiet, label %sleep, label %awake
+  %called = call i1 @calls_for(i64 %latest, i64 %seen, i64 %thread)
+  br i1 %called, label %awake, label %sleep
 
 sleep:
-  call i32 @pthread_cond_wait(ptr @wake, ptr @mutex)
+  %signal = call ptr @tier_of(i64 %thread)
+  call i32 @pthread_cond_wait(ptr %signal, ptr @mutex)
   br label %doze
 
 awake:

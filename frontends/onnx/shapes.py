@@ -11,11 +11,13 @@ import numpy as np
 
 from ... import ops
 from ...lang.tensor import Tensor
-from ...lang.tracer import Tracer, known_facts
+from ...lang.tracer import Tracer, known_facts, require
 from ...ops.shapes import broadcast_shapes, normalize_axes, normalize_axis, require_equal
 from ...support import sizes
+from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
+from ...support.sizes.facts import at_most
 from .files import read_dtype
 from .node import Node, Table, measured
 
@@ -63,6 +65,9 @@ def constant_of_shape(node: Node) -> Tensor:
     return ops.full(node.extents(0), value.item(), value.dtype)
 
 
+_LAST_EXACT = {DType.f32: 2**24, DType.f64: 2**53}
+
+
 @table.converts("Range")
 def arange(node: Node) -> Tensor:
     node.ignore("stash_type")  # 16-bit floats are widened anyway
@@ -71,7 +76,26 @@ def arange(node: Node) -> Tensor:
         return ops.arange(*map(node.scalar, range(3)), dtype)
     if dtype.kind != "f" and known[2] and isinstance(step := node.scalar(2), int):
         return ops.arange(node.extent(0, signed=True), node.extent(1, signed=True), step, dtype)
+    if None not in (whole := [_whole_number(node, n) for n in range(3)]):
+        if isinstance(whole[2], int) and whole[2]:
+            for end in whole[:2]:
+                reason = (
+                    f"the end of a Range of {dtype} must be a number that {dtype} holds exactly"
+                )
+                require(at_most(sizes.maximum(end, -end), _LAST_EXACT[dtype]), reason)
+            return ops.arange(*whole, dtype)
     return ops.dynamic_arange(*node.inputs)
+
+
+def _whole_number(node: Node, position: int) -> Any:
+    """An input of floats as an integer or a size, if it is a small constant or a cast of a size."""
+    if node[position].dtype not in _LAST_EXACT or node[position].size != 1:
+        return None
+    is_cast = (cast := node.maker(position, "Cast")) and cast[0].dtype.kind == "i"
+    (value,) = (cast.known(0) if cast and is_cast else node.known(position)) or [None]
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < 2**16 else None
+    return value
 
 
 @table.converts("Reshape")

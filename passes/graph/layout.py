@@ -1,6 +1,6 @@
 """`graph-layout`: chooses the order in which each intermediate tensor lies in memory.
 
-Any stage can read and write any order, so no transposes are added. A contraction puts its
+Any stage can read and write any order, so no transposes are needed. A contraction puts its
 vector axis last, which makes a convolution's result channel-last, and other stages follow what
 they read. So one layout runs through a whole network.
 """
@@ -21,7 +21,9 @@ from ...dialects.compute.stage import Stage
 from ...support import sizes
 from ...support.sizes import Variable
 from ..access import distance, leading_load, offset_of, tile_axis
+from ..calls.call_graph import CallGraph
 from ..rewriting import functions_in
+from .ends import transpose_ends
 
 
 def _innermost(stage: Stage) -> Variable | None:
@@ -67,15 +69,23 @@ class LayoutPass(ModulePass):
 
     A contraction puts the axis that it vectorizes last, which makes a convolution's result
     channels-last. Other stages follow the tensor that they read. Any stage can read any order, so
-    no transpose is added. Results, and the operands of calls, stay row-major.
+    a transpose is added only where a convolution reads an argument or writes a result. Results,
+    and the operands of calls, stay row-major.
     """
 
     name = "graph-layout"
 
+    transposes: bool = True
+    """Whether a convolution at either end of the program gets a channels-last copy there."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        calls = CallGraph(op)
         for function in functions_in(op, graph.FuncOp):
+            is_whole = self.transposes and not calls.sites[function]
+            given = transpose_ends(function) if is_whole else set()
             # Results, and the operands of whatever is not a stage, keep their order.
             pinned = {operand for user in function.block.ops for operand in user.operands}
+            pinned |= given
             for compute in function.block.ops:
                 if isinstance(compute, graph.ComputeOp) and compute.result not in pinned:
                     stage = compute.stage

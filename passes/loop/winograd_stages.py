@@ -25,6 +25,7 @@ from ...support.targets import Target
 from ..access import distance, offset_of
 from ..schedule.cpu.chains import stage_alone
 from ..schedule.cpu.processor import CPU
+from ..schedule.cpu.tasks import FEW_THREADS, TASKS_PER_THREAD
 from ..schedule.cpu.tiles import tiles_within_a_task
 from ..schedule.planning.knobs import Knobs
 from ..schedule.planning.plan import Plan
@@ -38,9 +39,6 @@ _WEIGHT_TRANSFORM = (
 )
 _BLOCK_TILES = 24
 """The tiles that go through all three stages together. Most register tiles' heights divide it."""
-_BLOCKS_PER_THREAD = 4
-_FEW_THREADS = 4
-"""With more, an image of middling size has too few blocks to keep them all busy."""
 
 
 def _scaled(factor: float, x: Expr, y: Expr) -> Expr:
@@ -198,7 +196,7 @@ def winograd_schedule(group: loop.GroupOp, found: Convolution, target: Target) -
 
     channels = found.channel.extent + found.filter.extent
     conditions = [at_most(_BLOCK_TILES * PATCH**2 * channels * _F32.itemsize, target.l2_bytes)]
-    if target.threads > _FEW_THREADS:
-        least = _BLOCKS_PER_THREAD * target.threads * _BLOCK_TILES
+    if target.threads > FEW_THREADS:
+        least = TASKS_PER_THREAD * target.threads * _BLOCK_TILES
         conditions.append(at_most(least, schedule.extent(tiles)))
     return loop.ScheduleAttr(schedule.variants([(conditions, in_blocks), ([], whole)]))

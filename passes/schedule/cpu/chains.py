@@ -6,20 +6,23 @@ stay in cache. Within it, each stage is arranged as it would be alone.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ....dialects.loop import Variant
-from ....support.sizes import Variable
+from ....support import sizes
+from ....support.sizes import Size, Variable
 from ....support.sizes.axes import inside
 from ....support.targets import Target
 from ..planning.knobs import Knobs
 from ..planning.plan import Plan
 from ..planning.recorder import Recorder
 from .rows import schedule_rows
+from .tasks import FEW_THREADS, TASKS_PER_THREAD
 from .tiles import tiles_within_a_task
 
-_BLOCK_ROWS = 64
+_BLOCK_ROWS, _MIN_BLOCK_ROWS = 64, 16
 
 
 def schedule_chain(
@@ -32,7 +35,8 @@ def schedule_chain(
     tasks = [name for name in spatial if name in along]
     rows = [name for name in spatial if name not in along]
     if rows:
-        block, _ = schedule.split(rows.pop(), knobs.block or _BLOCK_ROWS)
+        count = math.prod(map(schedule.extent, spatial))
+        block, _ = schedule.split(rows.pop(), knobs.block or _rows_in_block(count, target))
         tasks += [*rows, block]
     schedule.reorder(
         [*tasks, *(name for name in schedule.plan.nests[-1].names if name not in tasks)]
@@ -49,6 +53,14 @@ def schedule_chain(
             steps = schedule_rows(part, target, knobs)[0].steps
         schedule.replay(step for step in steps if step.name != "parallel")
     return schedule.variant()
+
+
+def _rows_in_block(rows: Size, target: Target) -> Size:
+    """Fewer than the most, where there are too few rows in all to keep the threads busy."""
+    if target.threads <= FEW_THREADS:
+        return _BLOCK_ROWS
+    steps = rows // (_MIN_BLOCK_ROWS * (TASKS_PER_THREAD - 1) * target.threads)
+    return _MIN_BLOCK_ROWS * sizes.maximum(sizes.minimum(steps, _BLOCK_ROWS // _MIN_BLOCK_ROWS), 1)
 
 
 def stage_alone(schedule: Recorder, position: int) -> Recorder:

@@ -28,6 +28,7 @@ from ...access import distance, is_constant, offset_of
 from ..planning.knobs import Knobs
 from ..planning.recorder import Option, Recorder
 from .rows import lanes_for
+from .tasks import FEW_THREADS, TASKS_PER_THREAD
 
 _MAX_ROWS = 8
 """The most rows in a tile. Each needs a pointer, and x86-64 has few general registers."""
@@ -35,6 +36,8 @@ _TAIL_FREE_RATE = 0.75
 _TYPICAL_EXTENT = 128
 _BLOCK_ROWS = 256
 """The rows that share one pass over a panel."""
+_MIN_BLOCK_TILES = 4
+"""With fewer, copying a panel would take as long as using it."""
 _PANELS_PER_COPY = 8
 """The panels that share one copy of a block of rows."""
 _LINE_ELEMENTS = 16
@@ -264,10 +267,11 @@ class _Tiler:
         panel, inside = schedule.split(roles.column, tile.width)
         vector, lane = schedule.split(inside, tile.lanes)
         tasks, between, spread = [*roles.outer, panel], [], [vector]
+        shares_copies = (copied and bool(roles.panels)) or (wide and bool(self.strided)) or deep
         if roles.row:
             row_tiles, row = schedule.split(roles.row, tile.rows)
             spread.insert(0, row)
-            count = math.ceil((knobs.block or _BLOCK_ROWS) / tile.rows)
+            count = self._tiles_in_block(tile, schedule.extent(row_tiles), shares_copies)
             if by_rows:
                 tasks, between = [*roles.outer, row_tiles], [panel]
             elif schedule.plan.facts.proves(at_most(schedule.extent(row_tiles), count)):
@@ -275,6 +279,8 @@ class _Tiler:
             else:
                 block, within = schedule.split(row_tiles, count)
                 tasks, between = [*roles.outer, block, panel], [within]
+            if not shares_copies and self.target.threads > FEW_THREADS:  # each tile is a task
+                tasks, between = [*tasks, *between], []
         reductions, copied_at = list(roles.reductions), panel
         if strided := self.strided * wide:
             tasks[-1], copied_at = schedule.split(panel, _PANELS_PER_COPY)
@@ -309,6 +315,19 @@ class _Tiler:
         for operand in strided:
             schedule.step("cache_read", operand, rows_at)
         return schedule
+
+    def _tiles_in_block(self, tile: Tile, tiles: Size, shares_copies: bool) -> Size:
+        """How many of the tiles of rows share one pass over a panel."""
+        most = math.ceil((self.knobs.block or _BLOCK_ROWS) / tile.rows)
+        if self.target.threads <= FEW_THREADS or self.knobs.block:
+            return most
+        blocks = sizes.ceildiv(tiles, most)
+        if shares_copies:  # a block is one task, so lower ones keep more threads busy
+            others = math.prod(map(self.schedule.extent, self.roles.outer))
+            panels = sizes.maximum(others * sizes.ceildiv(self.columns, tile.width), 1)
+            wanted = sizes.ceildiv(TASKS_PER_THREAD * self.target.threads, panels)
+            blocks = sizes.maximum(blocks, sizes.minimum(wanted, tiles // _MIN_BLOCK_TILES))
+        return sizes.maximum(sizes.ceildiv(tiles, sizes.maximum(blocks, 1)), 1)
 
     def sweep(self) -> Recorder:
         """Arranges a few rows against a large operand, to read that once and in memory order."""

@@ -1,0 +1,79 @@
+"""Gives a convolution at either end of a program the layout that it would have in the middle.
+
+A caller's images have their channels first. Vectors run along the channels, so they would gather
+the pixels and scatter the results. A transpose moves whole vectors, and costs much less.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from ...dialects import graph
+from ...dialects.attributes import spec_of
+from ...dialects.compute.expressions import Load, find
+from ...dialects.compute.stage import Stage
+from ...support import sizes
+from ...support.sizes import Size
+from ...support.sizes.axes import Axis
+from ..access import is_constant, tile_axis
+
+_MIN_CHANNELS = 16
+
+
+def _copy(source: SSAValue, order: Sequence[int]) -> graph.ComputeOp:
+    spec = spec_of(source)
+    axes = tuple(Axis(sizes.index(f"i{n}"), extent) for n, extent in enumerate(spec.shape))
+    stage = Stage(spec.dtype, axes, Load(spec.dtype.signless, source, tuple(x.index for x in axes)))
+    return graph.ComputeOp.of(stage, graph.TensorType(graph.Layout(spec, tuple(order))))
+
+
+def _is_long(extent: Size) -> bool:
+    return isinstance(extent, int) and extent >= _MIN_CHANNELS
+
+
+def _channels_first(stage: Stage) -> Iterator[tuple[SSAValue, int]]:
+    """Each argument that windows slide over in memory order, and the dimension of its channels."""
+    weights = [x for side in stage.factors or () for x in find(side, Load) if is_constant(x.source)]
+    names = {name for load in weights for name in load.variables}
+    for load in stage.loads if weights and stage.window_axes else ():
+        if isinstance(load.source, BlockArgument) and not load.operands and load.indices:
+            *outer, last = (sizes.variables(index) for index in load.direct_indices)
+            shape = spec_of(load.source).shape
+            found = [n for n, x in enumerate(outer) if x and x <= names and _is_long(shape[n])]
+            if last & stage.window_axes and len(found) == 1:
+                yield load.source, found[0]
+
+
+def _scatters(stage: Stage) -> bool:
+    """Whether a product's vectors would run across the rows of a row-major result."""
+    names, column = [axis.variable for axis in stage.axes], tile_axis(stage)
+    if column is None or not stage.factors:
+        return False
+    own, *later = (axis.extent for axis in stage.axes[names.index(column) :])
+    return _is_long(own) and sizes.estimate(math.prod(later)) >= _MIN_CHANNELS
+
+
+def transpose_ends(function: graph.FuncOp) -> set[SSAValue]:
+    """Adds the copies, and returns those of the arguments, whose order is now chosen."""
+    copies, results = dict[tuple[SSAValue, int], SSAValue](), set(graph.returned(function.block))
+    for op in [x for x in function.block.ops if isinstance(x, graph.ComputeOp)]:
+        stage, before, images = op.stage, list[Operation](), dict[SSAValue, SSAValue]()
+        for source, axis in _channels_first(stage):
+            if (source, axis) not in copies:
+                others = (n for n in range(len(spec_of(source).shape)) if n != axis)
+                before.append(copy := _copy(source, [*others, axis]))
+                copies[source, axis] = copy.result
+            images[source] = copies[source, axis]
+        stage = stage.map_sources(lambda x, images=images: images.get(x, x)) if images else stage
+        is_result = op.result in results and _scatters(stage)
+        if images or is_result:
+            new = graph.ComputeOp.of(stage, op.result.type)
+            after = [_copy(new.result, range(len(stage.axes)))] if is_result else []
+            for each in (ops := [*before, new, *after]):
+                each.location = op.location
+            Rewriter.replace_op(op, ops)
+    return set(copies.values())
