@@ -20,8 +20,6 @@ from turns import THREADS
 
 import lamina as lm
 
-_TOLERANCE = 1e-4
-"""The largest error, as a share of the largest result."""
 _LIMIT = 1.5
 """The summary names the cases whose ratio is above this."""
 _ROUNDS, _TURN_SECONDS, _MIN_CALLS = 3, 0.015, 2
@@ -44,14 +42,14 @@ def _turn(function: Callable[[], object], threads: int) -> float:
     return statistics.median(times)
 
 
-def _agrees(actual: np.ndarray, expected: np.ndarray, slack: int) -> bool:
+def _agrees(actual: np.ndarray, expected: np.ndarray, case: Case) -> bool:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False
     if np.array_equal(actual, expected):
         return True
     if expected.dtype.kind != "f":
-        return bool(np.abs(actual.astype(np.int64) - expected.astype(np.int64)).max() <= slack)
-    return bool(np.abs(actual - expected).max() <= _TOLERANCE * np.abs(expected).max())
+        return bool(np.abs(actual.astype(np.int64) - expected.astype(np.int64)).max() <= case.slack)
+    return bool(np.abs(actual - expected).max() <= case.tolerance * np.abs(expected).max())
 
 
 def measure(case: Case, threads: int) -> list[tuple[float, float]]:
@@ -66,7 +64,7 @@ def measure(case: Case, threads: int) -> list[tuple[float, float]]:
         feed: dict[str, Any] = case.feed(sizes)
         actual, expected = program(**feed), _session(encoded, threads).run(None, feed)
         pairs = zip(actual if isinstance(actual, tuple) else [actual], expected, strict=True)
-        if not all(_agrees(x, np.asarray(y), case.slack) for x, y in pairs):
+        if not all(_agrees(x, np.asarray(y), case) for x, y in pairs):
             raise ValueError(f"it disagrees with ONNX Runtime at {dict(sizes)}")
         del actual, expected, pairs
         ours, theirs = list[float](), list[float]()

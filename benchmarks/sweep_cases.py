@@ -53,7 +53,9 @@ def sides(*triples: tuple[int, int, int], **others: int) -> list[Sizes]:
 def case(name: str, sizes: Sequence[Sizes], *operands: Any, **attributes: Any) -> Case:
     """`name` is the operator's, and then the variant's."""
     kind, _, variant = name.partition(" ")
-    options = {key: attributes.pop(key) for key in ("opset", "slack") if key in attributes}
+    options = {
+        key: attributes.pop(key) for key in ("opset", "slack", "tolerance") if key in attributes
+    }
     return Case(Node(kind, *operands, **attributes), sizes, variant, **options)
 
 
@@ -295,7 +297,8 @@ def _resampling() -> Iterator[Case]:
     yield case("Resize masks", maps, image(21), None, None, [512] * 2, axes=[2, 3], mode="linear")
     for variant, options in {
         "nearest": {},
-        "linear": {"mode": "linear"},
+        # ONNX Runtime finds positions in float32, which past 1024 is good to 1e-4 of a pixel.
+        "linear": {"mode": "linear", "tolerance": 1e-3},
         "antialiased": {"mode": "cubic", "antialias": 1},
     }.items():
         operands = image(3), None, None, [224, 224]

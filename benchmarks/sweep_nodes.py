@@ -73,6 +73,8 @@ class Case:
     opset: int = 21
     slack: int = 0
     """By how much integer results may differ, as they do where a float rounds near a tie."""
+    tolerance: float = 1e-4
+    """The largest error of a float, as a share of the largest result."""
 
     @property
     def name(self) -> str:

@@ -12,9 +12,10 @@ from ..support import sizes
 from ..support.sizes import Size
 from .arguments import check_choice, check_floats, library_function, require_shape
 from .elementwise import clip, floor, minimum, where
-from .interpolation import MODES, interpolated, require_pixels, unrolled_sum
+from .interpolation import MODES, Images, unrolled_sum
 from .precision import rounding_once
 from .shapes import as_shape
+from .views import moveaxis
 
 
 @library_function
@@ -78,7 +79,7 @@ def grid_sample(
     check_choice("grid_sample's mode", mode, MODES)
     check_choice("grid_sample's padding_mode", padding_mode, paddings)
     check_floats("grid_sample's grid", grid)
-    require_pixels(x)
+    images = Images(x)
     require_shape(f"a grid of points in {x}", grid, "batch", *["extent"] * rank, rank)
     bring_inside = paddings[padding_mode]
 
@@ -87,6 +88,10 @@ def grid_sample(
         for axis, size in enumerate(x.shape[2:]):
             place = (grid[(n, *at, rank - 1 - axis)] + 1) / 2 * (real(size - 1) + 2 * inset) - inset
             places.append(bring_inside(place, size) if bring_inside and mode != "cubic" else place)
-        return interpolated(x, (n, channel), places, mode, bring_inside).astype(x.dtype)
+        return images.interpolated(n, channel, places, mode, bring_inside).astype(x.dtype)
 
-    return compute((*x.shape[:2], *grid.shape[1:-1]), body)
+    (batch, channels), points = x.shape[:2], grid.shape[1:-1]
+    if not images.has_channels_last:
+        return compute((batch, channels, *points), body)
+    pixels = compute((batch, *points, channels), lambda n, *at: body(n, at[-1], *at[:-1]))
+    return moveaxis(pixels, -1, 1)

@@ -11,16 +11,19 @@ from ..lang import scalar
 from ..lang.scalar import Scalar
 from ..lang.tensor import Tensor
 from ..lang.tracer import require
+from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from ..support.sizes.facts import at_most
 from .elementwise import clip, floor, maximum, rint, where
 from .shapes import element
+from .views import moveaxis
 
 MODES = ("nearest", "linear", "cubic")
 RADII = {"linear": 1, "cubic": 2}
 """How many elements a filter reads on each side of a place."""
+_MANY_CHANNELS = 8
 
 
 def filter_weight(distance: Scalar, mode: str, a: float = -0.75) -> Scalar:
@@ -37,41 +40,59 @@ def unrolled_sum(terms: Iterable[Scalar]) -> Scalar:
     return functools.reduce(scalar.add, terms)
 
 
-def interpolated(
-    x: Tensor,
-    outer: Sequence[Any],
-    places: Sequence[Scalar],
-    mode: str = "linear",
-    bring_inside: Callable[[Scalar, Size], Scalar] | None = None,
-) -> Scalar:
-    """`x[*outer, *places]`, where the places are floats.
+class Images:
+    """A batch of images, `[batch, channels, ...]`, to be read between their pixels.
 
-    A neighbour outside `x` is zero, unless `bring_inside(position, extent)` moves it into `x`.
+    With many channels it reads a channels-last copy, in which one vector holds a pixel's channels.
+    They then share the work of finding the neighbours of a place, and their weights.
     """
-    choices = []
-    for place, extent in zip(places, x.shape[len(outer) :], strict=True):
-        if mode == "nearest":
-            taps = [(rint(place), None)]
-        else:
-            wholes = (floor(place) + n for n in range(1 - RADII[mode], 1 + RADII[mode]))
-            taps = [(whole, filter_weight(whole - place, mode)) for whole in wholes]
-        if bring_inside:
-            taps = [(bring_inside(whole, extent), weight) for whole, weight in taps]
-        choices.append([(whole.astype(DType.i64), weight, extent) for whole, weight in taps])
 
-    def term(corner: Sequence[tuple[Scalar, Scalar | None, Size]]) -> Scalar:
-        value = element(x, (*outer, *(clip(index, 0, size - 1) for index, _, size in corner)))
-        for index, weight, size in corner:
+    def __init__(self, x: Tensor) -> None:
+        require_pixels(x)
+        self._extents = x.shape[2:]
+        self.has_channels_last = sizes.estimate(x.shape[1]) >= _MANY_CHANNELS
+        self._stored = moveaxis(x, 1, -1) if self.has_channels_last else x
+
+    def _pixel(self, image: Any, channel: Any, at: Sequence[Scalar]) -> Scalar:
+        indices = (image, *at, channel) if self.has_channels_last else (image, channel, *at)
+        return element(self._stored, indices)
+
+    def interpolated(
+        self,
+        image: Any,
+        channel: Any,
+        places: Sequence[Scalar],
+        mode: str = "linear",
+        bring_inside: Callable[[Scalar, Size], Scalar] | None = None,
+    ) -> Scalar:
+        """`x[image, channel, *places]`, where the places are floats.
+
+        A neighbour outside is zero, unless `bring_inside(position, extent)` moves it inside.
+        """
+        choices = []
+        for place, extent in zip(places, self._extents, strict=True):
+            if mode == "nearest":
+                taps = [(rint(place), None)]
+            else:
+                wholes = (floor(place) + n for n in range(1 - RADII[mode], 1 + RADII[mode]))
+                taps = [(whole, filter_weight(whole - place, mode)) for whole in wholes]
+            if bring_inside:
+                taps = [(bring_inside(whole, extent), weight) for whole, weight in taps]
+            choices.append([(whole.astype(DType.i64), weight, extent) for whole, weight in taps])
+
+        def term(corner: Sequence[tuple[Scalar, Scalar | None, Size]]) -> Scalar:
+            value = self._pixel(image, channel, [clip(x, 0, size - 1) for x, _, size in corner])
             if not bring_inside:
-                value = where((index >= 0) & (index < size), value, value.dtype(0))
-            value = value if weight is None else value * weight
-        return value
+                tests = ((index >= 0) & (index < size) for index, _, size in corner)
+                value = where(functools.reduce(scalar.bitwise_and, tests), value, value.dtype(0))
+            weights = [weight for _, weight, _ in corner if weight is not None]
+            return value * functools.reduce(scalar.multiply, weights) if weights else value
 
-    return unrolled_sum(map(term, itertools.product(*choices)))
+        return unrolled_sum(map(term, itertools.product(*choices)))
 
 
 def require_pixels(x: Tensor) -> None:
-    """Requires images that `interpolated` can read: no spatial axis may be empty."""
+    """Requires images that can be sampled: no spatial axis may be empty."""
     if x.ndim < 3:
         raise CompileError(f"expected a batch, a channel and at least one more axis, but got {x}")
     for size in x.shape[2:]:

@@ -15,9 +15,9 @@ from ..support.sizes.layouts import row_major
 from .arguments import check_floats, library_function, require_shape
 from .convolution import check_groups
 from .elementwise import where
-from .interpolation import interpolated, require_pixels
+from .interpolation import Images
 from .precision import rounding_once
-from .shapes import as_shape, flat_position, require_equal
+from .shapes import as_shape, element, flat_position, require_equal
 from .windows import Window, window_counts, windows_along, windows_over
 
 
@@ -42,7 +42,7 @@ def deform_conv(
     """
     check_groups(x, weight, groups)
     check_floats("deform_conv", x, offset, weight)
-    require_pixels(x)
+    images = Images(x)
     (batch, channels), (filters, depth, *taps) = x.shape[:2], weight.shape
     if offset_groups < 1:
         raise CompileError(f"deform_conv cannot have {offset_groups} groups of offsets")
@@ -53,18 +53,28 @@ def deform_conv(
     if mask is not None:
         require_shape("deform_conv's mask", mask, batch, offset_groups * tap_count, *counts)
 
-    def sample(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
-        tap, place, group = at[:rank], at[rank:], channel // (channels // offset_groups)
+    def sample(n: Scalar, *at: Scalar) -> Scalar:
+        place, tap, channel = at[:rank], at[rank:-1], at[-1]
+        group = channel // (channels // offset_groups)
         row = group * tap_count + flat_position(tap, row_major(tuple(taps)))
         starts = map(Window.position, windows, place, tap)
         moved = [offset[(n, row * rank + k, *place)] + start for k, start in enumerate(starts)]
-        value = interpolated(x, (n, channel), moved)
+        value = images.interpolated(n, channel, moved)
         return value if mask is None else value * mask[(n, row, *place)]
 
-    columns = compute((batch, channels, *taps, *counts), sample)
-    columns = columns.reshape(batch, groups, depth * tap_count, math.prod(counts))
-    result = weight.reshape(groups, filters // groups, -1) @ columns
-    result = result.reshape(batch, filters, *counts)
+    patches = compute((batch, *counts, *taps, channels), sample)
+    group_filters = filters // groups
+
+    def product(n: Scalar, filter: Scalar, *place: Scalar) -> Scalar:
+        first = filter // group_filters * depth if groups > 1 else 0
+
+        def term(*at: Scalar) -> Scalar:
+            *tap, k = at
+            return element(patches, (n, *place, *tap, first + k)) * weight[(filter, k, *tap)]
+
+        return reduce("sum", (*taps, depth), term)
+
+    result = compute((batch, filters, *counts), product)
     return result if bias is None else result + bias.reshape((filters, *[1] * rank))
 
 

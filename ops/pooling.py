@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from ..lang.compute import compute, reduce
 from ..lang.operator import operator
 from ..lang.scalar import Scalar, where
 from ..lang.tensor import Tensor
+from ..support import sizes
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from ..support.sizes.layouts import row_major
@@ -21,6 +23,9 @@ from .precision import rounding_once
 from .shapes import as_shape, flat_position, index_size
 from .updates import scatter
 from .windows import Window, window_counts, windows_over
+
+_PASS_COST = 4
+"""About how many reads of a window take as long as storing an element for another pass."""
 
 
 def _pooling_windows(
@@ -38,13 +43,34 @@ def _pool(
     fill: float,
     finish: Callable[[Scalar, Sequence[Scalar]], Scalar] = lambda total, at: total,
 ) -> Tensor:
-    def body(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
-        def pixel(*taps: Scalar) -> Scalar:
-            return x.get((n, channel, *map(Window.position, windows, at, taps)), fill)
+    """Reduces each window, and gives `finish(total, position)`."""
+    counts, axes = window_counts(x, windows, ceil_mode), range(len(windows))
 
-        return finish(reduce(kind, [window.taps for window in windows], pixel), at)
+    def along(x: Tensor, chosen: Sequence[int]) -> Tensor:
+        def body(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
+            def pixel(*taps: Scalar) -> Scalar:
+                moved = {
+                    k: windows[k].position(at[k], t) for k, t in zip(chosen, taps, strict=True)
+                }
+                return x.get((n, channel, *map(moved.get, axes, at)), fill)
 
-    return compute((*x.shape[:2], *window_counts(x, windows, ceil_mode)), body)
+            total = reduce(kind, [windows[k].taps for k in chosen], pixel)
+            return finish(total, at) if axes[-1] in chosen else total
+
+        extents = (counts[k] if k in chosen else x.shape[2 + k] for k in axes)
+        return compute((*x.shape[:2], *extents), body)
+
+    return functools.reduce(along, [[k] for k in axes] if _is_separable(windows) else [axes], x)
+
+
+def _is_separable(windows: Sequence[Window]) -> bool:
+    """Whether a pass along each axis in turn is less work than one over whole windows."""
+    taps = [sizes.estimate(window.taps) for window in windows]
+    reads = 0
+    for count, window in zip(taps, windows, strict=True):
+        # An axis's stride thins out the results of the passes before it.
+        reads = (reads + _PASS_COST) * window.stride + count if reads else count
+    return reads < math.prod(taps)
 
 
 @operator

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -14,7 +14,7 @@ from ..lang.compute import compute, reduce
 from ..lang.measure import measure
 from ..lang.scalar import Scalar, as_scalar
 from ..lang.tensor import Tensor, as_tensor
-from ..lang.tracer import require
+from ..lang.tracer import known_facts, require
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
@@ -140,6 +140,70 @@ class _Scaling:
 
 
 @dataclass(frozen=True)
+class _Picks:
+    """A new axis, each of whose `count` elements is one of an old axis."""
+
+    count: Size
+    source: Callable[[Scalar], Scalar]
+
+    @staticmethod
+    def from_table(count: Size, source: Callable[[Scalar], Scalar]) -> _Picks:
+        """Computes each position once, and not again for every row."""
+        return _Picks(count, compute(count, source).__getitem__)
+
+
+def _picked_shape(x: Tensor, picks: Mapping[int, _Picks]) -> list[Size]:
+    return [picks[n].count if n in picks else size for n, size in enumerate(x.shape)]
+
+
+def _sources(at: Sequence[Scalar], picks: Mapping[int, _Picks]) -> list[Scalar]:
+    return [picks[n].source(index) if n in picks else index for n, index in enumerate(at)]
+
+
+def _picked(x: Tensor, picks: Mapping[int, _Picks]) -> Tensor:
+    return compute(_picked_shape(x, picks), lambda *at: element(x, _sources(at, picks)))
+
+
+@dataclass(frozen=True)
+class _Taps:
+    """The inputs that each output along one axis blends. Both tables are `[taps, outputs]`."""
+
+    places: Tensor
+    weights: Tensor
+
+    def skipping_unread(self, old: Size) -> tuple[_Picks, _Taps]:
+        """Picks the inputs that are read, and gives the taps into those.
+
+        With more inputs than taps, each tap gets an input of its own. Otherwise all inputs stay.
+        """
+        places, (taps, _) = self.places, self.places.shape
+        skips = as_scalar(places.size) < old
+
+        def source(row: Scalar) -> Scalar:
+            return where(skips, element(places, (row % taps, row // taps)), row)
+
+        moved = compute(places.shape, lambda tap, i: where(skips, i * taps + tap, places[tap, i]))
+        return _Picks.from_table(sizes.minimum(old, places.size), source), _Taps(
+            moved, self.weights
+        )
+
+    def blended(
+        self, x: Tensor, axis: int, picks: Mapping[int, _Picks], *, is_wide: bool
+    ) -> Tensor:
+        """Blends along `axis`, and picks along others. The taps of a wide filter are a loop."""
+        taps, count = self.places.shape
+
+        def body(*at: Scalar) -> Scalar:
+            def term(tap: Any) -> Scalar:
+                source = replaced(_sources(at, picks), axis, self.places[tap, at[axis]])
+                return self.weights[tap, at[axis]] * element(x, source)
+
+            return reduce("sum", taps, term) if is_wide else unrolled_sum(map(term, range(taps)))
+
+        return compute(replaced(_picked_shape(x, picks), axis, count), body)
+
+
+@dataclass(frozen=True)
 class _Filter:
     """The arguments of `resample` that say how an output is made from the inputs around it."""
 
@@ -155,12 +219,26 @@ class _Filter:
         check_choice("resample's coordinates", self.coordinates, _COORDINATES)
         check_choice("resample's rounding", self.rounding, _ROUNDINGS)
 
-    def along(self, x: Tensor, axis: int, scaling: _Scaling) -> Tensor:
-        if scaling.whole_scale == 1 and self.coordinates != "tf_half_pixel_for_nn":
+    def resized(self, x: Tensor, scalings: Mapping[int, _Scaling]) -> Tensor:
+        shifts = self.coordinates == "tf_half_pixel_for_nn"
+        scalings = {n: each for n, each in scalings.items() if shifts or each.whole_scale != 1}
+        for axis, scaling in scalings.items():
+            reason = f"axis {axis} of {x} has nothing to resize"
+            require(at_most(sizes.minimum(scaling.new, 1), scaling.old), reason)
+        if not scalings:
             return x
-        reason = f"axis {axis} of {x} has nothing to resize"
-        require(at_most(sizes.minimum(scaling.new, 1), scaling.old), reason)
-        return (self._nearest if self.mode == "nearest" else self._blended)(x, axis, scaling)
+        if self.mode == "nearest":
+            return _picked(x, {axis: self._nearest(each) for axis, each in scalings.items()})
+        # Along the last axis each read is a gather, so that axis goes when the rows are fewest.
+        axes = sorted(scalings, reverse=not self.antialias)
+        taps = {axis: self._taps(scalings[axis], x.dtype) for axis in axes}
+        picks = dict[int, _Picks]()
+        for axis in () if self.antialias else axes[1:]:
+            if not known_facts().proves(at_most(x.shape[axis], taps[axis].places.size)):
+                picks[axis], taps[axis] = taps[axis].skipping_unread(x.shape[axis])
+        for axis in axes:
+            x, picks = taps[axis].blended(x, axis, picks, is_wide=self.antialias), {}
+        return x
 
     @property
     def _repeats_evenly(self) -> bool:
@@ -170,10 +248,9 @@ class _Filter:
         rounds_down = self.rounding in ("floor", "floor_unless_shrinking")
         return self.coordinates == "asymmetric" and rounds_down
 
-    def _nearest(self, x: Tensor, axis: int, scaling: _Scaling) -> Tensor:
-        shape = replaced(x.shape, axis, scaling.new)
+    def _nearest(self, scaling: _Scaling) -> _Picks:
         if (times := scaling.whole_scale) and self._repeats_evenly:
-            return compute(shape, lambda *at: element(x, replaced(at, axis, at[axis] // times)))
+            return _Picks(scaling.new, lambda index: index // times)
 
         def nearest(index: Scalar) -> Scalar:
             place = scaling.source(index, self.coordinates)
@@ -183,42 +260,32 @@ class _Filter:
                 whole = place.rounded(self.rounding)
             return clip(whole, 0, scaling.old - 1)
 
-        places = compute(scaling.new, nearest)
-        return compute(shape, lambda *at: element(x, replaced(at, axis, places[at[axis]])))
+        return _Picks.from_table(scaling.new, nearest)
 
-    def _blended(self, x: Tensor, axis: int, scaling: _Scaling) -> Tensor:
+    def _taps(self, scaling: _Scaling, dtype: DType) -> _Taps:
         radius: Size = RADII[self.mode]
         if self.antialias:
             radius = scaling.antialiased_radius(radius)
+        wholes = compute(scaling.new, lambda i: scaling.source(i, self.coordinates).whole)
+        fractions = compute(
+            scaling.new, lambda i: scaling.source(i, self.coordinates).fraction(dtype)
+        )
 
-        def place(index: Scalar, tap: Scalar) -> Scalar:
-            return scaling.source(index, self.coordinates).whole + (tap + 1 - radius)
+        def place(tap: Scalar, index: Scalar) -> Scalar:
+            return wholes[index] + (tap + 1 - radius)
 
-        def weight(index: Scalar, tap: Scalar) -> Scalar:
-            fraction = scaling.source(index, self.coordinates).fraction(x.dtype)
-            distance = (tap + 1 - radius).astype(x.dtype) - fraction
-            distance *= minimum(scaling.scale(x.dtype), 1) if self.antialias else 1
+        def weight(tap: Scalar, index: Scalar) -> Scalar:
+            distance = (tap + 1 - radius).astype(dtype) - fractions[index]
+            distance *= minimum(scaling.scale(dtype), 1) if self.antialias else 1
             value = filter_weight(distance, self.mode, self.cubic_coefficient)
-            is_inside = (place(index, tap) >= 0) & (place(index, tap) < scaling.old)
+            is_inside = (place(tap, index) >= 0) & (place(tap, index) < scaling.old)
             return where(is_inside, value, 0) if self.exclude_outside else value
 
-        taps = (scaling.new, 2 * radius)
-        places = compute(taps, lambda *at: clip(place(*at), 0, scaling.old - 1))
-        weights = compute(taps, weight)
+        shape = (2 * radius, scaling.new)
+        weights = compute(shape, weight)
         if self.antialias or self.exclude_outside:
-            weights = weights / reductions.sum(weights, 1, keepdims=True)
-
-        def body(*at: Scalar) -> Scalar:
-            index = at[axis]
-
-            def term(tap: Any) -> Scalar:
-                return weights[index, tap] * element(x, replaced(at, axis, places[index, tap]))
-
-            if self.antialias:
-                return reduce("sum", 2 * radius, term)
-            return unrolled_sum(map(term, range(2 * radius)))
-
-        return compute(replaced(x.shape, axis, scaling.new), body)
+            weights = weights / reductions.sum(weights, 0, keepdims=True)
+        return _Taps(compute(shape, lambda *at: clip(place(*at), 0, scaling.old - 1)), weights)
 
 
 def _by_tensor_of_scales(old: Sequence[Size], scales: Tensor) -> list[_Scaling]:
@@ -334,9 +401,7 @@ def resample(
     result = x
     if mode != "nearest" and x.dtype not in (DType.f32, DType.f64):
         result = x.astype(DType.f32 if x.dtype.bits <= 16 else DType.f64)
-    # The costly gather along the rows goes first, while they are few.
-    for axis in sorted(axes, reverse=True):
-        result = filter.along(result, axis, scalings[axis])
+    result = filter.resized(result, scalings)
     for axis in () if region is None else axes:
         result = _filled_outside(result, axis, scalings[axis], fill)
     return _rounded_to(result, x.dtype)

@@ -105,10 +105,24 @@ def _visits(load: Load, reader: Stage) -> float:
     return math.prod(sizes.estimate(axis.extent) for axis in axes)
 
 
+def _gathers_rows(stage: Stage) -> bool:
+    """Whether it reads several whole rows, at places that data decides, for each of its own."""
+    last = [axis.index for axis in stage.axes[-1:]]
+    return sum(bool(x.operands) and list(x.indices[-1:]) == last for x in stage.loads) > 1
+
+
+def _crosses_rows(load: Load, reader: Stage) -> bool:
+    """Whether it transposes. In such a reader, each load of a gathered row would be a gather."""
+    outer = {axis.index for axis in reader.axes[:-1]}
+    return load.direct_indices[-1] in outer and reader.axes[-1].extent != 1
+
+
 def _pays(producer: Stage, source: SSAValue, reader: Stage) -> bool:
     loads = [load for load in reader.loads if load.source is source]
     nodes = sum(1 for stage in (*[producer] * len(loads), reader) for _ in postorder(stage.body))
     if nodes > _MAX_NODES or len({*producer.sources, *reader.sources}) > _MAX_SOURCES:
+        return False
+    if _gathers_rows(producer) and any(_crosses_rows(load, reader) for load in loads):
         return False
     if find(producer.body, Reduce):
         # The reader becomes the epilogue. The reduction's schedule needs linear indices.

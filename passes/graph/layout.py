@@ -34,8 +34,17 @@ def _innermost(stage: Stage) -> Variable | None:
     if load is None or not names:
         return None
     distances = {name: distance(offset_of(load), name) for name in names}
+    nearest = min(names, key=distances.__getitem__)
+    if distances[nearest] == 1 and load.variables.issuperset(names):
+        return nearest  # even if other axes move it unevenly, as in resampling
     # A load that some axis does not move evenly, such as a broadcast one, says too little.
-    return None if math.inf in distances.values() else min(names, key=distances.__getitem__)
+    return None if math.inf in distances.values() else nearest
+
+
+def _is_gathered(tensor: SSAValue, dimension: int) -> bool:
+    """Whether data decides where some reader reads along this dimension."""
+    readers = (use.operation for use in tensor.uses)
+    return any(isinstance(x, loop.LoadOp) and x.indices.data[dimension] is None for x in readers)
 
 
 def _joined_with(tensor: SSAValue, last: int) -> int | None:
@@ -55,7 +64,8 @@ def _order(stage: Stage, tensor: SSAValue) -> tuple[int, ...]:
     order = list(range(len(names)))
     if innermost is not None:
         position = names.index(innermost)
-        if any(axis.extent != 1 for axis in stage.axes[position + 1 :]):
+        is_inner = all(axis.extent == 1 for axis in stage.axes[position + 1 :])
+        if not is_inner and not _is_gathered(tensor, position):
             order.append(order.pop(position))
     if order and (outer := _joined_with(tensor, order[-1])) is not None:
         order.remove(outer)

@@ -1,8 +1,8 @@
-"""Loads and stores: whole vectors where the lanes are neighbours, and otherwise gathers."""
+"""Loads and stores: whole vectors where the lanes lie together, and otherwise gathers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i32
@@ -15,8 +15,10 @@ from ...support import sizes
 from ...support.caching import cached_property
 from ...support.dtypes import DType
 from ...support.sizes import Size
+from ...support.sizes.layouts import recombined
 from .instructions import CodeBuilder
 from .scopes import CodeScope
+from .shuffles import Stretch, stretches_of
 
 _MAX_FILL_ELEMENTS = 1 << 14
 
@@ -50,6 +52,8 @@ class _VectorAccess:
         self.guard = op.guard.data
         self.offset = buffer.offset(0 if isinstance(x, SSAValue) else x for x in op.positions)
         self.lane = scope.lane.variable if scope.lane else _NO_LANE
+        if sizes.slope(self.offset, self.lane) is None:
+            self.offset = recombined(self.offset, scope.facts)
         self.base, self.computed_offsets = values[op.accessed], list[SSAValue]()
         for position, stride in zip(op.positions, buffer.strides, strict=True):
             if isinstance(position, SSAValue):
@@ -69,6 +73,13 @@ class _VectorAccess:
     @cached_property
     def start(self) -> Size:
         return sizes.substitute(self.offset, {self.lane: 0})
+
+    @cached_property
+    def stretches(self) -> Sequence[Stretch]:
+        """Where the lanes lie, if they are close together but not simply neighbours."""
+        if self.computed_offsets or self.step == 1 or isinstance(self.step, sizes.Symbolic):
+            return ()
+        return stretches_of(self.offset, self.lane, self.lanes or 1)
 
     @property
     def is_masked(self) -> bool:
@@ -123,6 +134,8 @@ def lower_load(
     if access.step == 1 and not access.is_masked:
         pointer = _redirected(access, fill, table) if access.guard else access.pointer(access.start)
         value = access.code.load(pointer, access.type, access.alignment)
+    elif access.stretches:
+        value = _load_stretches(access, fill)
     else:
         rest = [access.mask(), access.code.literal(fill, access.lanes)]
 
@@ -132,6 +145,19 @@ def lower_load(
         value = access.by_step(masked("masked.load"), masked("masked.gather"))
         assert value is not None
     return access.code.compare("ne", value, 0) if access.dtype is DType.bool else value
+
+
+def _load_stretches(access: _VectorAccess, fill: Literal) -> SSAValue:
+    code, mask = access.code, access.mask()
+    value = fills = code.literal(fill, access.lanes)
+    for stretch in access.stretches:
+        unread = code.literal(fill, stretch.width)
+        operands = [access.pointer(stretch.start), stretch.spread(code, mask), unread]
+        elements = code.intrinsic("masked.load", operands, unread.type, access.alignment)
+        value = stretch.picked(code, elements, value)
+    if access.is_masked and any(stretch.is_shared for stretch in access.stretches):
+        return code.select(mask, value, fills)
+    return value
 
 
 def lower_scalar_load(
@@ -191,6 +217,12 @@ def lower_store(op: loop.StoreOp, scope: CodeScope, values: Mapping[SSAValue, SS
             store(code)
         return
     mask = access.mask()
+    if access.stretches and not any(stretch.is_shared for stretch in access.stretches):
+        for stretch in access.stretches:
+            elements, written = (stretch.spread(code, each) for each in (value, mask))
+            operands = [elements, access.pointer(stretch.start), written]
+            code.intrinsic("masked.store", operands, None, access.alignment)
+        return
 
     def masked(name: str) -> Callable[[CodeBuilder, SSAValue], None]:
         def write(code: CodeBuilder, address: SSAValue) -> None:

@@ -132,6 +132,9 @@ class FunctionLowering:
         for name, value in zip(function.size_parameters, given[Role.SIZE], strict=True):
             scope.bind(name, value)
         self.values.update(zip(function.block.args, given[Role.ARGUMENT], strict=True))
+        if isinstance(function, device.KernelOp):  # an entry has yet to check its sizes
+            types = (argument.type for argument in function.block.args)
+            scope.shapes = [x.data.spec.shape for x in types if isinstance(x, loop.BufferType)]
 
     def _end(self, scope: CodeScope) -> Region:
         scope.code.leave(scope.code.number(0, i32))

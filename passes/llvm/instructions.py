@@ -175,7 +175,8 @@ class CodeBuilder:
         return self.shuffle(first, empty, [0] * lanes)
 
     def shuffle(self, first: SSAValue, second: SSAValue, mask: Sequence[int]) -> SSAValue:
-        return self.op(llvm.ShuffleVectorOp, [first, second], first.type, mask=_i32_array(*mask))
+        type = ir_type(dtype_of(first.type), len(mask))
+        return self.op(llvm.ShuffleVectorOp, [first, second], type, mask=_i32_array(*mask))
 
     def _matched(self, *values: SSAValue | int) -> list[SSAValue]:
         """Gives values one type: a number takes the others', and a scalar is broadcast."""

@@ -19,11 +19,18 @@ from ...dialects.primitives.divisions import (
 from ...dialects.scalars import lanes_of
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.sizes import LIMIT, Call, Factor, Function, Size, Variable
+from ...support.sizes import LIMIT, Call, Factor, Function, Shape, Size, Variable
 from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition, Facts, less
 from ...support.sizes.magnitudes import Magnitudes, wrapped
 from .instructions import CodeBuilder
+
+_MAX_TILE = 2**15
+
+
+def _is_tiling(call: Call) -> bool:
+    tile = call.arguments[-1]
+    return call.function is Function.FLOORDIV and isinstance(tile, int) and tile <= _MAX_TILE
 
 
 def _moduli(magnitude: int) -> Iterator[int]:
@@ -48,6 +55,8 @@ class CodeScope:
         self.owners: dict[Variable, CodeScope] = dict(parent.owners) if parent else {}
         """The scope that binds each variable."""
         self.lane: Axis | None = parent.lane if parent else None
+        self.shapes: Sequence[Shape] = parent.shapes if parent else ()
+        """The shapes of the function's buffers, whose sizes are known to fit."""
         self.extent: Size | None = None
         """The trip count, if it is a loop's body."""
         self.unrolled = False
@@ -77,14 +86,28 @@ class CodeScope:
 
     def test_exactly(self, conditions: Sequence[Condition]) -> SSAValue:
         """Like `test`, but a condition fails if its size passes 64 bits."""
-        magnitudes = Magnitudes(self.facts)
+        magnitudes = Magnitudes(self.facts, self.shapes)
         tests = (
             self._agrees(condition.size, modulus)
             for condition in conditions
             for modulus in _moduli(magnitudes.of(condition.size))
             if not self._is_remainder_of_loop(condition.size)
+            and not magnitudes.fits(self._without_counts(condition.size))
         )
         return reduce(partial(self.code.binary, "and"), tests, self.test(conditions))
+
+    def _without_counts(self, size: Size) -> Size:
+        """Drops small multiples of its loops' indices, and of the terms of their extents.
+
+        Those are far from wrapping, in any loop that is short enough to end.
+        """
+        indices = [x for x in sizes.variables(size) if x.is_index and not x.is_signed]
+        limits = [limit for name in indices for limit in self.facts.bounds(name)[1]]
+        totals = (call.arguments[0] for x in limits for call in sizes.calls(x) if _is_tiling(call))
+        counts = {monomial for total in (*limits, *totals) for monomial, _ in sizes.terms(total)}
+        counts.update((name,) for name in indices)
+        terms = sizes.terms(size)
+        return sizes.polynomial(x for x in terms if x[0] not in counts or abs(x[1]) > _MAX_TILE)
 
     def _is_remainder_of_loop(self, size: Size) -> bool:
         """Whether it is close to `total - tile * i` in a loop over the tiles of `total`.

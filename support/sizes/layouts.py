@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from .algebra import (
     Call,
+    Factor,
     Function,
     Shape,
     Size,
     as_call,
     calls,
+    divide_terms,
     factors,
     floordiv,
     is_small_divisor,
@@ -19,6 +21,8 @@ from .algebra import (
     mod,
     terms,
 )
+from .facts import Facts
+from .substitution import map_factors
 from .unknowns import Variable
 
 
@@ -66,3 +70,34 @@ def delinearize(position: Size, shape: Sequence[Size]) -> list[Size]:
         indices.insert(0, mod(position, extent))
         position = floordiv(position, extent)
     return [position, *indices][: len(shape)]
+
+
+def recombined(offset: Size, facts: Facts) -> Size:
+    """An offset with the divisions that cancel taken out, however each index was simplified.
+
+    It writes each remainder with a quotient, and each quotient in one form.
+    """
+
+    def image(factor: Factor) -> Size | None:
+        if isinstance(factor, Variable) or not factor.function.divides:
+            return None
+        dividend, divisor = (map_factors(each, image) for each in factor.arguments)
+        if not _is_count(divisor):
+            return None
+        quotient = facts.simplify(_one_division(dividend, divisor))
+        return quotient if factor.function is Function.FLOORDIV else dividend - divisor * quotient
+
+    joined = map_factors(offset, image)
+    return joined if len(set(calls(joined))) < len(set(calls(offset))) else offset
+
+
+def _one_division(dividend: Size, divisor: Size) -> Size:
+    """`(x // a + y) // b` as `(x + a * y) // (a * b)`, where that is far from wrapping."""
+    whole, rest = divide_terms(dividend, divisor)
+    for call in factors(rest):
+        if isinstance(call, Call) and call.function is Function.FLOORDIV:
+            (scale, others), (inner, step) = isolate(rest, call), call.arguments
+            is_small = others == 0 or (isinstance(step, int) and step < 2**15)
+            if scale == 1 and is_small and _is_count(step) and is_small_divisor(step * divisor):
+                return whole + _one_division(inner + step * others, step * divisor)
+    return floordiv(dividend, divisor)

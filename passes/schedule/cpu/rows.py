@@ -3,8 +3,10 @@ reductions, and groups of stages over the same rows. It follows memory, in vecto
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from ....dialects.compute.expressions import postorder
 from ....dialects.loop import Variant
 from ....support import sizes
 from ....support.sizes import Variable
@@ -17,11 +19,18 @@ from ..planning.stages import stays_in_rows
 
 _TASK_VECTORS = 256
 """The vectors in one elementwise task: enough to hide the cost of finding its place."""
+_SHORT_ROW = 8
 
 
 def lanes_for(nest: Nest, target: Target) -> int:
     dtype = (nest.reduction.term if nest.reduction else nest.value).dtype
     return max(1, target.vector_bytes // max(dtype.itemsize, 4))
+
+
+def elementwise_lanes(nest: Nest, target: Target) -> int:
+    """The lanes for a stage with no reduction. A vector holds more of narrow elements."""
+    widest = max(node.dtype.itemsize for node in postorder(nest.value))
+    return max(lanes_for(nest, target), target.vector_bytes // widest)
 
 
 def schedule_rows(schedule: Recorder, target: Target, knobs: Knobs) -> tuple[Variant, ...]:
@@ -83,50 +92,83 @@ def _vectorize_across(
         )
         schedule.step("vectorize", lane)
         return [*rows, vectors], [lane]
+    across = _transposed_loop(schedule, rows, innermost)
+    is_square = across and sizes.estimate(schedule.extent(across)) >= lanes > 1
+    if rows and (joint := _joint_lanes(schedule, rows[-1], innermost, target)):
+        innermost, lanes, across = schedule.fuse([rows.pop(), innermost]), joint, None
+    elif not is_square:
+        lanes = fitted(min(elementwise_lanes(x, target) for x in nests), schedule.extent(innermost))
     vectors, lane = schedule.split(innermost, lanes)
     schedule.step("vectorize", lane)
-    within, count, most = [vectors, lane], 1, knobs.block or _TASK_VECTORS
-    if (row := _transposed_loop(schedule, rows, lane)) and lanes > 1:
-        blocks, unrolled = schedule.split(row, lanes)
+    within, count = [lane], 1
+    if across and is_square:
+        rows[rows.index(across)], unrolled = schedule.split(across, lanes)
         schedule.step("unroll", unrolled)
-        rows[rows.index(row)], within, count = blocks, [vectors, unrolled, lane], lanes
-    rows.append(within.pop(0))
-    while rows and count < max(most // 8, 2):
-        extent = schedule.extent(rows[-1])
-        if isinstance(extent, int) and extent * count <= most:
-            within.insert(0, rows.pop())
+        within, count = [unrolled, lane], lanes
+    elif across and sizes.estimate(schedule.extent(across)) <= _SHORT_ROW:
+        rows.remove(across)  # all its iterations read the same cache lines
+        within, count = [across, lane], sizes.estimate(schedule.extent(across))
+    tasks, inner = _cut_into_tasks(schedule, [*rows, vectors], count, knobs.block or _TASK_VECTORS)
+    return tasks, [*inner, *within]
+
+
+def _cut_into_tasks(
+    schedule: Recorder, loops: Sequence[Variable], count: int, most: int
+) -> tuple[list[Variable], list[Variable]]:
+    """Divides loops around `count` vectors into those over tasks, and those within one.
+
+    A task has about `most` vectors. A symbolic loop may be short, so a task runs it several times.
+    """
+    outer, tasks, within = list(loops), list[Variable](), list[Variable]()
+    while outer and count < max(most // 8, 2) + bool(tasks):
+        extent, room = schedule.extent(outer[-1]), max(most // count, 1)
+        if isinstance(extent, int) and extent <= room:
+            within.insert(0, outer.pop())
             count *= max(extent, 1)
-        else:
-            rows[-1], inner = schedule.split(rows[-1], max(most // count, 1))
-            return rows, [inner, *within]
-    return rows, within
+            continue
+        task, inner = schedule.split(outer.pop(), room)
+        tasks, within = [task, *tasks], [inner, *within]
+        count = max(count * min(sizes.estimate(extent), room), most // 8)
+        if isinstance(extent, int) or len(tasks) > 1:
+            break
+    return [*outer, *tasks], within
+
+
+def _joint_lanes(
+    schedule: Recorder, outer: Variable, inner: Variable, target: Target
+) -> int | None:
+    """The lanes of a vector that holds several short rows, such as pixels of three colours.
+
+    This is None unless the rows are stored side by side, and are read from close together.
+    """
+    nest, *others = schedule.plan.nests
+    extent, lanes = schedule.extent(inner), lanes_for(nest, target)
+    if others or not isinstance(extent, int) or not 1 < extent <= min(_SHORT_ROW, lanes - 1):
+        return None
+    store, joint = offset_of(nest.store), math.lcm(extent, lanes)
+    is_dense = (sizes.slope(store, outer), sizes.slope(store, inner)) == (extent, 1)
+    steps = (None if x.operands else sizes.slope(offset_of(x), outer) for x in nest.loads)
+    is_near = all(isinstance(step, int) and 0 <= step <= _SHORT_ROW for step in steps)
+    is_long = sizes.estimate(schedule.extent(outer)) * extent >= joint
+    return (
+        joint
+        if is_dense and is_near and is_long and joint <= 3 * lanes and not nest.limits
+        else None
+    )
 
 
 def _transposed_loop(
-    schedule: Recorder, rows: Sequence[Variable], lane: Variable
+    schedule: Recorder, rows: Sequence[Variable], innermost: Variable
 ) -> Variable | None:
-    """The loop that walks the main read in order, if the lanes do not.
-
-    Together they make squares.
-    """
+    """The longest loop that walks the main read in order, if the innermost one does not."""
     nest, *others = schedule.plan.nests
     lead = leading_load(nest.value, nest.names)
-    if (
-        others
-        or lead is None
-        or lead.operands
-        or sizes.slope(offset_of(lead), lane) in (0, 1, None)
-    ):
+    if others or lead is None or lead.operands:
         return None
-    found = (x for x in rows if sizes.slope(offset_of(lead), x) == 1)
-    return next(
-        (
-            x
-            for x in found
-            if sizes.estimate(schedule.extent(x)) >= sizes.estimate(schedule.extent(lane))
-        ),
-        None,
-    )
+    if sizes.slope(offset := offset_of(lead), innermost) in (0, 1, None):
+        return None
+    found = (name for name in rows if sizes.slope(offset, name) == 1)
+    return max(found, key=lambda name: sizes.estimate(schedule.extent(name)), default=None)
 
 
 def _vectorize_along(

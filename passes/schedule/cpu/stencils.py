@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from ....dialects.compute.expressions import postorder
 from ....dialects.loop import Variant, underlying
 from ....dialects.loop.steps import StageRef, split_names
 from ....support.sizes import Variable
@@ -21,7 +20,7 @@ from ..planning.plan import Nest
 from ..planning.recorder import Recorder, fitted
 from ..planning.stages import inline
 from .halos import ROWS, StencilPipeline, Tile, cost, row_loop
-from .rows import lanes_for, schedule_rows
+from .rows import elementwise_lanes, schedule_rows
 
 
 def schedule_stencils(
@@ -95,7 +94,9 @@ def _arrange(
     own = schedule.merge(schedule.in_memory_order(nest, [x for x in nest.names if x not in tasks]))
     if not own:
         return
-    own[-1], lane = schedule.split(own[-1], fitted(_lanes(nest, target), schedule.extent(own[-1])))
+    own[-1], lane = schedule.split(
+        own[-1], fitted(elementwise_lanes(nest, target), schedule.extent(own[-1]))
+    )
     schedule.step("vectorize", lane)
     if rows := next((x for x in own[:-1] if row and x in (row, split_names(row)[1])), None):
         own[own.index(rows)], unrolled = schedule.split(rows, ROWS)
@@ -103,9 +104,3 @@ def _arrange(
         own.append(unrolled)
     units = (x for x in schedule.plan.nests[position].names if x not in (*tasks, *own, lane))
     schedule.reorder([*units, *own, lane])
-
-
-def _lanes(nest: Nest, target: Target) -> int:
-    """Images often have narrow elements, of which a vector holds more."""
-    widest = max(node.dtype.itemsize for node in postorder(nest.value))
-    return max(lanes_for(nest, target), target.vector_bytes // widest)

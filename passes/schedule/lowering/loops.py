@@ -14,8 +14,9 @@ from xdsl.ir import Block, Operation
 
 from ....dialects import loop
 from ....dialects.compute import expressions
-from ....dialects.compute.expressions import Expr, Load, Reduce, find, holds
+from ....dialects.compute.expressions import Check, Expr, Load, Reduce, apply, find, holds
 from ....dialects.loop import Mode, bodies
+from ....dialects.primitives import SELECT
 from ....support import sizes
 from ....support.dtypes import DType, TensorSpec
 from ....support.sizes import Size, Variable
@@ -40,6 +41,8 @@ class Scope:
     """For an unrolled index that may be past a tail, the index to read with."""
     masks: tuple[Condition, ...] = ()
     """The limits that some lanes may fail."""
+    lane: Variable | None = None
+    """The vector loop that the masks are for."""
     cached: Mapping[Load, Load] = field(default_factory=dict)
     compact: bool = False
     """Whether an unrolled loop that may stop early is one plain loop, with no copy for the rest."""
@@ -81,8 +84,16 @@ class Scope:
                 return load.guarded(load.guard + self.masks) if exposed else load
 
             root = expressions.map_loads(root, guard)
-            root = expressions.check_only_where(root, holds(self.masks))
+            root = expressions.rewrite(root, self._masked_check)
         return expressions.substitute(root, self.clamps) if self.clamps else root
+
+    def _masked_check(self, node: Expr) -> Expr:
+        """Lets a check fail only in lanes within the limits. One that all share stays scalar."""
+        if not isinstance(node, Check):
+            return node
+        first = {self.lane: 0} if self.lane and self.lane not in node.variables else {}
+        applies = holds(mask.substitute(first) for mask in self.masks)
+        return replace(node, passed=apply(SELECT, applies, node.passed, holds(())))
 
     def branch(self, conditions: Sequence[Condition]) -> tuple[Scope, Scope]:
         op = loop.IfOp.of(conditions)
@@ -111,6 +122,7 @@ def run_loops(
     pending = {x.variable: x for x in loops if any(x.variable in mask.variables for mask in masks)}
     if masks and not scope.masks and all(each.is_spread for each in pending.values()):
         # From here it is known whether the tile is whole, and a whole one needs no masks.
+        scope = replace(scope, lane=lane and lane.variable)
         last = {name: each.extent - 1 for name, each in pending.items()}
         whole = [mask.substitute(last) for mask in masks]
         others = tuple(limit for limit in scope.limits if limit not in masks)

@@ -1,0 +1,75 @@
+"""Vectors whose lanes are not neighbours: strides, repeats, short rows and fused axes."""
+
+import numpy as np
+import pytest
+from graphs import random_array
+
+import lamina as lm
+from lamina import ops
+
+B, H, W = map(lm.dim, "BHW")
+
+
+def rearranged(xp, x):
+    """`x` is `[batch, 3, height, width]`."""
+    pixels = xp.transpose(x, (0, 2, 3, 1))
+    return (
+        x[..., 1::2],
+        x[..., ::-3],
+        xp.repeat(x, 2, 3),
+        pixels,
+        x.reshape(x.shape[0], -1) + 1,
+        xp.pad(x, ((0, 0), (0, 0), (0, 0), (3, 2)))[..., ::2],
+    )
+
+
+@pytest.mark.parametrize("dtype", [lm.f32, lm.u8])
+def test_lanes_that_lie_close_together_need_no_gather(dtype):
+    @lm.graph
+    def moves(x: dtype[B, 3, H, W]):
+        return rearranged(ops, x)
+
+    program = lm.compile(moves, threads=2)
+    for shape in [(1, 3, 1, 1), (2, 3, 5, 31), (1, 3, 2, 64), (3, 3, 9, 301)]:
+        x = random_array(shape, dtype.numpy)
+        for actual, expected in zip(program(x), rearranged(np, x), strict=True):
+            np.testing.assert_array_equal(actual, expected)
+    assert "masked.gather" not in program.ir("llvm")
+
+
+@pytest.mark.parametrize("colours", [2, 3, 4, 5])
+def test_short_rows_share_a_vector(colours):
+    shift = random_array(colours)
+
+    @lm.graph
+    def centred(x: lm.f32[H, W, colours]):
+        return x - shift, x.transpose(2, 0, 1), x[..., ::-1]
+
+    program = lm.compile(centred)
+    for shape in [(1, 1), (7, 5), (16, 64)]:
+        x = random_array((*shape, colours))
+        wanted = x - shift, x.transpose(2, 0, 1), x[..., ::-1]
+        for actual, expected in zip(program(x), wanted, strict=True):
+            np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_tail_is_not_tested_for_overflow():
+    @lm.graph
+    def doubled(x: lm.f32[H, W, 3]):
+        return x * 2
+
+    text = lm.compile(doubled).ir("llvm")
+    task = text[text.index("@lamina.task0") :].split("llvm.func")[0]
+    assert "masked.store" in task
+    assert "srem" not in task
+
+
+def test_an_index_is_checked_in_a_row_shorter_than_a_vector():
+    @lm.graph
+    def rows(x: lm.f32[H, 5], at: lm.i64[B]):
+        return x[at]
+
+    program, x = lm.compile(rows), random_array((4, 5))
+    np.testing.assert_array_equal(program(x, np.array([3, -1, 0])), x[[3, -1, 0]])
+    with pytest.raises(lm.InputError, match="out of range"):
+        program(x, np.array([0, 4]))
