@@ -23,6 +23,7 @@ from .interpolation import require_pixels
 from .movement import concatenate
 from .ordering import descending_key
 from .precision import as_dtype, in_single, rounding_once
+from .views import moveaxis
 
 
 @library_function
@@ -103,5 +104,5 @@ def roi_align(
     corner, extent = boxes[:, 1::-1], boxes[:, :1:-1] - boxes[:, 1::-1]
     extent = (extent if aligned else maximum(extent, 1)) / np.array(shape, x.dtype.numpy)
     align = detection_kernels.region_aligner(x.dtype, averages=mode == "avg", ratio=sampling_ratio)
-    bins, result = concatenate([corner, extent], 1), x.dtype[(boxes.shape[0], x.shape[1], *shape)]
-    return call(align, x, bins, batch_indices, out=result)
+    bins, result = concatenate([corner, extent], 1), x.dtype[(boxes.shape[0], *shape, x.shape[1])]
+    return moveaxis(call(align, moveaxis(x, 1, -1), bins, batch_indices, out=result), -1, 1)

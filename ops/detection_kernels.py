@@ -124,38 +124,45 @@ def list_kept(kept: i64[B, C, K], counts: i64[B, C], rows: i64[N, 3]) -> None:
 
 @cache
 def region_aligner(dtype: DType, *, averages: bool, ratio: int) -> Any:
-    """The kernel of `roi_align`. `ratio` is a bin's samples along each axis, or 0 to adapt."""
+    """The kernel of `roi_align`. `ratio` is a bin's samples along each axis, or 0 to adapt.
+
+    Channels come last, so that they share the work of finding each sample's neighbours.
+    """
 
     @kernel(inline=True)
-    def sample(image: dtype[H, W], row: dtype, column: dtype) -> dtype:
+    def add_sample(image: dtype[H, W, C], row: dtype, column: dtype, total: dtype[C]) -> None:
         if not (-1 <= row <= H and -1 <= column <= W):
-            return dtype(0)
+            for k in range(0 if averages else C):
+                total[k] = max(total[k], 0)
+            return
         y, x = min(max(row, 0), H - 1), min(max(column, 0), W - 1)
         top, left = int(y), int(x)
         bottom = min(top + 1, H - 1)
         right = min(left + 1, W - 1)
         down = y - dtype(top)
         across = x - dtype(left)
-        a, b = (1 - down) * (1 - across) * image[top, left], (1 - down) * across * image[top, right]
-        c, d = down * (1 - across) * image[bottom, left], down * across * image[bottom, right]
-        return a + b + c + d if averages else max(a, b, c, d)
+        upper_left, upper_right = image[top, left], image[top, right]
+        lower_left, lower_right = image[bottom, left], image[bottom, right]
+        for k in parallel(C):
+            a, b = (1 - down) * (1 - across) * upper_left[k], (1 - down) * across * upper_right[k]
+            c, d = down * (1 - across) * lower_left[k], down * across * lower_right[k]
+            total[k] = total[k] + (a + b + c + d) if averages else max(total[k], a, b, c, d)
 
     @kernel
     def align(
-        images: dtype[B, C, H, W], bins: dtype[N, 4], owners: i64[N], out: dtype[N, C, P, Q]
+        images: dtype[B, H, W, C], bins: dtype[N, 4], owners: i64[N], out: dtype[N, P, Q, C]
     ) -> None:
         """`bins` has the corner of each region, and the height and width of its bins."""
-        for n, c in parallel(N, C):
-            image, height, width = images[owners[n], c], bins[n, 2], bins[n, 3]
+        for n, p, q in parallel(N, P, Q):
+            image, height, width, total = images[owners[n]], bins[n, 2], bins[n, 3], out[n, p, q]
             rows = ratio if ratio > 0 else math.ceil(height)
             columns = ratio if ratio > 0 else math.ceil(width)
-            for p, q in grid(P, Q):
-                total = dtype(0 if averages or rows <= 0 or columns <= 0 else -math.inf)
-                for i, j in grid(rows, columns):
-                    y = bins[n, 0] + dtype(p) * height + (dtype(i) + 0.5) * height / dtype(rows)
-                    x = bins[n, 1] + dtype(q) * width + (dtype(j) + 0.5) * width / dtype(columns)
-                    value = sample(image, y, x)
-                    total = total + value if averages else max(total, value)
-                out[n, c, p, q] = total / dtype(max(rows * columns, 1)) if averages else total
+            total[:] = dtype(0 if averages or rows <= 0 or columns <= 0 else -math.inf)
+            for i, j in grid(rows, columns):
+                y = bins[n, 0] + dtype(p) * height + (dtype(i) + 0.5) * height / dtype(rows)
+                x = bins[n, 1] + dtype(q) * width + (dtype(j) + 0.5) * width / dtype(columns)
+                add_sample(image, y, x, total)
+            if averages:
+                total /= dtype(max(rows * columns, 1))
 
     return align

@@ -11,9 +11,10 @@ import numpy as np
 
 from ..lang.compute import compute, reduce
 from ..lang.operator import operator
-from ..lang.scalar import Scalar, where
+from ..lang.scalar import Scalar, as_scalar, multiply, where
 from ..lang.tensor import Tensor
 from ..support import sizes
+from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from ..support.sizes.layouts import row_major
@@ -107,7 +108,8 @@ def avg_pool(
             window.taps_inside(index_size(index), with_padding=count_include_pad)
             for window, index in zip(windows, at, strict=True)
         )
-        return total / math.prod(counts)
+        dtype = total.dtype if total.dtype.kind == "f" else DType.f64
+        return total / functools.reduce(multiply, (as_scalar(n).astype(dtype) for n in counts))
 
     return _pool("sum", x, windows, ceil_mode, 0, average)
 

@@ -130,7 +130,9 @@ _ORDER = (
     ApplySchedulesPass(),
     PackConstantsPass(),
     # Before vectorizing, which leaves alone a loop that calls the C library.
-    ExpandMathPass(),
+    _on_cpus(ExpandMathPass()),
+    # A GPU has its own forms of the others, and may lack the float64 that some polynomials use.
+    _on_gpus(ExpandMathPass(only=("exp", "log", "tanh", "erf"))),
     _on_cpus(ChooseLanesPass()),
     VectorizePass(),
     EndPhasePass("loop"),

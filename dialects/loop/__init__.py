@@ -34,6 +34,7 @@ from .types import Buffer, BufferType, buffer_of
 from .values import (
     Access,
     CheckOp,
+    FallBackOp,
     IndexOp,
     IndicesAttr,
     LoadOp,
@@ -50,7 +51,7 @@ Loop = Dialect(
         *(AllocOp, ConstantOp, ViewOp),
         *(GroupOp, ComputeOp, PackOp),
         *(LoadOp, StoreOp, PrefetchOp),
-        *(IndexOp, CheckOp, *primitives.OPS, primitives.DeclaredOp),
+        *(IndexOp, CheckOp, FallBackOp, *primitives.OPS, primitives.DeclaredOp),
     ],
     [
         *(BufferType, ConstantAttr, ScheduleAttr, IndicesAttr, InliningAttr),

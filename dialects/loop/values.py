@@ -37,7 +37,8 @@ from ..interfaces.effects import WARMS_CACHE, Assertion, HasEffects, reads, writ
 from ..interfaces.placement import is_on_device
 from ..interfaces.sizes import SizeMap
 from ..interfaces.vectors import Vectorizable
-from ..scalars import dtype_of, ir_type, lanes_of
+from ..primitives import APPROXIMATED, Primitive
+from ..scalars import dtype_of, ir_type, lanes_of, unpack_type
 from ..shortcuts import create
 from .types import BufferType, buffer_of
 
@@ -360,3 +361,41 @@ class CheckOp(IRDLOperation, Assertion, Vectorizable):
     def verify_(self) -> None:
         if dtype_of(self.passed.type) != DType.bool:
             raise VerifyException("the condition must be i1")
+
+
+@irdl_op_definition
+class FallBackOp(IRDLOperation, Vectorizable):
+    """Calls a function of the math library if a rare condition holds, or else gives another value.
+
+    `%y = loop.fall_back "sin"(%x) if %huge else %fast : vector<8xi1>, vector<8xf32>`
+
+    It completes an approximation that is wrong for some operands. A vector in which no lane meets
+    the condition costs one test, and no call.
+    """
+
+    name = "loop.fall_back"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    condition = operand_def()
+    otherwise = operand_def(T)
+    arguments = var_operand_def(T)
+    function = prop_def(StringAttr)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$function `` `(` $arguments `)` `if` $condition `else` $otherwise attr-dict"
+        " `:` type($condition) `,` type($result)"
+    )
+
+    @property
+    def primitive(self) -> Primitive:
+        return APPROXIMATED[self.function.data]
+
+    def verify_(self) -> None:
+        if self.function.data not in APPROXIMATED:
+            raise VerifyException(f"the function must be one of {', '.join(APPROXIMATED)}")
+        dtype, lanes = unpack_type(self.result.type)
+        if self.condition.type != ir_type(DType.bool, lanes):
+            raise VerifyException("the condition must be an i1 for each lane")
+        if dtype.kind != "f" or len(self.arguments) != getattr(self.primitive.evaluator, "nin", 1):
+            raise VerifyException(f"'{self.function.data}' does not take these operands")

@@ -6,7 +6,7 @@ from float to integer saturates, with 0 for NaN.
 """
 
 from .bits import ANDI, ORI, SHLI, SHRSI, SHRUI, XORI
-from .builtin import COMBINERS, OPS, primitives_of, verify_upstream
+from .builtin import APPROXIMATED, COMBINERS, OPS, primitives_of, verify_upstream
 from .comparisons import (
     ALWAYS,
     EQ,
@@ -40,6 +40,23 @@ from .conversions import (
 from .declared import DeclaredOp, PrimitiveAttr
 from .divisions import DIVSI, DIVUI, FLOORDIVSI, REMSI, REMUI
 from .dot import DOT
+from .exponentials import (
+    ACOSH,
+    ASINH,
+    ATANH,
+    CBRT,
+    COSH,
+    ERF,
+    EXP,
+    EXPM1,
+    LOG,
+    LOG1P,
+    LOG2,
+    LOG10,
+    POWF,
+    SINH,
+    TANH,
+)
 from .floats import (
     ABSF,
     ADDF,
@@ -60,26 +77,6 @@ from .floats import (
     TRUNC,
 )
 from .integers import ADDI, MAXSI, MAXUI, MINSI, MINUI, MULI, SUBI
-from .library import (
-    ACOS,
-    ACOSH,
-    ASIN,
-    ASINH,
-    ATAN,
-    ATAN2,
-    ATANH,
-    CBRT,
-    COS,
-    COSH,
-    EXPM1,
-    LOG1P,
-    LOG2,
-    LOG10,
-    POWF,
-    SIN,
-    SINH,
-    TAN,
-)
 from .ops import ScalarConstants
-from .polynomials import ERF, EXP, LOG, TANH
 from .record import Primitive, Signedness
+from .trigonometry import ACOS, ASIN, ATAN, ATAN2, COS, SIN, TAN

@@ -10,17 +10,33 @@ from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import VerifyException
 
 from ..scalars import unpack_type
-from . import bits, comparisons, conversions, divisions, dot, floats, integers, library, polynomials
+from . import (
+    bits,
+    comparisons,
+    conversions,
+    divisions,
+    dot,
+    exponentials,
+    floats,
+    integers,
+    library,
+    trigonometry,
+)
 from .ops import PrimitiveOp
 from .record import Primitive, Spelling
 
-_FAMILIES = (integers, divisions, bits, floats, library, polynomials, comparisons, conversions, dot)
+_FAMILIES = (
+    *(integers, divisions, bits, floats, library, exponentials, trigonometry),
+    *(comparisons, conversions, dot),
+)
 
 BUILTIN = tuple(
     dict.fromkeys(x for each in _FAMILIES for x in vars(each).values() if isinstance(x, Primitive))
 )
 COMBINERS: Mapping[str, Primitive] = {each.name: each for each in BUILTIN if each.identity}
 """The primitives that can reduce, by the name that `loop.reduce` gives them in text."""
+APPROXIMATED: Mapping[str, Primitive] = {each.name: each for each in BUILTIN if each.approximation}
+"""The primitives that have an approximation, by name."""
 OPS = tuple(dict.fromkeys(x.spelling.op for x in BUILTIN if issubclass(x.spelling.op, PrimitiveOp)))
 """The ops that the primitives add to the `loop` dialect."""
 

@@ -10,7 +10,10 @@ from xdsl.dialects import arith, math
 from xdsl.ir import Operation
 from xdsl.irdl import AnyAttr, VarConstraint, irdl_op_definition, operand_def, result_def
 
+from ...support.dtypes import DType
 from .forms import (
+    Approximation,
+    Arithmetic,
     LLVMForm,
     binary,
     c_expression,
@@ -100,6 +103,17 @@ class RemfOp(PrimitiveOp):
         return REMF
 
 
+def _remainder(m: Arithmetic, a: Any, b: Any) -> Any:
+    """Exact, since float64 holds the product of a float32 and a quotient of 28 bits."""
+    dividend, divisor = a.astype(DType.f64), b.astype(DType.f64)
+    rest = dividend - m.floating(TRUNC, dividend / divisor) * divisor
+    return m.floating(COPYSIGN, rest.astype(DType.f32), a)
+
+
+def _has_long_quotient(a: Any, b: Any) -> Any:
+    return ~(abs(a) < abs(b) * 2.0**28) | (abs(b) == np.inf)
+
+
 REMF = Primitive(
     "remf",
     Spelling(RemfOp),
@@ -108,6 +122,7 @@ REMF = Primitive(
     llvm=binary("frem"),
     ptx=library_call("fmod"),  # LLVM's own remainder is not exact there
     c=c_library_call("fmod"),
+    approximation=Approximation(_remainder, fails=_has_long_quotient),
     is_steep=True,
 )
 NEGF = Primitive(

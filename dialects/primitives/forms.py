@@ -6,7 +6,8 @@ code, and the back ends need know no primitive.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, Concatenate, Protocol
 
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -137,5 +138,13 @@ class Arithmetic(Protocol):
     def floating(self, primitive: Any, /, *values: Any) -> Any: ...
 
 
-Approximation = Callable[[Arithmetic, Any], Any]
-"""A float32 function, in terms of other primitives."""
+@dataclass(frozen=True)
+class Approximation:
+    """A function of the math library, written with primitives that have vector forms."""
+
+    function: Callable[Concatenate[Arithmetic, ...], Any]
+    """`function(arithmetic, *operands)` gives the result."""
+    dtypes: Collection[DType] = (DType.f32,)
+    """The dtypes that it is for."""
+    fails: Callable[..., Any] | None = None
+    """`fails(*operands)` says whether they are among the rare ones that the library must take."""

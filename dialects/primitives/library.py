@@ -1,4 +1,4 @@
-"""The functions that no machine has an instruction for. Each is a call of the math library."""
+"""The record of a function that no machine has an instruction for, and the math library has."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from .record import FLOAT_DTYPES, FLOATS, INTEGER_DTYPES, Primitive, Signedness,
 def library_function(
     op: type[Operation],
     evaluator: Callable[..., Any],
+    approximation: Approximation,
     *,
     symbol: str | None = None,
     is_steep: bool = False,
-    approximation: Approximation | None = None,
 ) -> Primitive:
     """It has the name of upstream's op, which is also C's unless a `symbol` is given."""
     name = op.name.removeprefix("math.")
@@ -36,28 +36,6 @@ def library_function(
         approximation=approximation,
     )
 
-
-EXP2 = library_function(math.Exp2Op, np.exp2)
-EXPM1 = library_function(math.ExpM1Op, np.expm1)
-LOG2 = library_function(math.Log2Op, np.log2, is_steep=True)
-LOG10 = library_function(math.Log10Op, np.log10, is_steep=True)
-LOG1P = library_function(math.Log1pOp, np.log1p, is_steep=True)
-CBRT = library_function(math.CbrtOp, np.cbrt, is_steep=True)
-POWF = library_function(math.PowFOp, np.power, symbol="pow", is_steep=True)
-
-SIN = library_function(math.SinOp, np.sin)
-COS = library_function(math.CosOp, np.cos)
-TAN = library_function(math.TanOp, np.tan)
-ASIN = library_function(math.AsinOp, np.arcsin, is_steep=True)
-ACOS = library_function(math.AcosOp, np.arccos, is_steep=True)
-ATAN = library_function(math.AtanOp, np.arctan)
-ATAN2 = library_function(math.Atan2Op, np.arctan2, is_steep=True)
-
-SINH = library_function(math.SinhOp, np.sinh)
-COSH = library_function(math.CoshOp, np.cosh)
-ASINH = library_function(math.AsinhOp, np.arcsinh)
-ACOSH = library_function(math.AcoshOp, np.arccosh, is_steep=True)
-ATANH = library_function(math.AtanhOp, np.arctanh, is_steep=True)
 
 # A large exponent loses its last bit as a float, so the sign of a whole power is found apart.
 

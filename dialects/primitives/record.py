@@ -137,7 +137,7 @@ class Primitive:
     cost: int = 1
     """About how many additions take as long, if it vectorizes. It decides what is recomputed."""
     approximation: Approximation | None = None
-    """What `loop-expand-math` writes in its place, for float32."""
+    """What `loop-expand-math` writes in its place."""
 
     identity: Callable[[int], float] | None = None
     """If it can reduce: the value that a reduction starts from, given its number of bits."""

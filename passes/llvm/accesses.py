@@ -15,12 +15,14 @@ from ...support import sizes
 from ...support.caching import cached_property
 from ...support.dtypes import DType
 from ...support.sizes import Size
+from ...support.sizes.facts import Condition
 from ...support.sizes.layouts import recombined
 from .instructions import CodeBuilder
 from .scopes import CodeScope
 from .shuffles import Stretch, stretches_of
 
 _MAX_FILL_ELEMENTS = 1 << 14
+_NEAR_ELEMENTS = 256
 
 FillTable = Callable[[Literal, int], str]
 """The name of a constant array that holds one value at least this many times."""
@@ -129,11 +131,18 @@ def lower_load(
     op: loop.LoadOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue], table: FillTable
 ) -> SSAValue:
     access = _VectorAccess(op, op.result.type, scope, values)
-    stored = stored_dtype(access.dtype)
+    code, stored = access.code, stored_dtype(access.dtype)
     fill = Literal.of(0 if op.fill is None else attr_literal(op.fill).value, stored)
     if access.step == 1 and not access.is_masked:
         pointer = _redirected(access, fill, table) if access.guard else access.pointer(access.start)
         value = access.code.load(pointer, access.type, access.alignment)
+    elif access.step == 1:
+        operands = [
+            _unless_far(access, fill, table),
+            access.mask(),
+            code.literal(fill, access.lanes),
+        ]
+        value = code.intrinsic("masked.load", operands, access.type, access.alignment)
     elif access.stretches:
         value = _load_stretches(access, fill)
     else:
@@ -145,6 +154,22 @@ def lower_load(
         value = access.by_step(masked("masked.load"), masked("masked.gather"))
         assert value is not None
     return access.code.compare("ne", value, 0) if access.dtype is DType.bool else value
+
+
+def _unless_far(access: _VectorAccess, fill: Literal, table: FillTable) -> SSAValue:
+    """The first lane's address, or another if the guard fails by so much that it reads no lane.
+
+    A masked load takes a hundred times as long in a page that is not mapped, whatever its mask.
+    """
+    scope, lanes, pointer = access.scope, access.lanes or 1, access.pointer(access.start)
+    near = scope.facts.simplify_all(
+        Condition(sizes.substitute(each.size, {access.lane: 0}) + lanes + _NEAR_ELEMENTS)
+        for each in access.guard
+        if sizes.slope(each.size, access.lane) in (1, -1)
+    )
+    if not near:
+        return pointer
+    return access.code.select(scope.test(near), pointer, access.code.address_of(table(fill, lanes)))
 
 
 def _load_stretches(access: _VectorAccess, fill: Literal) -> SSAValue:

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 
 from xdsl.ir import Attribute, SSAValue
 
-from ...dialects.primitives import Primitive
+from ...dialects.primitives import ORI, Primitive
 from ...dialects.primitives.forms import LLVMForm
-from ...dialects.scalars import dtype_of
+from ...dialects.scalars import dtype_of, ir_type, unpack_type
+from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError, blaming
+from ...support.sizes.axes import Axis
 from ...support.targets import Target
 from .devices import call_c
 from .globals import Globals
 from .instructions import CodeBuilder
+from .scopes import CodeScope
 
 
 class PrimitiveBuilder(CodeBuilder):
@@ -53,3 +56,32 @@ class PrimitiveBuilder(CodeBuilder):
 
     def reduce_lanes(self, combiner: Primitive, vector: SSAValue, type: Attribute) -> SSAValue:
         return combiner.form("a vector's lanes", combiner.llvm_reduction)(self, type, vector)
+
+
+def lower_fall_back(
+    primitive: Primitive, operands: Sequence[SSAValue], scope: CodeScope, shared: Globals
+) -> SSAValue:
+    """Branches on whether any lane needs the library, and then calls it for each lane in turn."""
+    needed, otherwise, *arguments = operands
+    (dtype, lanes), flag = unpack_type(otherwise.type), ir_type(DType.bool)
+    element, lane = ir_type(dtype), Axis(sizes.index("library lane"), lanes or 1)
+
+    def call_library(code: CodeBuilder) -> SSAValue:
+        rows = [code.alloca(otherwise.type, 1, dtype.itemsize) for _ in arguments]
+        for argument, row in zip(arguments, rows, strict=True):
+            code.store(argument, row, dtype.itemsize)
+
+        def replace_first(inner: CodeScope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            cells = [inner.code.advance(row, inner.value(lane.index), element) for row in rows]
+            scalars = [inner.code.load(cell, element, dtype.itemsize) for cell in cells]
+            result = PrimitiveBuilder(inner.code, shared).apply(primitive, scalars, element)
+            inner.code.store(result, cells[0], dtype.itemsize)
+            return ()
+
+        scope.inside(code).loop(lane, replace_first)
+        return code.select(needed, code.load(rows[0], otherwise.type, dtype.itemsize), otherwise)
+
+    code = scope.code
+    test = PrimitiveBuilder(code, shared).reduce_lanes(ORI, needed, flag) if lanes else needed
+    rarely = code.intrinsic("expect", [test, code.number(0, flag)], flag)
+    return code.choose(rarely, call_library, lambda code: otherwise) or otherwise

@@ -32,7 +32,7 @@ from ...support.sizes.axes import Axis, inside
 from ..calls.convention import Role, Slot, arranged, by_role, slots
 from . import devices, gpu
 from .accesses import lower_load, lower_prefetch, lower_store, stored_dtype
-from .arithmetic import PrimitiveBuilder
+from .arithmetic import PrimitiveBuilder, lower_fall_back
 from .globals import Globals
 from .heap import Heap
 from .instructions import POINTER, CodeBuilder
@@ -233,6 +233,10 @@ class FunctionLowering:
             passed = self._arithmetic(scope).reduce_lanes(ANDI, passed, ir_type(DType.bool))
         self._fail_if(code.binary("xor", passed, 1), op.message.data, scope)
         return value
+
+    @_lower.register
+    def _(self, op: loop.FallBackOp, scope: CodeScope) -> SSAValue:
+        return lower_fall_back(op.primitive, self._operands(op), scope, self.shared)
 
     @_lower.register
     def _(self, op: loop.RequireOp, scope: CodeScope) -> None:

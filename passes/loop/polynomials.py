@@ -1,44 +1,65 @@
-"""`loop-expand-math`: writes float32 functions as the approximations that their records give."""
+"""`loop-expand-math`: writes library functions as the approximations that their records give."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from ...dialects import loop
 from ...dialects.compute.expressions import Given
 from ...dialects.loop import bodies
-from ...dialects.primitives import primitives_of
+from ...dialects.primitives import APPROXIMATED, primitives_of
+from ...dialects.scalars import unpack_type
 from ...lang import scalar
 from ...lang.scalar import Scalar
-from ...support.dtypes import DType
 from ..rewriting import apply_patterns
 
 
 class ExpandMath(RewritePattern):
-    """Replaces a float32 primitive by its approximation, if it has one."""
+    """Replaces a primitive on scalars by its approximation, if it has one for their dtype."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        approximation = next((each.approximation for each in primitives_of(op)), None)
-        if approximation is None or op.results[0].type != f32:
+        primitive = next(iter(primitives_of(op)), None)
+        if not primitive or not primitive.approximation or primitive.name not in self._names:
             return
-        block, operand = Block(), Scalar(Given(DType.f32, op.operands[0]), DType.f32)
-        result = bodies.emit(approximation(scalar, operand).expr, block)
+        approximation, (dtype, lanes) = primitive.approximation, unpack_type(op.results[0].type)
+        if lanes or dtype not in approximation.dtypes:
+            return
+        block, operands = Block(), [Scalar(Given(dtype, x), dtype) for x in op.operands]
+        result = bodies.emit(approximation.function(scalar, *operands).expr, block)
+        if approximation.fails:
+            rare = bodies.emit(approximation.fails(*operands).expr, block)
+            call = loop.FallBackOp.create(
+                operands=[rare, result, *op.operands],
+                result_types=[result.type],
+                properties={"function": StringAttr(primitive.name)},
+            )
+            block.add_op(call)
+            result = call.result
         rewriter.replace(op, [block.detach_op(each) for each in list(block.ops)], [result])
 
 
 @dataclass(frozen=True)
 class ExpandMathPass(ModulePass):
-    """Replaces `exp`, `log`, `tanh` and `erf` of float32 by polynomials.
+    """Replaces the math library's functions by polynomials, which unlike calls can be vectorized.
 
-    A polynomial can be vectorized, and a call of the math library cannot.
+    It takes all those of float32, and `exp`, `expm1`, `log`, `log1p`, `tanh`, `sin` and `cos` of
+    float64. Rare operands, such as a huge angle, go to the library through a `loop.fall_back`.
     """
 
     name = "loop-expand-math"
 
+    only: tuple[str, ...] = ()
+    """The names of the functions to replace, if not all."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, ExpandMath(), repeat=False)
+        apply_patterns(op, ExpandMath(self.only or APPROXIMATED), repeat=False)

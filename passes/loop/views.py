@@ -13,6 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import loop
 from ...dialects.interfaces.effects import may_write, own_effects
 from ...dialects.interfaces.views import ViewLike
+from ...support import sizes
 from ...support.sizes import Shape, Size
 from ...support.sizes.layouts import row_major
 from ..rewriting import apply_patterns, canonical_forms, erase_unused, functions_in
@@ -50,6 +51,14 @@ def _users(buffer: SSAValue) -> list[tuple[Operation, bool]]:
     ]
 
 
+def _gathers_a_row(op: Operation) -> bool:
+    """Whether it reads along the last dimension, at a place in the others that data decides."""
+    if not isinstance(op, loop.LoadOp) or not op.computed:
+        return False
+    last = op.indices.data[-1]
+    return last is not None and any(name.is_index for name in sizes.variables(last))
+
+
 def _runs_before(op: Operation, group: loop.GroupOp) -> bool:
     outer = group.parent.find_ancestor_op_in_block(op) if group.parent else None
     return outer is not None and outer is not group and outer.is_before_in_block(group)
@@ -77,6 +86,8 @@ class ReadThroughView(RewritePattern):
             return
         if not all(isinstance(user, loop.Access) for user, _ in readers):
             return  # only an access is known to take any strides
+        if copy.strides[-1:] != (1,) and sum(_gathers_a_row(user) for user, _ in readers) > 1:
+            return  # as in interpolation, where the copy turns many gathers into whole vectors
         if not all(_runs_before(user, op) for user, writes in _users(copy.source) if writes):
             return
         spec, constant = loop.buffer_of(copy.target).spec, loop.buffer_of(copy.source).constant

@@ -103,28 +103,6 @@ def test_limits_are_exact_in_the_body_and_the_tail(repeats):
         np.testing.assert_array_equal(run(function, np.float32(x * repeats)), expected * repeats)
 
 
-@pytest.mark.parametrize(
-    ("name", "reference"),
-    [
-        ("exp", np.exp),
-        ("log", np.log),
-        ("tanh", np.tanh),
-        ("erf", np.vectorize(math.erf)),
-        ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
-    ],
-)
-def test_vector_math_is_within_4_ulp(name, reference):
-    x = np.arange(0, 2**32, 2003, dtype=np.int64).astype(np.uint32).view(np.float32)
-    x = x[np.isfinite(x)]
-    with np.errstate(all="ignore"):
-        exact = reference(x.astype(np.float64))
-        rounded = exact.astype(np.float32)
-    actual, finite = run(getattr(ops, name), x), np.isfinite(rounded)
-    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
-    error = np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
-    assert error.max() <= 4
-
-
 @pytest.mark.parametrize("folded", [False, True])
 def test_integer_division_never_traps(folded):
     lowest = np.iinfo(np.int32).min

@@ -12,6 +12,7 @@ from ..planning.replay import COMMON_STEPS
 from ..processor import Processor, Rule
 from .chains import schedule_chain
 from .lowering import CpuLowering
+from .pools import is_planar_pool, schedule_pool
 from .rows import schedule_rows
 from .stencils import schedule_stencils
 from .tiles import schedule_tiles
@@ -20,6 +21,8 @@ from .tiles import schedule_tiles
 def _rules(group: loop.GroupOp, target: Target, knobs: Knobs) -> Iterator[Rule]:
     columns = [tile_axis(compute.stage) for compute in group.computes]
     if (column := columns[-1]) and len(columns) == 1:
+        if is_planar_pool(group.computes[0].stage, column):
+            yield lambda schedule: schedule_pool(schedule, column, target, knobs)
         yield lambda schedule: schedule_tiles(schedule, column, target, knobs)
     elif column:
         yield lambda schedule: (schedule_chain(schedule, columns, target, knobs),)

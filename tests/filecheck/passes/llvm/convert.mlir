@@ -5,7 +5,7 @@
 // CHECK: llvm.masked.gather
 // CHECK: llvm.masked.store
 // CHECK: llvm.cond_br
-loop.func @main(%x: !loop.buffer<f32[N, 2]>, %y: !loop.buffer<f32[N]>) attributes {inputs = ["x"], outputs = ["y"]} {
+loop.func @main(%x: !loop.buffer<f32[N, 20]>, %y: !loop.buffer<f32[N]>) attributes {inputs = ["x"], outputs = ["y"]} {
   loop.lanes [#i < 8] {
     %v = loop.load %x[#i, 0] if [#i < N] else (0.0 : f32) : vector<8xf32>
     loop.store %v, %y[#i] if [#i < N]
