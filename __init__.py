@@ -14,7 +14,7 @@ from .support.process.forks import importing as _importing
 
 if TYPE_CHECKING:
     from . import array_api, authoring, onnx_backend, ops, pattern
-    from .driver.compile import compile
+    from .driver.entry import compile
     from .driver.schedules import Schedule
     from .driver.tune.session import tune
     from .frontends.torch import from_torch
@@ -57,7 +57,7 @@ _HOMES = {
     "prange": ".lang.kernel.iteration",
     "kernel": ".lang.kernel.definitions",
     "parallel": ".lang.kernel.iteration",
-    "compile": ".driver.compile",
+    "compile": ".driver.entry",
     "compute": ".lang.compute",
     "cond": ".lang.control",
     "loop": ".lang.control",

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from .driver.compile import compile
+from .driver.entry import compile
 from .runtime.program import Program
 from .support.errors import CompileError
 

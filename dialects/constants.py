@@ -2,74 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from typing import Any
 
 import numpy as np
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from ..support.archive import raw_bytes
-from ..support.caching import cached_property
-from ..support.dtypes import DType, TensorSpec, check_constant_size
-from ..support.errors import CompileError
+from ..support.constants import Constant
+from ..support.dtypes import DType, check_constant_size
 from . import syntax
 from .attributes import TextAttr
 
-_INLINE_ELEMENTS = 32
 _ELEMENTS = re.compile(r"\[([^\]]*)\]")
-
-
-class Constant:
-    """An array that nothing writes to. Parsed from a name, it is empty until `load` fills it."""
-
-    def __init__(self, spec: TensorSpec, values: np.ndarray | None, name: str | None) -> None:
-        self.spec = spec
-        self._values = values
-        if name is not None:
-            self.name = name
-
-    @staticmethod
-    def of(values: np.ndarray) -> Constant:
-        return Constant(TensorSpec(DType.of(values.dtype), values.shape), values, None)
-
-    @property
-    def is_loaded(self) -> bool:
-        return self._values is not None
-
-    @property
-    def is_inline(self) -> bool:
-        return self._values is not None and self._values.size <= _INLINE_ELEMENTS
-
-    @property
-    def values(self) -> np.ndarray:
-        if self._values is None:
-            raise CompileError(f"the constant {self.name!r} has no values")
-        return self._values
-
-    def load(self, values: np.ndarray) -> None:
-        if (found := Constant.of(values).spec) != self.spec:
-            raise CompileError(f"the constant {self.name!r} is {found}, and not {self.spec}")
-        self._values = values
-        del self.name  # a file may hold other values under it, and a name must pin its values
-
-    @cached_property
-    def name(self) -> str:
-        """A digest of the contents, so that text which names a constant also pins its value."""
-        digest = hashlib.sha256(repr(self.spec).encode())
-        digest.update(raw_bytes(self.values))
-        return digest.hexdigest()[:24]
-
-    def _identity(self) -> Any:
-        # Large arrays are compared by address: hashing them would take longer than the compile.
-        return (self.spec, self.values.tobytes()) if self.is_inline else id(self)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Constant) and self._identity() == other._identity()
-
-    def __hash__(self) -> int:
-        return hash(self._identity())
 
 
 @irdl_attr_definition

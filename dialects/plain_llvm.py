@@ -25,9 +25,10 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 
 from ..support import sizes
 from ..support.archive import aligned, raw_bytes
+from ..support.constants import Constant
 from ..support.errors import CompileError
 from . import llvmx
-from .constants import Constant, ConstantAttr
+from .constants import ConstantAttr
 from .device.offload import OFFLOAD
 from .device.target import TARGET
 from .locations import place_of

@@ -14,11 +14,12 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ..support.archive import aligned, raw_bytes, read_archive, write_archive
+from ..support.constants import Constant, Journal, is_weight
 from ..support.dtypes import TensorSpec, check_constant_size
 from ..support.errors import CompileError, InputError
 from ..support.files import note_read
 from . import syntax
-from .constants import Constant, ConstantAttr
+from .constants import ConstantAttr
 from .shortcuts import walk
 
 SIDE_FILE = "lamina.weights"
@@ -115,3 +116,25 @@ def load_weights(module: ModuleOp, folder: Path) -> None:
         if constant.name not in arrays:
             raise CompileError(f"its side file {path} has no constant {constant.name!r}")
         constant.load(arrays[constant.name])
+
+
+def watch_weights(module: ModuleOp, journal: Journal) -> list[Constant]:
+    """Replaces a module's weights by inputs of a journal, and returns the old ones, by number.
+
+    Its other constants are replaced by copies that no journal watches.
+    """
+    weights, images = list[Constant](), dict[Constant, ConstantAttr]()
+
+    def image(constant: Constant) -> Constant:
+        if not is_weight(constant.spec.dtype, constant.count):
+            return Constant.of(constant.values)
+        weights.append(constant)
+        return journal.input(len(weights) - 1, constant.stored())
+
+    for table in (each for op in walk(module) for each in (op.properties, op.attributes)):
+        for name, attribute in table.items():
+            if type(attribute) is ConstantAttr and (constant := attribute.data).is_loaded:
+                if (new := images.get(constant)) is None:
+                    new = images[constant] = ConstantAttr(image(constant))
+                table[name] = new
+    return weights

@@ -7,18 +7,13 @@ here. The rest of the key is the compiler itself, and the outside tools that it 
 
 from __future__ import annotations
 
-import hashlib
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import cache
-from importlib.metadata import version
 from io import StringIO
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
-from llvmlite.binding import llvm_version_info
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation
@@ -27,64 +22,53 @@ from xdsl.printer import Printer
 from ..backends.c.compiler import compiler_identity, preprocessed
 from ..backends.cuda.ptx import find_libdevice
 from ..dialects import device, graph
+from ..dialects.constants import ConstantAttr
 from ..dialects.diagnostics import is_foreign
 from ..dialects.primitives import PrimitiveAttr
 from ..passes.backend import Backend
 from ..passes.order import PipelineEntry
 from ..passes.rewriting import functions_in
 from ..passes.running import PASSES, extension_of, pipeline_of
+from ..support.constants import Journal
+from .cache import key_of
 from .toolchain import Toolchain
 
-_PACKAGE = Path(__file__).parents[1]
-_LIBRARIES = ("xdsl", "llvmlite", "numpy", "ml_dtypes")
-"""Not onnx, which has done its work before there is a module."""
 _BACKEND_SETTINGS = tuple(
     name for name, value in vars(Backend).items() if name[0] != "_" and not callable(value)
 )
 
 
-def cache_key(module: ModuleOp, toolchain: Toolchain) -> str | None:
-    """None if someone else's code may change the program, and has no fingerprint."""
+def cache_key(module: ModuleOp, toolchain: Toolchain, journal: Journal | None = None) -> str | None:
+    """None if someone else's code may change the program, and has no fingerprint.
+
+    The key leaves out the values of the journal's inputs.
+    """
+    backends, printer = _backends(module, toolchain), _KeyPrinter(module, journal)
+    fingerprints = [*(each.fingerprint for each in backends), *printer.fingerprints]
+    foreign = (kind for kind in printer.kinds if is_foreign(kind))
+    if not all(any(x.defines(kind) for x in toolchain.extensions) for kind in foreign):
+        return None
+    if None in fingerprints or (tools := toolchain_key(toolchain)) is None:
+        return None
+    settings = [[getattr(each, name) for name in _BACKEND_SETTINGS] for each in backends]
+    described = _describe([settings, fingerprints], {})
+    return key_of(printer.text, tools, described, *_outside_tools(module, backends))
+
+
+def toolchain_key(toolchain: Toolchain) -> str | None:
+    """Of the pipeline, and the extensions that act on a module. None if one lacks a fingerprint."""
     extensions = [
         x for x in toolchain.extensions if x.dialects or x.passes or x.operators or x.instructions
     ]
-    backends, printer = _backends(module, toolchain), _KeyPrinter(module)
-    pipeline = pipeline_of(toolchain.context)
+    entries = pipeline_of(toolchain.context).entries
     fingerprints = [
-        *(each.fingerprint for each in (*extensions, *backends)),
-        *(_fingerprint(toolchain.context, each) for each in pipeline.entries),
-        *printer.fingerprints,
+        *(each.fingerprint for each in extensions),
+        *(_fingerprint(toolchain.context, each) for each in entries),
     ]
-    foreign = (kind for kind in printer.kinds if is_foreign(kind))
-    if None in fingerprints or not all(any(x.defines(k) for x in extensions) for k in foreign):
+    if None in fingerprints:
         return None
-    settings = [[getattr(each, name) for name in _BACKEND_SETTINGS] for each in backends]
-    parts = (
-        _compiler_digest(),
-        printer.text,
-        _describe([extensions, settings, fingerprints], {}),
-        *(_describe([each.action, each.on], {}) for each in pipeline.entries),
-        *_outside_tools(module, backends),
-    )
-    digests = (hashlib.sha256(_as_bytes(part)).digest() for part in parts)
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
-
-
-def _as_bytes(part: str | bytes) -> bytes:
-    return part if isinstance(part, bytes) else part.encode(errors="surrogatepass")
-
-
-@cache
-def _compiler_digest() -> bytes:
-    """Of the libraries' versions, and of every file in Lamina's packages, Python or not."""
-    digest = hashlib.sha256(
-        repr((sys.version, llvm_version_info, *map(version, _LIBRARIES))).encode()
-    )
-    packages = (path.parent for path in _PACKAGE.glob("*/__init__.py"))
-    for path in sorted(path for package in packages for path in package.rglob("[!.]*.*")):
-        if path.parent.name != "__pycache__" and path.is_file():
-            digest.update(_as_bytes(f"{path.relative_to(_PACKAGE)}\0") + path.read_bytes())
-    return digest.digest()
+    passes = (_describe([each.action, each.on], {}) for each in entries)
+    return key_of(_describe([extensions, fingerprints], {}), *passes)
 
 
 def _fingerprint(context: Context, entry: PipelineEntry) -> str | None:
@@ -100,14 +84,15 @@ def _fingerprint(context: Context, entry: PipelineEntry) -> str | None:
 
 
 class _KeyPrinter(Printer):
-    """Its `text` holds the target, the options, the schedules, and a digest of each weight.
+    """Its `text` holds the target, the options, the schedules, and each constant or its number.
 
     The form is the generic one, since an op's own syntax may leave something out. Locations count,
     since they go into the program's error messages.
     """
 
-    def __init__(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, journal: Journal | None) -> None:
         super().__init__(stream := StringIO(), print_generic_format=True, print_debuginfo=True)
+        self._journal = journal
         self.kinds: set[type] = set()
         """The classes of its ops, types and attributes."""
         self.fingerprints: list[str | None] = []
@@ -123,6 +108,10 @@ class _KeyPrinter(Printer):
         self.kinds.add(type(attribute))
         if isinstance(attribute, PrimitiveAttr) and attribute.data.declaration:
             self.fingerprints.append(attribute.data.declaration.fingerprint)
+        if type(attribute) is ConstantAttr and self._journal:
+            if (number := self._journal.input_number(attribute.data)) is not None:
+                self.print_string(f"<weight {number}: {attribute.data.spec}>")
+                return
         super().print_attribute(attribute)
 
     def print_bytes_literal(self, bytestring: bytes) -> None:

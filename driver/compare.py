@@ -21,7 +21,7 @@ from ..passes.patterns import operator_name
 from ..passes.pipeline import Pipeline
 from ..passes.rewriting import erase, is_constant_op
 from ..support.dtypes import DType
-from .compile import compile
+from .entry import compile
 from .sources import load_source
 from .toolchain import Toolchain
 

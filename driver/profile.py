@@ -23,8 +23,9 @@ from ..runtime.program import Program, signature_of
 from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
-from .compile import Progress, build
+from .compile import build
 from .nodes import EntryStep, entry_work, name_nodes
+from .options import Progress
 from .toolchain import Toolchain
 
 _CLOCK = "lamina.clock"

@@ -16,7 +16,7 @@ from ..support.errors import InputError, LaminaError
 from ..support.files import locked, note_read, replacing, writing
 from ..support.targets import Target
 from ..support.text import decode_text
-from .cache import cache_folder, make_cache_folder
+from .cache import make_cache_folder, records_path
 
 _FORMAT, _VERSION = "lamina tuning records", 1
 
@@ -32,10 +32,6 @@ class Record:
     """Inside its program, over the schedule that it replaced."""
 
 
-def default_path() -> Path:
-    return cache_folder() / "tuning.json"
-
-
 def schedules_for(target: Target, path: Path | None) -> dict[str, ScheduleAttr]:
     """The schedules that were tuned for the target, by their kernels' digests.
 
@@ -49,14 +45,14 @@ def schedules_for(target: Target, path: Path | None) -> dict[str, ScheduleAttr]:
             if (entry["cpu"], entry["threads"]) == (target.cpu, target.threads):
                 found[key] = ScheduleAttr(parse_variants(entry["schedule"]))
         except LaminaError as error:
-            place = path or default_path()
+            place = path or records_path()
             warnings.warn(f"{place}: skipping the record {key!r}: {error.message}", stacklevel=1)
     return found
 
 
 def add(path: Path, new: Mapping[str, Record]) -> None:
     """Keeps those that the file has, and those that other processes add at the same time."""
-    is_default = path == default_path()
+    is_default = path == records_path()
     with writing(path):
         if is_default:
             make_cache_folder()
@@ -103,7 +99,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _read_default() -> dict[str, Any]:
     try:
-        return _read(default_path()) if os.path.exists(default_path()) else {}
+        return _read(records_path()) if os.path.exists(records_path()) else {}
     except InputError as error:
         warnings.warn(f"{error}; compiling without it", stacklevel=1)
         return {}

@@ -54,6 +54,8 @@ def load_source(
         note_read(path)
     if (model := _onnx_model(path or source)) is not None:
         _refuse_entry(entry)
+        if model.path:
+            note_read(model.path)
         with importing():
             from ..frontends.onnx.importer import import_model
 
@@ -111,11 +113,14 @@ def _onnx_model(source: Any) -> ModelFile | None:
         return None
     # Only a caller who has imported onnx can hold a ModelProto, and importing it takes a while.
     is_proto = (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto)
-    if not is_proto and not isinstance(source, Path | bytes | bytearray | memoryview):
+    is_read = ("lamina", "ModelFile") in _classes(source)
+    if not (is_proto or is_read or isinstance(source, Path | bytes | bytearray | memoryview)):
         return None
     with importing():
         from ..frontends.onnx.files import ModelFile
 
+    if isinstance(source, ModelFile):
+        return source
     if isinstance(source, Path):
         return ModelFile.read(source)
     if is_proto:

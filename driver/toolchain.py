@@ -1,25 +1,19 @@
-"""Joins the back ends, the extensions and the pipeline of one compile."""
+"""The back ends, the extensions and the pipeline of one compile."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..backends.c import CBackend
-from ..dialects.device import GPU
-from ..dialects.modules import load_dialects
-from ..frontends.mlir.importer import convert_if_upstream
-from ..ops.library import LIBRARY
-from ..passes.backend import Backend
-from ..passes.extensions import Extension, installed_extensions
-from ..passes.instructions import DotInstruction
-from ..passes.order import ENTRIES
-from ..passes.pipeline import Pipeline
-from ..passes.plugins import PluginContext, Plugins
-from ..support import c_text
-from ..support.errors import CompileError, blaming
-from .jit import build_for_host
+from ..support.caching import cached_property
+from ..support.entry_points import extension_points
+from ..support.process.forks import importing
+
+if TYPE_CHECKING:
+    from ..passes.extensions import Extension
+    from ..passes.pipeline import Pipeline
+    from ..passes.plugins import PluginContext
+    from .assembly import Assembly
 
 
 class Toolchain:
@@ -34,66 +28,31 @@ class Toolchain:
         extensions: Iterable[Any] = (),
         pipeline: Pipeline | str | None = None,
     ) -> None:
-        given, wanted = _listed(extensions, Extension), _listed(backends, Backend | str)
-        installed = [x for x in installed_extensions() if not any(_same(x, y) for y in given)]
-        self.extensions, self._given = (*installed, *given), (wanted, given, pipeline)
-        self.context = PluginContext()
-        load_dialects(self.context)
-        self.converters: dict[str, Callable[[Any], Any]] = {}
-        library, known = dict(LIBRARY), dict[str, Backend](c=CBackend())
-        for extension in self.extensions:
-            with blaming(f"the extension {extension.name}"):
-                for dialect in extension.dialects:
-                    self.context.load_dialect(dialect)
-                for operator in extension.operators:
-                    if library.setdefault(operator.name, operator) is not operator:
-                        raise CompileError(f"there is an operator {operator.name!r} already")
-                self.converters |= extension.onnx_converters
-                known |= {each.name: each for each in extension.backends}
-        if isinstance(pipeline, str):
-            pipeline = Pipeline.parse(pipeline, given)
-        elif pipeline is None:
-            pipeline = Pipeline(ENTRIES).with_extensions(installed)
-        elif not isinstance(pipeline, Pipeline):
-            raise CompileError(f"pipeline takes an lm.Pipeline or its text, and not {pipeline!r}")
-        plugins = Plugins(
-            library,
-            self.extensions,
-            pipeline.with_extensions(given),
-            [x for each in self.extensions for x in _listed(each.instructions, DotInstruction)],
-            known_backends=known,
-            build_for_host=build_for_host,
-            convert_upstream=convert_if_upstream,
-        )
-        used = [plugins.backend(x) if isinstance(x, str) else x for x in wanted]
-        used += [x for extension in given for x in extension.backends if x not in used]
-        names = [backend.name for backend in used]
-        for name in names:
-            if not c_text.is_identifier(name) or names.count(name) > 1:
-                raise CompileError(
-                    f"the back end {name!r} needs a name of its own that is a C identifier"
-                )
-        if any(backend.has_memory and backend.name == GPU for backend in used):
-            raise CompileError(
-                f"the back end {GPU!r} needs another name, since the GPU targets' memory has that"
-            )
-        self.context.plugins = replace(plugins, backends=used)
+        self._given = backends, extensions, pipeline
+        is_empty = all(isinstance(x, tuple | list) and not x for x in (backends, extensions))
+        self.is_plain = is_empty and pipeline is None and not extension_points()
+        """Whether it is Lamina alone. The compiler is then imported only when it is needed."""
+        self._given = ((), (), None) if self.is_plain else self._assembly.asked
+
+    @cached_property
+    def _assembly(self) -> Assembly:
+        with importing():
+            from .assembly import assemble
+
+        return assemble(*self._given)
+
+    @property
+    def context(self) -> PluginContext:
+        return self._assembly.context
+
+    @property
+    def extensions(self) -> tuple[Extension, ...]:
+        return self._assembly.extensions
+
+    @property
+    def converters(self) -> dict[str, Callable[[Any], Any]]:
+        return self._assembly.converters
 
     def extended(self, extension: Extension) -> Toolchain:
         backends, extensions, pipeline = self._given
         return Toolchain(backends, [*extensions, extension], pipeline)
-
-
-def _same(a: Extension, b: Extension) -> bool:
-    return replace(a, name=b.name) == b
-
-
-def _listed(items: Any, kind: Any) -> list[Any]:
-    found = [items] if isinstance(items, kind) or not isinstance(items, Iterable) else list(items)
-    for each in found:
-        if not isinstance(each, kind):
-            wanted = {Extension: "Extension", DotInstruction: "authoring.DotInstruction"}.get(
-                kind, "Backend"
-            )
-            raise CompileError(f"expected an instance of lm.{wanted}, but got {each!r}")
-    return found

@@ -72,8 +72,8 @@ class Body(GraphBuilder):
             theirs = value if value.tracer is self.outer else self.outer.capture(value)
             self._images[value] = (
                 self.parameter(theirs)._value
-                if theirs.known is None
-                else self.constant(theirs.known, theirs.spec.dtype)
+                if theirs.contents is None
+                else self.constant(theirs.contents, theirs.spec.dtype)
             )
         return self._images[value]
 

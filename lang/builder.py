@@ -17,7 +17,6 @@ from ..dialects import graph
 from ..dialects.attributes import SizesAttr
 from ..dialects.compute.expressions import Check, rewrite
 from ..dialects.compute.stage import Stage
-from ..dialects.constants import Constant
 from ..dialects.diagnostics import blaming_op
 from ..dialects.functions import MAIN
 from ..dialects.interfaces.sizes import variables_in
@@ -26,6 +25,7 @@ from ..dialects.locations import describe
 from ..dialects.provenance import Provenance, ProvenanceAttr
 from ..dialects.syntax import set_name
 from ..support import sizes
+from ..support.constants import Constant
 from ..support.dtypes import TensorSpec
 from ..support.errors import CompileError, located
 from ..support.sizes import Shape, Size, Variable
@@ -292,7 +292,8 @@ def _placed(node: Any, place: str) -> Any:
 
 
 def _known_op(value: Value) -> Operation:
-    assert value.known is not None
-    if value.known.dtype != object:
-        return graph.ConstantOp.of(Constant.of(value.known))
-    return graph.ComputeOp.of(sizes_stage(value.spec, value.known), graph.TensorType.of(value.spec))
+    contents = value.contents
+    assert contents is not None
+    if isinstance(contents, Constant):
+        return graph.ConstantOp.of(contents)
+    return graph.ComputeOp.of(sizes_stage(value.spec, contents), graph.TensorType.of(value.spec))

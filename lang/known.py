@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..dialects.compute.evaluate import can_evaluate, evaluate
+from ..dialects.compute.evaluate import can_evaluate, fold
 from ..dialects.compute.expressions import (
     Apply,
     Check,
@@ -24,6 +24,7 @@ from ..dialects.compute.expressions import (
 from ..dialects.compute.stage import Stage
 from ..dialects.primitives import EQ, SELECT, TRUNCI, Primitive
 from ..support import sizes
+from ..support.constants import Constant
 from ..support.dtypes import DType, TensorSpec
 from ..support.sizes import Size, Variable
 from ..support.sizes.axes import Axis
@@ -43,28 +44,34 @@ class _UnknownError(Exception):
 
 def known_results(
     definition: Definition, operands: Sequence[Value], tracer: Tracer
-) -> list[np.ndarray] | None:
+) -> list[Constant | np.ndarray] | None:
     """The results' contents, if the operands' are known and every stage is small."""
-    contents = dict(zip(definition.parameters, (value.known for value in operands), strict=True))
+    steps = [step for step in definition.steps if not isinstance(step, Invocation)]
+    if len(steps) < len(definition.steps) or not all(_is_small(stage) for _, stage in steps):
+        return None
+    found = dict(zip(definition.parameters, (each.contents for each in operands), strict=True))
+
+    def contents(value: Value) -> Constant | np.ndarray:
+        if (known := found.get(value, value.contents)) is None:
+            raise _UnknownError
+        return known
 
     def array(value: Value) -> np.ndarray:
-        found = contents.get(value, value.known)
-        if found is None:
-            raise _UnknownError
-        return found
+        return known.values if isinstance(known := contents(value), Constant) else known
+
+    def constant(value: Value) -> Constant:
+        return known if isinstance(known := contents(value), Constant) else Constant.of(known)
+
+    def is_numbers(value: Value) -> bool:
+        return isinstance(known := contents(value), Constant) or known.dtype != object
 
     try:
-        for step in definition.steps:
-            if isinstance(step, Invocation):
-                return None
-            value, stage = step
-            if not _is_small(stage):
-                return None
-            if all(array(each).dtype != object for each in stage.sources) and can_evaluate(stage):
-                contents[value] = evaluate(stage, array)
+        for value, stage in steps:
+            if all(map(is_numbers, stage.sources)) and can_evaluate(stage):
+                found[value] = fold(stage, constant)
             else:
-                contents[value] = _evaluate_sizes(stage, array, tracer)
-        return [array(value) for value in definition.results]
+                found[value] = _evaluate_sizes(stage, array, tracer)
+        return [*map(contents, definition.results)]
     except _UnknownError:
         return None
 

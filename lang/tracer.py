@@ -15,6 +15,7 @@ from xdsl.ir import Attribute
 
 from ..dialects.compute.stage import Stage
 from ..support import sizes
+from ..support.constants import Constant
 from ..support.dtypes import DType, TensorSpec
 from ..support.errors import CompileError
 from ..support.sizes import Shape, Size, evaluate
@@ -31,14 +32,22 @@ _CURRENT: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 class Value:
     """A tensor's identity in a trace: what a traced stage's loads name as their source."""
 
-    def __init__(self, spec: TensorSpec, tracer: Tracer, known: np.ndarray | None = None) -> None:
+    def __init__(
+        self, spec: TensorSpec, tracer: Tracer, known: Constant | np.ndarray | None = None
+    ) -> None:
         self.spec = spec
-        self.known = known
-        """The contents, if tracing knows them. An array of objects holds sizes."""
+        is_numbers = isinstance(known, np.ndarray) and known.dtype != object
+        self.contents = Constant(spec, known, None) if is_numbers else known  # pyright: ignore[reportArgumentType]
+        """What tracing knows it to hold, if anything: a constant, or an array of sizes."""
         self.type: Attribute | None = None
         """Its type in the IR, if that is an author's."""
         # The table of expressions holds each source, and would keep the whole trace alive.
         self._tracer = weakref.ref(tracer)
+
+    @property
+    def known(self) -> np.ndarray | None:
+        """The contents as an array, for a caller that depends on them. Objects in it are sizes."""
+        return self.contents.values if isinstance(self.contents, Constant) else self.contents
 
     @property
     def tracer(self) -> Tracer | None:
@@ -128,8 +137,10 @@ class Tracer(ABC):
         self._required.add(condition)
         self._facts = self.facts.assume(condition)
 
-    def constant(self, array: np.ndarray, dtype: DType | None = None) -> Value:
+    def constant(self, array: Constant | np.ndarray, dtype: DType | None = None) -> Value:
         """A tensor of known contents. An array of sizes needs its `dtype` given."""
+        if isinstance(array, Constant):
+            return Value(array.spec, self, array)
         if array.dtype == object and all(isinstance(size, int) for size in array.flat):
             array = array.astype((dtype or DType.i64).numpy)
         if array.dtype != object:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,12 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
 from ..lang.operator import Operator
+from ..support.entry_points import extension_points
 from ..support.errors import CompileError, blaming
 from ..support.files import note_read
 from .backend import Backend
 from .instructions import DotInstruction
 from .rewriting import pattern_pass
-
-_GROUP = "lamina.extensions"
 
 
 def as_pass(action: Any) -> ModulePass:
@@ -105,7 +103,7 @@ class Extension:
 @cache
 def installed_extensions() -> tuple[Extension, ...]:
     found = []
-    for point in sorted(entry_points(group=_GROUP), key=lambda point: point.name):
+    for point in extension_points():
         with blaming(f"the plug-in {point.name} ({point.value})"):
             extension = point.load()
             if not isinstance(extension, Extension):

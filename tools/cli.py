@@ -57,12 +57,10 @@ def _program(arguments: argparse.Namespace, fixed: Mapping[str, int] | None = No
     if _is_saved(arguments.model) and not (fixed or has_compile_flags(arguments)):
         note_read(arguments.model)
         return load(arguments.model)
-    from ..driver.compile import compile_with_progress  # a saved program needs none of this
+    from ..driver.entry import compile_source  # a saved program needs none of this
 
     with progress_bar() as progress:
-        program = compile_with_progress(
-            _source(arguments), compile_options(arguments, fixed), progress
-        )
+        program = compile_source(_source(arguments), compile_options(arguments, fixed), progress)
     sys.stderr.writelines(f"remark: {remark}\n" for remark in program.remarks)
     return program
 

@@ -12,7 +12,7 @@ from ..support.llvm.options import LLVMOptions
 from .arrays import read_constants
 
 if TYPE_CHECKING:
-    from ..driver.compile import CompileOptions
+    from ..driver.options import CompileOptions
 
 _LLVM = tuple(each.name for each in fields(LLVMOptions))
 _OTHERS = (
@@ -89,20 +89,20 @@ def has_compile_flags(arguments: argparse.Namespace) -> bool:
 def compile_options(
     arguments: argparse.Namespace, fixed: Mapping[str, int] | None = None
 ) -> CompileOptions:
-    from ..driver.compile import CompileOptions  # a saved program needs none of the compiler
+    from ..driver.options import CompileOptions  # a saved program needs none of the compiler
     from ..driver.toolchain import Toolchain
-    from ..passes.extensions import load_extension
 
+    extensions = []
+    if arguments.extension:
+        from ..passes.extensions import load_extension
+
+        extensions = [*map(load_extension, arguments.extension)]
     llvm = {name: value for name in _LLVM if (value := getattr(arguments, name)) is not None}
     return CompileOptions(
         getattr(arguments, "target", None) or "host",
         arguments.threads,
         fixed,
-        Toolchain(
-            arguments.backend or (),
-            [*map(load_extension, arguments.extension or ())],
-            arguments.pipeline,
-        ),
+        Toolchain(arguments.backend or (), extensions, arguments.pipeline),
         LLVMOptions(**llvm) if llvm else None,
         arguments.value or (),
         arguments.checks is not False,

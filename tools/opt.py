@@ -26,7 +26,6 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..backends.llvm.codegen import MachineCode
 from ..backends.llvm.printer import print_module
-from ..dialects.constants import Constant
 from ..dialects.locations import spread_locations
 from ..dialects.modules import module_text, parse_module, standalone, verify
 from ..dialects.weights import large_constants, write_side_file
@@ -38,6 +37,7 @@ from ..passes.order import PipelineEntry
 from ..passes.pipeline import known_passes, parse_entries
 from ..passes.running import PASSES, LowerPass, pipeline_of, run_passes
 from ..support.archive import is_archive
+from ..support.constants import Constant
 from ..support.errors import CompileError, InputError, LaminaError
 from ..support.files import (
     FilesRead,

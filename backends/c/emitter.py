@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import device, loop
 from ...dialects.compute.expressions import Literal
-from ...dialects.constants import Constant
 from ...dialects.functions import Entry, Function, entry_function
 from ...dialects.scalars import dtype_of
 from ...passes.calls.call_graph import CallGraph
@@ -17,6 +16,7 @@ from ...passes.rewriting import ops_in
 from ...support import c_text
 from ...support.archive import raw_bytes
 from ...support.caching import cached_property
+from ...support.constants import Constant
 from ...support.sizes import Size
 from .functions import FunctionEmitter, parameter_type
 from .primitives import Primitives, literal

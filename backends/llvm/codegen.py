@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 
@@ -18,6 +17,7 @@ from ...runtime.image import Image
 from ...runtime.pool import compiled_pool, stack_source
 from ...runtime.regions import Offload
 from ...support.archive import aligned
+from ...support.constants import Constant
 from ...support.errors import CompileError
 from ...support.llvm.helpers import run_shared
 from ...support.llvm.jobs import Job, run_here, run_in_subprocess
@@ -61,10 +61,10 @@ class MachineCode:
         self.remarks: tuple[Remark, ...] = ()
 
     @property
-    def weights(self) -> dict[str, np.ndarray]:
+    def weights(self) -> dict[str, Constant]:
         """The constants that the code leaves undefined, by symbol."""
         return {
-            op.sym_name.data: weight.data.values
+            op.sym_name.data: weight.data
             for op in self.module.ops
             if isinstance(op, llvm.GlobalOp)
             and isinstance(weight := op.attributes.get(llvmx.WEIGHT), ConstantAttr)
@@ -138,7 +138,7 @@ class MachineCode:
         gpu = kernels and replace(kernels[1], text=self.assembly())
         objects = [compile_source(source, target) for source in offload.sources]
         with ThreadPoolExecutor(1) as executor:  # neither LLVM nor NumPy holds the GIL
-            weights = executor.map(aligned, self.weights.values())
+            weights = executor.map(lambda each: aligned(each.stored()), self.weights.values())
             objects = (*self._objects(), *objects)
         return Image(
             signature,

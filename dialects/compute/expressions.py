@@ -7,9 +7,9 @@ parts are shared. Dtypes here are signless.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache, lru_cache
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -63,6 +63,9 @@ class Expr(metaclass=_Interned):
 
     def with_sizes(self, function: Callable[[Size], Size]) -> Expr:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, each.name) for each in fields(cast(Any, self)))
 
     def find_variables(self) -> frozenset[Variable]:
         found = sizes.variables(*self.own_sizes())

@@ -11,6 +11,7 @@ from .ops import (
     FuncOp,
     GroupOp,
     ReturnOp,
+    constant_of,
     constant_value,
     returned,
 )

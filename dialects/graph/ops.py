@@ -29,11 +29,12 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
+from ...support.constants import Constant
 from ...support.sizes.facts import Requirement
 from .. import syntax
 from ..attributes import RequirementsAttr
 from ..compute.expressions import Load
-from ..constants import Constant, ConstantAttr
+from ..constants import ConstantAttr
 from ..diagnostics import refuse
 from ..directives import DIRECTIVES
 from ..functions import Call, Entry, fits, names_attr
@@ -239,9 +240,14 @@ class ConstantOp(IRDLOperation, HasFolderInterface):
         syntax.print_attributes(printer, self)
 
 
-def constant_value(value: SSAValue) -> np.ndarray | None:
+def constant_of(value: SSAValue) -> Constant | None:
     owner = value.owner
-    return owner.value.data.values if isinstance(owner, ConstantOp) else None
+    return owner.value.data if isinstance(owner, ConstantOp) else None
+
+
+def constant_value(value: SSAValue) -> np.ndarray | None:
+    constant = constant_of(value)
+    return constant and constant.values
 
 
 @irdl_op_definition

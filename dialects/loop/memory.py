@@ -18,10 +18,11 @@ from xdsl.printer import Printer
 from xdsl.traits import ConstantLike, HasCanonicalizationPatternsTrait, Pure
 from xdsl.utils.exceptions import VerifyException
 
+from ...support.constants import Constant
 from ...support.sizes import Size
 from .. import syntax
 from ..attributes import SizeAttr
-from ..constants import Constant, ConstantAttr
+from ..constants import ConstantAttr
 from ..directives import DIRECTIVES
 from ..interfaces.effects import Allocation
 from ..interfaces.placement import HostOnly

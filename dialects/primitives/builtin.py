@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copyreg
+import pickle
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from xdsl.dialects import arith, math
 from xdsl.ir import Attribute, Operation
@@ -41,6 +44,20 @@ OPS = tuple(dict.fromkeys(x.spelling.op for x in BUILTIN if issubclass(x.spellin
 """The ops that the primitives add to the `loop` dialect."""
 
 _UPSTREAM_OPS = frozenset((*arith.Arith.operations, *math.Math.operations))
+
+
+def _numbered(number: int) -> Primitive:
+    return BUILTIN[number]
+
+
+def _pickled(primitive: Primitive) -> Any:
+    """A record is known by its identity, so a pickle holds only its place in the list."""
+    if primitive not in BUILTIN:
+        raise pickle.PicklingError(f"the primitive {primitive} is an author's")
+    return _numbered, (BUILTIN.index(primitive),)
+
+
+copyreg.pickle(Primitive, _pickled)
 
 
 @cache

@@ -32,8 +32,9 @@ from ...support import sizes
 from ...support.errors import CompileError, check_size_names
 from ...support.llvm.options import LLVMOptions
 from ...support.process.collector import collector_paused
-from ..compile import CompileOptions, Progress, prepare
+from ..compile import prepare
 from ..nodes import entry_work, name_nodes, node_names
+from ..options import CompileOptions, Progress
 
 _GPU_KERNEL = re.compile(r"(?ms)^(?:\.visible \.entry|void) (\w+)\(.*?^}")
 _TYPICAL_SIZE = 16

@@ -101,7 +101,8 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
     defined = {device_function(each, verb) for each in devices for verb in DEVICE_VERBS}
     if clash := (used | defined).intersection(public):
         raise InputError(f"the name {min(clash)!r} is that of a C function which the program calls")
-    embedding, has_pool = Embedding(code.weights, f"{name}.bin"), PARALLEL_FOR in used
+    weights = {symbol: constant.values for symbol, constant in code.weights.items()}
+    embedding, has_pool = Embedding(weights, f"{name}.bin"), PARALLEL_FOR in used
     results = code.run(
         *("ll", "asm", "object"),
         linked=(embedding.early_text(), *[pool_source(target.architecture)] * has_pool),

@@ -30,8 +30,10 @@ from ...runtime.samples import random_inputs
 from ...support import sizes as size_rules
 from ...support.errors import CompileError
 from .. import records as record_files
-from ..compile import CompileOptions, Progress, prepare
+from ..cache import records_path
+from ..compile import prepare
 from ..nodes import entry_work
+from ..options import CompileOptions, Progress
 from ..profile import Profiler
 from ..records import Record
 from ..schedules import set_tuned
@@ -104,7 +106,7 @@ class TuningSession:
         *,
         naive: bool,
     ) -> None:
-        self.started, self.path = time.monotonic(), path or record_files.default_path()
+        self.started, self.path = time.monotonic(), path or records_path()
         record_files.add(self.path, {})  # a file that cannot be written should not wait to the end
         self.module = prepare(source, replace(options, schedule=self.path))
         self.options = replace(options, schedule=self.path, sizes=None, outputs=())

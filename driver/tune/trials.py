@@ -21,7 +21,6 @@ from xdsl.ir import Block, SSAValue
 
 from ...backends.llvm.codegen import MachineCode
 from ...dialects import loop
-from ...dialects.constants import Constant
 from ...dialects.functions import MAIN, functions, names_attr
 from ...dialects.modules import parse_module
 from ...passes.rewriting import ops_in
@@ -30,6 +29,7 @@ from ...passes.schedule.text import parse_variants
 from ...runtime.program import Program
 from ...support import sizes
 from ...support.archive import aligned
+from ...support.constants import Constant
 from ...support.dtypes import TensorSpec
 from ...support.errors import CompileError, LaminaError
 from ...support.process.collector import collector_paused

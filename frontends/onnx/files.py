@@ -16,6 +16,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from ...support.archive import aligned_empty, raw_bytes
+from ...support.constants import Constant, Journal, is_weight
 from ...support.dtypes import DType, check_constant_size
 from ...support.errors import CompileError
 from ...support.files import note_read
@@ -51,6 +52,10 @@ _LISTS = {
     **dict.fromkeys((DType.u32, DType.u64), ("uint64_data", np.uint64)),
 }
 """The field that lists a tensor's elements, if it has no raw bytes. Others use `int32_data`."""
+_VALUE_FIELDS = (
+    *("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data"),
+    *("external_data", "data_location"),
+)
 
 
 class ModelFile:
@@ -67,6 +72,11 @@ class ModelFile:
         """Where its side files are."""
         self._contents = contents or {}
         """By position, the bytes of the initializers that `model` has none for."""
+        self._arrays: dict[int, np.ndarray] = {}
+        self.journal = Journal()
+        """What its import does with the initializers, each numbered by its position."""
+        self.is_outlined = True
+        """Whether its outline and its initializers are all that its import has depended on."""
 
     @staticmethod
     def read(path: Path) -> ModelFile:
@@ -91,9 +101,36 @@ class ModelFile:
         except DecodeError:
             raise CompileError("the bytes are not an ONNX model, or are cut short") from None
 
-    def initializer(self, position: int) -> np.ndarray:
+    def check(self) -> None:
+        """Refuses names that are not UTF-8, and keeps commands from replacing any side file."""
+        outside = _check_message(self.model, self.folder)
+        self.is_outlined &= outside == sum(map(_is_external, self.model.graph.initializer))
+
+    def outline(self) -> bytes:
+        """The model, without its weights' values or their places."""
+        model = messages.ModelProto()
+        model.CopyFrom(self.model)
+        for tensor in model.graph.initializer:
+            if _is_external(tensor):
+                _check_message(tensor, self.folder)
+            if _is_external(tensor) or _is_weight(tensor):
+                for field in _VALUE_FIELDS:
+                    tensor.ClearField(field)
+        return model.SerializeToString(deterministic=True)
+
+    def array(self, position: int) -> np.ndarray:
+        """An initializer's values. They are read once, so a later change to a file cannot show."""
+        if position not in self._arrays:
+            tensor = self.model.graph.initializer[position]
+            self._arrays[position] = read_tensor(tensor, self.folder, self._contents.get(position))
+        return self._arrays[position]
+
+    def constant(self, position: int) -> Constant:
+        """An initializer. If the outline lacks its values, it is an input of the journal."""
         tensor = self.model.graph.initializer[position]
-        return read_tensor(tensor, self.folder, self._contents.get(position))
+        if not (_is_external(tensor) or _is_weight(tensor) or position in self._contents):
+            return Constant.of(self.array(position))
+        return self.journal.input(position, self.array(position))
 
 
 def _format_of(path: Path) -> str:
@@ -131,8 +168,18 @@ def _fields_of(kind: type[Message]) -> tuple[list[str], list[str]]:
     return texts, [x.name for x in fields if x.type == x.TYPE_MESSAGE]
 
 
-def check_model(message: Message, folder: Path | None) -> None:
-    """Refuses names that are not UTF-8, and keeps commands from replacing any side file."""
+def _is_external(tensor: messages.TensorProto) -> bool:
+    return tensor.data_location == _Tensor.EXTERNAL
+
+
+def _is_weight(tensor: messages.TensorProto) -> bool:
+    dtype = ELEMENT_TYPES.get(tensor.data_type)
+    return bool(dtype and is_weight(dtype, math.prod(tensor.dims)))
+
+
+def _check_message(message: Message, folder: Path | None) -> int:
+    """Returns the number of tensors in it that have side files."""
+    count = int(isinstance(message, _Tensor) and _is_external(message))
     texts, parts = _fields_of(type(message))
     for name in texts:
         value = getattr(message, name)
@@ -145,7 +192,8 @@ def check_model(message: Message, folder: Path | None) -> None:
     for name in parts:
         value = getattr(message, name)
         for part in [value] * message.HasField(name) if isinstance(value, Message) else value:
-            check_model(part, folder)
+            count += _check_message(part, folder)
+    return count
 
 
 def read_dtype(code: int) -> DType:
@@ -166,7 +214,7 @@ def read_tensor(
     dtype, shape = read_dtype(tensor.data_type), tuple(tensor.dims)
     if any(size < 0 for size in shape):
         raise CompileError(f"the tensor {tensor.name!r} has a negative size: {list(shape)}")
-    if tensor.data_location == _Tensor.EXTERNAL:
+    if _is_external(tensor):
         return _read_external(tensor, dtype, shape, folder)
     if not tensor.HasField("segment"):
         with suppress(ValueError):

@@ -31,7 +31,7 @@ from ...support.errors import (
 from ...support.sizes import Size
 from ...support.sizes.facts import equal
 from . import messages
-from .files import ModelFile, check_model, read_dtype
+from .files import ModelFile, read_dtype
 from .functions import call_function, convert_function
 from .node import STANDARD, Converter, Node
 from .precision import convert_in_single
@@ -84,7 +84,7 @@ class _Importer:
             raise CompileError(
                 "this is not an ONNX model, or is cut short: it lacks outputs or opsets"
             )
-        check_model(model, folder)
+        file.check()
         self.opset = opset_of(model, listed_opset())
         self.file, self.graph, self.fixed, self.added = file, model.graph, fixed, added
         self.functions = called_functions(model)
@@ -98,7 +98,7 @@ class _Importer:
         with builder.active():
             scope = GraphScope(self.model, self.opset, {}, self.graph)
             for position, tensor in enumerate(self.graph.initializer):
-                scope.weights[tensor.name] = partial(self.file.initializer, position)
+                scope.weights[tensor.name] = partial(self.file.constant, position)
             specs = self.model.inputs = self._input_specs(scope)
             names = [name for name in specs if name not in values]
             self.model.questions.inputs = {name: specs[name] for name in names}
@@ -203,6 +203,7 @@ class _Importer:
         if function := self.functions.get(callee_of(node.proto)):
             return call_function(node, function)
         if converter := self.added.get(kind):
+            self.file.is_outlined = False
             with blaming(f"the extension's converter for {kind}"):
                 return converter(node)
         if not self._supports(kind):

@@ -15,6 +15,7 @@ from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor
 from ...lang.tracer import Tracer, Value
 from ...ops.scaled import IntegerSums, Quantized
+from ...support.constants import Constant
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError, ValuesNeededError, located
 from . import messages
@@ -50,7 +51,9 @@ class Model:
     def origin(self, values: Iterable[Any]) -> frozenset[str] | None:
         tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
         found = [
-            self.origins.get(x._value) for x in tensors if x is not None and x._value.known is None
+            self.origins.get(x._value)
+            for x in tensors
+            if x is not None and x._value.contents is None
         ]
         return None if None in found else frozenset[str]().union(*filter(None, found))
 
@@ -80,7 +83,7 @@ class GraphScope:
         """What its nodes' names start with. With None, they count as the node that called it."""
         self.closures: Mapping[bytes, GraphScope] = outer.closures if outer else {}
         """For each subgraph that a function got as an attribute, the scope that wrote it."""
-        self.weights: dict[str, Callable[[], np.ndarray]] = {}
+        self.weights: dict[str, Callable[[], Constant | np.ndarray]] = {}
         """What reads each of its initializers."""
         for dense in graph.initializer if graph else ():
             self.weights[dense.name] = partial(read_tensor, dense, model.folder)

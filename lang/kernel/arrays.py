@@ -13,9 +13,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import loop
 from ...dialects.compute.expressions import Index, apply
 from ...dialects.compute.stage import Stage
-from ...dialects.constants import Constant
 from ...dialects.primitives import ULE
 from ...support import sizes
+from ...support.constants import Constant
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
 from ...support.sizes import Shape, Size

@@ -16,8 +16,8 @@ from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...dialects import loop
-from ...dialects.constants import Constant
 from ...support import sizes
+from ...support.constants import Constant
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
 from ...support.sizes import Size

@@ -16,8 +16,8 @@ import numpy as np
 
 from ...dialects import loop
 from ...dialects.compute.stage import Stage
-from ...dialects.constants import Constant
 from ...support import sizes
+from ...support.constants import Constant
 from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError
 from ...support.sizes.facts import Condition, Facts

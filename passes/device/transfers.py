@@ -18,10 +18,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import EffectInstance
 
 from ...dialects import device, loop
-from ...dialects.constants import Constant
 from ...dialects.effect_analysis import EffectAnalysis
 from ...dialects.functions import Function
 from ...dialects.interfaces.effects import footprint, ops_run_by
+from ...support.constants import Constant
 from ..calls.call_graph import CallGraph
 from ..rewriting import erase_unused, function_of, functions_in
 

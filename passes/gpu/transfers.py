@@ -17,10 +17,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import device, loop
-from ...dialects.constants import Constant
 from ...dialects.functions import Function, find_entry
 from ...dialects.interfaces.control import may_leave
 from ...dialects.interfaces.views import ViewLike
+from ...support.constants import Constant
 from ..calls.call_graph import CallGraph
 from ..calls.inline import InlineCall
 from ..calls.unused import remove_unused_functions

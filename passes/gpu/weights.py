@@ -7,6 +7,7 @@ follows them goes last in memory. Unlike a packed layout, that suits every size 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -16,10 +17,16 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import device, graph, loop
-from ...dialects.constants import Constant
 from ...support import sizes
+from ...support.constants import Constant, derive_later
 from ..access import tile_axis
 from ..rewriting import apply_patterns, erase_unused, functions_in, ops_in
+
+
+def _moved_last(weight: Constant, axis: int) -> Constant:
+    shape = weight.spec.shape
+    spec = replace(weight.spec, shape=(*shape[:axis], *shape[axis + 1 :], shape[axis]))
+    return derive_later(spec, partial(np.moveaxis, source=axis, destination=-1), weight)
 
 
 class TransposeWeights(RewritePattern):
@@ -42,8 +49,7 @@ class TransposeWeights(RewritePattern):
             if buffer.strides[along[0]] != 1:
                 key = weight.value.data, along[0]
                 if key not in self.moved:
-                    values = np.moveaxis(weight.value.data.values, along[0], -1)
-                    self.moved[key] = Constant.of(np.ascontiguousarray(values))
+                    self.moved[key] = _moved_last(*key)
                 order = (*(n for n in range(len(buffer.strides)) if n != along[0]), along[0])
                 type = replace(buffer, strides=graph.Layout(buffer.spec, order).strides)
                 stored = loop.ConstantOp.of(self.moved[key])

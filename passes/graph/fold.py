@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
@@ -13,11 +12,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import graph
 from ...dialects.attributes import spec_of
-from ...dialects.compute.evaluate import can_evaluate, evaluate
+from ...dialects.compute.evaluate import can_evaluate, fold
 from ...dialects.compute.stage import Stage
-from ...dialects.constants import Constant
 from ...lang.unit import Library
 from ...support import sizes
+from ...support.constants import Constant
 from ..calls.call_graph import CallGraph
 from ..plugins import plugins_of
 from ..rewriting import erase_unused, host_graphs
@@ -29,10 +28,10 @@ _MAX_EXTRA_WORK = 1 << 24
 """Points that a reduction may visit beyond its sources' elements, since all are held at once."""
 
 
-def _values(value: SSAValue) -> np.ndarray:
-    array = graph.constant_value(value)
-    assert array is not None
-    return array
+def _constant(value: SSAValue) -> Constant:
+    constant = graph.constant_of(value)
+    assert constant is not None
+    return constant
 
 
 def _is_constant(value: SSAValue) -> bool:
@@ -40,7 +39,7 @@ def _is_constant(value: SSAValue) -> bool:
 
 
 def _pays(stage: Stage) -> bool:
-    read = sum(_values(source).size for source in stage.sources)
+    read = sum(_constant(source).count for source in stage.sources)
     written, work = (sizes.evaluate(size, {}) for size in (stage.spec.count, stage.work))
     return written <= read + _MAX_GROWTH and work <= read + _MAX_EXTRA_WORK
 
@@ -112,7 +111,7 @@ class FoldPass(ModulePass):
                     continue
                 stage = compute.stage
                 if all(map(_is_constant, stage.sources)) and can_evaluate(stage) and _pays(stage):
-                    folded = graph.ConstantOp.of(Constant.of(evaluate(stage, _values)))
+                    folded = graph.ConstantOp.of(fold(stage, _constant))
                     folded.location = compute.location
                     Rewriter.replace_op(compute, folded)
             erase_unused(function.block)

@@ -172,9 +172,9 @@ class _Fuser:
         def image(load: Load) -> Expr:
             if load.source in producers:
                 return _substituted(load, producers[load.source], reader)
-            array = graph.constant_value(load.source)
-            if array is not None and array.size == 1 and not (load.guard or load.operands):
-                return Literal(load.dtype, array.tobytes())
+            constant = graph.constant_of(load.source)
+            if constant and constant.count == 1 and not (load.guard or load.operands):
+                return Literal(load.dtype, constant.values.tobytes())
             return load
 
         return reader.map_loads(image).simplified(self.facts)

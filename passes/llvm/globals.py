@@ -19,10 +19,11 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import llvmx
 from ...dialects.compute.expressions import Literal
-from ...dialects.constants import Constant, ConstantAttr
+from ...dialects.constants import ConstantAttr
 from ...dialects.scalars import ir_type
 from ...support import sizes
 from ...support.archive import ALIGNMENT
+from ...support.constants import Constant
 from ...support.dtypes import DType
 from ...support.targets import Target
 from .instructions import CodeBuilder, dense_attr

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ...dialects import loop, primitives
 from ...dialects.compute import expressions
-from ...dialects.compute.evaluate import evaluate
+from ...dialects.compute.evaluate import fold
 from ...dialects.compute.expressions import Apply, Load
 from ...dialects.compute.stage import Stage
 from ...dialects.primitives import ADDF
 from ...support.caching import cached_property
+from ...support.constants import Constant
 from ...support.dtypes import DType
 from ...support.sizes.axes import Axis
 
@@ -76,7 +75,7 @@ class Convolution:
         return Convolution(stage, image, weight, (y, x), (r, s), channel, filters[0])
 
     @cached_property
-    def weights(self) -> np.ndarray:
-        """The weights as an array, with the axes (row, column, channel, filter)."""
+    def weights(self) -> Constant:
+        """The weights, with the axes (row, column, channel, filter)."""
         stage = Stage(DType.f32, (*self.taps, self.channel, self.filter), self.weight)
-        return evaluate(stage, lambda source: source.owner.value.data.values)
+        return fold(stage, lambda source: source.owner.value.data)

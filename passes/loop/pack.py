@@ -13,11 +13,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
-from ...dialects.compute.evaluate import can_evaluate, evaluate
-from ...dialects.constants import Constant
+from ...dialects.compute.evaluate import can_evaluate, fold
 from ...dialects.functions import functions
 from ...dialects.locations import place_of
-from ...support.archive import aligned
+from ...support.constants import Constant
 from ...support.errors import CompileError
 from ..rewriting import erase, erase_unused, ops_in
 
@@ -35,10 +34,11 @@ class _Packer:
                 raise CompileError("what is packed must be a whole loop.constant", place_of(op))
             return owner.value.data
 
-        stage = op.stage.map_sources(contents)
-        if stage not in self._done:
-            self._done[stage] = Constant.of(aligned(evaluate(stage, lambda source: source.values)))
-        return loop.ConstantOp.of(self._done[stage])
+        stage = op.stage
+        key = stage.map_sources(stage.sources.index), *map(contents, stage.sources)
+        if key not in self._done:
+            self._done[key] = fold(stage, contents, dense=True)
+        return loop.ConstantOp.of(self._done[key])
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
@@ -24,11 +23,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.compute.expressions import Literal, Load, apply, holds
-from ...dialects.constants import Constant
 from ...dialects.device import target_of
 from ...dialects.loop import bodies
 from ...dialects.primitives import ORI, XORI
 from ...support import sizes
+from ...support.constants import Constant, derive, derive_later
 from ...support.dtypes import DType
 from ...support.sizes.facts import Condition, Facts, at_most
 from ...support.targets import Target
@@ -36,8 +35,9 @@ from ..access import distance, offset_of
 from ..rewriting import function_of, ops_in
 from .convolutions import Convolution
 from .sensitivity import Sensitivity
-from .winograd_guard import OUTPUTS, channel_shares, scan
-from .winograd_stages import weight_transform, winograd_schedule, winograd_stages
+from .winograd_guard import OUTPUTS, PATCH, scan
+from .winograd_stages import winograd_schedule, winograd_stages
+from .winograd_weights import channel_shares, weight_transform
 
 _F32 = DType.f32
 _MIN_CHANNELS = 32
@@ -62,14 +62,15 @@ def _has_enough_tiles(found: Convolution) -> Condition:
     return at_most(_MIN_TILES, math.prod(sizes.ceildiv(x.extent, OUTPUTS) for x in found.places))
 
 
-def _rewrite(group: loop.GroupOp, found: Convolution, shares: np.ndarray, target: Target) -> None:
+def _rewrite(group: loop.GroupOp, found: Convolution, shares: Constant, target: Target) -> None:
     """Puts a convolution's group in a branch, whose other arm is Winograd's form of it."""
     before, fast, facts = Block(), Block(), function_of(group).facts
     is_uneven = scan(found, shares, before)
     enough = facts.simplify_all([_has_enough_tiles(found)])
     is_small = apply(XORI, holds(enough), Literal.of(True, DType.bool))
     is_plain = bodies.emit(apply(ORI, is_uneven, is_small) if enough else is_uneven, before)
-    fast.add_op(weights := loop.ConstantOp.of(Constant.of(weight_transform(found.weights))))
+    spec = DType.f32[PATCH, PATCH, found.channel.extent, found.filter.extent]
+    fast.add_op(weights := loop.ConstantOp.of(derive_later(spec, weight_transform, found.weights)))
     fast.add_op(stages := winograd_stages(found, weights.result, group.computes[0].target, facts))
     before.add_op(branch := loop.BranchOp.of(is_plain, Block(), fast, rare=True))
     for op in before.walk():
@@ -103,5 +104,5 @@ class WinogradPass(ModulePass):
             if pays and not sensitivity().of_reduction(compute):
                 chosen.append((group, found))
         for group, found in chosen:
-            if (shares := channel_shares(found.weights)) is not None:
+            if (shares := derive(channel_shares, found.weights)) is not None:
                 _rewrite(group, found, shares, target_of(op))

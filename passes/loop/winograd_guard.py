@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from functools import partial, reduce
 
-import numpy as np
 from xdsl.ir import Block
 
 from ...dialects import loop
@@ -27,7 +26,6 @@ from ...dialects.compute.expressions import (
     identity,
 )
 from ...dialects.compute.stage import Stage
-from ...dialects.constants import Constant
 from ...dialects.primitives import (
     ABSF,
     ADDF,
@@ -45,6 +43,7 @@ from ...dialects.primitives import (
     Primitive,
 )
 from ...support import sizes
+from ...support.constants import Constant
 from ...support.dtypes import DType
 from ...support.sizes import Size
 from ...support.sizes.axes import Axis
@@ -57,40 +56,11 @@ OUTPUTS, PATCH = 4, 6
 _F32 = DType.f32
 _PIXEL_RANGE = 8
 """How much larger than any of its windows a patch may be."""
-_TAP_RANGE, _CHANNEL_RANGE, _FILTER_RANGE = 32, 256, 256
-_MAX_PIXEL, _MAX_WEIGHT, _MIN_SHARE = 1e12, 1e9, 1e-6
-"""Together, these keep the transforms from overflowing."""
-_WHOLE_BITS = 8
+_MAX_PIXEL = 1e12
+"""With the limits on weights, this keeps the transforms from overflowing."""
 
 
-def channel_shares(weights: np.ndarray) -> np.ndarray | None:
-    """How much each channel can matter to a filter, up to 1. None if the weights are uneven.
-
-    `weights` has the axes (row, column, channel, filter).
-    """
-    magnitudes = np.abs(weights).reshape(TAPS**2, *weights.shape[2:])
-    taps, channels = magnitudes.sum(axis=1), magnitudes.max(axis=0)
-    largest = channels.max(axis=0)
-    if not 0 < largest.max() < _MAX_WEIGHT or _are_whole_numbers(magnitudes):
-        return None
-    has_even_taps = taps.max(axis=0) <= _TAP_RANGE * taps.min(axis=0)
-    uses_most_channels = (_CHANNEL_RANGE * channels >= largest).mean(axis=0) >= 0.5
-    if not (has_even_taps & uses_most_channels).all():
-        return None
-    is_live = largest > _MIN_SHARE * largest.max()
-    shares = np.maximum(channels[:, is_live] / largest[is_live], _MIN_SHARE)
-    # A channel that some filters ignore could hide an outlier from them.
-    is_shared = (shares.max(axis=1) <= _FILTER_RANGE * shares.min(axis=1)).all()
-    return shares.max(axis=1) if is_shared else None
-
-
-def _are_whole_numbers(magnitudes: np.ndarray) -> bool:
-    """Whether the weights are small integers times a power of two, so a plain sum is exact."""
-    scaled = np.ldexp(magnitudes, _WHOLE_BITS - np.frexp(magnitudes.max())[1])
-    return bool((scaled == np.rint(scaled)).all())
-
-
-def scan(found: Convolution, shares: np.ndarray, block: Block) -> Expr:
+def scan(found: Convolution, shares: Constant, block: Block) -> Expr:
     """Whether the image is uneven in magnitude, or has a NaN or an infinity.
 
     It appends the stages that the test reads.
@@ -101,7 +71,7 @@ def scan(found: Convolution, shares: np.ndarray, block: Block) -> Expr:
         block.add_op(loop.GroupOp.of(Block([loop.ComputeOp.of(stage, buffer.result)])))
         return Load(stage.dtype, buffer.result, tuple(axis.index for axis in stage.axes))
 
-    block.add_op(constant := loop.ConstantOp.of(Constant.of(shares)))
+    block.add_op(constant := loop.ConstantOp.of(shares))
     counts = [sizes.ceildiv(x.extent, OUTPUTS) for x in found.places]
     pixels = [
         Axis(x.variable, OUTPUTS * n + TAPS - 1) for x, n in zip(found.places, counts, strict=True)

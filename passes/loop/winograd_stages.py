@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import loop
@@ -34,9 +33,6 @@ from .convolutions import TAPS, Convolution
 from .winograd_guard import OUTPUTS, PATCH
 
 _F32 = DType.f32
-_WEIGHT_TRANSFORM = (
-    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-)
 _BLOCK_TILES = 24
 """The tiles that go through all three stages together. Most register tiles' heights divide it."""
 
@@ -77,11 +73,6 @@ def _transformed(
 
     columns = (transform([patch(r, s) for r in range(PATCH)]) for s in range(PATCH))
     return chosen(transform([chosen(each, row) for each in columns]), column)
-
-
-def weight_transform(weights: np.ndarray) -> np.ndarray:
-    both = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM).astype(np.float32)
-    return (both @ weights.reshape(TAPS**2, -1)).reshape(PATCH, PATCH, *weights.shape[2:])
 
 
 def winograd_stages(

@@ -184,9 +184,9 @@ def test_failures_at_run_time_name_the_back_end():
 )
 def test_a_broken_plug_in_is_named(value, message, monkeypatch):
     point = EntryPoint("faulty", value, "lamina.extensions")
-    monkeypatch.setattr(extensions, "entry_points", lambda group: [point])
+    monkeypatch.setattr(extensions, "extension_points", lambda: [point])
     uncached = extensions.installed_extensions.__wrapped__
-    monkeypatch.setattr("lamina.driver.toolchain.installed_extensions", uncached)
+    monkeypatch.setattr("lamina.driver.assembly.installed_extensions", uncached)
     with pytest.raises(lm.CompileError, match=f"the plug-in faulty .*{message}"):
         lm.compile(SOURCE)
 

@@ -35,13 +35,13 @@ def test_a_second_compile_runs_no_pass(monkeypatch):
     compile_and_check()
 
 
-def test_weights_threads_sizes_and_target_each_count(folder):
+def test_threads_sizes_and_target_each_count_and_weights_do_not(folder):
     compile_and_check(threads=1)
     compile_and_check(seed=5, threads=1)
     compile_and_check(threads=2)
     compile_and_check(threads=1, sizes={"batch": 2})
     lm.compile(dense_layer().model(), threads=1, target="aarch64-linux-gnu")
-    assert len(list(folder.iterdir())) == 5
+    assert len(list(folder.iterdir())) == 4
 
 
 def test_a_damaged_entry_is_replaced(folder):
@@ -50,7 +50,8 @@ def test_a_damaged_entry_is_replaced(folder):
     whole = entry.read_bytes()
     entry.write_bytes(whole[:-100])
     compile_and_check()
-    assert entry.read_bytes() == whole
+    assert list(folder.iterdir()) == [entry]
+    assert cache._read(entry)
 
 
 def test_a_folder_that_cannot_be_written_costs_only_time(folder):
@@ -70,7 +71,7 @@ def in_a_process(prelude=""):
 def test_writers_at_once(folder):
     assert [each.wait() for each in [in_a_process() for _ in range(4)]] == [0] * 4
     (entry,) = folder.iterdir()
-    assert cache.fetch(entry)
+    assert cache._read(entry)
 
 
 def test_a_kill_in_the_middle_of_a_write_leaves_a_draft_that_is_swept_later(folder):
@@ -88,17 +89,24 @@ def test_a_write_that_runs_out_of_room_leaves_nothing(folder):
 
 def test_past_its_limit_it_drops_what_was_used_longest_ago(folder, monkeypatch):
     def entry_of(value):
-        before, weight = set(folder.glob("*")), np.full(100_000, value, np.float32)
-        lm.compile(as_graph(lambda x: x + weight, lm.f32[100_000]))
+        before = set(folder.glob("*"))
+        lm.compile(as_graph(lambda x: x + value, lm.f32[100]))
         return set(folder.glob("*")) - before
 
-    monkeypatch.setenv("LAMINA_CACHE_MB", "1")
     first, _ = entry_of(1), entry_of(2)
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    monkeypatch.setattr(cache, "_limit", lambda: size + size // 4)
     assert entry_of(1) == set()
     assert entry_of(3) | first == set(folder.iterdir())
+
+
+def test_its_limit_is_a_number(folder, monkeypatch):
+    monkeypatch.setenv("LAMINA_CACHE_MB", "0")
+    compile_and_check()
+    assert list(folder.iterdir()) == []
     monkeypatch.setenv("LAMINA_CACHE_MB", "much")
     with pytest.raises(lm.CompileError, match="LAMINA_CACHE_MB must be a whole number"):
-        entry_of(4)
+        compile_and_check()
 
 
 def test_it_is_private(tmp_path, monkeypatch):

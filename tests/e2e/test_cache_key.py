@@ -17,9 +17,11 @@ from xdsl.passes import ModulePass
 import lamina as lm
 from lamina import pattern
 from lamina.dialects.device import set_target, target_of
+from lamina.driver import cache
 from lamina.driver import cache_key as keys
 from lamina.driver.cache_key import cache_key
-from lamina.driver.compile import CompileOptions, prepare
+from lamina.driver.compile import prepare
+from lamina.driver.options import CompileOptions
 from lamina.driver.toolchain import Toolchain
 
 ROOT = Path(__file__).parents[2]
@@ -169,7 +171,7 @@ def test_an_installed_back_end_that_the_ir_names_counts(tmp_path, monkeypatch):
     (tmp_path / "partitioned.mlir").write_text(text)
     for value in (1, 2):
         installed = (lm.Extension(backends=[macro(flags=[f"-DVALUE={value}"])]),)
-        monkeypatch.setattr("lamina.driver.toolchain.installed_extensions", lambda x=installed: x)
+        monkeypatch.setattr("lamina.driver.assembly.installed_extensions", lambda x=installed: x)
         assert lm.compile(tmp_path / "partitioned.mlir")(ONE) == value
 
 
@@ -184,10 +186,10 @@ def test_libdevice_counts(monkeypatch):
 @pytest.mark.parametrize("name", ["stack.ll", "pool.py"])
 def test_each_file_of_the_compiler_counts(name, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "runtime", tmp_path / "runtime")
-    monkeypatch.setattr(keys, "_PACKAGE", tmp_path)
-    before = keys._compiler_digest.__wrapped__()
+    monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
+    before = cache._compiler_digest.__wrapped__()
     (tmp_path / "runtime" / name).write_text("")
-    assert keys._compiler_digest.__wrapped__() != before
+    assert cache._compiler_digest.__wrapped__() != before
 
 
 def test_no_other_environment_variable_steers_a_compile():

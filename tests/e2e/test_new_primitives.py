@@ -13,7 +13,8 @@ from numpy.testing import assert_array_equal
 import lamina as lm
 from lamina import f32, i32, u32
 from lamina.driver.cache_key import cache_key
-from lamina.driver.compile import CompileOptions, prepare
+from lamina.driver.compile import prepare
+from lamina.driver.options import CompileOptions
 
 N = lm.dim("N")
 X = np.random.default_rng(0).integers(0, 2**32, 1003, np.uint32)

@@ -237,4 +237,4 @@ def test_a_file_of_two_graphs_has_the_initializers_of_both(tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(data)
     file = ModelFile.read(path)
     assert file.model.ByteSize() < 200
-    assert [file.initializer(n).tolist() for n in range(4)] == [x.tolist() for x in arrays]
+    assert [file.array(n).tolist() for n in range(4)] == [x.tolist() for x in arrays]

@@ -17,7 +17,8 @@ from xdsl.pattern_rewriter import PatternRewriteWalker, RewritePattern, op_type_
 import lamina as lm
 from lamina import authoring, f32, ops, pattern
 from lamina.driver.cache_key import cache_key
-from lamina.driver.compile import CompileOptions, prepare
+from lamina.driver.compile import prepare
+from lamina.driver.options import CompileOptions
 from lamina.driver.toolchain import Toolchain
 
 N = lm.dim("N")

@@ -99,12 +99,12 @@ FORK_DURING_IMPORT = """
 import os, signal, sys, threading, time
 import lamina as lm
 
-threading.Thread(target=lambda: lm.compile).start()
+threading.Thread(target=lambda: lm.Schedule).start()
 while "xdsl" not in sys.modules:
     time.sleep(0.001)
 if (child := os.fork()) == 0:
     signal.alarm(60)
-    os._exit(not callable(lm.compile))
+    os._exit(not callable(lm.Schedule))
 sys.exit(os.waitpid(child, 0)[1] != 0)
 """
 

@@ -8,6 +8,7 @@ import pytest
 
 import lamina as lm
 from lamina.driver import records
+from lamina.driver.cache import records_path
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORD = records.Record("[]", "x86-64", 2, {}, 1.5)
@@ -48,8 +49,8 @@ def test_a_record_that_is_illegal_for_its_kernel_is_skipped(tmp_path):
 
 def test_a_damaged_file_in_the_cache_is_moved_aside(tmp_path, monkeypatch):
     monkeypatch.setenv("LAMINA_CACHE_DIR", str(tmp_path))
-    records.default_path().write_text("{")
+    records_path().write_text("{")
     with pytest.warns(UserWarning, match="moved to"):
-        records.add(records.default_path(), {"new": RECORD})
-    assert list(json.loads(records.default_path().read_text())["records"]) == ["new"]
+        records.add(records_path(), {"new": RECORD})
+    assert list(json.loads(records_path().read_text())["records"]) == ["new"]
     assert (tmp_path / "tuning.json.damaged").read_text() == "{"

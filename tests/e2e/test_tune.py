@@ -12,7 +12,7 @@ from graphs import M, as_graph, assert_same, random_array
 
 import lamina as lm
 from lamina import f32
-from lamina.driver.compile import CompileOptions
+from lamina.driver.options import CompileOptions
 from lamina.driver.profile import Profiler
 from lamina.driver.tune import session, trials
 from lamina.tools import cli

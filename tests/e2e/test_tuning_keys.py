@@ -11,7 +11,8 @@ import lamina as lm
 from lamina import bool_, f16, f32, f64, i8, i32, i64, ops, u8, u32
 from lamina.dialects.device import target_of
 from lamina.dialects.locations import file_location
-from lamina.driver.compile import CompileOptions, prepare
+from lamina.driver.compile import prepare
+from lamina.driver.options import CompileOptions
 from lamina.passes.loop.outline import OutlinePass
 from lamina.passes.running import lower_through
 from lamina.passes.schedule.keys import recorded_key, tuning_key

@@ -8,7 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 import lamina as lm
 from lamina import f32, ops
 from lamina.dialects.loop import BranchOp
-from lamina.driver.compile import CompileOptions, prepare
+from lamina.driver.compile import prepare
+from lamina.driver.options import CompileOptions
 from lamina.driver.toolchain import Toolchain
 from lamina.passes.loop.winograd import WinogradPass
 from lamina.passes.rewriting import ops_in

@@ -9,7 +9,8 @@ import lamina as lm
 from lamina import f32, ops
 from lamina.dialects.loop import GroupOp, Mode
 from lamina.dialects.loop.steps import OperandRef, StageRef, Step, Tail
-from lamina.driver.compile import CompileOptions, prepare
+from lamina.driver.compile import prepare
+from lamina.driver.options import CompileOptions
 from lamina.driver.toolchain import Toolchain
 from lamina.passes.loop.assign import AssignSchedulesPass
 from lamina.passes.rewriting import ops_in

@@ -12,12 +12,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ....dialects import loop
-from ....dialects.constants import Constant
 from ....dialects.locations import located_at
 from ....dialects.upstream import bufferization, memref
 from ....dialects.upstream.elements import array_of
 from ....lang.scalar import Scalar, as_scalar
 from ....support import sizes
+from ....support.constants import Constant
 from ....support.errors import CompileError
 from ....support.sizes import Shape
 from ..scalars import constant, index

@@ -1,0 +1,81 @@
+"""How one compile is to go: its options, and the conditions under which it runs."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+from ..support.errors import Answer, CompileError
+from ..support.llvm.options import LLVMOptions
+from ..support.process.collector import collector_paused
+from ..support.process.float_mode import default_float_mode
+from ..support.process.forks import importing
+from ..support.process.stacks import COMPILER_BYTES, with_stack
+from ..support.targets import Target, resolve_target
+from .toolchain import Toolchain
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Progress = Callable[[str, float], None]
+"""Told the name of each step as it starts, and the share of the steps that are done."""
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    target: str = "host"
+    threads: int | None = None
+    sizes: Mapping[str, int] | None = None
+    toolchain: Toolchain = field(default_factory=Toolchain)
+    llvm: LLVMOptions | None = None
+    outputs: Sequence[str] = ()
+    checks: bool = True
+    schedule: Any = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+    entry: str | None = None
+    answers: tuple[Answer, ...] | None = None
+    """To the importer's questions about a call. With None, one program must serve all calls."""
+
+    def snapshot(self) -> CompileOptions:
+        """For a later compile, by when the caller may have changed its dictionaries and arrays."""
+        schedule = self.schedule
+        if isinstance(schedule, Mapping):
+            schedule = {name: copy.copy(each) for name, each in schedule.items()}
+        return replace(
+            self,
+            sizes=copy.copy(self.sizes),
+            outputs=copy.copy(self.outputs),
+            schedule=copy.copy(schedule),
+            values=copy.deepcopy(dict(self.values)),
+        )
+
+    def wanted_target(self) -> Target:
+        if not isinstance(llvm := self.llvm or LLVMOptions(), LLVMOptions):
+            raise CompileError(f"llvm takes an lm.LLVMOptions, and not {llvm!r}")
+        name = _with_architecture(self.target)
+        target = resolve_target(name, self.threads, llvm.cpu, llvm.features)
+        return replace(target, vector_bytes=4 * llvm.vector_width) if llvm.vector_width else target
+
+
+def _with_architecture(target: str) -> str:
+    """Plain "cuda" means this machine's GPU, as "host" means its CPU."""
+    if target != "cuda":
+        return target
+    with importing():
+        from ..runtime.gpu.session import open_cuda
+
+    return f"cuda:{open_cuda().architecture}"
+
+
+def compiling(function: Callable[P, T]) -> Callable[P, T]:
+    """Runs it on a large stack, in the default floating-point mode, with the collector paused."""
+
+    @wraps(function)
+    def wrapped(*positional: P.args, **named: P.kwargs) -> T:
+        with collector_paused(), default_float_mode():
+            return with_stack(COMPILER_BYTES, partial(function, *positional, **named))
+
+    return wrapped
