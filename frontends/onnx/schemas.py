@@ -103,5 +103,12 @@ def schema_for(kind: str, opset: int) -> OpSchema:
     try:
         return defs.get_schema(kind, opset)
     except defs.SchemaError:  # some tools use an operator before the opset that adds it
-        found = (x for x in defs.get_all_schemas_with_history() if (x.domain, x.name) == ("", kind))
-        return min(found, key=lambda schema: schema.since_version)
+        return _first_schemas()[kind]
+
+
+@cache
+def _first_schemas() -> Mapping[str, OpSchema]:
+    from onnx import defs
+
+    schemas = sorted(defs.get_all_schemas_with_history(), key=lambda x: -x.since_version)
+    return {each.name: each for each in schemas if not each.domain}

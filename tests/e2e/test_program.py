@@ -157,7 +157,7 @@ def test_a_large_saved_program_never_runs_on_changed_weights(tmp_path):
 
 
 def test_a_program_that_llvm_compiles_in_parts(monkeypatch, tmp_path):
-    monkeypatch.setattr(parts, "_MIN_PART_OPS", 1)
+    monkeypatch.setattr(parts, "_MIN_PROCESS_OPS", 1)
     monkeypatch.setattr(codegen, "usable_cores", lambda: 3)
     source = as_graph(lambda a, b: (ops.softmax(a @ b), a * 3), f32[M, K], f32[K, N])
     lm.compile(source, threads=2).save(tmp_path / "parts.lam")
