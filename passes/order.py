@@ -41,7 +41,7 @@ from .loop.raising import RaisePass
 from .loop.stencils import GroupStencilsPass
 from .loop.vectorize import VectorizePass
 from .loop.views import CanonicalizeViewsPass
-from .loop.winograd import WinogradPass
+from .loop.winograd.rewrite import WinogradPass
 from .partition.generate import GeneratePass
 from .partition.match import MatchPass
 from .partition.regions import MergePass, OutlineRegionsPass

@@ -15,12 +15,12 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import device, loop
 from ...dialects.attributes import NamesAttr, SizeAttr
 from ...dialects.functions import Call
-from ...dialects.interfaces.control import LoopLike, axes_of
+from ...dialects.interfaces.control import LoopLike, axes_of, is_concurrent_loop
 from ...support import sizes
 from ...support.sizes import Size, Variable
 from ..calls.call_graph import CallGraph
 from ..calls.outline import outline_nest
-from ..rewriting import apply_patterns, fresh_names, function_of, ops_in
+from ..rewriting import ancestors, apply_patterns, fresh_names, function_of, functions_in, ops_in
 
 _MIN_OPS = 16384
 """A few microseconds of work: with less, another thread costs more than it saves."""
@@ -31,13 +31,17 @@ _DATA_TRIPS = 16
 """Guesses: for a function that was not inlined, and for a loop whose length comes from data."""
 
 
-def _ops_run(block: Block, typical: Mapping[Variable, Size]) -> Size:
+def _ops_run(
+    block: Block, typical: Mapping[Variable, Size], calls: Mapping[Operation, Size]
+) -> Size:
     """About how many ops one pass through a block runs, at typical values of the indices."""
     total: Size = 0
     for op in block.ops:
         if op.regions:
             trips = _trips(op, typical) if isinstance(op, LoopLike) else 1
-            total += trips * _ops_run(op.regions[0].block, _with_indices_of(op, typical))
+            total += trips * _ops_run(op.regions[0].block, _with_indices_of(op, typical), calls)
+        elif op in calls:
+            total += _typical(calls[op], typical)
         else:
             total += _CALL_OPS if isinstance(op, Call) else 1
     return total
@@ -71,7 +75,15 @@ class OutlineParallelLoop(RewritePattern):
 
     def __init__(self, module: ModuleOp) -> None:
         self._names = fresh_names(module, "task")
-        self._recursive = CallGraph(module).recursive()
+        calls = CallGraph(module)
+        self._recursive = calls.recursive()
+        self._work: dict[Operation, Size] = {}
+        """That of each call of a kernel from a loop."""
+        for kernel in filter(loop.is_kernel, functions_in(module, loop.FuncOp)):
+            for call in calls.sites[kernel]:
+                if isinstance(call, Call) and any(map(is_concurrent_loop, ancestors(call))):
+                    work = _ops_run(kernel.block, {}, {})
+                    self._work[call] = sizes.substitute(work, call.bindings(kernel))
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: loop.ForOp, rewriter: PatternRewriter) -> None:
@@ -80,7 +92,7 @@ class OutlineParallelLoop(RewritePattern):
         # A recursive function keeps its loops, so that its stack has one limit on one thread.
         if (host := function_of(op)).IS_LAUNCHED or host in self._recursive:
             return
-        work = _ops_run(op.body.block, _with_indices_of(op, {}))
+        work = _ops_run(op.body.block, _with_indices_of(op, {}), self._work)
         grain = _MIN_OPS // sizes.maximum(work, 1) + 1
         if (
             isinstance(spare := grain - math.prod(x.extent for x in op.axes.data), int)

@@ -11,7 +11,7 @@ from lamina.dialects.loop import BranchOp
 from lamina.driver.compile import prepare
 from lamina.driver.options import CompileOptions
 from lamina.driver.toolchain import Toolchain
-from lamina.passes.loop.winograd import WinogradPass
+from lamina.passes.loop.winograd.rewrite import WinogradPass
 from lamina.passes.rewriting import ops_in
 from lamina.passes.running import lower_through
 

@@ -46,7 +46,7 @@ def schedule_chain(
         schedule.step("compute_at", tasks[-1])
     knobs = replace(knobs, block=None)
     for position, column in enumerate(columns):
-        part = stage_alone(schedule, position)
+        part = _stage_alone(schedule, position)
         if column:
             steps = tiles_within_a_task(part, column, target, knobs).steps
         else:
@@ -63,7 +63,7 @@ def _rows_in_block(rows: Size, target: Target) -> Size:
     return _MIN_BLOCK_ROWS * sizes.maximum(sizes.minimum(steps, _BLOCK_ROWS // _MIN_BLOCK_ROWS), 1)
 
 
-def stage_alone(schedule: Recorder, position: int) -> Recorder:
+def _stage_alone(schedule: Recorder, position: int) -> Recorder:
     """A recorder for the loops that one stage does not share, as if it were the only stage."""
     plan = schedule.plan
     nest, shared = plan.nests[position], plan.shared_loops

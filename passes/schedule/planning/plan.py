@@ -145,7 +145,7 @@ class Cache:
 class Prefetch:
     operand: SSAValue
     loop: Variable
-    distance: int
+    distance: Size
 
 
 @dataclass(frozen=True)

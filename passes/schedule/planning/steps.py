@@ -193,8 +193,12 @@ def _with_cache(plan: Plan, cache: Cache) -> Plan:
 
 def prefetch(plan: Plan, operand: SSAValue, loop: Loop, distance: Size) -> Plan:
     """In each iteration of a loop, asks for what one `distance` later will read of an operand."""
-    if not isinstance(distance, int) or distance < 1:
-        raise ScheduleError("the distance must be a positive number")
+    if not isinstance(distance, Size) or not plan.facts.proves(less(0, distance)):
+        raise ScheduleError("the distance must be positive")
+    if not sizes.variables(distance) <= sizes.variables(*buffer_of(operand).strides, loop.extent):
+        raise ScheduleError(
+            "the distance must be made of the loop's extent and the operand's strides"
+        )
     loads = (
         load for nest in plan.nests if loop in nest.loops for load in nest.direct_loads(operand)
     )

@@ -11,16 +11,16 @@ from collections.abc import Iterable, Iterator
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...dialects import loop, primitives
-from ...dialects.compute import expressions
-from ...dialects.compute.evaluate import can_evaluate, evaluate
-from ...dialects.compute.expressions import Apply, Check, Expr, Literal, Load, Reduce, postorder
-from ...dialects.compute.stage import Stage
-from ...dialects.interfaces.calls import CallLike
-from ...dialects.interfaces.effects import own_effects, reads
-from ...dialects.primitives import SELECT, UNE
-from ..calls.call_graph import CallGraph
-from ..rewriting import ancestors
+from ....dialects import loop, primitives
+from ....dialects.compute import expressions
+from ....dialects.compute.evaluate import can_evaluate, evaluate
+from ....dialects.compute.expressions import Apply, Check, Expr, Literal, Load, Reduce, postorder
+from ....dialects.compute.stage import Stage
+from ....dialects.interfaces.calls import CallLike
+from ....dialects.interfaces.effects import own_effects, reads
+from ....dialects.primitives import SELECT, UNE
+from ...calls.call_graph import CallGraph
+from ...rewriting import ancestors
 
 
 class Sensitivity:

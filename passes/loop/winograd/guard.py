@@ -12,9 +12,9 @@ from functools import partial, reduce
 
 from xdsl.ir import Block
 
-from ...dialects import loop
-from ...dialects.compute import expressions
-from ...dialects.compute.expressions import (
+from ....dialects import loop
+from ....dialects.compute import expressions
+from ....dialects.compute.expressions import (
     Apply,
     Expr,
     Index,
@@ -25,8 +25,8 @@ from ...dialects.compute.expressions import (
     holds,
     identity,
 )
-from ...dialects.compute.stage import Stage
-from ...dialects.primitives import (
+from ....dialects.compute.stage import Stage
+from ....dialects.primitives import (
     ABSF,
     ADDF,
     ANDI,
@@ -42,12 +42,12 @@ from ...dialects.primitives import (
     XORI,
     Primitive,
 )
-from ...support import sizes
-from ...support.constants import Constant
-from ...support.dtypes import DType
-from ...support.sizes import Size
-from ...support.sizes.axes import Axis
-from ...support.sizes.facts import less
+from ....support import sizes
+from ....support.constants import Constant
+from ....support.dtypes import DType
+from ....support.sizes import Size
+from ....support.sizes.axes import Axis
+from ....support.sizes.facts import less
 from .convolutions import TAPS, Convolution
 
 OUTPUTS, PATCH = 4, 6
@@ -76,8 +76,7 @@ def scan(found: Convolution, shares: Constant, block: Block) -> Expr:
     pixels = [
         Axis(x.variable, OUTPUTS * n + TAPS - 1) for x, n in zip(found.places, counts, strict=True)
     ]
-    pixel = expressions.substitute(found.image, {tap.variable: 0 for tap in found.taps})
-    assert isinstance(pixel, Load)
+    pixel = found.pixel
     pixel = pixel.guarded(
         (*pixel.guard, *(less(x.index, x.extent + TAPS - 1) for x in found.places))
     )

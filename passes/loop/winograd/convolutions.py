@@ -4,18 +4,31 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...dialects import loop, primitives
-from ...dialects.compute import expressions
-from ...dialects.compute.evaluate import fold
-from ...dialects.compute.expressions import Apply, Load
-from ...dialects.compute.stage import Stage
-from ...dialects.primitives import ADDF
-from ...support.caching import cached_property
-from ...support.constants import Constant
-from ...support.dtypes import DType
-from ...support.sizes.axes import Axis
+from ....dialects import loop, primitives
+from ....dialects.compute import expressions
+from ....dialects.compute.evaluate import fold
+from ....dialects.compute.expressions import Apply, Load
+from ....dialects.compute.stage import Stage
+from ....dialects.primitives import ADDF
+from ....support import sizes
+from ....support.caching import cached_property
+from ....support.constants import Constant
+from ....support.dtypes import DType
+from ....support.sizes import Size, Variable
+from ....support.sizes.axes import Axis
+from ...access import offset_of
 
 TAPS = 3
+
+
+@dataclass(frozen=True)
+class Span:
+    """Along one side, the positions in the padded image that hold pixels."""
+
+    place: Variable
+    first: Size
+    length: Size
+    stride: Size
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,30 @@ class Convolution:
     @property
     def batch(self) -> tuple[Axis, ...]:
         return tuple(x for x in self.stage.axes if x not in (*self.places, self.filter))
+
+    @cached_property
+    def pixel(self) -> Load:
+        """The load of the padded image's pixel at the position that the places give."""
+        pixel = expressions.substitute(self.image, {tap.variable: 0 for tap in self.taps})
+        assert isinstance(pixel, Load)
+        return pixel
+
+    @cached_property
+    def spans(self) -> tuple[Span, ...]:
+        """One for each side. There are none unless the pixels are an evenly spaced rectangle."""
+        spans, tests = list[Span](), set(self.pixel.guard)
+        for place in self.places:
+            firsts, ends, name = list[Size]([0]), [place.extent + TAPS - 1], place.variable
+            for test in [x for x in tests if not x.exact]:
+                step, rest = sizes.slope(test.size, name), sizes.substitute(test.size, {name: 0})
+                if step in (1, -1) and not any(x.is_index for x in sizes.variables(rest)):
+                    (firsts if step == 1 else ends).append(-rest if step == 1 else rest + 1)
+                    tests.remove(test)
+            stride, first = sizes.slope(offset_of(self.pixel), name), sizes.maximum(*firsts)
+            if stride is None or any(x.is_index for x in sizes.variables(stride)):
+                return ()
+            spans.append(Span(name, first, sizes.maximum(sizes.minimum(*ends) - first, 0), stride))
+        return () if tests else tuple(spans)
 
     @staticmethod
     def match(stage: Stage) -> Convolution | None:

@@ -5,7 +5,7 @@ positions are 36 matrix products over the channels, and each result is transform
 outputs.
 
 It rounds differently, so it is used only where that cannot show: `sensitivity` looks at what reads
-the result, and `winograd_guard` at the weights and, as the program runs, at the image. An image
+the result, and `guard` at the weights and, as the program runs, at the image. An image
 that fails takes the plain convolution.
 """
 
@@ -21,23 +21,22 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import loop
-from ...dialects.compute.expressions import Literal, Load, apply, holds
-from ...dialects.device import target_of
-from ...dialects.loop import bodies
-from ...dialects.primitives import ORI, XORI
-from ...support import sizes
-from ...support.constants import Constant, derive, derive_later
-from ...support.dtypes import DType
-from ...support.sizes.facts import Condition, Facts, at_most
-from ...support.targets import Target
-from ..access import distance, offset_of
-from ..rewriting import function_of, ops_in
+from ....dialects import loop
+from ....dialects.compute.expressions import Literal, Load, apply, holds
+from ....dialects.loop import bodies
+from ....dialects.primitives import ORI, XORI
+from ....support import sizes
+from ....support.constants import Constant, derive
+from ....support.dtypes import DType
+from ....support.sizes.facts import Condition, Facts, at_most
+from ...access import distance, offset_of
+from ...rewriting import function_of, ops_in
 from .convolutions import Convolution
+from .guard import OUTPUTS, scan
+from .kernels import Kernels
 from .sensitivity import Sensitivity
-from .winograd_guard import OUTPUTS, PATCH, scan
-from .winograd_stages import winograd_schedule, winograd_stages
-from .winograd_weights import channel_shares, weight_transform
+from .tiles import TileLoops
+from .weights import channel_shares
 
 _F32 = DType.f32
 _MIN_CHANNELS = 32
@@ -50,7 +49,8 @@ def _pays(found: Convolution, target: SSAValue, facts: Facts) -> bool:
     """Whether a convolution may be large enough, and has channels last in its input and output."""
     store = Load(_F32, target, tuple(axis.index for axis in found.stage.axes))
     sides = ((found.image, found.channel), (store, found.filter))
-    return not facts.refutes(_has_enough_tiles(found)) and all(
+    is_possible = bool(found.spans) and not facts.refutes(_has_enough_tiles(found))
+    return is_possible and all(
         isinstance(axis.extent, int)
         and axis.extent >= _MIN_CHANNELS
         and distance(offset_of(access), axis.variable) == 1
@@ -62,23 +62,20 @@ def _has_enough_tiles(found: Convolution) -> Condition:
     return at_most(_MIN_TILES, math.prod(sizes.ceildiv(x.extent, OUTPUTS) for x in found.places))
 
 
-def _rewrite(group: loop.GroupOp, found: Convolution, shares: Constant, target: Target) -> None:
+def _rewrite(group: loop.GroupOp, found: Convolution, shares: Constant, kernels: Kernels) -> None:
     """Puts a convolution's group in a branch, whose other arm is Winograd's form of it."""
     before, fast, facts = Block(), Block(), function_of(group).facts
     is_uneven = scan(found, shares, before)
     enough = facts.simplify_all([_has_enough_tiles(found)])
     is_small = apply(XORI, holds(enough), Literal.of(True, DType.bool))
     is_plain = bodies.emit(apply(ORI, is_uneven, is_small) if enough else is_uneven, before)
-    spec = DType.f32[PATCH, PATCH, found.channel.extent, found.filter.extent]
-    fast.add_op(weights := loop.ConstantOp.of(derive_later(spec, weight_transform, found.weights)))
-    fast.add_op(stages := winograd_stages(found, weights.result, group.computes[0].target, facts))
+    TileLoops(found, group.computes[0].target, kernels, facts).build(fast)
     before.add_op(branch := loop.BranchOp.of(is_plain, Block(), fast, rare=True))
     for op in before.walk():
         op.location = group.location
     Rewriter.inline_block(before, InsertPoint.before(group))
     group.detach()
     branch.then_body.block.add_op(group)
-    stages.schedule = winograd_schedule(stages, found, target)
 
 
 @dataclass(frozen=True)
@@ -103,6 +100,7 @@ class WinogradPass(ModulePass):
             pays = found and _pays(found, compute.target, function_of(group).facts)
             if pays and not sensitivity().of_reduction(compute):
                 chosen.append((group, found))
+        kernels = Kernels(op)
         for group, found in chosen:
             if (shares := derive(channel_shares, found.weights)) is not None:
-                _rewrite(group, found, shares, target_of(op))
+                _rewrite(group, found, shares, kernels)
