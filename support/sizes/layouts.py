@@ -27,12 +27,8 @@ from .unknowns import Variable
 
 
 def linearize(indices: Iterable[Size], strides: Iterable[Size]) -> Size:
-    """The offset of an element."""
-    return rejoined(sum(index * stride for index, stride in zip(indices, strides, strict=True)))
-
-
-def rejoined(offset: Size) -> Size:
-    """Puts each `x // d * d + x % d` back together as `x`."""
+    """The offset of an element, with `x // d * d + x % d` put back together as `x`."""
+    offset: Size = sum(index * stride for index, stride in zip(indices, strides, strict=True))
     remainders = [f for f in factors(offset) if isinstance(f, Call) and f.function is Function.MOD]
     for remainder in sorted(remainders, key=lambda f: -len(f.key)):
         dividend, divisor = remainder.arguments

@@ -47,7 +47,7 @@ def test_any_size(padding):
     source = layer(lambda y: ops.relu(y + 0.5), padding=padding, shape=(B, M, N))
     assert uses_winograd(source)
     program = lm.compile(source, threads=2)
-    for shape in ((1, 3, 3), (2, 8, 13), (1, 14, 6), (0, 5, 5)):
+    for shape in ((1, 3, 3), (2, 8, 13), (1, 14, 6), (0, 5, 5), (2, 17, 22), (3, 30, 41)):
         x = random_array((*shape, 33))
         assert_same(program(x), np.maximum(plain(x, padding=padding) + 0.5, 0).astype(np.float32))
 
@@ -132,3 +132,16 @@ UNEVEN = {
 @pytest.mark.parametrize("name", UNEVEN)
 def test_uneven_or_whole_weights_take_the_plain_convolution(name):
     assert not uses_winograd(layer(weight=UNEVEN[name].astype(np.float32)))
+
+
+def test_flipped_and_sliced_images_with_a_residual():
+    def body(x, y):
+        image = x[:, ::-1, 1::2, 2:35].transpose(0, 3, 1, 2)
+        return ops.conv(image, WEIGHT, padding=1).transpose(0, 2, 3, 1) + y
+
+    source = as_graph(body, f32[B, 18, 30, 40], f32[B, 18, 15, 40])
+    assert uses_winograd(source)
+    program = lm.compile(source, threads=2)
+    for batch in 1, 11:
+        x, y = random_array((batch, 18, 30, 40)), random_array((batch, 18, 15, 40), seed=1)
+        assert_same(program(x, y), (plain(x[:, ::-1, 1::2, 2:35]) + y).astype(np.float32))

@@ -62,9 +62,7 @@ class Scope:
 
     def store(self, place: Load, value: Expr, guard: Iterable[Condition] = ()) -> None:
         result = bodies.emit(value, self.block)
-        self.add(
-            loop.StoreOp.of(result, place.source, place.direct_indices, (*place.guard, *guard))
-        )
+        self.add(loop.StoreOp.of(result, place.source, place.direct_indices, guard))
 
     def reading(self, root: Expr, padded: Iterable[Load] = ()) -> Expr:
         """An expression of the plan, made safe to evaluate past the tails.

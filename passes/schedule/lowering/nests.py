@@ -264,7 +264,6 @@ def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence
             value = expressions.specialize(nest.value, at, guard)
             result = bodies.emit(scope.reading(value), scope.block, emitted)
             indices = [sizes.substitute(index, at) for index in nest.indices]
-            guard += scope.facts.simplify_all(test.substitute(at) for test in nest.guard)
             stores.append(loop.StoreOp.of(result, nest.target, indices, (*guard, *scope.masks)))
         scope.block.add_ops(stores)
 

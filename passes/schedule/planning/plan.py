@@ -65,8 +65,6 @@ class Nest:
     reduction: Reduction | None
     limits: tuple[Condition, ...] = ()
     """The conditions left by splits with a tail. Each one's size falls as its loops advance."""
-    guard: tuple[Condition, ...] = ()
-    """The tails of loops that were then fused. They are tested for each element that is stored."""
 
     @staticmethod
     def of(compute: loop.ComputeOp) -> Nest:
@@ -95,7 +93,7 @@ class Nest:
     @property
     def store(self) -> Load:
         """The element that it writes, in the form of a load."""
-        return Load(self.value.dtype, self.target, self.indices).guarded(self.guard)
+        return Load(self.value.dtype, self.target, self.indices)
 
     def direct_loads(self, operand: SSAValue) -> list[Load]:
         """Its reads of an operand at positions that its own loops decide."""
@@ -128,8 +126,7 @@ class Nest:
         )
         indices = tuple(facts.simplify(sizes.substitute(index, values)) for index in self.indices)
         limits = facts.simplify_all(limit.substitute(values) for limit in self.limits)
-        guard = facts.simplify_all(test.substitute(values) for test in self.guard)
-        return replace(nest, loops=loops, indices=indices, limits=limits, guard=guard)
+        return replace(nest, loops=loops, indices=indices, limits=limits)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from ....support.errors import ScheduleError
 from ....support.sizes import Size, Variable
 from ....support.sizes.axes import inside
 from ....support.sizes.facts import Condition, Facts, less
-from ...aliasing import may_be_the_same
 from .plan import Loop, Nest, Plan, Reduction, memory_order, placeholder
 from .windows import Read, Window, window_read
 
@@ -194,15 +193,10 @@ def stays_in_rows(plan: Plan, names: set[Variable]) -> bool:
         rows = [n for n, index in enumerate(writer.indices) if sizes.variables(index) & names]
         for reader_position, reader in enumerate(plan.nests):
             for load in reader.loads:
-                is_shared = underlying(load.source) is underlying(writer.target)
-                if (
-                    is_shared
-                    and may_be_the_same(load.source, writer.target)
-                    and (
-                        load.source is not writer.target
-                        or reader_position < position
-                        or any(load.indices[n] != writer.indices[n] for n in rows)
-                    )
+                if underlying(load.source) is underlying(writer.target) and (
+                    load.source is not writer.target
+                    or reader_position < position
+                    or any(load.indices[n] != writer.indices[n] for n in rows)
                 ):
                     return False
     return True

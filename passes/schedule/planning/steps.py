@@ -5,23 +5,18 @@ A step applies to every stage that has the loop that it names.
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from ....dialects.compute import expressions
-from ....dialects.compute.expressions import Load, Reduce, find, holds
 from ....dialects.functions import Function
 from ....dialects.loop import Mode, buffer_of
 from ....dialects.loop.control import MAX_LANES
 from ....dialects.loop.steps import Tail, fused_name, split_names
 from ....support import sizes
 from ....support.errors import ScheduleError
-from ....support.sizes import Size, Variable
-from ....support.sizes.axes import inside
+from ....support.sizes import Size
 from ....support.sizes.facts import Condition, Facts, at_most, less
-from ....support.sizes.layouts import rejoined
 from .plan import Cache, Loop, Nest, Plan, Prefetch, Tensorized
 
 
@@ -96,6 +91,8 @@ def fuse(plan: Plan, outer: Loop, inner: Loop) -> Plan:
     for nest in plan.nests:
         if (outer in nest.loops) != (inner in nest.loops):
             raise ScheduleError("a stage has one of the loops and not the other")
+        if any(limit.variables & {outer.variable, inner.variable} for limit in nest.limits):
+            raise ScheduleError("a loop has a tail; fuse before you split")
     plan.require_unused(fused_name(outer.variable, inner.variable))
     fused = Loop(
         fused_name(outer.variable, inner.variable), outer.extent * inner.extent, inner.reduces
@@ -107,29 +104,9 @@ def fuse(plan: Plan, outer: Loop, inner: Loop) -> Plan:
 
     def rewrite(nest: Nest) -> Nest:
         loops = tuple(fused if each == inner else each for each in nest.loops if each != outer)
-        nest = _guarding_tails(nest, values.keys(), plan.facts).reindexed(loops, values, plan.facts)
-        return nest.map_loads(lambda load: load.with_sizes(rejoined))
+        return nest.reindexed(loops, values, plan.facts)
 
     return plan.map_nests(inner.variable, rewrite)
-
-
-def _guarding_tails(nest: Nest, fused: Collection[Variable], facts: Facts) -> Nest:
-    """Makes the limits on these loops guards, since a fused loop meets a tail again and again."""
-    if not (tails := [limit for limit in nest.limits if not limit.variables.isdisjoint(fused)]):
-        return nest
-    if nest.reduction or find(nest.value, Reduce):
-        raise ScheduleError("a loop of a reduction's stage has a tail; fuse before you split")
-    facts = inside(facts, nest.loops)
-
-    def guarded(load: Load) -> Load:
-        """A load needs no guard if a point within the tails makes the same one."""
-        unused = {name: 0 for name in nest.names if name not in load.variables}
-        needed = (tail for tail in tails if not facts.proves(tail.substitute(unused)))
-        return load.guarded((*load.guard, *needed))
-
-    value = expressions.check_only_where(expressions.map_loads(nest.value, guarded), holds(tails))
-    limits = tuple(limit for limit in nest.limits if limit not in tails)
-    return replace(nest, value=value, limits=limits, guard=(*nest.guard, *tails))
 
 
 def reorder(plan: Plan, *order: Loop) -> Plan:

@@ -49,14 +49,11 @@ loop.func @f(%y: !loop.buffer<f32[N]>) {
 // -----
 
 loop.func @f(%y: !loop.buffer<f32[N]>) {
-  // expected-error @+1 {{fuse(#i.o, #i.i): a loop of a reduction's stage has a tail}}
+  // expected-error @+1 {{fuse(#i.o, #i.i): a loop has a tail}}
   loop.group schedule [split(#i, 4), fuse(#i.o, #i.i)] {
     loop.compute %y[#i] {
-      %sum = loop.reduce addf [#k < N] : f32 {
-        %one = arith.constant 1.0 : f32
-        loop.yield %one : f32
-      }
-      loop.yield %sum : f32
+      %one = arith.constant 1.0 : f32
+      loop.yield %one : f32
     }
   }
 }
