@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     opt_prop_def,
@@ -310,3 +310,10 @@ def entry_function(module: ModuleOp) -> Entry:
     if (entry := find_entry(module)) is None:
         raise CompileError(f"the module needs one function to run; name it @{MAIN}")
     return entry
+
+
+def facts_at(op: Operation) -> Facts:
+    """What the function around an op requires of its sizes."""
+    while (parent := op.parent_op()) and not isinstance(op, Function):
+        op = parent
+    return op.facts if isinstance(op, Function) else Facts()

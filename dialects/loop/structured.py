@@ -28,6 +28,7 @@ from ..attributes import NamesAttr, spec_of
 from ..compute.expressions import Load
 from ..compute.stage import Stage
 from ..directives import DIRECTIVES
+from ..functions import facts_at
 from ..interfaces.calls import UsesFunctions
 from ..interfaces.effects import HasEffects, ValueSemantics, writes
 from ..interfaces.sizes import BindsSizes
@@ -38,6 +39,7 @@ from . import bodies
 from .control import yielded
 from .memory import AllocOp
 from .schedules import ScheduleAttr
+from .slabs import lie_apart
 from .types import BufferType, buffer_of
 
 
@@ -144,7 +146,8 @@ class ComputeOp(Compute, HasEffects):
             raise VerifyException("a constant buffer, or a device's, cannot be written")
         stage = self.stage
         own = Load(stage.body.dtype, self.target, tuple(axis.index for axis in stage.axes))
-        if any(underlying(x.source) is underlying(self.target) and x != own for x in stage.loads):
+        shared = (x for x in stage.loads if underlying(x.source) is underlying(self.target))
+        if not all(x == own or lie_apart(x.source, self.target, facts_at(self)) for x in shared):
             raise VerifyException("of the buffer that it writes, it can read only that element")
 
 

@@ -156,7 +156,9 @@ class SplitConcatenation(RewritePattern):
         is_interleaved = any(isinstance(run, int) and run < _MIN_RUN for run in runs)
         if len(parts) < 2 or (is_interleaved and len(parts) <= _FEW_PARTS):
             return
-        is_new, moved = self._is_new(target, op), dict[SSAValue, SSAValue]()
+        # Each part's writer may read the others, so it must be plain that they do not overlap.
+        is_new = self._is_new(target, op) and all(facts.proves(at_most(0, run)) for run in runs)
+        moved = dict[SSAValue, SSAValue]()
         for part in reversed(parts):
             own = _stage_of(part, stage, axis, facts).map_sources(lambda x: moved.get(x, x))
             type = loop.BufferType(loop.Buffer(own.spec, strides))
