@@ -65,6 +65,7 @@ from .floats import (
     DIVF,
     FLOOR,
     FMA,
+    LDEXP,
     MAXIMUMF,
     MINIMUMF,
     MULF,

@@ -88,13 +88,16 @@ def _moderate_exp(m: Arithmetic, x: Scalar, terms: Sequence[float] = _EXP_TERMS)
 
 def _exp(m: Arithmetic, x: Scalar, *, halved: bool = False) -> Scalar:
     lowest, highest = _EXP_LIMITS[x.dtype]
-    rest, exponent = _reduced(m, at_most(m, m.where(x < lowest, lowest, x), highest))
+    rest, exponent = _reduced(m, at_most(m, x, highest))
     mantissa = horner(m, rest, _EXP_TERMS if x.dtype is _F32 else _exp_terms(negligible(_F64)))
     exponent = exponent - 1 if halved else exponent
-    # Scaling in two steps reaches the subnormals and infinity. A plain zero factor spares the
-    # slow underflow that every masked score in a softmax would cause.
-    half = exponent >> 1
-    return mantissa * _power_of_two(half) * m.where(x < lowest, 0.0, _power_of_two(exponent - half))
+    # A plain zero spares the slow underflow that every masked score in a softmax would cause.
+    mantissa = m.where(x < lowest, 0.0, mantissa)
+    if (result := m.ldexp(mantissa, exponent)) is not None:
+        return result
+    exponent = m.where(x < lowest, 0, exponent)
+    half = exponent >> 1  # two steps reach the subnormals and infinity
+    return mantissa * _power_of_two(half) * _power_of_two(exponent - half)
 
 
 def _expm1(m: Arithmetic, x: Scalar) -> Scalar:

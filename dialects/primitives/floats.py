@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,7 +24,7 @@ from .forms import (
     unary,
 )
 from .ops import PrimitiveOp
-from .record import FLOATS, Primitive, Spelling
+from .record import FLOAT_DTYPES, FLOATS, Primitive, Signedness, Spelling, TypeRule
 
 
 def _reduction_from(start: float, name: str) -> LLVMForm:
@@ -124,6 +124,43 @@ REMF = Primitive(
     c=c_library_call("fmod"),
     approximation=Approximation(_remainder, fails=_has_long_quotient),
     is_steep=True,
+)
+
+
+@irdl_op_definition
+class LdexpOp(PrimitiveOp):
+    """Multiplies a float by two to the power of an `i32`, and rounds once, as C's `ldexp` does.
+
+    `%z = loop.ldexp %x, %n : f32, i32`
+
+    It is one instruction on AVX-512, where `loop-expand-math` uses it.
+    """
+
+    name = "loop.ldexp"
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    value = operand_def(T)
+    exponent = operand_def()
+    result = result_def(T)
+    assembly_format = "$value `,` $exponent attr-dict `:` type($result) `,` type($exponent)"
+
+    @property
+    def primitive(self) -> Primitive:
+        return LDEXP
+
+
+def _ldexp_types(value: DType, exponent: DType) -> Collection[DType]:
+    return (value,) if value in FLOAT_DTYPES and exponent is DType.i32 else ()
+
+
+LDEXP = Primitive(
+    "ldexp",
+    Spelling(LdexpOp),
+    TypeRule("a float and an i32", _ldexp_types),
+    np.ldexp,
+    signedness=Signedness.SIGNED,
+    llvm=intrinsic("ldexp"),
+    c=c_library_call("ldexp"),
 )
 NEGF = Primitive(
     "negf",

@@ -137,6 +137,10 @@ class Arithmetic(Protocol):
 
     def floating(self, primitive: Any, /, *values: Any) -> Any: ...
 
+    def ldexp(self, x: Any, exponent: Any) -> Any | None:
+        """`x * 2**exponent`, or None if the machine has no instruction for that."""
+        ...
+
 
 @dataclass(frozen=True)
 class Approximation:

@@ -93,9 +93,19 @@ class _VectorAccess:
         return self.code.advance(self.base, self.scope.value(offset), self.element)
 
     def mask(self) -> SSAValue:
-        if not self.guard:
-            return self.code.number(1, ir_type(DType.bool, self.lanes))
-        return self.code.splat(self.scope.test(self.guard), self.lanes)
+        return self._all_of(self.guard, self.lanes)
+
+    def mask_of(self, stretch: Stretch) -> SSAValue:
+        """The elements to touch. What all lanes share comes last, so loops can hoist the rest."""
+        own = [each for each in self.guard if self.lane in each.variables]
+        spread = stretch.spread(self.code, self._all_of(own, self.lanes))
+        shared = self._all_of([each for each in self.guard if each not in own], stretch.width)
+        return self.code.binary("and", spread, shared)
+
+    def _all_of(self, conditions: Sequence[Condition], lanes: int | None) -> SSAValue:
+        if not conditions:
+            return self.code.number(1, ir_type(DType.bool, lanes))
+        return self.code.splat(self.scope.test(conditions), lanes)
 
     def offsets(self) -> SSAValue:
         total = self.code.splat(self.scope.value(self.offset), self.lanes)
@@ -173,15 +183,15 @@ def _unless_far(access: _VectorAccess, fill: Literal, table: FillTable) -> SSAVa
 
 
 def _load_stretches(access: _VectorAccess, fill: Literal) -> SSAValue:
-    code, mask = access.code, access.mask()
+    code = access.code
     value = fills = code.literal(fill, access.lanes)
     for stretch in access.stretches:
         unread = code.literal(fill, stretch.width)
-        operands = [access.pointer(stretch.start), stretch.spread(code, mask), unread]
+        operands = [access.pointer(stretch.start), access.mask_of(stretch), unread]
         elements = code.intrinsic("masked.load", operands, unread.type, access.alignment)
         value = stretch.picked(code, elements, value)
     if access.is_masked and any(stretch.is_shared for stretch in access.stretches):
-        return code.select(mask, value, fills)
+        return code.select(access.mask(), value, fills)
     return value
 
 
@@ -241,13 +251,13 @@ def lower_store(op: loop.StoreOp, scope: CodeScope, values: Mapping[SSAValue, SS
         else:
             store(code)
         return
-    mask = access.mask()
     if access.stretches and not any(stretch.is_shared for stretch in access.stretches):
         for stretch in access.stretches:
-            elements, written = (stretch.spread(code, each) for each in (value, mask))
-            operands = [elements, access.pointer(stretch.start), written]
+            at, written = access.pointer(stretch.start), access.mask_of(stretch)
+            operands = [stretch.spread(code, value), at, written]
             code.intrinsic("masked.store", operands, None, access.alignment)
         return
+    mask = access.mask()
 
     def masked(name: str) -> Callable[[CodeBuilder, SSAValue], None]:
         def write(code: CodeBuilder, address: SSAValue) -> None:

@@ -12,20 +12,39 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Given
+from ...dialects.compute.expressions import Given, apply
+from ...dialects.device import declared_target
 from ...dialects.loop import bodies
-from ...dialects.primitives import APPROXIMATED, primitives_of
+from ...dialects.primitives import APPROXIMATED, LDEXP, primitives_of
 from ...dialects.scalars import unpack_type
 from ...lang import scalar
 from ...lang.scalar import Scalar
+from ...support.dtypes import DType
+from ...support.targets import Target
 from ..rewriting import apply_patterns
+
+
+@dataclass(frozen=True)
+class _Arithmetic:
+    """What an approximation builds with."""
+
+    has_ldexp: bool
+
+    where = staticmethod(scalar.where)
+    floating = staticmethod(scalar.floating)
+
+    def ldexp(self, x: Scalar, exponent: Scalar) -> Scalar | None:
+        if not self.has_ldexp:
+            return None
+        return Scalar(apply(LDEXP, x.expr, exponent.astype(DType.i32).expr), x.dtype)
 
 
 class ExpandMath(RewritePattern):
     """Replaces a primitive on scalars by its approximation, if it has one for their dtype."""
 
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = names
+    def __init__(self, names: Collection[str], target: Target | None) -> None:
+        features = () if target is None or target.is_a("gpu") else target.enabled_features
+        self._names, self._arithmetic = names, _Arithmetic(has_ldexp="avx512vl" in features)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         primitive = next(iter(primitives_of(op)), None)
@@ -35,7 +54,7 @@ class ExpandMath(RewritePattern):
         if lanes or dtype not in approximation.dtypes:
             return
         block, operands = Block(), [Scalar(Given(dtype, x), dtype) for x in op.operands]
-        result = bodies.emit(approximation.function(scalar, *operands).expr, block)
+        result = bodies.emit(approximation.function(self._arithmetic, *operands).expr, block)
         if approximation.fails:
             rare = bodies.emit(approximation.fails(*operands).expr, block)
             call = loop.FallBackOp.create(
@@ -62,4 +81,4 @@ class ExpandMathPass(ModulePass):
     """The names of the functions to replace, if not all."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, ExpandMath(self.only or APPROXIMATED), repeat=False)
+        apply_patterns(op, ExpandMath(self.only or APPROXIMATED, declared_target(op)), repeat=False)
