@@ -117,6 +117,16 @@ class UIToFPOp(_Cast):
 
 
 @irdl_op_definition
+class FPToSIOp(_Cast):
+    """Converts a float to a signed integer. One that is out of range gives poison.
+
+    `%y = llvm.fptosi %x : f32 to i32`
+    """
+
+    name = "llvm.fptosi"
+
+
+@irdl_op_definition
 class AddrSpaceCastOp(_Cast):
     """Converts a pointer to another address space, as from a GPU's shared memory.
 
@@ -154,7 +164,7 @@ class GEPOp(IRDLOperation):
     )
 
 
-_OURS = {op.name: op for op in (FCmpOp, SelectOp, UIToFPOp, AddrSpaceCastOp, GEPOp)}
+_OURS = {op.name: op for op in (FCmpOp, SelectOp, UIToFPOp, FPToSIOp, AddrSpaceCastOp, GEPOp)}
 LLVM = Dialect(
     "llvm",
     list(({op.name: op for op in llvm.LLVM.operations} | _OURS).values()),

@@ -34,6 +34,7 @@ from .regions import Placement, Region
 from .signature import Signature
 
 _REMEMBERED_SHAPES = 256
+_MAX_DOUBLED = 1 << 14
 _MIN_CAPACITY = 1024
 _SPARE_STACK_BYTES = 384 << 10
 """The stack kept for Python, the linker, and what the code spills or calls."""
@@ -160,8 +161,10 @@ class Program:
         if any(
             not count <= results[n].size <= 8 * count + _MIN_CAPACITY for n, count in counts.items()
         ):
-            doubled = (max(2 * count, _MIN_CAPACITY) for count in counts.values())
-            self._capacities = capacities = dict(zip(signature.capacities, doubled, strict=True))
+            # The program clears the spare room, so a large result gets only a quarter more.
+            spare = ((x, max(min(x, _MAX_DOUBLED), x // 4)) for x in counts.values())
+            enough = (max(count + more, _MIN_CAPACITY) for count, more in spare)
+            self._capacities = capacities = dict(zip(signature.capacities, enough, strict=True))
             self._sizings.clear()
             if any(count > results[n].size for n, count in counts.items()):
                 for n, original in originals.items():

@@ -114,7 +114,7 @@ class MachineCode:
             "slp_vectorization": bool(options.slp_vectorize),
             "loop_unrolling": bool(options.unroll),
         }
-        machine = target.triple, target.cpu, target.features, target.abi
+        machine = target.triple, target.cpu, target.tuned_features, target.abi
         fields["hides_masks"] = _may_have_avx512(target)
         return Job(texts, *machine, outputs, options.opt_level, tuning, _flags(options), **fields)
 

@@ -279,7 +279,8 @@ _FORMS = {
     _FunctionPrinter.listed: (llvm.FNegOp, llvm.SelectOp, llvm_ops.SelectOp, llvm.InsertElementOp),
     _FunctionPrinter.cast: (
         *(llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp),
-        *(llvm.SIToFPOp, llvm_ops.UIToFPOp, llvm.BitcastOp, llvm.PtrToIntOp, llvm.IntToPtrOp),
+        *(llvm.SIToFPOp, llvm_ops.UIToFPOp, llvm_ops.FPToSIOp, llvm.BitcastOp),
+        *(llvm.PtrToIntOp, llvm.IntToPtrOp),
         llvm_ops.AddrSpaceCastOp,
     ),
     _FunctionPrinter.compare: (llvm.ICmpOp, llvm.FCmpOp, llvm_ops.FCmpOp),

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.utils import EnumAttribute
-from xdsl.ir import Operation, SpacedOpaqueSyntaxAttribute
+from xdsl.ir import Attribute, Operation, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def, result_def
 from xdsl.utils.str_enum import StrEnum
 
 from ...support.dtypes import DType
 from ..directives import DIRECTIVES
-from .forms import c_expression, c_function, intrinsic, unary
+from ..scalars import unpack_type
+from .forms import LLVMBuilder, c_expression, c_function, intrinsic, unary
 from .ops import PrimitiveOp
 from .record import FLOAT_DTYPES, INTEGER_DTYPES, Primitive, Signedness, Spelling, TypeRule
 
@@ -160,11 +161,25 @@ UITOFP = _conversion(
     llvm=unary("uitofp"),
     c=c_expression("({R})({U}){0}"),
 )
+
+
+def _llvm_to_signed(code: LLVMBuilder, type: Attribute, x: SSAValue) -> SSAValue:
+    """On x86-64, LLVM would saturate the lanes of a vector one by one."""
+    dtype, lanes = unpack_type(type)
+    if not lanes or code.target.architecture != "x86_64" or dtype is DType.bool:
+        return code.intrinsic("fptosi.sat", [x], type)
+    limit = 2 ** (dtype.bits - 1)
+    low, high = (code.number(float(bound), x.type) for bound in (-limit, limit))
+    whole = code.select(code.compare("ogt", x, low), code.unary("fptosi", x, type), -limit)
+    whole = code.select(code.compare("oge", x, high), limit - 1, whole)
+    return code.select(code.compare("uno", x, x), 0, whole)
+
+
 FPTOSI = _conversion(
     arith.FPToSIOp,
     _TO_INTEGER,
     _saturate,
-    llvm=intrinsic("fptosi.sat"),
+    llvm=_llvm_to_signed,
     c=c_function(
         "a != a ? 0 : 2 * a <= -0x1p{result_bits}f ? INT{result_bits}_MIN"
         " : 2 * a >= 0x1p{result_bits}f ? INT{result_bits}_MAX : ({R})a"

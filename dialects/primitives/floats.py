@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects import arith, math
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import AnyAttr, VarConstraint, irdl_op_definition, operand_def, result_def
 
 from ...support.dtypes import DType
+from ..scalars import lanes_of
 from .forms import (
     Approximation,
     Arithmetic,
+    LLVMBuilder,
     LLVMForm,
     binary,
     c_expression,
@@ -207,6 +209,19 @@ RSQRT = Primitive(
     is_steep=True,
 )
 
+
+def _extreme(name: str, predicate: str) -> LLVMForm:
+    """x86-64 needs two instructions. In this form a reduction waits for only one of them."""
+
+    def form(code: LLVMBuilder, type: Attribute, total: SSAValue, term: SSAValue) -> SSAValue:
+        if not lanes_of(type) or code.target.architecture != "x86_64":
+            return code.intrinsic(name, [total, term], type)
+        better = code.select(code.compare(predicate, term, total), term, total)
+        return code.select(code.compare("uno", term, term), term, better)
+
+    return form
+
+
 # The first two extremes give NaN if either operand is one, and the others only if both are.
 
 MINIMUMF = Primitive(
@@ -214,7 +229,7 @@ MINIMUMF = Primitive(
     Spelling(arith.MinimumfOp),
     FLOATS,
     np.minimum,
-    llvm=intrinsic("minimum"),
+    llvm=_extreme("minimum", "olt"),
     c=c_function("a < b || a != a ? a : b"),
     identity=lambda bits: np.inf,
     llvm_reduction=intrinsic("vector.reduce.fminimum"),
@@ -224,7 +239,7 @@ MAXIMUMF = Primitive(
     Spelling(arith.MaximumfOp),
     FLOATS,
     np.maximum,
-    llvm=intrinsic("maximum"),
+    llvm=_extreme("maximum", "ogt"),
     c=c_function("a > b || a != a ? a : b"),
     identity=lambda bits: -np.inf,
     llvm_reduction=intrinsic("vector.reduce.fmaximum"),

@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import loop
-from ...dialects.compute.expressions import Literal, attr_literal
+from ...dialects.compute.expressions import Literal, Load, attr_literal
 from ...dialects.scalars import ir_type, unpack_type
 from ...support import sizes
 from ...support.caching import cached_property
 from ...support.dtypes import DType
 from ...support.sizes import Size
+from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Condition
 from ...support.sizes.layouts import recombined
+from ..schedule.planning.interiors import Interior
 from .instructions import CodeBuilder
 from .scopes import CodeScope
 from .shuffles import Stretch, stretches_of
 
 _MAX_FILL_ELEMENTS = 1 << 14
 _NEAR_ELEMENTS = 256
+_REGISTER_BYTES = 64
 
 FillTable = Callable[[Literal, int], str]
 """The name of a constant array that holds one value at least this many times."""
 
 
+_EDGE = sizes.index("edge lane")
 _NO_LANE = sizes.index("no lane")
 """The lane of a scalar access: an index that no size uses."""
 
@@ -93,16 +98,16 @@ class _VectorAccess:
         return self.code.advance(self.base, self.scope.value(offset), self.element)
 
     def mask(self) -> SSAValue:
-        return self._all_of(self.guard, self.lanes)
+        return self.all_of(self.guard, self.lanes)
 
     def mask_of(self, stretch: Stretch) -> SSAValue:
         """The elements to touch. What all lanes share comes last, so loops can hoist the rest."""
         own = [each for each in self.guard if self.lane in each.variables]
-        spread = stretch.spread(self.code, self._all_of(own, self.lanes))
-        shared = self._all_of([each for each in self.guard if each not in own], stretch.width)
+        spread = stretch.spread(self.code, self.all_of(own, self.lanes))
+        shared = self.all_of([each for each in self.guard if each not in own], stretch.width)
         return self.code.binary("and", spread, shared)
 
-    def _all_of(self, conditions: Sequence[Condition], lanes: int | None) -> SSAValue:
+    def all_of(self, conditions: Sequence[Condition], lanes: int | None) -> SSAValue:
         if not conditions:
             return self.code.number(1, ir_type(DType.bool, lanes))
         return self.code.splat(self.scope.test(conditions), lanes)
@@ -155,6 +160,8 @@ def lower_load(
         value = code.intrinsic("masked.load", operands, access.type, access.alignment)
     elif access.stretches:
         value = _load_stretches(access, fill)
+    elif folded := _Folded.of(access):
+        value = folded.load(access, fill)
     else:
         rest = [access.mask(), access.code.literal(fill, access.lanes)]
 
@@ -182,9 +189,81 @@ def _unless_far(access: _VectorAccess, fill: Literal, table: FillTable) -> SSAVa
     return access.code.select(scope.test(near), pointer, access.code.address_of(table(fill, lanes)))
 
 
+@dataclass(frozen=True)
+class _Folded:
+    """A load whose index is clamped, reflected or wrapped at the ends of a row, as in padding."""
+
+    start: Size
+    """Where the first lane would read, if its index were left as it is."""
+    inner: tuple[Condition, ...]
+    """The lanes whose index is left as it is."""
+
+    @staticmethod
+    def of(access: _VectorAccess) -> _Folded | None:
+        if access.step is not None or access.computed_offsets:
+            return None
+        lane = access.lane
+        interior = Interior.of(Load(access.dtype, None, (access.offset,)), [lane])
+        (offset,) = interior.value.own_sizes()
+        tests = (*interior.conditions, *access.guard)
+        if sizes.slope(offset, lane) != 1 or any(x.exact for x in tests):
+            return None
+        if any(sizes.slope(x.size, lane) not in (-2, -1, 0, 1, 2) for x in tests):
+            return None
+        return _Folded(sizes.substitute(offset, {lane: 0}), interior.conditions)
+
+    def load(self, access: _VectorAccess, fill: Literal) -> SSAValue:
+        """Reads the inner lanes as one vector, and then the few on either side one by one."""
+        scope, code, lane = access.scope, access.code, Axis(_EDGE, access.lanes or 1)
+        inner = (*self.inner, *access.guard)
+        operands = [access.pointer(self.start), access.all_of(inner, access.lanes)]
+        operands.append(code.literal(fill, access.lanes))
+        value = code.intrinsic("masked.load", operands, access.type, access.alignment)
+
+        def read_one(scope: CodeScope, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            offset = scope.value(sizes.substitute(access.offset, {access.lane: lane.index}))
+            pointer = scope.code.advance(access.base, offset, access.element)
+            element = scope.code.load(pointer, access.element, access.alignment)
+            number = scope.code.unary("trunc", scope.value(lane.index), i32)
+            is_lane = scope.code.compare(
+                "eq", code.lane_numbers(DType.i32, access.lanes or 1), number
+            )
+            return [scope.code.select(is_lane, element, values[0])]
+
+        (first, end), (low, high) = (_passing(x, access) for x in (access.guard, inner))
+        for bounds in ((first, sizes.minimum(low, end)), (sizes.maximum(low, high), end)):
+            begin, stop = map(scope.value, bounds)
+            (value,) = scope.loop(lane, read_one, [value], bounds=(begin, stop))
+        return value
+
+
+def _passing(conditions: Sequence[Condition], access: _VectorAccess) -> tuple[Size, Size]:
+    """The first lane that meets linear conditions, and the one after the last."""
+    lanes = access.lanes or 1
+    first, end = 0, lanes
+    for condition in conditions:
+        step, start = sizes.isolate(condition.size, access.lane)
+        assert isinstance(step, int)
+        if step > 0:
+            first = sizes.maximum(first, sizes.ceildiv(-start, step))
+        else:
+            end = sizes.minimum(
+                end, start // -step + 1 if step else lanes * (sizes.minimum(start, 0) + 1)
+            )
+    return first, end
+
+
 def _load_stretches(access: _VectorAccess, fill: Literal) -> SSAValue:
     code = access.code
     value = fills = code.literal(fill, access.lanes)
+    if not access.guard:  # the elements between those of the lanes are safe to read
+        most = _REGISTER_BYTES // access.dtype.itemsize
+        for part in (x for stretch in access.stretches for x in stretch.in_registers(most)):
+            type = ir_type(fill.dtype, part.width)
+            value = part.picked(
+                code, code.load(access.pointer(part.start), type, access.alignment), value
+            )
+        return value
     for stretch in access.stretches:
         unread = code.literal(fill, stretch.width)
         operands = [access.pointer(stretch.start), access.mask_of(stretch), unread]

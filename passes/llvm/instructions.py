@@ -49,7 +49,7 @@ _UNARY = {
     op.name.partition(".")[2]: op
     for op in (
         *(llvm.FNegOp, llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp),
-        *(llvm.SIToFPOp, llvm_ops.UIToFPOp, llvm.BitcastOp),
+        *(llvm.SIToFPOp, llvm_ops.UIToFPOp, llvm_ops.FPToSIOp, llvm.BitcastOp),
     )
 }
 _NO_SIGNED_ZEROS = llvm.FastMathAttr([FastMathFlag.NO_SIGNED_ZEROS])

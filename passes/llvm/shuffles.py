@@ -1,6 +1,6 @@
 """Vector accesses whose lanes lie close together in a fixed pattern, as in `x[2 * i]`.
 
-A masked load or store of the whole stretch and a shuffle cost far less than a gather or a scatter.
+A load or a store of the whole stretch and a shuffle cost far less than a gather or a scatter.
 """
 
 from __future__ import annotations
@@ -32,17 +32,23 @@ class Stretch:
     """The offset of its first element."""
     places: Mapping[int, int]
     """For each lane that lies in it, the distance from the start."""
-
-    @property
-    def width(self) -> int:
-        """Its length, rounded up to one that fills registers."""
-        last = max(self.places.values())
-        return min(1 << last.bit_length(), (last // _ROUND_WIDTH + 1) * _ROUND_WIDTH)
+    width: int
+    """Its length, which fills registers."""
 
     @property
     def is_shared(self) -> bool:
         """Whether several lanes have one element."""
         return len(set(self.places.values())) < len(self.places)
+
+    def in_registers(self, most: int) -> Sequence[Stretch]:
+        """Cuts it into stretches of at most `most` elements, none of which passes its ends."""
+        length = max(self.places.values()) + 1
+        width = min(most, 1 << (length.bit_length() - 1))
+        parts = defaultdict[int, dict[int, int]](dict)
+        for lane, place in self.places.items():
+            first = min(place - place % width, length - width)
+            parts[first][lane] = place - first
+        return [Stretch(self.start + first, places, width) for first, places in parts.items()]
 
     def spread(self, code: CodeBuilder, vector: SSAValue) -> SSAValue:
         """Moves each lane to its element's place, with zeros between.
@@ -81,5 +87,7 @@ def stretches_of(offset: Size, lane: Variable, lanes: int) -> Sequence[Stretch]:
         starts = [ordered[0], *(b for a, b in itertools.pairwise(ordered) if b - a > _MAX_SPREAD)]
         for start, end in itertools.pairwise([*starts, ordered[-1] + 1]):
             places = {x: place - start for x, place in constants.items() if start <= place < end}
-            found.append(Stretch(base + start, places))
+            last = max(places.values())
+            width = min(1 << last.bit_length(), (last // _ROUND_WIDTH + 1) * _ROUND_WIDTH)
+            found.append(Stretch(base + start, places, width))
     return found if len(found) <= min(_MAX_STRETCHES, lanes // 2) else ()

@@ -78,6 +78,12 @@ class Target:
         return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
 
     @property
+    def tuned_features(self) -> str:
+        """The features, with LLVM's switches for instructions that this CPU is better without."""
+        slow = ("+prefer-no-gather", "+prefer-no-scatter") if self.cpu.startswith("znver") else ()
+        return ",".join(filter(None, (*slow, self.features)))
+
+    @property
     def needed_features(self) -> frozenset[str]:
         """The enabled features that compiled code may use, and so a machine must have to run it."""
         return self.enabled_features - _SYSTEM_FEATURES

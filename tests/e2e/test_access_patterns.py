@@ -53,6 +53,22 @@ def test_short_rows_share_a_vector(colours):
             np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_padding_of_any_width_needs_no_gather(mode):
+    widths = [((1, 0), (1, 2)), ((0, 0), (21, 37))]
+
+    @lm.graph
+    def padded(x: lm.f32[H, W]):
+        return tuple(ops.pad(x, width, mode) for width in widths)
+
+    program = lm.compile(padded)
+    for length in (1, 2, 3, 13, 14, 16, 29, 100):
+        x = random_array((3, length))
+        for actual, width in zip(program(x), widths, strict=True):
+            np.testing.assert_array_equal(actual, np.pad(x, width, mode))
+    assert "masked.gather" not in program.ir("llvm")
+
+
 def test_a_tail_is_not_tested_for_overflow():
     @lm.graph
     def doubled(x: lm.f32[H, W, 3]):
