@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.dialects import arith, math
+from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import AnyAttr, VarConstraint, irdl_op_definition, operand_def, result_def
 
@@ -217,7 +218,20 @@ def _extreme(name: str, predicate: str) -> LLVMForm:
         if not lanes_of(type) or code.target.architecture != "x86_64":
             return code.intrinsic(name, [total, term], type)
         better = code.select(code.compare(predicate, term, total), term, total)
-        return code.select(code.compare("uno", term, term), term, better)
+        return code.select(code.compare("uno", term, term), code.number(np.nan, type), better)
+
+    return form
+
+
+def _extreme_lane(name: str) -> LLVMForm:
+    """On x86-64, one test of all the lanes for NaN is quicker than a test at each step."""
+
+    def form(code: LLVMBuilder, type: Attribute, vector: SSAValue) -> SSAValue:
+        if code.target.architecture != "x86_64":
+            return code.intrinsic(f"vector.reduce.f{name}imum", [vector], type)
+        has_nan = code.intrinsic("vector.reduce.or", [code.compare("uno", vector, vector)], i1)
+        extreme = code.intrinsic(f"vector.reduce.f{name}", [vector], type)
+        return code.select(has_nan, code.number(np.nan, type), extreme)
 
     return form
 
@@ -232,7 +246,7 @@ MINIMUMF = Primitive(
     llvm=_extreme("minimum", "olt"),
     c=c_function("a < b || a != a ? a : b"),
     identity=lambda bits: np.inf,
-    llvm_reduction=intrinsic("vector.reduce.fminimum"),
+    llvm_reduction=_extreme_lane("min"),
 )
 MAXIMUMF = Primitive(
     "maximumf",
@@ -242,7 +256,7 @@ MAXIMUMF = Primitive(
     llvm=_extreme("maximum", "ogt"),
     c=c_function("a > b || a != a ? a : b"),
     identity=lambda bits: -np.inf,
-    llvm_reduction=intrinsic("vector.reduce.fmaximum"),
+    llvm_reduction=_extreme_lane("max"),
 )
 MINNUMF = Primitive(
     "minnumf",

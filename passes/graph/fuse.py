@@ -39,7 +39,9 @@ def _is_free(stage: Stage) -> bool:
     """Whether computing an element costs no more than loading it: a view, a fill or a range."""
     nodes = list(postorder(stage.body))
     reads = any(isinstance(node, Load | Reduce) for node in nodes)
-    return stage.is_view or (not reads and len(nodes) <= _MAX_FREE_NODES)
+    calls = (call for node in nodes for size in node.own_sizes() for call in sizes.calls(size))
+    divides = any(x.function.divides and any(y.is_index for y in x.variables) for x in calls)
+    return stage.is_view or (not (reads or divides) and len(nodes) <= _MAX_FREE_NODES)
 
 
 def _is_too_long(fused: Stage, *parts: Stage) -> bool:

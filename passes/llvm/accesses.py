@@ -11,7 +11,8 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import loop
 from ...dialects.compute.expressions import Literal, Load, attr_literal
-from ...dialects.scalars import ir_type, unpack_type
+from ...dialects.loop.control import MAX_LANES
+from ...dialects.scalars import ir_type, lanes_of, unpack_type
 from ...support import sizes
 from ...support.caching import cached_property
 from ...support.dtypes import DType
@@ -25,7 +26,7 @@ from .scopes import CodeScope
 from .shuffles import Stretch, stretches_of
 
 _MAX_FILL_ELEMENTS = 1 << 14
-_NEAR_ELEMENTS = 256
+_NEAR_ELEMENTS = 2 * MAX_LANES
 _REGISTER_BYTES = 64
 
 FillTable = Callable[[Literal, int], str]
@@ -100,12 +101,9 @@ class _VectorAccess:
     def mask(self) -> SSAValue:
         return self.all_of(self.guard, self.lanes)
 
-    def mask_of(self, stretch: Stretch) -> SSAValue:
-        """The elements to touch. What all lanes share comes last, so loops can hoist the rest."""
-        own = [each for each in self.guard if self.lane in each.variables]
-        spread = stretch.spread(self.code, self.all_of(own, self.lanes))
-        shared = self.all_of([each for each in self.guard if each not in own], stretch.width)
-        return self.code.binary("and", spread, shared)
+    def lane_mask(self) -> SSAValue:
+        """The part of the mask that differs among lanes, which outer loops can often hoist."""
+        return self.all_of([x for x in self.guard if self.lane in x.variables], self.lanes)
 
     def all_of(self, conditions: Sequence[Condition], lanes: int | None) -> SSAValue:
         if not conditions:
@@ -146,20 +144,15 @@ def lower_load(
     op: loop.LoadOp, scope: CodeScope, values: Mapping[SSAValue, SSAValue], table: FillTable
 ) -> SSAValue:
     access = _VectorAccess(op, op.result.type, scope, values)
-    code, stored = access.code, stored_dtype(access.dtype)
+    stored = stored_dtype(access.dtype)
     fill = Literal.of(0 if op.fill is None else attr_literal(op.fill).value, stored)
     if access.step == 1 and not access.is_masked:
-        pointer = _redirected(access, fill, table) if access.guard else access.pointer(access.start)
+        pointer = _redirected(access, access.start, access.lanes or 1, access.guard, fill, table)
         value = access.code.load(pointer, access.type, access.alignment)
     elif access.step == 1:
-        operands = [
-            _unless_far(access, fill, table),
-            access.mask(),
-            code.literal(fill, access.lanes),
-        ]
-        value = code.intrinsic("masked.load", operands, access.type, access.alignment)
+        value = _masked_load(access, access.start, access.lane_mask(), fill, table)
     elif access.stretches:
-        value = _load_stretches(access, fill)
+        value = _load_stretches(access, fill, table)
     elif folded := _Folded.of(access):
         value = folded.load(access, fill)
     else:
@@ -173,20 +166,26 @@ def lower_load(
     return access.code.compare("ne", value, 0) if access.dtype is DType.bool else value
 
 
-def _unless_far(access: _VectorAccess, fill: Literal, table: FillTable) -> SSAValue:
-    """The first lane's address, or another if the guard fails by so much that it reads no lane.
+def _masked_load(
+    access: _VectorAccess, start: Size, mask: SSAValue, fill: Literal, table: FillTable
+) -> SSAValue:
+    """Loads neighbouring elements. Where a guard that all lanes share fails, it reads fill values.
 
-    A masked load takes a hundred times as long in a page that is not mapped, whatever its mask.
+    It does so too where the guard fails by far, since a masked load takes a hundred times as long
+    in a page that is not mapped, whatever its mask.
     """
-    scope, lanes, pointer = access.scope, access.lanes or 1, access.pointer(access.start)
+    scope, code, lanes = access.scope, access.code, lanes_of(mask.type) or 1
     near = scope.facts.simplify_all(
-        Condition(sizes.substitute(each.size, {access.lane: 0}) + lanes + _NEAR_ELEMENTS)
+        Condition(sizes.substitute(each.size, {access.lane: 0}) + _NEAR_ELEMENTS)
         for each in access.guard
-        if sizes.slope(each.size, access.lane) in (1, -1)
+        if sizes.slope(each.size, access.lane) in (1, -1) and not each.exact
     )
-    if not near:
-        return pointer
-    return access.code.select(scope.test(near), pointer, access.code.address_of(table(fill, lanes)))
+    tests = [*near, *(each for each in access.guard if access.lane not in each.variables)]
+    pointer, fills = (
+        _redirected(access, start, lanes, tests, fill, table),
+        code.literal(fill, lanes),
+    )
+    return code.intrinsic("masked.load", [pointer, mask, fills], fills.type, access.alignment)
 
 
 @dataclass(frozen=True)
@@ -253,7 +252,7 @@ def _passing(conditions: Sequence[Condition], access: _VectorAccess) -> tuple[Si
     return first, end
 
 
-def _load_stretches(access: _VectorAccess, fill: Literal) -> SSAValue:
+def _load_stretches(access: _VectorAccess, fill: Literal, table: FillTable) -> SSAValue:
     code = access.code
     value = fills = code.literal(fill, access.lanes)
     if not access.guard:  # the elements between those of the lanes are safe to read
@@ -264,13 +263,12 @@ def _load_stretches(access: _VectorAccess, fill: Literal) -> SSAValue:
                 code, code.load(access.pointer(part.start), type, access.alignment), value
             )
         return value
+    mask = access.lane_mask()
     for stretch in access.stretches:
-        unread = code.literal(fill, stretch.width)
-        operands = [access.pointer(stretch.start), access.mask_of(stretch), unread]
-        elements = code.intrinsic("masked.load", operands, unread.type, access.alignment)
+        elements = _masked_load(access, stretch.start, stretch.spread(code, mask), fill, table)
         value = stretch.picked(code, elements, value)
     if access.is_masked and any(stretch.is_shared for stretch in access.stretches):
-        return code.select(access.mask(), value, fills)
+        return code.select(mask, value, fills)
     return value
 
 
@@ -291,26 +289,35 @@ def lower_scalar_load(
     return access.code.choose(scope.test(access.guard), read, lambda code: fill) or fill
 
 
-def _redirected(access: _VectorAccess, fill: Literal, table: FillTable) -> SSAValue:
+def _redirected(
+    access: _VectorAccess,
+    start: Size,
+    lanes: int,
+    guard: Sequence[Condition],
+    fill: Literal,
+    table: FillTable,
+) -> SSAValue:
     """The address to read: the element's, or where the guard fails, one in a table of fill values.
 
     The loops inside the guard's own advance either address alike, so the choice is made outside
     them. This is how a padded convolution needs neither a padded copy nor a test in its inner loop.
     """
+    if not guard:
+        return access.pointer(start)
     scope, code = access.scope, access.code
-    tested = {name for condition in access.guard for name in condition.variables}
+    tested = {name for condition in guard for name in condition.variables}
     depths = (scope.owners[name].depth for name in tested if not scope.owners[name].unrolled)
     outer = max(depths, default=0)
     inner: Size = 0
-    reach = access.lanes or 1
-    for name in sorted(sizes.variables(access.start) - tested):
-        owner, step = scope.owners[name], sizes.slope(access.start, name)
+    reach = lanes
+    for name in sorted(sizes.variables(start) - tested):
+        owner, step = scope.owners[name], sizes.slope(start, name)
         if owner.depth > outer and isinstance(step, int) and isinstance(owner.extent, int):
             if step > 0 and reach + step * owner.extent <= _MAX_FILL_ELEMENTS:
                 inner += step * sizes.variable(name)
                 reach += step * owner.extent
     elsewhere = code.address_of(table(fill, reach))
-    chosen = code.select(scope.test(access.guard), access.pointer(access.start - inner), elsewhere)
+    chosen = code.select(scope.test(guard), access.pointer(start - inner), elsewhere)
     return chosen if inner == 0 else code.advance(chosen, scope.value(inner), access.element)
 
 
@@ -330,13 +337,13 @@ def lower_store(op: loop.StoreOp, scope: CodeScope, values: Mapping[SSAValue, SS
         else:
             store(code)
         return
+    mask = access.mask()
     if access.stretches and not any(stretch.is_shared for stretch in access.stretches):
         for stretch in access.stretches:
-            at, written = access.pointer(stretch.start), access.mask_of(stretch)
+            at, written = access.pointer(stretch.start), stretch.spread(code, mask)
             operands = [stretch.spread(code, value), at, written]
             code.intrinsic("masked.store", operands, None, access.alignment)
         return
-    mask = access.mask()
 
     def masked(name: str) -> Callable[[CodeBuilder, SSAValue], None]:
         def write(code: CodeBuilder, address: SSAValue) -> None:

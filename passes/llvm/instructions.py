@@ -54,11 +54,16 @@ _UNARY = {
 }
 _NO_SIGNED_ZEROS = llvm.FastMathAttr([FastMathFlag.NO_SIGNED_ZEROS])
 _REASSOCIATE = llvm.FastMathAttr([FastMathFlag.REASSOC, FastMathFlag.NO_SIGNED_ZEROS])
+_NO_NANS = llvm.FastMathAttr([FastMathFlag.NO_NANS, FastMathFlag.NO_SIGNED_ZEROS])
 _RELAXED = {
     **dict.fromkeys(("minimum", "maximum"), _NO_SIGNED_ZEROS),
     **{f"vector.reduce.f{name}": _REASSOCIATE for name in ("add", "mul", "minimum", "maximum")},
+    **{f"vector.reduce.f{name}": _NO_NANS for name in ("min", "max")},
 }
-"""NumPy leaves open which zero a maximum gives, and a reduction may go in any order."""
+"""NumPy leaves open which zero a maximum gives, and a reduction may go in any order.
+
+The result of `fmin` or `fmax` is used only if no lane is NaN.
+"""
 
 
 # xDSL verifies each attribute that it builds, which costs more than building the op.
