@@ -6,6 +6,7 @@ import argparse
 
 from breadth import families, quantized
 from compile_time import cold_compiles
+from cores import cores
 from exported import exported
 from growth import growth
 from hand_written import hand_written
@@ -32,6 +33,7 @@ SECTIONS = {
     "quantized": quantized,
     "jax": jax_programs,
     "symbolic": symbolic,
+    "cores": cores,
     "sweep": sweep,
     "single": single_kernels,
     "contraction": contraction,

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.dialects.builtin import ModuleOp, VectorType
+from xdsl.ir import Block, BlockArgument, Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -26,9 +26,10 @@ _MIN_OPS = 16384
 """A few microseconds of work: with less, another thread costs more than it saves."""
 
 
+_ACCESS_OPS = 8
 _CALL_OPS = 1024
 _DATA_TRIPS = 16
-"""Guesses: for a function that was not inlined, and for a loop whose length comes from data."""
+"""Guesses: for a vector in memory, a function that was not inlined, and a length from data."""
 
 
 def _ops_run(
@@ -42,9 +43,19 @@ def _ops_run(
             total += trips * _ops_run(op.regions[0].block, _with_indices_of(op, typical), calls)
         elif op in calls:
             total += _typical(calls[op], typical)
+        elif isinstance(op, Call):
+            total += _CALL_OPS
         else:
-            total += _CALL_OPS if isinstance(op, Call) else 1
+            total += _ACCESS_OPS if _is_shared_access(op) else 1
     return total
+
+
+def _is_shared_access(op: Operation) -> bool:
+    """Whether it is a vector's load or store in a function's argument, which may be far away."""
+    is_shared = isinstance(op, loop.Access) and isinstance(op.accessed, BlockArgument)
+    return is_shared and any(
+        isinstance(x, VectorType) for x in (*op.operand_types, *op.result_types)
+    )
 
 
 def _with_indices_of(op: Operation, typical: Mapping[Variable, Size]) -> Mapping[Variable, Size]:

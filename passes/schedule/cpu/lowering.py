@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ....dialects import loop
-from ....dialects.compute.expressions import Expr, Load
+from ....dialects.compute.expressions import Expr, Load, find
 from ....dialects.loop import Mode
 from ....dialects.loop.steps import split_names
 from ....dialects.primitives import Primitive
@@ -22,6 +23,9 @@ from ..planning.plan import Loop, Prefetch
 _MIN_HALVED_ROWS = 8
 """A tile with fewer rows is not halved, as too few sums would leave the multiply-adds idle."""
 _STEPS_AT_ONCE = 8
+_MIN_HIDING_STEPS = 32
+"""A shorter sum ends before a line could come from memory."""
+_CACHED_BYTES = 1 << 19
 
 
 class CpuLowering(NestLowering):
@@ -30,6 +34,8 @@ class CpuLowering(NestLowering):
     ) -> list[tuple[Scope, Sequence[Loop]]]:
         """Builds a register tile, and one of half its height for a short tail of rows."""
         row = next((each for each in loops if each.mode is Mode.UNROLL and not each.reduces), None)
+        if row is not None:
+            self._fetch_for_epilogue(scope, loops)
         if row is None or sizes.estimate(row.extent) < _MIN_HALVED_ROWS:
             return [(scope, loops)]
         half = replace(row, extent=row.extent // 2)
@@ -43,6 +49,28 @@ class CpuLowering(NestLowering):
             return [(scope, loops)]
         full, short = scope.branch(needs_more)
         return [(full, loops), (short, [half if each is row else each for each in loops])]
+
+    def _fetch_for_epilogue(self, scope: Scope, loops: Sequence[Loop]) -> None:
+        """Asks for the lines that a tile will read at its end, so that they come while it sums."""
+        *others, lane = cells = [each for each in loops if not each.reduces]
+        depth = math.prod(each.extent for each in loops if each.reduces)
+        if not all(each.is_spread for each in cells) or sizes.estimate(depth) < _MIN_HIDING_STEPS:
+            return
+        names, rolled = {x.variable for x in others}, [replace(x, mode=Mode.SERIAL) for x in others]
+        places = [
+            _at(x, {lane.variable: 0})
+            for x in find(self.nest.value, Load)
+            if not x.operands
+            and names <= x.variables | {y.variable for y in others if y.extent == 1}
+            and sizes.slope(offset_of(x), lane.variable) == 1
+            and not scope.facts.proves(less(loop.buffer_of(x.source).bytes, _CACHED_BYTES))
+        ]
+
+        def ask(scope: Scope) -> None:
+            scope.block.add_ops(loop.PrefetchOp.of(x.source, x.direct_indices) for x in places)
+
+        if places:
+            run_loops(replace(scope, limits=(), masks=()), rolled, ask)
 
     def total(
         self, scope: Scope, partial: Load, loops: Sequence[Loop], combiner: Primitive

@@ -184,6 +184,13 @@ class _Tiler:
         tile = choose_tile(self.rows, self.columns, self.lanes, self.target, self.schedule)
         return Tile(self.knobs.rows or tile.rows, self.knobs.vectors or tile.vectors, tile.lanes)
 
+    @cached_property
+    def phases(self) -> list[Variable]:
+        """Outer loops that only choose the weights, as in a transposed convolution."""
+        roles, loads = self.roles, self.schedule.plan.nests[0].term_loads
+        moved = {name for x in loads if x.source not in roles.packed for name in x.variables}
+        return [x for x in roles.outer if x not in moved and self.schedule.extent(x) != 1]
+
     @property
     def reads_in_order(self) -> bool:
         """Whether there are panels, and vectors can read them where they lie."""
@@ -215,7 +222,8 @@ class _Tiler:
         roles, tile, knobs, cache = self.roles, self.tile, self.knobs, self.target.l2_bytes
         depth = math.prod(map(self.schedule.extent, roles.reductions))
         itemsize = self.target.vector_bytes // self.lanes
-        fits = at_most(depth * self.columns * itemsize, cache // 2)
+        width = self.columns * math.prod(map(self.schedule.extent, self.phases))
+        fits = at_most(depth * width * itemsize, cache // 2)
         by_rows = not roles.panels and self.schedule.plan.facts.proves(fits)
         if roles.packed and not roles.streams and not roles.panels and sizes.as_variable(self.rows):
             # A batch is often 1, as in a step of a recurrence, and a taller tile would repeat it.
@@ -273,7 +281,8 @@ class _Tiler:
             spread.insert(0, row)
             count = self._tiles_in_block(tile, schedule.extent(row_tiles), shares_copies)
             if by_rows:
-                tasks, between = [*roles.outer, row_tiles], [panel]
+                others = [name for name in roles.outer if name not in self.phases]
+                tasks, between = [*others, row_tiles], [*self.phases, panel]
             elif schedule.plan.facts.proves(at_most(schedule.extent(row_tiles), count)):
                 between = [row_tiles]
             else:
