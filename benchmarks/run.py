@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from breadth import families, quantized
-from compile_time import cold_compiles
+from compile_time import cold_compiles, other_weights
 from cores import cores
 from exported import exported
 from growth import growth
@@ -41,6 +41,7 @@ SECTIONS = {
     "call": tiny_call,
     "startup": startup,
     "compile": cold_compiles,
+    "weights": other_weights,
     "scaling": scaling,
     "growth": growth,
     "tutorial": by_hand,

@@ -27,7 +27,7 @@ from .locations import file_location, place_of
 from .loop import Loop
 from .migration import OLD_OPS, upgrade
 from .plain_llvm import as_plain_llvm, is_llvm, read_plain_llvm
-from .shortcuts import walk
+from .shortcuts import remember_checks, walk
 from .text_parser import TextParser
 from .weights import SIDE_FILE, DataOp, Lamina, large_constants, load_weights
 
@@ -153,6 +153,7 @@ def standalone(module: ModuleOp, weights: Path | bool = True) -> Iterator[None]:
 def verify(module: ModuleOp) -> None:
     """Like `module.verify()`, but its error names one op and its place."""
     for op in walk(module, inner_first=True):
+        remember_checks(type(op))
         try:
             op.verify(verify_nested_ops=False)
         except VerifyException as error:

@@ -1,4 +1,4 @@
-"""Faster forms of the calls of xDSL that a compile makes most: walking ops, and making one.
+"""Faster forms of the calls of xDSL that a compile makes most: walking, making and verifying.
 
 They use the private fields of xDSL's ops, and are the only code that does. A test compares each
 with xDSL's own.
@@ -7,14 +7,24 @@ with xDSL's own.
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues, Use
+from xdsl.irdl import (
+    AnyAttr,
+    BaseAttr,
+    EqIntConstraint,
+    IRDLOperation,
+    RangeLengthConstraint,
+    RangeOf,
+)
 
 OpT = TypeVar("OpT", bound=Operation)
+
+_MAX_FORMS = 1024
 
 
 def walk(root: Operation | Region | Block, *, inner_first: bool = False) -> list[Operation]:
@@ -82,11 +92,14 @@ def create(
     operands: Sequence[SSAValue],
     result_type: Attribute | None,
     properties: Mapping[str, Attribute],
+    successors: Sequence[Block] = (),
 ) -> OpT:
-    """As `kind.create`, for an op with at most one result, and no regions or successors."""
+    """As `kind.create`, for an op with at most one result, and no regions."""
     if (defaults := _default_properties(kind)) is None:
         types = [] if result_type is None else [result_type]
-        return kind.create(operands=operands, result_types=types, properties=properties)
+        return kind.create(
+            operands=operands, result_types=types, properties=properties, successors=successors
+        )
     op, uses = object.__new__(kind), list[Use]()
     for position, operand in enumerate(operands):
         uses.append(use := Use(op, position))
@@ -96,7 +109,19 @@ def create(
     op.properties, op.attributes, op.location = dict(properties), {}, UNKNOWN_LOC
     for name, value in defaults:
         op.properties.setdefault(name, value)
+    if successors:
+        op.successors = successors
     return op
+
+
+def append(block: Block, op: Operation) -> None:
+    """As `block.add_op`, for an op that has just been made."""
+    op.parent, op._prev_op = block, block._last_op
+    if block._last_op is None:
+        block._first_op = op
+    else:
+        block._last_op._next_op = op
+    block._last_op = op
 
 
 @cache
@@ -106,3 +131,52 @@ def _default_properties(kind: Any) -> list[tuple[str, Attribute]] | None:
         return None
     blank = kind.create()
     return None if blank.attributes else list(blank.properties.items())
+
+
+@cache
+def remember_checks(kind: type[Operation]) -> None:
+    """Makes a class of op check its declared constraints once for each form that its ops take.
+
+    Its traits and its own `verify_` still see every op.
+    """
+    definition = kind.get_irdl_definition() if issubclass(kind, IRDLOperation) else None
+    if not definition or definition.options or definition.attributes or definition.successors:
+        return
+    if not kind.__module__.startswith(("xdsl.dialects.", "lamina.")):
+        return
+    constraints: list[Any] = [x.constr for _, x in (*definition.operands, *definition.results)]
+    constraints += (x.constr for x in definition.properties.values())
+    by_class = all(
+        map(_is_by_class, (*constraints, *(x.entry_args for _, x in definition.regions)))
+    )
+    if not by_class and (definition.regions or kind.dialect_name() not in ("arith", "math")):
+        return
+    in_full, traits, passed = definition.verify, definition.traits, set[Hashable]()
+
+    def verify(op: Operation) -> None:
+        parts = [*[x._type for x in (*op._operands, *op.results)], *op.properties.values()]
+        blocks = (block.arg_types for region in op.regions for block in region.blocks)
+        form = (
+            *(map(type, parts) if by_class else parts),
+            *(len(op._operands), len(op._successors), *op.properties),
+            *[len(region.blocks) for region in op.regions],
+            *[tuple(map(type, each)) for each in blocks],
+        )
+        if form in passed:
+            for trait in traits:
+                trait.verify(op)
+        else:
+            in_full(op)
+            if len(passed) < _MAX_FORMS:
+                passed.add(form)
+
+    definition.verify = verify
+
+
+def _is_by_class(constraint: Any) -> bool:
+    """Whether the classes and the number of some attributes decide if they meet it."""
+    if type(constraint) is RangeLengthConstraint and type(constraint.length) is EqIntConstraint:
+        return _is_by_class(constraint.constraint)
+    if type(constraint) is RangeOf:
+        return _is_by_class(constraint.constr)
+    return type(constraint) in (AnyAttr, BaseAttr)

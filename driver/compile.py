@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -17,18 +17,21 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from ..backends.llvm.codegen import MachineCode
+from ..backends.llvm.parts import Parts
 from ..dialects import device, graph, llvmx
 from ..dialects.modules import module_text, standalone
 from ..dialects.weights import watch_weights
 from ..lang.signatures import TypedFunction
+from ..passes.llvm.lower import ConvertToLLVMPass, announcing_tasks
 from ..passes.loop.checks import UNCHECKED
-from ..passes.phases import PHASES
+from ..passes.phases import PHASES, EndPhasePass
 from ..passes.running import Watcher, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
+from ..runtime.image import Image
 from ..runtime.loading import program_of
 from ..runtime.pool import compiled_pool
 from ..runtime.program import Program
-from ..support.constants import Journal
+from ..support.constants import Constant, Journal
 from ..support.errors import Answer, AnswerNeededError, CompileError, ValuesNeededError, located
 from ..support.files import FilesRead, recording_reads
 from ..support.llvm.options import LLVMOptions
@@ -161,22 +164,32 @@ def build(
     entries = key and cache.Entries(key)
     image = entries and fetch_program(entries, lambda number: weights[number].stored())
     if not image:
-        steps, done = len(remaining_steps(context, module)) + 3, itertools.count(1)
-
-        def announce(name: str) -> AbstractContextManager[None]:
-            return nullcontext(progress(name, next(done) / steps))
-
-        with ThreadPoolExecutor(1) as executor:
-            executor.submit(compiled_pool)  # on another core, the first time
-            _lower(context, lowered, "llvm", lambda action: announce(action.name))
-        with announce("machine code"):
-            image = (code := MachineCode(lowered)).image()
+        image, constants = _compiled(context, lowered, progress)
         if entries:
-            with announce("save"):
-                store_program(entries, image, code.weights.values(), journal)
+            store_program(entries, image, constants, journal)
     if model and key:
         model.store(key, weights)
     return program_of(image, ModuleOrigin(context, module, read or FilesRead()))
+
+
+def _compiled(
+    context: Context, module: ModuleOp, progress: Progress
+) -> tuple[Image, Iterable[Constant]]:
+    """Lowers a module in place, and returns its image, and the constants that are its weights."""
+    steps, done = remaining_steps(context, module), itertools.count(1)
+
+    def announce(name: str) -> AbstractContextManager[None]:
+        return nullcontext(progress(name, next(done) / (len(steps) + 2)))
+
+    # A task can go to LLVM at once only if no later pass may change it.
+    is_final = [type(step.action) for step in steps[-2:]] == [ConvertToLLVMPass, EndPhasePass]
+    early = announcing_tasks(module, (parts := Parts(module)).add)
+    with parts, ThreadPoolExecutor(1) as executor, early if is_final else nullcontext():
+        executor.submit(compiled_pool)  # on another core, the first time
+        _lower(context, module, "llvm", lambda action: announce(action.name))
+        with announce("machine code"):
+            code = MachineCode(module, parts)
+            return code.image(), code.weights.values()
 
 
 def _choose_target(

@@ -1,50 +1,63 @@
-"""Divides a large module's functions into parts, which LLVM can compile at the same time."""
+"""Gives a large module's tasks to LLVM in parts, which other processes compile.
+
+A task is called through a pointer, so it optimizes as well alone. It can go as soon as it has been
+lowered, and LLVM then works on it while Python lowers the next.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
+from ...dialects import llvmx
 from ...dialects.shortcuts import walk
+from ...support.llvm.helpers import SharedJobs
+from ...support.targets import usable_cores
+from .printer import print_part
+from .settings import job_for, must_run_apart
 
-_MIN_PROCESS_OPS = 1200
+_OPS_PER_HELPER = 1500
 """For fewer, starting a process takes longer than LLVM does."""
-_MAX_PROCESSES = 8
-_PARTS_PER_PROCESS = 5
-"""The count of ops says only roughly how long LLVM takes, so each process takes parts in turn."""
+_MAX_HELPERS = 7
+_MIN_PART_OPS, _PART_SHARE = 400, 1 / 16
+"""Small parts let the processes end together. They grow, so that a program has few objects."""
 
 
-def divide_functions(module: ModuleOp, cores: int) -> tuple[list[list[llvm.FuncOp]], int]:
-    """The functions that each part defines, and the number of processes to share them.
+class Parts(SharedJobs):
+    """The parts of one module that have gone to LLVM."""
 
-    All but the thread pool's tasks stay in the first part. A task is called through a pointer, so
-    it optimizes as well alone. The later parts get smaller, so that the processes end together.
-    """
-    functions = [op for op in module.ops if isinstance(op, llvm.FuncOp) and op.body.blocks]
-    names, ops = {x.sym_name.data for x in functions}, {x: walk(x) for x in functions}
-    addressed = {
-        op.global_name.string_value()
-        for function in functions
-        for op in ops[function]
-        if type(op) is llvm.AddressOfOp
-    }
+    def __init__(self, module: ModuleOp) -> None:
+        super().__init__()
+        self.sent: set[llvm.FuncOp] = set()
+        self._module, self._most_helpers = module, min(usable_cores() - 1, _MAX_HELPERS)
+        self._held: dict[llvm.FuncOp, int] = {}
+        """The tasks that are waiting to fill a part, with the number of each one's ops."""
+        self._total = 0
 
-    def can_move(function: llvm.FuncOp) -> bool:
-        callees = (op.callee for op in ops[function] if type(op) is llvm.CallOp)
-        calls_own = any(callee and callee.string_value() in names for callee in callees)
-        return function.sym_name.data in addressed and not calls_own
+    def add(self, task: llvm.FuncOp, declarations: Callable[[], Iterable[Operation]]) -> None:
+        """Takes a task that calls none of the module's functions, and that no pass will change.
 
-    movable = sorted(filter(can_move, functions), key=lambda function: -len(ops[function]))
-    left = sum(len(ops[x]) for x in movable)
-    processes = min(cores, _MAX_PROCESSES, left // _MIN_PROCESS_OPS)
-    if processes < 2:
-        return [functions], 1
-    moved, least = set(movable), left // (processes * _PARTS_PER_PROCESS * 2)
-    parts, room = [[x for x in functions if x not in moved]], 0
-    for function in movable:
-        if room <= 0:
-            parts.append([])
-            room = max(least, left // (processes * _PARTS_PER_PROCESS // 2))
-        parts[-1].append(function)
-        room, left = room - len(ops[function]), left - len(ops[function])
-    return parts, processes
+        `declarations` gives the globals and the C functions that the tasks so far may use.
+        """
+        if not self._most_helpers or must_run_apart(self._module):
+            return
+        self._held[task] = len(walk(task))
+        self._total += self._held[task]
+        if self.helpers < min(self._total // _OPS_PER_HELPER, self._most_helpers):
+            self.add_helper()
+        part, size = list[llvm.FuncOp](), 0
+        for each, count in list(self._held.items()) if self.helpers else ():
+            part.append(each)
+            if (size := size + count) >= max(_MIN_PART_OPS, self._total * _PART_SHARE):
+                self._send(part, declarations())
+                part, size = [], 0
+
+    def _send(self, tasks: list[llvm.FuncOp], declarations: Iterable[Operation]) -> None:
+        text = print_part([*declarations, *tasks], llvmx.options_of(self._module))
+        self.submit(job_for(self._module, [text], ("object",)))
+        self.sent.update(tasks)
+        for task in tasks:
+            del self._held[task]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -25,7 +25,9 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects import llvm_ops, llvmx
 from ...dialects.locations import describe, place_of
+from ...dialects.shortcuts import walk
 from ...support.errors import CompileError
+from ...support.llvm.options import LLVMOptions
 from .metadata import Metadata
 
 
@@ -74,11 +76,21 @@ def _constant(value: Attribute, type: Attribute) -> str:
         raise _unknown(f"the constant {value}")
     if not any(value.data.data):
         return "zeroinitializer"
+    return _elements(value, type)
+
+
+@lru_cache(maxsize=256)
+def _elements(value: DenseIntOrFPElementsAttr, type: Attribute) -> str:
     element = value.get_element_type()
     items = [f"{_type(element)} {_number(x, element)}" for x in value.get_values()]  # pyright: ignore[reportArgumentType]
     if not isinstance(type, VectorType):
         return f"[{', '.join(items)}]"
     return f"splat ({items[0]})" if len(set(items)) == 1 else f"<{', '.join(items)}>"
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Attribute | None]:
+    return {name: x.default_value for name, x in kind.get_irdl_definition().properties.items()}
 
 
 class _Properties:
@@ -106,10 +118,10 @@ class _Properties:
         return "" if alignment is None else f", align {alignment.value.data}"
 
     def finish(self) -> None:
+        defaults = _defaults(type(self.op))
         for name, value in self.left.items():
-            definition = self.op.get_irdl_definition().properties.get(name)  # pyright: ignore[reportAttributeAccessIssue]
-            default = definition is not None and value in (definition.default_value,)
-            if not (default or name in self._STRUCTURAL or value in self._NEUTRAL):
+            is_default = value in (defaults.get(name),) or name in self._STRUCTURAL
+            if not (is_default or value in self._NEUTRAL):
                 raise _unknown(f"{name} = {value} on {self.op.name}", self.op)
 
 
@@ -141,8 +153,7 @@ def _header(function: llvm.FuncOp, names: Sequence[str]) -> tuple[str, str, str]
     return linkage, f"{result} @{name}({', '.join(parameters)})", attributes
 
 
-def _declaration(function: Operation) -> str:
-    assert isinstance(function, llvm.FuncOp)
+def _declaration(function: llvm.FuncOp) -> str:
     _, head, attributes = _header(function, [""] * len(function.function_type.inputs))
     return f"declare {head}{attributes}"
 
@@ -156,14 +167,17 @@ class _FunctionPrinter:
         self.labels = {block: f"b{n}" for n, block in enumerate(function.body.blocks)}
         self.names: dict[SSAValue, str] = {}
         self._typed: dict[SSAValue, str] = {}
-        types: dict[int, str] = {}  # by address, since xDSL hashes a type field by field
         self.incoming: dict[SSAValue, list[tuple[SSAValue, Block]]] = defaultdict(list)
-        for block in self.labels:
-            for value in (*block.args, *(result for op in block.ops for result in op.results)):
-                self.names[value] = _inline_value(value.owner) or f"%v{len(self.names)}"
-                if (key := id(value.type)) not in types:
-                    types[key] = _type(value.type)
-                self._typed[value] = f"{types[key]} {self.names[value]}"
+        self._ops = {block: walk(block) for block in self.labels}
+        types: dict[int, str] = {}  # by address, since xDSL hashes a type field by field
+        for block, ops in self._ops.items():
+            values: list[tuple[SSAValue, str | None]] = [(each, None) for each in block.args]
+            values += [(each, _inline_value(op)) for op in ops for each in op.results]
+            for value, text in values:
+                self.names[value] = name = text or f"%v{len(self.names)}"
+                if (key := id(type := value.type)) not in types:
+                    types[key] = _type(type)
+                self._typed[value] = f"{types[key]} {name}"
             for successor, arguments in _edges(block.last_op):
                 for parameter, argument in zip(successor.args, arguments, strict=True):
                     self.incoming[parameter].append((argument, block))
@@ -182,7 +196,9 @@ class _FunctionPrinter:
             for value in block.args if position else ():
                 edges = (f"[{self.names[x]}, %{self.labels[b]}]" for x, b in self.incoming[value])
                 yield f"  {self.names[value]} = phi {_type(value.type)} {', '.join(edges)}"
-            yield from (f"  {self._instruction(op)}" for op in block.ops if type(op) not in _INLINE)
+            yield from (
+                f"  {self._instruction(op)}" for op in self._ops[block] if type(op) not in _INLINE
+            )
         yield "}"
 
     def _instruction(self, op: Operation) -> str:
@@ -193,7 +209,9 @@ class _FunctionPrinter:
         properties.finish()
         for node in self._location(op):
             text += f", !dbg {node}"
-        return f"{self.names[op.results[0]]} = {text}" if op.results else text
+        for result in op.results:
+            text = f"{self.names[result]} = {text}"
+        return text
 
     def _location(self, op: Operation) -> list[str]:
         if self.subprogram is None:
@@ -312,7 +330,7 @@ def _attribute(attribute: Any) -> str:
     return attribute.data
 
 
-def _inline_value(op: Operation | Block) -> str | None:
+def _inline_value(op: Operation) -> str | None:
     if type(op) not in _INLINE:
         return None
     if isinstance(op, llvm.ConstantOp):
@@ -346,48 +364,39 @@ def _global(op: llvm.GlobalOp) -> str:
     return text
 
 
-def print_module(module: ModuleOp, metadata: Metadata | None = None) -> str:
-    """A module as LLVM text."""
-    metadata = metadata or Metadata(with_places=False)
-    lines = [_top_level(op, module, metadata) for op in module.ops if _is_for_llvm(op)]
-    return "\n".join((*lines, "", *metadata.text(), ""))
-
-
-def print_parts(module: ModuleOp, parts: Sequence[Sequence[llvm.FuncOp]]) -> Iterator[str]:
-    """A module of LLVM text for each part of the functions, which declares the others.
-
-    The functions of all but the first part get external linkage.
-    """
-    divided = {function for part in parts for function in part}
-    heads = {
-        op: _declaration(op)
-        if op in divided
-        else _top_level(op, module, Metadata(with_places=False))
-        for op in module.ops
-        if _is_for_llvm(op)
-    }
-    for part in parts:
-        metadata, is_shared = Metadata(with_places=False), part is not parts[0]
-        own: dict[Operation, str] = {
-            x: _top_level(x, module, metadata, is_shared=is_shared) for x in part
-        }
-        yield "\n".join((*(own.get(op, x) for op, x in heads.items()), "", *metadata.text(), ""))
-
-
-def _is_for_llvm(op: Operation) -> bool:
-    return isinstance(op, llvm.GlobalOp) or llvmx.GPU_CODE not in op.attributes
-
-
-def _top_level(
-    op: Operation, module: ModuleOp, metadata: Metadata, *, is_shared: bool = False
+def print_module(
+    module: ModuleOp, metadata: Metadata | None = None, elsewhere: Collection[llvm.FuncOp] = ()
 ) -> str:
-    if isinstance(op, llvm.GlobalOp):
-        return _global(op)
-    if not isinstance(op, llvm.FuncOp):
-        raise _unknown(op.name, op)
-    if not op.body.blocks:
-        return f"\n{_declaration(op)}"
+    """A module as LLVM text. It only declares the functions that are `elsewhere`."""
     outer = module.parent_op()
-    fast_math = llvmx.options_of(outer if isinstance(outer, ModuleOp) else module).fast_math
-    printer = _FunctionPrinter(op, metadata, fast_math=fast_math)
-    return "\n".join(("", *printer.lines(is_shared=is_shared)))
+    options = llvmx.options_of(outer if isinstance(outer, ModuleOp) else module)
+    return _print(module.ops, options, metadata or Metadata(with_places=False), elsewhere)
+
+
+def print_part(ops: Iterable[Operation], options: LLVMOptions) -> str:
+    """Some of a module's globals and functions as LLVM text, in which the others can call them."""
+    return _print(ops, options, Metadata(with_places=False), (), is_shared=True)
+
+
+def _print(
+    ops: Iterable[Operation],
+    options: LLVMOptions,
+    metadata: Metadata,
+    elsewhere: Collection[llvm.FuncOp],
+    *,
+    is_shared: bool = False,
+) -> str:
+    lines: list[str] = []
+    for op in ops:
+        if isinstance(op, llvm.GlobalOp):
+            lines.append(_global(op))
+        elif llvmx.GPU_CODE in op.attributes:
+            continue
+        elif not isinstance(op, llvm.FuncOp):
+            raise _unknown(op.name, op)
+        elif op in elsewhere or not op.body.blocks:
+            lines += ("", _declaration(op))
+        else:
+            printer = _FunctionPrinter(op, metadata, fast_math=options.fast_math)
+            lines += ("", *printer.lines(is_shared=is_shared))
+    return "\n".join((*lines, "", *metadata.text(), ""))

@@ -29,7 +29,7 @@ from ..compute.expressions import (
 from ..interfaces.calls import FunctionLike
 from ..primitives import primitives_of
 from ..scalars import dtype_of, ir_type
-from ..shortcuts import Snapshot, create
+from ..shortcuts import Snapshot, append, create
 from .control import ReduceOp, YieldOp, yielded
 from .values import CheckOp, IndexOp, LoadOp
 
@@ -67,8 +67,8 @@ def emit(root: Expr, block: Block, values: dict[Expr, SSAValue] | None = None) -
             values[node] = node.value
         elif node not in values:
             op = _operation(node, values)
-            block.add_op(op)
-            values[node] = op.results[-1]
+            append(block, op)
+            *_, values[node] = op.results
     return values[root]
 
 

@@ -27,11 +27,11 @@ from xdsl.traits import IsTerminator
 from ...dialects import llvm_ops, llvmx
 from ...dialects.compute.expressions import Literal, attr_literal, literal_attr
 from ...dialects.scalars import dtype_of, ir_type, lanes_of, unpack_type
-from ...dialects.shortcuts import create
+from ...dialects.shortcuts import append, create
 from ...support.dtypes import DType
 
 POINTER = llvm.LLVMPointerType()
-_NOWHERE = UnknownLoc()
+_NOWHERE, _UNIT = UnknownLoc(), UnitAttr()
 
 _BINARY = {
     op.name.removeprefix("llvm."): op
@@ -76,6 +76,11 @@ def _integer(value: int, type: Attribute = i64) -> Attribute:
 
 
 @_remembered
+def _predicate(name: str) -> Attribute:
+    return _integer(llvm.ICmpPredicateFlag(name).to_int())
+
+
+@_remembered
 def _i32_array(*values: int) -> Attribute:
     return DenseArrayBase.from_list(i32, values)
 
@@ -91,6 +96,11 @@ def _ends_a_block(kind: type[Operation]) -> bool:
 def dense_attr(type: Any, values: Sequence[int]) -> Attribute:
     """A dense attribute of integers. xDSL misreads the floats that it prints in hexadecimal."""
     return DenseIntOrFPElementsAttr.from_list(type, values)
+
+
+@_remembered
+def _counting(dtype: DType, lanes: int) -> Attribute:
+    return dense_attr(ir_type(dtype, lanes), range(lanes))
 
 
 class CodeBuilder:
@@ -116,7 +126,7 @@ class CodeBuilder:
         if last is not None and _ends_a_block(type(last)):
             self.block.insert_op_before(op, last)
         else:
-            self.block.add_op(op)
+            append(self.block, op)
         return op
 
     def op(
@@ -126,7 +136,8 @@ class CodeBuilder:
         type: Attribute,
         **properties: Any,
     ) -> SSAValue:
-        return self.add(create(kind, operands, type, properties)).results[0]
+        (result,) = self.add(create(kind, operands, type, properties)).results
+        return result
 
     def in_entry(self, key: Any, make: Callable[[], Operation]) -> SSAValue:
         """A value that needs no operands, made once for each key."""
@@ -156,14 +167,18 @@ class CodeBuilder:
     def lane_numbers(self, dtype: DType, lanes: int) -> SSAValue:
         type = ir_type(dtype, lanes)
         return self.in_entry(
-            ("lanes", type), lambda: llvm.ConstantOp(dense_attr(type, range(lanes)), type)
+            ("lanes", dtype, lanes),
+            lambda: create(llvm.ConstantOp, (), type, {"value": _counting(dtype, lanes)}),
         )
 
     def stack_pointer(self) -> SSAValue:
         return self.op(llvm.PtrToIntOp, [self.intrinsic("stacksave", [], POINTER)], i64)
 
     def address_of(self, symbol: str) -> SSAValue:
-        return self.in_entry(symbol, lambda: llvm.AddressOfOp(symbol, POINTER))
+        return self.in_entry(
+            symbol,
+            lambda: create(llvm.AddressOfOp, (), POINTER, {"global_name": SymbolRefAttr(symbol)}),
+        )
 
     def splat(self, value: SSAValue, lanes: int | None) -> SSAValue:
         """Broadcasts a scalar to a vector. A vector stays as it is."""
@@ -175,7 +190,7 @@ class CodeBuilder:
 
     def _spread(self, value: SSAValue, lanes: int) -> SSAValue:
         type = ir_type(dtype_of(value.type), lanes)
-        empty = self.in_entry(("undef", type), lambda: llvm.UndefOp(type))
+        empty = self.in_entry(("undef", id(type)), lambda: create(llvm.UndefOp, (), type, {}))
         first = self.op(llvm.InsertElementOp, [empty, value, self.number(0)], type)
         return self.shuffle(first, empty, [0] * lanes)
 
@@ -206,8 +221,7 @@ class CodeBuilder:
         if dtype_of(operands[0].type).kind == "f":
             return self.add(llvm_ops.FCmpOp.of(predicate, operands)).results[0]
         result = ir_type(DType.bool, lanes_of(operands[0].type))
-        number = llvm.ICmpPredicateFlag(predicate).to_int()
-        return self.op(llvm.ICmpOp, operands, result, predicate=_integer(number))
+        return self.op(llvm.ICmpOp, operands, result, predicate=_predicate(predicate))
 
     def select(
         self, condition: SSAValue, if_true: SSAValue | int, if_false: SSAValue | int
@@ -240,10 +254,7 @@ class CodeBuilder:
             "callee": SymbolRefAttr(callee),
             "operandSegmentSizes": _i32_array(len(operands), 0),
         }
-        types = [] if type is None else [type]
-        return self.add(
-            llvm.CallOp.create(operands=operands, result_types=types, properties=properties)
-        ).results
+        return self.add(create(llvm.CallOp, operands, type, properties)).results
 
     def advance(self, pointer: SSAValue, offset: SSAValue, element: Attribute) -> SSAValue:
         """The address `offset` elements on: a vector of addresses, for a vector of offsets."""
@@ -267,7 +278,7 @@ class CodeBuilder:
     # Control
 
     def jump(self, block: Block, *arguments: SSAValue) -> None:
-        self.block.add_op(llvm.BrOp.create(operands=arguments, successors=[block]))
+        append(self.block, create(llvm.BrOp, arguments, None, {}, [block]))
 
     def branch(
         self,
@@ -277,13 +288,11 @@ class CodeBuilder:
         *,
         unroll: bool = False,
     ) -> Operation:
-        op = llvm.CondBrOp.create(
-            operands=[condition, *taken[1], *otherwise[1]],
-            successors=[taken[0], otherwise[0]],
-            properties={"operandSegmentSizes": _i32_array(1, len(taken[1]), len(otherwise[1]))},
-            attributes={llvmx.UNROLL: UnitAttr()} if unroll else {},
-        )
-        self.block.add_op(op)
+        properties = {"operandSegmentSizes": _i32_array(1, len(taken[1]), len(otherwise[1]))}
+        operands, successors = [condition, *taken[1], *otherwise[1]], [taken[0], otherwise[0]]
+        append(self.block, op := create(llvm.CondBrOp, operands, None, properties, successors))
+        if unroll:
+            op.attributes[llvmx.UNROLL] = _UNIT
         return op
 
     def leave(self, status: SSAValue) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -25,7 +28,7 @@ from ...support.archive import ALIGNMENT
 from ...support.errors import CompileError
 from ...support.targets import Target
 from ..calls.call_graph import CallGraph
-from ..rewriting import erase, functions_in, ops_in
+from ..rewriting import functions_in, ops_in
 from .export import public_functions
 from .externs import extern_names
 from .functions import FunctionLowering, ModuleFacts, symbol_of
@@ -33,6 +36,30 @@ from .globals import Globals
 from .gpu import describe_kernels, table_functions
 from .nvptx import TRIPLE, KernelLowering
 from .stack import private_bytes, stack_bytes
+
+TaskListener = Callable[[llvm.FuncOp, Callable[[], list[Operation]]], None]
+_LISTENER = ContextVar[tuple[ModuleOp, TaskListener] | None]("listener", default=None)
+
+
+@contextmanager
+def announcing_tasks(module: ModuleOp, listener: TaskListener) -> Iterator[None]:
+    """Inside, `listener` is given each of a module's tasks that can be compiled alone.
+
+    It gets a task as soon as that is lowered, with a function that gives the declarations so far.
+    """
+    token = _LISTENER.set((module, listener))
+    try:
+        yield
+    finally:
+        _LISTENER.reset(token)
+
+
+def _announce(module: ModuleOp, task: llvm.FuncOp, shared: Globals) -> None:
+    listened, listener = _LISTENER.get() or (None, None)
+    # One thread calls its tasks directly, and an author's code could make LLVM abort.
+    if listener and listened is module and shared.target.threads > 1:
+        if not shared.authors_primitives:
+            listener(task, shared.ops)
 
 
 def _failing(calls: CallGraph) -> set[Function]:
@@ -195,6 +222,9 @@ class ConvertToLLVMPass(ModulePass):
             name = ENTRY if function is entry else symbol_of(function)
             lowered.append(_function(name, body, target, is_recursive=function in recursive))
             lowered[-1].location = function.location
+            if isinstance(function, device.KernelOp):
+                if all(isinstance(calls.callee(x), loop.ExternOp) for x in calls.calls[function]):
+                    _announce(op, lowered[-1], shared)
         lowered += (
             public_functions(export, signature, shared, device.offload_of(op)) if export else ()
         )
@@ -206,5 +236,5 @@ class ConvertToLLVMPass(ModulePass):
         if shared.authors_primitives:
             op.attributes[llvmx.AUTHORS_CODE] = names_attr(shared.authors_primitives)
         for function in list(op.ops):
-            erase(function)
+            function.detach()
         op.body.block.add_ops([*shared.ops(), *lowered, *nested])

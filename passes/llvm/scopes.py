@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
+from operator import attrgetter
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc, i32
@@ -75,10 +76,10 @@ class CodeScope:
         """Computes a size as an i64, or as a vector of them if it varies with the lane."""
         if isinstance(size, int):
             return self.code.number(wrapped(size))
-        owner = max((self.owners[name] for name in size.variables), key=lambda scope: scope.depth)
-        if size not in owner._values:
-            owner._values[size] = owner._compute(size)
-        return owner._values[size]
+        owner = max([self.owners[name] for name in size.variables], key=attrgetter("depth"))
+        if (value := owner._values.get(size)) is None:
+            value = owner._values[size] = owner._compute(size)
+        return value
 
     def test(self, conditions: Iterable[Condition]) -> SSAValue:
         """Whether all hold: an i1, or a vector of them."""

@@ -181,6 +181,7 @@ class Symbolic:
 
 Size: TypeAlias = int | Symbolic
 """A tensor's length, a stride or a position: an `int`, or an expression such as `2 * N + 1`."""
+_SIZES = (Symbolic, int)  # faster to test for than the union
 Shape: TypeAlias = tuple[Size, ...]
 Factor: TypeAlias = Variable | Call
 Monomial: TypeAlias = tuple[Factor, ...]
@@ -204,7 +205,7 @@ def _key(size: Size) -> str:
 
 
 def _binary(function: Callable[[Size, Size], Size], left: Any, right: Any) -> Any:
-    if isinstance(left, Size) and isinstance(right, Size):
+    if isinstance(left, _SIZES) and isinstance(right, _SIZES):
         return function(left, right)
     if isinstance(left, Symbolic | Real) and isinstance(right, Symbolic | Real):
         return function(as_size(left), as_size(right))

@@ -27,7 +27,7 @@ def builds(tmp_path, monkeypatch):
     monkeypatch.setenv("LAMINA_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("LAMINA_VERIFY_EACH")
     found, machine_code = [], driver.MachineCode
-    monkeypatch.setattr(driver, "MachineCode", lambda x: found.append(None) or machine_code(x))
+    monkeypatch.setattr(driver, "MachineCode", lambda *x: found.append(None) or machine_code(*x))
     return found
 
 

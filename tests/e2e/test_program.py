@@ -14,7 +14,7 @@ from onnx_models import dense_layer
 
 import lamina as lm
 from lamina import f32, ops
-from lamina.backends.llvm import codegen, parts
+from lamina.backends.llvm import parts
 from lamina.runtime.image import Image
 
 A, B = random_array((70, 90)), random_array((90, 200), seed=1)
@@ -157,8 +157,9 @@ def test_a_large_saved_program_never_runs_on_changed_weights(tmp_path):
 
 
 def test_a_program_that_llvm_compiles_in_parts(monkeypatch, tmp_path):
-    monkeypatch.setattr(parts, "_MIN_PROCESS_OPS", 1)
-    monkeypatch.setattr(codegen, "usable_cores", lambda: 3)
+    monkeypatch.setattr(parts, "_OPS_PER_HELPER", 1)
+    monkeypatch.setattr(parts, "_MIN_PART_OPS", 1)
+    monkeypatch.setattr(parts, "usable_cores", lambda: 3)
     source = as_graph(lambda a, b: (ops.softmax(a @ b), a * 3), f32[M, K], f32[K, N])
     lm.compile(source, threads=2).save(tmp_path / "parts.lam")
     assert len(Image.read(tmp_path / "parts.lam").objects) >= 3

@@ -18,30 +18,36 @@ def job(body):
 JOBS = [job(f"ret i32 {n}") for n in range(4)]
 
 
-def left_to_helpers(jobs, monkeypatch):
-    """Yields the jobs, and then waits until a helper has taken them all."""
-    waiting = helpers._Waiting()
-    monkeypatch.setattr(helpers, "_Waiting", lambda: waiting)
-
-    def given():
-        yield from jobs
-        while not waiting.empty():
+def run_shared(jobs, count, *, by_helpers=False):
+    with helpers.SharedJobs() as shared:
+        for _ in range(count):
+            shared.add_helper()
+        for each in jobs:
+            shared.submit(each)
+        while by_helpers and not shared._waiting.empty():
             time.sleep(0.01)
+        return shared.finish()
 
-    return given()
 
-
-def test_a_helper_gives_the_same_results(monkeypatch):
+def test_helpers_give_the_same_results(monkeypatch):
     monkeypatch.delattr(helpers, "run_here")
-    assert helpers.run_shared(left_to_helpers(JOBS, monkeypatch), 1) == [*map(run_here, JOBS)]
+    assert run_shared(JOBS, 2, by_helpers=True) == [*map(run_here, JOBS)]
 
 
-def test_an_error_in_a_helper_is_reported(monkeypatch):
+def test_an_error_in_a_helper_is_reported():
     with pytest.raises(lm.CompileError, match="LLVM rejects the module"):
-        helpers.run_shared(left_to_helpers([job("ret i64 0")], monkeypatch), 1)
+        run_shared([job("ret i64 0")], 1, by_helpers=True)
 
 
 @pytest.mark.parametrize("python", ["false", "no such program"])
 def test_the_work_is_done_here_if_no_helper_starts(python, monkeypatch):
     monkeypatch.setattr(sys, "executable", python)
-    assert helpers.run_shared(JOBS, 2) == [*map(run_here, JOBS)]
+    assert run_shared(JOBS, 2) == [*map(run_here, JOBS)]
+
+
+def test_helpers_end_if_the_compile_fails():
+    with helpers.SharedJobs() as shared:
+        shared.add_helper()
+        shared.submit(JOBS[0])
+        assert shared._given[0][1].result()
+    assert shared._waiting.get_nowait() is None

@@ -5,13 +5,15 @@ from xdsl.dialects import arith, llvm
 from xdsl.dialects.builtin import UnitAttr, f32, f64
 from xdsl.ir import Block
 from xdsl.rewriter import Rewriter
+from xdsl.utils.exceptions import VerifyException
 
 import lamina as lm
 from lamina.dialects import graph
 from lamina.dialects.attributes import ConditionsAttr
 from lamina.dialects.compute.expressions import Literal, literal_attr
 from lamina.dialects.loop import LoadOp, bodies
-from lamina.dialects.shortcuts import Snapshot, create, walk
+from lamina.dialects.modules import verify
+from lamina.dialects.shortcuts import Snapshot, append, create, walk
 from lamina.driver.sources import load_source
 from lamina.driver.toolchain import Toolchain
 from lamina.passes.graph.fuse import FusePass
@@ -52,6 +54,34 @@ def test_create(kind):
 
     ours = described(lambda operands: create(kind, operands, f32, {}))
     assert ours == described(lambda operands: kind.create(operands=operands, result_types=[f32]))
+
+
+def test_append():
+    ours, theirs = Block(), Block()
+    for _ in range(3):
+        append(ours, llvm.UndefOp(f32))
+        theirs.add_op(llvm.UndefOp(f32))
+    assert ours.is_structurally_equivalent(theirs)
+    assert list(reversed(ours.ops)) == list(ours.ops)[::-1]
+    assert all(op.parent is ours for op in ours.ops)
+
+
+@pytest.mark.parametrize(
+    ("kind", "damage"),
+    [
+        (LoadOp, lambda op: op.properties.pop("guard")),
+        (LoadOp, lambda op: op.properties.update(guard=UnitAttr())),
+        (LoadOp, lambda op: op.properties.update(other=UnitAttr())),
+        (arith.AddfOp, lambda op: Rewriter.replace_value_with_new_type(op.result, f64)),
+        (arith.AddfOp, lambda op: setattr(op, "operands", op.operands[:1])),
+        (graph.ComputeOp, lambda op: op.body.add_block(Block())),
+    ],
+)
+def test_an_op_that_is_damaged_after_it_passed_is_refused(module, kind, damage):
+    verify(module)
+    damage(op := ops_in(module, kind)[0])
+    with pytest.raises(VerifyException):
+        op.get_irdl_definition().verify(op)
 
 
 def swap_sources(module):
