@@ -7,6 +7,7 @@ lowered, and LLVM then works on it while Python lowers the next.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp
@@ -33,31 +34,31 @@ class Parts(SharedJobs):
         super().__init__()
         self.sent: set[llvm.FuncOp] = set()
         self._module, self._most_helpers = module, min(usable_cores() - 1, _MAX_HELPERS)
-        self._held: dict[llvm.FuncOp, int] = {}
+        self._held: list[tuple[list[llvm.FuncOp], int]] = []
         """The tasks that are waiting to fill a part, with the number of each one's ops."""
         self._total = 0
 
-    def add(self, task: llvm.FuncOp, declarations: Callable[[], Iterable[Operation]]) -> None:
-        """Takes a task that calls none of the module's functions, and that no pass will change.
+    def add(self, task: list[llvm.FuncOp], declarations: Callable[[], Iterable[Operation]]) -> None:
+        """Takes a task's functions, which call no others and which no pass will change.
 
-        `declarations` gives the globals and the C functions that the tasks so far may use.
+        The last is the one that is launched. `declarations` gives the globals and the C functions
+        that the tasks so far may use.
         """
         if not self._most_helpers or must_run_apart(self._module):
             return
-        self._held[task] = len(walk(task))
-        self._total += self._held[task]
+        self._held.append((task, count := sum(len(walk(each)) for each in task)))
+        self._total += count
         if self.helpers < min(self._total // _OPS_PER_HELPER, self._most_helpers):
             self.add_helper()
-        part, size = list[llvm.FuncOp](), 0
-        for each, count in list(self._held.items()) if self.helpers else ():
-            part.append(each)
-            if (size := size + count) >= max(_MIN_PART_OPS, self._total * _PART_SHARE):
-                self._send(part, declarations())
-                part, size = [], 0
+        least = max(_MIN_PART_OPS, self._total * _PART_SHARE)
+        while self.helpers and sum(count for _, count in self._held) >= least:
+            sums = accumulate(count for _, count in self._held)
+            end = next(n + 1 for n, total in enumerate(sums) if total >= least)
+            self._send([task for task, _ in self._held[:end]], declarations())
+            del self._held[:end]
 
-    def _send(self, tasks: list[llvm.FuncOp], declarations: Iterable[Operation]) -> None:
-        text = print_part([*declarations, *tasks], llvmx.options_of(self._module))
+    def _send(self, tasks: list[list[llvm.FuncOp]], declarations: Iterable[Operation]) -> None:
+        functions, options = [x for task in tasks for x in task], llvmx.options_of(self._module)
+        text = print_part([*declarations, *functions], options, [task[-1] for task in tasks])
         self.submit(job_for(self._module, [text], ("object",)))
-        self.sent.update(tasks)
-        for task in tasks:
-            del self._held[task]
+        self.sent.update(functions)

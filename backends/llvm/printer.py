@@ -373,9 +373,11 @@ def print_module(
     return _print(module.ops, options, metadata or Metadata(with_places=False), elsewhere)
 
 
-def print_part(ops: Iterable[Operation], options: LLVMOptions) -> str:
-    """Some of a module's globals and functions as LLVM text, in which the others can call them."""
-    return _print(ops, options, Metadata(with_places=False), (), is_shared=True)
+def print_part(
+    ops: Iterable[Operation], options: LLVMOptions, shared: Collection[llvm.FuncOp]
+) -> str:
+    """Some of a module's ops as LLVM text. The `shared` functions get external linkage."""
+    return _print(ops, options, Metadata(with_places=False), (), shared)
 
 
 def _print(
@@ -383,8 +385,7 @@ def _print(
     options: LLVMOptions,
     metadata: Metadata,
     elsewhere: Collection[llvm.FuncOp],
-    *,
-    is_shared: bool = False,
+    shared: Collection[llvm.FuncOp] = (),
 ) -> str:
     lines: list[str] = []
     for op in ops:
@@ -398,5 +399,5 @@ def _print(
             lines += ("", _declaration(op))
         else:
             printer = _FunctionPrinter(op, metadata, fast_math=options.fast_math)
-            lines += ("", *printer.lines(is_shared=is_shared))
+            lines += ("", *printer.lines(is_shared=op in shared))
     return "\n".join((*lines, "", *metadata.text(), ""))

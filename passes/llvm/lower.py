@@ -37,7 +37,7 @@ from .gpu import describe_kernels, table_functions
 from .nvptx import TRIPLE, KernelLowering
 from .stack import private_bytes, stack_bytes
 
-TaskListener = Callable[[llvm.FuncOp, Callable[[], list[Operation]]], None]
+TaskListener = Callable[[list[llvm.FuncOp], Callable[[], list[Operation]]], None]
 _LISTENER = ContextVar[tuple[ModuleOp, TaskListener] | None]("listener", default=None)
 
 
@@ -45,7 +45,8 @@ _LISTENER = ContextVar[tuple[ModuleOp, TaskListener] | None]("listener", default
 def announcing_tasks(module: ModuleOp, listener: TaskListener) -> Iterator[None]:
     """Inside, `listener` is given each of a module's tasks that can be compiled alone.
 
-    It gets a task as soon as that is lowered, with a function that gives the declarations so far.
+    As soon as a task is lowered, it gets the task's functions, with the one that is launched last,
+    and a function that gives the module's declarations so far.
     """
     token = _LISTENER.set((module, listener))
     try:
@@ -54,7 +55,7 @@ def announcing_tasks(module: ModuleOp, listener: TaskListener) -> Iterator[None]
         _LISTENER.reset(token)
 
 
-def _announce(module: ModuleOp, task: llvm.FuncOp, shared: Globals) -> None:
+def _announce(module: ModuleOp, task: list[llvm.FuncOp], shared: Globals) -> None:
     listened, listener = _LISTENER.get() or (None, None)
     # One thread calls its tasks directly, and an author's code could make LLVM abort.
     if listener and listened is module and shared.target.threads > 1:
@@ -212,7 +213,7 @@ class ConvertToLLVMPass(ModulePass):
         names = tuple(module.extern_names.values())
         signature = replace(find_signature(entry, calls), extern_names=names)
         for function in calls.calls:
-            lowering = FunctionLowering(module, shared)
+            lowering, first = FunctionLowering(module, shared), len(lowered)
             if isinstance(function, device.KernelOp):
                 body = lowering.task(function)
             elif isinstance(function, loop.FuncOp):
@@ -224,7 +225,7 @@ class ConvertToLLVMPass(ModulePass):
             lowered[-1].location = function.location
             if isinstance(function, device.KernelOp):
                 if all(isinstance(calls.callee(x), loop.ExternOp) for x in calls.calls[function]):
-                    _announce(op, lowered[-1], shared)
+                    _announce(op, lowered[first:], shared)
         lowered += (
             public_functions(export, signature, shared, device.offload_of(op)) if export else ()
         )
