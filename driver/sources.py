@@ -123,7 +123,7 @@ def _onnx_model(source: Any) -> ModelFile | None:
         return source
     if isinstance(source, Path):
         return ModelFile.read(source)
-    if is_proto:
+    if not isinstance(source, bytes | bytearray | memoryview):
         return ModelFile(source)
     mlir.refuse_bytecode(bytes(source[:4]), "FILE")
     return ModelFile.parse(bytes(source))
