@@ -344,7 +344,8 @@ def _products() -> Iterator[Case]:
         yield case(kind, lengths((1, 100), (8, 50)), steps, *parameters, hidden_size=256)
     frames = lengths((1, 100), (1, 1000))
     yield case("DFT 512", frames, tokens(512, 1), onesided=1)
-    yield case("DFT 400", frames, tokens(400, 2))
+    # At this length, ONNX Runtime's own error is 1.1e-4.
+    yield case("DFT 400", frames, tokens(400, 2), tolerance=1e-3)
     window = np.hanning(400)
     yield case("STFT", lengths((1, 16000), (1, 160000)), tokens(1), 160, window)
     grams = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "ngram_counts": [0]}

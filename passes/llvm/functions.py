@@ -18,7 +18,7 @@ from ...dialects.diagnostics import NotLoweredError
 from ...dialects.functions import Call, Function
 from ...dialects.locations import located_at, place_of
 from ...dialects.loop.control import yielded
-from ...dialects.primitives import ANDI, primitives_of
+from ...dialects.primitives import ANDI, Primitive, primitives_of
 from ...dialects.scalars import ir_type, lanes_of, unpack_type
 from ...dialects.shortcuts import walk
 from ...runtime.gpu_code import RequestKind
@@ -29,6 +29,8 @@ from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes.axes import Axis, inside
+from ...support.sizes.facts import Condition
+from ...support.sizes.magnitudes import Magnitudes
 from ..calls.convention import Role, Slot, arranged, by_role, slots
 from . import devices, gpu
 from .accesses import lower_load, lower_prefetch, lower_store, stored_dtype
@@ -187,6 +189,8 @@ class FunctionLowering:
     def _lower(self, op: Operation, scope: CodeScope) -> SSAValue | None:
         if not (primitives := primitives_of(op)):
             raise NotLoweredError(op, "has no lowering to LLVM")
+        if condition := _test_of_lanes(op, primitives[0], scope):
+            return scope.test([condition])
         builder, operands = self._arithmetic(scope), self._operands(op)
         with located_at(op):
             for primitive, result in zip(primitives, op.results, strict=True):
@@ -460,6 +464,25 @@ class FunctionLowering:
     def _propagate(self, status: SSAValue, callee: Function, scope: CodeScope) -> None:
         if callee in self.module.failing:
             scope.code.leave_if(scope.code.compare("ne", status, 0), status)
+
+
+def _test_of_lanes(op: Operation, primitive: Primitive, scope: CodeScope) -> Condition | None:
+    """The condition that an op tests, if it compares sizes that one step of the lanes moves by 1.
+
+    That takes one comparison of narrow integers, where the op's own operands have 64 bits.
+    """
+    if not primitive.relation or not scope.lane or not lanes_of(op.results[0].type):
+        return None
+    owners = (
+        x.owner.source.owner if isinstance(x.owner, vector.BroadcastOp) else x.owner
+        for x in op.operands
+    )
+    sides = [x.size.data for x in owners if isinstance(x, loop.IndexOp)]
+    if len(sides) != len(op.operands):
+        return None
+    condition, magnitudes = primitive.relation(*sides), Magnitudes(scope.facts, scope.shapes)
+    is_even = sizes.slope(condition.size, scope.lane.variable) in (1, -1)
+    return condition if is_even and all(map(magnitudes.fits, sides)) else None
 
 
 def _slot_type(slot: Slot) -> Attribute:

@@ -138,13 +138,21 @@ class CodeScope:
     def _test(self, condition: Condition) -> SSAValue:
         code, lane = self.code, self.lane
         step = lane and sizes.slope(condition.size, lane.variable)
-        if condition.exact or not lane or not isinstance(step, int) or step == 0:
+        if (
+            not lane
+            or not isinstance(step, int)
+            or step == 0
+            or (condition.exact and abs(step) > 1)
+        ):
             return code.compare("eq" if condition.exact else "sge", self.value(condition.size), 0)
-        # The lanes that pass are a prefix or a suffix, so one narrow comparison finds them.
+        # The lanes that pass are a prefix, a suffix or one, so a narrow comparison finds them.
         assert isinstance(lane.extent, int)
         first = sizes.substitute(condition.size, {lane.variable: 0})
-        edge = first // -step + 1 if step < 0 else sizes.ceildiv(-first, step)
         numbers = code.lane_numbers(DType.i32, lane.extent)
+        if condition.exact:
+            only = self.value(sizes.minimum(sizes.maximum(-step * first, -1), lane.extent))
+            return code.compare("eq", numbers, code.op(llvm.TruncOp, [only], i32))
+        edge = first // -step + 1 if step < 0 else sizes.ceildiv(-first, step)
         edge = self.value(sizes.minimum(sizes.maximum(edge, 0), lane.extent))
         narrow = code.op(llvm.TruncOp, [edge], i32)
         return code.compare("slt" if step < 0 else "sge", numbers, narrow)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -21,7 +22,7 @@ from ...dialects.interfaces.sizes import BindsSizes
 from ...dialects.loop.control import yielded
 from ...dialects.primitives import SELECT, primitives_of
 from ...support import sizes
-from ...support.sizes import Size
+from ...support.sizes import Shape, Size
 from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts, at_most, less
 from ..rewriting import ancestors, apply_patterns, function_of
@@ -106,11 +107,15 @@ def _is_written_once(buffer: SSAValue, block: Block) -> bool:
     return len(writers) == 1 and all(x and x.parent is block for x in _users(buffer))
 
 
-def _copied(stage: Stage) -> SSAValue | None:
-    """The buffer that a stage copies, whole and element for element."""
-    load, own = stage.body, tuple(0 if x.extent == 1 else x.index for x in stage.axes)
-    is_copy = isinstance(load, Load) and not load.guard and load.indices == own
-    return stage.sources[0] if is_copy and spec_of(stage.sources[0]) == stage.spec else None
+def _copied(stage: Stage, strides: Shape) -> tuple[SSAValue, loop.Buffer] | None:
+    """The buffer that a stage copies whole, with its axes in any order, and its place there."""
+    load, own = stage.body, [0 if x.extent == 1 else x.index for x in stage.axes]
+    if not isinstance(load, Load) or load.guard or Counter(load.indices) != Counter(own):
+        return None
+    order = [n if x == own[n] else own.index(x) for n, x in enumerate(load.direct_indices)]
+    spec = replace(stage.spec, shape=tuple(stage.spec.shape[n] for n in order))
+    layout = loop.Buffer(spec, tuple(strides[n] for n in order))
+    return (load.source, layout) if spec_of(load.source) == spec else None
 
 
 def _take_place(view: loop.ViewOp, allocation: loop.AllocOp, reader: Operation) -> bool:
@@ -161,14 +166,21 @@ class SplitConcatenation(RewritePattern):
         moved = dict[SSAValue, SSAValue]()
         for part in reversed(parts):
             own = _stage_of(part, stage, axis, facts).map_sources(lambda x: moved.get(x, x))
-            type = loop.BufferType(loop.Buffer(own.spec, strides))
-            view = loop.ViewOp.of(target, part.start * step, type)
-            copied = _copied(own) if is_new else None
-            if copied and isinstance(copied.owner, loop.AllocOp) and self._is_new(copied, op):
+            copied, layout = (is_new and _copied(own, strides)) or (None, None)
+            if (
+                copied
+                and layout
+                and isinstance(copied.owner, loop.AllocOp)
+                and self._is_new(copied, op)
+            ):
+                view = loop.ViewOp.of(target, part.start * step, loop.BufferType(layout))
                 if _suits_writer(copied, view.result) and _take_place(view, copied.owner, op):
                     self._views.add(view.result)
                     moved[copied] = view.result
                     continue
+                view.erase()
+            type = loop.BufferType(loop.Buffer(own.spec, strides))
+            view = loop.ViewOp.of(target, part.start * step, type)
             group = loop.GroupOp.of(Block([new := loop.ComputeOp.of(own, view.result)]))
             group.location = new.location = op.location
             rewriter.insert([view, group], InsertPoint.before(op))

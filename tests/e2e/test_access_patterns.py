@@ -89,3 +89,18 @@ def test_an_index_is_checked_in_a_row_shorter_than_a_vector():
     np.testing.assert_array_equal(program(x, np.array([3, -1, 0])), x[[3, -1, 0]])
     with pytest.raises(lm.InputError, match="out of range"):
         program(x, np.array([0, 4]))
+
+
+def test_diagonals_and_a_transposed_concatenation():
+    @lm.graph
+    def parts(x: lm.f32[B, H, 16]):
+        joined = ops.concatenate([x + 1, x * 2], 2).transpose(1, 0, 2)
+        return ops.eye(B, H, 2, lm.f32), ops.triu(ops.ones((H, B), lm.f32), -1), joined
+
+    program = lm.compile(parts)
+    for b, h in [(1, 1), (20, 37), (33, 16)]:
+        x = random_array((b, h, 16))
+        joined = np.concatenate([x + 1, x * 2], 2).transpose(1, 0, 2)
+        wanted = np.eye(b, h, 2), np.triu(np.ones((h, b)), -1), joined
+        for actual, expected in zip(program(x), wanted, strict=True):
+            np.testing.assert_array_equal(actual, expected)

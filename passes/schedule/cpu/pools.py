@@ -7,6 +7,7 @@ one column of vectors down a few rows, with the taps unrolled, and the masks are
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ....dialects.compute.stage import Stage
 from ....dialects.loop import Variant
@@ -14,6 +15,7 @@ from ....support.sizes import Variable
 from ....support.targets import Target
 from ...access import distance, offset_of
 from ..planning.knobs import Knobs
+from ..planning.plan import Nest
 from ..planning.recorder import Recorder, fitted
 from .rows import lanes_for, schedule_rows
 
@@ -32,6 +34,14 @@ def is_planar_pool(stage: Stage, column: Variable) -> bool:
     return not stage.factors and (column in stage.window_axes or not isinstance(extent, int))
 
 
+def _reads_many_images(nest: Nest, taps: Sequence[Variable], row: Variable) -> bool:
+    """Whether its taps lie far apart. Such streams are prefetched only if each is read in order."""
+    offsets = map(offset_of, nest.term_loads)
+    return any(
+        _ROWS * distance(x, row) < distance(x, tap) < math.inf for x in offsets for tap in taps
+    )
+
+
 def schedule_pool(
     schedule: Recorder, column: Variable, target: Target, knobs: Knobs
 ) -> tuple[Variant, ...]:
@@ -45,7 +55,7 @@ def schedule_pool(
     vectors, lane = schedule.split(column, fitted(lanes_for(nest, target), schedule.extent(column)))
     strip, vector = schedule.split(vectors, _TASK_VECTORS)
     rows = list[Variable]()
-    if outer:
+    if outer and not _reads_many_images(nest, taps, outer[-1]):
         outer[-1], *rows = schedule.split(outer[-1], knobs.rows or _ROWS)
     schedule.reorder([*outer, strip, *units, vector, *rows, *taps, lane])
     schedule.each("parallel", [*outer, strip])

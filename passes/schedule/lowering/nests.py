@@ -38,6 +38,7 @@ from ....support.sizes import Variable
 from ....support.sizes.axes import inside
 from ....support.sizes.extremes import least
 from ....support.sizes.facts import Condition
+from ...access import offset_of
 from ..planning.interiors import Interior
 from ..planning.plan import Loop, Nest, Plan, Reduction, memory_order
 from .interface import NestLowering
@@ -111,14 +112,13 @@ class _NestBuilder:
         return unrolled if few and all(each.variable in tested for each in unrolled) else []
 
     def _stencil_tile(self, loops: Sequence[Loop]) -> list[Loop]:
-        """The innermost unrolled and vector loops, if the value is a stencil along one of them."""
+        """The innermost unrolled and vector loops, if the value is a stencil or pads along one."""
         tile = [*takewhile(lambda each: each.is_spread, reversed(loops))][::-1]
         cases = math.prod(sizes.estimate(x.extent) for x in tile if x.mode is Mode.UNROLL)
         if self.call or cases > _MAX_CASES or find(self.nest.value, Reduce):
             return []
-        interior = Interior.of(self.nest.value, [each.variable for each in tile])
-        is_stencil = any(interior.reads_neighbours(each.variable) for each in tile)
-        return tile if is_stencil and (cases > 1 or interior.conditions) else []
+        interior = _interior(self.nest, tile)
+        return tile if interior and (cases > 1 or interior.conditions) else []
 
     def _write(self, scope: Scope, tile: Sequence[Loop]) -> None:
         """The stores of a stage that has no reduction."""
@@ -277,10 +277,25 @@ def _write_cases(scope: Scope, nest: Nest, cases: Sequence[Loop], lane: Sequence
         )
 
 
+def _interior(nest: Nest, tile: Sequence[Loop]) -> Interior | None:
+    """The value away from the edges, if it is a stencil, or if its one vector loop pads a row."""
+    interior = Interior.of(nest.value, [each.variable for each in tile])
+    if any(interior.reads_neighbours(each.variable) for each in tile):
+        return interior
+    if len(tile) != 1 or tile[0].mode is not Mode.VECTORIZE or len(loads := nest.loads) != 1:
+        return None
+    lane, (load,) = tile[0].variable, loads
+    if sizes.slope(offset_of(load), lane) is None:  # the index is clamped, reflected or wrapped
+        steps = {sizes.slope(offset_of(x), lane) for x in find(interior.value, Load)}
+        return interior if steps == {1} else None
+    return Interior.of(nest.value, ()) if any(lane in x.variables for x in load.guard) else None
+
+
 def _write_stencil(scope: Scope, nest: Nest, tile: Sequence[Loop]) -> None:
     """Writes a tile by plain loads if it is whole and in the interior, and otherwise as it is."""
     ranges = {each.variable: each.extent for each in tile}
-    interior, facts = Interior.of(nest.value, ranges), inside(scope.facts, tile)
+    interior, facts = _interior(nest, tile), inside(scope.facts, tile)
+    assert interior is not None
     tails = (limit for limit in scope.limits if not limit.variables.isdisjoint(ranges))
     margins = [least(each.size, ranges, facts) for each in (*tails, *interior.conditions)]
     needed = scope.facts.simplify_all(Condition(-1 if x is None else x) for x in margins)
