@@ -46,7 +46,8 @@ def _verify(
             refuse(op, f"{variable} is bound twice")
         inner |= {variable}
     _require_bound(op, used_by(op), inner)
-    _require_bound(op, variables_in(op.result_types), outer)
+    if op.results:
+        _require_bound(op, variables_in([each.type for each in op.results]), outer)
     if op.regions:
         _require_bound(op, variables_in(value.type for value in block_arguments(op)), inner)
     for region in op.regions:

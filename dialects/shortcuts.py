@@ -24,6 +24,10 @@ from xdsl.irdl import (
 
 OpT = TypeVar("OpT", bound=Operation)
 
+_KNOWN = ("xdsl.dialects.", "lamina.")
+"""The modules whose ops are known to do nothing unusual."""
+_SMALL_ATTRIBUTES = ("arith", "math", "vector", "llvm")
+"""The dialects whose attributes hold no weights, and so can be kept."""
 _MAX_FORMS = 1024
 
 
@@ -127,7 +131,7 @@ def append(block: Block, op: Operation) -> None:
 @cache
 def _default_properties(kind: Any) -> list[tuple[str, Attribute]] | None:
     """The properties that a new op of a class starts with. None if it needs more than those."""
-    if not kind.__module__.startswith(("xdsl.", "lamina.")):
+    if not kind.__module__.startswith(_KNOWN):
         return None
     blank = kind.create()
     return None if blank.attributes else list(blank.properties.items())
@@ -140,16 +144,15 @@ def remember_checks(kind: type[Operation]) -> None:
     Its traits and its own `verify_` still see every op.
     """
     definition = kind.get_irdl_definition() if issubclass(kind, IRDLOperation) else None
-    if not definition or definition.options or definition.attributes or definition.successors:
-        return
-    if not kind.__module__.startswith(("xdsl.dialects.", "lamina.")):
+    if not definition or definition.attributes or not kind.__module__.startswith(_KNOWN):
         return
     constraints: list[Any] = [x.constr for _, x in (*definition.operands, *definition.results)]
     constraints += (x.constr for x in definition.properties.values())
     by_class = all(
         map(_is_by_class, (*constraints, *(x.entry_args for _, x in definition.regions)))
     )
-    if not by_class and (definition.regions or kind.dialect_name() not in ("arith", "math")):
+    by_class &= not definition.options
+    if not by_class and (definition.regions or kind.dialect_name() not in _SMALL_ATTRIBUTES):
         return
     in_full, traits, passed = definition.verify, definition.traits, set[Hashable]()
 

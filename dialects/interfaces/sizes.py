@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, BlockArgument, Operation, ParametrizedAttribute
@@ -114,7 +114,12 @@ class FindsSizes(Operation):
 
 
 def bound_by(op: Operation) -> Sequence[Binding]:
-    return op.bound if isinstance(op, BindsSizes) else ()
+    return cast(BindsSizes, op).bound if _binds_sizes(type(op)) else ()
+
+
+@cache
+def _binds_sizes(kind: type[Operation]) -> bool:
+    return issubclass(kind, BindsSizes)
 
 
 _NO_SIZES = (builtin.IntegerType, builtin.IntegerAttr, builtin.FloatAttr, builtin.SymbolRefAttr)
@@ -141,7 +146,7 @@ def variables_in(attributes: Iterable[Attribute]) -> tuple[Variable, ...]:
             found += each.variables
         elif children := _children(type(each)):
             found += variables_in(children(each))
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys(found)) if found else ()
 
 
 def substituted(attribute: A, values: Mapping[Variable, Size]) -> A:
