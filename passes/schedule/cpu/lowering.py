@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....dialects import loop
-from ....dialects.compute.expressions import Expr, Load, find
-from ....dialects.loop import Mode
+from ....dialects.compute.expressions import Expr, Given, Load, find, map_loads
+from ....dialects.loop import Mode, bodies
 from ....dialects.loop.steps import split_names
 from ....dialects.primitives import Primitive
 from ....support import sizes
@@ -18,7 +18,7 @@ from ...access import offset_of
 from ..lowering.interface import NestLowering
 from ..lowering.loops import Scope, run_loops
 from ..lowering.operands import copy_elements, moving_loops
-from ..planning.plan import Loop, Prefetch
+from ..planning.plan import Loop, Nest, Plan, Prefetch
 
 _MIN_HALVED_ROWS = 8
 """A tile with fewer rows is not halved, as too few sums would leave the multiply-adds idle."""
@@ -29,6 +29,20 @@ _CACHED_BYTES = 1 << 19
 
 
 class CpuLowering(NestLowering):
+    @classmethod
+    def with_scalars(cls, scope: Scope, plan: Plan, nest: Nest) -> Nest:
+        """LLVM cannot tell that the stores miss them, and would repeat all the work on them."""
+        written = {each.target for each in plan.nests}
+        scalars = (x for x in nest.loads if not x.indices and not x.guard)
+        given = {
+            load: Given(load.dtype, bodies.emit(load, scope.block))
+            for load in dict.fromkeys(scalars)
+            if load.source not in written and not plan.tensorized
+        }
+        if not given:
+            return nest
+        return nest.map_expressions(lambda root: map_loads(root, lambda x: given.get(x, x)))
+
     def reduction_cases(
         self, scope: Scope, loops: Sequence[Loop]
     ) -> list[tuple[Scope, Sequence[Loop]]]:

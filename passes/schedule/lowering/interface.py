@@ -27,6 +27,11 @@ class NestLowering:
         """Where to build outermost loops: those that a plan's nests share, or else a nest's."""
         return scope
 
+    @classmethod
+    def with_scalars(cls, scope: Scope, plan: Plan, nest: Nest) -> Nest:
+        """The nest to build, after loading here any operands of rank 0 that it need not load."""
+        return nest
+
     def starts_reduction(self, loop: Loop) -> bool:
         """Whether partial results must exist before a loop starts."""
         return loop.reduces

@@ -376,6 +376,7 @@ def lower_plan(plan: Plan, lowering: type[NestLowering], block: Block, packs: Bl
     def stages(scope: Scope) -> None:
         for nest in _localized(plan, scope):
             nest = nest.map_expressions(lambda root: nested_in_blocks(root, plan.facts))
+            nest = lowering.with_scalars(scope, plan, nest)
             inner = scope if shared else lowering.enter(scope, nest.loops)
             _NestBuilder(lowering(plan, nest), packs).build(inner, shared)
 

@@ -179,3 +179,17 @@ loop.func @prefetch(%x: !loop.buffer<f32[M, K]>, %y: !loop.buffer<f32[M]>) {
     }
   }
 }
+
+// CHECK-LABEL: @a_scalar_is_loaded_once
+// CHECK-NEXT: [[S:%.*]] = loop.load %s[] : f32
+// CHECK-NEXT: loop.for [#i < N] {
+// CHECK-NEXT: math.sqrt [[S]]
+loop.func @a_scalar_is_loaded_once(%y: !loop.buffer<f32[N]>, %s: !loop.buffer<f32[]>) {
+  loop.group {
+    loop.compute %y[#i] {
+      %square = loop.load %s[] : f32
+      %root = math.sqrt %square : f32
+      loop.yield %root : f32
+    }
+  }
+}
