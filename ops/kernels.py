@@ -72,13 +72,21 @@ def scatterer(dtype: DType, combine: Operator | None) -> Any:
 
 
 @kernel
-def compact(mask: bool_[N], positions: i64[N], count: i64[1]) -> None:
-    """Lists the positions where `mask` holds, and counts them."""
+def list_points(mask: bool_[R, N], outer: i64[L], points: i64[L + 1, K]) -> None:
+    """Lists the coordinates of the `K` true elements. `outer` is the shape of the rows' axes."""
     found = 0
-    for n in range(N):
-        positions[found] = n  # with no branch, which a random mask would mispredict
-        found += int(mask[n])
-    count[0] = found
+    for r in range(R):
+        first, rest = found, r
+        for n in range(N):
+            if found == K:
+                break
+            points[L, found] = n  # with no branch on the mask, which would often be mispredicted
+            found += int(mask[r, n])
+        for axis in reversed(range(L if found > first else 0)):
+            rest, coordinate = divmod(rest, outer[axis])
+            run = points[axis, first:found]
+            for k in range(len(run)):
+                run[k] = coordinate
 
 
 _GOLDEN = 0x61C8864680B583EB

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..lang import scalar
 from ..lang.compute import compute, reduce
 from ..lang.kernel.definitions import call
@@ -18,7 +20,6 @@ from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size
 from ..support.sizes.facts import at_most
-from ..support.sizes.layouts import row_major
 from . import kernels
 from .arguments import check_choice, library_function, require_shape
 from .creation import arange, zeros
@@ -164,20 +165,25 @@ def dynamic_repeat(x: Tensor, repeats: Tensor, axis: int | None = None) -> Tenso
     return take(x, searchsorted(cumsum(counts), arange(total), "right"), axis)
 
 
+def nonzero_points(x: Tensor) -> Tensor:
+    """A column of coordinates for each element that is not zero."""
+    mask = as_tensor(x, DType.bool)
+    *outer, length = mask.shape
+    rows = mask.reshape(math.prod(outer), length)
+    (count,) = measure(rows.sum(1).sum(), [mask.size])
+    shape = np.array(outer, object) if outer else np.zeros(0, np.int64)
+    return call(kernels.list_points, rows, as_tensor(shape), out=DType.i64[mask.ndim, count])
+
+
 def flatnonzero(x: Tensor) -> Tensor:
     """The positions of the elements that are not zero, in the flattened tensor."""
-    mask = as_tensor(x, DType.bool)
-    mask = mask.reshape(mask.size)
-    positions, count = call(kernels.compact, mask, out=(DType.i64[mask.size], DType.i64[1]))
-    return compute(measure(count, [mask.size]), lambda n: element(positions, (n,)))
+    return nonzero_points(ravel(as_tensor(x)))[0]
 
 
 def nonzero(x: Tensor) -> tuple[Tensor, ...]:
     """For each axis, the coordinates of the elements that are not zero."""
-    flat, strides = flatnonzero(x), row_major(x.shape)
-    if x.ndim == 1:
-        return (flat,)
-    return tuple(flat // stride % extent for stride, extent in zip(strides, x.shape, strict=True))
+    points = nonzero_points(x if x.ndim else x[None])
+    return tuple(points[axis] for axis in range(x.ndim))
 
 
 def compress(condition: Tensor, x: Tensor, axis: int | None = None) -> Tensor:

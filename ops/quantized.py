@@ -36,7 +36,8 @@ from .windows import Window, windows_over
 _I32 = DType.i32
 _ROUNDER = 1.5 * 2**23
 """Adding it to a smaller float32 leaves the nearest integer in the low bits."""
-_BEYOND = 2.0**20
+_BEYOND = 2**21
+"""A zero point is cut off here, so that the steps stay small enough for that."""
 _LARGEST_TERM = 255 * 255
 _BLOCK = 1 << 15
 """An `i32` holds the sum of this many terms."""
@@ -48,10 +49,14 @@ def quantize(x: Any, scale: Any, zero_point: Any = 0, dtype: Any = DType.u8) -> 
     dtype, steps = DType.of(dtype), scalar.divide(x, scale).astype(DType.f32)
     if dtype.kind not in "iu" or dtype.bits > 16:
         raise CompileError(f"quantize gives integers of 8 or 16 bits, and not {dtype}")
-    steps = scalar.where(steps > -_BEYOND, scalar.where(steps < _BEYOND, steps, _BEYOND), -_BEYOND)
-    whole = (steps + _ROUNDER).bitcast(_I32) - as_scalar(np.float32(_ROUNDER)).bitcast(_I32)
-    limits = np.iinfo(dtype.numpy)
-    return clip(whole + as_scalar(zero_point).astype(_I32), limits.min, limits.max).astype(dtype)
+    limits, zero = (
+        np.iinfo(dtype.numpy),
+        clip(as_scalar(zero_point).astype(_I32), -_BEYOND, _BEYOND),
+    )
+    low, high = ((limit - zero).astype(DType.f32) for limit in (limits.min, limits.max))
+    steps = scalar.where(steps > low, steps, low)
+    steps = scalar.where(steps < high, steps, high)
+    return ((steps + _ROUNDER).bitcast(_I32) + zero).astype(dtype)
 
 
 @elementwise

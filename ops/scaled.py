@@ -19,11 +19,26 @@ from ..support.sizes import Size
 from ..support.sizes.facts import at_most
 from . import reductions
 from .arguments import check_floats, library_function
-from .elementwise import maximum, minimum, where
+from .elementwise import bitcast, maximum, where
 from .precision import as_dtype, in_single
 from .quantized import conv_integer, dequantize, greatest_depth, matmul_integer, quantize
 from .shapes import per_channel
 from .views import swapaxes
+
+
+def _range_with_zero(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest of these floats and 0. If there is a NaN, one of the two is NaN.
+
+    The greatest has the largest bits as a signed integer, and the least as an unsigned one. A
+    maximum of integers takes one instruction, where that of floats needs several for NaN.
+    """
+    signed, unsigned = (DType[f"{kind}{x.dtype.bits}"] for kind in "iu")
+    last = [-1] * (x.ndim > 1)  # rows first, which the threads can share
+    highs = reductions.max(bitcast(x, signed), last, keepdims=True)
+    # Reading `highs` changes nothing, but makes one kernel of the two, which reads each row once.
+    lows = reductions.max(maximum(bitcast(x, unsigned), bitcast(highs, unsigned)), last)
+    low, high = maximum(lows.max(), 1 << (x.dtype.bits - 1)), maximum(highs.max(), 0)
+    return bitcast(low, x.dtype), bitcast(high, x.dtype)
 
 
 @library_function
@@ -33,9 +48,7 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     Returns the integers, their scale and their zero point.
     """
     check_floats("dynamic_quantize", x := in_single(x))
-    last = [-1] * (x.ndim > 1)  # rows first, which the threads can share
-    low = minimum(reductions.min(reductions.min(x, last)), 0)
-    high = maximum(reductions.max(reductions.max(x, last)), 0)
+    low, high = _range_with_zero(x)
     scale = where(high == low, 1, (high - low) / 255)
     zero = quantize(-low, scale)
     return quantize(x, scale, zero), scale, zero

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ... import ops
 from ...lang.measure import measure
 from ...lang.tensor import Tensor
+from ...ops.ordering import nonzero_points
 from ...ops.precision import as_dtype
 from ...ops.shapes import normalize_axis, replaced
 from ...support.dtypes import DType
@@ -61,7 +62,7 @@ def tensor_scatter(node: Node) -> Tensor:
 def non_zero(node: Node) -> Tensor:
     if node[0].ndim == 0:
         return ops.zeros((0, ops.flatnonzero(node[0]).size), DType.i64)
-    return ops.stack(ops.nonzero(node[0]))
+    return nonzero_points(node[0])
 
 
 @table.converts("TopK")

@@ -1,11 +1,11 @@
-"""Sorting, suppression, Fourier transforms and n-grams, at sizes that take each of their paths."""
+"""The operators that have an algorithm of their own, on inputs that take each of its paths."""
 
 import collections
 import itertools
 
 import numpy as np
 import pytest
-from graphs import B, K, M, N, as_graph, check
+from graphs import B, K, M, N, as_graph, check, random_array
 from onnx_models import Net
 
 import lamina as lm
@@ -122,3 +122,17 @@ def test_ngrams_that_repeat_or_share_a_bucket():
         pairs = ([*itertools.pairwise(x), *zip(x, x[2:], strict=False)] for x in tokens)
         expected = [[found[tuple(y)] for y in ngrams] for found in map(collections.Counter, pairs)]
         assert program(tokens, ngrams).tolist() == expected
+
+
+def test_dynamic_quantization_finds_the_range_from_the_bits():
+    net = Net()
+    net.output("DynamicQuantizeLinear", net.input("x", ["m", "n"]), outputs=3)
+    program, x = lm.compile(net.model()), random_array((3, 37))
+    for each in (x, abs(x), -abs(x), x[:1, :1], x * np.float32([[1], [-9], [0]])):
+        for actual, expected in zip(program(each), net.expected({"x": each}), strict=True):
+            np.testing.assert_array_equal(actual, expected, strict=True)
+    for zeros in (0 * x, x[:0], x[:, :0]):
+        assert [*map(float, program(zeros)[1:])] == [1, 0]
+    for nan in (np.nan, -np.nan):
+        x[1, 20] = nan
+        assert np.isnan(program(x)[1])
