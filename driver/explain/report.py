@@ -20,7 +20,7 @@ from ...dialects import device, graph, llvmx, loop
 from ...dialects.attributes import spec_of
 from ...dialects.functions import Call, entry_function, functions
 from ...passes.calls.call_graph import CallGraph
-from ...passes.llvm.functions import symbol_of
+from ...passes.llvm.functions import has_several_tiles, single_task_symbol, symbol_of
 from ...passes.llvm.gpu import kernel_symbol
 from ...passes.partition.sources import region_text
 from ...passes.patterns import operator_name
@@ -186,13 +186,13 @@ class _Reporter:
     def _read_device_phase(self) -> None:
         calls, entry = CallGraph(self.module), entry_function(self.module)
         for name, function in calls.functions.items():
-            tasks = (
-                calls.callee(x) for x in calls.calls[function] if isinstance(x, device.LaunchOp)
-            )
+            callees = map(calls.callee, calls.calls[function])
+            tasks = dict.fromkeys(x for x in callees if isinstance(x, device.KernelOp))
             grids = (x for x in calls.calls[function] if isinstance(x, device.EnqueueOp))
             self.symbols[name] = [
                 *dict.fromkeys(kernel_symbol(calls.callee(x)) for x in grids),
-                *dict.fromkeys(map(symbol_of, tasks)),
+                *map(single_task_symbol, filter(has_several_tiles, tasks)),
+                *map(symbol_of, tasks),
                 ENTRY if function is entry else symbol_of(function),
             ]
         symbols = [*map(str, entry.symbols.data)]

@@ -51,6 +51,11 @@ def symbol_of(function: Function) -> str:
     return f"lamina.{function.sym_name.data}"
 
 
+def single_task_symbol(kernel: Function) -> str:
+    """The symbol of the function that runs one task, for a kernel that `has_several_tiles`."""
+    return f"{symbol_of(kernel)}.single"
+
+
 @dataclass(frozen=True)
 class ModuleFacts:
     """What lowering one function needs to know of the others."""
@@ -98,7 +103,10 @@ class FunctionLowering:
         return self._end(scope)
 
     def task(self, kernel: device.KernelOp) -> Region:
-        """`(context, begin, end, thread)`: runs some of the grid. `context` holds arguments."""
+        """`(context, begin, end, thread)`: runs some of the grid. `context` holds arguments.
+
+        If the kernel `has_several_tiles`, it runs only `begin`, and `task_loop` calls it.
+        """
         scope, (context, begin, end, thread) = self._begin(kernel, [POINTER, i64, i64, i64])
         code, grid = scope.code, kernel.grid.data
         types = parameter_types(kernel)
@@ -119,6 +127,25 @@ class FunctionLowering:
             return ()
 
         scope.location = kernel.location
+        if has_several_tiles(kernel):
+            scope.bind(_TASK, begin)
+            body(scope, ())
+        else:
+            scope.loop(Axis(_TASK, _task_count(kernel)), body, bounds=(begin, end))
+        return self._end(scope)
+
+    def task_loop(self, kernel: device.KernelOp) -> Region:
+        """`(context, begin, end, thread)`: calls `task`'s function for each of those tasks."""
+        scope, (context, begin, end, thread) = self._begin(kernel, [POINTER, i64, i64, i64])
+
+        def body(scope: CodeScope, _: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            number = scope.value(sizes.variable(_TASK))
+            (status,) = scope.code.call(
+                single_task_symbol(kernel), [context, number, end, thread], i32
+            )
+            self._propagate(status, kernel, scope)
+            return ()
+
         scope.loop(Axis(_TASK, _task_count(kernel)), body, bounds=(begin, end))
         return self._end(scope)
 
@@ -498,6 +525,21 @@ def parameter_types(function: Function) -> list[Attribute]:
 
 def _holds(block: Block, kind: type[Operation]) -> bool:
     return any(isinstance(op, kind) for op in walk(block))
+
+
+def has_several_tiles(kernel: device.KernelOp) -> bool:
+    """Whether each task runs several nests of register tiles in turn, as attention's does.
+
+    In a loop over such tasks, LLVM would hoist the constants of every nest out of that loop. They
+    would then hold registers throughout, and some tile's sums would be spilled.
+    """
+
+    def has_tile(nest: Operation) -> bool:
+        loops = (op for op in walk(nest) if isinstance(op, loop.ForOp))
+        is_unrolled = any(each.mode is loop.Mode.UNROLL for each in loops)
+        return is_unrolled and any(isinstance(op, device.PrivateOp) for op in walk(nest))
+
+    return sum(has_tile(op) for op in kernel.block.ops if op.regions) > 1
 
 
 def _task_count(kernel: device.KernelOp) -> sizes.Size:

@@ -31,7 +31,13 @@ from ..calls.call_graph import CallGraph
 from ..rewriting import functions_in, ops_in
 from .export import public_functions
 from .externs import extern_names
-from .functions import FunctionLowering, ModuleFacts, symbol_of
+from .functions import (
+    FunctionLowering,
+    ModuleFacts,
+    has_several_tiles,
+    single_task_symbol,
+    symbol_of,
+)
 from .globals import Globals
 from .gpu import describe_kernels, table_functions
 from .nvptx import TRIPLE, KernelLowering
@@ -216,6 +222,11 @@ class ConvertToLLVMPass(ModulePass):
             lowering, first = FunctionLowering(module, shared), len(lowered)
             if isinstance(function, device.KernelOp):
                 body = lowering.task(function)
+                if has_several_tiles(function):
+                    single = single_task_symbol(function)
+                    lowered.append(_function(single, body, target, is_recursive=False))
+                    lowered[-1].location = function.location
+                    body = FunctionLowering(module, shared).task_loop(function)
             elif isinstance(function, loop.FuncOp):
                 body = lowering.host(function, is_entry=function is entry)
             else:

@@ -77,6 +77,11 @@ def test_a_loop_is_not_split_by_its_own_extent():
     np.testing.assert_array_equal(actual, x[20:0:-1, 10:0:-3, 4:1:-2])
 
 
+def test_a_task_of_attention_is_a_function_of_its_own():
+    source = as_graph(lambda q, k: attention(ops, q, k, k), f32[256, 32], f32[64, 32])
+    assert re.search(r"call .*@lamina\S+\.single", lm.compile(source).ir("ll"))
+
+
 def test_a_register_tile_stores_nothing_while_it_sums():
     product = as_graph(lambda a, b: a @ b, f32[M, K], f32[K, N])
     text = lm.compile(product, target="x86_64-linux-gnu:x86-64-v3").ir("ll")
