@@ -22,8 +22,11 @@ _DIGIT_BITS = u8.bits
 _DIGITS = 1 << _DIGIT_BITS
 _MAX_COMPARED = 160
 """Up to this many keys, comparing all pairs in vectors is faster than counting digits."""
+_MAX_ROUNDS, _MAX_RESCANNED = 16, 6000
+"""Up to this many results, and elements read in all, a pass for each result is fastest."""
+_LARGEST = 2**63 - 1
 _LANES = 16
-_SORTING_COST = 6
+_SORTING_COST = 3
 """How many elements can be tested in the time that sorting takes for one."""
 
 
@@ -129,10 +132,25 @@ def selector(dtype: DType, key_of: Operator, *, takes_all: bool = False) -> Any:
                     count, ties = count + 1, ties + int(found == limit)
         return count
 
+    @kernel(inline=True)
+    def one_by_one(x: dtype[N], order: i64[K], pairs: i64[N]) -> None:
+        """Packs each key of 32 bits above its position, and finds the next smallest `K` times."""
+        for n in parallel(N):
+            pairs[n] = i64(key_of(x[n])) << 32 | n
+        floor = i64(~_LARGEST)
+        for k in range(K):
+            least = i64(_LARGEST)
+            for pair in pairs:
+                least = min(least, pair if pair >= floor else _LARGEST)
+            order[k], floor = i64(i32(least)), least + 1
+
     @kernel(inline=False)
     def select(x: dtype[N], order: i64[K]) -> None:
         assert K <= N
         keys, places, best, count = empty((2, N), key), empty((2, N), i64), empty((N,), key), N
+        if not takes_all and key is i32 and K <= _MAX_ROUNDS and N * K <= _MAX_RESCANNED:
+            one_by_one(x, order, places[0])
+            return
         stripes = _whole_vectors(2 * K)
         while not takes_all and _SORTING_COST * stripes * stripes < N * K:
             stripes += _LANES  # until sorting the stripes costs as much as reading some again
