@@ -132,12 +132,11 @@ def transformer(dtype: DType, roots_of_unity: Any, *, inverse: bool, may_convolv
 
     @kernel(inline=False)
     def directly(signals: dtype[S, N, P], spectra: dtype[S, K, Q], roots: dtype[2, N]) -> None:
-        assert K <= N
         work = empty((2, 2, N, S), dtype)
         for n, s in grid(N, S):
             work[0, swap, n, s], work[0, 1 - swap, n, s] = _sample(signals, s, n)
         result = work[transform(work, 0, roots)]
-        for s, k in grid(S, K):
+        for s, k in grid(S, min(K, N)):  # the one frequency of an empty real signal stays 0
             _store(signals, spectra, s, k, (result[swap, k, s], result[1 - swap, k, s]))
 
     @kernel(inline=False)

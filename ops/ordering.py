@@ -23,7 +23,7 @@ from ..support.sizes.facts import at_most
 from . import kernels
 from .arguments import check_choice, library_function, require_shape
 from .creation import arange, zeros
-from .elementwise import elementwise, where
+from .elementwise import elementwise, isnan, where
 from .movement import stack, take, take_along_axis
 from .precision import as_dtype
 from .shapes import element, normalize_axis
@@ -210,7 +210,7 @@ def unique(
     keys = sort_key(x).transpose((axis, *others)).reshape(length, width)
     order, is_first = (each[0] for each in _ranked_tuples(keys[None]))
     if not equal_nan and x.dtype.kind == "f":
-        is_first |= take((x != x).any(others), order)
+        is_first |= take(isnan(x).any(others), order)
 
     def count(n: Scalar) -> Scalar:
         return scalar.where(n + 1 < starts.size, starts.get((n + 1,), 0), length) - starts[n]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -29,7 +30,7 @@ from .raising import hand_written_nests
 from .vectorize import can_widen
 
 
-def _carries_floats(inner: loop.ForOp, cells: list[SSAValue]) -> bool:
+def _carries_floats(inner: loop.ForOp, cells: Sequence[SSAValue]) -> bool:
     """Whether each iteration waits for a float from the last, so that LLVM keeps it scalar."""
     used = footprint(inner)
     return any(
@@ -41,9 +42,10 @@ def _carries_floats(inner: loop.ForOp, cells: list[SSAValue]) -> bool:
 
 def _needs_gather(access: loop.Access, lane: Variable, inner: set[Variable]) -> bool:
     """Whether the lanes would read or write apart from each other, in each turn of a loop."""
-    if access.computed:
+    positions = [x for x in access.positions if not isinstance(x, SSAValue)]
+    if len(positions) != len(access.positions):
         return True
-    offset = loop.buffer_of(access.accessed).offset(access.indices.data)
+    offset = loop.buffer_of(access.accessed).offset(positions)
     return sizes.slope(offset, lane) not in (0, 1) and not inner.isdisjoint(sizes.variables(offset))
 
 
@@ -61,10 +63,10 @@ def _body_at(op: loop.ForOp, index: Size) -> Block:
 
 def _in_lanes(body: Block, lane: Axis) -> Block:
     """Puts a body in a vector loop, and gives each of its variables an element for each lane."""
-    around = Block([loop.ForOp.of([lane], loop.Mode.VECTORIZE, Region(body))])
+    around = Block([lanes := loop.ForOp.of([lane], loop.Mode.VECTORIZE, Region(body))])
     for cell in [x for x in around.walk() if isinstance(x, loop.AllocOp)]:
         wide = loop.AllocOp.of(loop.Buffer.dense(spec_of(cell.result).dtype[lane.extent]))
-        around.insert_op_before(wide, around.ops.last)
+        around.insert_op_before(wide, lanes)
         for access in [use.operation for use in cell.result.uses]:
             if isinstance(access, loop.LoadOp):
                 new = loop.LoadOp.of(wide.result, [lane.index], access.result.type)

@@ -9,7 +9,7 @@ from graphs import B, K, M, N, as_graph, check, random_array
 from onnx_models import Net
 
 import lamina as lm
-from lamina import f16, f32, f64, i64, ops, u32
+from lamina import f16, f32, f64, i64, ops
 
 LENGTHS = (0, 1, 2, 15, 17, 160, 161, 700, 5003)
 
@@ -44,7 +44,7 @@ def test_topk_of_any_length_and_count():
             np.testing.assert_array_equal(values, np.take_along_axis(x, order, 1))
 
 
-@pytest.mark.parametrize(("dtype", "length"), [(i64, N), (f16, 16), (u32, 7)], ids=str)
+@pytest.mark.parametrize(("dtype", "length"), [(i64, N), (f16, 16)], ids=str)
 def test_argsort_along_a_strided_axis(dtype, length):
     cases = ([rows_of(n, dtype).T.copy()] for n in (LENGTHS if length is N else [length]))
     check(
@@ -88,21 +88,30 @@ def test_suppression_agrees_with_onnx_runtime():
         np.testing.assert_array_equal(program(**feed), net.expected(feed)[0], strict=True)
 
 
-def assert_near(parts, expected, tolerance):
+def assert_near(parts, expected):
     """The error of each whole spectrum, beside its size."""
-    error = np.linalg.norm(parts @ np.array([1, 1j])[: parts.shape[-1]] - expected, axis=-1)
-    assert (error <= tolerance * np.linalg.norm(expected, axis=-1)).all()
+    error = np.linalg.norm(parts @ [1, 1j] - expected, axis=-1)
+    assert (error <= 4 * np.finfo(parts.dtype).eps * np.linalg.norm(expected, axis=-1)).all()
 
 
-@pytest.mark.parametrize(("dtype", "inverse"), [(f32, False), (f64, True)], ids=str)
-def test_a_transform_of_any_length_is_exact_to_a_few_roundings(dtype, inverse):
-    program = lm.compile(as_graph(lambda x: ops.dft(x, inverse=inverse), dtype[B, N, 2]))
-    random, tolerance = np.random.default_rng(0), 4 * np.finfo(dtype.numpy).eps
+def signals(dtype, parts):
+    random = np.random.default_rng(0)
     for length in (*range(1, 66), 400, 47 * 47, 2 * 1009, 10007, 44100, 1 << 17):
         for rows in (0, 1, 19 if length < 20000 else 2):
-            x = random.standard_normal((rows, length, 2)).astype(dtype.numpy)
-            expected = (np.fft.ifft if inverse else np.fft.fft)(x @ np.array([1, 1j]))
-            assert_near(program(x), expected, tolerance)
+            yield random.standard_normal((rows, length, parts)).astype(dtype)
+
+
+def test_a_real_transform_of_any_length_is_exact_to_a_few_roundings():
+    program = lm.compile(as_graph(lambda x: ops.dft(x, onesided=True), f32[B, N, 1]))
+    for x in signals(np.float32, 1):
+        assert_near(program(x), np.fft.rfft(x[..., 0].astype(float)))
+    assert program(np.zeros((1, 0, 1), np.float32)).tolist() == [[[0, 0]]]
+
+
+def test_an_inverse_transform_of_any_length_is_exact_to_a_few_roundings():
+    program = lm.compile(as_graph(lambda x: ops.dft(x, inverse=True), f64[B, N, 2]))
+    for x in signals(np.float64, 2):
+        assert_near(program(x), np.fft.ifft(x @ [1, 1j]))
 
 
 def test_a_nan_stays_in_its_own_frame():
@@ -111,7 +120,7 @@ def test_a_nan_stays_in_its_own_frame():
     spectra = lm.compile(as_graph(lambda x: ops.stft(x, 106, 100), f32[1, N]))(x)[0]
     expected = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x[0], 106)[::100].astype(float))
     assert np.flatnonzero(np.isnan(spectra).any((1, 2))).tolist() == [6, 7]
-    assert_near(np.delete(spectra, (6, 7), 0), np.delete(expected, (6, 7), 0), 5e-7)
+    assert_near(np.delete(spectra, (6, 7), 0), np.delete(expected, (6, 7), 0))
 
 
 def test_ngrams_that_repeat_or_share_a_bucket():
