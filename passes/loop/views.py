@@ -88,6 +88,8 @@ class ReadThroughView(RewritePattern):
             return  # only an access is known to take any strides
         if copy.strides[-1:] != (1,) and sum(_gathers_a_row(user) for user, _ in readers) > 1:
             return  # as in interpolation, where the copy turns many gathers into whole vectors
+        if copy.strides[-1:] == (1,) != loop.buffer_of(copy.target).strides[-1:]:
+            return  # its readers were given another order on purpose
         if not all(_runs_before(user, op) for user, writes in _users(copy.source) if writes):
             return
         spec, constant = loop.buffer_of(copy.target).spec, loop.buffer_of(copy.source).constant

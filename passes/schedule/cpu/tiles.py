@@ -34,6 +34,7 @@ _MAX_ROWS = 8
 """The most rows in a tile. Each needs a pointer, and x86-64 has few general registers."""
 _TAIL_FREE_RATE = 0.75
 _TYPICAL_EXTENT = 128
+_SHORT_SUM = 160
 _BLOCK_ROWS = 256
 """The rows that share one pass over a panel."""
 _MIN_BLOCK_TILES = 4
@@ -112,8 +113,20 @@ class _Roles:
     """Whether each row loads vectors of its own, as in a depthwise convolution or a pool."""
 
 
-def _assign_roles(schedule: Recorder, column: Variable) -> _Roles:
-    schedule.linearize()
+def _repeats_neighbours(load: Load, column: Variable, lanes: int) -> bool:
+    """Whether a few lanes at a time share an element near the last, as in a grouped convolution."""
+    offset = offset_of(load)
+    first, last = (sizes.substitute(offset, {column: n}) for n in (0, lanes - 1))
+    is_near = isinstance(reach := last - first, int) and 0 < reach < 2 * lanes
+    return is_near and sizes.slope(offset, column) is None
+
+
+def _assign_roles(schedule: Recorder, column: Variable, target: Target) -> _Roles:
+    nest = schedule.plan.nests[0]
+    if any(_repeats_neighbours(x, column, lanes_for(nest, target)) for x in nest.term_loads):
+        schedule.linearize(column)  # a shuffle then fills whole vectors
+    else:
+        schedule.linearize()
     plan = schedule.plan
     (nest,) = plan.nests
     while column not in nest.names:
@@ -127,6 +140,8 @@ def _assign_roles(schedule: Recorder, column: Variable) -> _Roles:
     streams = not rows and any(load.source not in packed for load in along)
     if streams:
         rows = moving[-1:]
+    elif rows and _costs_more_to_find(schedule, rows[-1]):
+        rows = rows[-1:]
     outer = [name for name in spatial if name not in rows]
     others = [load for load in nest.term_loads if load not in along]
     if outer and outer[-1] in moving and not any(outer[-1] in load.variables for load in others):
@@ -148,6 +163,20 @@ def _assign_roles(schedule: Recorder, column: Variable) -> _Roles:
         and x in schedule.plan.cacheable_loads(x.source)
     ]
     return _Roles(outer, row, column, reductions, packed, panels, streams)
+
+
+def _costs_more_to_find(schedule: Recorder, row: Variable) -> bool:
+    """Whether a short sum slides along a symbolic axis.
+
+    A tile that ran on past its end would divide by its length to find each of its rows.
+    """
+    (nest,) = schedule.plan.nests
+    summed = {each.variable for each in nest.loops if each.reduces}
+    depth = math.prod(map(schedule.extent, summed))
+    indices = (sizes.variables(x) for load in nest.term_loads for x in load.direct_indices)
+    slides = any(row in names and names & summed for names in indices)
+    is_short = isinstance(depth, int) and depth <= _SHORT_SUM
+    return slides and is_short and not isinstance(schedule.extent(row), int)
 
 
 def _can_pack(schedule: Recorder, operand: SSAValue) -> bool:
@@ -181,7 +210,10 @@ class _Tiler:
 
     @cached_property
     def tile(self) -> Tile:
-        tile = choose_tile(self.rows, self.columns, self.lanes, self.target, self.schedule)
+        target, loads = self.target, self.schedule.plan.nests[0].term_loads
+        if any(_repeats_neighbours(x, self.roles.column, self.lanes) for x in loads):
+            target = replace(target, registers=target.registers // 2)  # the shuffles need the rest
+        tile = choose_tile(self.rows, self.columns, self.lanes, target, self.schedule)
         return Tile(self.knobs.rows or tile.rows, self.knobs.vectors or tile.vectors, tile.lanes)
 
     @cached_property
@@ -361,7 +393,7 @@ class _Tiler:
 def schedule_tiles(
     schedule: Recorder, column: Variable, target: Target, knobs: Knobs
 ) -> tuple[Variant, ...]:
-    tiler = _Tiler(schedule, _assign_roles(schedule, column), target, knobs)
+    tiler = _Tiler(schedule, _assign_roles(schedule, column, target), target, knobs)
     return schedule.variants(tiler.options())
 
 
@@ -369,5 +401,5 @@ def tiles_within_a_task(
     schedule: Recorder, column: Variable, target: Target, knobs: Knobs
 ) -> Variant:
     """Tiles a stage of a chain, in one arrangement for all sizes, since its rows are few."""
-    tiler = _Tiler(schedule, _assign_roles(schedule, column), target, knobs)
+    tiler = _Tiler(schedule, _assign_roles(schedule, column, target), target, knobs)
     return tiler.arrange(tiler.tile, copied=not tiler.reads_in_order).variant()

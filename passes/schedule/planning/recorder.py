@@ -99,9 +99,9 @@ class Recorder:
         moving = (name for name in loops if self.extent(name) != 1)
         return sorted(moving, key=lambda name: -distance(offset, name))
 
-    def linearize(self) -> None:
+    def linearize(self, *kept: Variable) -> None:
         """Splits the loops that an access divides, as a reshape leaves them, to make it linear."""
-        while found := next(self._divided_loops(), None):
+        while found := next((x for x in self._divided_loops() if x[0] not in kept), None):
             self.split(*found)
 
     def _divided_loops(self) -> Iterator[tuple[Variable, Size]]:
