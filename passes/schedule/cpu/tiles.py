@@ -35,6 +35,7 @@ _MAX_ROWS = 8
 _TAIL_FREE_RATE = 0.75
 _TYPICAL_EXTENT = 128
 _SHORT_SUM = 160
+_MIN_BATCH_SUMS = 16
 _BLOCK_ROWS = 256
 """The rows that share one pass over a panel."""
 _MIN_BLOCK_TILES = 4
@@ -208,12 +209,23 @@ class _Tiler:
     def lanes(self) -> int:
         return lanes_for(self.schedule.plan.nests[0], self.target)
 
+    @property
+    def is_batch(self) -> bool:
+        """Whether one symbol counts the rows that meet a weight, so that there may be very few."""
+        roles = self.roles
+        is_dense = roles.packed and not roles.streams and not roles.panels
+        return bool(is_dense and sizes.as_variable(self.rows))
+
     @cached_property
     def tile(self) -> Tile:
         target, loads = self.target, self.schedule.plan.nests[0].term_loads
         if any(_repeats_neighbours(x, self.roles.column, self.lanes) for x in loads):
             target = replace(target, registers=target.registers // 2)  # the shuffles need the rest
         tile = choose_tile(self.rows, self.columns, self.lanes, target, self.schedule)
+        even = 1 << (tile.rows.bit_length() - 1)  # a small batch is mostly a power of two
+        if self.is_batch and even * tile.vectors >= _MIN_BATCH_SUMS:
+            if self.schedule.plan.facts.multiple(self.rows) % tile.rows:
+                tile = replace(tile, rows=even)
         return Tile(self.knobs.rows or tile.rows, self.knobs.vectors or tile.vectors, tile.lanes)
 
     @cached_property
@@ -257,7 +269,7 @@ class _Tiler:
         width = self.columns * math.prod(map(self.schedule.extent, self.phases))
         fits = at_most(depth * width * itemsize, cache // 2)
         by_rows = not roles.panels and self.schedule.plan.facts.proves(fits)
-        if roles.packed and not roles.streams and not roles.panels and sizes.as_variable(self.rows):
+        if self.is_batch:
             # A batch is often 1, as in a step of a recurrence, and a taller tile would repeat it.
             yield [at_most(self.rows, 1)], partial(self.arrange, replace(tile, rows=1))
         if roles.streams or (by_rows if knobs.by_rows is None else knobs.by_rows):
