@@ -88,3 +88,19 @@ def test_a_large_result_reuses_memory_only_once_it_is_dropped():
     assert view[0] == 1 and not np.shares_memory(view, second) and second.flags.writeable
     del view
     assert program(x).ctypes.data == address
+
+
+@pytest.mark.parametrize("threads", [16, 64])
+def test_many_threads_give_the_same_bits(threads):
+    weight = random_array((48, 70))
+
+    def layer(x, k):
+        y = x @ weight
+        return ops.softmax(y @ k.transpose(0, 2, 1)) @ k, y.transpose(0, 2, 1) @ x
+
+    source = as_graph(layer, f32[B, M, 48], f32[B, N, 70])
+    few, many = (lm.compile(source, threads=n) for n in (2, threads))
+    for batch, rows, keys in (1, 1, 1), (2, 0, 3), (1, 130, 50), (5, 700, 33):
+        inputs = random_array((batch, rows, 48)), random_array((batch, keys, 70))
+        for actual, expected in zip(many(*inputs), few(*inputs), strict=True):
+            np.testing.assert_array_equal(actual, expected)
