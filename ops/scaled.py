@@ -14,6 +14,7 @@ from ..lang.control import cond
 from ..lang.tensor import Tensor, as_tensor, value_of
 from ..lang.tracer import known_facts
 from ..support import sizes
+from ..support.constants import Constant, derive
 from ..support.dtypes import DType
 from ..support.sizes import Size
 from ..support.sizes.facts import at_most
@@ -54,10 +55,18 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return quantize(x, scale, zero), scale, zero
 
 
+def _if_any(values: np.ndarray) -> np.ndarray | None:
+    return values if values.any() else None
+
+
 def unless_zero(zero_point: Tensor | None) -> Tensor | None:
-    """None for a zero point that is known to be 0, so that no product has to subtract it."""
-    known = None if zero_point is None else value_of(zero_point).known
-    return None if known is not None and not known.any() else zero_point
+    """None for a zero point that is known to be 0, so that no product has to subtract it.
+
+    Call it before any reshape, since tracing does not work out the contents of a large one.
+    """
+    contents = None if zero_point is None else value_of(zero_point).contents
+    is_zero = isinstance(contents, Constant) and derive(_if_any, contents) is None
+    return None if is_zero else zero_point
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,8 @@ _CONTRIB = "com.microsoft."
 def _operand(node: Node, position: int, axis: int = -1) -> Quantized:
     """Three inputs in a row: integers, scale and zero point. Those two may vary along `axis`."""
     x = node[position]
-    scale, zero = (_along(node.optional(position + n), x, axis) for n in (1, 2))
-    assert scale is not None
-    return Quantized(x, scale, unless_zero(zero))
+    scale, zero = node[position + 1], unless_zero(node.optional(position + 2))
+    return Quantized(x, _along(scale, x, axis), _along(zero, x, axis))
 
 
 def _along(parameter: Tensor | None, x: Tensor, axis: int, block: int = 0) -> Any:
@@ -67,15 +66,15 @@ def _requantized(x: Tensor, node: Node, position: int, dtype: DType) -> Tensor:
     return ops.quantize(x, node[position].reshape(()), zero.reshape(()), zero.dtype)
 
 
-def _parameters(node: Node) -> list[Any]:
+def _parameters(node: Node, zero: Tensor | None) -> list[Any]:
     axis, block = node.attribute("axis", 1), node.attribute("block_size", 0)
-    return [_along(widened(node.optional(n)), node[0], axis, block) for n in (1, 2)]
+    return [_along(widened(each), node[0], axis, block) for each in (node.optional(1), zero)]
 
 
 @table.converts("QuantizeLinear", _CONTRIB + "QuantizeLinear")
 def quantize_linear(node: Node) -> Tensor:
     node.ignore("saturate")  # it concerns only 8-bit floats
-    (scale, zero), code = _parameters(node), node.attribute("output_dtype", 0)
+    (scale, zero), code = _parameters(node, node.optional(2)), node.attribute("output_dtype", 0)
     dtype = read_dtype(code) if code else DType.u8 if zero is None else zero.dtype
     working = read_dtype(code) if (code := node.attribute("precision", 0)) else DType.f32
     x, scale = as_dtype(widened(node[0]), working), as_dtype(scale, working)
@@ -84,8 +83,9 @@ def quantize_linear(node: Node) -> Tensor:
 
 @table.converts("DequantizeLinear", _CONTRIB + "DequantizeLinear")
 def dequantize_linear(node: Node) -> Tensor:
-    (scale, zero), code = _parameters(node), node.attribute("output_dtype", 0)
-    source = Quantized(node.scope.model.unwrapped(node[0], DType.i64), scale, unless_zero(zero))
+    scale, zero = _parameters(node, unless_zero(node.optional(2)))
+    code = node.attribute("output_dtype", 0)
+    source = Quantized(node.scope.model.unwrapped(node[0], DType.i64), scale, zero)
     result = source.real
     if node[0].dtype.bits == 8:
         node.scope.model.quantized[result._value] = source
@@ -107,8 +107,8 @@ def _wrapping(node: Node, sums: IntegerSums) -> Tensor:
 
 @table.converts("MatMulInteger")
 def matmul_integer(node: Node) -> Tensor:
-    zeros = (_along(node.optional(2 + n), node[n], axis) for n, axis in enumerate((-2, -1)))
-    return _wrapping(node, IntegerSums.of_matmul(node[0], node[1], *map(unless_zero, zeros)))
+    zeros = (_along(unless_zero(node.optional(2 + n)), node[n], n - 2) for n in (0, 1))
+    return _wrapping(node, IntegerSums.of_matmul(node[0], node[1], *zeros))
 
 
 @table.converts("ConvInteger")

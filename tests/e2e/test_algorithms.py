@@ -145,3 +145,15 @@ def test_dynamic_quantization_finds_the_range_from_the_bits():
     for nan in (np.nan, -np.nan):
         x[1, 20] = nan
         assert np.isnan(program(x)[1])
+
+
+def test_many_zero_points_of_zero_cost_no_sums_of_rows():
+    kernels = []
+    for zero in (0, 1):
+        net, weight = Net(), random_array((8, 100), np.int8)
+        x = net.input("x", [2, 8], np.uint8)
+        net.output("MatMulInteger", x, weight, None, np.full(100, zero, np.int8))
+        program, x = lm.compile(net.model()), random_array((2, 8), np.uint8)
+        np.testing.assert_array_equal(program(x), x.astype(int) @ (weight - zero))
+        kernels.append(program.stats().kernels)
+    assert kernels[0] < kernels[1]
