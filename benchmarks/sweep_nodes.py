@@ -107,7 +107,7 @@ class Case:
 
         def name_of(operand: Any) -> str:
             if operand is None or type(operand) is Input:
-                return inputs.get(operand, "")
+                return inputs[operand] if operand else ""
             if isinstance(operand, Node):
                 return add(operand)[0]
             array = _constant(operand, seed=len(weights) + len(inputs))

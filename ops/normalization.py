@@ -14,7 +14,7 @@ from . import reductions
 from .arguments import library_function
 from .elementwise import exp, log, log1p, rsqrt, square, where
 from .precision import rounding_once
-from .shapes import Axes, as_shape, require_equal
+from .shapes import Axes, as_shape, broadcast_element, require_equal
 from .views import reshape
 
 
@@ -30,13 +30,22 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 @rounding_once
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`log(softmax(x))`, in a form that keeps the digits of very small probabilities."""
-    shifted = x - reductions.max(x, axis, keepdims=True)
-    return shifted - log_of_exp_sum(shifted, axis, keepdims=True)
+    largest = reductions.max(x, axis, keepdims=True)
+    total = log_of_exp_sum(x, axis, keepdims=True, shift=largest)
+
+    def body(*at: Scalar) -> Scalar:  # subtracting again is quicker than storing the differences
+        first, second = (broadcast_element(each, x.shape, at) for each in (largest, total))
+        return x[at] - first - second
+
+    return compute(x.shape, body)
 
 
-def log_of_exp_sum(x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
-    """`log(sum(exp(x)))`. Terms of exactly 1 are counted apart, so that tiny ones are not lost."""
-    ones = reductions.sum(x == 0, axis, x.dtype, keepdims)
+def log_of_exp_sum(
+    x: Tensor, axis: Axes | None, keepdims: bool, shift: Tensor | None = None
+) -> Tensor:
+    """`log(sum(exp(x - shift)))`. Terms of exactly 1 are counted apart, to keep the tiny ones."""
+    ones = reductions.sum(x == (0 if shift is None else shift), axis, x.dtype, keepdims)
+    x = x if shift is None else x - shift
     rest = reductions.sum(where(x == 0, 0, exp(x)), axis, keepdims=keepdims)
     return where(ones == 1, log1p(rest), log(ones + rest))
 

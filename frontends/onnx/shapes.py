@@ -201,8 +201,8 @@ def center_crop_pad(node: Node) -> Tensor:
 @table.converts("EyeLike")
 def eye_like(node: Node) -> Tensor:
     (rows, columns), code = node[0].shape, node.attribute("dtype", None)
-    diagonal = ops.arange(rows)[:, None] + node.attribute("k", 0) == ops.arange(columns)
-    return diagonal.astype(node[0].dtype if code is None else read_dtype(code))
+    dtype = node[0].dtype if code is None else read_dtype(code)
+    return ops.eye(rows, columns, node.attribute("k", 0), dtype)
 
 
 @table.converts("DepthToSpace", "SpaceToDepth")
