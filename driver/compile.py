@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,16 +15,19 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.passes import ModulePass
 
 from ..backends.llvm.codegen import MachineCode
 from ..backends.llvm.parts import Parts
-from ..dialects import device, graph, llvmx
+from ..dialects import device, graph, llvmx, loop
 from ..dialects.modules import module_text, standalone
 from ..dialects.weights import watch_weights
 from ..lang.signatures import TypedFunction
 from ..passes.llvm.lower import ConvertToLLVMPass, announcing_tasks
 from ..passes.loop.checks import UNCHECKED
+from ..passes.loop.pack import PackConstantsPass
 from ..passes.phases import PHASES, EndPhasePass
+from ..passes.rewriting import ops_in
 from ..passes.running import Watcher, lower, lower_through, remaining_steps
 from ..passes.schedule.passes import SchedulePass, kernel_groups
 from ..runtime.image import Image
@@ -175,21 +178,31 @@ def build(
 def _compiled(
     context: Context, module: ModuleOp, progress: Progress
 ) -> tuple[Image, Iterable[Constant]]:
-    """Lowers a module in place, and returns its image, and the constants that are its weights."""
+    """Lowers a module in place, and returns its image, and the constants that are its weights.
+
+    LLVM and NumPy hold no GIL, so their work goes to other cores as soon as it is known.
+    """
     steps, done = remaining_steps(context, module), itertools.count(1)
+    parts, background = Parts(module), ThreadPoolExecutor(1)
 
-    def announce(name: str) -> AbstractContextManager[None]:
-        return nullcontext(progress(name, next(done) / (len(steps) + 2)))
+    @contextmanager
+    def watch(action: ModulePass) -> Iterator[None]:
+        progress(action.name, next(done) / (len(steps) + 2))
+        yield
+        if isinstance(action, PackConstantsPass):
+            for op in ops_in(module, loop.ConstantOp):
+                background.submit(op.value.data.stored)
 
-    # A task can go to LLVM at once only if no later pass may change it.
-    is_final = [type(step.action) for step in steps[-2:]] == [ConvertToLLVMPass, EndPhasePass]
-    early = announcing_tasks(module, (parts := Parts(module)).add)
-    with parts, ThreadPoolExecutor(1) as executor, early if is_final else nullcontext():
-        executor.submit(compiled_pool)  # on another core, the first time
-        _lower(context, module, "llvm", lambda action: announce(action.name))
-        with announce("machine code"):
-            code = MachineCode(module, parts)
-            return code.image(), code.weights.values()
+    with parts, ExitStack() as stack:
+        stack.callback(background.shutdown, cancel_futures=True)
+        background.submit(compiled_pool)
+        # A task can go to LLVM at once only if no later pass may change it.
+        if [type(step.action) for step in steps[-2:]] == [ConvertToLLVMPass, EndPhasePass]:
+            stack.enter_context(announcing_tasks(module, parts.add))
+        _lower(context, module, "llvm", watch)
+        progress("machine code", next(done) / (len(steps) + 2))
+        code = MachineCode(module, parts)
+        return code.image(), code.weights.values()
 
 
 def _choose_target(

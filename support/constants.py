@@ -11,6 +11,7 @@ depends on no value that has changed, so every way to a weight's values goes thr
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -71,9 +72,7 @@ class Constant:
         """The array, for a caller that only passes it on."""
         if (values := self._values) is None:
             raise CompileError(f"the constant {self.name!r} has no values")
-        if not isinstance(values, np.ndarray):
-            self._values = values = values()
-        return values
+        return values if isinstance(values, np.ndarray) else values()
 
     def load(self, values: np.ndarray) -> None:
         if (found := Constant.of(values).spec) != self.spec:
@@ -128,8 +127,15 @@ def derive_later(
     spec: TensorSpec, function: Callable[..., np.ndarray], *sources: Constant
 ) -> Constant:
     """As `derive`, for a function that cannot fail. It runs when the values are first needed."""
-    constant = Constant(spec, None, None)
-    constant._values = lambda: function(*(source.stored() for source in sources))
+    constant, lock = Constant(spec, None, None), threading.Lock()
+
+    def compute() -> np.ndarray:
+        with lock:  # another thread may be packing it ahead of need
+            if not isinstance(constant._values, np.ndarray):
+                constant._values = function(*(source.stored() for source in sources))
+            return constant._values
+
+    constant._values = compute
     journal = _journal_of(sources)
     return journal.watch(constant, journal.add(function, sources)) if journal else constant
 
