@@ -27,7 +27,7 @@ def test_a_first_layer_reads_a_padded_copy(stride, padding):
         *({"B": 2, "M": m, "N": n} for m, n in ((1, 1), (9, 14), (20, 7))),
         reference=lambda x: convolution(x, weight, padding, stride),
     )
-    assert program.stats(B=1, M=9, N=9).copies == 1
+    assert program.stats(B=1, M=9, N=9).copies == 2  # and the result is transposed
 
 
 def attention(xp, q, k, v, mask):

@@ -174,6 +174,17 @@ def test_a_long_transform_is_as_close_as_float32_allows():
     assert result[[0, -1], 1].tolist() == [0, 0]
 
 
+def test_a_range_of_floats_over_a_size_keeps_that_size():
+    text = """(float[n] x) => (float[m] y) <float zero = {0}, float two = {2}> {
+        shape = Shape(x) size = Squeeze(shape) end = Cast <to = 1> (size) y = Range(zero, end, two)
+    }"""
+    program = lm.compile(parsed(text))
+    assert "(n + 1) // 2" in repr(program)
+    assert program(np.zeros(5, np.float32)).tolist() == [0, 2, 4]
+    with pytest.raises(lm.InputError, match="holds exactly"):
+        program(np.zeros(2**24 + 1, np.float32))
+
+
 @pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
 def test_a_range_of_floats_has_the_length_that_float64_gives(name, dtype):
     text = f"({name} a, {name} b, {name} c) => ({name}[n] y) {{ y = Range(a, b, c) }}"
