@@ -22,7 +22,9 @@ import lamina as lm
 
 _LIMIT = 1.5
 """The summary names the cases whose ratio is above this."""
-_ROUNDS, _TURN_SECONDS, _MIN_CALLS = 3, 0.015, 2
+_ROUNDS, _MIN_CALLS = 3, 3
+_TURN_SECONDS, _LONG_SECONDS = 0.012, 0.1
+"""A turn lasts the first, or up to the second if it has had too few calls."""
 
 
 def _session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
@@ -32,14 +34,19 @@ def _session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
 
 
 def _turn(function: Callable[[], object], threads: int) -> float:
-    """The median seconds of a few calls, after one that wakes threads and fills the caches."""
-    clock, times = time.thread_time if threads == 1 else time.perf_counter, list[float]()
-    function()
-    while sum(times) < _TURN_SECONDS or len(times) < _MIN_CALLS:
-        start = clock()
-        function()
-        times.append(clock() - start)
-    return statistics.median(times)
+    """The median seconds of a few calls, after others that settle threads, memory and caches."""
+    clock = time.thread_time if threads == 1 else time.perf_counter
+
+    def calls() -> list[float]:
+        times = list[float]()
+        while sum(times) < (_TURN_SECONDS if len(times) >= _MIN_CALLS else _LONG_SECONDS):
+            start = clock()
+            function()
+            times.append(clock() - start)
+        return times
+
+    calls()
+    return statistics.median(calls())
 
 
 def _agrees(actual: np.ndarray, expected: np.ndarray, case: Case) -> bool:
