@@ -19,6 +19,7 @@ from .gpu.outline import OutlineGpuKernelsPass
 from .gpu.transfers import PlaceGpuTransfersPass
 from .gpu.weights import TransposeWeightsPass
 from .graph.convert import ConvertPass
+from .graph.ends import TransposeEndsPass
 from .graph.expand import ExpandPass
 from .graph.fold import FoldPass
 from .graph.fuse import FusePass
@@ -101,8 +102,8 @@ _ORDER = (
     FusePass(),
     PadPass(),
     # After fusion, which leaves only the tensors that will be stored.
-    _on_cpus(LayoutPass()),
-    _on_gpus(LayoutPass(transposes=False)),
+    _on_cpus(TransposeEndsPass()),
+    LayoutPass(),
     _on_cpus(GroupPass()),
     # A block has no room for rows of scores whose length is not fixed.
     _on_gpus(GroupPass(chains=False)),

@@ -16,12 +16,10 @@ from .types import buffer_of
 
 
 def _cuts(buffer: SSAValue) -> Iterator[ViewOp]:
-    """The views that lead to a buffer, from the last, for as long as each keeps its strides."""
+    """The views that keep their source's strides, among those that lead to a buffer."""
     while isinstance(view := buffer.owner, ViewOp):
-        own, whole = buffer_of(buffer), buffer_of(buffer := view.source)
-        if own.strides != whole.strides:
-            return
-        yield view
+        if buffer_of(buffer).strides == buffer_of(buffer := view.source).strides:
+            yield view
 
 
 def lie_apart(first: SSAValue, second: SSAValue, facts: Facts) -> bool:

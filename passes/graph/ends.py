@@ -1,4 +1,4 @@
-"""Gives a convolution at either end of a program the layout that it would have in the middle.
+"""`graph-transpose-ends`: gives a program's first and last convolutions the layout of the others.
 
 A caller's images have their channels first. Vectors run along the channels, so they would gather
 the pixels and scatter the results. A transpose moves whole vectors, and costs much less.
@@ -8,8 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import graph
@@ -20,6 +24,8 @@ from ...support import sizes
 from ...support.sizes import Size
 from ...support.sizes.axes import Axis
 from ..access import is_constant, tile_axis
+from ..calls.call_graph import CallGraph
+from ..rewriting import functions_in
 
 _MIN_CHANNELS = 16
 
@@ -57,8 +63,7 @@ def _scatters(stage: Stage) -> bool:
     return _is_long(own) and sizes.estimate(math.prod(later)) >= _MIN_CHANNELS
 
 
-def transpose_ends(function: graph.FuncOp) -> set[SSAValue]:
-    """Adds the copies, and returns those of the arguments, whose order is now chosen."""
+def _transpose_ends(function: graph.FuncOp) -> None:
     copies, results = dict[tuple[SSAValue, int], SSAValue](), set(graph.returned(function.block))
     for op in [x for x in function.block.ops if isinstance(x, graph.ComputeOp)]:
         stage, before, images = op.stage, list[Operation](), dict[SSAValue, SSAValue]()
@@ -76,4 +81,20 @@ def transpose_ends(function: graph.FuncOp) -> set[SSAValue]:
             for each in (ops := [*before, new, *after]):
                 each.location = op.location
             Rewriter.replace_op(op, ops)
-    return set(copies.values())
+
+
+@dataclass(frozen=True)
+class TransposeEndsPass(ModulePass):
+    """Adds a channels-last copy where a convolution reads an argument or writes a result.
+
+    It does so for at least 16 channels, and also for any other product that would scatter its
+    result. An operator that a kernel calls on views is left alone, and copies nothing.
+    """
+
+    name = "graph-transpose-ends"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        calls = CallGraph(op)
+        for function in functions_in(op, graph.FuncOp):
+            if not calls.sites[function]:
+                _transpose_ends(function)

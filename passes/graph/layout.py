@@ -21,9 +21,7 @@ from ...dialects.compute.stage import Stage
 from ...support import sizes
 from ...support.sizes import Variable
 from ..access import distance, leading_load, offset_of, tile_axis
-from ..calls.call_graph import CallGraph
 from ..rewriting import functions_in
-from .ends import transpose_ends
 
 
 def _innermost(stage: Stage) -> Variable | None:
@@ -79,25 +77,19 @@ class LayoutPass(ModulePass):
 
     A contraction puts the axis that it vectorizes last, which makes a convolution's result
     channels-last. Other stages follow the tensor that they read. Any stage can read any order, so
-    a transpose is added only where a convolution reads an argument or writes a result. Results,
-    and the operands of calls, stay row-major.
+    no transpose is added. Results, and the operands of calls, stay row-major. A tensor that has
+    another order already keeps it.
     """
 
     name = "graph-layout"
 
-    transposes: bool = True
-    """Whether a convolution at either end of the program gets a channels-last copy there."""
-
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        calls = CallGraph(op)
         for function in functions_in(op, graph.FuncOp):
-            is_whole = self.transposes and not calls.sites[function]
-            given = transpose_ends(function) if is_whole else set()
             # Results, and the operands of whatever is not a stage, keep their order.
             pinned = {operand for user in function.block.ops for operand in user.operands}
-            pinned |= given
             for compute in function.block.ops:
                 if isinstance(compute, graph.ComputeOp) and compute.result not in pinned:
-                    stage = compute.stage
-                    type = graph.TensorType(graph.Layout(stage.spec, _order(stage, compute.result)))
-                    Rewriter.replace_value_with_new_type(compute.result, type)
+                    stage, result = compute.stage, compute.result
+                    if result.type == graph.TensorType.of(stage.spec):
+                        type = graph.TensorType(graph.Layout(stage.spec, _order(stage, result)))
+                        Rewriter.replace_value_with_new_type(result, type)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -20,6 +21,7 @@ from ...dialects.compute.stage import Stage
 from ...dialects.functions import Entry
 from ...dialects.interfaces.sizes import BindsSizes
 from ...dialects.loop.control import yielded
+from ...dialects.loop.slabs import lie_apart
 from ...dialects.primitives import SELECT, primitives_of
 from ...support import sizes
 from ...support.sizes import Shape, Size
@@ -107,31 +109,36 @@ def _is_written_once(buffer: SSAValue, block: Block) -> bool:
     return len(writers) == 1 and all(x and x.parent is block for x in _users(buffer))
 
 
-def _copied(stage: Stage, strides: Shape) -> tuple[SSAValue, loop.Buffer] | None:
-    """The buffer that a stage copies whole, with its axes in any order, and its place there."""
+def _copied_layout(stage: Stage, strides: Shape) -> loop.Buffer | None:
+    """If a stage copies a whole buffer, with its axes in any order: how that lies in the result."""
     load, own = stage.body, [0 if x.extent == 1 else x.index for x in stage.axes]
-    if not isinstance(load, Load) or load.guard or Counter(load.indices) != Counter(own):
+    if (
+        not isinstance(load, Load)
+        or load.guard
+        or load.operands
+        or Counter(load.indices) != Counter(own)
+    ):
         return None
     order = [n if x == own[n] else own.index(x) for n, x in enumerate(load.direct_indices)]
     spec = replace(stage.spec, shape=tuple(stage.spec.shape[n] for n in order))
     layout = loop.Buffer(spec, tuple(strides[n] for n in order))
-    return (load.source, layout) if spec_of(load.source) == spec else None
+    return layout if spec_of(load.source) == spec else None
 
 
-def _take_place(view: loop.ViewOp, allocation: loop.AllocOp, reader: Operation) -> bool:
-    """Puts a view in the place of a temporary, unless its sizes are not yet known there."""
-    between, op = list[Operation](), reader
-    while (op := op.prev_op) is not allocation:
+def _take_place(views: list[loop.ViewOp], allocation: loop.AllocOp, reader: Operation) -> bool:
+    """Puts the last of new views in a temporary's place, unless its sizes are not known there."""
+    between, op = list[Operation](), reader.prev_op
+    while op is not allocation:
         if op is None or (isinstance(op, BindsSizes) and not op.regions):
             return False
         between.append(op)
-    needed, source = [view], view.source.owner
-    while source in between:
-        assert isinstance(source, Operation)
+        op = op.prev_op
+    needed, source = list[Operation](views), views[0].source.owner
+    while isinstance(source, Operation) and source in between:
         source.detach()
         needed.insert(0, source)
         source = source.source.owner if isinstance(source, loop.ViewOp) else None
-    Rewriter.replace_op(allocation, needed, [view.result])
+    Rewriter.replace_op(allocation, needed, [views[-1].result])
     return True
 
 
@@ -161,41 +168,54 @@ class SplitConcatenation(RewritePattern):
         is_interleaved = any(isinstance(run, int) and run < _MIN_RUN for run in runs)
         if len(parts) < 2 or (is_interleaved and len(parts) <= _FEW_PARTS):
             return
+        is_new, moved = self._is_new(target, op), dict[SSAValue, SSAValue]()
+        stages = [_stage_of(part, stage, axis, facts) for part in reversed(parts)]
+        slabs = [
+            loop.ViewOp.of(
+                target, part.start * step, loop.BufferType(loop.Buffer(own.spec, strides))
+            )
+            for part, own in zip(reversed(parts), stages, strict=True)
+        ]
         # Each part's writer may read the others, so it must be plain that they do not overlap.
-        is_new = self._is_new(target, op) and all(facts.proves(at_most(0, run)) for run in runs)
-        moved = dict[SSAValue, SSAValue]()
-        for part in reversed(parts):
-            own = _stage_of(part, stage, axis, facts).map_sources(lambda x: moved.get(x, x))
-            copied, layout = (is_new and _copied(own, strides)) or (None, None)
-            if (
-                copied
-                and layout
-                and isinstance(copied.owner, loop.AllocOp)
-                and self._is_new(copied, op)
-            ):
-                view = loop.ViewOp.of(target, part.start * step, loop.BufferType(layout))
-                if _suits_writer(copied, view.result) and _take_place(view, copied.owner, op):
-                    self._views.add(view.result)
-                    moved[copied] = view.result
-                    continue
-                view.erase()
-            type = loop.BufferType(loop.Buffer(own.spec, strides))
-            view = loop.ViewOp.of(target, part.start * step, type)
-            group = loop.GroupOp.of(Block([new := loop.ComputeOp.of(own, view.result)]))
-            group.location = new.location = op.location
-            rewriter.insert([view, group], InsertPoint.before(op))
+        is_new = is_new and all(lie_apart(a.result, b.result, facts) for a, b in pairwise(slabs))
+        for own, slab in zip(stages, slabs, strict=True):
+            own = own.map_sources(lambda x: moved.get(x, x))
+            if is_new and (placed := self._placed(own, slab, op)):
+                moved[own.sources[0]] = placed
+            else:
+                group = loop.GroupOp.of(Block([new := loop.ComputeOp.of(own, slab.result)]))
+                group.location = new.location = op.location
+                rewriter.insert([slab, group], InsertPoint.before(op))
         rewriter.erase(op)
+
+    def _placed(self, part: Stage, slab: loop.ViewOp, whole: loop.GroupOp) -> SSAValue | None:
+        """Moves the temporary that a part copies into the part's slab, if it can."""
+        if (layout := _copied_layout(part, loop.buffer_of(slab.result).strides)) is None:
+            return None
+        (temporary,), type = part.sources, loop.BufferType(layout)
+        if not isinstance(temporary.owner, loop.AllocOp) or not self._is_new(temporary, whole):
+            return None
+        views = [slab] if type == slab.result.type else [slab, loop.ViewOp.of(slab.result, 0, type)]
+        if _suits_writer(temporary, views[-1].result) and _take_place(
+            views, temporary.owner, whole
+        ):
+            self._views.add(views[-1].result)
+            return views[-1].result
+        for view in views[1:]:
+            view.erase()
+        return None
 
     def _is_new(self, buffer: SSAValue, group: loop.GroupOp) -> bool:
         """Whether a buffer holds nothing but the result of one stage in the group's block."""
         block, function = group.parent, function_of(group)
+        assert block is not None
         if isinstance(buffer.owner, Operation):
             is_own = isinstance(buffer.owner, loop.AllocOp) or buffer in self._views
             is_own &= buffer.owner.parent is block
         else:
             count = len(function.output_names) if isinstance(function, Entry) else 0
             is_own = block is function.block and buffer in block.args[len(block.args) - count :]
-        return is_own and block is not None and _is_written_once(buffer, block)
+        return is_own and _is_written_once(buffer, block)
 
 
 @dataclass(frozen=True)

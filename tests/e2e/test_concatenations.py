@@ -31,6 +31,9 @@ PROGRAMS = {
     "halves": halves,
     "one part twice, and read later": read_later,
     "transposed": lambda xp, x: xp.concatenate([xp.exp(x).T, (x @ x.T)], 0),
+    "transposed, and read by a sibling": lambda xp, x: xp.concatenate(
+        [(y := xp.exp(x)).T, xp.tanh(y.T)], 1
+    ),
     "many": lambda xp, x: xp.concatenate([x + n for n in range(9)], 1),
     "stacked last": lambda xp, x: xp.stack([xp.exp(x), x, -x, x * 3, x - 1], -1),
 }
