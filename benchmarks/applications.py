@@ -117,10 +117,11 @@ def _quantized_minilm(path: Path) -> None:
 
 
 YOLO = Model("yolov8n", _yolo, partial(_pictures, 640), has_length=True)
+UNET = Model("unet", _unet, partial(_pictures, 256), has_length=True)
 APPLICATIONS = (
     YOLO,
     Model("yolov8n-nms", _yolo_with_nms, YOLO.inputs, has_length=True),
-    Model("unet", _unet, partial(_pictures, 256), has_length=True),
+    UNET,
     Model("lstm", _lstm, _steps, has_length=True),
     Model("piper", _piper, _phonemes, has_length=True),
     Model("minilm-int8", _quantized_minilm, MODELS["minilm"].inputs, has_length=True),

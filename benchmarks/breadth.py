@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from applications import APPLICATIONS, UNET, YOLO
 from engines import lamina, onnx_runtime
-from inference import TOLERANCE
+from inference import TOLERANCE, symbolic
 from models import MODELS, Inputs, Model, export, images, tokens
 from turns import THREADS, contest
 
@@ -170,3 +171,20 @@ def quantized(_: Iterable[Model]) -> Iterator[tuple[str, ...]]:
                 str(peer),
                 *(f"{x:.1%}" for x in errors),
             )
+
+
+def applications(_: Iterable[Model]) -> Iterator[tuple[str, ...]]:
+    """The worst error at two sizes, and milliseconds at batch 1, from one compile for all sizes."""
+    yield "Model", "Largest error / largest output", "Lamina", "ONNX Runtime", "Ratio"
+    for model in APPLICATIONS:
+        error = _error(model, (1, 128), (2, 50))
+        setups = {x.__name__: partial(x, model.path()) for x in (lamina, onnx_runtime)}
+        for timings in contest(setups, [partial(model.inputs, 1, 128)]):
+            ours, theirs = timings.values()
+            ratio = ours.median / theirs.median
+            yield model.name, f"{error:.1e}", str(ours), str(theirs), f"{ratio:.2f}"
+
+
+def symbolic_images(_: Iterable[Model]) -> Iterator[tuple[str, ...]]:
+    """One compile for all heights and widths, beside one for the size that it runs at."""
+    return symbolic([YOLO, UNET])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from breadth import families, quantized
+from breadth import applications, families, quantized, symbolic_images
 from compile_time import cold_compiles, other_weights
 from cores import cores
 from exported import exported
@@ -30,6 +30,8 @@ SECTIONS = {
     "agreement": agreement,
     "latency": latency,
     "families": families,
+    "applications": applications,
+    "images": symbolic_images,
     "quantized": quantized,
     "jax": jax_programs,
     "symbolic": symbolic,
