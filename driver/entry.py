@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,11 +71,13 @@ def compile_source(
     with recording_reads() as read:
         model = CachedModel.read(source, options)
     if model and (image := model.fetch()):
+        model.file.read_all()
         return program_of(image, _ModelOrigin(model, options.snapshot(), read))
-    with importing():
-        from .compile import compile_with_progress
+    with model.file.reading_ahead() if model else nullcontext():
+        with importing():
+            from .compile import compile_with_progress
 
-    return compile_with_progress(source, options, progress, model)
+        return compile_with_progress(source, options, progress, model)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache
-from io import BytesIO
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ from .wire import split_model
 
 _UNREAD = ("metadata_props", "value_info", "doc_string")
 _MAX_QUOTED = 300
+_LARGE_ELEMENTS = 1 << 16
 _NOT_A_MODEL = "the file is not an ONNX model, or is cut short"
 
 _Tensor = messages.TensorProto
@@ -65,14 +68,15 @@ class ModelFile:
         self,
         model: messages.ModelProto,
         path: Path | None = None,
-        contents: Mapping[int, np.ndarray] | None = None,
+        contents: Mapping[int, Callable[[], np.ndarray]] | None = None,
     ) -> None:
         self.model, self.path = model, path
-        self.folder = path and path.parent
+        self.folder = path and path.absolute().parent
         """Where its side files are."""
         self._contents = contents or {}
-        """By position, the bytes of the initializers that `model` has none for."""
+        """By position, what reads the bytes of the initializers that `model` has none for."""
         self._arrays: dict[int, np.ndarray] = {}
+        self._locks: dict[int, threading.Lock] = {}
         self.journal = Journal()
         """What its import does with the initializers, each numbered by its position."""
         self.is_outlined = True
@@ -85,7 +89,9 @@ class ModelFile:
             if (form := _format_of(path)) != "protobuf":
                 return ModelFile(_parse_text(path.read_bytes(), form), path)
             with path.open("rb") as file:
-                data, contents = split_model(file if file.seekable() else BytesIO(file.read()))
+                data, places = split_model(file) if file.seekable() else (file.read(), {})
+                read = partial(_read_part, path.absolute(), _stamp(file))
+            contents = {position: partial(read, place) for position, place in places.items()}
             return ModelFile(messages.ModelProto.FromString(data), path, contents)
         except OSError as error:
             raise CompileError(f"cannot read the file: {error.strerror}", str(path)) from None
@@ -120,10 +126,29 @@ class ModelFile:
 
     def array(self, position: int) -> np.ndarray:
         """An initializer's values. They are read once, so a later change to a file cannot show."""
-        if position not in self._arrays:
-            tensor = self.model.graph.initializer[position]
-            self._arrays[position] = read_tensor(tensor, self.folder, self._contents.get(position))
+        with self._locks.setdefault(position, threading.Lock()):
+            if position not in self._arrays:
+                tensor, read = self.model.graph.initializer[position], self._contents.get(position)
+                self._arrays[position] = read_tensor(tensor, self.folder, read and read())
         return self._arrays[position]
+
+    def read_all(self) -> None:
+        """Reads the initializers that nothing has needed yet, so that the files may go."""
+        for position in range(len(self.model.graph.initializer)):
+            with suppress(CompileError):  # unless it is unused, an import will report it
+                self.array(position)
+
+    @contextmanager
+    def reading_ahead(self) -> Iterator[None]:
+        """Inside, another thread reads the large weights. The importer reports any error."""
+        sizes = enumerate(math.prod(tensor.dims) for tensor in self.model.graph.initializer)
+        executor = ThreadPoolExecutor(1)
+        try:
+            for position in (position for position, size in sizes if size >= _LARGE_ELEMENTS):
+                executor.submit(self.array, position)
+            yield
+        finally:
+            executor.shutdown(cancel_futures=True)
 
     def constant(self, position: int) -> Constant:
         """An initializer. If the outline lacks its values, it is an input of the journal."""
@@ -131,6 +156,24 @@ class ModelFile:
         if not (_is_external(tensor) or _is_weight(tensor) or position in self._contents):
             return Constant.of(self.array(position))
         return self.journal.input(position, self.array(position))
+
+
+def _stamp(file: BufferedReader) -> tuple[int, ...]:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _read_part(path: Path, stamp: tuple[int, ...], place: range) -> np.ndarray:
+    """Some bytes of a model's file, which must be as it was when the rest was parsed."""
+    array = aligned_empty((len(place),), np.dtype(np.uint8))
+    try:
+        with path.open("rb") as file:
+            file.seek(place.start)
+            if file.readinto(array.data) != len(place) or _stamp(file) != stamp:
+                raise CompileError("the file has changed since its compile began")
+    except OSError as error:
+        raise CompileError(f"cannot read the file: {error.strerror}") from None
+    return array
 
 
 def _format_of(path: Path) -> str:

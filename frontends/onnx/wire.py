@@ -1,4 +1,4 @@
-"""Reads a model's file with its large initializers' bytes going straight into arrays.
+"""Finds the bytes of a model's large initializers in its file, so that they can be read apart.
 
 Protobuf would copy them twice more. This walks the wire format only as far as those bytes, and
 leaves the rest of the file for protobuf to parse.
@@ -11,17 +11,13 @@ from collections.abc import Iterator
 from io import BufferedIOBase
 from typing import NamedTuple
 
-import numpy as np
 from google.protobuf.message import DecodeError
-
-from ...support.archive import aligned_empty
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _GRAPH, _INITIALIZER, _RAW_DATA = (number << 3 | _DELIMITED for number in (7, 5, 9))
 """The tags of a model's graph, of a graph's initializers, and of a tensor's bytes."""
 _MIN_BYTES = 4096
-_BYTE = np.dtype(np.uint8)
 
 
 class _Field(NamedTuple):
@@ -32,10 +28,10 @@ class _Field(NamedTuple):
     end: int
 
 
-def split_model(file: BufferedIOBase) -> tuple[bytes, dict[int, np.ndarray]]:
-    """The model without those bytes, and the bytes by the position of their initializer."""
+def split_model(file: BufferedIOBase) -> tuple[bytes, dict[int, range]]:
+    """The model without those bytes, and where they are, by their initializer's position."""
     size = file.seek(0, os.SEEK_END)
-    arrays, count = dict[int, np.ndarray](), 0
+    places, count = dict[int, range](), 0
 
     def read(start: int, end: int) -> bytes:
         file.seek(start)
@@ -51,17 +47,14 @@ def split_model(file: BufferedIOBase) -> tuple[bytes, dict[int, np.ndarray]]:
             if field.tag == _INITIALIZER and field.end - field.contents < _MIN_BYTES:
                 continue
             if field.tag == _RAW_DATA:
-                arrays[count - 1] = array = aligned_empty((field.end - field.contents,), _BYTE)
-                file.seek(field.contents)
-                if file.readinto(array.data) != array.size:
-                    raise DecodeError
+                places[count - 1] = range(field.contents, field.end)
             kept = message(field.contents, field.end, path[1:]) if path[1:] else b""
             parts += (read(copied, field.start), _encoded(field.tag), _encoded(len(kept)), kept)
             copied = field.end
         return b"".join((*parts, read(copied, end)))
 
     try:
-        return message(0, size, (_GRAPH, _INITIALIZER, _RAW_DATA)), arrays
+        return message(0, size, (_GRAPH, _INITIALIZER, _RAW_DATA)), places
     except DecodeError:  # protobuf has the last word on what is valid
         return read(0, size), {}
 

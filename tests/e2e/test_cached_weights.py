@@ -254,3 +254,13 @@ def test_random_graphs_with_other_weights(seed, tmp_path, monkeypatch):
     cached = outcome()
     monkeypatch.setenv("LAMINA_CACHE_DIR", str(tmp_path / "empty"))
     assert cached == outcome()
+
+
+def test_a_program_from_the_cache_outlives_its_file(tmp_path):
+    """Also its IR, which it makes only when asked, and though no result needs the second weight."""
+    x = (net := Net()).input("x", [2000])
+    net.output("Add", x, random_array(2000))
+    net.node("Add", x, random_array(2000))
+    first, second = (lm.compile(path) for path in [net.save(tmp_path / "net.onnx")] * 2)
+    (tmp_path / "net.onnx").unlink()
+    assert second.ir("loop") == first.ir("loop")

@@ -238,3 +238,11 @@ def test_a_file_of_two_graphs_has_the_initializers_of_both(tmp_path):
     file = ModelFile.read(path)
     assert file.model.ByteSize() < 200
     assert [file.array(n).tolist() for n in range(4)] == [x.tolist() for x in arrays]
+
+
+def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path):
+    (net := Net()).output("Add", net.input("x", [2000]), np.ones(2000, np.float32))
+    file = ModelFile.read(path := net.save(tmp_path / "model.onnx"))
+    path.write_bytes(b"?" + path.read_bytes())
+    with pytest.raises(lm.CompileError, match="has changed since its compile began"):
+        file.array(0)
