@@ -23,6 +23,7 @@ from ..planning.plan import Loop, Nest, Plan, Prefetch
 _MIN_HALVED_ROWS = 8
 """A tile with fewer rows is not halved, as too few sums would leave the multiply-adds idle."""
 _STEPS_AT_ONCE = 8
+_MAX_PREFETCHED_STRIDE = 4
 _MIN_HIDING_STEPS = 32
 """A shorter sum ends before a line could come from memory."""
 _CACHED_BYTES = 1 << 19
@@ -151,13 +152,19 @@ def _blocked_order(
 
 
 def _prefetch(scope: Scope, load: Load, request: Prefetch, inner: Sequence[Loop]) -> None:
-    """Asks for one address in each vector of the later iteration's first step."""
-    unrolled = [each for each in moving_loops(load, inner) if each.mode is Mode.UNROLL]
+    """Asks for one address in each vector's length of the later iteration's first step."""
+    moving = moving_loops(load, inner)
+    unrolled = [each for each in moving if each.mode is Mode.UNROLL]
     known = scope.opened | {each.variable for each in unrolled}
     first = {name: 0 for name in load.variables - known if name in scope.own}
-    later = _at(load, {**first, request.loop: sizes.variable(request.loop) + request.distance})
+    ahead, lanes = {request.loop: sizes.variable(request.loop) + request.distance}, [{}]
+    for lane in (each for each in moving if each.mode is Mode.VECTORIZE):
+        step = sizes.slope(offset_of(load), lane.variable)
+        if isinstance(step, int) and 1 < step <= _MAX_PREFETCHED_STRIDE:
+            lanes = [{lane.variable: n * lane.extent // step} for n in range(step)]
 
     def ask(scope: Scope) -> None:
-        scope.add(loop.PrefetchOp.of(later.source, later.direct_indices))
+        for later in (_at(load, {**first, **ahead, **lane}) for lane in lanes):
+            scope.add(loop.PrefetchOp.of(later.source, later.direct_indices))
 
     run_loops(replace(scope, limits=(), masks=()), unrolled, ask)

@@ -65,4 +65,9 @@ def schedule_pool(
         if 0 < copies <= _MAX_UNROLLED:
             schedule.step("unroll", tap)
     schedule.step("vectorize", lane)
+    if rows and (ahead := _ROWS if knobs.prefetch is None else knobs.prefetch):
+        # The hardware does not foresee a walk down columns, so a task asks for the next one's rows.
+        for operand in schedule.plan.operands:
+            if any(rows[0] in load.variables for load in schedule.plan.cacheable_loads(operand)):
+                schedule.step("prefetch", operand, rows[0], ahead)
     return (schedule.variant(),)
