@@ -6,7 +6,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ....dialects.compute.expressions import postorder
+from ....dialects import primitives
+from ....dialects.compute.expressions import Apply, Load, find, postorder
 from ....dialects.loop import Variant
 from ....support import sizes
 from ....support.sizes import Variable
@@ -20,6 +21,7 @@ from ..planning.stages import stays_in_rows
 _TASK_VECTORS = 256
 """The vectors in one elementwise task: enough to hide the cost of finding its place."""
 _SHORT_ROW = 8
+_PREFETCH_VECTORS = 32
 
 
 def lanes_for(nest: Nest, target: Target) -> int:
@@ -109,7 +111,23 @@ def _vectorize_across(
         rows.remove(across)  # all its iterations read the same cache lines
         within, count = [across, lane], sizes.estimate(schedule.extent(across))
     tasks, inner = _cut_into_tasks(schedule, [*rows, vectors], count, knobs.block or _TASK_VECTORS)
+    if inner and not is_square:
+        _prefetch_masked(schedule, inner[-1], lane)
     return tasks, [*inner, *within]
+
+
+def _prefetch_masked(schedule: Recorder, loop: Variable, lane: Variable) -> None:
+    """Prefetches what a select reads. That becomes a masked load, which stalls if it misses."""
+    nest, *others = schedule.plan.nests
+    match nest.value:
+        case Apply(primitive=primitives.SELECT, arguments=(test, *arms)) if not others:
+            for load in dict.fromkeys(x for x in arms if isinstance(x, Load) and not x.operands):
+                steps = [sizes.slope(offset_of(load), name) for name in (lane, loop)]
+                is_stream = steps == [1, schedule.extent(lane)] and load not in find(test, Load)
+                if is_stream and load.source in schedule.plan.operands:
+                    schedule.step("prefetch", load.source, loop, _PREFETCH_VECTORS)
+        case _:
+            pass
 
 
 def _cut_into_tasks(
