@@ -11,8 +11,6 @@ from .algebra import (
     as_call,
     as_size,
     as_variable,
-    broadcast,
-    call,
     calls,
     ceildiv,
     divide_terms,
@@ -23,8 +21,6 @@ from .algebra import (
     format_size,
     is_small_divisor,
     isolate,
-    maximum,
-    minimum,
     mod,
     of_factor,
     polynomial,
@@ -34,5 +30,6 @@ from .algebra import (
     variables,
     weight,
 )
+from .choices import broadcast, call, maximum, minimum
 from .substitution import by_variable, estimate, evaluate, map_factors, substitute, value_at
 from .unknowns import Variable, index, symbol

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
@@ -54,7 +54,7 @@ class Call:
 
     def __init__(self, function: Function, arguments: tuple[Size, ...]) -> None:
         self.function, self.arguments = function, arguments
-        self.key = f"{function.value}({','.join(map(_key, arguments))})"
+        self.key = f"{function.value}({','.join(map(key_of, arguments))})"
         self.variables = variables(*arguments)
         self.weight: int = 1 + weight(*arguments)
         inner = (x for argument in arguments for x in factors(argument) if isinstance(x, Call))
@@ -189,7 +189,7 @@ Term: TypeAlias = tuple[Monomial, int]
 
 
 @remembered
-def _key(size: Size) -> str:
+def key_of(size: Size) -> str:
     """Text that only equal sizes share."""
     if isinstance(size, int):
         return str(size)
@@ -364,57 +364,6 @@ def mod(size: Size, divisor: Size) -> Size:
 def ceildiv(size: Size, divisor: Size) -> Size:
     """Divides, and rounds up. The divisor must be positive."""
     return floordiv(size + divisor - 1, divisor)
-
-
-def _flatten(function: Function, sizes: Iterable[Size]) -> Iterator[Size]:
-    for size in sizes:
-        inner = as_call(size, function)
-        yield from inner.arguments if inner else (size,)
-
-
-def _commutative(function: Function, sizes: Iterable[Size]) -> Size:
-    arguments = tuple(sorted(set(sizes), key=_key))
-    return arguments[0] if len(arguments) == 1 else of_factor(Call(function, arguments))
-
-
-@remembered
-def _extreme(function: Function, *sizes: Size) -> Size:
-    choose = min if function is Function.MIN else max
-    best: dict[Size, int] = {}  # sizes that differ by a constant compete directly
-    for size in _flatten(function, sizes):
-        offset = constant_term(size)
-        base = size - offset
-        best[base] = choose(best.get(base, offset), offset)
-    return _commutative(function, (base + offset for base, offset in best.items()))
-
-
-def minimum(*sizes: Size) -> Size:
-    return _extreme(Function.MIN, *sizes)
-
-
-def maximum(*sizes: Size) -> Size:
-    return _extreme(Function.MAX, *sizes)
-
-
-def broadcast(*sizes: Size) -> Size:
-    stretched = [size for size in _flatten(Function.BROADCAST, sizes) if size != 1]
-    constants = [size for size in stretched if isinstance(size, int)]
-    if len(constants) == len(stretched):
-        return min(constants, default=1)
-    return _commutative(Function.BROADCAST, stretched)
-
-
-def call(function: Function, arguments: Iterable[Size]) -> Size:
-    return _CONSTRUCTORS[function](*arguments)
-
-
-_CONSTRUCTORS: Mapping[Function, Callable[..., Size]] = {
-    Function.FLOORDIV: floordiv,
-    Function.MOD: mod,
-    Function.MIN: minimum,
-    Function.MAX: maximum,
-    Function.BROADCAST: broadcast,
-}
 
 
 # Inspection

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from . import algebra
+from . import algebra, choices
 from .algebra import Factor, Function, Size
 from .facts import Condition, Facts, less
 from .substitution import substitute
@@ -47,7 +47,7 @@ def _moved_inside(size: Size, ranges: Ranges) -> Size | None:
         if isinstance(scale, int) and factor.variables & algebra.variables(rest) & ranges.keys():
             is_least = (factor.function is Function.MIN) == (scale > 0)
             moved = (scale * argument + rest for argument in factor.arguments)
-            return (algebra.minimum if is_least else algebra.maximum)(*moved)
+            return (choices.minimum if is_least else choices.maximum)(*moved)
     return None
 
 
@@ -64,7 +64,7 @@ def _by_terms(size: Size, ranges: Ranges, facts: Facts) -> Size | None:
         if len(bounds) != len(found):
             return None
         if varies and len(monomial) > 1:
-            bounds = [facts.simplify(algebra.maximum(bound, 0)) for bound in bounds]
+            bounds = [facts.simplify(choices.maximum(bound, 0)) for bound in bounds]
         total += scale * math.prod(bounds)
     return total
 
@@ -80,9 +80,9 @@ def _of_factor(factor: Factor, ranges: Ranges, facts: Facts, *, upper: bool) -> 
     found = [extreme(argument, ranges, facts) for argument in factor.arguments]
     bounds = [bound for bound in found if bound is not None]
     if not factor.function.divides:
-        join = algebra.maximum if upper else algebra.minimum
+        join = choices.maximum if upper else choices.minimum
         if factor.function is (Function.MIN if upper else Function.MAX):
-            return algebra.call(factor.function, bounds) if bounds else None
+            return choices.call(factor.function, bounds) if bounds else None
         return join(*bounds) if len(bounds) == len(found) else None
     dividend, divisor = found[0], factor.arguments[1]
     if algebra.variables(divisor) & ranges.keys() or not facts.proves(less(0, divisor)):

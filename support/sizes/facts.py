@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from . import algebra
+from . import algebra, choices
 from .algebra import PYTHON, Call, Factor, Function, Notation, Size, format_size
 from .points import NoValueError, Point, sample_points
 from .substitution import evaluate, map_factors, substitute
@@ -155,7 +155,7 @@ class Facts:
     def _within(self, name: Variable, extent: Size) -> Facts:
         # A loop that runs at all is not the empty case of `max(0, n)`.
         if (widest := algebra.as_call(extent, Function.MAX)) and 0 in widest.arguments:
-            extent = algebra.maximum(*(size for size in widest.arguments if size != 0))
+            extent = choices.maximum(*(size for size in widest.arguments if size != 0))
         return self._with(
             name, _VariableFacts(len(self._ranges) + 1, upper=(self._resolve(extent) - 1,))
         )
@@ -326,12 +326,12 @@ class Facts:
             quotient, remainder = self._divide(*arguments)
             return quotient if factor.function is Function.FLOORDIV else remainder
         if len(arguments) > _MAX_COMPARED and factor.function is Function.BROADCAST:
-            return algebra.broadcast(*{self._resolve(x): x for x in reversed(arguments)}.values())
+            return choices.broadcast(*{self._resolve(x): x for x in reversed(arguments)}.values())
         for argument in list(arguments):
             others = [other for other in arguments if other is not argument]
             if any(self._decides(factor.function, other, argument) for other in others):
                 arguments = others
-        return algebra.call(factor.function, arguments)
+        return choices.call(factor.function, arguments)
 
     def _decides(self, function: Function, kept: Size, dropped: Size) -> bool:
         if function is Function.BROADCAST:
@@ -451,4 +451,4 @@ class _Search:
 
 
 def unequal(left: Size, right: Size) -> Condition:
-    return less(0, algebra.maximum(left - right, right - left))
+    return less(0, choices.maximum(left - right, right - left))

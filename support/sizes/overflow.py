@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from . import algebra
+from . import algebra, choices
 from .algebra import Call, Size
 from .facts import Condition, Facts, at_most
 from .magnitudes import Magnitudes
@@ -53,9 +53,9 @@ def does_not_wrap(size: Size) -> list[Condition]:
             for factor in others:
                 value = factors[factor]
                 if not Facts().proves(Condition(value)):
-                    value = algebra.maximum(value, -value)
+                    value = choices.maximum(value, -value)
                 if magnitudes.of(product * value, depth=0) > most:
-                    yield at_most(product, most // algebra.maximum(value, 1))
+                    yield at_most(product, most // choices.maximum(value, 1))
                 product *= value
 
     return list(dict.fromkeys(conditions(size, 1)))

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from . import algebra
+from . import algebra, choices
 from .algebra import Factor, Function, Size
 from .unknowns import Variable
 
@@ -19,7 +19,7 @@ _ON_NUMBERS: Mapping[Function, Callable[..., Any]] = {
     Function.MOD: operator.mod,
     Function.MIN: min,
     Function.MAX: max,
-    Function.BROADCAST: algebra.broadcast,
+    Function.BROADCAST: choices.broadcast,
 }
 
 

@@ -10,7 +10,6 @@ from .algebra import (
     Symbolic,
     Term,
     as_factor,
-    call,
     factors,
     polynomial,
     products,
@@ -18,6 +17,7 @@ from .algebra import (
     terms,
     variables,
 )
+from .choices import call
 from .unknowns import Variable
 
 

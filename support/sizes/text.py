@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 
-from . import algebra
+from . import algebra, choices
 from .algebra import Function, Notation, Size
 from .facts import Condition, at_most, equal, less
 from .unknowns import Variable
@@ -79,7 +79,7 @@ class SizeReader:
         value = self._operand()
         while sign := self._take("*", "floordiv", "mod"):
             right = self._operand()
-            value = value * right if sign == "*" else algebra.call(_FUNCTIONS[sign], (value, right))
+            value = value * right if sign == "*" else choices.call(_FUNCTIONS[sign], (value, right))
         return value
 
     def _operand(self) -> Size:
@@ -93,7 +93,7 @@ class SizeReader:
             arguments = [self.size()]
             while self._take(","):
                 arguments.append(self.size())
-            return self._closed(algebra.call(_FUNCTIONS[function], arguments))
+            return self._closed(choices.call(_FUNCTIONS[function], arguments))
         token = self._peek()[1]
         if token.isascii() and token.isdigit():
             value = int(token)
