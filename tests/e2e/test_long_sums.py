@@ -129,3 +129,16 @@ def test_a_loop_that_the_user_wrote_runs_as_written():
         return result
 
     assert lm.compile(total)(terms(LONG)) == np.cumsum(terms(LONG))[-1]
+
+
+@pytest.mark.parametrize("axes", [None, 0, (0, 2)])
+def test_a_long_reduction_is_shared_and_has_the_same_bits_on_any_threads(axes):
+    source = as_graph(lambda x: (ops.sum(x, axes), ops.max(x * 2, axes)), f32[M, 3, N])
+    one, many = (lm.compile(source, threads=n) for n in (1, 5))
+    assert all("rfactor" in str(each) for each in many.schedules.values())
+    for shape in (70001, 3, 1), (66000, 3, 5), (2, 3, 40000), (5, 3, 7):
+        x = random_array(shape) + np.float32(1)
+        total, largest = many(x)
+        np.testing.assert_array_equal(total, one(x)[0])
+        np.testing.assert_allclose(total, x.sum(axes, float), rtol=1e-5, atol=1e-5)
+        np.testing.assert_array_equal(largest, 2 * x.max(axes))

@@ -13,10 +13,8 @@ from dataclasses import replace
 from ....dialects.loop import Variant
 from ....support import sizes
 from ....support.sizes import Size, Variable
-from ....support.sizes.axes import inside
 from ....support.targets import Target
 from ..planning.knobs import Knobs
-from ..planning.plan import Plan
 from ..planning.recorder import Recorder
 from .rows import schedule_rows
 from .tasks import FEW_THREADS, TASKS_PER_THREAD
@@ -46,7 +44,7 @@ def schedule_chain(
         schedule.step("compute_at", tasks[-1])
     knobs = replace(knobs, block=None)
     for position, column in enumerate(columns):
-        part = _stage_alone(schedule, position)
+        part = schedule.alone(position)
         if column:
             steps = tiles_within_a_task(part, column, target, knobs).steps
         else:
@@ -61,11 +59,3 @@ def _rows_in_block(rows: Size, target: Target) -> Size:
         return _BLOCK_ROWS
     steps = rows // (_MIN_BLOCK_ROWS * (TASKS_PER_THREAD - 1) * target.threads)
     return _MIN_BLOCK_ROWS * sizes.maximum(sizes.minimum(steps, _BLOCK_ROWS // _MIN_BLOCK_ROWS), 1)
-
-
-def _stage_alone(schedule: Recorder, position: int) -> Recorder:
-    """A recorder for the loops that one stage does not share, as if it were the only stage."""
-    plan = schedule.plan
-    nest, shared = plan.nests[position], plan.shared_loops
-    inner = replace(nest, loops=nest.loops[len(shared) :])
-    return schedule.start_on(Plan((inner,), inside(plan.facts, shared), plan.operands, frozenset()))

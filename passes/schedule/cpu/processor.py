@@ -11,6 +11,7 @@ from ..planning.knobs import Knobs
 from ..planning.replay import COMMON_STEPS
 from ..processor import Processor, Rule
 from .chains import schedule_chain
+from .long_sums import may_be_long, schedule_long_sums
 from .lowering import CpuLowering
 from .pools import is_planar_pool, schedule_pool
 from .rows import schedule_rows
@@ -26,6 +27,8 @@ def _rules(group: loop.GroupOp, target: Target, knobs: Knobs) -> Iterator[Rule]:
         yield lambda schedule: schedule_tiles(schedule, column, target, knobs)
     elif column:
         yield lambda schedule: (schedule_chain(schedule, columns, target, knobs),)
+    elif len(columns) == 1 and may_be_long(group.computes[0].stage):
+        yield lambda schedule: schedule_long_sums(schedule, target, knobs)
     else:
         yield lambda schedule: schedule_stencils(schedule, target, knobs)
     yield lambda schedule: schedule_rows(schedule, target, knobs)

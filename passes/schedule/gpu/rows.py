@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from ....dialects.loop import Mode, Variant
@@ -105,9 +104,8 @@ def _in_chunks(schedule: Recorder, lanes: int) -> Recorder:
     schedule = schedule.copy()
     steps = schedule.fuse(_own(schedule, 0, reduces=True))
     schedule.step("rfactor", schedule.split(steps, lanes * _CHUNK_STEPS)[0])
-    for nest in schedule.plan.nests:
-        alone = schedule.start_on(replace(schedule.plan, nests=(nest,)))
-        schedule.replay(_arrange(alone, lanes).steps)
+    for position in range(2):
+        schedule.replay(_arrange(schedule.alone(position), lanes).steps)
     return schedule
 
 

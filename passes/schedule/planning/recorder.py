@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
@@ -11,6 +12,7 @@ from ....dialects.loop import Variant
 from ....dialects.loop.steps import OperandRef, Step, StepArgument, fused_name, split_names
 from ....support import sizes
 from ....support.sizes import Size, Variable
+from ....support.sizes.axes import inside
 from ....support.sizes.facts import Condition
 from ...access import distance, leading_load, offset_of
 from .plan import Nest, Plan
@@ -29,9 +31,14 @@ class Recorder:
     def copy(self) -> Recorder:
         return Recorder(self.step_set, self.plan, self.steps)
 
-    def start_on(self, plan: Plan) -> Recorder:
-        """A recorder with no steps yet, for a part of the plan."""
-        return Recorder(self.step_set, plan)
+    def alone(self, position: int) -> Recorder:
+        """A recorder with no steps yet, for the loops that one stage does not share."""
+        plan, shared = self.plan, self.plan.shared_loops
+        nest = replace(plan.nests[position], loops=plan.nests[position].loops[len(shared) :])
+        own = Plan(
+            (nest,), inside(plan.facts, shared), plan.operands, plan.temporaries & {nest.target}
+        )
+        return Recorder(self.step_set, own)
 
     def variant(self, *conditions: Condition) -> Variant:
         self.step_set.check(self.plan)

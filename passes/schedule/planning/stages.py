@@ -71,8 +71,14 @@ def rfactor(plan: Plan, loop: Loop) -> Plan:
     combiner, spec = nest.reduction.combiner, spec_of(nest.target)
     spec = TensorSpec(nest.reduction.term.dtype, (loop.extent, *spec.shape))
     partial = Load(spec.dtype, placeholder(spec), (loop.index, *nest.indices))
-    # Every partial result must be written, so a tail in this loop moves into the term.
-    tails = [limit for limit in nest.limits if loop.variable in limit.variables]
+    # Every partial result must be written, so a tail that could skip one moves into the term.
+    facts = inside(plan.facts, nest.loops)
+    firsts = {x.variable: 0 for x in nest.loops if x.reduces and x != loop}
+    tails = [
+        limit
+        for limit in nest.limits
+        if loop.variable in limit.variables and not facts.proves(limit.substitute(firsts))
+    ]
     term = _only_where(nest.reduction.term, tails, identity(combiner, spec.dtype))
     loops = tuple(replace(x, reduces=False) if x == loop else x for x in nest.loops)
     reduction = Reduction(combiner, term) if any(each.reduces for each in loops) else None
