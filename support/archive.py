@@ -9,17 +9,18 @@ import os
 import struct
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from .dtypes import DType
 from .errors import CompileError, InputError, located
-from .files import replacing
+from .files import is_stream, replacing
 
 ALIGNMENT = 64
 """Arrays start on a cache line, in files and in memory."""
@@ -27,6 +28,8 @@ ALIGNMENT = 64
 _MAGIC = b"\x89LAMINA\n"
 _VERSION = 1
 _CHUNK = 96 << 10
+_LARGE_BYTES = 8 << 20
+_MAX_CHECKSUM = 2**32 - 1
 _DAMAGED = "the file is damaged or cut short"
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, the header's checksum and length
 
@@ -52,18 +55,36 @@ def raw_bytes(array: np.ndarray) -> memoryview:
 
 
 def write_archive(path: Path, kind: str, content: Any, arrays: Mapping[str, np.ndarray]) -> None:
-    table, end = {}, 0
-    for name, array in arrays.items():
-        table[name] = {"dtype": array.dtype.name, "shape": array.shape, "offset": end}
-        table[name]["checksum"] = zlib.crc32(raw_bytes(array))
-        end += _round_up(array.nbytes)
-    header = json.dumps({"kind": kind, "content": content, "arrays": table}).encode()
-    header = header.ljust(_round_up(_PREFIX.size + len(header)) - _PREFIX.size)
-    with replacing(path) as file:
-        file.write(_PREFIX.pack(_MAGIC, _VERSION, zlib.crc32(header), len(header)) + header)
+    def header(checksums: Iterable[int], length: int = 0) -> bytes:
+        table, end = {}, 0
+        for (name, array), checksum in zip(arrays.items(), checksums, strict=True):
+            table[name] = {"dtype": array.dtype.name, "shape": array.shape, "offset": end}
+            table[name]["checksum"] = checksum
+            end += _round_up(array.nbytes)
+        text = json.dumps({"kind": kind, "content": content, "arrays": table}).encode()
+        text = text.ljust(_round_up(max(length, _PREFIX.size + len(text))) - _PREFIX.size)
+        return _PREFIX.pack(_MAGIC, _VERSION, zlib.crc32(text), len(text)) + text
+
+    def checksums() -> list[int]:
+        return [zlib.crc32(raw_bytes(array)) for array in arrays.values()]
+
+    def write(file: IO[bytes], first: bytes) -> None:
+        file.write(first)
         for array in arrays.values():
             file.write(raw_bytes(array))
             file.write(bytes(_round_up(array.nbytes) - array.nbytes))
+
+    widest = header([_MAX_CHECKSUM] * len(arrays))
+    is_large = sum(array.nbytes for array in arrays.values()) >= _LARGE_BYTES
+    with replacing(path) as file:
+        if is_stream(path) or not is_large:
+            write(file, header(checksums(), len(widest)))
+            return
+        with ThreadPoolExecutor(1) as executor:  # it sums the arrays while this thread writes them
+            found = executor.submit(checksums)
+            write(file, widest)
+        file.seek(0)
+        file.write(header(found.result(), len(widest)))
 
 
 def is_archive(path: Path) -> bool:

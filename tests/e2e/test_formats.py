@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import lamina as lm
+from lamina.support import archive
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 X = np.linspace(-3, 2, 18, dtype=np.float32).reshape(3, 6)
@@ -63,3 +64,13 @@ def test_tuning_records_of_version_1():
     records, target = FIXTURES / "v1-tuning.json", "x86_64-linux-gnu"
     program = lm.compile(FIXTURES / "v1-graph.mlir", target=target, threads=2, schedule=records)
     assert program.schedules == {"kernel0": lm.Schedule.parse("[split(#i0, 3), parallel(#i0.o)]")}
+
+
+def test_a_large_archive_has_the_bytes_that_a_small_one_would(tmp_path, monkeypatch):
+    """Its checksums are found while it is written, and its header is written last."""
+    arrays = {f"w{n}": np.arange(n, dtype=np.float32) for n in range(40)}
+    archive.write_archive(tmp_path / "small", "weights", "text", arrays)
+    monkeypatch.setattr(archive, "_LARGE_BYTES", 0)
+    archive.write_archive(tmp_path / "large", "weights", "text", arrays)
+    assert (tmp_path / "large").read_bytes() == (tmp_path / "small").read_bytes()
+    assert archive.read_archive(tmp_path / "large", "weights")[1]["w39"].tolist() == [*range(39)]
