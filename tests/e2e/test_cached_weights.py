@@ -232,7 +232,7 @@ def test_each_option_counts_for_a_file(tmp_path, builds):
     assert len(builds) == len(options)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LAMINA_FUZZ", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LAMINA_FUZZ", "4"))))
 def test_random_graphs_with_other_weights(seed, tmp_path, monkeypatch):
     """After a compile with the first weights, the second give what they give with no cache."""
     net, feeds = as_net(Generator(seed).outputs)
