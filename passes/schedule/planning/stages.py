@@ -36,6 +36,28 @@ def _only_where(root: Expr, guard: Sequence[Condition], otherwise: Expr) -> Expr
     return apply(SELECT, holds(guard), root, otherwise)
 
 
+def _in_term(nest: Nest, tails: Sequence[Condition]) -> Nest:
+    """Runs a reduction on past these limits, where its terms then change nothing."""
+    if not tails or (reduction := nest.reduction) is None:
+        return nest
+    term = _only_where(reduction.term, tails, identity(reduction.combiner, reduction.term.dtype))
+    limits = tuple(limit for limit in nest.limits if limit not in tails)
+    return replace(nest, reduction=replace(reduction, term=term), limits=limits)
+
+
+def without_chunk_tails(plan: Plan, *loops: Loop) -> Plan:
+    """Frees loops that `rfactor` made from the limit that ends their last chunk's sum."""
+
+    def rewrite(nest: Nest) -> Nest:
+        names = {x.variable for x in loops if not x.reduces}
+        summed = {x.variable for x in nest.loops if x.reduces}
+        return _in_term(
+            nest, [x for x in nest.limits if x.variables & names and x.variables & summed]
+        )
+
+    return replace(plan, nests=tuple(map(rewrite, plan.nests)))
+
+
 def inline(plan: Plan, stage: Nest) -> Plan:
     """Computes a stage's elements where they are read, and never stores them."""
     names = [sizes.as_variable(index) for index in stage.indices]
@@ -74,15 +96,12 @@ def rfactor(plan: Plan, loop: Loop) -> Plan:
     # Every partial result must be written, so a tail that could skip one moves into the term.
     facts = inside(plan.facts, nest.loops)
     firsts = {x.variable: 0 for x in nest.loops if x.reduces and x != loop}
-    tails = [
-        limit
-        for limit in nest.limits
-        if loop.variable in limit.variables and not facts.proves(limit.substitute(firsts))
-    ]
-    term = _only_where(nest.reduction.term, tails, identity(combiner, spec.dtype))
+    tails = (x for x in nest.limits if loop.variable in x.variables)
+    masked = _in_term(nest, [x for x in tails if not facts.proves(x.substitute(firsts))])
+    assert masked.reduction is not None
+    term, limits = masked.reduction.term, masked.limits
     loops = tuple(replace(x, reduces=False) if x == loop else x for x in nest.loops)
     reduction = Reduction(combiner, term) if any(each.reduces for each in loops) else None
-    limits = tuple(limit for limit in nest.limits if limit not in tails)
     value = reduction.total if reduction else term
     first = Nest(partial.source, partial.direct_indices, loops, value, reduction, limits)
 

@@ -18,6 +18,7 @@ from ....support.errors import ScheduleError
 from ....support.sizes import Size
 from ....support.sizes.facts import Condition, Facts, at_most, less
 from .plan import Cache, Loop, Nest, Plan, Prefetch, Tensorized
+from .stages import without_chunk_tails
 
 
 def split(plan: Plan, loop: Loop, factor: Size, tail: Tail = Tail.GUARD) -> Plan:
@@ -36,7 +37,7 @@ def split(plan: Plan, loop: Loop, factor: Size, tail: Tail = Tail.GUARD) -> Plan
     if not exact and tail is Tail.EXACT:
         raise ScheduleError(f"{loop.extent} is not known to be a multiple of {factor}")
     if not exact and tail is Tail.SHIFT:
-        _check_shift(plan, loop, factor)
+        _check_shift(plan := without_chunk_tails(plan, loop), loop, factor)
         start, exact = sizes.minimum(start, loop.extent - factor), True
 
     def rewrite(nest: Nest) -> Nest:
@@ -88,6 +89,7 @@ def fuse(plan: Plan, outer: Loop, inner: Loop) -> Plan:
         plan.require_plain(each)
     if outer == inner or outer.reduces != inner.reduces:
         raise ScheduleError("it takes two loops, which both reduce or both do not")
+    plan = without_chunk_tails(plan, outer, inner)
     for nest in plan.nests:
         if (outer in nest.loops) != (inner in nest.loops):
             raise ScheduleError("a stage has one of the loops and not the other")
