@@ -88,3 +88,14 @@ def spread_locations(module: Operation) -> None:
     for op in module.walk():
         if isinstance(op.location, UnknownLoc) and (parent := op.parent_op()):
             op.location = parent.location
+
+
+def is_named(op: Operation, name: str) -> bool:
+    """Whether an op came from the model's node of this name, or from this `file.py:line`."""
+    for part in parts(op.location):
+        if isinstance(part, NameLoc) and part.desc.data == name:
+            return True
+        if isinstance(part, FileLineColLoc):
+            if f"/{part.filename.data}:{part.line.data}".endswith(f"/{name.removeprefix('/')}"):
+                return True
+    return False

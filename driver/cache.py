@@ -107,7 +107,7 @@ class Entries:
     def store(self, content: Any, recipe: Recipe) -> None:
         """A cache that cannot be written only costs time, so that is no error."""
         limit, folder = _limit(), self._free.parent
-        with suppress(OSError, InputError, RecursionError):
+        with suppress(OSError, InputError, RecursionError, pickle.PicklingError):
             make_cache_folder()
             folder.mkdir(stat.S_IRWXU, exist_ok=True)
             _make_private(folder)

@@ -149,7 +149,8 @@ def conv_transpose(
             return sums[place]
         return sums.get(place, 0) + (0 if bias is None else element(bias, (filter,)))
 
-    # The phases lie between the places, so the result is a view, unless padding extends it.
+    # The phases lie between the places, so the result is a view of the sums, which take the bias.
+    # But negative padding adds elements that are no sum, and the bias must reach those too.
     is_cropped = all(isinstance(w.before, int) and w.before >= 0 for w in windows)
     shares = compute((*strides, *steps, depth, filters), shared_tap)
     grid = (n for end, s in zip(ends, strides, strict=True) for n in (sizes.ceildiv(end, s), s))

@@ -115,8 +115,9 @@ def dft(
         n = 2 * x.shape[axis] - 2 if gives_reals else x.shape[axis]
     if gives_reals:  # each frequency but the ends stands for its mirror image too
         doubled = 2 * arange(x.shape[axis])[:, None]
-        weights = where(doubled > n, 0, where((doubled == 0) | (doubled == n), 1, 2))
-        signal *= weights.astype(x.dtype)
+        is_end = (doubled == 0) | (doubled == n)
+        is_ignored = (doubled > n) | (is_end & (arange(x.shape[-1]) == 1))  # an end is real
+        signal = where(is_ignored, 0, where(is_end, signal, 2 * signal))
     count = n // 2 + 1 if onesided and not inverse else n
     result = _fourier(signal, n, count, inverse=inverse, parts=1 if gives_reals else 2)
     return swapaxes(result / n if inverse else result, axis, -2)

@@ -80,7 +80,7 @@ def arange(node: Node) -> Tensor:
         if isinstance(whole[2], int) and whole[2]:
             for end in whole[:2]:
                 reason = (
-                    f"the end of a Range of {dtype} must be a number that {dtype} holds exactly"
+                    f"the end of a Range of {dtype} over a size is at most {_LAST_EXACT[dtype]}"
                 )
                 require(at_most(sizes.maximum(end, -end), _LAST_EXACT[dtype]), reason)
             return ops.arange(*whole, dtype)

@@ -7,7 +7,7 @@ the pixels and scatter the results. A transpose moves whole vectors, and costs m
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -16,10 +16,11 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import graph
+from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
 from ...dialects.compute.expressions import Load, find
 from ...dialects.compute.stage import Stage
+from ...dialects.locations import is_named
 from ...support import sizes
 from ...support.sizes import Size
 from ...support.sizes.axes import Axis
@@ -63,9 +64,11 @@ def _scatters(stage: Stage) -> bool:
     return _is_long(own) and sizes.estimate(math.prod(later)) >= _MIN_CHANNELS
 
 
-def _transpose_ends(function: graph.FuncOp) -> None:
+def _transpose_ends(function: graph.FuncOp, scheduled: Collection[str]) -> None:
     copies, results = dict[tuple[SSAValue, int], SSAValue](), set(graph.returned(function.block))
     for op in [x for x in function.block.ops if isinstance(x, graph.ComputeOp)]:
+        if any(name == loop.WHOLE or is_named(op, name) for name in scheduled):
+            continue
         stage, before, images = op.stage, list[Operation](), dict[SSAValue, SSAValue]()
         for source, axis in _channels_first(stage):
             if (source, axis) not in copies:
@@ -88,7 +91,7 @@ class TransposeEndsPass(ModulePass):
     """Adds a channels-last copy where a convolution reads an argument or writes a result.
 
     It does so for at least 16 channels, and also for any other product that would scatter its
-    result. An operator that a kernel calls on views is left alone, and copies nothing.
+    result. It leaves alone an operator that has a user's schedule, or that a kernel calls on views.
     """
 
     name = "graph-transpose-ends"
@@ -97,4 +100,4 @@ class TransposeEndsPass(ModulePass):
         calls = CallGraph(op)
         for function in functions_in(op, graph.FuncOp):
             if not calls.sites[function]:
-                _transpose_ends(function)
+                _transpose_ends(function, loop.schedules_in(op, loop.SCHEDULES))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import DictionaryAttr, FileLineColLoc, ModuleOp, NameLoc
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -16,7 +16,7 @@ from ...dialects import loop
 from ...dialects.compute.stage import Stage
 from ...dialects.interfaces.calls import FunctionLike
 from ...dialects.interfaces.effects import is_inert
-from ...dialects.locations import fused, parts, place_of
+from ...dialects.locations import fused, is_named, place_of
 from ...dialects.loop.steps import OperandRef, StepArgument
 from ...dialects.scoping import captured_values
 from ...dialects.syntax import name_of
@@ -30,17 +30,6 @@ from .raising import hand_written_nests, raise_nest
 from .summaries import NotAStage, summarize
 
 
-def _is_named(op: Operation, name: str) -> bool:
-    """Whether an op came from the model's node of this name, or from this `file.py:line`."""
-    for part in parts(op.location):
-        if isinstance(part, NameLoc) and part.desc.data == name:
-            return True
-        if isinstance(part, FileLineColLoc):
-            if f"/{part.filename.data}:{part.line.data}".endswith(f"/{name.removeprefix('/')}"):
-                return True
-    return False
-
-
 def _refusal(nest: loop.ForOp, reason: NotAStage) -> ScheduleError:
     return ScheduleError(f"the loops cannot be scheduled, since {reason}", place_of(nest))
 
@@ -49,11 +38,11 @@ def _named_groups(module: ModuleOp, name: str) -> list[loop.GroupOp]:
     refusals = []
     for nest in hand_written_nests(module):
         try:
-            if _is_named(nest, name):
+            if is_named(nest, name):
                 raise_nest(nest, summarize(nest))
         except NotAStage as reason:  # it may be the copy that keeps its checks
             refusals.append(_refusal(nest, reason))
-    groups = [group for group in ops_in(module, loop.GroupOp) if _is_named(group, name)]
+    groups = [group for group in ops_in(module, loop.GroupOp) if is_named(group, name)]
     if refusals and not groups:
         raise refusals[0]
     return groups

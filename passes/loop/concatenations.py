@@ -97,16 +97,18 @@ def _suits_writer(temporary: SSAValue, view: SSAValue) -> bool:
     return is_alone and writer.stage.reduction is None and len(_users(temporary)) == 2
 
 
-def _users(buffer: SSAValue) -> set[Operation | None]:
+def _users(buffer: SSAValue) -> set[loop.GroupOp | None]:
     """The group around each use of a buffer, or None for a use outside any."""
     around = (ancestors(use.operation) for use in buffer.uses)
     return {next((x for x in each if isinstance(x, loop.GroupOp)), None) for each in around}
 
 
 def _is_written_once(buffer: SSAValue, block: Block) -> bool:
-    """Whether only groups of this block use a buffer, and just one of their stages writes it."""
+    """Whether only this block's unscheduled groups use a buffer, and one stage writes it."""
     writers = [use for use in buffer.uses if isinstance(use.operation, loop.ComputeOp)]
-    return len(writers) == 1 and all(x and x.parent is block for x in _users(buffer))
+    return len(writers) == 1 and all(
+        x and x.parent is block and not x.schedule for x in _users(buffer)
+    )
 
 
 def _copied_layout(stage: Stage, strides: Shape) -> loop.Buffer | None:

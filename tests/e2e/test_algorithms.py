@@ -157,3 +157,11 @@ def test_many_zero_points_of_zero_cost_no_sums_of_rows():
         np.testing.assert_array_equal(program(x), x.astype(int) @ (weight - zero))
         kernels.append(program.stats().kernels)
     assert kernels[0] < kernels[1]
+
+
+def test_an_inverse_real_transform_ignores_the_imaginary_parts_of_its_ends():
+    x = np.random.default_rng(0).standard_normal((1, 54, 2), np.float32)
+    expected = np.fft.irfft(x @ [1, 1j])
+    x[0, [0, -1], 1] = 1e9, np.nan
+    program = lm.compile(as_graph(lambda x: ops.dft(x, inverse=True, onesided=True), f32[1, 54, 2]))
+    np.testing.assert_allclose(program(x)[..., 0], expected, atol=1e-6)

@@ -90,3 +90,8 @@ def test_a_register_tile_stores_nothing_while_it_sums():
     tiles = [body for body in loops if body.count("llvm.fmuladd.v8f32") >= 8]
     assert tiles
     assert not any(" store " in body for body in tiles)
+
+
+def test_an_axis_that_is_empty_at_the_sizes_that_the_rules_assume():
+    cases = {"M": 3, "N": 300}, {"M": 20, "N": 5}
+    check(lambda xp, x: (x[:, 64:].T, x[:, : x.shape[1] // 128].T), [f32[M, N]], *cases)

@@ -181,7 +181,7 @@ def test_a_range_of_floats_over_a_size_keeps_that_size():
     program = lm.compile(parsed(text))
     assert "(n + 1) // 2" in repr(program)
     assert program(np.zeros(5, np.float32)).tolist() == [0, 2, 4]
-    with pytest.raises(lm.InputError, match="holds exactly"):
+    with pytest.raises(lm.InputError, match="at most 16777216"):
         program(np.zeros(2**24 + 1, np.float32))
 
 

@@ -287,3 +287,12 @@ def test_a_schedule_for_nothing_is_an_error():
         lm.compile(product, schedule={"kernel7": lm.Schedule()})
     with pytest.raises(lm.ScheduleError, match=r"schedule takes an lm\.Schedule"):
         lm.compile(product, schedule=["split"])
+
+
+def test_a_scheduled_convolution_stays_one_kernel():
+    weight = random_array((16, 16, 3, 3))
+    source = as_graph(lambda x: ops.conv(x, weight, padding=1), f32[1, 16, 8, 8])
+    (schedule := lm.Schedule()).parallel("i0")
+    program, x = lm.compile(source, schedule=schedule), random_array((1, 16, 8, 8))
+    assert program.stats().kernels == 1
+    assert_same(program(x), lm.compile(source)(x))

@@ -13,6 +13,7 @@ from lamina.dialects.device import target_of
 from lamina.dialects.locations import file_location
 from lamina.driver.compile import prepare
 from lamina.driver.options import CompileOptions
+from lamina.driver.toolchain import Toolchain
 from lamina.passes.loop.outline import OutlinePass
 from lamina.passes.running import lower_through
 from lamina.passes.schedule.keys import recorded_key, tuning_key
@@ -100,7 +101,8 @@ def outlined(function, line=1):
     if function is checked_gather:  # its check's message names the file and the line
         function.__code__ = function.__code__.replace(co_filename="model.py", co_firstlineno=line)
     source = lm.kernel(function) if function is views else lm.graph(function)
-    options = CompileOptions("x86_64-linux-gnu", threads=2)
+    pipeline = lm.Pipeline.default().without("graph-transpose-ends")  # it makes other kernels
+    options = CompileOptions("x86_64-linux-gnu", threads=2, toolchain=Toolchain(pipeline=pipeline))
     lower_through(options.toolchain.context, module := prepare(source, options), OutlinePass)
     return options.toolchain.context, module
 

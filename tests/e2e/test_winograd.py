@@ -145,3 +145,23 @@ def test_flipped_and_sliced_images_with_a_residual():
     for batch in 1, 11:
         x, y = random_array((batch, 18, 30, 40)), random_array((batch, 18, 15, 40), seed=1)
         assert_same(program(x, y), (plain(x[:, ::-1, 1::2, 2:35]) + y).astype(np.float32))
+
+
+def test_channels_that_only_seem_to_be_neighbours():
+    """A stride of -1 is one, and so is a stride that is 1 at the sizes that the rules assume."""
+    flipped = as_graph(
+        lambda x: ops.conv(x[..., ::-1].transpose(0, 3, 1, 2), WEIGHT, padding=1),
+        f32[1, 16, 16, 33],
+    )
+    x = random_array((1, 16, 16, 33))
+    assert_same(
+        lm.compile(flipped)(x).transpose(0, 2, 3, 1), plain(x[..., ::-1]).astype(np.float32)
+    )
+
+    def coarse(x):
+        level = x[:, :, ::64, ::64] + 1
+        return ops.conv(level, WEIGHT, padding=1), level
+
+    x = np.broadcast_to(random_array((1, 33, 16, 1, 16, 1)), (1, 33, 16, 64, 16, 64))
+    y, level = lm.compile(as_graph(coarse, f32[1, 33, M, N]))(x.reshape(1, 33, 1024, 1024))
+    assert_same(y.transpose(0, 2, 3, 1), plain(level.transpose(0, 2, 3, 1)).astype(np.float32))

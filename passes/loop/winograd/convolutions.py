@@ -56,8 +56,10 @@ class Convolution:
 
     @cached_property
     def spans(self) -> tuple[Span, ...]:
-        """One for each side. There are none unless the pixels are an evenly spaced rectangle."""
+        """One for each side. There are none unless the pixels are dense, in an even rectangle."""
         spans, tests = list[Span](), set(self.pixel.guard)
+        if sizes.slope(offset_of(self.pixel), self.channel.variable) != 1:
+            return ()
         for place in self.places:
             firsts, ends, name = list[Size]([0]), [place.extent + TAPS - 1], place.variable
             for test in [x for x in tests if not x.exact]:

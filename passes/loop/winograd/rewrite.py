@@ -29,7 +29,7 @@ from ....support import sizes
 from ....support.constants import Constant, derive
 from ....support.dtypes import DType
 from ....support.sizes.facts import Condition, Facts, at_most
-from ...access import distance, offset_of
+from ...access import offset_of
 from ...rewriting import function_of, ops_in
 from .convolutions import Convolution
 from .guard import OUTPUTS, scan
@@ -53,7 +53,7 @@ def _pays(found: Convolution, target: SSAValue, facts: Facts) -> bool:
     return is_possible and all(
         isinstance(axis.extent, int)
         and axis.extent >= _MIN_CHANNELS
-        and distance(offset_of(access), axis.variable) == 1
+        and sizes.slope(offset_of(access), axis.variable) == 1
         for access, axis in sides
     )
 

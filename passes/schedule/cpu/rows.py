@@ -109,7 +109,7 @@ def _vectorize_across(
         within, count = [unrolled, lane], lanes
     elif across and sizes.estimate(schedule.extent(across)) <= _SHORT_ROW:
         rows.remove(across)  # all its iterations read the same cache lines
-        within, count = [across, lane], sizes.estimate(schedule.extent(across))
+        within, count = [across, lane], max(sizes.estimate(schedule.extent(across)), 1)
     tasks, inner = _cut_into_tasks(schedule, [*rows, vectors], count, knobs.block or _TASK_VECTORS)
     if inner and not is_square:
         _prefetch_masked(schedule, inner[-1], lane)
