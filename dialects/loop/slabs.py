@@ -24,9 +24,8 @@ def _cuts(buffer: SSAValue) -> Iterator[ViewOp]:
 
 def lie_apart(first: SSAValue, second: SSAValue, facts: Facts) -> bool:
     """Whether they lie in slabs of one buffer, of which one ends before the other starts."""
-    pairs = product(_cuts(first), _cuts(second))
-    slabs = next(((a, b) for a, b in pairs if a.source is b.source), None)
-    return slabs is not None and any(_precedes(*pair, facts) for pair in (slabs, slabs[::-1]))
+    siblings = ((a, b) for a, b in product(_cuts(first), _cuts(second)) if a.source is b.source)
+    return any(_precedes(a, b, facts) or _precedes(b, a, facts) for a, b in siblings)
 
 
 def _precedes(first: ViewOp, second: ViewOp, facts: Facts) -> bool:
