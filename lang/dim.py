@@ -15,6 +15,10 @@ class DeclaredSymbol(Variable):
 
     requirements: tuple[Requirement, ...] = ()
 
+    @property
+    def is_declared(self) -> bool:
+        return True
+
 
 def dim(name: str, *, multiple_of: int = 1, min: int = 0, max: int | None = None) -> Symbolic:
     """Declares a symbolic size, whose value each call takes from its arguments' shapes.
@@ -37,7 +41,7 @@ def dim(name: str, *, multiple_of: int = 1, min: int = 0, max: int | None = None
     if max is not None:
         rules.append((at_most(size, max), f"at most {max}"))
     declared.requirements = tuple(Requirement(c, f"{name} must be {rule}") for c, rule in rules)
-    return sizes.variable(declared)
+    return sizes.variable(declared) if rules else size
 
 
 def declared_requirements(shape: Iterable[Size]) -> list[Requirement]:

@@ -43,8 +43,12 @@ class ExpandMath(RewritePattern):
     """Replaces a primitive on scalars by its approximation, if it has one for their dtype."""
 
     def __init__(self, names: Collection[str], target: Target | None) -> None:
-        features = () if target is None or target.is_a("gpu") else target.enabled_features
-        self._names, self._arithmetic = names, _Arithmetic(has_ldexp="avx512vl" in features)
+        # LLVM aborts on an ldexp of 512 bits where it has been told to prefer narrower vectors.
+        is_wide = target and not target.is_a("gpu") and target.vector_bytes == 64
+        has_ldexp = {"avx512f", "avx512vl"} <= set(
+            target.enabled_features if target and is_wide else ()
+        )
+        self._names, self._arithmetic = names, _Arithmetic(has_ldexp)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         primitive = next(iter(primitives_of(op)), None)

@@ -13,7 +13,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, wraps
 from numbers import Real
 from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
@@ -28,8 +28,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def remembered(function: F) -> F:
-    """Keeps a pure function's latest results. A model asks the same few questions of each layer."""
-    return cast(F, lru_cache(maxsize=4096, typed=True)(function))
+    """Keeps a pure function's latest results. A model asks the same few questions of each layer.
+
+    A size with a declared symbol equals one without, so it neither uses nor leaves a result.
+    """
+    recall = lru_cache(maxsize=4096, typed=True)(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        for each in arguments:
+            if getattr(each, "is_declared", False):
+                return function(*arguments)
+        return recall(*arguments)
+
+    return cast(F, call)
 
 
 class Function(Enum):
@@ -50,12 +62,13 @@ class Function(Enum):
 class Call:
     """A factor that is not a plain variable."""
 
-    __slots__ = ("arguments", "depth", "function", "key", "variables", "weight")
+    __slots__ = ("arguments", "depth", "function", "is_declared", "key", "variables", "weight")
 
     def __init__(self, function: Function, arguments: tuple[Size, ...]) -> None:
         self.function, self.arguments = function, arguments
         self.key = f"{function.value}({','.join(map(key_of, arguments))})"
         self.variables = variables(*arguments)
+        self.is_declared: bool = any(name.is_declared for name in self.variables)
         self.weight: int = 1 + weight(*arguments)
         inner = (x for argument in arguments for x in factors(argument) if isinstance(x, Call))
         self.depth: int = 1 + max((x.depth for x in inner), default=0)
@@ -77,7 +90,7 @@ class Call:
 class Symbolic:
     """A size that is not a constant. Build one from `variable` with Python's operators."""
 
-    __slots__ = ("_hash", "terms", "variables")
+    __slots__ = ("_hash", "is_declared", "terms", "variables")
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators below
 
     def __init__(
@@ -93,6 +106,7 @@ class Symbolic:
                     names.update((factor,) if isinstance(factor, Variable) else factor.variables)
             variables = frozenset(names)
         self.variables: frozenset[Variable] = variables
+        self.is_declared: bool = any(name.is_declared for name in variables)
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Symbolic):

@@ -21,6 +21,11 @@ class Variable(NamedTuple):
     def is_index(self) -> bool:
         return not self.is_symbol
 
+    @property
+    def is_declared(self) -> bool:
+        """Whether it carries a user's constraints, which play no part in comparing it."""
+        return False
+
     def renamed(self, name: str) -> Variable:
         """A variable of the same kind."""
         return Variable(self.is_symbol, name, self.is_signed)

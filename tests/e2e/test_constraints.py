@@ -1,5 +1,7 @@
 """Constraints on sizes are checked on entry, and then relied on."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from graphs import VECTOR_UNITS, K, as_graph, check
@@ -71,3 +73,11 @@ def test_a_callees_constraints_hold_at_each_call():
 def test_a_fixed_size_must_meet_its_constraint():
     with pytest.raises(lm.CompileError, match="M must be a multiple of 4"):
         lm.compile(as_graph(ops.relu, f32[M]), sizes={"M": 6})
+
+
+def test_dims_of_one_name_keep_their_own_constraints_through_arithmetic():
+    dims = lm.dim("Q"), lm.dim("Q", max=3), lm.dim("Q", min=5), lm.dim("Q")
+    programs = [lm.compile(as_graph(lambda x: -x, f32[x, (2 * x + 1) // 3])) for x in dims]
+    for program, is_refused in zip(programs, [False, True, True, False], strict=True):
+        with pytest.raises(lm.InputError) if is_refused else contextlib.nullcontext():
+            program(np.ones((4, 3), np.float32))

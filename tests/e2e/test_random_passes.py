@@ -54,7 +54,8 @@ def stock_passes(seed):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(running, "remaining_steps", steps)
-        patch.setattr(cache, "entry_for", lambda module, toolchain: None)
+        patch.setattr(cache.Entries, "fetch", lambda *_: None)
+        patch.setattr(cache.Entries, "store", lambda *_: None)
         yield
 
 
