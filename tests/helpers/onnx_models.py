@@ -1,6 +1,8 @@
 """Builds small ONNX models, and compares Lamina's results with ONNX Runtime's."""
 
 import re
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +11,10 @@ from graphs import as_tuple, assert_same, random_array
 from onnx import helper, numpy_helper
 
 import lamina as lm
+from lamina.driver.compile import prepare
+from lamina.driver.options import CompileOptions
+from lamina.passes.loop.outline import OutlinePass
+from lamina.passes.running import lower_through
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
@@ -25,7 +31,12 @@ def run_on_onnx_runtime(model, feed):
 
 
 def uses_float64(program):
-    return bool(re.search(r"\b(\d+x)?f64\b", program.ir("loop")))
+    """Whether its stages do. A CPU's own math functions, which come later, may."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "graph.mlir")).write_text(program.ir("graph"))
+        options = CompileOptions()
+        lower_through(options.toolchain.context, module := prepare(path, options), OutlinePass)
+    return bool(re.search(r"\b(\d+x)?f64\b", str(module)))
 
 
 def parsed(text, opset=21):
