@@ -35,6 +35,8 @@ _MAX_ROWS = 8
 _TAIL_FREE_RATE = 0.75
 _TYPICAL_EXTENT = 128
 _SHORT_SUM = 160
+_MIN_WEIGHTS = 1024
+"""A product with fewer takes too little time to be worth a variant."""
 _MIN_BATCH_SUMS = 16
 _BLOCK_ROWS = 256
 """The rows that share one pass over a panel."""
@@ -269,7 +271,7 @@ class _Tiler:
         width = self.columns * math.prod(map(self.schedule.extent, self.phases))
         fits = at_most(depth * width * itemsize, cache // 2)
         by_rows = not roles.panels and self.schedule.plan.facts.proves(fits)
-        if self.is_batch:
+        if self.is_batch and sizes.estimate(depth * width) >= _MIN_WEIGHTS:
             # A batch is often 1, as in a step of a recurrence, and a taller tile would repeat it.
             yield [at_most(self.rows, 1)], partial(self.arrange, replace(tile, rows=1))
         if roles.streams or (by_rows if knobs.by_rows is None else knobs.by_rows):
