@@ -49,6 +49,12 @@ class Results:
             memory = aligned_empty((size,), np.dtype(np.uint8))
         return np.asarray(_Lease(memory, memory[:size].view(dtype).reshape(shape), self._idle))
 
+    def copy_of(self, array: np.ndarray) -> np.ndarray:
+        if array.nbytes < LARGE_BYTES:
+            return array.copy()
+        np.copyto(copy := self.empty(array.shape, array.dtype), array)
+        return copy
+
     def free_unused(self) -> None:
         if not self._is_used:
             self._idle.clear()

@@ -91,6 +91,8 @@ class Program:
         self._calls_left_in_period = PERIOD
         self._workspaces = Workspaces()
         self._results = [Results() for _ in image.signature.outputs]
+        self._originals = {n: Results() for n in image.signature.written}
+        """Room to keep the arguments that a call writes, in case it must run again."""
         self._capacities = dict.fromkeys(image.signature.capacities, _MIN_CAPACITY)
         self._gives_scalars = any(output.scalar for output in image.signature.outputs)
 
@@ -148,13 +150,13 @@ class Program:
     def _free_unused(self) -> None:
         """Frees the memory that recent calls have not needed."""
         self._calls_left_in_period = PERIOD
-        for memory in (self._workspaces, *self._results):
+        for memory in (self._workspaces, *self._results, *self._originals.values()):
             memory.free_unused()
 
     def _trimmed(self, inputs: Sequence[np.ndarray], sizing: CallPlan) -> list[np.ndarray]:
         """Runs, and gives each flat result its shape. If one has too little room, it runs again."""
         signature = self._image.signature
-        originals = {n: inputs[n].copy() for n in signature.written}
+        originals = {n: pool.copy_of(inputs[n]) for n, pool in self._originals.items()}
         results = self._run(inputs, sizing)
         shapes = {n: results[n + 1].tolist() for n in signature.trimmed}
         counts = {n: math.prod(shape) for n, shape in shapes.items()}
