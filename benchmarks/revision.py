@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from applications import APPLICATIONS
 from engines import lamina
 from models import MODELS, Model
 from tables import print_table
@@ -57,4 +58,5 @@ def compare(commit: str, models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
 
 
 if __name__ == "__main__":
-    print_table("revision", compare, sys.argv[1], [MODELS[x] for x in sys.argv[2:] or MODELS])
+    known = MODELS | {model.name: model for model in APPLICATIONS}
+    print_table("revision", compare, sys.argv[1], [known[x] for x in sys.argv[2:] or MODELS])
