@@ -28,17 +28,18 @@ def _load(folder: Path, program: Path) -> Callable[..., Any]:
 
 
 def _compile_seconds(folder: Path, model: Model, program: Path) -> float:
-    code = f"import lamina, sys; lamina.compile(sys.argv[1], threads={THREADS}).save(sys.argv[2])"
+    code = "from lamina.tools.cli import main; raise SystemExit(main())"
+    arguments = "compile", model.path(), "-o", program, f"--threads={THREADS}"
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "PYTHONPATH": str(folder), "LAMINA_CACHE_DIR": cache}
         start = time.perf_counter()
-        command = [sys.executable, "-c", code, model.path(), program]
+        command = [sys.executable, "-c", code, *arguments]
         subprocess.run(command, env=environment, cwd=cache, check=True)
         return time.perf_counter() - start
 
 
 def compare(commit: str, models: Iterable[Model]) -> Iterator[tuple[str, ...]]:
-    """At batch 1 and length 128. A compile's time is the better of two."""
+    """At batch 1 and length 128. A compile is a whole command, and the better of two."""
     yield "Model", "Here, ms", f"{commit}, ms", "Ratio", "Compile, s", f"{commit}, s", "Ratio"
     with tempfile.TemporaryDirectory() as scratch:
         here, there = folders = [Path(scratch, name) for name in ("here", "there")]
