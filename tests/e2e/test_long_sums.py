@@ -142,3 +142,17 @@ def test_a_long_reduction_is_shared_and_has_the_same_bits_on_any_threads(axes):
         np.testing.assert_array_equal(total, one(x)[0])
         np.testing.assert_allclose(total, x.sum(axes, float), rtol=1e-5, atol=1e-5)
         np.testing.assert_array_equal(largest, 2 * x.max(axes))
+
+
+@pytest.mark.parametrize("mark", ["vectorize", "unroll"])
+def test_chunks_side_by_side_each_end_at_their_own_place(mark):
+    source = as_graph(lambda x: ops.sum(x + 1), f32[N])
+    schedule = lm.Schedule()
+    chunks, steps = schedule.split("k0", 5)
+    schedule.rfactor(chunks)
+    outer, inner = schedule.split(chunks, 4)
+    schedule.reorder(outer, steps, inner)
+    getattr(schedule, mark)(inner)
+    program = lm.compile(source, schedule=schedule)
+    for size in 0, 3, 20, 37:
+        assert program(np.ones(size, np.float32)) == 2 * size

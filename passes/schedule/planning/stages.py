@@ -46,7 +46,10 @@ def _in_term(nest: Nest, tails: Sequence[Condition]) -> Nest:
 
 
 def without_chunk_tails(plan: Plan, *loops: Loop) -> Plan:
-    """Frees loops that `rfactor` made from the limit that ends their last chunk's sum."""
+    """Frees loops that `rfactor` made from the limit that ends their last chunk's sum.
+
+    Only a plain or a parallel loop can stop each chunk at a place of its own.
+    """
 
     def rewrite(nest: Nest) -> Nest:
         names = {x.variable for x in loops if not x.reduces}

@@ -25,6 +25,7 @@ def split(plan: Plan, loop: Loop, factor: Size, tail: Tail = Tail.GUARD) -> Plan
     """`for i < n` becomes `for i.o < ceil(n / factor): for i.i < factor`, up to `n`."""
     plan.require_plain(loop)
     plan.require_unused(*split_names(loop.variable))
+    plan = without_chunk_tails(plan, loop)
     known = sizes.variables(*(each.extent for nest in plan.nests for each in nest.loops))
     whole, rest = sizes.divide_terms(loop.extent, factor) if factor != 0 else (0, 1)
     exact = rest == 0 and plan.facts.proves(less(-1, factor))
@@ -37,7 +38,7 @@ def split(plan: Plan, loop: Loop, factor: Size, tail: Tail = Tail.GUARD) -> Plan
     if not exact and tail is Tail.EXACT:
         raise ScheduleError(f"{loop.extent} is not known to be a multiple of {factor}")
     if not exact and tail is Tail.SHIFT:
-        _check_shift(plan := without_chunk_tails(plan, loop), loop, factor)
+        _check_shift(plan, loop, factor)
         start, exact = sizes.minimum(start, loop.extent - factor), True
 
     def rewrite(nest: Nest) -> Nest:
@@ -196,6 +197,7 @@ def tensorize(plan: Plan, loop: Loop, callee: Function) -> Plan:
 def with_mode(plan: Plan, loop: Loop, mode: Mode) -> Plan:
     """Marks a serial loop to run in another way."""
     marked = replace(loop, mode=mode)
+    plan = plan if mode is Mode.PARALLEL else without_chunk_tails(plan, loop)
     if loop.mode is not Mode.SERIAL:
         raise ScheduleError(f"{loop.variable} is marked {loop.mode} already")
     if marked.is_spread and loop.extent not in range(1, MAX_LANES + 1):
