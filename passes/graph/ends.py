@@ -14,7 +14,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
@@ -26,7 +26,7 @@ from ...support.sizes import Size
 from ...support.sizes.axes import Axis
 from ..access import is_constant, tile_axis
 from ..calls.call_graph import CallGraph
-from ..rewriting import functions_in
+from ..rewriting import apply_patterns, functions_in
 
 _MIN_CHANNELS = 16
 
@@ -64,26 +64,33 @@ def _scatters(stage: Stage) -> bool:
     return _is_long(own) and sizes.estimate(math.prod(later)) >= _MIN_CHANNELS
 
 
-def _transpose_ends(function: graph.FuncOp, scheduled: Collection[str]) -> None:
-    copies, results = dict[tuple[SSAValue, int], SSAValue](), set(graph.returned(function.block))
-    for op in [x for x in function.block.ops if isinstance(x, graph.ComputeOp)]:
-        if any(name == loop.WHOLE or is_named(op, name) for name in scheduled):
-            continue
+class TransposeEnds(RewritePattern):
+    """Puts a copy before a convolution that reads an argument, and after one that is a result."""
+
+    def __init__(self, scheduled: Collection[str]) -> None:
+        self._scheduled = scheduled
+        self._copies: dict[tuple[SSAValue, int], SSAValue] = {}
+        """Each argument's copy with this dimension last, which all its readers share."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: graph.ComputeOp, rewriter: PatternRewriter) -> None:
+        if not isinstance(op.parent_op(), graph.FuncOp):
+            return
+        if any(name == loop.WHOLE or is_named(op, name) for name in self._scheduled):
+            return
         stage, before, images = op.stage, list[Operation](), dict[SSAValue, SSAValue]()
         for source, axis in _channels_first(stage):
-            if (source, axis) not in copies:
+            if (source, axis) not in self._copies:
                 others = (n for n in range(len(spec_of(source).shape)) if n != axis)
                 before.append(copy := _copy(source, [*others, axis]))
-                copies[source, axis] = copy.result
-            images[source] = copies[source, axis]
-        stage = stage.map_sources(lambda x, images=images: images.get(x, x)) if images else stage
-        is_result = op.result in results and _scatters(stage)
-        if images or is_result:
+                self._copies[source, axis] = copy.result
+            images[source] = self._copies[source, axis]
+        stage = stage.map_sources(lambda x: images.get(x, x)) if images else stage
+        is_result = any(isinstance(use.operation, graph.ReturnOp) for use in op.result.uses)
+        if (is_transposed := is_result and _scatters(stage)) or images:
             new = graph.ComputeOp.of(stage, op.result.type)
-            after = [_copy(new.result, range(len(stage.axes)))] if is_result else []
-            for each in (ops := [*before, new, *after]):
-                each.location = op.location
-            Rewriter.replace_op(op, ops)
+            after = [_copy(new.result, range(len(stage.axes)))] if is_transposed else []
+            rewriter.replace(op, [*before, new, *after])
 
 
 @dataclass(frozen=True)
@@ -100,4 +107,5 @@ class TransposeEndsPass(ModulePass):
         calls = CallGraph(op)
         for function in functions_in(op, graph.FuncOp):
             if not calls.sites[function]:
-                _transpose_ends(function, loop.schedules_in(op, loop.SCHEDULES))
+                pattern = TransposeEnds(loop.schedules_in(op, loop.SCHEDULES))
+                apply_patterns(function, pattern, repeat=False)
