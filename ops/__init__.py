@@ -25,6 +25,7 @@ from .bits import (
     threefry,
     total_order,
 )
+from .blocks import dequantize_blocks, matmul_blocks
 from .convolution import (
     conv,
     conv1d,
@@ -166,6 +167,7 @@ from .normalization import (
     layer_norm,
     log_softmax,
     lrn,
+    rms_norm,
     softmax,
 )
 from .ordering import (

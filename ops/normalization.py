@@ -67,6 +67,16 @@ def _standardized(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:
     return centred * rsqrt(reductions.mean(square(centred), axes, keepdims=True) + eps)
 
 
+def _last_axes(function: str, x: Tensor, normalized_shape: Sequence[Size]) -> range:
+    shape = as_shape(normalized_shape)
+    reason = f"{function} needs {x} to end in the sizes {list(shape)}"
+    if len(shape) > x.ndim:
+        raise CompileError(reason)
+    for size, wanted in zip(reversed(x.shape), reversed(shape), strict=False):
+        require_equal(size, wanted, reason)
+    return range(x.ndim - len(shape), x.ndim)
+
+
 @operator
 @rounding_once
 def layer_norm(
@@ -77,13 +87,18 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardizes the last axes, of `normalized_shape`, and applies `weight` and `bias`."""
-    shape = as_shape(normalized_shape)
-    reason = f"layer_norm needs {x} to end in the sizes {list(shape)}"
-    if len(shape) > x.ndim:
-        raise CompileError(reason)
-    for size, wanted in zip(reversed(x.shape), reversed(shape), strict=False):
-        require_equal(size, wanted, reason)
-    return _affine(_standardized(x, range(x.ndim - len(shape), x.ndim), eps), weight, bias)
+    axes = _last_axes("layer_norm", x, normalized_shape)
+    return _affine(_standardized(x, axes, eps), weight, bias)
+
+
+@library_function
+@rounding_once
+def rms_norm(
+    x: Tensor, normalized_shape: Sequence[Size], weight: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Divides the last axes, of `normalized_shape`, by their root mean square. Applies `weight`."""
+    squares = reductions.mean(square(x), _last_axes("rms_norm", x, normalized_shape), keepdims=True)
+    return _affine(x * rsqrt(squares + eps), weight, None)
 
 
 @operator

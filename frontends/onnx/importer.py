@@ -33,11 +33,11 @@ from ...support.sizes.facts import equal
 from . import messages
 from .files import ModelFile, read_dtype
 from .functions import call_function, convert_function
-from .node import STANDARD, Converter, Node
+from .node import Converter, Node, kind_of
 from .precision import convert_in_single
 from .questions import MAX_NUMBERS, Questions
 from .schemas import listed_opset
-from .scopes import GraphScope, Model, kind_of, label
+from .scopes import GraphScope, Model, label
 from .structure import all_nodes, called_functions, callee_of, opset_of
 from .table import CONVERTERS, RANDOM, defined_by_functions
 
@@ -209,8 +209,7 @@ class _Importer:
         if not self._supports(kind):
             raise CompileError(f"its definition uses {kind}, which is not supported")
         try:
-            if node.proto.domain in STANDARD:
-                node.check_inputs()
+            node.check_inputs()
             return convert_in_single(CONVERTERS.get(kind, convert_function), node)
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
             # Converters take the specification's word for the types and lengths of attributes.

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .scopes import GraphScope
 
 STANDARD = ("", "ai.onnx")
+MICROSOFT = "com.microsoft."
+"""What the name of one of ONNX Runtime's own operators starts with, in a table of converters."""
 _REQUIRED: Any = object()
 _ATTRIBUTE_FIELDS = {
     "FLOAT": "f",
@@ -31,6 +33,11 @@ _ATTRIBUTE_FIELDS = {
     "TYPE_PROTO": "tp",
 }
 """The field that holds each type of attribute. That of a list has the name of its type."""
+
+
+def kind_of(node: messages.NodeProto) -> str:
+    """The name of a node's operator, after its domain unless that is the standard's."""
+    return node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
 
 
 class Node:
@@ -52,7 +59,7 @@ class Node:
 
     @property
     def signature(self) -> Signature:
-        return signature_for(self.kind, self.opset)
+        return signature_for(kind_of(self.proto), self.opset)
 
     def tensors(self) -> Iterator[Tensor]:
         """All among its declared inputs, also those in sequences."""
@@ -91,6 +98,10 @@ class Node:
         if isinstance(value, list):
             raise CompileError(f"input {position} of {self.kind} must be a tensor, not a sequence")
         return value
+
+    def as_declared(self, position: int) -> Tensor:
+        """An input in the model's dtype, for a converter that keeps a large weight in 16 bits."""
+        return self[position] if self.optional(position) is None else self.declared[position]
 
     def sequence(self, position: int) -> list[Tensor]:
         if not isinstance(value := self.operands[position], list):

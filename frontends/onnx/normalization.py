@@ -9,7 +9,7 @@ from ...lang.tensor import Tensor
 from ...ops.precision import as_dtype
 from ...ops.shapes import normalize_axis
 from .files import read_dtype
-from .node import Node, Table
+from .node import MICROSOFT, Node, Table
 
 table = Table()
 
@@ -54,6 +54,39 @@ def layer_normalization(node: Node) -> Sequence[Tensor]:
         return [result]
     mean, variance = ops.mean(x, axes, keepdims=True), ops.var(x, axes, keepdims=True)
     return result, as_dtype(mean, stash), as_dtype(ops.rsqrt(variance + epsilon), stash)
+
+
+@table.converts("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(node: Node) -> Sequence[Tensor]:
+    x, scale, epsilon = node[0], node[1], node.attribute("epsilon", 1e-5)
+    axes = range(normalize_axis(node.attribute("axis", -1), x.ndim), x.ndim)
+    stash = read_dtype(node.attribute("stash_type", 1))
+    result = as_dtype(ops.rms_norm(x, x.shape[axes.start :], scale, epsilon), scale.dtype)
+    if node.first_output_only:
+        return [result]
+    squares = ops.mean(ops.square(x), axes, keepdims=True)
+    return result, as_dtype(ops.rsqrt(squares + epsilon), stash)
+
+
+@table.converts(
+    MICROSOFT + "SkipLayerNormalization", MICROSOFT + "SkipSimplifiedLayerNormalization"
+)
+def skip_normalization(node: Node) -> Sequence[Tensor | None]:
+    """Normalizes `input + skip + bias`. It also gives the statistics, and that sum."""
+    is_centred, epsilon = node.kind == "SkipLayerNormalization", node.attribute("epsilon", 1e-12)
+    x, bias = node[0], node.optional(4 if is_centred else 3)
+    total = (x if bias is None else x + bias) + ops.broadcast_to(node[1], x.shape)
+    if is_centred:
+        result = ops.layer_norm(total, x.shape[-1:], node[2], node.optional(3), epsilon)
+    else:
+        result = ops.rms_norm(total, x.shape[-1:], node[2], epsilon)
+    if not any(node.proto.output[1:3]):
+        return result, None, None, total
+    mean = (
+        ops.mean(total, -1, keepdims=True) if is_centred else ops.zeros((*x.shape[:-1], 1), x.dtype)
+    )
+    variance = ops.mean(ops.square(total - mean), -1, keepdims=True)
+    return result, mean, ops.rsqrt(variance + epsilon), total
 
 
 @table.converts("MeanVarianceNormalization")

@@ -16,12 +16,11 @@ from ...ops.scaled import IntegerSums, Quantized, ScaledSums, unless_zero
 from ...ops.shapes import normalize_axis, replaced
 from ...support.dtypes import DType
 from .files import read_dtype
-from .node import Converter, Node, Table
+from .node import MICROSOFT, Converter, Node, Table
 from .precision import declared_as, widened
 from .windows import conv_options, window_options
 
 table = Table()
-_CONTRIB = "com.microsoft."
 
 
 def _operand(node: Node, position: int, axis: int = -1) -> Quantized:
@@ -71,7 +70,7 @@ def _parameters(node: Node, zero: Tensor | None) -> list[Any]:
     return [_along(widened(each), node[0], axis, block) for each in (node.optional(1), zero)]
 
 
-@table.converts("QuantizeLinear", _CONTRIB + "QuantizeLinear")
+@table.converts("QuantizeLinear", MICROSOFT + "QuantizeLinear")
 def quantize_linear(node: Node) -> Tensor:
     node.ignore("saturate")  # it concerns only 8-bit floats
     (scale, zero), code = _parameters(node, node.optional(2)), node.attribute("output_dtype", 0)
@@ -81,7 +80,7 @@ def quantize_linear(node: Node) -> Tensor:
     return ops.quantize(x, scale, 0 if zero is None else zero, dtype)
 
 
-@table.converts("DequantizeLinear", _CONTRIB + "DequantizeLinear")
+@table.converts("DequantizeLinear", MICROSOFT + "DequantizeLinear")
 def dequantize_linear(node: Node) -> Tensor:
     scale, zero = _parameters(node, unless_zero(node.optional(2)))
     code = node.attribute("output_dtype", 0)
@@ -131,7 +130,7 @@ def qlinear_conv(node: Node) -> Tensor:
     return product.requantized(node[6], node[7])
 
 
-@table.converts(_CONTRIB + "QGemm")
+@table.converts(MICROSOFT + "QGemm")
 def qgemm(node: Node) -> Tensor:
     flips = node.attribute("transA", 0), node.attribute("transB", 0)
     a, b = _operand(node, 0), _operand(node, 3, 0 if flips[1] else 1)
@@ -175,16 +174,16 @@ for _kind, _converter in {
     "AveragePool": _through_floats(_average_pool),
     "GlobalAveragePool": _through_floats(_average_pool),
 }.items():
-    table[f"{_CONTRIB}QLinear{_kind}"] = _converter
+    table[f"{MICROSOFT}QLinear{_kind}"] = _converter
 
 
-@table.converts(_CONTRIB + "QLinearConcat")
+@table.converts(MICROSOFT + "QLinearConcat")
 def qlinear_concat(node: Node) -> Tensor:
     parts = [_operand(node, position).real for position in range(2, len(node.operands), 3)]
     return _requantized(ops.concatenate(parts, node.attribute("axis")), node, 0, node[2].dtype)
 
 
-@table.converts(_CONTRIB + "QLinearWhere")
+@table.converts(MICROSOFT + "QLinearWhere")
 def qlinear_where(node: Node) -> Tensor:
     chosen = ops.where(node[0], _operand(node, 1).real, _operand(node, 4).real)
     return _requantized(chosen, node, 7, node[1].dtype)

@@ -2,6 +2,7 @@
 
 Every node needs its operator's signature. Those come from `signatures.txt`, so that most imports
 do without the `onnx` package. It is asked for anything newer, and for all else about an operator.
+The operators that ONNX Runtime adds to the standard are listed in `contrib.txt`.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from onnx.defs import OpSchema
 
 TABLE = Path(__file__).with_name("signatures.txt")
+CONTRIB_TABLE = Path(__file__).with_name("contrib.txt")
 _REPEATED, _MIXED = "*", "?"
 
 
@@ -73,6 +75,14 @@ def _table() -> _Table:
     return _Table(int(heading.split()[-1]), dict(signatures))
 
 
+@cache
+def contrib_signatures() -> Mapping[str, Signature]:
+    """Those of ONNX Runtime's own operators, which have no versions. A name includes its domain."""
+    rows = (row.split("->") for row in CONTRIB_TABLE.read_text().splitlines()[1:])
+    words = ((before.split(), after.split()) for before, after in rows)
+    return {kind: Signature(tuple(inputs), tuple(outputs)) for (kind, *inputs), outputs in words}
+
+
 def listed_opset() -> int:
     """The newest opset that needs no look at the installed `onnx`."""
     return _table().newest
@@ -88,6 +98,8 @@ def newest_opset() -> int:
 @cache
 def signature_for(kind: str, opset: int) -> Signature:
     versions = _table().signatures.get(kind)
+    if versions is None and kind in contrib_signatures():
+        return contrib_signatures()[kind]
     if versions is None or opset > listed_opset():
         return Signature.of(schema_for(kind, opset))
     return versions[max((x for x in versions if x <= opset), default=min(versions))]

@@ -20,16 +20,12 @@ from ...support.dtypes import DType, TensorSpec
 from ...support.errors import CompileError, ValuesNeededError, located
 from . import messages
 from .files import read_sparse_tensor, read_tensor
-from .node import STANDARD, Node
+from .node import Node
 from .questions import Questions
 
 
 def label(node: messages.NodeProto, position: int) -> str:
     return node.name or f"{node.op_type} #{position}"
-
-
-def kind_of(node: messages.NodeProto) -> str:
-    return node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
 
 
 @dataclass

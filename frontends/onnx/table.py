@@ -7,6 +7,7 @@ from functools import cache
 
 from ...support.process.forks import importing
 from . import (
+    blocks,
     control,
     elementwise,
     indexing,
@@ -25,7 +26,7 @@ from .node import Converter
 
 _FAMILIES = (
     *(elementwise, shapes, indexing, reductions, layers, normalization, recurrent),
-    *(quantized, resampling, vision, signals, control, sequences),
+    *(quantized, blocks, resampling, vision, signals, control, sequences),
 )
 CONVERTERS: Mapping[str, Converter] = {k: v for x in _FAMILIES for k, v in x.table.items()}
 

@@ -65,10 +65,11 @@ class Net:
         return self.weights[-1].name
 
     def node(self, kind, *inputs, outputs=1, **attributes):
-        """None leaves an optional input out."""
+        """None leaves an optional input out. A kind may start with its domain."""
+        domain, _, kind = kind.rpartition(".")
         inputs = ["" if x is None else x if isinstance(x, str) else self.weight(x) for x in inputs]
         names = [f"{kind}{len(self.nodes)}_{position}" for position in range(outputs)]
-        self.nodes.append(helper.make_node(kind, inputs, names, **attributes))
+        self.nodes.append(helper.make_node(kind, inputs, names, domain=domain, **attributes))
         return names[0] if outputs == 1 else names
 
     def output(self, kind, *inputs, **attributes):
@@ -85,6 +86,7 @@ class Net:
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
         graph = helper.make_graph(self.nodes, "net", inputs, outputs, self.weights)
         opsets = [helper.make_opsetid("", self.opset)]
+        opsets += [helper.make_opsetid(x, 1) for x in sorted({x.domain for x in self.nodes} - {""})]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def save(self, path, **options):

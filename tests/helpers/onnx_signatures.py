@@ -1,8 +1,11 @@
-"""Writes the importer's table of signatures from the installed `onnx`."""
+"""Writes the importer's tables of signatures from the installed `onnx` and `onnxruntime`."""
+
+from types import SimpleNamespace
 
 from onnx import defs
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
-from lamina.frontends.onnx.schemas import TABLE, Signature, schema_for
+from lamina.frontends.onnx.schemas import CONTRIB_TABLE, TABLE, Signature, schema_for
 
 OLDEST = 7
 
@@ -25,5 +28,28 @@ def text():
     return "\n".join((*rows, ""))
 
 
+def contrib_signature(schema):
+    def renamed(parameters):
+        return [
+            SimpleNamespace(type_str=x.typeStr, is_homogeneous=x.isHomogeneous) for x in parameters
+        ]
+
+    inputs, outputs = renamed(schema.inputs), renamed(schema.outputs)
+    return Signature.of(SimpleNamespace(inputs=inputs, outputs=outputs, max_input=schema.max_input))
+
+
+def contrib_text():
+    rows = []
+    for schema in runtime.get_all_operator_schema():
+        if schema.domain == "com.microsoft" or schema.name == "SimplifiedLayerNormalization":
+            kind, signature = (
+                f"{schema.domain}.{schema.name}".lstrip("."),
+                contrib_signature(schema),
+            )
+            rows.append(" ".join((kind, *signature.inputs, "->", *signature.outputs)))
+    return "\n".join(("# `make docs` writes this file.", *sorted(rows), ""))
+
+
 if __name__ == "__main__":
     TABLE.write_text(text())
+    CONTRIB_TABLE.write_text(contrib_text())
