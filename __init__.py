@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from .support.llvm.options import LLVMOptions
 
 bool_ = _DType.bool
-i8, i16, i32, i64 = _DType.i8, _DType.i16, _DType.i32, _DType.i64
-u8, u16, u32, u64 = _DType.u8, _DType.u16, _DType.u32, _DType.u64
+i4, i8, i16, i32, i64 = _DType.i4, _DType.i8, _DType.i16, _DType.i32, _DType.i64
+u4, u8, u16, u32, u64 = _DType.u4, _DType.u8, _DType.u16, _DType.u32, _DType.u64
 f16, bf16, f32, f64 = _DType.f16, _DType.bf16, _DType.f32, _DType.f64
 
 _HOMES = {
@@ -75,9 +75,9 @@ __all__ = [
     "Backend", "Code", "CompileError", "DeviceError", "Extension", "InputError", "LLVMOptions",
     "LaminaError", "Pipeline", "PipelineStep", "Program", "Region", "Schedule", "ScheduleError",
     "array_api", "authoring", "bf16", "bool_", "call", "compile", "compute", "cond", "dim",
-    "extern", "f16", "f32", "f64", "from_torch", "graph", "grid", "i8", "i16", "i32", "i64",
+    "extern", "f16", "f32", "f64", "from_torch", "graph", "grid", "i4", "i8", "i16", "i32", "i64",
     "interpret", "kernel", "load", "loop", "onnx_backend", "operator", "ops", "parallel", "pattern",
-    "prange", "primitive", "reduce", "tune", "u8", "u16", "u32", "u64",
+    "prange", "primitive", "reduce", "tune", "u4", "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 

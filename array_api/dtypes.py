@@ -121,5 +121,5 @@ class NamespaceInfo:
     def dtypes(self, *, device: Any = None, kind: _Kind | None = None) -> dict[str, DType]:
         """By name, the standard's dtypes that Lamina has, or those of one `kind`."""
         check_device(device)
-        standard = (dtype for dtype in DType if not dtype.is_half)
+        standard = (dtype for dtype in DType if not (dtype.is_half or dtype.is_nibble))
         return {dtype.value: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}

@@ -1,4 +1,4 @@
-"""Brings IR text of version 1 up to date."""
+"""Brings the IR text of earlier releases up to date."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import ClassVar
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Attribute, Operation
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr, i16
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     AnyAttr,
     IRDLOperation,
@@ -17,15 +17,22 @@ from xdsl.irdl import (
     prop_def,
     result_def,
 )
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.utils.exceptions import VerifyException
 
+from ..support.dtypes import DType
 from ..support.errors import blaming
-from . import llvm_ops, loop, primitives
+from . import graph, llvm_ops, loop, primitives
+from .attributes import ShapedType
+from .compute.expressions import Apply, Load
+from .compute.stage import Stage
 from .functions import Call, Function
 from .interfaces.calls import Inlining
 from .locations import located_at
+from .loop.structured import Compute
 from .primitives.comparisons import CompareOp, Predicate
 from .primitives.conversions import Conversion, ConvertOp
+from .scalars import array_attr, attr_array, ir_type, lanes_of
 
 _SPELLED_AS_STRINGS: Mapping[tuple[type[Operation], str], Callable[[str], Attribute]] = {
     (loop.ForOp, "kind"): lambda text: loop.ModeAttr(loop.Mode(text)),
@@ -74,11 +81,66 @@ def _moved(op: Operation) -> Operation:
     )
 
 
-def upgrade(module: ModuleOp) -> None:
-    """Rewrites a module that was read from version 1 text, in place.
+def _reinterpreted(value: SSAValue, dtype: DType, at: InsertPoint) -> SSAValue:
+    """The same bits as another dtype. It adds a bitcast, unless it can undo one."""
+    type, cast = ir_type(dtype, lanes_of(value.type)), value.owner
+    if isinstance(cast, ConvertOp) and cast.kind.data is Conversion.BITCAST:
+        value = cast.operand
+    if value.type == type:
+        return value
+    result = primitives.BITCAST.spelling.build([value], type)
+    Rewriter.insert_op(result.op, at)
+    return result
 
-    Version 1 kept some properties among the attributes, and wrote others as strings.
+
+def _half_as_bits(type: Attribute, holder: Attribute) -> DType | None:
+    """The dtype of a tensor or a buffer, if that is a 16-bit float whose element is an `i16`."""
+    if not isinstance(holder, ShapedType) or not holder.spec.dtype.is_half:
+        return None
+    return holder.spec.dtype if type == i16 or getattr(type, "element_type", None) == i16 else None
+
+
+def _retype_halves(op: Operation) -> None:
+    """Gives its own type to a 16-bit float that an op loads, stores, yields or passes as bits."""
+    match op:
+        case loop.LoadOp() if dtype := _half_as_bits(op.result.type, op.source.type):
+            uses, type = list(op.result.uses), ir_type(dtype, lanes_of(op.result.type))
+            value = Rewriter.replace_value_with_new_type(op.result, type)
+            bits = _reinterpreted(value, DType.i16, InsertPoint.after(op))
+            for use in uses:
+                use.operation.operands[use.index] = bits
+            if isinstance(op.fill, IntegerAttr) and op.fill.type == i16:
+                op.fill = array_attr(attr_array(op.fill).view(dtype.numpy))
+        case loop.StoreOp() if dtype := _half_as_bits(op.value.type, op.target.type):
+            op.operands[0] = _reinterpreted(op.value, dtype, InsertPoint.before(op))
+        case loop.YieldOp() if isinstance(stage := op.parent_op(), Compute) and op.operands:
+            if dtype := _half_as_bits(op.operands[0].type, stage.output.type):
+                op.operands[0] = _reinterpreted(op.operands[0], dtype, InsertPoint.before(op))
+        case _:
+            pass
+
+
+def _pass_halves_as_bits(call: graph.CallOp, callee: Function) -> None:
+    """Adds a stage that gives its bits, where a 16-bit float is passed for a kernel's `i16`."""
+    for position, (operand, type) in enumerate(
+        zip(call.operands, callee.block.arg_types, strict=False)
+    ):
+        if dtype := _half_as_bits(type, operand.type):
+            bits = Apply(DType.i16, primitives.BITCAST, (Load(dtype, operand, ()),))
+            stage = graph.ComputeOp.of(
+                Stage(DType.i16, (), bits), graph.TensorType.of(DType.i16[()])
+            )
+            Rewriter.insert_op(stage, InsertPoint.before(call))
+            call.operands[position] = stage.result
+
+
+def upgrade(module: ModuleOp) -> None:
+    """Rewrites a module that was read from an earlier release's text, in place.
+
+    Version 1 kept some properties among the attributes, and wrote others as strings. It and the
+    first texts of version 2 have an `i16` for each 16-bit float.
     """
+    calls = list[graph.CallOp]()
     for op in list(module.walk()):
         if type(op) in OLD_OPS:
             with located_at(op), blaming(op.name):
@@ -91,3 +153,12 @@ def upgrade(module: ModuleOp) -> None:
             if isinstance(value, StringAttr) and (read := _SPELLED_AS_STRINGS.get((type(op), key))):
                 with suppress(KeyError, ValueError):  # the verifier reports it
                     op.properties[key] = read(value.data)
+        with suppress(IndexError, ValueError, VerifyException):  # the verifier reports it
+            _retype_halves(op)
+        if isinstance(op, graph.CallOp) and isinstance(op.properties.get("callee"), SymbolRefAttr):
+            calls.append(op)
+    defined = {op.properties.get("sym_name"): op for op in module.ops} if calls else {}
+    for call in calls:
+        callee = defined.get(call.callee.root_reference)
+        if isinstance(callee, loop.FuncOp) and callee.regions and callee.regions[0].blocks:
+            _pass_halves_as_bits(call, callee)

@@ -13,15 +13,20 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..support.dtypes import DType
 
+_FLOATS = {
+    DType.f16: builtin.f16,
+    DType.bf16: builtin.bf16,
+    DType.f32: builtin.f32,
+    DType.f64: builtin.f64,
+}
+
 
 @cache
 def ir_type(dtype: DType, lanes: int | None = None) -> Attribute:
     """The IR's type for a scalar of this dtype, or for a vector of `lanes` of them."""
     if lanes is not None:
         return VectorType(ir_type(dtype), [lanes])
-    if dtype.signless.kind == "f":
-        return {DType.f32: builtin.f32, DType.f64: builtin.f64}[dtype]
-    return IntegerType(dtype.bits)
+    return _FLOATS.get(dtype) or IntegerType(dtype.bits)
 
 
 _DTYPES = {ir_type(dtype): dtype.signless for dtype in DType}
@@ -56,6 +61,12 @@ def dtype_of(type: Attribute) -> DType:
 def lanes_of(type: Attribute) -> int | None:
     """The length of a vector type, or None for a scalar type."""
     return unpack_type(type)[1]
+
+
+def container_type(type: Attribute) -> Attribute:
+    """The type that holds a scalar or a vector in the `llvm` dialect, by `DType.container`."""
+    dtype, lanes = unpack_type(type)
+    return ir_type(dtype.container, lanes)
 
 
 def array_attr(value: np.ndarray) -> IntegerAttr | FloatAttr:

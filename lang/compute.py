@@ -15,7 +15,7 @@ from ..support.sizes import Size
 from ..support.sizes.axes import Axis
 from ..support.sizes.facts import Condition
 from . import scalar
-from .scalar import Scalar, as_scalar
+from .scalar import Scalar, as_scalar, check_arithmetic
 from .tensor import Tensor
 from .tracer import Tracer
 
@@ -65,6 +65,7 @@ def reduce(kind: str, extent: Any, body: Callable[..., Any]) -> Scalar:
         term = _trace(body, axes)
     if term.dtype is DType.bool and kind in ("sum", "prod"):
         term = term.astype(DType.i64)
+    check_arithmetic(term.dtype)
     dtype, term = term.dtype, term.astype(DType.f32) if term.dtype.is_half else term
     combiner, expr = _COMBINERS[kind][term.dtype.kind], term.expr
     if isinstance(expr, Reduce) and expr.combiner is combiner:

@@ -72,7 +72,7 @@ from ..support.sizes import Size, Symbolic
 from ..support.sizes.comparisons import Comparison
 from ..support.sizes.facts import Condition, Facts
 from ..support.sizes.magnitudes import Magnitudes, wrapped
-from . import halves
+from . import narrow
 from .tracer import Tracer, known_facts
 
 MAX_WEIGHT = 100
@@ -126,26 +126,43 @@ def promote(*values: Any, at_least: Any = np.bool_) -> list[Scalar]:
             return 0.0
         if scalar.dtype.is_half:  # NumPy has no rules for bfloat16
             return np.float16
+        if scalar.dtype.is_nibble:
+            return np.int8 if scalar.dtype.kind == "i" else np.uint8
         return 0 if scalar.weak and (wide or isinstance(scalar.size, int)) else scalar.dtype.numpy
 
     dtype = DType.of(np.result_type(np.result_type(*map(vote, scalars)), at_least))
     if dtype.is_half:
-        narrow = {scalar.dtype for scalar in scalars if scalar.dtype.is_half}
-        dtype = narrow.pop() if len(narrow) == 1 else DType.f32
+        halves = {scalar.dtype for scalar in scalars if scalar.dtype.is_half}
+        dtype = halves.pop() if len(halves) == 1 else DType.f32
+    elif dtype.bits == 8 and len(own := {x.dtype for x in scalars if not x.weak}) == 1:
+        dtype = next((each for each in own if each.is_nibble), dtype)
     for scalar in scalars:
         if isinstance(value := scalar.size, int) and dtype.kind in "iu":
-            limits = np.iinfo(dtype.numpy)
-            if scalar.weak and not limits.min <= value <= limits.max:
+            lowest, highest = dtype.limits
+            if scalar.weak and not lowest <= value <= highest:
                 raise CompileError(f"{value} does not fit in {dtype}")
     weak = all(scalar.weak for scalar in scalars)
     return [Scalar(scalar.astype(dtype).expr, dtype, weak) for scalar in scalars]
 
 
+def _computed_in(dtype: DType) -> DType | None:
+    """The dtype that a narrow one is widened to before any other operation, or else None."""
+    return DType.f32 if dtype.is_half else DType.i32 if dtype.is_nibble else None
+
+
+def check_arithmetic(dtype: DType) -> None:
+    """Refuses a dtype that is only for storage."""
+    if dtype.is_nibble:
+        raise CompileError(f"{dtype} has no arithmetic; convert it first, as with astype")
+
+
 def primitive(record: Primitive, *arguments: Scalar) -> Scalar:
     """Applies a primitive to scalars of one dtype."""
     last = arguments[-1]
-    if last.dtype.is_half:
-        result = primitive(record, *map(halves.widened, arguments))
+    if not record.is_comparison:
+        check_arithmetic(last.dtype)
+    if wide := _computed_in(last.dtype):
+        result = primitive(record, *(argument.astype(wide) for argument in arguments))
         return result if result.dtype is DType.bool else result.astype(last.dtype)
     expr = apply(record, *(argument.expr for argument in arguments))
     if expr.dtype is DType.bool:
@@ -242,7 +259,7 @@ def _divided_sizes(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Sc
 def _divmod(a: Any, b: Any) -> tuple[Scalar, Scalar]:
     a, b = promote(a, b)
     if a.dtype.is_half:
-        quotient, rest = _divmod(halves.widened(a), halves.widened(b))
+        quotient, rest = _divmod(a.astype(DType.f32), b.astype(DType.f32))
         return quotient.astype(a.dtype), rest.astype(a.dtype)
     if a.dtype.kind == "b":
         a, b = a.astype(DType.i8), b.astype(DType.i8)
@@ -393,18 +410,18 @@ class Scalar:
     def astype(self, dtype: Any) -> Scalar:
         """Converts it to another dtype. A float saturates as an integer, and NaN gives 0."""
         dtype, constant = DType.of(dtype), self.constant
-        if dtype.signless is self.dtype.signless and (
-            dtype is self.dtype or "f" not in (dtype.kind, self.dtype.kind)
-        ):
+        if dtype.signless is self.dtype.signless:
             return Scalar(self.expr, dtype)
         if constant is not None and (self.dtype.kind != "f" or dtype.kind == "f"):
             return Scalar(Literal.of(constant, dtype), dtype)
         if dtype is DType.bool:
             return not_equal(self, 0)
-        if self.dtype.is_half:
-            return halves.widened(self).astype(dtype)
+        if (wide := _computed_in(self.dtype)) and dtype is not wide:
+            return self.astype(wide).astype(dtype)
         if dtype.is_half:
-            return halves.narrowed(self, dtype)
+            return narrow.to_half(self, dtype)
+        if dtype.is_nibble:
+            return narrow.to_nibble(self, dtype)
         return Scalar(Apply(dtype.signless, _conversion(self.dtype, dtype), (self.expr,)), dtype)
 
     def bitcast(self, dtype: DType) -> Scalar:

@@ -24,6 +24,7 @@ from .bits import (
     reduce_precision,
     threefry,
     total_order,
+    unpack_nibbles,
 )
 from .blocks import dequantize_blocks, matmul_blocks
 from .convolution import (

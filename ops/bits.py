@@ -7,10 +7,14 @@ from typing import Any
 from ..dialects.primitives.bits import CTLZ, CTPOP
 from ..dialects.primitives.integers import MULHSI, MULHUI
 from ..lang import scalar
+from ..lang.compute import compute
+from ..lang.operator import operator
 from ..lang.scalar import Scalar, as_scalar, promote, where
+from ..lang.tensor import Tensor
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from .elementwise import elementwise
+from .shapes import element, normalize_axis, replaced
 
 _FRACTION_BITS = {DType.f16: 10, DType.bf16: 7, DType.f32: 23, DType.f64: 52}
 
@@ -31,6 +35,23 @@ def count_leading_zeros(x: Any) -> Scalar:
 def multiply_high(a: Any, b: Any) -> Scalar:
     """The upper half of the exact product of two integers."""
     return scalar.binary("multiply_high", {"i": MULHSI, "u": MULHUI}, a, b)
+
+
+@operator
+def unpack_nibbles(x: Tensor, axis: int = -1, dtype: Any = DType.u4) -> Tensor:
+    """Splits each byte of `x` into two 4-bit integers, the low half first. The axis doubles.
+
+    `dtype` is `u4`, or `i4` to read each as a two's complement.
+    """
+    dtype, axis = DType.of(dtype), normalize_axis(axis, x.ndim)
+    if x.dtype.bits != 8 or not dtype.is_nibble:
+        raise CompileError(f"unpack_nibbles takes bytes to i4 or u4, and not {x} to {dtype}")
+
+    def body(*at: Scalar) -> Scalar:
+        byte = element(x, replaced(at, axis, at[axis] // 2)).astype(DType.i32)
+        return (byte >> (at[axis] % 2 * 4).astype(DType.i32)).astype(dtype)
+
+    return compute(replaced(x.shape, axis, 2 * x.shape[axis]), body)
 
 
 def _integer(function: str, x: Any) -> Scalar:

@@ -51,6 +51,8 @@ def primitive(
             raise CompileError(f"it takes from 1 to {len(ascii_lowercase)} operands")
         if any(dtype.is_half for dtype in (*dtypes, returned)):
             raise CompileError("it cannot take or give a 16-bit float; use f32, or the bits as u16")
+        if any(dtype.is_nibble for dtype in (*dtypes, returned)):
+            raise CompileError("it cannot take or give a 4-bit integer; use i8 or u8")
         if not callable(evaluate) or not all(isinstance(x, str | None) for x in (c, opencl)):
             raise CompileError("evaluate is a function, and c and opencl are text")
         if not all(callable(x) or isinstance(x, str | None) for x in (llvm, ptx)):

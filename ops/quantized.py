@@ -48,12 +48,9 @@ def quantize(x: Any, scale: Any, zero_point: Any = 0, dtype: Any = DType.u8) -> 
     """`rint(x / scale) + zero_point`, saturated. NaN gives the lowest value."""
     dtype, steps = DType.of(dtype), scalar.divide(x, scale).astype(DType.f32)
     if dtype.kind not in "iu" or dtype.bits > 16:
-        raise CompileError(f"quantize gives integers of 8 or 16 bits, and not {dtype}")
-    limits, zero = (
-        np.iinfo(dtype.numpy),
-        clip(as_scalar(zero_point).astype(_I32), -_BEYOND, _BEYOND),
-    )
-    low, high = ((limit - zero).astype(DType.f32) for limit in (limits.min, limits.max))
+        raise CompileError(f"quantize gives integers of 4, 8 or 16 bits, and not {dtype}")
+    zero = clip(as_scalar(zero_point).astype(_I32), -_BEYOND, _BEYOND)
+    low, high = ((limit - zero).astype(DType.f32) for limit in dtype.limits)
     steps = scalar.where(steps > low, steps, low)
     steps = scalar.where(steps < high, steps, high)
     return ((steps + _ROUNDER).bitcast(_I32) + zero).astype(dtype)

@@ -65,9 +65,9 @@ def variable(unknown: Variable) -> str:
 
 
 def type_name(dtype: DType) -> str:
-    """The C type of an element in memory. A bool takes a byte, and a half float is its bits."""
-    if dtype.is_half:
-        return "uint16_t"
+    """The C type of an element in memory. A bool takes a byte, and a narrow type is its bits."""
+    if dtype.is_half or dtype.is_nibble:
+        return f"uint{8 * dtype.itemsize}_t"
     special = {DType.f32: "float", DType.f64: "double", DType.bool: "uint8_t"}
     return special.get(dtype) or f"{dtype.value}_t"
 

@@ -20,6 +20,8 @@ MAX_RANK = 32
 MAX_EXPANDED_BYTES = 1 << 32
 _MAX_ELEMENTS = 2**59
 """The most elements in a tensor, so that no offset in bytes overflows."""
+_FROM_ML_DTYPES = ("bfloat16", "int4", "uint4")
+"""The dtypes that NumPy knows only once `ml_dtypes` has been imported."""
 
 
 class DType(Enum):
@@ -30,10 +32,12 @@ class DType(Enum):
     """
 
     bool = "bool"
+    i4 = "int4"
     i8 = "int8"
     i16 = "int16"
     i32 = "int32"
     i64 = "int64"
+    u4 = "uint4"
     u8 = "uint8"
     u16 = "uint16"
     u32 = "uint32"
@@ -53,9 +57,8 @@ class DType(Enum):
         if isinstance(dtype, np.dtype) and (found := _BY_NUMPY.get(dtype)):
             return found
         try:
-            return DType(
-                dtype if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype).name
-            )
+            is_named = isinstance(dtype, str) and dtype in _FROM_ML_DTYPES
+            return DType(dtype if is_named else np.dtype(dtype).name)
         except (TypeError, ValueError):
             known = ", ".join(member.value for member in DType)
             raise CompileError(f"the dtype {dtype} is not supported; use one of {known}") from None
@@ -63,7 +66,7 @@ class DType(Enum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy dtype."""
-        if self is DType.bf16:
+        if self.value in _FROM_ML_DTYPES:
             with importing():
                 import ml_dtypes  # noqa: F401  (slow to import; it gives NumPy the name)
         return np.dtype(self.value)
@@ -74,24 +77,44 @@ class DType(Enum):
         return self in (DType.f16, DType.bf16)
 
     @cached_property
+    def is_nibble(self) -> builtins.bool:
+        """Whether it is a 4-bit integer, which is stored and converted, and has no arithmetic."""
+        return self in (DType.i4, DType.u4)
+
+    @cached_property
     def kind(self) -> str:
         """NumPy's letter for its kind: `b`, `i`, `u` or `f`."""
-        return "f" if self.is_half else self.numpy.kind
+        return "f" if self.is_half else self.name[0]
 
     @cached_property
     def itemsize(self) -> int:
-        """The bytes that an element takes in memory."""
-        return 2 if self.is_half else self.numpy.itemsize
+        """The bytes that an element takes in memory. A bool or a 4-bit integer takes one."""
+        return -(-self.bits // 8)
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """The width of a value in the IR, which is 1 for a bool."""
-        return 1 if self is DType.bool else 8 * self.itemsize
+        return 1 if self is DType.bool else int(self.name.lstrip("biuf"))
 
     @cached_property
     def signless(self) -> DType:
-        """Its dtype in the IR, where an unsigned integer or a 16-bit float is a plain integer."""
-        return DType[f"i{self.bits}"] if self.kind == "u" or self.is_half else self
+        """Its dtype in the IR, where an unsigned integer is a plain integer."""
+        return DType[f"i{self.bits}"] if self.kind == "u" else self
+
+    @cached_property
+    def container(self) -> DType:
+        """The signless dtype that holds its bits in LLVM, which has little support for narrow ones.
+
+        That is `i16` for a 16-bit float. For a 4-bit integer it is `i8`, whose upper half is
+        ignored.
+        """
+        return DType[f"i{8 * self.itemsize}"] if self.is_half or self.is_nibble else self.signless
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """An integer's lowest value, and its highest."""
+        lowest = -(1 << (self.bits - 1)) if self.kind == "i" else 0
+        return lowest, lowest + (1 << self.bits) - 1
 
     def __getitem__(self, shape: Any) -> TensorSpec:
         sizes = shape if isinstance(shape, tuple) else (shape,)
@@ -107,7 +130,7 @@ class DType(Enum):
     __str__ = __repr__
 
 
-_BY_NUMPY = {each.numpy: each for each in DType if each is not DType.bf16}
+_BY_NUMPY = {each.numpy: each for each in DType if each.value not in _FROM_ML_DTYPES}
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class Rearrangement:
     fill: bytes | None
 
     def __call__(self, array: np.ndarray) -> np.ndarray:
-        grid, bits = Grid(self.axes), self.dtype.signless.numpy
+        grid, bits = Grid(self.axes), self.dtype.container.numpy
         shape = tuple(grid.extents.values())
         if 0 in shape:
             return np.zeros(shape, self.dtype.numpy)

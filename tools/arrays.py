@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from ..runtime.signature import Signature
-from ..support.dtypes import DType
 from ..support.errors import InputError, located
 from ..support.files import note_read, replacing
 from ..support.text import decode_text
@@ -49,13 +48,10 @@ def read_inputs(signature: Signature, arguments: Iterable[str]) -> dict[str, np.
         if repeated := found.keys() & inputs.keys():
             raise InputError(f"input {min(repeated)!r} is given twice")
         inputs |= found
-    for each in signature.inputs:  # a .npy file has no name for bfloat16
-        if (
-            each.spec.dtype is DType.bf16
-            and each.name in inputs
-            and inputs[each.name].dtype == "V2"
-        ):
-            inputs[each.name] = inputs[each.name].view(DType.bf16.numpy)
+    for each in signature.inputs:  # a .npy file has no name for the dtypes of `ml_dtypes`
+        dtype = each.spec.dtype.numpy
+        if dtype.kind == "V" and each.name in inputs and inputs[each.name].dtype == dtype.str:
+            inputs[each.name] = inputs[each.name].view(dtype)
     return inputs
 
 

@@ -28,6 +28,8 @@ def bracketed(text: str) -> str:
 
 
 def literal(value: Literal) -> str:
+    if value.dtype is not value.dtype.container:
+        return f"0x{value.raw[::-1].hex().upper()}"
     number, single = value.value, value.dtype is DType.f32
     if value.dtype.kind != "f":
         return "INT64_MIN" if number == -(2**63) else str(int(number))

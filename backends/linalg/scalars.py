@@ -45,6 +45,8 @@ def write_primitive(writer: Writer, record: Primitive, operands: Values, dtype: 
         return _saturated(writer, record, operands[0], dtype)
     if record is primitives.DOT:
         return _dot(writer, *operands)
+    if record is primitives.TRUNCF_FTZ:
+        return _plain(writer, primitives.TRUNCF, operands, dtype)
     if record is primitives.REMF:
         return writer.op("arith.remf", *operands)
     return _plain(writer, record, operands, dtype)

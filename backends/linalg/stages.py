@@ -118,16 +118,11 @@ def _generic(
 def write_retyped(
     writer: Writer, value: SSAValue, spec: TensorSpec, element: Attribute
 ) -> SSAValue:
-    """The same bits as another element type: an integer with a sign or none, or a 16-bit float."""
+    """The same bits as another element type: an integer with a sign, or with none."""
     output, rank = writer.empty(spec, element), len(spec.shape)
     inner = writer.inside(element_block((value, output)))
-    if spec.dtype.is_half:
-        result = inner.op("arith.bitcast", inner.block.args[0], type=element)
-    else:
-        result = inner.add(UnrealizedConversionCastOp.get(inner.block.args[:1], [element])).outputs[
-            0
-        ]
-    inner.add(linalg.YieldOp(result))
+    cast = inner.add(UnrealizedConversionCastOp.get(inner.block.args[:1], [element]))
+    inner.add(linalg.YieldOp(*cast.outputs))
     maps = [AffineMap.identity(rank)] * 2
     return writer.add(
         linalg.GenericOp.over([value], [output], maps, [False] * rank, inner.block)

@@ -40,6 +40,10 @@ def _type(type: Attribute) -> str:
     match type:
         case IntegerType():
             return f"i{type.bitwidth}"
+        case builtin.Float16Type():
+            return "half"
+        case builtin.BFloat16Type():
+            return "bfloat"
         case builtin.Float32Type():
             return "float"
         case builtin.Float64Type():

@@ -100,6 +100,11 @@ class Literal(Expr):
     def value(self) -> Any:
         return self.array.item()
 
+    @property
+    def in_container(self) -> Literal:
+        """The same bits, with the dtype that holds them in LLVM."""
+        return Literal(self.dtype.container, self.raw)
+
 
 def _literal(value: Any, dtype: DType) -> Literal:
     with np.errstate(all="ignore"):

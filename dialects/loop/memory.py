@@ -150,7 +150,7 @@ class ViewOp(IRDLOperation, ViewLike, HasFolderInterface):
 
     def verify_(self) -> None:
         source, result = buffer_of(self.source), buffer_of(self.result)
-        if source.spec.dtype.signless != result.spec.dtype.signless:
+        if len({(x.spec.dtype.container, x.spec.dtype.bits) for x in (source, result)}) > 1:
             raise VerifyException("a view keeps its source's dtype")
         if source.space != result.space:
             raise VerifyException("a view is in its source's memory")

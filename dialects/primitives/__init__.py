@@ -33,6 +33,7 @@ from .conversions import (
     FPTOUI,
     SITOFP,
     TRUNCF,
+    TRUNCF_FTZ,
     TRUNCI,
     UITOFP,
     ConversionAttr,

@@ -15,8 +15,9 @@ from xdsl.utils.str_enum import StrEnum
 
 from ...support.dtypes import DType
 from ..directives import DIRECTIVES
-from ..scalars import unpack_type
-from .forms import LLVMBuilder, c_expression, c_function, intrinsic, unary
+from ..scalars import container_type, dtype_of, unpack_type
+from . import halves
+from .forms import CBuilder, LLVMBuilder, c_expression, c_function, intrinsic, unary
 from .ops import PrimitiveOp
 from .record import FLOAT_DTYPES, INTEGER_DTYPES, Primitive, Signedness, Spelling, TypeRule
 
@@ -25,7 +26,7 @@ class Conversion(StrEnum):
     """A kind of conversion, under the name of the cast in `arith`."""
 
     EXTSI, EXTUI, TRUNCI = auto(), auto(), auto()
-    EXTF, TRUNCF = auto(), auto()
+    EXTF, TRUNCF, TRUNCF_FTZ = auto(), auto(), auto()
     SITOFP, UITOFP, FPTOSI, FPTOUI = auto(), auto(), auto(), auto()
     BITCAST = auto()
 
@@ -35,7 +36,7 @@ class ConversionAttr(EnumAttribute[Conversion], SpacedOpaqueSyntaxAttribute):
     """The kind of a `loop.convert`, under the name of the cast in `arith`.
 
     It is one of `extsi`, `extui`, `trunci`, `extf`, `truncf`, `sitofp`, `uitofp`, `fptosi`,
-    `fptoui` and `bitcast`.
+    `fptoui` and `bitcast`, or else `truncf_ftz`, which `arith` lacks.
     """
 
     name = "loop.conversion"
@@ -48,7 +49,9 @@ class ConvertOp(PrimitiveOp):
     `%y = loop.convert sitofp %x : f32`
 
     It means what the cast of that name in `arith` does, and also takes vectors. A float that is out
-    of an integer's range saturates, and NaN gives 0.
+    of an integer's range saturates, and NaN gives 0. An `f16` or a `bf16` converts to and from
+    `f32`, and an `i4` to and from `i32`. `truncf_ftz` is `truncf` to `bf16`, except that a
+    subnormal may give zero.
     """
 
     name = "loop.convert"
@@ -87,8 +90,20 @@ def _between(
     )
 
 
-_ALL = INTEGER_DTYPES + FLOAT_DTYPES
-_WIDER_INTEGER = _between("an integer to a wider one", INTEGER_DTYPES, INTEGER_DTYPES, int.__lt__)
+def _or_pairs(rule: TypeRule, *pairs: tuple[DType, DType]) -> TypeRule:
+    """The rule, with some more conversions, each given as a source and a result."""
+    return TypeRule(
+        f"{rule.description}, or {', '.join(f'{a} to {b}' for a, b in pairs)}",
+        lambda source: [*rule.results(source), *(b for a, b in pairs if a is source)],
+    )
+
+
+_HALVES = (DType.f16, DType.bf16)
+_ALL = (*INTEGER_DTYPES, *FLOAT_DTYPES, *_HALVES)
+_WIDER_INTEGER = _or_pairs(
+    _between("an integer to a wider one", INTEGER_DTYPES, INTEGER_DTYPES, int.__lt__),
+    (DType.i4, DType.i32),
+)
 _TO_FLOAT = _between("an integer to a float", INTEGER_DTYPES, FLOAT_DTYPES)
 _TO_INTEGER = _between("a float to an integer wider than i1", FLOAT_DTYPES, INTEGER_DTYPES[1:])
 
@@ -105,13 +120,42 @@ def _saturate(array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     return np.where(low, dtype.type(limits.min), np.where(high, dtype.type(limits.max), inside))
 
 
+def _llvm_signed(code: LLVMBuilder, type: Attribute, x: SSAValue) -> SSAValue:
+    if code.sources[0] is DType.i4:
+        return code.binary("ashr", code.binary("shl", code.unary("zext", x, type), 28), 28)
+    return code.unary("sext", x, type)
+
+
+def _llvm_unsigned(code: LLVMBuilder, type: Attribute, x: SSAValue) -> SSAValue:
+    wide = code.unary("zext", x, type)
+    return code.binary("and", wide, 15) if code.sources[0] is DType.i4 else wide
+
+
+def _llvm_low_bits(code: LLVMBuilder, type: Attribute, x: SSAValue) -> SSAValue:
+    kept = code.binary("and", x, 15) if dtype_of(type) is DType.i4 else x
+    return code.unary("trunc", kept, container_type(type))
+
+
+def _c_low_bits(c: CBuilder) -> str:
+    masks = {DType.bool: "({R})({0} & 1)", DType.i4: "({R})({0} & 15)"}
+    return c.expression(masks.get(c.result, "({R}){0}"))
+
+
+def _llvm_wider_float(code: LLVMBuilder, type: Attribute, x: SSAValue) -> SSAValue:
+    return (halves.llvm_widened if code.sources[0].is_half else unary("fpext"))(code, type, x)
+
+
+def _llvm_narrower_float(code: LLVMBuilder, type: Attribute, x: SSAValue) -> SSAValue:
+    return (halves.llvm_narrowed if dtype_of(type).is_half else unary("fptrunc"))(code, type, x)
+
+
 EXTSI = _conversion(
     arith.ExtSIOp,
     _WIDER_INTEGER,
     _same_value,
     signedness=Signedness.SIGNED,
-    llvm=unary("sext"),
-    c=c_expression("({R}){0}"),
+    llvm=_llvm_signed,
+    c=lambda c: c.expression("(({0} & 15) ^ 8) - 8" if c.sources[0].is_nibble else "({R}){0}"),
     on_sizes=lambda facts, a: a,
 )
 EXTUI = _conversion(
@@ -119,31 +163,49 @@ EXTUI = _conversion(
     _WIDER_INTEGER,
     _same_value,
     signedness=Signedness.UNSIGNED,
-    llvm=unary("zext"),
-    c=c_expression("({R})({U}){0}"),
+    llvm=_llvm_unsigned,
+    c=lambda c: c.expression("{0} & 15" if c.sources[0].is_nibble else "({R})({U}){0}"),
     on_sizes=lambda facts, a: a if a in (0, 1) else None,
 )
 TRUNCI = _conversion(
     arith.TruncIOp,
-    _between("an integer to a narrower one", INTEGER_DTYPES, INTEGER_DTYPES, int.__gt__),
+    _or_pairs(
+        _between("an integer to a narrower one", INTEGER_DTYPES, INTEGER_DTYPES, int.__gt__),
+        (DType.i32, DType.i4),
+    ),
     _same_value,
-    llvm=unary("trunc"),
-    c=lambda c: c.expression("({R})({0} & 1)" if c.result is DType.bool else "({R}){0}"),
+    llvm=_llvm_low_bits,
+    c=_c_low_bits,
     on_sizes=lambda facts, a: a,  # a size is required to fit in the type that holds it
 )
 EXTF = _conversion(
     arith.ExtFOp,
-    _between("a float to a wider one", FLOAT_DTYPES, FLOAT_DTYPES, int.__lt__),
+    _or_pairs(
+        _between("f32 to f64", FLOAT_DTYPES, FLOAT_DTYPES, int.__lt__),
+        *((half, DType.f32) for half in _HALVES),
+    ),
     _same_value,
-    llvm=unary("fpext"),
-    c=c_expression("({R}){0}"),
+    llvm=_llvm_wider_float,
+    c=lambda c: halves.c_widened(c) if c.sources[0].is_half else c.expression("({R}){0}"),
 )
 TRUNCF = _conversion(
     arith.TruncFOp,
-    _between("a float to a narrower one", FLOAT_DTYPES, FLOAT_DTYPES, int.__gt__),
+    _or_pairs(
+        _between("f64 to f32", FLOAT_DTYPES, FLOAT_DTYPES, int.__gt__),
+        *((DType.f32, half) for half in _HALVES),
+    ),
     _same_value,
-    llvm=unary("fptrunc"),
-    c=c_expression("({R}){0}"),
+    llvm=_llvm_narrower_float,
+    c=lambda c: halves.c_narrowed(c) if c.result.is_half else c.expression("({R}){0}"),
+)
+TRUNCF_FTZ = Primitive(
+    "truncf_ftz",
+    Spelling(ConvertOp, {"kind": ConversionAttr(Conversion.TRUNCF_FTZ)}),
+    _between("f32 to bf16", (DType.f32,), (DType.bf16,)),
+    _same_value,
+    is_conversion=True,
+    llvm=halves.llvm_flushed,
+    c=halves.c_narrowed,
 )
 SITOFP = _conversion(
     arith.SIToFPOp,
@@ -201,11 +263,15 @@ BITCAST = _conversion(
     arith.BitcastOp,
     _between("a value to another type of its width", _ALL, _ALL, int.__eq__),
     np.ndarray.view,
-    llvm=unary("bitcast"),
+    llvm=lambda code, type, x: code.unary("bitcast", x, container_type(type)),
     c=c_function("((union {{ {T} from; {R} to; }}){{a}}).to"),
     is_steep=True,
 )
 
 _CONVERSIONS = {
-    x.name: x for x in (EXTSI, EXTUI, TRUNCI, EXTF, TRUNCF, SITOFP, UITOFP, FPTOSI, FPTOUI, BITCAST)
+    x.name: x
+    for x in (
+        *(EXTSI, EXTUI, TRUNCI, EXTF, TRUNCF, TRUNCF_FTZ),
+        *(SITOFP, UITOFP, FPTOSI, FPTOUI, BITCAST),
+    )
 }

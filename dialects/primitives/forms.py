@@ -59,13 +59,21 @@ class LLVMBuilder(Instructions, Protocol):
         """The machine that the code is for."""
         ...
 
+    @property
+    def sources(self) -> Sequence[DType]:
+        """The operands' signless dtypes, which tell what an `i16` or an `i8` holds."""
+        ...
+
     def library(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
         """Calls the target's math library. `name` is that of C's function for doubles."""
         ...
 
 
 LLVMForm = Callable[Concatenate[LLVMBuilder, Attribute, ...], SSAValue]
-"""`form(code, result_type, *operands)` appends instructions, and returns the result."""
+"""`form(code, result_type, *operands)` appends instructions, and returns the result.
+
+A 16-bit float is taken and returned as an `i16`, and a 4-bit integer as an `i8`.
+"""
 
 
 def unary(name: str) -> LLVMForm:
@@ -98,6 +106,9 @@ class CBuilder(Protocol):
     | `bits`, `result_bits` | The widths of `T` and `R` |
     | `f` | The suffix of a math function for `T`, as in `exp{f}` |
     """
+
+    @property
+    def sources(self) -> Sequence[DType]: ...
 
     @property
     def result(self) -> DType: ...

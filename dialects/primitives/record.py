@@ -194,6 +194,6 @@ class Primitive:
         if array.dtype == np.bool_:
             is_signed = self.signedness is Signedness.SIGNED
             return np.asarray(-array.astype(np.int8) if is_signed else array.astype(np.uint8))
-        if array.dtype.kind == "i" and self.signedness is Signedness.UNSIGNED:
-            return array.view(f"u{array.itemsize}")
+        if self.signedness is Signedness.UNSIGNED and (dtype := DType.of(array.dtype)).kind == "i":
+            return array.view(DType[f"u{dtype.bits}"].numpy)
         return array

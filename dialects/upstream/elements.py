@@ -56,6 +56,8 @@ def element_dtype(type: Attribute) -> DType:
 
 def upstream_type(dtype: DType) -> Attribute:
     """The inverse of `element_dtype`."""
+    if dtype.is_nibble:
+        raise CompileError(f"Lamina does not write {dtype} as upstream MLIR; convert it first")
     return next(type for type, each in ELEMENT_TYPES.items() if each is dtype)
 
 

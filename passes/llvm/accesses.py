@@ -40,7 +40,7 @@ _NO_LANE = sizes.index("no lane")
 
 def stored_dtype(dtype: DType) -> DType:
     """The signless dtype of an element in memory, where a bool takes a byte."""
-    return DType.i8 if dtype is DType.bool else dtype.signless
+    return DType.i8 if dtype is DType.bool else dtype.container
 
 
 class _VectorAccess:
@@ -145,7 +145,7 @@ def lower_load(
 ) -> SSAValue:
     access = _VectorAccess(op, op.result.type, scope, values)
     stored = stored_dtype(access.dtype)
-    fill = Literal.of(0 if op.fill is None else attr_literal(op.fill).value, stored)
+    fill = Literal.of(0, stored) if op.fill is None else Literal(stored, attr_literal(op.fill).raw)
     if access.step == 1 and not access.is_masked:
         pointer = _redirected(access, access.start, access.lanes or 1, access.guard, fill, table)
         value = access.code.load(pointer, access.type, access.alignment)

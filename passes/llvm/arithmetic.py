@@ -26,6 +26,7 @@ class PrimitiveBuilder(CodeBuilder):
     def __init__(self, code: CodeBuilder, shared: Globals) -> None:
         super().__init__(code.region, code.block, code.constants)
         self.location, self._shared = code.location, shared
+        self.sources: Sequence[DType] = ()
 
     @property
     def target(self) -> Target:
@@ -42,8 +43,14 @@ class PrimitiveBuilder(CodeBuilder):
         return primitive.form("LLVM", primitive.llvm)
 
     def apply(
-        self, primitive: Primitive, operands: Sequence[SSAValue], type: Attribute
+        self,
+        primitive: Primitive,
+        operands: Sequence[SSAValue],
+        type: Attribute,
+        sources: Sequence[Attribute] = (),
     ) -> SSAValue:
+        """`sources` has the operands' types before lowering, which a narrow one needs."""
+        self.sources = [*map(dtype_of, sources or (x.type for x in operands))]
         form = self.form_of(primitive)
         if primitive.declaration is None:
             return form(self, type, *operands)

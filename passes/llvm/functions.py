@@ -19,7 +19,7 @@ from ...dialects.functions import Call, Function
 from ...dialects.locations import located_at, place_of
 from ...dialects.loop.control import yielded
 from ...dialects.primitives import ANDI, Primitive, primitives_of
-from ...dialects.scalars import ir_type, lanes_of, unpack_type
+from ...dialects.scalars import container_type, ir_type, lanes_of, unpack_type
 from ...dialects.shortcuts import walk
 from ...runtime.gpu_code import RequestKind
 from ...runtime.messages import REPORT
@@ -185,7 +185,11 @@ class FunctionLowering:
         self, kind: type[Operation], scope: CodeScope, types: Sequence[Attribute] = ()
     ) -> Iterator[tuple[CodeScope, Sequence[SSAValue]]]:
         """Gives a scope that ops of this kind leave, and the values that they leave it with."""
-        outer, start, after = dict(self.exits), Block(), Block(arg_types=types)
+        outer, start, after = (
+            dict(self.exits),
+            Block(),
+            Block(arg_types=[*map(container_type, types)]),
+        )
         self.exits[kind] = after
         scope.code.jump(start)
         inner = scope.inside(scope.code.at(scope.code.block))
@@ -221,7 +225,9 @@ class FunctionLowering:
         builder, operands = self._arithmetic(scope), self._operands(op)
         with located_at(op):
             for primitive, result in zip(primitives, op.results, strict=True):
-                self.values[result] = builder.apply(primitive, operands, result.type)
+                self.values[result] = builder.apply(
+                    primitive, operands, result.type, op.operand_types
+                )
         return None
 
     def _arithmetic(self, scope: CodeScope) -> PrimitiveBuilder:
@@ -245,7 +251,7 @@ class FunctionLowering:
     def _(self, op: loop.LoadOp, scope: CodeScope) -> SSAValue:
         if op not in self.squares:
             return lower_load(op, scope, self.values, self.shared.table)
-        (square, row), type = self.squares[op], op.result.type
+        (square, row), type = self.squares[op], container_type(op.result.type)
         pointer = scope.code.advance(square, scope.value(row.index), type)
         return scope.code.load(pointer, type, unpack_type(type)[0].itemsize)
 
@@ -412,17 +418,17 @@ class FunctionLowering:
     def _(self, op: loop.CallOp, scope: CodeScope) -> None:
         code, callee = scope.code, self.module.functions[op.callee_name]
         if isinstance(callee, loop.ExternOp):
-            type = next(iter(op.result_types), None)
+            type = next(map(container_type, op.result_types), None)
             operands, name = self._operands(op), self.module.extern_names[callee]
             self.shared.declare(name, [x.type for x in operands], type, is_extern=True)
             self.values.update(zip(op.results, code.call(name, operands, type), strict=True))
             return
-        cells = [code.alloca(type, 1, _SLOT_BYTES) for type in op.result_types]
+        cells = [code.alloca(container_type(x), 1, _SLOT_BYTES) for x in op.result_types]
         arguments = self._arguments(op, scope, cells)
         (status,) = code.call(symbol_of(callee), arguments, i32)
         self._propagate(status, callee, scope)
         for result, cell in zip(op.results, cells, strict=True):
-            self.values[result] = code.load(cell, result.type, 1)
+            self.values[result] = code.load(cell, container_type(result.type), 1)
 
     @_lower.register
     def _(self, op: device.LaunchOp, scope: CodeScope) -> None:
@@ -516,7 +522,7 @@ def _slot_type(slot: Slot) -> Attribute:
     if slot.role in (Role.SIZE, Role.STACK_GUARD):
         return i64
     is_value = slot.role is Role.ARGUMENT and not isinstance(slot.type, loop.BufferType)
-    return slot.type if slot.type and is_value else POINTER
+    return container_type(slot.type) if slot.type and is_value else POINTER
 
 
 def parameter_types(function: Function) -> list[Attribute]:

@@ -150,6 +150,7 @@ class CodeBuilder:
     def literal(self, literal: Literal, lanes: int | None = None) -> SSAValue:
         key = (literal, lanes)
         if key not in self.constants:
+            literal = literal.in_container
             entry = self.at(self.region.blocks[0])
             if lanes is None:
                 value = entry.op(

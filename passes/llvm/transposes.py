@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import loop
 from ...dialects.interfaces.effects import footprint
-from ...dialects.scalars import dtype_of
+from ...dialects.scalars import container_type, dtype_of
 from ...support import sizes
 from ...support.archive import ALIGNMENT
 from ...support.dtypes import DType
@@ -53,13 +53,13 @@ def load_square(
     table: FillTable,
 ) -> SSAValue:
     """Returns the address of the vectors that the load will give, one for each iteration."""
-    code, type, columns = scope.code, load.result.type, list[SSAValue]()
+    code, type, columns = scope.code, container_type(load.result.type), list[SSAValue]()
     across = scope.with_lanes(row)
     for number in range(sizes.estimate(lane.extent)):
         at = {lane.variable: number}
         indices = [sizes.substitute(index, at) for index in _indices(load)]
         guard = [condition.substitute(at) for condition in load.guard.data]
-        column = loop.LoadOp.of(load.source, indices, type, guard, load.fill)
+        column = loop.LoadOp.of(load.source, indices, load.result.type, guard, load.fill)
         columns.append(lower_load(column, across, values, table))
         column.erase()
     square = code.alloca(type, len(columns), ALIGNMENT)

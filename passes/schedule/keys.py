@@ -235,7 +235,7 @@ def _conditions(conditions: Sequence[Condition]) -> str:
 
 
 def _scalar(dtype: DType) -> str:
-    return f"{'f' if dtype.kind == 'f' else 'i'}{dtype.bits}"
+    return dtype.container.name if dtype is not DType.bool else "i1"
 
 
 def _type(value: SSAValue) -> str:
@@ -255,6 +255,7 @@ def _type(value: SSAValue) -> str:
 def _literal(literal: Literal) -> str:
     if literal.dtype is DType.bool:
         return "true" if literal.value else "false"
+    literal = literal.in_container
     number = _float(literal) if literal.dtype.kind == "f" else literal.value
     return f"{number} : {_scalar(literal.dtype)}"
 

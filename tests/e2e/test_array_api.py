@@ -23,7 +23,7 @@ from lamina.ops.library import LIBRARY
 from lamina.support.dtypes import DType
 
 EVERY_DTYPE = bool(os.environ.get("LAMINA_EVERY_DTYPE"))
-DTYPES = [dtype for dtype in DType if not dtype.is_half]
+DTYPES = [dtype for dtype in DType if not (dtype.is_half or dtype.is_nibble)]
 TRIED = DTYPES if EVERY_DTYPE else [DType.bool, DType.i16, DType.f32]
 
 UNARY = """

@@ -293,3 +293,14 @@ def test_the_command_line(target, tmp_path, capsys):
 def test_each_phase_compiles_again(target, phase, tmp_path):
     (path := tmp_path / "phase.mlir").write_text(lm.compile(embed, target=target).ir(phase))
     assert_same(lm.compile(path)(np.arange(5)), embedded(np.arange(5)))
+
+
+def test_narrow_dtypes(target):
+    def function(a, b, c):
+        return a * a - a, b * b, (c.astype(f32) / 2).astype(lm.u4)
+
+    dtypes = lm.f16, lm.bf16, lm.i4
+    a, b, c = (np.linspace(-7.9, 7.9, 50).astype(each.numpy) for each in dtypes)
+    program = lm.compile(as_graph(function, *(each[N] for each in dtypes)), target=target)
+    expected = a * a - a, b * b, (c.astype(int).clip(0) // 2).astype(lm.u4.numpy)
+    assert [x.tobytes() for x in program(a, b, c)] == [x.tobytes() for x in expected]

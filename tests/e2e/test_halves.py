@@ -1,5 +1,8 @@
 """float16 and bfloat16, beside NumPy and ml_dtypes."""
 
+import platform
+import re
+
 import numpy as np
 import pytest
 from c_programs import HOST
@@ -8,6 +11,9 @@ from graphs import K, M, N, as_graph, random_array
 import lamina as lm
 from lamina import bf16, f16, f32, f64, i32, ops
 from lamina.backends.c import CBackend
+from lamina.dialects.compute.expressions import Apply
+from lamina.dialects.primitives import TRUNCF_FTZ
+from lamina.lang.scalar import Scalar
 from lamina.tools import cli
 
 both = pytest.mark.parametrize("dtype", [f16, bf16], ids=str)
@@ -105,3 +111,72 @@ def test_bfloat16_files_on_the_command_line(tmp_path):
     model, x, y = (str(tmp_path / name) for name in ("a.mlir", "x.npy", "y.npy"))
     assert cli.main(["run", model, "--input", x, "-o", y]) == 0
     assert np.load(y).view(bf16.numpy).tolist() == [2, 2]
+
+
+def moves(x, at):
+    """Masked loads and stores, a stride, a transpose, a select and a gather."""
+    padded = ops.pad(x, ((0, 0), (1, 2)), constant_values=-3)
+    return padded, x[:, ::2], x.T, ops.where(x > 0, x, x[:1]), ops.take(x, at, 1)
+
+
+@both
+def test_moves_keep_every_bit(dtype):
+    x, at = every(dtype).reshape(-1, 32)[:, :29], np.int64([3, 0, 28] * 7)
+    results = lm.compile(as_graph(moves, dtype[M, N], lm.i64[K]))(x, at)
+    with np.errstate(invalid="ignore"):
+        chosen = np.where(x > 0, x, x[:1])
+    padded = np.pad(x, ((0, 0), (1, 2)), constant_values=-3)
+    for actual, expected in zip(results, (padded, x[:, ::2], x.T, chosen, x[:, at]), strict=True):
+        np.testing.assert_array_equal(actual.view(np.uint16), expected.view(np.uint16))
+
+
+@both
+@pytest.mark.parametrize("way", ["no f16c", "c"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_integer_forms_round_as_the_instructions_do(dtype, way):
+    HOST.require()
+    if way == "no f16c" and platform.machine() != "x86_64":
+        pytest.skip("it is for x86-64")
+    source = as_graph(lambda a, b: (a.astype(f32), b.astype(dtype)), dtype[N], f32[M])
+    options = {"backends": [CBackend()]} if way == "c" else {"target": "x86_64-linux-gnu"}
+    wide = every(dtype).astype(np.float32)
+    near = (wide.view(np.int32)[:, None] + np.int32([0, 0xFFF, 0x1000, 0x8000, 0x8001])).view("f4")
+    near = np.append(near, wide[:-1] / 2 + wide[1:] / 2)
+    widened, narrowed = lm.compile(source, **options)(every(dtype), near)
+    assert_identical(widened, wide)
+    assert_identical(narrowed, near.astype(dtype.numpy))
+
+
+@lm.operator
+def flushed(x):
+    return lm.compute(x.shape, lambda i: Scalar(Apply(bf16, TRUNCF_FTZ, (x[i].expr,)), bf16))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_flushing_conversion_differs_only_in_subnormals():
+    bits = every(bf16).astype(np.float32).view(np.int32)
+    x = (bits[:, None] + np.int32([0, 0x7FFF, 0x8000, 0x8001])).view(np.float32).ravel()
+    actual, expected = lm.compile(as_graph(flushed, f32[N]))(x), x.astype(bf16.numpy)
+    is_flushed = (abs(x) < np.finfo(np.float32).tiny) & (actual == 0)
+    assert_identical(actual[~is_flushed], expected[~is_flushed])
+
+
+@pytest.mark.parametrize(
+    ("target", "instructions"),
+    [
+        ("x86_64-linux-gnu:x86-64-v3", ["vcvtph2ps", "vcvtps2ph"]),
+        ("aarch64-linux-gnu", ["fcvtl", "fcvtn"]),
+        ("x86_64-linux-gnu", []),
+        ("armv7-linux-gnueabihf", []),
+        ("riscv64-linux-gnu", []),
+    ],
+)
+def test_conversions_are_instructions_and_never_calls(target, instructions):
+    def function(a, b, c):
+        return ops.maximum(a * a, -a), (b + b).astype(f64), c.astype(f16), c.astype(bf16)
+
+    text = lm.compile(as_graph(function, f16[64], bf16[64], f64[64]), target=target).ir("asm")
+    assert all(name in text for name in instructions)
+    assert not re.search(
+        r"__(extend[hb]f|trunc[sd]f[hb]f|gnu_[fh]2[fh]|aeabi_[fdh]2h|aeabi_h2f)", text
+    )

@@ -79,7 +79,18 @@ def constants(program):
     assert (nans.view(np.uint32).tolist(), threes.tolist()) == ([0x7FC00001, 0xFFC00000], [3, 3])
 
 
-CHECKS = {x.__name__: x for x in (layers, scalars, control, kernels, dense, rows, heaps, constants)}
+def halves(program):
+    x, y = X.astype(np.float16), X.astype(lm.bf16.numpy)
+    padded, scaled, bits = program(x, y)
+    assert_array_equal(padded, np.pad(x, 1, constant_values=-np.inf), strict=True)
+    assert_array_equal(scaled, (y * y).astype(np.float16) * x[0, 1], strict=True)
+    assert_array_equal(bits, x.view(np.int16).T + 1, strict=True)
+
+
+CHECKS = {
+    x.__name__: x
+    for x in (layers, scalars, control, kernels, dense, rows, heaps, constants, halves)
+}
 
 on_x86_linux = pytest.mark.skipif(
     (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it is for x86-64 Linux"

@@ -20,6 +20,11 @@ typedef struct { u64 start, size; char *memory; } range;
 typedef int thread(u64 *registers, u64 **parameters, u64 block, u64 number);
 static range *ranges;
 static jmp_buf fault;
+#ifdef __FLT16_MAX__
+typedef _Float16 f16;
+static f16 as_f16(u64 x) { f16 y; memcpy(&y, &x, 2); return y; }
+static u64 of_f16(f16 x) { u16 y; memcpy(&y, &x, 2); return y; }
+#endif
 static f32 as_f32(u64 x) { f32 y; memcpy(&y, &x, 4); return y; }
 static f64 as_f64(u64 x) { f64 y; memcpy(&y, &x, 8); return y; }
 static u64 of_f32(f32 x) { u32 y; memcpy(&y, &x, 4); return y; }

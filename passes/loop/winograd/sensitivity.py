@@ -105,7 +105,8 @@ def _magnifies(root: Expr, affected: set[Expr]) -> bool:
         return not affected.isdisjoint(node.operands)
 
     for node in postorder(root):
-        if isinstance(node, Apply) and node.primitive.is_steep and is_near(node):
+        jumps = isinstance(node, Apply) and (node.primitive.is_steep or node.dtype.is_half)
+        if jumps and is_near(node):
             return True
         if any(map(is_test, node.operands)) and not _is_continuous_choice(node):
             return True
