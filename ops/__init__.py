@@ -224,6 +224,7 @@ from .sequences import count_ngrams, reverse_sequence
 from .signals import blackman_window, dft, hamming_window, hann_window, mel_filters, stft
 from .slices import put_windows, sliding_window_view, take_windows
 from .special import digamma, erfc, erfinv, i1e, lgamma
+from .transformers import attention, rotary_embedding
 from .updates import cummax, cummin, cumprod, cumsum, scatter, scatter_nd, scatter_slice
 from .views import (
     broadcast_to,

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...dialects.locations import describe, node_location
 from ...lang.builder import GraphBuilder
-from ...lang.tensor import Tensor
+from ...lang.tensor import Tensor, value_of
 from ...lang.tracer import Tracer, Value
 from ...ops.scaled import IntegerSums, Quantized
 from ...support.constants import Constant
@@ -22,6 +22,8 @@ from . import messages
 from .files import read_sparse_tensor, read_tensor
 from .node import Node
 from .questions import Questions
+
+T = TypeVar("T")
 
 
 def label(node: messages.NodeProto, position: int) -> str:
@@ -79,12 +81,23 @@ class GraphScope:
         """What its nodes' names start with. With None, they count as the node that called it."""
         self.closures: Mapping[bytes, GraphScope] = outer.closures if outer else {}
         """For each subgraph that a function got as an attribute, the scope that wrote it."""
+        self._traced: dict[Hashable, Any] = {}
         self.weights: dict[str, Callable[[], Constant | np.ndarray]] = {}
         """What reads each of its initializers."""
         for dense in graph.initializer if graph else ():
             self.weights[dense.name] = partial(read_tensor, dense, model.folder)
         for sparse in graph.sparse_initializer if graph else ():
             self.weights[sparse.values.name] = partial(read_sparse_tensor, sparse, model.folder)
+
+    def once(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Traces a call, unless an earlier node has made the same one.
+
+        Equal operators are merged later, but not those that measure a size or that may fail.
+        """
+        key = function, *(value_of(x) if isinstance(x, Tensor) else x for x in arguments)
+        if key not in self._traced:
+            self._traced[key] = function(*arguments)
+        return self._traced[key]
 
     def for_function(self, opset: int, values: Mapping[str, Any], prefix: str | None) -> GraphScope:
         scope = GraphScope(self.model, opset, values)

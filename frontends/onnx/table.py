@@ -7,6 +7,7 @@ from functools import cache
 
 from ...support.process.forks import importing
 from . import (
+    attention,
     blocks,
     control,
     elementwise,
@@ -25,7 +26,7 @@ from . import (
 from .node import Converter
 
 _FAMILIES = (
-    *(elementwise, shapes, indexing, reductions, layers, normalization, recurrent),
+    *(elementwise, shapes, indexing, reductions, layers, normalization, attention, recurrent),
     *(quantized, blocks, resampling, vision, signals, control, sequences),
 )
 CONVERTERS: Mapping[str, Converter] = {k: v for x in _FAMILIES for k, v in x.table.items()}
