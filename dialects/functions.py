@@ -19,11 +19,12 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Facts, Requirement
 from . import syntax
-from .attributes import NamesAttr, RequirementsAttr, ShapedType, SizesAttr
+from .attributes import NamesAttr, RequirementsAttr, ShapedType, SizesAttr, spec_of
 from .interfaces.calls import CallLike, FunctionLike, Inlining
 from .interfaces.sizes import BindsSizes, variables_in
 from .interfaces.types import ConvertibleType, stored_as
@@ -188,12 +189,14 @@ class Entry(Function):
     """The base class of the functions at which a program can start.
 
     `inputs` and `outputs` are the names that callers use. An output that is listed in `shapes`
-    holds the true shape of the flat output before it.
+    holds the true shape of the flat output before it. `seed` names the input that random operators
+    draw from: one `u64`, which a call may leave out to get a new one.
     """
 
     inputs = opt_prop_def(Names)
     outputs = opt_prop_def(Names)
     shapes = opt_prop_def(Names)
+    seed = opt_prop_def(StringAttr)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -202,6 +205,13 @@ class Entry(Function):
     @property
     def output_names(self) -> tuple[str, ...]:
         return names_in(self.outputs)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.seed is not None:
+            seed = dict(zip(self.input_names, self.block.args, strict=False)).get(self.seed.data)
+            if seed is None or spec_of(seed) != DType.u64[()]:
+                raise VerifyException("'seed' names an input that is one u64")
 
 
 def _print_argument(printer: Printer, value: SSAValue) -> None:

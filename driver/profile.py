@@ -18,7 +18,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ..dialects import device, loop
 from ..dialects.functions import entry_function, names_attr
 from ..passes.extensions import Extension, PipelineStep
-from ..runtime.arguments import solve_sizes
+from ..runtime.arguments import match_arguments, solve_sizes
 from ..runtime.program import Program, signature_of
 from ..support import sizes
 from ..support.dtypes import DType
@@ -92,7 +92,7 @@ class Profiler:
             stamps = results[-1] if isinstance(results, tuple) else results
             samples.append(np.diff(stamps @ [10**9, 1]) / 1e9)
         signature = signature_of(self.program)
-        values = solve_sizes(signature, [np.shape(inputs[name]) for name in signature.input_names])
+        values = solve_sizes(signature, [*map(np.shape, match_arguments(signature, (), inputs))])
         return [
             Timing(
                 each.callee.sym_name.data if each.callee else "main",

@@ -199,6 +199,7 @@ from .pooling import (
     max_unpool,
 )
 from .quantized import conv_integer, dequantize, matmul_integer, quantize
+from .random import random_bernoulli, random_categorical, random_normal, random_uniform
 from .recurrent import gru, lstm, rnn
 from .reductions import (
     all,

@@ -23,16 +23,29 @@ from .elementwise import clip as clamp
 from .elementwise import tanh, where
 from .linalg import linear
 from .precision import rounding_once
+from .scaled import Quantized, dynamic_matmul
 from .views import broadcast_to, flip, split
 
 Activation = Callable[[Tensor], Tensor]
+Weight = Tensor | Quantized
+
+
+def _linear(x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
+    if isinstance(weight, Tensor):
+        return linear(x, weight, bias)
+    product = dynamic_matmul(x, weight.transposed)
+    return product if bias is None else product + bias
+
+
+def _stored(weight: Weight) -> Tensor:
+    return weight if isinstance(weight, Tensor) else weight.values
 
 
 def _check_layer(
-    name: str, gates: int, x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | None]
+    name: str, gates: int, x: Tensor, weights: Sequence[Weight], biases: Sequence[Tensor | None]
 ) -> None:
-    weight_ih, weight_hh = weights
-    check_floats(name, x, *weights)
+    weight_ih, weight_hh = map(_stored, weights)
+    check_floats(name, x, *(each for each in weights if isinstance(each, Tensor)))
     require_shape(f"{name}'s input", x, "time", "batch", "features")
     require_shape(f"{name}'s weight_hh", weight_hh, f"{gates} * size", "size")
     rows = gates * weight_hh.shape[1]
@@ -158,8 +171,8 @@ def gru(
 @rounding_once
 def lstm(
     x: Tensor,
-    weight_ih: Tensor,
-    weight_hh: Tensor,
+    weight_ih: Weight,
+    weight_hh: Weight,
     bias_ih: Tensor | None = None,
     bias_hh: Tensor | None = None,
     hidden: Tensor | None = None,
@@ -178,17 +191,18 @@ def lstm(
     `gates` orders the blocks of the weights: the input, forget and output gates, and g, the cell's
     candidate. `activations` are those of the three gates, of g, and of the cell. `peepholes` lets
     the three gates see the cell, and has their blocks in the same order. With `coupled`, the forget
-    gate is one minus the input gate.
+    gate is one minus the input gate. A weight may be `Quantized`, and what it multiplies is then
+    quantized as the layer runs.
     """
     _check_layer("lstm", 4, x, (weight_ih, weight_hh), (bias_ih, bias_hh))
     if sorted(gates) != sorted("ifgo"):
         raise CompileError(f"lstm's gates are i, f, g and o in some order, not {gates!r}")
     if peepholes is not None:
-        require_shape("lstm's peepholes", peepholes, 3 * weight_hh.shape[1])
+        require_shape("lstm's peepholes", peepholes, 3 * _stored(weight_hh).shape[1])
     gating, squashing, emitting = activations
 
     def step(given: Tensor, hidden: Tensor, cell: Tensor) -> list[Tensor]:
-        blocks = split(given + linear(hidden, weight_hh, bias_hh), 4, 1)
+        blocks = split(given + _linear(hidden, weight_hh, bias_hh), 4, 1)
 
         def gate(name: str, seen: Tensor) -> Tensor:
             total = blocks[gates.index(name)]
@@ -201,5 +215,5 @@ def lstm(
         cell = kept * cell + admitted * squashing(_clipped(blocks[gates.index("g")], clip))
         return [gate("o", cell) * emitting(cell), cell]
 
-    state = [_initial(each, x, weight_hh) for each in (hidden, cell)]
-    return _scan(step, linear(x, weight_ih, bias_ih), state, lengths, reverse)
+    state = [_initial(each, x, _stored(weight_hh)) for each in (hidden, cell)]
+    return _scan(step, _linear(x, weight_ih, bias_ih), state, lengths, reverse)

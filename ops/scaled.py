@@ -188,3 +188,8 @@ class ScaledSums:
         largest = 2**31 if known is None else int(abs(known.astype(np.int64)).max(initial=0))
         total = total if self.sums.fit_i32(largest) else as_dtype(total, DType.i64)
         return total + (per_channel(self.bias, total.ndim) if self.has_channels else self.bias)
+
+
+def dynamic_matmul(x: Tensor, weight: Quantized) -> Tensor:
+    """`x @ weight` in integers, after `dynamic_quantize` of `x`."""
+    return ScaledSums.of_matmul(Quantized(*dynamic_quantize(x)), weight).real()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,13 +19,16 @@ _MAX_OVERLAP_WORK = 1 << 20
 def match_arguments(
     signature: Signature, positional: Sequence[Any], named: Mapping[str, Any]
 ) -> Sequence[Any]:
-    """The argument for each input."""
+    """The argument for each input. A seed that is not given is drawn."""
     names = signature.input_names
     if not named and len(positional) == len(names):
         return positional
     rest = names[len(positional) :]
     if len(positional) + len(named) == len(names) and all(map(named.__contains__, rest)):
         return [*positional, *map(named.__getitem__, rest)]
+    if signature.seed in rest and signature.seed not in named:
+        seed = np.frombuffer(os.urandom(8), np.uint64).reshape(())
+        return match_arguments(signature, positional, {**named, str(signature.seed): seed})
     if len(positional) > len(names):
         problem = f"got {len(positional)} arguments"
     elif unknown := [name for name in named if name not in names]:

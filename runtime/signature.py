@@ -54,6 +54,8 @@ class Signature:
     """The name under which the code calls each of the `externs`."""
     stack_bytes: int = 0
     """The most stack that its private buffers and its recursion take, on any one thread."""
+    seed: str | None = None
+    """The name of the input that its random operators draw from. A call may leave it out."""
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -118,6 +120,7 @@ class Signature:
             "trimmed": list(self.trimmed),
             "extern_names": list(self.extern_names),
             "stack_bytes": self.stack_bytes,
+            "seed": self.seed,
         }
 
     @staticmethod
@@ -140,6 +143,7 @@ class Signature:
             tuple(data.get("trimmed", ())),
             tuple(data.get("extern_names", (symbol for symbol, _ in data["externs"]))),
             operator.index(data.get("stack_bytes", RECURSION_BYTES)),
+            seed=data.get("seed"),
         )
 
 

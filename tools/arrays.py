@@ -38,7 +38,7 @@ def read_inputs(signature: Signature, arguments: Iterable[str]) -> dict[str, np.
         path = argument if name is None else argument[len(name) + 1 :]
         found = _read_arrays(path, names)
         if isinstance(found, np.ndarray):
-            if name is None and len(names) != 1:
+            if name is None and len(names) - bool(signature.seed) != 1:
                 raise InputError(f"say which input it is, as in NAME={path}", path)
             found = {name or names[0]: found}
         elif name is not None:

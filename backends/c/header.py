@@ -76,6 +76,9 @@ class Interface:
             flat, shape = self.names[len(signature.inputs) + n :][:2]
             yield from ("", f"The shape of {flat} depends on the data, and is written to {shape}.")
             yield "You choose its capacity. If that is too small, it holds only the first elements."
+        if signature.seed:
+            seed = self.names[signature.input_names.index(signature.seed)]
+            yield from ("", f"Its random numbers follow from {seed}. Pass a new one to get others.")
         if signature.requirements:
             yield from (
                 "",

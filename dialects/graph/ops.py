@@ -114,7 +114,10 @@ class FuncOp(Entry, DeclaresCallEffects):
     ARGUMENT: ClassVar[type[Attribute]] = TensorType
     TAKES_SCALARS: ClassVar[bool] = False
     ON_TENSORS: ClassVar[bool] = True
-    IN_DICTIONARY: ClassVar = ("inputs", "outputs", "shapes", "backend", "composite", "private")
+    IN_DICTIONARY: ClassVar = (
+        *("inputs", "outputs", "shapes", "seed"),
+        *("backend", "composite", "private"),
+    )
 
     @property
     def backend(self) -> str | None:

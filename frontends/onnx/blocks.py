@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ... import ops
 from ...lang.tensor import Tensor
 from ...ops.arguments import require_shape
@@ -109,3 +111,28 @@ def gather_block_quantized(node: Node) -> Tensor:
         return ops.dequantize(values, ops.take(scales, rows, axis), zeros)
     along += (indices.ndim - 1) * (along > axis)
     return ops.dequantize_blocks(values, ops.take(scales, rows, axis), zeros, block, along)
+
+
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+)
+_CODES = {0: (*_FP4, *(-x for x in _FP4)), 1: _NF4}
+"""For each of bitsandbytes' 4-bit formats, the numbers that its 16 codes stand for."""
+
+
+@table.converts(MICROSOFT + "MatMulBnb4")
+def matmul_bnb4(node: Node) -> Tensor:
+    """Its blocks run through the flattened weight, and a byte's highest bits come first."""
+    node.ignore("training_mode")  # it concerns only gradients
+    shape, block = (node.attribute("N"), node.attribute("K")), _block_size(node)
+    if (codes := _CODES.get(kind := node.attribute("quant_type"))) is None:
+        raise CompileError(f"the quant_type of MatMulBnb4 is 0 or 1, not {kind}")
+    count = math.prod(shape)
+    packed = _shaped("the packed weight", node[1], (sizes.ceildiv(count, 2),))
+    scales = _shaped("the tensor of scales", node[2], (sizes.ceildiv(count, block),))
+    indices = ops.stack([packed >> 4, packed & 15], 1).reshape(-1)[:count]
+    values = ops.take(ops.asarray(np.array(codes, np.float32)), indices)
+    weight = ops.dequantize_blocks(values, scales, 0.0, block).reshape(shape)
+    return node[0] @ (weight.T if node.attribute("transB", 1) else weight)

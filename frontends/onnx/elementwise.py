@@ -13,7 +13,7 @@ from ... import ops
 from ...lang.tensor import Tensor
 from ...ops.precision import as_dtype
 from ...support.dtypes import DType
-from ...support.errors import CompileError
+from .activations import SELU_ALPHA, SELU_GAMMA
 from .files import read_dtype
 from .node import Converter, Node, Table
 from .precision import Unrounded
@@ -156,8 +156,8 @@ def hard_sigmoid(node: Node) -> Tensor:
 
 @table.converts("Selu")
 def selu(node: Node) -> Tensor:
-    alpha = node.attribute("alpha", 1.67326319217681884765625)
-    return ops.elu(node[0], alpha) * node.attribute("gamma", 1.05070102214813232421875)
+    alpha = node.attribute("alpha", SELU_ALPHA)
+    return ops.elu(node[0], alpha) * node.attribute("gamma", SELU_GAMMA)
 
 
 @table.converts("Celu")
@@ -181,16 +181,3 @@ def shrink(node: Node) -> Tensor:
 
     above = ops.where(wide > math.floor(limit), shifted(-bias), 0)
     return ops.where(wide < math.ceil(-limit), shifted(bias), above).astype(x.dtype)
-
-
-@table.converts("Dropout")
-def dropout(node: Node) -> tuple[Tensor, Tensor]:
-    node.ignore("ratio", "seed")
-    if (
-        node.optional(2) is not None
-        and node.scalar(2)
-        and (node.optional(1) is None or node.scalar(1))
-    ):
-        raise CompileError("Dropout in training mode is random, which is not supported")
-    x = node[0]
-    return x, ops.full(x.shape, 1, DType.bool if node.opset >= 10 else x.dtype)

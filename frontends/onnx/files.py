@@ -89,6 +89,7 @@ class ModelFile:
             if (form := _format_of(path)) != "protobuf":
                 return ModelFile(_parse_text(path.read_bytes(), form), path)
             with path.open("rb") as file:
+                _refuse_gguf(file.peek(4))
                 data, places = split_model(file) if file.seekable() else (file.read(), {})
                 read = partial(_read_part, path.absolute(), _stamp(file))
             contents = {position: partial(read, place) for position, place in places.items()}
@@ -102,6 +103,7 @@ class ModelFile:
 
     @staticmethod
     def parse(data: bytes) -> ModelFile:
+        _refuse_gguf(data)
         try:
             return ModelFile(messages.ModelProto.FromString(data))
         except DecodeError:
@@ -156,6 +158,11 @@ class ModelFile:
         if not (_is_external(tensor) or _is_weight(tensor) or position in self._contents):
             return Constant.of(self.array(position))
         return self.journal.input(position, self.array(position))
+
+
+def _refuse_gguf(start: bytes) -> None:
+    if start.startswith(b"GGUF"):
+        raise CompileError("GGUF, the format of llama.cpp, is out of scope; use an ONNX export")
 
 
 def _stamp(file: BufferedReader) -> tuple[int, ...]:

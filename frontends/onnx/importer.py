@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.functions import names_attr
+from ...dialects.functions import MAIN, names_attr
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor, value_of
 from ...lang.unit import Unit
@@ -39,7 +39,7 @@ from .questions import MAX_NUMBERS, Questions
 from .schemas import listed_opset
 from .scopes import GraphScope, Model, label
 from .structure import all_nodes, called_functions, callee_of, opset_of
-from .table import CONVERTERS, RANDOM, defined_by_functions
+from .table import CONVERTERS, defined_by_functions, reason_to_refuse
 
 _NAMES_SHOWN = 3
 _PLACEHOLDERS = ("none", "null", "nan", "unk", "unknown", "dynamic", "any", "n/a")
@@ -112,9 +112,8 @@ class _Importer:
             results = [self._named(scope, name) for name in outputs]
             results = results or [self._output(scope, info) for info in self.graph.output]
             labels = outputs or [info.name for info in self.graph.output]
-            main = builder.finish(
-                [*map(value_of, results)], inputs=names_attr(names), outputs=names_attr(labels)
-            )
+            properties = self.model.questions.input_properties() | {"outputs": names_attr(labels)}
+            main = builder.finish([*map(value_of, results)], MAIN, **properties)
             return ModuleOp([*builder.unit.functions, main])
 
     def _constant_input(self, name: str, value: Any, builder: GraphBuilder) -> Tensor:
@@ -137,8 +136,7 @@ class _Importer:
         bodies = (self.graph, *self.functions.values())
         for position, node in (each for body in bodies for each in all_nodes(body.node)):
             if not self._supports(kind := kind_of(node)) and callee_of(node) not in self.functions:
-                reason = " (random, and a program gives the same bits on every run)"
-                missing[kind + reason * (kind in RANDOM)].append(repr(label(node, position)))
+                missing[kind + reason_to_refuse(kind)].append(repr(label(node, position)))
         lines = [
             f"\n  {kind}: {', '.join(names[:_NAMES_SHOWN])}"
             + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")

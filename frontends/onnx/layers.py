@@ -14,8 +14,8 @@ from ...ops.windows import windows_over
 from ...support import sizes
 from ...support.errors import CompileError
 from . import quantized
-from .node import Node, Table
-from .windows import conv_options, window_options
+from .node import MICROSOFT, Node, Table
+from .windows import conv_options, in_either_layout, window_options
 
 table = Table(
     Det=lambda node: ops.det(node[0]),
@@ -102,3 +102,6 @@ def max_pool(node: Node) -> Sequence[Tensor]:
     if node.first_output_only:
         return [ops.max_pool(node[0], taps, **options)]
     return ops.max_pool_with_indices(node[0], taps, column_major=by_columns, **options)
+
+
+table[MICROSOFT + "NhwcMaxPool"] = in_either_layout(max_pool, channels_last=True)

@@ -18,16 +18,20 @@ from ...support.dtypes import DType
 from .files import read_dtype
 from .node import MICROSOFT, Converter, Node, Table
 from .precision import declared_as, widened
-from .windows import conv_options, window_options
+from .windows import conv_options, in_either_layout, window_options
 
 table = Table()
 
 
+def quantized_input(node: Node, values: int, scale: int, zero: int, axis: int = -1) -> Quantized:
+    """The inputs at these positions. The scale and the zero point may vary along `axis`."""
+    x, point = node[values], unless_zero(node.optional(zero))
+    return Quantized(x, _along(node[scale], x, axis), _along(point, x, axis))
+
+
 def _operand(node: Node, position: int, axis: int = -1) -> Quantized:
-    """Three inputs in a row: integers, scale and zero point. Those two may vary along `axis`."""
-    x = node[position]
-    scale, zero = node[position + 1], unless_zero(node.optional(position + 2))
-    return Quantized(x, _along(scale, x, axis), _along(zero, x, axis))
+    """Three inputs in a row: integers, scale and zero point."""
+    return quantized_input(node, position, position + 1, position + 2, axis)
 
 
 def _along(parameter: Tensor | None, x: Tensor, axis: int, block: int = 0) -> Any:
@@ -151,8 +155,6 @@ def _through_floats(function: Callable[..., Tensor], operands: int = 1) -> Conve
 
 
 def _average_pool(node: Node, x: Tensor) -> Tensor:
-    if node.attribute("channels_last", 0):
-        raise ValueError("channels_last is not supported")
     if node.kind == "QLinearGlobalAveragePool":
         return ops.mean(x, range(2, x.ndim), keepdims=True)
     taps, flags = node.attribute("kernel_shape"), ("ceil_mode", "count_include_pad")
@@ -171,8 +173,9 @@ for _kind, _converter in {
     "Sigmoid": _through_floats(lambda _, x: ops.sigmoid(x)),
     "LeakyRelu": _through_floats(lambda node, x: ops.leaky_relu(x, node.attribute("alpha", 0.01))),
     "Softmax": _through_floats(_softmax),
-    "AveragePool": _through_floats(_average_pool),
-    "GlobalAveragePool": _through_floats(_average_pool),
+    "AveragePool": in_either_layout(_through_floats(_average_pool)),
+    "GlobalAveragePool": in_either_layout(_through_floats(_average_pool)),
+    "Conv": in_either_layout(qlinear_conv),
 }.items():
     table[f"{MICROSOFT}QLinear{_kind}"] = _converter
 

@@ -45,6 +45,8 @@ class Model:
     """For a dequantized tensor: the integers behind it."""
     exact_sums: dict[Value, IntegerSums] = field(default_factory=dict)
     """For an int32 product of bytes that may wrap: its sums, which can be had in int64."""
+    converting: list[messages.NodeProto] = field(default_factory=list)
+    """The node that is being converted, after those whose subgraphs or functions hold it."""
 
     def origin(self, values: Iterable[Any]) -> frozenset[str] | None:
         tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
@@ -139,7 +141,11 @@ class GraphScope:
 
     def _convert(self, proto: messages.NodeProto, label: str) -> None:
         node = Node(proto, [self[name] if name else None for name in proto.input], self, label)
-        results = self.model.convert(node)
+        self.model.converting.append(proto)
+        try:
+            results = self.model.convert(node)
+        finally:
+            self.model.converting.pop()
         if node.unread:
             raise CompileError(
                 f"the attribute {min(node.unread)!r} of {node.kind} is not supported"

@@ -39,7 +39,7 @@ def constant(node: Node) -> Tensor:
     for name, dtype in forms.items():
         if (value := node.attribute(name, None)) is not None:
             return Tensor(Tracer.current().constant(np.asarray(value, dtype)))
-    raise CompileError("a Constant must hold numbers")
+    raise CompileError("a Constant must hold numbers; strings are out of scope")
 
 
 @table.converts("Shape")

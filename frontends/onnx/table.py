@@ -10,11 +10,15 @@ from . import (
     attention,
     blocks,
     control,
+    dynamic,
     elementwise,
+    embeddings,
+    fused,
     indexing,
     layers,
     normalization,
     quantized,
+    random,
     recurrent,
     reductions,
     resampling,
@@ -28,13 +32,22 @@ from .node import Converter
 _FAMILIES = (
     *(elementwise, shapes, indexing, reductions, layers, normalization, attention, recurrent),
     *(quantized, blocks, resampling, vision, signals, control, sequences),
+    *(random, fused, embeddings, dynamic),
 )
 CONVERTERS: Mapping[str, Converter] = {k: v for x in _FAMILIES for k, v in x.table.items()}
 
-RANDOM = frozenset(
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
-"""Refused, since a program gives the same bits on every run."""
+_OUT_OF_SCOPE = {
+    "ai.onnx.ml.": "the classical models of ai.onnx.ml are out of scope",
+    "String": "strings are out of scope",
+    "RegexFullMatch": "strings are out of scope",
+    "com.microsoft.nchwc.": "a layout for one CPU, which only ONNX Runtime's level 'all' writes",
+}
+"""By the start of an operator's name, why it has no converter."""
+
+
+def reason_to_refuse(kind: str) -> str:
+    """What an error adds to the name of an operator that is not supported, if anything."""
+    return next((f" ({why})" for start, why in _OUT_OF_SCOPE.items() if kind.startswith(start)), "")
 
 
 @cache
@@ -45,4 +58,4 @@ def defined_by_functions() -> frozenset[str]:
 
     schemas = (x for x in defs.get_all_schemas() if not x.domain and x.name not in CONVERTERS)
     names = (x.name for x in schemas if x.has_function or x.has_context_dependent_function)  # pyright: ignore[reportAttributeAccessIssue]
-    return frozenset(names) - RANDOM - {"SequenceMap"}
+    return frozenset(names) - {"SequenceMap"}

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ... import ops
 from ...lang.tensor import Tensor
 from ...ops.shapes import require_equal
 from ...ops.windows import same_padding, windows_over
 from ...support.errors import CompileError
 from ...support.sizes import Size
-from .node import Node
+from .node import Converter, Node
 
 
 def window_options(node: Node, taps: Sequence[Size]) -> dict[str, Any]:
@@ -35,3 +36,16 @@ def conv_options(node: Node, weight: Tensor) -> dict[str, Any]:
     for given, size in zip(node.attribute("kernel_shape", taps), taps, strict=True):
         require_equal(given, size, f"kernel_shape must match the weight, {weight}")
     return {"groups": node.attribute("group", 1), **window_options(node, taps)}
+
+
+def in_either_layout(converter: Converter, *, channels_last: bool = False) -> Converter:
+    """Lets a converter of images take a node whose channels are last, in its input and result."""
+
+    def convert(node: Node) -> Any:
+        if not node.attribute("channels_last", channels_last):
+            return converter(node)
+        node.operands = [ops.moveaxis(node[0], -1, 1), *node.operands[1:]]
+        result = converter(node)
+        return ops.moveaxis(result if isinstance(result, Tensor) else result[0], 1, -1)
+
+    return convert

@@ -119,7 +119,8 @@ def find_signature(entry: Entry, calls: CallGraph) -> Signature:
         ):
             raise CompileError("the entry takes only row-major buffers", place_of(entry))
     assert isinstance(entry, loop.FuncOp)
-    written, scalars = entry.written_inputs, names_in(entry.scalars)
+    seed = entry.seed and entry.seed.data
+    written, scalars = entry.written_inputs, (*names_in(entry.scalars), seed)
     parameters = tuple(
         Parameter(name, spec_of(argument), name in written, name in scalars)
         for name, argument in zip((*inputs, *outputs), entry.block.args, strict=True)
@@ -148,6 +149,7 @@ def find_signature(entry: Entry, calls: CallGraph) -> Signature:
         externs=tuple((each.symbol, each.library) for each in _externs(calls)),
         trimmed=trimmed,
         stack_bytes=stack_bytes(entry, calls),
+        seed=seed,
     )
 
 

@@ -156,7 +156,7 @@ class _Bufferizer:
         new = loop.FuncOp.of(name, symbols, self.block, requirements)
         if not self.is_called:
             new.inputs, new.outputs = names_attr(inputs), names_attr(outputs)
-            new.shapes = function.shapes
+            new.shapes, new.seed = function.shapes, function.seed
         new.location = function.location
         return new
 

@@ -15,17 +15,22 @@ from typing import Any
 from ..errors import CompileError, is_users
 from .unknowns import Variable
 
-_STEPS = ContextVar("steps", default=frozenset[Variable]())
+_STEPS = ContextVar[tuple[Variable, ...]]("steps", default=())
 
 
 @contextmanager
 def stepping(step: Variable) -> Iterator[None]:
     """While a loop's body is traced, Python may not branch on its step."""
-    token = _STEPS.set(_STEPS.get() | {step})
+    token = _STEPS.set((*_STEPS.get(), step))
     try:
         yield
     finally:
         _STEPS.reset(token)
+
+
+def enclosing_steps() -> tuple[Variable, ...]:
+    """The step of each loop whose body is being traced, the outermost first."""
+    return _STEPS.get()
 
 
 def is_asked_by_user() -> bool:

@@ -32,6 +32,99 @@ def test_layer_norms():
     net.check({"B": 2, "S": 5}, {"B": 1, "S": 1})
 
 
+def test_embeddings():
+    net = Net()
+    ids, segments, mask = (net.input(x, ["B", "S"], np.int32) for x in ("ids", "segments", "mask"))
+    positions = net.input("positions", [1, "S"], np.int32)
+    shapes = (9, 24), (8, 24), (2, 24), (24,), (24,)
+    words, places, kinds, scale, shift = (floats(*x) + n for n, x in enumerate(shapes))
+    kind = MS + "EmbedLayerNormalization"
+    net.output(kind, ids, segments, words, places, kinds, scale, shift, mask, outputs=3)
+    net.output(kind, ids, None, words, places, None, scale, shift, None, positions, outputs=2)
+    weights, scales = [integers(*x) for x in shapes], [0.1, 0.2, 0.3, 0.02, 0.01]
+    zeros = np.uint8([100, 110, 120, 130, 140])
+    kind = MS + "QEmbedLayerNormalization"
+    net.output(kind, ids, segments, *weights, mask, *scales, *zeros, epsilon=1e-5, outputs=2)
+    flags = [[1, 1, 0], [1, 0, 0]]
+    net.check(
+        {"ids": [[8, 0, 3], [1, 1, 2]], "segments": flags, "mask": flags, "positions": [[7, 0, 2]]}
+    )
+
+
+def test_activations():
+    net = Net()
+    x = net.input("x", ["N", 20])
+    for kind in ("Gelu", "FastGelu", "QuickGelu"):
+        net.output(MS + kind, x)
+    for kind in ("BiasGelu", "FastGelu"):
+        net.output(MS + kind, x, floats(20))
+    net.output(MS + "QuickGelu", x, alpha=1.0)
+    net.check({"N": 3})
+
+
+def test_fused_products():
+    net = Net()
+    a, b, matrix = net.input("a", [4, 4, 4]), net.input("b", [4, 4, 4]), net.input("m", ["M", 4])
+    for flags in ("transA", "transB transBatchA", "transA transBatchA transBatchB"):
+        net.output(MS + "FusedMatMul", a, b, alpha=0.5, **dict.fromkeys(flags.split(), 1))
+    for name, parameters in {
+        "Relu": {},
+        "Selu": {"activation_alpha": 0.5, "activation_gamma": 2.0},
+        "HardSigmoid": {"activation_alpha": 0.1, "activation_beta": 0.3},
+    }.items():
+        weights = floats(5, 4), floats(5)
+        net.output(MS + "FusedGemm", matrix, *weights, transB=1, activation=name, **parameters)
+    image, options = net.input("image", [1, 3, 6, 6]), {"pads": [1] * 4}
+    given = image, floats(3, 3, 3, 3), floats(3)
+    net.output(MS + "FusedConv", *given, image, activation="Relu", **options)
+    net.output(MS + "FusedConv", *given, activation="Clip", activation_params=[-1.0, 2.0])
+    net.check({"M": 3})
+
+
+def test_products_that_give_floats():
+    net = Net()
+    x, a = net.input("x", [2, "M", 20]), net.input("a", [2, "M", 20], np.uint8)
+    weight, signed = integers(20, 6), integers(20, 6, dtype=np.int8) // 2
+    net.output(MS + "DynamicQuantizeMatMul", x, weight, floats(6), integers(6), floats(6))
+    net.output(MS + "DynamicQuantizeMatMul", x, signed, 0.5)
+    kind = MS + "MatMulIntegerToFloat"
+    net.output(kind, a, weight, 0.25, floats(6), np.uint8(3), integers(6), floats(6))
+    net.output(kind, a, signed, 0.25, 0.5)
+    net.check({"M": 3})
+
+
+@pytest.mark.parametrize("columns", [(), (32,)])
+def test_a_dynamically_quantized_lstm(columns):
+    net = Net()
+    weights = (integers(2, depth, 32, dtype=np.int8) // 2 for depth in (5, 8))
+    pair = abs(floats(2, *columns)) / 100, np.zeros((2, *columns), np.int8)
+    given = net.input("x", ["T", 1, 5]), *weights, floats(2, 64), *[None] * 4, *pair, *pair
+    net.output(
+        MS + "DynamicQuantizeLSTM", *given, hidden_size=8, direction="bidirectional", outputs=3
+    )
+    net.check({"T": 4})
+
+
+def test_quantized_images_with_their_channels_last():
+    net = Net()
+    x, zero = net.input("x", [1, 6, 5, 4], np.uint8), np.uint8(3)
+    window, scales = {"kernel_shape": [3, 3]}, (0.5, zero, 0.37, zero)
+    net.output(MS + "NhwcMaxPool", x, **window)
+    net.output(MS + "QLinearAveragePool", x, *scales, channels_last=1, **window)
+    net.output(MS + "QLinearGlobalAveragePool", x, *scales, channels_last=1)
+    weight = integers(7, 4, 3, 3), 0.01, np.uint8(128)
+    net.output(MS + "QLinearConv", x, 0.5, zero, *weight, 0.37, zero, channels_last=1)
+    net.check()
+
+
+def test_matmul_bnb4():
+    net = Net()
+    for kind in (0, 1):
+        given = net.input("x", ["M", 21]), integers(74), floats(10)
+        net.output(MS + "MatMulBnb4", *given, K=21, N=7, block_size=16, quant_type=kind)
+    net.check({"M": 2})
+
+
 def n_bits(net, x, depth, bits, block, zeros=None, groups=None, bias=None, **attributes):
     rows, blocks = 10, -(-depth // block)
     weight, scales = integers(rows, blocks, block * bits // 8), floats(rows * blocks)

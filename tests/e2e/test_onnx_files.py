@@ -166,10 +166,10 @@ def deep_branches(net):
             lambda net: net.output("ReduceSum", net.node("Expand", "x", [2**40, 2**40, 2])),
             "too many elements",
         ),
-        (
-            lambda net: net.output("RandomNormalLike", "x"),
-            "random, and a program gives the same bits",
-        ),
+        (lambda net: net.output("ai.onnx.ml.Scaler", "x"), r"ai.onnx.ml.Scaler \(.*out of scope"),
+        (lambda net: net.output("StringConcat", "x", "x"), "strings are out of scope"),
+        (lambda net: net.output("Cast", "x", to=8), "the dtype string is not supported"),
+        (lambda net: net.output("Constant", value_string="a"), "string"),
     ],
 )
 def test_a_malformed_or_excessive_model(build, message):
@@ -189,6 +189,14 @@ def test_each_format_that_onnx_writes(suffix, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(lm.CompileError, match="not an ONNX model, or is cut short"):
             lm.compile(path)
+
+
+@pytest.mark.parametrize("name", ["m.gguf", "m.onnx", "m"])
+def test_a_gguf_file_is_refused_by_name(name, tmp_path):
+    (path := tmp_path / name).write_bytes(b"GGUF\3\0\0\0" + bytes(64))
+    for source in (path, path.read_bytes()):
+        with pytest.raises(lm.CompileError, match="GGUF"):
+            lm.compile(source)
 
 
 def test_a_suffix_in_capitals(tmp_path):

@@ -1,6 +1,7 @@
 """Runs the ONNX standard's node tests. As a script, it runs them all, and prints a report."""
 
 import argparse
+import copy
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ from functools import cache, partial
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import lamina as lm
 
@@ -84,6 +86,36 @@ def check(case, target):
                 np.testing.assert_array_equal(actual, expected)
 
 
+RANDOM = {"Bernoulli", "RandomUniformLike", "RandomNormalLike", "RandomUniform", "RandomNormal"}
+DRAWS = 1000
+
+
+def is_random(case):
+    kinds = {node.op_type for node in nodes_in(case.model.graph)}
+    return bool(kinds & RANDOM) or ("training_dropout" in case.name and "zero" not in case.name)
+
+
+def check_statistics(case, target):
+    """Its expected values are NumPy's draws. So each element's mean over many calls is compared
+    with that of the standard's reference, and so is the set of values that it takes."""
+    model = copy.deepcopy(case.model)
+    for node in model.graph.node:
+        for attribute in [x for x in node.attribute if x.name == "seed"]:
+            node.attribute.remove(attribute)
+    program, reference = lm.compile(model, target=target), ReferenceEvaluator(model)
+    ((inputs, outputs),) = case.data_sets
+    feed = {info.name: as_array(x) for info, x in zip(model.graph.input, inputs, strict=True)}
+    ours = [program(**feed, seed=seed) for seed in range(DRAWS)]
+    ours = [x if isinstance(x, tuple) else (x,) for x in ours]
+    theirs = [reference.run(None, feed) for _ in range(DRAWS)]
+    for n, expected in enumerate(map(as_array, outputs)):
+        assert (ours[0][n].dtype, ours[0][n].shape) == (expected.dtype, expected.shape)
+        a, b = (np.array([each[n] for each in draws], float) for draws in (ours, theirs))
+        error = np.sqrt((a.var(0) + b.var(0)) / DRAWS)
+        assert (abs(a.mean(0) - b.mean(0)) <= 6 * error).all()
+        np.testing.assert_allclose(np.unique(a), np.unique(b), case.rtol, case.atol)
+
+
 def outcome(name, target="host"):
     try:
         if name in CORRECTIONS:
@@ -91,7 +123,7 @@ def outcome(name, target="host"):
             exact = [(inputs, [CORRECTIONS[name](inputs[0])])]
             check(replace(cases()[name], data_sets=exact), target)
             return "inexact", "the expected values are off by more than the test's tolerance"
-        check(cases()[name], target)
+        (check_statistics if is_random(cases()[name]) else check)(cases()[name], target)
     except lm.LaminaError as error:
         return "refused", str(error)
     except AssertionError as error:

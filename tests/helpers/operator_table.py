@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from lamina.frontends.onnx.table import CONVERTERS, RANDOM, defined_by_functions
+from lamina.frontends.onnx.table import CONVERTERS, defined_by_functions
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
 HEADER = "| Support | Operators |\n|---|---|\n"
@@ -16,8 +16,7 @@ def table():
         "Converted": standard & set(CONVERTERS),
         "By the standard's function body": defined_by_functions(),
         "From `com.microsoft`": {name.split(".")[-1] for name in CONVERTERS if "." in name},
-        "Refused as random": RANDOM,
-        "Not supported": standard - set(CONVERTERS) - defined_by_functions() - RANDOM,
+        "Not supported": standard - set(CONVERTERS) - defined_by_functions(),
     }
     return HEADER + "".join(
         f"| {how} | {', '.join(sorted(names))} |\n" for how, names in rows.items()

@@ -78,7 +78,7 @@ def templates():
         size = sum(conformance.as_array(x).size for x in (*inputs, *outputs))
         if others or node.op_type not in supported or size > MAX_ELEMENTS:
             continue
-        if name.endswith("_expanded") or name.startswith("test_training_dropout"):
+        if name.endswith("_expanded") or conformance.is_random(case) or "training_dropout" in name:
             continue
         for variable, codes in allowed(case).items():
             for code in codes:
