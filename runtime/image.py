@@ -25,7 +25,7 @@ from ..support.archive import (
 from ..support.errors import InputError
 from ..support.llvm.jobs import LLVM_LOCK
 from ..support.llvm.options import LLVMOptions, Remark
-from ..support.targets import Target, is_described, resolve_target
+from ..support.targets import Target, missing_features, resolve_target
 from .calls import UNPACKING_ENTRY, needs_unpacking, packing, unpacking_object
 from .gpu_code import GpuCode
 from .messages import PRINT, REPORT, Messages
@@ -208,12 +208,12 @@ def _check_host(target: Target) -> None:
         ("linux" in target.triple) != ("linux" in host.triple)
     ):
         raise InputError(f"the program is for {target.triple}, and this machine is {host.triple}")
-    if target.cpu != host.cpu and not is_described(target):
+    if (missing := missing_features(target, host)) is None:
         raise InputError(
             f"the program was compiled for {target.cpu}, and may need more than this {host.cpu} "
             "has; compile it again here"
         )
-    if host.features and (missing := target.needed_features - host.enabled_features):
+    if missing:
         raise InputError(
             f"the program was compiled for {target.cpu}, and this CPU lacks "
             f"{', '.join(sorted(missing))}; compile it again here"

@@ -13,6 +13,7 @@ from ...dialects import llvmx
 from ...dialects.constants import ConstantAttr
 from ...dialects.device import gpu_of, offload_of, target_of
 from ...passes.llvm.stack import STACK_END
+from ...runtime.cpu_check import SUITS_CPU, check_source
 from ...runtime.image import Image
 from ...runtime.pool import compiled_pool, stack_source
 from ...runtime.regions import Offload
@@ -51,10 +52,11 @@ class MachineCode:
 
     def run(self, *outputs: str, linked: tuple[str, ...] = (), **fields: Any) -> dict[str, bytes]:
         metadata = Metadata(with_places=self.options.remarks)
-        if any(
-            isinstance(x, llvm.FuncOp) and x.sym_name.data == STACK_END for x in self.module.ops
-        ):
+        names = {x.sym_name.data for x in self.module.ops if isinstance(x, llvm.FuncOp)}
+        if STACK_END in names:
             linked += (stack_source(),)
+        if SUITS_CPU in names:
+            linked += (check_source(self.target),)
         job = job_for(
             self.module, [print_module(self.module, metadata), *linked], outputs, **fields
         )

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, StringAttr, i32, i64
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, i1, i32, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from ...dialects.scalars import ir_type
+from ...runtime.cpu_check import SUITS_CPU, baseline_attributes
 from ...runtime.regions import Offload, device_function
 from ...runtime.signature import ENTRY, UNKNOWN_ERROR, Signature
 from ...support.dtypes import DType
@@ -34,7 +35,7 @@ def _refusals(signature: Signature, scope: CodeScope) -> Iterator[tuple[SSAValue
 
 
 def _entry(signature: Signature, shared: Globals) -> Region:
-    """The exported function, which checks the sizes and calls the program.
+    """The exported function, which checks the CPU and the sizes, and calls the program.
 
     It takes a scalar by value, and passes the program its address.
     """
@@ -49,6 +50,10 @@ def _entry(signature: Signature, shared: Globals) -> Region:
         if parameter.scalar:
             passed[n] = code.alloca(arguments[n].type, 1, 8)
             code.store(arguments[n], passed[n], 8)
+    if baseline_attributes(shared.target):
+        (suits,) = code.call(shared.declare(SUITS_CPU, [], i1), [], i1)
+        reason = f"this CPU lacks instructions of the {shared.target.cpu} that the code is for"
+        code.leave_if(code.binary("xor", suits, 1), code.number(shared.status(reason), i32))
     code.leave(*code.call(ENTRY, passed, i32))
     return code.region
 
@@ -92,10 +97,11 @@ def public_functions(
     ]
     if devices := [source.backend for source in offload.sources if source.has_memory]:
         functions.append(("_release_device", _release_device(devices, shared), None))
+    baseline = [ArrayAttr(map(StringAttr, x)) for x in baseline_attributes(shared.target).items()]
     for suffix, body, result in functions:
         type = llvm.LLVMFunctionType(body.blocks[0].arg_types, result)
         attributes: dict[str, Attribute | None] = {
-            "passthrough": ArrayAttr([StringAttr("nounwind")]),
+            "passthrough": ArrayAttr([StringAttr("nounwind"), *baseline]),
             **shared.c_abi(type),
         }
         yield llvm.FuncOp(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ import llvmlite.binding as llvm
 
 from ..errors import CompileError
 from ..llvm.jobs import Job, run_in_subprocess
+from .features import optional_features, reported_by_aarch64_system
 from .gpus import Gpu, is_gpu
 
 KIB = 1024
@@ -27,7 +29,7 @@ class Target:
     cpu: str
     """LLVM's name for the CPU, such as `skylake`."""
     features: str
-    """LLVM's list of features beyond the CPU's own: `+avx2,-sse4a`."""
+    """LLVM's list of features, which overrides the CPU's own: `+avx2,-sse4a`."""
     vector_bytes: int
     """The size of one vector register."""
     registers: int
@@ -74,7 +76,7 @@ class Target:
 
     @property
     def enabled_features(self) -> frozenset[str]:
-        """The names of the features that `features` turns on."""
+        """The names of the features that it has, such as `avx512vnni` or `dotprod`."""
         return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
 
     @property
@@ -86,7 +88,11 @@ class Target:
     @property
     def needed_features(self) -> frozenset[str]:
         """The enabled features that compiled code may use, and so a machine must have to run it."""
-        return self.enabled_features - _SYSTEM_FEATURES
+        return frozenset(
+            name
+            for name in self.enabled_features - _SYSTEM_FEATURES
+            if not name.startswith("amx-")  # which code asks the system for as it runs
+        )
 
 
 _SYSTEM_FEATURES = frozenset(
@@ -141,6 +147,16 @@ define void @probe(ptr %p) "min-legal-vector-width"="512" {
   store <16 x float> %y, ptr %p
   ret void
 }"""
+_FEATURE_PROBE = """
+define available_externally void @with{n}(ptr %p) "target-features"="{features}" {{
+  store i32 0, ptr %p
+  ret void
+}}
+define void @probe{n}(ptr %p) {{
+  call void @with{n}(ptr %p)
+  ret void
+}}"""
+"""LLVM does not list a CPU's features, but it inlines only a function that needs no others."""
 
 
 def resolve_target(
@@ -169,24 +185,48 @@ def resolve_target(
     cpus = _CPUS.get(_architecture(triple), {"generic": ""})
     default = next(iter(cpus))
     cpu = cpu or named or default
-    is_listed = cpu in cpus or (cpu == named and own is not None)
     if own is None or cpu != named:
         own = cpus.get(cpu, cpus[default])
-    if is_listed and not features:
+        is_known = cpu in cpus
+    else:
+        is_known = _names_every_feature(_architecture(triple), own)
+    if is_known and not features:
         unit = _listed_unit(_architecture(triple), own)
     else:
-        own = _changed(own, features or "")
-        unit = _probed_unit(triple, cpu, own)
+        own, unit = _probed(triple, cpu, _changed(own, features or ""))
     return Target(triple, cpu, own, *unit, *caches, threads)
 
 
 def is_described(target: Target) -> bool:
     """Whether a target's features list all that its code may need.
 
-    That holds for a CPU that Lamina lists, and for a host, whose long list also says what it lacks.
+    They do not for an unlisted CPU in an earlier release's file, or for one of a 32-bit ARM or of
+    RISC-V.
     """
-    listed = target.cpu in _CPUS.get(target.architecture, ())
-    return listed or len(target.features.split(",")) > 2 * len(_AVX512.split(","))
+    if target.cpu in _CPUS.get(target.architecture, ()):
+        return True
+    is_tracked = bool(optional_features(target.architecture))
+    return is_tracked and _names_every_feature(target.architecture, target.features)
+
+
+def missing_features(target: Target, host: Target) -> frozenset[str] | None:
+    """The features that a target's code may need and a host lacks, or None if that is unknown."""
+    if not is_described(target):
+        if optional_features(target.architecture):
+            target = replace(
+                target, features=_probed(target.triple, target.cpu, target.features)[0]
+            )
+        elif target.cpu != host.cpu:
+            return None
+    return target.needed_features - host.enabled_features if host.features else frozenset()
+
+
+def _names_every_feature(architecture: str, features: str) -> bool:
+    return {word[1:] for word in features.split(",")}.issuperset(optional_features(architecture))
+
+
+def _spelled(features: Mapping[str, bool]) -> str:
+    return ",".join(f"{'+' if is_on else '-'}{name}" for name, is_on in features.items())
 
 
 def _normalized(triple: str) -> str:
@@ -218,10 +258,18 @@ def _unit(architecture: str, assembly: str) -> tuple[int, int]:
 
 
 @cache
-def _probed_unit(triple: str, cpu: str, features: str) -> tuple[int, int]:
-    abi = Target(triple, cpu, features, 1, 1).abi
-    results = run_in_subprocess(Job([_PROBE], triple, cpu, features, abi, outputs=["asm"]))
-    return _unit(_architecture(triple), results["asm"].decode())
+def _probed(triple: str, cpu: str, features: str) -> tuple[str, tuple[int, int]]:
+    """Asks LLVM about a CPU. Returns its features, with each optional one named, and its unit."""
+    target = Target(triple, cpu, features, 1, 1)
+    names = optional_features(target.architecture)
+    probes = (
+        _FEATURE_PROBE.format(n=n, features=f"{features},+{name}".lstrip(","))
+        for n, name in enumerate(names)
+    )
+    job = Job(["".join((_PROBE, *probes))], triple, cpu, features, target.abi, ["ll", "asm"])
+    results = run_in_subprocess(job)
+    found = {name: b"call void @with%d(" % n not in results["ll"] for n, name in enumerate(names)}
+    return _changed(features, _spelled(found)), _unit(target.architecture, results["asm"].decode())
 
 
 @cache
@@ -231,7 +279,9 @@ def host_cpu() -> tuple[str, str, str]:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them
         features = ""
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+    if _architecture(triple := llvm.get_process_triple()) == "aarch64":
+        features = _changed(features, _spelled(reported_by_aarch64_system()))
+    return triple, llvm.get_host_cpu_name(), features
 
 
 def usable_cores() -> int:

@@ -106,7 +106,7 @@ def test_a_saved_program_refuses_a_cpu_that_lacks_its_features(tmp_path, monkeyp
     monkeypatch.setattr(image, "resolve_target", lambda: resolve_target(HASWELL))
     for cpu, message in (
         ("skylake-avx512", "this CPU lacks avx512bw"),
-        ("znver4", "may need more than"),
+        ("znver4", "this CPU lacks avx512bf16"),
     ):
         lm.compile(scale, target=f"x86_64-linux-gnu:{cpu}").save(tmp_path / "a.lam")
         with pytest.raises(lm.InputError, match=message):
