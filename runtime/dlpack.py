@@ -1,4 +1,4 @@
-"""Takes another library's tensor through DLPack."""
+"""Takes another library's tensor through DLPack, and gives it bfloat16, which NumPy cannot."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ..support.dtypes import DType
 from ..support.errors import InputError
 from .signature import Parameter
 
 _VERSION = (1, 0)
 _READ_ONLY, _IS_COPIED = 1, 2
+_UINT, BFLOAT = 1, 4
+"""DLPack's codes for two kinds of element."""
 _FAILURES = (BufferError, RuntimeError, TypeError, ValueError)
 
 
@@ -97,12 +100,32 @@ def host_array(value: Any, parameter: Parameter) -> np.ndarray:
     """A DLPack tensor on the CPU, as an array that shares its memory."""
     value = with_negation_applied(value, parameter)
     try:
-        if not parameter.written:
-            return np.from_dlpack(value)
-        array = np.from_dlpack(_Exported(capsule_of(value, parameter)))  # pyright: ignore[reportArgumentType]
+        tensor, _ = read_capsule(capsule := capsule_of(value, parameter))
+        # NumPy takes the bits, and then owns the capsule's tensor.
+        if is_bfloat := (tensor.code, tensor.bits) == (BFLOAT, 16):
+            tensor.code = _UINT
+        array = np.from_dlpack(_Exported(capsule))  # pyright: ignore[reportArgumentType]
     except _FAILURES as error:
         raise _refusal(parameter, error) from None
-    return np.asarray(_Writable(array))
+    array = np.asarray(_Writable(array)) if parameter.written else array
+    return array.view(DType.bf16.numpy) if is_bfloat else array
+
+
+class BFloat16Array(np.ndarray):
+    """A NumPy array of bfloat16 that other libraries can take through DLPack, with no copy."""
+
+    def __dlpack__(self, /, **options: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if self.dtype != DType.bf16.numpy:  # as after `astype`
+            return super().__dlpack__(**options)
+        capsule = self.view(np.uint16, np.ndarray).__dlpack__(**options)
+        read_capsule(capsule)[0].code = BFLOAT
+        return capsule
+
+    def __array_wrap__(
+        self, array: Any, context: Any = None, return_scalar: bool = False, /
+    ) -> Any:
+        """What is computed from it is a plain array, or a scalar."""
+        return array[()] if return_scalar else array
 
 
 def _refusal(parameter: Parameter, error: Exception) -> InputError:

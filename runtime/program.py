@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..support.caching import cached_property
+from ..support.dtypes import DType
 from ..support.errors import InputError, LaminaError
 from ..support.files import FilesRead
 from ..support.llvm.options import LLVMOptions, Remark
@@ -28,6 +29,7 @@ from .arguments import (
     match_arguments,
     solve_sizes,
 )
+from .dlpack import BFloat16Array
 from .image import Entry, Image
 from .memory import LARGE_BYTES, PERIOD, Results, Workspaces
 from .regions import Placement, Region
@@ -95,6 +97,8 @@ class Program:
         """Room to keep the arguments that a call writes, in case it must run again."""
         self._capacities = dict.fromkeys(image.signature.capacities, _MIN_CAPACITY)
         self._gives_scalars = any(output.scalar for output in image.signature.outputs)
+        dtypes = (result.spec.dtype for result in image.signature.results)
+        self._bfloats = [n for n, dtype in enumerate(dtypes) if dtype is DType.bf16]
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         if stack.bytes < self._stack_bytes:
@@ -120,6 +124,8 @@ class Program:
         for n in signature.written:
             if inputs[n] is not given[n]:
                 given[n][...] = inputs[n]
+        for n in self._bfloats:
+            results[n] = results[n].view(BFloat16Array)
         if self._gives_scalars:
             results = [
                 x[()] if p.scalar else x for p, x in zip(signature.results, results, strict=True)

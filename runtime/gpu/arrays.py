@@ -12,13 +12,12 @@ import numpy as np
 from ...support.dtypes import DType
 from ...support.errors import DeviceError, InputError
 from ..arguments import check_form
-from ..dlpack import capsule_of, read_capsule, with_negation_applied
+from ..dlpack import BFLOAT, capsule_of, read_capsule, with_negation_applied
 from ..signature import Parameter
 from .cuda import Cuda
 
 _CUDA, _CUDA_MANAGED = 2, 13
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
-_BFLOAT = 4
 _NO_STREAM, _DEFAULT_STREAM, _PER_THREAD_STREAM = -1, 1, 2
 _ADVICE = "give it to torch.from_dlpack or cupy.from_dlpack first"
 
@@ -76,7 +75,7 @@ class GpuArray:
         described = np.asarray(_ArrayInterface(self, "u2" if is_bfloat else self.dtype.str))
         tensor, _ = read_capsule(capsule := described.__dlpack__(max_version=max_version))
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
-        tensor.code = _BFLOAT if is_bfloat else tensor.code
+        tensor.code = BFLOAT if is_bfloat else tensor.code
         return capsule
 
 

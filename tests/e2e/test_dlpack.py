@@ -5,7 +5,7 @@ import pytest
 from graphs import N, as_graph
 
 import lamina as lm
-from lamina import f32
+from lamina import bf16, f32
 
 
 class Modern:
@@ -86,3 +86,32 @@ def test_pytorchs_lazily_negated_views(add):
     assert total.tolist() == [-1, -3]
     with pytest.raises(lm.InputError, match="'total' is a lazily negated view"):
         add(negated, total)
+
+
+@pytest.fixture(scope="module")
+def double():
+    @lm.kernel
+    def double(x: bf16[N]) -> bf16[N]:
+        x[:] *= 2
+        return x + 1
+
+    return lm.compile(double)
+
+
+@pytest.mark.parametrize("producer", [Modern, Unversioned])
+def test_a_bfloat16_result_is_shared_with_the_next_call(double, producer):
+    y = double(np.arange(4).astype(bf16.numpy))
+    z = double(producer(y[1:]))
+    assert (y.tolist(), z.tolist(), z.dtype) == ([1, 6, 10, 14], [7, 11, 15], bf16.numpy)
+    assert (type(y + y), type(y.sum())) == (np.ndarray, bf16.numpy.type)
+    assert np.from_dlpack(y.astype(np.float32)).tolist() == y.tolist()
+    with pytest.raises(lm.InputError, match="must have dtype bfloat16, but has uint16"):
+        double(producer(y.view(np.uint16)))
+
+
+def test_pytorchs_bfloat16(double):
+    torch = pytest.importorskip("torch")
+    y = double(x := torch.tensor([1.5, -3], dtype=torch.bfloat16))
+    shared = torch.from_dlpack(y)
+    assert (x.tolist(), shared.tolist(), shared.dtype) == ([3, -6], [4, -5], torch.bfloat16)
+    assert shared.data_ptr() == y.ctypes.data
