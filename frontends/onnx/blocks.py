@@ -45,7 +45,9 @@ def _unpacked(x: Tensor, bits: int, count: Size | None = None) -> Tensor:
     """The first `count` values in the last axis of bytes. A byte's lowest bits come first."""
     if x.dtype is not DType.u8:
         raise CompileError(f"packed values must be in u8, not in {x}")
-    if bits < 8:
+    if bits == 4:
+        x = ops.unpack_nibbles(x)
+    elif bits < 8:
         values = (x[..., None] >> ops.arange(0, 8, bits).astype(DType.u8)) & ((1 << bits) - 1)
         x = values.reshape(*x.shape[:-1], x.shape[-1] * (8 // bits))
     return x if count in (None, x.shape[-1]) else x[..., :count]

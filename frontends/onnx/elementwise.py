@@ -110,7 +110,10 @@ def cast(node: Node) -> Tensor:
     if dtype is node[0].dtype:  # as on ONNX Runtime, it does not round either
         return node[0]
     x = node.scope.model.unwrapped(node[0], dtype) if dtype.kind == "f" else node[0]
-    return as_dtype(x.single if isinstance(x, Unrounded) else x, dtype)
+    x = x.single if isinstance(x, Unrounded) else x
+    if dtype.is_nibble and x.dtype.kind == "f":  # the standard's tests expect 0 out of range
+        x = ops.where((x > dtype.limits[0] - 1) & (x < dtype.limits[1] + 1), x, 0)
+    return as_dtype(x, dtype)
 
 
 @table.converts("Pow")

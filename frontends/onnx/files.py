@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError, Message
 
 from ...support.archive import aligned_empty, raw_bytes
 from ...support.constants import Constant, Journal, is_weight
-from ...support.dtypes import DType, check_constant_size
+from ...support.dtypes import DType, TensorSpec, check_constant_size
 from ...support.errors import CompileError
 from ...support.files import note_read
 from ...support.process.forks import importing
@@ -35,10 +35,12 @@ _NOT_A_MODEL = "the file is not an ONNX model, or is cut short"
 _Tensor = messages.TensorProto
 ELEMENT_TYPES: Mapping[int, DType] = {
     _Tensor.BOOL: DType.bool,
+    _Tensor.INT4: DType.i4,
     _Tensor.INT8: DType.i8,
     _Tensor.INT16: DType.i16,
     _Tensor.INT32: DType.i32,
     _Tensor.INT64: DType.i64,
+    _Tensor.UINT4: DType.u4,
     _Tensor.UINT8: DType.u8,
     _Tensor.UINT16: DType.u16,
     _Tensor.UINT32: DType.u32,
@@ -264,6 +266,23 @@ def read_tensor(
     dtype, shape = read_dtype(tensor.data_type), tuple(tensor.dims)
     if any(size < 0 for size in shape):
         raise CompileError(f"the tensor {tensor.name!r} has a negative size: {list(shape)}")
+    if dtype.is_nibble:
+        count = math.prod(shape)
+        packed = _read_stored(tensor, DType.u8, (-(-count // 2),), folder, contents)
+        return (
+            np.stack([packed & 15, packed >> 4], 1).ravel()[:count].view(dtype.numpy).reshape(shape)
+        )
+    return _read_stored(tensor, dtype, shape, folder, contents)
+
+
+def _read_stored(
+    tensor: messages.TensorProto,
+    dtype: DType,
+    shape: tuple[int, ...],
+    folder: Path | None,
+    contents: np.ndarray | None,
+) -> np.ndarray:
+    """Its data, as an array of this dtype and shape. A file holds two 4-bit integers in a byte."""
     if _is_external(tensor):
         return _read_external(tensor, dtype, shape, folder)
     if not tensor.HasField("segment"):
@@ -272,7 +291,11 @@ def read_tensor(
                 data = tensor.raw_data if contents is None else contents
                 return np.frombuffer(data, dtype.numpy).reshape(shape)
             return _listed_elements(tensor, dtype).reshape(shape)
-    raise CompileError(f"the data of {tensor.name!r} does not match {dtype[shape]}")
+    raise CompileError(f"the data of {tensor.name!r} does not match {_declared(tensor)}")
+
+
+def _declared(tensor: messages.TensorProto) -> TensorSpec:
+    return read_dtype(tensor.data_type)[tuple(tensor.dims)]
 
 
 def _listed_elements(tensor: messages.TensorProto, dtype: DType) -> np.ndarray:
@@ -311,7 +334,7 @@ def _read_external(
     offset = fields.get("offset", "0")
     if not offset.isdecimal() or fields.get("length", str(size)) != str(size):
         raise CompileError(
-            f"{subject} is given an offset or length that is wrong for {dtype[shape]}"
+            f"{subject} is given an offset or length that is wrong for {_declared(tensor)}"
         )
     try:
         with (folder / relative).open("rb") as file:

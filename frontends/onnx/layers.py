@@ -23,10 +23,19 @@ table = Table(
 )
 
 
+def _product(node: Node, flips: tuple[bool, bool]) -> Tensor:
+    """Of its first two inputs, each transposed or not. It reads the integers behind them."""
+    if pair := quantized.factors(node, -1, flips):
+        return ScaledSums.of_matmul(*pair).real()
+    a = ops.swapaxes(node[0], -1, -2) if flips[0] else node[0]
+    if (product := quantized.product_in_blocks(node, a, transposed=flips[1])) is not None:
+        return product
+    return ops.matmul(a, node[1].T if flips[1] else node[1])
+
+
 @table.converts("MatMul")
 def matmul(node: Node) -> Tensor:
-    pair = quantized.factors(node, -1)
-    return ScaledSums.of_matmul(*pair).real() if pair else ops.matmul(node[0], node[1])
+    return _product(node, (False, False))
 
 
 @table.converts("Gemm")
@@ -36,10 +45,7 @@ def gemm(node: Node) -> Tensor:
         raise CompileError(f"Gemm takes two matrices, not {a} and {b}")
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
     flips = bool(node.attribute("transA", 0)) and a.ndim > 1, bool(node.attribute("transB", 0))
-    if pair := quantized.factors(node, -1, flips):
-        result = ScaledSums.of_matmul(*pair).real()
-    else:
-        result = (ops.swapaxes(a, -1, -2) if flips[0] else a) @ (b.T if flips[1] else b)
+    result = _product(node, flips)
     result = result if alpha == 1 else result * alpha
     if c is not None and beta != 0:
         require_broadcast_to(c.shape, result.shape)

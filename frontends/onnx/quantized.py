@@ -11,10 +11,13 @@ from typing import Any
 
 from ... import ops
 from ...lang.tensor import Tensor
+from ...ops.arguments import require_shape
 from ...ops.precision import as_dtype
 from ...ops.scaled import IntegerSums, Quantized, ScaledSums, unless_zero
 from ...ops.shapes import normalize_axis, replaced
+from ...support import sizes
 from ...support.dtypes import DType
+from ...support.errors import CompileError
 from .files import read_dtype
 from .node import MICROSOFT, Converter, Node, Table
 from .precision import declared_as, widened
@@ -38,7 +41,10 @@ def _along(parameter: Tensor | None, x: Tensor, axis: int, block: int = 0) -> An
     if parameter is None:
         return None
     if block:
-        return ops.take(parameter, ops.arange(x.shape[axis]) // block, axis)
+        axis = normalize_axis(axis, x.ndim)
+        shape = replaced(x.shape, axis, sizes.ceildiv(x.shape[axis], block))
+        require_shape(f"the scales and zero points of {x} in blocks of {block}", parameter, *shape)
+        return ops.narrow(ops.repeat(parameter, block, axis), axis, 0, x.shape[axis])
     if parameter.size == 1 and parameter.ndim <= 1:
         return parameter.reshape(())
     if parameter.ndim > 1:
@@ -62,6 +68,19 @@ def factors(
     return (a, b) if a.varies_only_along(None) and b.varies_only_along(axis) else None
 
 
+def product_in_blocks(node: Node, a: Tensor, *, transposed: bool = False) -> Tensor | None:
+    """`a` times its second input, if that is a matrix dequantized in blocks along the sum."""
+    source = node.maker(1, "DequantizeLinear")
+    if not source or source[0].ndim != 2 or source[0].dtype.bits > 8:
+        return None
+    block, axis = source.attribute("block_size", 0), source.attribute("axis", 1) % 2
+    if not block or axis != transposed:
+        return None
+    given = source[0], source[1], unless_zero(source.optional(2))
+    weight, scales, zeros = (x if x is None or transposed else x.T for x in given)
+    return ops.matmul_blocks(a, weight, scales, 0 if zeros is None else zeros, block)
+
+
 def _requantized(x: Tensor, node: Node, position: int, dtype: DType) -> Tensor:
     """By the scale and zero point at this position."""
     if (zero := node.optional(position + 1)) is None:
@@ -71,6 +90,8 @@ def _requantized(x: Tensor, node: Node, position: int, dtype: DType) -> Tensor:
 
 def _parameters(node: Node, zero: Tensor | None) -> list[Any]:
     axis, block = node.attribute("axis", 1), node.attribute("block_size", 0)
+    if block < 0:
+        raise CompileError(f"the block_size of {node.kind} cannot be negative, and is {block}")
     return [_along(widened(each), node[0], axis, block) for each in (node.optional(1), zero)]
 
 

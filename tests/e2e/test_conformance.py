@@ -12,6 +12,8 @@ from onnx import helper
 import lamina as lm
 
 SLICE = 120
+ALWAYS = """test_bernoulli test_training_dropout_mask test_cast_FLOAT_to_INT4
+test_cast_UINT4_to_FLOAT16 test_quantizelinear_int4 test_dequantizelinear_uint4""".split()
 
 
 @pytest.mark.parametrize("where", ["host", "opencl"])
@@ -20,7 +22,8 @@ def test_a_slice_passes_or_is_refused(where):
     if where != "host":
         driver_for(where)
     names = random.Random(0).sample(sorted(conformance.cases()), SLICE)
-    outcomes = {name: conformance.outcome(name, where) for name in names}
+    outcomes = {name: conformance.outcome(name, where) for name in names + ALWAYS}
+    assert {outcomes[name] for name in ALWAYS} == {("passed", "")}
     assert {k: v for k, v in outcomes.items() if v[0] in ("wrong", "crashed")} == {}
     assert sum(verdict == "passed" for verdict, _ in outcomes.values()) >= SLICE * 1800 / 1987
 

@@ -168,3 +168,33 @@ def test_gather_block_quantized():
             kind = MS + "GatherBlockQuantized"
             net.output(kind, data, indices, scales, zeros, bits=bits, block_size=16)
     net.check({"S": 5})
+
+
+def nibbles(*shape, dtype):
+    return (integers(*shape) & 15).view(dtype)
+
+
+@pytest.mark.parametrize("dtype", [lm.i4.numpy, lm.u4.numpy])
+def test_4_bit_weights_in_blocks(dtype, tmp_path):
+    net = Net()
+    x, indices = net.input("x", ["M", 37]), net.input("indices", [2], np.int64)
+    weight, scales, zeros = nibbles(37, 7, dtype=dtype), floats(3, 7), nibbles(3, 7, dtype=dtype)
+    columns = net.node("DequantizeLinear", weight, scales, zeros, axis=0, block_size=16)
+    rows = net.node("DequantizeLinear", weight.T, scales.T, axis=1, block_size=16)
+    net.output("MatMul", x, columns)
+    net.output("Gemm", x, rows, floats(7), transB=1)
+    net.output("MatMul", net.outputs[0], rows)
+    net.output("Gather", rows, indices)
+    steps = net.node("QuantizeLinear", columns, scales * 1.37, zeros, axis=0, block_size=16)
+    net.output("DequantizeLinear", steps, 1.0)
+    for axis in (0, 1):
+        for given in ((), (zeros,)):
+            options = {"gather_axis": axis, "quantize_axis": 0, "block_size": 16}
+            net.output(MS + "GatherBlockQuantized", weight, indices, scales, *given, **options)
+    case = {"M": 3, "indices": [5, -2]}
+    program, feed = net.check(case), net.feed(**case)
+    path = net.save(tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    np.testing.assert_array_equal(lm.compile(path, threads=2)(**feed)[0], program(**feed)[0])
+    net.weights[0].raw_data += b"\0"
+    with pytest.raises(lm.CompileError, match=r"the data of 'w0' does not match [iu]4\[37, 7\]"):
+        lm.compile(net.model())

@@ -24,6 +24,7 @@ DTYPES = {
     for name in "BOOL FLOAT16 BFLOAT16 FLOAT DOUBLE".split()
     + [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 }
+NIBBLES = {onnx.TensorProto.INT4, onnx.TensorProto.UINT4}
 
 
 def nodes_in(graph):
@@ -46,7 +47,7 @@ def cases():
     def is_in_scope(graph):
         values = (*graph.input, *graph.output)
         return all(node.domain in ("", "ai.onnx") for node in nodes_in(graph)) and all(
-            info.type.tensor_type.elem_type in DTYPES for info in values
+            info.type.tensor_type.elem_type in DTYPES | NIBBLES for info in values
         )
 
     return {case.name: case for case in found if is_in_scope(case.model.graph)}

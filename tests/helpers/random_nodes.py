@@ -80,6 +80,8 @@ def templates():
             continue
         if name.endswith("_expanded") or conformance.is_random(case) or "training_dropout" in name:
             continue
+        if "int4" in name.lower():
+            continue
         for variable, codes in allowed(case).items():
             for code in codes:
                 found[node.op_type, variable, code].append(case)
