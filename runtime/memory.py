@@ -16,6 +16,8 @@ import numpy as np
 from ..support.archive import aligned_empty
 
 LARGE_BYTES = 1 << 20
+_LEAST_LENT, _MOST_LENT = 1 << 16, 1 << 28
+"""The heap reuses the pages of a smaller block by itself, and a larger one is too much to keep."""
 PERIOD = 64
 """The calls from one `free_unused` to the next."""
 
@@ -67,7 +69,9 @@ class Workspaces:
     def __init__(self) -> None:
         self._idle = list[np.ndarray]()
         self._most_needed = 0
-        self.give_back = self._idle.append
+
+    def give_back(self, workspace: Any) -> None:
+        self._idle.append(workspace)
 
     def take(self, size: int) -> np.ndarray:
         if size > self._most_needed:
@@ -75,8 +79,11 @@ class Workspaces:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            return np.empty(size, np.uint8)
-        return workspace if workspace.size >= size else np.empty(size, np.uint8)
+            return self._new(size)
+        return workspace if workspace.size >= size else self._new(size)
+
+    def _new(self, size: int) -> np.ndarray:
+        return np.empty(size, np.uint8)
 
     def free_unused(self) -> None:
         """Frees all idle workspaces but one, and that too if it is over twice what calls need."""
@@ -85,3 +92,66 @@ class Workspaces:
         with suppress(IndexError):
             if (workspace := self._idle.pop()).size <= limit:
                 self._idle.append(workspace)
+
+
+def table_words(blocks: int) -> int:
+    """The length of a table of lent blocks, in 64-bit words."""
+    return 1 + 3 * blocks
+
+
+class _Lender(np.ndarray):
+    """A workspace, with the blocks that its table lends."""
+
+    largest_miss: np.ndarray
+    rows: np.ndarray
+    blocks: dict[int, np.ndarray]
+
+    def fit_blocks(self, *, shrink: bool) -> None:
+        """Replaces the blocks that were too small. With `shrink`, it drops those far too large."""
+        for n, (_, capacity, needed) in enumerate(self.rows.tolist()):
+            is_short = capacity < needed <= _MOST_LENT
+            if is_short or (shrink and capacity > 2 * needed):
+                self.rows[n, :2] = 0
+                self.blocks.pop(n, None)
+            if is_short:
+                with suppress(MemoryError):
+                    self.blocks[n] = block = aligned_empty((needed + needed // 4,), self.dtype)
+                    self.rows[n, :2] = block.ctypes.data, block.size
+        self.largest_miss[0] = 0
+        if shrink:
+            self.rows[:, 2] = 0
+
+
+class LendingWorkspaces(Workspaces):
+    """Workspaces that also lend blocks for the buffers whose sizes data decides.
+
+    Each starts with a table. Its first word is the largest size for which the program had to use
+    the heap. A row for each block follows: its address, its size, and the most that was needed.
+    """
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self._count = count
+
+    def _new(self, size: int) -> np.ndarray:
+        memory = np.empty(size, np.uint8)
+        workspace, table = (
+            memory.view(_Lender),
+            memory[: 8 * table_words(self._count)].view(np.int64),
+        )
+        table[:] = 0
+        workspace.largest_miss, workspace.rows = table[:1], table[1:].reshape(-1, 3)
+        workspace.blocks = {}
+        return workspace
+
+    def give_back(self, workspace: _Lender) -> None:
+        if workspace.largest_miss[0] >= _LEAST_LENT:
+            workspace.fit_blocks(shrink=False)
+        self._idle.append(workspace)
+
+    def free_unused(self) -> None:
+        super().free_unused()
+        with suppress(IndexError):
+            workspace: Any = self._idle.pop()
+            workspace.fit_blocks(shrink=True)
+            self._idle.append(workspace)

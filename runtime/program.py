@@ -31,7 +31,7 @@ from .arguments import (
 )
 from .dlpack import BFloat16Array
 from .image import Entry, Image
-from .memory import LARGE_BYTES, PERIOD, Results, Workspaces
+from .memory import LARGE_BYTES, PERIOD, LendingWorkspaces, Results, Workspaces
 from .regions import Placement, Region
 from .signature import Signature
 
@@ -91,7 +91,8 @@ class Program:
         self._sizings: dict[tuple[Any, ...], CallPlan] = {}
         self._stack_bytes = image.signature.stack_bytes + _SPARE_STACK_BYTES
         self._calls_left_in_period = PERIOD
-        self._workspaces = Workspaces()
+        lent = image.signature.lent_blocks
+        self._workspaces = LendingWorkspaces(lent) if lent else Workspaces()
         self._results = [Results() for _ in image.signature.outputs]
         self._originals = {n: Results() for n in image.signature.written}
         """Room to keep the arguments that a call writes, in case it must run again."""

@@ -56,6 +56,8 @@ class Signature:
     """The most stack that its private buffers and its recursion take, on any one thread."""
     seed: str | None = None
     """The name of the input that its random operators draw from. A call may leave it out."""
+    lent_blocks: int = 0
+    """How many blocks the table at the start of its workspace may lend it, in place of the heap."""
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -121,6 +123,7 @@ class Signature:
             "extern_names": list(self.extern_names),
             "stack_bytes": self.stack_bytes,
             "seed": self.seed,
+            "lent_blocks": self.lent_blocks,
         }
 
     @staticmethod
@@ -144,6 +147,7 @@ class Signature:
             tuple(data.get("extern_names", (symbol for symbol, _ in data["externs"]))),
             operator.index(data.get("stack_bytes", RECURSION_BYTES)),
             seed=data.get("seed"),
+            lent_blocks=operator.index(data.get("lent_blocks", 0)),
         )
 
 

@@ -92,7 +92,8 @@ class FunctionLowering:
         scope, arguments = self._begin(function, [*map(_slot_type, parameters)])
         given = by_role(parameters, arguments)
         self._bind(function, scope, arguments)
-        self.workspace = next(iter(given[Role.WORKSPACE]), None)
+        for workspace in given[Role.WORKSPACE]:
+            self.workspace = self.heap.borrow(function, workspace, scope.code)
         if is_recursive:
             (self.stack_limit,) = given[Role.STACK_GUARD]  # the lowest address that it may use
             exhausted = scope.code.compare("ult", scope.code.stack_pointer(), self.stack_limit)

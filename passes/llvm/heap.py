@@ -1,6 +1,7 @@
 """Buffers from `malloc` or a device.
 
-The ops of one slot keep one block, which each resizes, until their function returns.
+The ops of one slot keep one block, which each resizes, until their function returns. The entry
+first tries the block that its caller lends for the slot: see `runtime.memory.LendingWorkspaces`.
 """
 
 from __future__ import annotations
@@ -12,12 +13,25 @@ from xdsl.dialects.builtin import f64, i32, i64
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import device, loop
+from ...dialects.functions import Function
 from ...dialects.locations import place_of
+from ...runtime.memory import table_words
 from ...runtime.regions import device_function
+from ..rewriting import ops_in
 from .devices import call_c, fail_if_null
 from .globals import Globals
 from .instructions import POINTER, CodeBuilder
 from .scopes import CodeScope
+
+
+def _slot_of(op: device.HeapOp) -> Hashable:
+    return op if op.slot is None else op.slot
+
+
+def lent_slots(entry: Function) -> list[Hashable]:
+    """The slots for which the entry's caller may lend blocks, in the order of its table."""
+    on_host = (op for op in ops_in(entry, device.HeapOp) if not loop.buffer_of(op.result).space)
+    return list(dict.fromkeys(map(_slot_of, on_host)))
 
 
 class Heap:
@@ -25,6 +39,15 @@ class Heap:
         self.shared = shared
         self.cells: dict[tuple[Hashable, str | None], SSAValue] = {}
         """For each slot and memory: where the address of its block is."""
+        self._table: SSAValue | None = None
+        self._lent: dict[Hashable, int] = {}
+
+    def borrow(self, entry: Function, workspace: SSAValue, code: CodeBuilder) -> SSAValue:
+        """Takes the table of lent blocks off the start of the workspace, and returns the rest."""
+        if self.shared.export or not (slots := lent_slots(entry)):
+            return workspace
+        self._table, self._lent = workspace, {slot: n for n, slot in enumerate(slots)}
+        return code.advance(workspace, code.number(table_words(len(slots))), i64)
 
     def allocate(
         self, op: device.HeapOp, scope: CodeScope, room: SSAValue | None = None
@@ -38,15 +61,37 @@ class Heap:
         fits = code.compare("olt", estimate, 2**60)
         size = code.select(fits, code.extreme("smax", scope.value(buffer.bytes), 1), -1)
         if op.room is None:
-            return self._resize(op, code, size)
+            return self._block(op, code, size)
         is_enough = code.compare("ule", size, scope.value(loop.buffer_of(op.room).bytes))
-        address = code.choose(is_enough, lambda _: room, lambda code: self._resize(op, code, size))
+        address = code.choose(is_enough, lambda _: room, lambda code: self._block(op, code, size))
+        assert address is not None
+        return address
+
+    def _block(self, op: device.HeapOp, code: CodeBuilder, size: SSAValue) -> SSAValue:
+        """The lent block if that is large enough. The table learns of the size either way."""
+        if (table := self._table) is None or loop.buffer_of(op.result).space:
+            return self._resize(op, code, size)
+        first = table_words(self._lent[_slot_of(op)])
+        block, capacity, needed = (
+            code.advance(table, code.number(first + n), i64) for n in range(3)
+        )
+
+        def note(code: CodeBuilder, word: SSAValue) -> None:
+            code.store(code.extreme("smax", code.load(word, i64, 8), size), word, 8)
+
+        def resize(code: CodeBuilder) -> SSAValue:
+            note(code, table)
+            return self._resize(op, code, size)
+
+        note(code, needed)
+        is_enough = code.compare("ule", size, code.load(capacity, i64, 8))
+        address = code.choose(is_enough, lambda code: code.load(block, POINTER, 8), resize)
         assert address is not None
         return address
 
     def _resize(self, op: device.HeapOp, code: CodeBuilder, size: SSAValue) -> SSAValue:
         buffer = loop.buffer_of(op.result)
-        if (key := (op if op.slot is None else op.slot, buffer.space)) not in self.cells:
+        if (key := (_slot_of(op), buffer.space)) not in self.cells:
             self.cells[key] = code.alloca(POINTER, 1, 8)
             entry = code.at(code.region.blocks[0])
             entry.store(entry.op(llvm.IntToPtrOp, [code.number(0)], POINTER), self.cells[key], 8)

@@ -22,6 +22,7 @@ from ...dialects.interfaces.calls import CallLike
 from ...dialects.interfaces.effects import FAILS, WRITE, Allocation, Assertion, own_effects
 from ...dialects.locations import place_of
 from ...dialects.shortcuts import walk
+from ...runtime.memory import table_words
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
 from ...support import sizes
 from ...support.archive import ALIGNMENT
@@ -40,6 +41,7 @@ from .functions import (
 )
 from .globals import Globals
 from .gpu import describe_kernels, table_functions
+from .heap import lent_slots
 from .nvptx import TRIPLE, KernelLowering
 from .stack import private_bytes, stack_bytes
 
@@ -220,6 +222,9 @@ class ConvertToLLVMPass(ModulePass):
         )
         names = tuple(module.extern_names.values())
         signature = replace(find_signature(entry, calls), extern_names=names)
+        if not export and (count := len(lent_slots(entry))):
+            total = signature.workspace_bytes + 8 * table_words(count)
+            signature = replace(signature, lent_blocks=count, workspace_bytes=total)
         for function in calls.calls:
             lowering, first = FunctionLowering(module, shared), len(lowered)
             if isinstance(function, device.KernelOp):

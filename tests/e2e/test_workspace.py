@@ -270,3 +270,23 @@ def test_buffers_from_the_heap_share_blocks():
     for _ in range(6):
         expected = np.cumsum(expected)
     assert_same(program(x, np.array(True)), np.asarray(expected.sum()))
+
+
+def test_later_calls_are_lent_blocks_in_place_of_the_heap():
+    def chain(count):
+        y = ops.dynamic_arange(count * 0, count, count * 0 + 1)
+        return ops.sum(ops.cumsum(ops.cumsum(y % 2, 0) % 3, 0))
+
+    program = lm.compile(as_graph(chain, lm.i64[()]))
+
+    def lent_bytes(count):
+        assert program(np.array(count)) == np.cumsum(np.cumsum(np.arange(count) % 2) % 3).sum()
+        return sum(x.size for each in program._workspaces._idle for x in each.blocks.values())
+
+    assert lent_bytes(100) == 0
+    first = lent_bytes(100_000)
+    assert first == lent_bytes(110_000) == lent_bytes(5) >= 800_000
+    assert lent_bytes(200_000) == 2 * first
+    with pytest.raises(lm.InputError, match="does not fit in memory"):
+        program(np.array(2**46))
+    assert [lent_bytes(10) for _ in range(130)][-1] < 1000
