@@ -90,24 +90,17 @@ def _lstm(path: Path) -> None:
 
 
 def _phonemes(_batch: int, length: int) -> Inputs:
+    """The scales turn the voice's noise off, so that two runtimes can be compared."""
     ids = np.random.default_rng(0).integers(3, 60, (1, length))
     scales = np.array([0, 1, 0], np.float32)
     return {"input": ids, "input_lengths": np.array([length]), "scales": scales}
 
 
 def _piper(path: Path) -> None:
-    """The voice without its noise, so that two runtimes can be compared."""
-    import onnx
     from huggingface_hub import hf_hub_download
 
     file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    model = onnx.load(hf_hub_download("rhasspy/piper-voices", file))
-    for node in model.graph.node:
-        if node.op_type == "RandomNormalLike":
-            node.op_type = "Sub"
-            node.input.append(node.input[0])
-            del node.attribute[:]
-    onnx.save(model, path)
+    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", file), path)
 
 
 def _quantized_minilm(path: Path) -> None:
@@ -118,11 +111,13 @@ def _quantized_minilm(path: Path) -> None:
 
 YOLO = Model("yolov8n", _yolo, partial(_pictures, 640), has_length=True)
 UNET = Model("unet", _unet, partial(_pictures, 256), has_length=True)
+LSTM = Model("lstm", _lstm, _steps, has_length=True)
+PIPER = Model("piper-ljspeech", _piper, _phonemes, has_length=True)
 APPLICATIONS = (
     YOLO,
     Model("yolov8n-nms", _yolo_with_nms, YOLO.inputs, has_length=True),
     UNET,
-    Model("lstm", _lstm, _steps, has_length=True),
-    Model("piper", _piper, _phonemes, has_length=True),
+    LSTM,
+    PIPER,
     Model("minilm-int8", _quantized_minilm, MODELS["minilm"].inputs, has_length=True),
 )

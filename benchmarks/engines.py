@@ -19,11 +19,13 @@ def lamina(path: Path, sizes: Mapping[str, int] | None = None) -> Callable[..., 
     )
 
 
-def onnx_runtime(path: Path) -> Callable[..., Any]:
+def onnx_runtime(path: Path, *, optimize: bool = True) -> Callable[..., Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = THREADS, 3
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return lambda **inputs: session.run(None, inputs)[0]
 

@@ -16,6 +16,7 @@ from models import MODELS
 from partition import offload, partition_time
 from peak import peak_flops
 from products import contraction, single_kernels
+from published import published
 from scaling import scaling
 from scheduling import by_hand, tuning
 from startup import startup, tiny_call
@@ -33,6 +34,7 @@ SECTIONS = {
     "applications": applications,
     "images": symbolic_images,
     "quantized": quantized,
+    "published": published,
     "jax": jax_programs,
     "symbolic": symbolic,
     "cores": cores,

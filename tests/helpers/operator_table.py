@@ -16,6 +16,7 @@ def table():
         "Converted": standard & set(CONVERTERS),
         "By the standard's function body": defined_by_functions(),
         "From `com.microsoft`": {name.split(".")[-1] for name in CONVERTERS if "." in name},
+        "ONNX Runtime's, in the default domain": {x for x in CONVERTERS if "." not in x} - standard,
         "Not supported": standard - set(CONVERTERS) - defined_by_functions(),
     }
     return HEADER + "".join(
