@@ -34,7 +34,7 @@ def in_range(x: Tensor, least: Size, most: Size, message: str) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class DecoderStep:
     """Where one call's tokens go among the earlier ones. A short row has padding at its end."""
 
     total: Size
@@ -49,7 +49,7 @@ class Step:
     """The least of the starts. No cache changes before it."""
 
     @staticmethod
-    def of(lasts: Tensor, total: Tensor, batch: Size, length: Size, room: Size) -> Step:
+    def of(lasts: Tensor, total: Tensor, batch: Size, length: Size, room: Size) -> DecoderStep:
         """For `length` new tokens in each row, and past caches of `room` rows."""
         (count,), lasts = measure(total.reshape(1)), lasts.reshape(-1)
         require_shape("the rows' lengths", lasts, batch)
@@ -58,7 +58,7 @@ class Step:
         lasts = in_range(lasts, 0, most, "a row's length does not fit the total and the caches")
         starts = maximum(lasts + 1 - length, 0)
         (kept,) = measure(starts.min(), [sizes.minimum(room, count - length)])
-        return Step(count, lasts, starts, starts[:, None] + arange(length), kept)
+        return DecoderStep(count, lasts, starts, starts[:, None] + arange(length), kept)
 
     def continued(self, past: Tensor, new: Tensor) -> Tensor:
         """A cache of `[batch, heads, tokens, size]` with the new tokens, and zeros after them.
@@ -71,7 +71,7 @@ class Step:
         def body(n: Scalar, h: Scalar, row: Scalar, d: Scalar) -> Scalar:
             t, start = row + self.kept, self.starts[n]
             old, fresh = past.get((n, h, t, d), 0), new.get((n, h, t - start, d), 0)
-            return scalar.where(t < start, old, fresh)
+            return scalar.where(t < start, old, fresh.astype(past.dtype))
 
         rows = sizes.maximum(self.total, past.shape[2]) - self.kept
         return concatenate(

@@ -18,13 +18,12 @@ from ..support.sizes.facts import at_most
 from .arguments import check_floats, library_function, require_shape
 from .elementwise import exp, maximum, rsqrt, tanh, where
 from .movement import concatenate
-from .precision import as_dtype, rounding_once
+from .precision import as_dtype, in_single, rounding_once
 from .shapes import broadcast_element, element, index_size, require_broadcast_to, require_equal
 from .views import narrow
 
 
 @library_function
-@rounding_once
 def attention(
     query: Tensor,
     key: Tensor,
@@ -40,20 +39,20 @@ def attention(
 
     `key` and `value` may have fewer heads, each of which serves a run of the query's. `scale` is
     `size ** -0.5` by default. A mask of bools says which keys a query sees. A query that sees none
-    gives zeros.
+    gives zeros. The result has the query's dtype, so the keys and values may be narrower.
 
     With `is_causal`, the queries are those of the last keys, and none reads a later key or value
     than its own. `softcap` limits each score to `softcap * tanh(score / softcap)` before the mask.
     `sinks` gives each head one more score, which has no value.
     """
-    scores = _scores(query, key, scale)
+    check_floats("attention", query, key, value)
+    scores = _scores(in_single(query), key, scale)
     if softcap:
         scores = tanh(scores / softcap) * softcap
     if mask is not None:
         scores = _masked(scores, mask)
     batch, heads, length, total = scores.shape
     require_shape("attention's value", value, batch, key.shape[1], total, "size")
-    check_floats("attention", value)
     group, offset = _group_size(query, key), total - length
 
     def over_keys(kind: str, row: Scalar, term: Callable[[Scalar], Scalar]) -> Scalar:
@@ -78,11 +77,11 @@ def attention(
 
     def body(n: Scalar, h: Scalar, s: Scalar, d: Scalar) -> Scalar:
         def term(t: Scalar) -> Scalar:
-            return weights[n, h, s, t] * element(value, (n, h // group, t, d))
+            return weights[n, h, s, t] * element(value, (n, h // group, t, d)).astype(scores.dtype)
 
         return over_keys("sum", s, term) * shares[n, h, s, 0]
 
-    return compute((batch, heads, length, value.shape[3]), body)
+    return as_dtype(compute((batch, heads, length, value.shape[3]), body), query.dtype)
 
 
 def _group_size(query: Tensor, key: Tensor) -> int:
@@ -95,17 +94,23 @@ def _group_size(query: Tensor, key: Tensor) -> int:
 
 
 def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
-    check_floats("attention", query, key)
     require_shape("attention's query", query, "batch", "heads", "length", "size")
     batch, heads, length, size = query.shape
     require_shape("attention's key", key, batch, "heads", "length", size)
     group = _group_size(query, key)
 
     def body(n: Scalar, h: Scalar, s: Scalar, t: Scalar) -> Scalar:
-        dot = reduce("sum", size, lambda d: query[n, h, s, d] * element(key, (n, h // group, t, d)))
+        def term(d: Scalar) -> Scalar:
+            return query[n, h, s, d] * element(key, (n, h // group, t, d)).astype(query.dtype)
+
+        dot = reduce("sum", size, term)
         if scale is not None:
             return dot * scale
-        return dot * (max(size, 1) ** -0.5 if isinstance(size, int) else rsqrt(dot.dtype(size)))
+        return dot * (
+            max(size, 1) ** -0.5
+            if isinstance(size, int)
+            else rsqrt(as_scalar(size).astype(dot.dtype))
+        )
 
     return compute((batch, heads, length, key.shape[2]), body)
 

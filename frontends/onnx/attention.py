@@ -10,7 +10,8 @@ from ... import ops
 from ...lang.tensor import Tensor
 from ...lang.tracer import require
 from ...ops.arguments import require_shape
-from ...ops.caches import Step, in_range
+from ...ops.caches import DecoderStep, in_range
+from ...ops.precision import as_dtype
 from ...ops.scaled import Quantized, ScaledSums, unless_zero
 from ...ops.shapes import require_equal
 from ...support.dtypes import DType
@@ -90,6 +91,11 @@ def _visible_keys(mask: Tensor, batch: Size, length: Size, total: Size) -> Tenso
     return (mask > 0)[:, None]
 
 
+def _appended(past: Tensor, new: Tensor, axis: int) -> Tensor:
+    """A longer cache. One of 16-bit floats stays so, since widening it would copy all of it."""
+    return ops.concatenate([past, as_dtype(new, past.dtype)], axis)
+
+
 def _attend(
     node: Node,
     query: Tensor,
@@ -125,7 +131,7 @@ def _self_attention(
     if past is None and node.first_output_only:
         return [_attend(node, query, cached, 0, mask, bias)]
     present = ops.stack(cached)
-    present = present if past is None else ops.concatenate([past, present], 3)
+    present = present if past is None else _appended(past, present, 3)
     earlier = present.shape[3] - query.shape[2]
     return _attend(node, query, (present[0], present[1]), earlier, mask, bias), present
 
@@ -146,7 +152,8 @@ def attention(node: Node) -> Sequence[Tensor]:
     projected = ops.matmul(node[0], node[1])
     projected = projected if (bias := node.optional(2)) is None else projected + bias
     parts = _thirds(projected, node.attribute("qkv_hidden_sizes", None))
-    return _self_attention(node, parts, node.optional(4), node.optional(3), node.optional(5))
+    past = None if node.optional(4) is None else node.as_declared(4)
+    return _self_attention(node, parts, past, node.optional(3), node.optional(5))
 
 
 @table.converts(MICROSOFT + "QAttention")
@@ -176,7 +183,7 @@ def multi_head_attention(node: Node) -> Sequence[Tensor]:
     query, *cached = parts
     earlier: Size = 0
     if node.optional(6) is not None or node.optional(7) is not None:
-        cached = [ops.concatenate([node[6 + n], x], 2) for n, x in enumerate(cached)]
+        cached = [_appended(node.as_declared(6 + n), x, 2) for n, x in enumerate(cached)]
         earlier = node[6].shape[2]
     return _attend(node, query, cached, earlier, node.optional(4), node.optional(5)), *cached
 
@@ -196,10 +203,12 @@ def group_query_attention(node: Node) -> Sequence[Tensor]:
     for each in (key, value):
         require_shape("the new keys and values", each, batch, shared, length, "size")
     has_past = node.optional(3) is not None or node.optional(4) is not None
-    pasts = (node[3], node[4]) if has_past else (key[:, :, :0], value[:, :, :0])
+    pasts = [
+        node.as_declared(3 + n) if has_past else x[:, :, :0] for n, x in enumerate((key, value))
+    ]
     room = pasts[0].shape[2]
     # All the layers of a model share one step, and so the sizes in it, and then their kernels.
-    step = node.scope.once(Step.of, node[5], node[6], batch, length, room)
+    step = node.scope.once(DecoderStep.of, node[5], node[6], batch, length, room)
 
     interleaved = bool(node.attribute("rotary_interleaved", 0))
     if node.attribute("do_rotary", 0):

@@ -33,6 +33,15 @@ def normalized(xp, a, b):
     return t / xp.sum(t, axis=1, keepdims=True)
 
 
+def triangular(xp, a, b):
+    """Sums whose terms end at a place that moves with the row, before the first for some rows."""
+    rows, depth = a.shape
+    counts = xp.arange(depth) <= xp.arange(rows)[:, None] + (depth - rows)
+    t = xp.exp(a)
+    product = xp.sum(xp.where(counts[..., None], t[..., None] * b, 0), axis=1)
+    return product + xp.sum(xp.where(counts, t, 0), axis=1, keepdims=True)
+
+
 def updated(a: f32[17, 9], b: f32[9]):
     a[:] = a * b + 1
 
@@ -52,6 +61,7 @@ PROGRAMS = {
     "stencil": (stencil, [f32[M, N], f32[K, N]]),
     "normalized": (normalized, [f32[M, K], f32[K, N]]),
     "gram": (lambda xp, a: xp.tanh(a @ a.T * 0.01) @ a, [f32[M, K]]),
+    "triangular": (triangular, [f32[M, K], f32[K, N]]),
     "updated": (updated, [f32[17, 9], f32[9]]),
     "accumulated": (accumulated, [f32[M, K], f32[M, M]]),
 }

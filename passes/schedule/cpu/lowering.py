@@ -30,6 +30,8 @@ _CACHED_BYTES = 1 << 19
 
 
 class CpuLowering(NestLowering):
+    ends_sums_early = True
+
     @classmethod
     def with_scalars(cls, scope: Scope, plan: Plan, nest: Nest) -> Nest:
         """LLVM cannot tell that the stores miss them, and would repeat all the work on them."""

@@ -26,7 +26,7 @@ def _rules(group: loop.GroupOp, target: Target, knobs: Knobs) -> Iterator[Rule]:
             yield lambda schedule: schedule_pool(schedule, column, target, knobs)
         yield lambda schedule: schedule_tiles(schedule, column, target, knobs)
     elif column:
-        yield lambda schedule: (schedule_chain(schedule, columns, target, knobs),)
+        yield lambda schedule: schedule_chain(schedule, columns, target, knobs)
     elif len(columns) == 1 and may_be_long(group.computes[0].stage):
         yield lambda schedule: schedule_long_sums(schedule, target, knobs)
     else:

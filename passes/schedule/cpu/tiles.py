@@ -8,7 +8,7 @@ them by a scalar of the other for each row.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -18,7 +18,7 @@ from xdsl.ir import SSAValue
 from ....dialects.attributes import spec_of
 from ....dialects.compute.expressions import Load
 from ....dialects.loop import Variant, buffer_of
-from ....dialects.loop.steps import split_names
+from ....dialects.loop.steps import Step, split_names
 from ....support import sizes
 from ....support.caching import cached_property
 from ....support.sizes import Size, Variable
@@ -143,7 +143,7 @@ def _assign_roles(schedule: Recorder, column: Variable, target: Target) -> _Role
     streams = not rows and any(load.source not in packed for load in along)
     if streams:
         rows = moving[-1:]
-    elif rows and _costs_more_to_find(schedule, rows[-1]):
+    elif rows and (nest.limits or _costs_more_to_find(schedule, rows[-1])):
         rows = rows[-1:]
     outer = [name for name in spatial if name not in rows]
     others = [load for load in nest.term_loads if load not in along]
@@ -413,7 +413,12 @@ def schedule_tiles(
 
 def tiles_within_a_task(
     schedule: Recorder, column: Variable, target: Target, knobs: Knobs
-) -> Variant:
+) -> Sequence[Step]:
     """Tiles a stage of a chain, in one arrangement for all sizes, since its rows are few."""
     tiler = _Tiler(schedule, _assign_roles(schedule, column, target), target, knobs)
-    return tiler.arrange(tiler.tile, copied=not tiler.reads_in_order).variant()
+    schedule, roles = tiler.arrange(tiler.tile, copied=not tiler.reads_in_order), tiler.roles
+    moved = {name for load in roles.panels for name in load.variables}
+    sharing = [name for name in roles.outer if name not in moved and schedule.extent(name) != 1]
+    if roles.row:  # one copy of a panel serves them all
+        schedule.reorder([split_names(roles.column)[0], *sharing])
+    return schedule.steps

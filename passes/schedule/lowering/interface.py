@@ -19,6 +19,9 @@ class NestLowering:
     hardware does better, and those that its own modes of loops need.
     """
 
+    ends_sums_early = False
+    """Whether a reduction's loops may end where its terms stop counting, in each row."""
+
     def __init__(self, plan: Plan, nest: Nest) -> None:
         self.plan, self.nest = plan, nest
 

@@ -7,21 +7,26 @@ are never stored. Every other loop stops at its limit.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from xdsl.ir import Block, Operation
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....dialects import loop
+from ....dialects.attributes import AxesAttr
 from ....dialects.compute import expressions
 from ....dialects.compute.expressions import Check, Expr, Load, Reduce, apply, find, holds
+from ....dialects.interfaces.sizes import substitute_sizes
 from ....dialects.loop import Mode, bodies
 from ....dialects.primitives import SELECT
 from ....support import sizes
 from ....support.dtypes import DType, TensorSpec
 from ....support.sizes import Size, Variable
-from ....support.sizes.axes import inside
+from ....support.sizes.axes import Axis, inside
 from ....support.sizes.facts import Condition, Facts
+from ...rewriting import ops_in
 from ..planning.plan import Loop
 
 
@@ -150,6 +155,18 @@ def run_loops(
                 run_loops(inner, loops[1:], body, in_full=in_full)
                 scope = replace(scope, compact=True)
         run_loops(_open_one(scope, first, in_full), loops[1:], body, in_full=in_full)
+
+
+@contextmanager
+def starting_at(scope: Scope, name: Variable, first: Size) -> Iterator[Scope]:
+    """Gives a scope in which each new loop of this name skips its first iterations."""
+    yield replace(scope, block=(built := Block()))
+    for op in [op for top in built.ops for op in ops_in(top, loop.ForOp)]:
+        if (axis := op.axes.data[0]).variable == name:
+            op.axes = AxesAttr((Axis(name, sizes.maximum(axis.extent - first, 0)),))
+            for inner in op.body.ops:
+                substitute_sizes(inner, {name: axis.index + first})
+    Rewriter.inline_block(built, InsertPoint.at_end(scope.block))
 
 
 def _open_one(scope: Scope, each: Loop, in_full: bool) -> Scope:

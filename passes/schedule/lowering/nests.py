@@ -41,8 +41,9 @@ from ....support.sizes.facts import Condition
 from ...access import offset_of
 from ..planning.interiors import Interior
 from ..planning.plan import Loop, Nest, Plan, Reduction, memory_order
+from ..planning.triangles import Triangle
 from .interface import NestLowering
-from .loops import EmitBody, Scope, run_loops
+from .loops import EmitBody, Scope, run_loops, starting_at
 from .operands import pack_operand
 from .sums import Carries, SumBlocks, nested_in_blocks
 from .tensorize import TileCall
@@ -164,7 +165,7 @@ class _NestBuilder:
         start = identity(reduction.combiner, partial.dtype)
         self._each_cell(scope, cells, lambda scope: scope.store(partial, start))
 
-        def update(scope: Scope, rest: Sequence[Loop]) -> None:
+        def update(scope: Scope, rest: Sequence[Loop], term: Expr = reduction.term) -> None:
             if self.call and rest and self._starts_call(rest[0]):
                 self.call.emit(
                     scope, partial, lambda s: run_loops(s, rest, lambda s: update(s, ()))
@@ -176,7 +177,7 @@ class _NestBuilder:
                 inner_cells = [each for each in cells if each in rest]
                 self._each_cell(scope, inner_cells, lambda scope: scope.store(partial, merged))
                 return
-            term = scope.reading(reduction.term)
+            term = scope.reading(term)
             if scope.masks and loops[-1].reduces:
                 term = apply(SELECT, holds(scope.masks), term, start)
             scope.store(partial, _combined(reduction.combiner, partial, term))
@@ -185,10 +186,17 @@ class _NestBuilder:
             return each.variable in restarts or self._starts_call(each)
 
         def add_terms(scope: Scope, rest: Sequence[Loop]) -> None:
-            self._descend(scope, rest, stops, update, in_full=True)
+            if triangle:
+                self._add_triangle(scope, rest, triangle, lambda s, term: update(s, (), term))
+            else:
+                self._descend(scope, rest, stops, update, in_full=True)
 
         scope = replace(scope, limits=self._limits_that_matter(scope, reduction))
-        restarts = self.plan.accumulators - {loops[0].variable}
+        restarts, triangle = self.plan.accumulators - {loops[0].variable}, None
+        if self.lowering.ends_sums_early and not any(map(stops, loops)):
+            triangle = Triangle.of(reduction, loops, scope.facts)
+        if triangle:
+            scope = replace(scope, limits=(*scope.limits, triangle.limit))
         end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
         is_call = end < len(loops) and self._starts_call(loops[end])
         is_sum = reduction.combiner is ADDF
@@ -203,6 +211,33 @@ class _NestBuilder:
         self._descend(scope, loops, lambda each: each == blocks.cut, add_blocks, in_full=True)
         carries.finish(scope)
         return partial
+
+    def _add_triangle(
+        self,
+        scope: Scope,
+        loops: Sequence[Loop],
+        triangle: Triangle,
+        add: Callable[[Scope, Expr], None],
+    ) -> None:
+        """Adds terms, with their select only in the last steps, where some rows of a tile end."""
+
+        def run(scope: Scope, loops: Sequence[Loop], term: Expr) -> None:
+            self._descend(scope, loops, lambda _: False, lambda s, _: add(s, term), in_full=True)
+
+        def run_in_two(scope: Scope, loops: Sequence[Loop]) -> None:
+            steps, *tile = loops
+            if (whole := triangle.whole_steps(steps, tile, scope.facts)) is None:
+                run(scope, loops, triangle.selected)
+                return
+            run(scope, [replace(steps, extent=whole), *tile], triangle.term)
+            with starting_at(scope, steps.variable, whole) as rest:
+                run(rest, loops, triangle.selected)
+
+        if triangle.limit == triangle.edge:  # the loops end just there
+            run(scope, loops, triangle.term)
+        else:
+            last = next((each for each in reversed(loops) if not each.is_spread), loops[0])
+            self._descend(scope, loops, lambda each: each == last, run_in_two, in_full=True)
 
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
         """The limits that a reduction must obey. It may pass a tail along which only caches vary.

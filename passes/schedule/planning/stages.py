@@ -21,6 +21,7 @@ from ....support.sizes import Size, Variable
 from ....support.sizes.axes import inside
 from ....support.sizes.facts import Condition, Facts, less
 from .plan import Loop, Nest, Plan, Reduction, memory_order, placeholder
+from .triangles import trimmed
 from .windows import Read, Window, window_read
 
 _FEW_ROWS = 8
@@ -132,7 +133,7 @@ def compute_at(plan: Plan, loop: Loop) -> Plan:
     plan = replace(plan, shared=loop.variable)
     for position, windows in _windows(plan).items():
         plan = _attached(plan, position, windows)
-    return plan
+    return trimmed(plan) if plan.attached else plan
 
 
 def _windows(plan: Plan) -> dict[int, dict[Variable, Window]]:
