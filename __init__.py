@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .runtime.loading import load
     from .runtime.program import Program
     from .runtime.regions import Region
+    from .runtime.sessions import Session
     from .support.llvm.options import LLVMOptions
 
 bool_ = _DType.bool
@@ -48,6 +49,7 @@ _HOMES = {
     "PipelineStep": ".passes.extensions",
     "Region": ".runtime.regions",
     "Program": ".runtime.program",
+    "Session": ".runtime.sessions",
     "Schedule": ".driver.schedules",
     "tune": ".driver.tune.session",
     "call": ".lang.kernel.definitions",
@@ -74,6 +76,7 @@ _HOMES = {
 __all__ = [
     "Backend", "Code", "CompileError", "DeviceError", "Extension", "InputError", "LLVMOptions",
     "LaminaError", "Pipeline", "PipelineStep", "Program", "Region", "Schedule", "ScheduleError",
+    "Session",
     "array_api", "authoring", "bf16", "bool_", "call", "compile", "compute", "cond", "dim",
     "extern", "f16", "f32", "f64", "from_torch", "graph", "grid", "i4", "i8", "i16", "i32", "i64",
     "interpret", "kernel", "load", "loop", "onnx_backend", "operator", "ops", "parallel", "pattern",

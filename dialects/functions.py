@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
+    irdl_attr_definition,
     opt_prop_def,
     prop_def,
     region_def,
@@ -19,12 +20,13 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from ..runtime.state import State
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from ..support.sizes import Size, Variable
 from ..support.sizes.facts import Facts, Requirement
 from . import syntax
-from .attributes import NamesAttr, RequirementsAttr, ShapedType, SizesAttr, spec_of
+from .attributes import JsonAttr, NamesAttr, RequirementsAttr, ShapedType, SizesAttr, spec_of
 from .interfaces.calls import CallLike, FunctionLike, Inlining
 from .interfaces.sizes import BindsSizes, variables_in
 from .interfaces.types import ConvertibleType, stored_as
@@ -185,18 +187,32 @@ class Function(IRDLOperation, FunctionLike, BindsSizes):
         """A hook that the parser calls with the arguments' names, as the text spelled them."""
 
 
+@irdl_attr_definition
+class StateAttr(JsonAttr[State]):
+    """An entry's state: each input with the output that replaces it, and how that is updated.
+
+    Its text is JSON. `loop-bufferize` fills in which pairs are updated in place.
+    """
+
+    name = "loop.state"
+
+    KIND: ClassVar[Any] = State
+
+
 class Entry(Function):
     """The base class of the functions at which a program can start.
 
     `inputs` and `outputs` are the names that callers use. An output that is listed in `shapes`
     holds the true shape of the flat output before it. `seed` names the input that random operators
-    draw from: one `u64`, which a call may leave out to get a new one.
+    draw from: one `u64`, which a call may leave out to get a new one. `state` pairs inputs with the
+    outputs that take their places in a session's next step.
     """
 
     inputs = opt_prop_def(Names)
     outputs = opt_prop_def(Names)
     shapes = opt_prop_def(Names)
     seed = opt_prop_def(StringAttr)
+    state = opt_prop_def(StateAttr)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -212,6 +228,13 @@ class Entry(Function):
             seed = dict(zip(self.input_names, self.block.args, strict=False)).get(self.seed.data)
             if seed is None or spec_of(seed) != DType.u64[()]:
                 raise VerifyException("'seed' names an input that is one u64")
+        state = self.state.data if self.state else State()
+        inputs, outputs = ([getattr(x, key) for x in state.pairs] for key in ("input", "output"))
+        for listed, names in (inputs, self.input_names), (outputs, self.output_names):
+            if not all(listed.count(x) == 1 and x in names for x in listed):
+                raise VerifyException("'state' pairs its inputs and outputs, each at most once")
+        if not all(x in self.output_names[:-1] for x in state.journals):
+            raise VerifyException("a journal is an output, and is followed by another")
 
 
 def _print_argument(printer: Printer, value: SSAValue) -> None:

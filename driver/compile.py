@@ -47,6 +47,7 @@ from .options import CompileOptions, Progress, compiling
 from .programs import fetch_program, store_program
 from .schedules import Schedule, attach
 from .sources import load_source
+from .state import mark_state
 from .toolchain import Toolchain
 from .variants import ProgramsByAnswer, ProgramsByType, Specializing
 
@@ -72,6 +73,8 @@ def prepare(source: Any, options: CompileOptions) -> ModuleOp:
     )
     is_named = options.target != "host" or bool(llvm.cpu or llvm.features or llvm.vector_width)
     _choose_target(module, target, is_named=is_named, threads=options.threads)
+    if options.state is not None:
+        mark_state(module, options.state)
     if options.llvm:
         module.attributes[llvmx.OPTIONS] = llvmx.OptionsAttr(llvm)
     if not options.checks:

@@ -42,6 +42,7 @@ def compile(
     values: Mapping[str, Any] | None = None,
     pipeline: Pipeline | str | None = None,
     entry: str | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Program:
     """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
 
@@ -53,14 +54,15 @@ def compile(
     that an index out of range is a stray access, as in C. `values` makes constants of some of an
     ONNX model's inputs. `pipeline` gives the passes to run, in place of `Pipeline.default()`.
     `entry` names the function of upstream MLIR to compile; by default it is the only public one, or
-    else `main`.
+    else `main`. `state` maps the names of inputs to those of the outputs that replace them at each
+    step of a `Program.session`; a `*` stands for the same text in both.
     """
     with collector_paused():
         toolchain = Toolchain(backends, extensions, pipeline)
         options = CompileOptions(
             target, threads, sizes, toolchain, llvm, outputs, checks, schedule, values or {}, entry
         )
-        return compile_source(source, options)
+        return compile_source(source, replace(options, state=state))
 
 
 @compiling

@@ -38,6 +38,7 @@ class CompileOptions:
     entry: str | None = None
     answers: tuple[Answer, ...] | None = None
     """To the importer's questions about a call. With None, one program must serve all calls."""
+    state: Mapping[str, str] | None = None
 
     def snapshot(self) -> CompileOptions:
         """For a later compile, by when the caller may have changed its dictionaries and arrays."""
@@ -48,6 +49,7 @@ class CompileOptions:
             self,
             sizes=copy.copy(self.sizes),
             outputs=copy.copy(self.outputs),
+            state=copy.copy(self.state),
             schedule=copy.copy(schedule),
             values=copy.deepcopy(dict(self.values)),
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any, NoReturn
 
@@ -10,9 +10,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..lang.signatures import TypedFunction
-from ..runtime.arguments import as_array, match_arguments, solve_sizes
+from ..runtime.arguments import as_array, by_name, match_arguments, solve_sizes
 from ..runtime.image import Image
 from ..runtime.program import Origin, Program, Stats
+from ..runtime.sessions import Session
 from ..runtime.signature import Parameter, Signature
 from ..support import sizes
 from ..support.caching import cached_property
@@ -32,9 +33,18 @@ class _Variants(Program):
         self._variants: dict[Hashable, Program] = {}
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        given = match_arguments(self._inputs, positional, named)
-        program, rest = self._variant(**dict(zip(self._inputs.input_names, given, strict=True)))
+        program, rest = self._for_call(positional, named)
         return program(**rest)
+
+    def run(self, inputs: Mapping[str, Any], **options: Any) -> dict[str, Any]:
+        program, rest = self._for_call((), by_name(inputs, "the inputs"))
+        return program.run(rest, **options)
+
+    def _for_call(
+        self, positional: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Program, dict[str, Any]]:
+        given = match_arguments(self._inputs, positional, named)
+        return self._variant(**dict(zip(self._inputs.input_names, given, strict=True)))
 
     def _kept(self, key: Hashable, build: Callable[[], Program]) -> Program:
         if (program := self._variants.get(key)) is None:
@@ -68,7 +78,12 @@ class ProgramsByType(_Variants):
         return program(*arguments.values())
 
     def _variant(self, /, **named: Any) -> tuple[Program, dict[str, Any]]:
-        return self._for(self._function.arguments((), named))
+        return self._for_call((), named)
+
+    def _for_call(
+        self, positional: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Program, dict[str, Any]]:
+        return self._for(self._function.arguments(positional, named))
 
     def _for(self, arguments: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
         forms = dict(zip(self._open, self._function.forms_of(self._open, arguments), strict=True))
@@ -145,6 +160,9 @@ class ProgramsByAnswer(_Variants):
     def _probe(self) -> Program:
         assert isinstance(self._question, ModuleOp)
         return self._build_probe(self._question)
+
+    def session(self, state: Mapping[str, Any] | None = None, /, **named: Any) -> Session:
+        return self._single().session(state, **named)
 
     def stats(self, /, **sizes: int) -> Stats:
         return self._single().stats(**sizes)

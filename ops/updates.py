@@ -11,10 +11,10 @@ from ..lang.kernel.definitions import call
 from ..lang.operator import Operator, operator
 from ..lang.scalar import Scalar, as_scalar
 from ..lang.tensor import Tensor
-from ..lang.tracer import require
+from ..lang.tracer import known_facts, require
 from ..support.dtypes import DType
 from ..support.errors import CompileError
-from ..support.sizes.facts import at_most
+from ..support.sizes.facts import at_most, equal
 from ..support.sizes.layouts import row_major
 from . import kernels
 from .arguments import library_function
@@ -153,8 +153,17 @@ def scatter_slice(
     axis = normalize_axis(axis, x.ndim)
     if updates.ndim != x.ndim or (axis == 0 and starts is not None):
         raise CompileError(f"{updates} cannot be a slice along axis {axis} of each row of {x}")
-    units = [1] * (x.ndim - 1)
-    places = arange(updates.shape[axis]).reshape((-1, *units[axis:]))
+    # The last axes that the updates cover wholly are one row, which is copied in vectors.
+    depth = x.ndim
+    while depth > axis + 1 and known_facts().proves(
+        equal(x.shape[depth - 1], updates.shape[depth - 1])
+    ):
+        depth -= 1
+    for n in (n for n in range(depth) if n != axis):
+        require(at_most(updates.shape[n], x.shape[n]), f"{updates} must fit in {x}")
+    units = [1] * (depth - 1)
+    places = arange(updates.shape[axis]).reshape((updates.shape[axis], *units[axis:]))
     places = places if starts is None else places + starts.reshape((-1, *units))
-    places = places % x.shape[axis] if wrap else places
-    return scatter(x, axis, broadcast_to(places, updates.shape), updates)
+    places = broadcast_to(places % x.shape[axis] if wrap else places, updates.shape[:depth])
+    rows = compute(places.shape, lambda *at: _row(x, replaced(at, axis, places[at])))
+    return _scattered(x, depth, rows, updates, None)

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 
 from xdsl.ir import SSAValue
 
-from ..dialects import graph, loop
+from ..dialects import graph, loop, primitives
 from ..dialects.attributes import spec_of
-from ..dialects.compute.expressions import Expr, Load, find
+from ..dialects.compute.expressions import Apply, Expr, Index, Literal, Load, find
 from ..dialects.compute.stage import Stage
 from ..support import sizes
 from ..support.sizes import Size, Variable
+from ..support.sizes.axes import Axis
 from ..support.sizes.layouts import linearize
 
 _MAX_STRIDE = 8
@@ -73,3 +74,16 @@ def tile_axis(stage: Stage) -> Variable | None:
     packed = [x for x in axes if any(is_constant(y.source) and x in y.variables for y in loads)]
     one_sided = [x for x in axes if x not in windows and any(x not in y.variables for y in loads)]
     return (packed or one_sided or axes)[-1]
+
+
+def turning_point(node: Expr, axis: Axis) -> Size | None:
+    """The `n` of a `select(axis < n, ...)`."""
+    match node:
+        case Apply(primitive=primitives.SELECT, arguments=(test, *_)):
+            match test:
+                case Apply(primitive=primitives.SLT, arguments=(Index(index), Literal() as end)):
+                    return int(end.value) if index == axis.index else None
+                case Apply(primitive=primitives.SLT, arguments=(Index(index), Index(end))):
+                    is_fixed = not any(name.is_index for name in sizes.variables(end))
+                    return end if index == axis.index and is_fixed else None
+    return None

@@ -29,6 +29,7 @@ from .graph.layout import LayoutPass
 from .graph.pad import PadPass
 from .graph.results import BoundResultsPass
 from .graph.simplify import SimplifyPass
+from .graph.updates import FindUpdatesPass
 from .llvm.lower import ConvertToLLVMPass
 from .loop.assign import AssignSchedulesPass
 from .loop.bufferize import BufferizePass
@@ -99,6 +100,8 @@ _ORDER = (
     _on_cpus(SelectInstructionsPass()),
     # Again, for the constant parts of an operator, such as a batch norm's scale.
     FoldPass(),
+    # Before fusion, which then lets the maker of an appended part write it in place.
+    _on_cpus(FindUpdatesPass()),
     FusePass(),
     PadPass(),
     # After fusion, which leaves only the tensors that will be stored.

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..support import sizes
 from ..support.errors import InputError
+from ..support.sizes import Shape
 from .dlpack import host_array
 from .signature import Parameter, Signature, SymbolSource, find_sources
 
@@ -39,6 +40,23 @@ def match_arguments(
         missing = (name for name in rest if name not in named)
         problem = f"missing input {', '.join(map(repr, missing))}"
     raise InputError(f"{problem}; the program takes ({', '.join(names)})")
+
+
+def by_name(values: Any, what: str) -> Mapping[str, Any]:
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise InputError(f"{what} must be a dict of arrays by name, not {type(values).__name__}")
+    return values
+
+
+def match_named(signature: Signature, inputs: Any, seed: Any) -> Sequence[Any]:
+    """The argument for each input, from those of a `run`. Only random operators need the seed."""
+    named = by_name(inputs, "the inputs")
+    if seed is not None:
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
+            raise InputError(f"the seed must be an integer from 0 to 2^64 - 1, not {seed!r}")
+        if signature.seed:
+            named = {**named, signature.seed: np.array(seed, np.uint64)}
+    return match_arguments(signature, (), named)
 
 
 def as_array(value: Any, parameter: Parameter) -> np.ndarray:
@@ -89,16 +107,16 @@ def check_aliasing(signature: Signature, arrays: Sequence[np.ndarray]) -> None:
     """Refuses an array that the kernel writes if it overlaps another argument, or itself."""
     names = signature.input_names
     for n in signature.written:
-        if not arrays[n].flags.c_contiguous and _repeats_elements(arrays[n]):
+        if not arrays[n].flags.c_contiguous and repeats_elements(arrays[n]):
             raise InputError(f"the kernel writes {names[n]!r}, whose elements overlap")
         for m, other in enumerate(arrays):
-            if m != n and _shares_memory(arrays[n], other):
+            if m != n and shares_memory(arrays[n], other):
                 raise InputError(
                     f"the kernel writes {names[n]!r}, so it must not overlap {names[m]!r}"
                 )
 
 
-def _shares_memory(a: np.ndarray, b: np.ndarray) -> bool:
+def shares_memory(a: np.ndarray, b: np.ndarray) -> bool:
     if a.flags.owndata and b.flags.owndata:
         return a is b
     try:
@@ -107,32 +125,46 @@ def _shares_memory(a: np.ndarray, b: np.ndarray) -> bool:
         return True
 
 
-def _repeats_elements(array: np.ndarray) -> bool:
+def repeats_elements(array: np.ndarray) -> bool:
     """Whether two of an array's elements overlap.
 
     Two that do first differ along some axis, and can be shifted so that one is at 0 there. So it is
     enough to compare the first slab along each axis with the others.
     """
     slabs = (array[(0,) * axis] for axis in range(array.ndim if array.size else 0))
-    return any(_shares_memory(slab[:1], slab[1:]) for slab in slabs)
+    return any(shares_memory(slab[:1], slab[1:]) for slab in slabs)
+
+
+def solve_symbols(declared: Sequence[Shape], actual: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    """The value of each symbol that some shapes decide. Nothing is checked."""
+    return _solved(find_sources(declared), declared, actual)
+
+
+def _solved(
+    sources: Sequence[SymbolSource], declared: Sequence[Shape], actual: Sequence[tuple[int, ...]]
+) -> dict[str, int]:
+    values: dict[str, int] = {}
+    for source in sources:
+        name, input, axis = str(source.symbol), source.input, source.axis
+        offset = sizes.evaluate(declared[input][axis], values | {name: 0})
+        values[name] = max(0, (actual[input][axis] - offset) // source.scale)
+    return values
 
 
 def solve_sizes(signature: Signature, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-    """The value of each symbol, once every dimension and requirement agrees with it."""
+    """The value of each symbol, once every dimension and requirement agrees with it.
+
+    The capacity of a state is the least that holds it.
+    """
     inputs = signature.inputs
     sources = find_sources(parameter.spec.shape for parameter in inputs)
-    values: dict[str, int] = {}
-    for source in sources:
-        size = inputs[source.input].spec.shape[source.axis]
-        offset = sizes.evaluate(size, values | {str(source.symbol): 0})
-        actual = shapes[source.input][source.axis]
-        values[str(source.symbol)] = max(0, (actual - offset) // source.scale)
+    values = _solved(sources, [parameter.spec.shape for parameter in inputs], shapes)
     for position, shape in enumerate(shapes):
         for axis, actual in enumerate(shape):
             if actual != sizes.evaluate(inputs[position].spec.shape[axis], values):
                 raise _disagreement(inputs, sources, values, position, axis, shape)
     check_requirements(signature, values)
-    return values
+    return values | {name: sizes.evaluate(least, values) for name, least in signature.rooms.items()}
 
 
 def _disagreement(

@@ -22,7 +22,8 @@ def _argument_types(signature: Signature) -> list[str]:
 
 
 def needs_unpacking(signature: Signature) -> bool:
-    return len(_argument_types(signature)) > _MAX_ARGUMENTS
+    """Whether ctypes cannot pass its arguments, or a session keeps them ready from step to step."""
+    return bool(signature.state) or len(_argument_types(signature)) > _MAX_ARGUMENTS
 
 
 def unpacking_object(signature: Signature, target: Target) -> bytes:

@@ -121,7 +121,7 @@ class Entry:
     def __init__(self, image: Image, symbols: Mapping[str, int] | None = None) -> None:
         _check_host(image.target)
         builder, signature = llvm.JITLibraryBuilder().add_current_process(), image.signature
-        if unpacks := needs_unpacking(signature):
+        if (unpacks := needs_unpacking(signature)) and not signature.state:  # or the image has it
             builder.add_object_img(unpacking_object(signature, image.target))
         entry = UNPACKING_ENTRY if unpacks else ENTRY
         for symbol, address in (symbols or {}).items():
@@ -161,8 +161,9 @@ class Entry:
                 ) from None
         weakref.finalize(self, _close, self._library, closers)
         self._weights = image.weights
-        function = ctypes.CFUNCTYPE(ctypes.c_int)(self._library[entry])
-        self.function = packing(function) if unpacks else function
+        self.native = ctypes.CFUNCTYPE(ctypes.c_int)(self._library[entry])
+        """It takes one array of words, if the signature `needs_unpacking`."""
+        self.function = packing(self.native) if unpacks else self.native
 
     def call(self, sizes: Sequence[ctypes.c_int64], arrays: Sequence[np.ndarray]) -> int:
         """Runs the program, with the GIL released, and returns its status.
@@ -170,6 +171,10 @@ class Entry:
         Being a method, it keeps the code linked until it returns.
         """
         return self.function(*sizes, *[_pointer_at(id(array) + _DATA) for array in arrays])
+
+
+def address_of(array: np.ndarray) -> int:
+    return _pointer_at(id(array) + _DATA).value or 0
 
 
 def _process_jit(pool: bytes) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:

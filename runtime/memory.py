@@ -7,7 +7,9 @@ are reused, until a whole period of calls has not needed them.
 from __future__ import annotations
 
 import math
+import mmap
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +20,27 @@ from ..support.archive import aligned_empty
 LARGE_BYTES = 1 << 20
 _LEAST_LENT, _MOST_LENT = 1 << 16, 1 << 28
 """The heap reuses the pages of a smaller block by itself, and a larger one is too much to keep."""
+_MAPPED_BYTES = 1 << 16
 PERIOD = 64
 """The calls from one `free_unused` to the next."""
+
+
+def untouched(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """An array with no contents yet, whose pages take memory only once they are written."""
+    if (size := math.prod(shape) * dtype.itemsize) < _MAPPED_BYTES:
+        return aligned_empty(shape, dtype)
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError):
+        raise MemoryError(f"cannot allocate {size} bytes") from None
+    with suppress(AttributeError, OSError):  # one row would make a whole huge page resident
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, dtype).reshape(shape)
+
+
+def corner(array: np.ndarray, shape: Iterable[int]) -> np.ndarray:
+    """A view of the elements that lie within a shape."""
+    return array[(*map(slice, shape), ...)]
 
 
 class _Lease:

@@ -7,7 +7,7 @@ import math
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,21 +23,25 @@ from ..support.process.stacks import stack, with_stack
 from ..support.sizes import evaluate
 from .arguments import (
     as_array,
+    by_name,
     check_aliasing,
     check_requirements,
     dense,
     match_arguments,
+    match_named,
     solve_sizes,
 )
 from .dlpack import BFloat16Array
-from .image import Entry, Image
-from .memory import LARGE_BYTES, PERIOD, LendingWorkspaces, Results, Workspaces
+from .image import Entry, Image, address_of
+from .memory import LARGE_BYTES, PERIOD, LendingWorkspaces, Results, Workspaces, corner
 from .regions import Placement, Region
+from .results import MIN_CAPACITY, Destinations, Trimmed
+from .sessions import Session, Stepper
 from .signature import Signature
+from .state import JOURNAL_HEADER
+from .steps import StepSizes
 
 _REMEMBERED_SHAPES = 256
-_MAX_DOUBLED = 1 << 14
-_MIN_CAPACITY = 1024
 _SPARE_STACK_BYTES = 384 << 10
 """The stack kept for Python, the linker, and what the code spills or calls."""
 
@@ -96,16 +100,56 @@ class Program:
         self._results = [Results() for _ in image.signature.outputs]
         self._originals = {n: Results() for n in image.signature.written}
         """Room to keep the arguments that a call writes, in case it must run again."""
-        self._capacities = dict.fromkeys(image.signature.capacities, _MIN_CAPACITY)
+        self._capacities = dict.fromkeys(image.signature.capacities, MIN_CAPACITY)
         self._gives_scalars = any(output.scalar for output in image.signature.outputs)
         dtypes = (result.spec.dtype for result in image.signature.results)
         self._bfloats = [n for n, dtype in enumerate(dtypes) if dtype is DType.bf16]
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        if stack.bytes < self._stack_bytes:
-            return with_stack(self._stack_bytes, partial(self, *positional, **named))
+        results = self._call(match_arguments(self._image.signature, positional, named), None)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        out: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+    ) -> dict[str, Any]:
+        """Calls the program on inputs by name, and returns a dict of its results by name.
+
+        `out` gives arrays for some of the results to be written into. `seed` decides the numbers
+        that random operators draw; with none, each call draws others.
+        """
         signature = self._image.signature
-        given = inputs = match_arguments(signature, positional, named)
+        given = match_named(signature, inputs, seed)
+        targets = None if out is None else Destinations(out, signature.results)
+        names = (each.name for each in signature.results)
+        results = dict(zip(names, self._call(given, targets), strict=True))
+        return results | targets.fill(results) if targets else results
+
+    def session(self, state: Mapping[str, Any] | None = None, /, **named: Any) -> Session:
+        """A new `Session`, for a program that was compiled with `state=`.
+
+        A state starts empty along an axis that grows, and otherwise as zeros, unless it is given
+        by the name of its input.
+        """
+        if not self._image.signature.state:
+            raise InputError("the program has no state; compile it with state={input: output}")
+        return Session(self._stepper, {**by_name(state or {}, "the state"), **named})
+
+    @cached_property
+    def _step_sizes(self) -> StepSizes:
+        return StepSizes(self._image.signature)
+
+    @property
+    def _stepper(self) -> Stepper:
+        return Stepper(self._step_sizes, self._allocate, self._step, self._stack_bytes)
+
+    def _call(self, given: Sequence[Any], out: Destinations | None) -> list[Any]:
+        if stack.bytes < self._stack_bytes:
+            return with_stack(self._stack_bytes, partial(self._call, given, out))
+        signature, inputs = self._image.signature, given
         # Arrays of a form that an earlier call has checked need no more looking at.
         sizing = self._sizings.get(_forms(given))
         if sizing is None:
@@ -114,11 +158,21 @@ class Program:
             sizing = self._sizing(inputs, _forms(inputs))
         if signature.written:
             check_aliasing(signature, given)
-        return self._finish(given, inputs, sizing)
+        return self._finish(given, inputs, self._aimed(sizing, out, given) if out else sizing)
+
+    def _aimed(self, sizing: CallPlan, out: Destinations, given: Sequence[Any]) -> CallPlan:
+        """A plan that writes results straight into the caller's arrays, where it can."""
+        signature, makers = self._image.signature, list(sizing.outputs)
+        in_rooms = {pair.output for pair in signature.state.pairs if pair.capacity}
+        for n, name in enumerate(signature.output_names):
+            if {n, n - 1}.isdisjoint(signature.trimmed) and name not in in_rooms:
+                if (array := out.direct(name, sizing.shapes[n], given)) is not None:
+                    makers[n] = partial(np.asarray, array)
+        return replace(sizing, outputs=tuple(makers))
 
     def _finish(
         self, given: Sequence[np.ndarray], inputs: Sequence[np.ndarray], sizing: CallPlan
-    ) -> Any:
+    ) -> list[Any]:
         """Runs on `inputs`, which are the `given` arrays or dense copies of them."""
         signature = self._image.signature
         results = (self._trimmed if signature.trimmed else self._run)(inputs, sizing)
@@ -128,20 +182,49 @@ class Program:
         for n in self._bfloats:
             results[n] = results[n].view(BFloat16Array)
         if self._gives_scalars:
-            results = [
+            return [
                 x[()] if p.scalar else x for p, x in zip(signature.results, results, strict=True)
             ]
-        return results[0] if len(results) == 1 else tuple(results) or None
+        return results
 
     def _run(self, inputs: Sequence[np.ndarray], sizing: CallPlan) -> list[np.ndarray]:
         try:
-            results = [make() for make in sizing.outputs]
+            outputs = [make() for make in sizing.outputs]
             workspace = self._workspaces.take(sizing.workspace_bytes)
         except (MemoryError, ValueError) as error:
             raise InputError(f"the results and workspace do not fit in memory: {error}") from None
+        if state := self._image.signature.state.pairs:
+            self._copy_state_in(inputs, outputs)
+        self._enter(self._entry.call, workspace, sizing.symbols, (*inputs, *outputs, workspace))
+        if not state:
+            return outputs
+        shown = ((outputs[n], sizing.shapes[n]) for n in self._image.signature.visible_outputs)
+        return [x if x.shape == shape else corner(x, shape).copy() for x, shape in shown]
+
+    def _copy_state_in(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        """Prepares a call outside any session, whose code still updates its state in place."""
+        for slot in self._step_sizes.slots:
+            if slot.pair.in_place:
+                corner(outputs[slot.output], inputs[slot.input].shape)[...] = inputs[slot.input]
+        for n in self._image.signature.journals:
+            outputs[n][:JOURNAL_HEADER] = 0
+
+    def _step(self, words: Any, workspace_bytes: int) -> None:
+        """Runs one step of a session, whose last word is for the workspace."""
+        # The need grows with the context, and rounding it up saves new pages at every step.
+        unit = 1 << max(workspace_bytes.bit_length() - 3, 0)
+        try:
+            workspace = self._workspaces.take(-(-workspace_bytes // unit) * unit)
+        except ValueError as error:
+            raise MemoryError(error) from None
+        words[-1] = address_of(workspace)
+        self._enter(self._entry.native, workspace, words)
+
+    def _enter(self, function: Callable[..., int], workspace: np.ndarray, *arguments: Any) -> None:
+        """Calls the code, and raises its error. The workspace is then free for another call."""
         if file := self._image.file:
             file.check()
-        status = self._entry.call(sizing.symbols, (*inputs, *results, workspace))
+        status = function(*arguments)
         if file:
             file.check()
         self._workspaces.give_back(workspace)
@@ -152,7 +235,15 @@ class Program:
             raise InputError(
                 self._image.signature.errors[status - 1] + self._entry.messages.details(status)
             )
-        return results
+
+    def _allocate(self, position: int, shape: tuple[int, ...]) -> np.ndarray:
+        dtype = self._image.signature.outputs[position].spec.dtype.numpy
+        if math.prod(shape) * dtype.itemsize < LARGE_BYTES:
+            return np.empty(shape, dtype)
+        try:
+            return self._results[position].empty(shape, dtype)
+        except ValueError as error:
+            raise MemoryError(error) from None
 
     def _free_unused(self) -> None:
         """Frees the memory that recent calls have not needed."""
@@ -164,26 +255,16 @@ class Program:
         """Runs, and gives each flat result its shape. If one has too little room, it runs again."""
         signature = self._image.signature
         originals = {n: pool.copy_of(inputs[n]) for n, pool in self._originals.items()}
-        results = self._run(inputs, sizing)
-        shapes = {n: results[n + 1].tolist() for n in signature.trimmed}
-        counts = {n: math.prod(shape) for n, shape in shapes.items()}
-        if any(
-            not count <= results[n].size <= 8 * count + _MIN_CAPACITY for n, count in counts.items()
-        ):
-            # The program clears the spare room, so a large result gets only a quarter more.
-            spare = ((x, max(min(x, _MAX_DOUBLED), x // 4)) for x in counts.values())
-            enough = (max(count + more, _MIN_CAPACITY) for count, more in spare)
+        trimmed = Trimmed(self._run(inputs, sizing), signature.trimmed)
+        if enough := trimmed.better_capacities():
             self._capacities = capacities = dict(zip(signature.capacities, enough, strict=True))
             self._sizings.clear()
-            if any(count > results[n].size for n, count in counts.items()):
+            if trimmed.is_cut_short:
                 for n, original in originals.items():
                     inputs[n][...] = original
-                results = self._run(inputs, self._new_sizing(inputs, capacities))
-        return [
-            _fitted(result, shapes[n]) if n in shapes else result
-            for n, result in enumerate(results)
-            if n - 1 not in shapes
-        ]
+                outputs = self._run(inputs, self._new_sizing(inputs, capacities))
+                trimmed = Trimmed(outputs, signature.trimmed)
+        return trimmed.results()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets what a saved program holds."""
@@ -257,8 +338,9 @@ class Program:
     def stats(self, /, **sizes: int) -> Stats:
         """Counts one call's kernels, copies and workspace bytes, given each symbolic size."""
         signature = self._image.signature
-        if set(sizes) != set(signature.symbols).difference(signature.capacities):
-            wanted = ", ".join(x for x in signature.symbols if x not in signature.capacities)
+        names = [x for x in signature.symbols if x not in (*signature.capacities, *signature.rooms)]
+        if set(sizes) != set(names):
+            wanted = ", ".join(names)
             raise InputError(f"stats takes the sizes ({wanted}), but got ({', '.join(sizes)})")
         if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes.values()):
             raise InputError(f"sizes must be integers of at least 0, but got {sizes}")
@@ -306,7 +388,10 @@ class Program:
         signature, outputs = self._image.signature, []
         values = {**solve_sizes(signature, [array.shape for array in inputs]), **capacities}
         shapes = tuple(tuple(evaluate(n, values) for n in x.spec.shape) for x in signature.outputs)
+        rooms = {x.output: x for x in signature.state.pairs if x.capacity}
         for output, shape, results in zip(signature.outputs, shapes, self._results, strict=True):
+            if pair := rooms.get(output.name):
+                shape = pair.room(shape, values[str(pair.capacity)])
             dtype = output.spec.dtype.numpy
             is_large = math.prod(shape) * dtype.itemsize >= LARGE_BYTES
             outputs.append(partial(results.empty if is_large else np.empty, shape, dtype))
@@ -328,9 +413,3 @@ def signature_of(program: Program) -> Signature:
 
 def variant_for(program: Program, inputs: dict[str, Any]) -> tuple[Program, dict[str, Any]]:
     return program._variant(**inputs)
-
-
-def _fitted(flat: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """The start of a flat result, in its shape. It is a copy if most of the room would be idle."""
-    used = flat[: math.prod(shape)].reshape(shape)
-    return used if 2 * used.size >= flat.size else used.copy()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..support import sizes
@@ -14,6 +14,7 @@ from ..support.sizes import Shape, Size, Variable
 from ..support.sizes.facts import Condition, Facts, Requirement, at_most
 from ..support.sizes.overflow import does_not_wrap
 from ..support.sizes.text import IR, SizeReader
+from .state import State
 
 ENTRY = "lamina_main"
 """`int lamina_main(int64_t sizes..., void *inputs..., void *outputs..., void *workspace)`."""
@@ -58,6 +59,7 @@ class Signature:
     """The name of the input that its random operators draw from. A call may leave it out."""
     lent_blocks: int = 0
     """How many blocks the table at the start of its workspace may lend it, in place of the heap."""
+    state: State = field(default_factory=State)
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -70,10 +72,36 @@ class Signature:
     def capacities(self) -> tuple[str, ...]:
         return tuple(str(min(sizes.variables(*self.outputs[n].spec.shape))) for n in self.trimmed)
 
-    @property
+    @cached_property
+    def rooms(self) -> Mapping[str, Size]:
+        """The least value of each symbol that is the capacity of some state."""
+        specs = [{x.name: x.spec for x in group} for group in (self.inputs, self.outputs)]
+        return {
+            x.capacity: sizes.maximum(
+                specs[0][x.input].shape[x.axis], specs[1][x.output].shape[x.axis]
+            )
+            for x in self.state.pairs
+            if x.capacity is not None and x.axis is not None
+        }
+
+    @cached_property
+    def journals(self) -> tuple[int, ...]:
+        """The position of each of the state's journals among the outputs."""
+        return tuple(map(self.output_names.index, self.state.journals))
+
+    @cached_property
+    def visible_outputs(self) -> tuple[int, ...]:
+        """The positions of the outputs that are no part of a journal."""
+        return tuple(n for n in range(len(self.outputs)) if {n, n - 1}.isdisjoint(self.journals))
+
+    @cached_property
     def results(self) -> list[Parameter]:
         """The outputs that a caller in Python sees."""
-        return [x for n, x in enumerate(self.outputs) if n - 1 not in self.trimmed]
+        return [self.outputs[n] for n in self.visible_outputs if n - 1 not in self.trimmed]
+
+    @cached_property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.outputs)
 
     @cached_property
     def input_names(self) -> tuple[str, ...]:
@@ -96,7 +124,11 @@ class Signature:
         doubtful = Facts().simplify_all(map(Condition, extents))
         too_large = "the workspace for these sizes does not fit in memory"
         fitting = (Requirement(x, too_large) for x in does_not_wrap(self.workspace_bytes))
-        return [*ranges, *map(Requirement.plain, doubtful), *self.requirements, *fitting]
+        rooms = (
+            Requirement(at_most(least, sizes.variable(sizes.symbol(x))), f"{x} must hold the state")
+            for x, least in self.rooms.items()
+        )
+        return [*ranges, *map(Requirement.plain, doubtful), *self.requirements, *rooms, *fitting]
 
     def to_json(self) -> dict[str, Any]:
         def text(size: Size) -> str:
@@ -124,6 +156,7 @@ class Signature:
             "stack_bytes": self.stack_bytes,
             "seed": self.seed,
             "lent_blocks": self.lent_blocks,
+            **({"state": self.state.to_json()} if self.state else {}),
         }
 
     @staticmethod
@@ -148,6 +181,7 @@ class Signature:
             operator.index(data.get("stack_bytes", RECURSION_BYTES)),
             seed=data.get("seed"),
             lent_blocks=operator.index(data.get("lent_blocks", 0)),
+            state=State.from_json(data["state"]) if "state" in data else State(),
         )
 
 

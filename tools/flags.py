@@ -26,6 +26,7 @@ _OTHERS = (
     "pipeline",
     "extension",
     "entry",
+    "state",
 )
 
 
@@ -43,6 +44,13 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
         action="append",
         metavar="NAME=FILE",
         help="fix an input to a file's array",
+    )
+    add(
+        "--state",
+        type=_pair,
+        action="append",
+        metavar="INPUT=OUTPUT",
+        help="an input that this output replaces in a session; * stands for any text",
     )
     add("--schedule", type=Path, metavar="FILE", help="tuning records; default: the cache's")
     add_entry_flag(add)
@@ -78,6 +86,13 @@ def add_entry_flag(add: Callable[..., object]) -> None:
     add("--entry", metavar="NAME", help=purpose)
 
 
+def _pair(text: str) -> tuple[str, str]:
+    input, _, output = text.partition("=")
+    if not input or not output:
+        raise argparse.ArgumentTypeError(f"expected INPUT=OUTPUT, but got {text!r}")
+    return input, output
+
+
 def _unrolling(text: str) -> bool | int:
     return text == "auto" or int(text)
 
@@ -109,4 +124,5 @@ def compile_options(
         arguments.schedule,
         read_constants(arguments.constant or ()),
         arguments.entry,
+        state=arguments.state and dict(arguments.state),
     )

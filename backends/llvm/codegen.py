@@ -13,6 +13,7 @@ from ...dialects import llvmx
 from ...dialects.constants import ConstantAttr
 from ...dialects.device import gpu_of, offload_of, target_of
 from ...passes.llvm.stack import STACK_END
+from ...runtime.calls import unpacking_object
 from ...runtime.cpu_check import SUITS_CPU, check_source
 from ...runtime.image import Image
 from ...runtime.pool import compiled_pool, stack_source
@@ -102,6 +103,7 @@ class MachineCode:
         target, kernels = self.target, llvmx.gpu_kernels_of(self.module)
         gpu = kernels and replace(kernels[1], text=self.assembly())
         objects = [compile_source(source, target) for source in offload.sources]
+        objects += [unpacking_object(signature, target)] if signature.state else []
         with ThreadPoolExecutor(1) as executor:  # neither LLVM nor NumPy holds the GIL
             weights = executor.map(lambda each: aligned(each.stored()), self.weights.values())
             objects = (*self._objects(), *objects)

@@ -17,9 +17,14 @@ from .ops import (
 )
 from .options import Options, OptionsAttr, is_option
 from .types import Layout, TensorType, is_tensor, layout_of
+from .updates import ScatterOp, SpliceOp, Update
 
 Graph = Dialect(
     "graph",
-    [FuncOp, CallOp, ReturnOp, ConstantOp, ApplyOp, ComputeOp, GroupOp, IfOp, LoopOp, MeasureOp],
+    [
+        *(FuncOp, CallOp, ReturnOp, ConstantOp, ApplyOp, ComputeOp, GroupOp),
+        *(IfOp, LoopOp, MeasureOp),
+        *(SpliceOp, ScatterOp),
+    ],
     [TensorType, OptionsAttr],
 )

@@ -115,7 +115,7 @@ class FuncOp(Entry, DeclaresCallEffects):
     TAKES_SCALARS: ClassVar[bool] = False
     ON_TENSORS: ClassVar[bool] = True
     IN_DICTIONARY: ClassVar = (
-        *("inputs", "outputs", "shapes", "seed"),
+        *("inputs", "outputs", "shapes", "seed", "state"),
         *("backend", "composite", "private"),
     )
 

@@ -9,6 +9,7 @@ from xdsl.ir import Dialect
 from .. import primitives
 from ..attributes import AxesAttr, ConditionsAttr, NamesAttr, RequirementsAttr, SizeAttr, SizesAttr
 from ..constants import ConstantAttr
+from ..functions import StateAttr
 from ..interfaces.views import aliases, underlying
 from ..provenance import ProvenanceAttr
 from .calls import (
@@ -58,6 +59,7 @@ Loop = Dialect(
         *(
             ModeAttr,
             ProvenanceAttr,
+            StateAttr,
             CombinerAttr,
             primitives.PredicateAttr,
             primitives.ConversionAttr,

@@ -104,7 +104,7 @@ class FuncOp(_Subroutine, Entry, Specializable):
     copy = opt_prop_def(UnitAttr)
 
     IN_DICTIONARY: ClassVar = (
-        *("inputs", "outputs", "shapes", "seed", "written", "scalars"),
+        *("inputs", "outputs", "shapes", "seed", "state", "written", "scalars"),
         *("inline", "kernel", "copy", "provenance"),
     )
 

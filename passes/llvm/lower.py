@@ -24,9 +24,13 @@ from ...dialects.locations import place_of
 from ...dialects.shortcuts import walk
 from ...runtime.memory import table_words
 from ...runtime.signature import ENTRY, Parameter, Signature, find_sources
+from ...runtime.state import State, StatePair
 from ...support import sizes
 from ...support.archive import ALIGNMENT
+from ...support.dtypes import TensorSpec
 from ...support.errors import CompileError
+from ...support.sizes import Shape
+from ...support.sizes.layouts import row_major
 from ...support.targets import Target
 from ..calls.call_graph import CallGraph
 from ..rewriting import functions_in, ops_in
@@ -110,14 +114,23 @@ def _externs(calls: CallGraph) -> list[loop.ExternOp]:
     return [each for each in calls.calls if isinstance(each, loop.ExternOp)]
 
 
+def _strides(spec: TensorSpec, pair: StatePair | None) -> Shape:
+    """Those of an entry's argument, which is row-major but for a state's spare room."""
+    if pair is None or pair.capacity is None:
+        return row_major(spec.shape)
+    return row_major(pair.room(spec.shape, sizes.variable(sizes.symbol(pair.capacity))))
+
+
 def find_signature(entry: Entry, calls: CallGraph) -> Signature:
     inputs, outputs = entry.input_names, entry.output_names
     if len(inputs) + len(outputs) != len(entry.block.args) or len(set(inputs)) != len(inputs):
         raise CompileError("the entry needs distinct 'inputs', and 'outputs'", place_of(entry))
-    for argument in entry.block.args:
-        type = argument.type
+    state = entry.state.data if entry.state else State()
+    rooms = {outputs.index(x.output) + len(inputs): x for x in state.pairs if x.capacity}
+    for n, type in enumerate(entry.block.arg_types):
         if not isinstance(type, loop.BufferType) or type.data not in (
-            replace(loop.Buffer.dense(type.spec), space=space) for space in (None, device.GPU)
+            loop.Buffer(type.spec, _strides(type.spec, rooms.get(n)), space=space)
+            for space in (None, device.GPU)
         ):
             raise CompileError("the entry takes only row-major buffers", place_of(entry))
     assert isinstance(entry, loop.FuncOp)
@@ -135,6 +148,7 @@ def find_signature(entry: Entry, calls: CallGraph) -> Signature:
             "an output before a shape needs a symbol for its length", place_of(entry)
         )
     chosen = sizes.variables(*(shape[0] for shape in flat))
+    chosen |= {sizes.symbol(x.capacity) for x in state.pairs if x.capacity}
     if unknown := set(entry.symbols.data) - chosen - {source.symbol for source in readable}:
         raise CompileError(f"no input's shape decides the size {min(unknown)}", place_of(entry))
     arenas = (loop.buffer_of(op.result).bytes for op in ops_in(entry, device.WorkspaceOp))
@@ -150,6 +164,7 @@ def find_signature(entry: Entry, calls: CallGraph) -> Signature:
         copies=copies,
         externs=tuple((each.symbol, each.library) for each in _externs(calls)),
         trimmed=trimmed,
+        state=state,
         stack_bytes=stack_bytes(entry, calls),
         seed=seed,
     )

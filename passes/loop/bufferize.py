@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -14,22 +14,19 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import graph, loop
 from ...dialects.attributes import spec_of
-from ...dialects.compute.expressions import Apply, Expr, Index, Literal, Load
-from ...dialects.compute.stage import Stage
+from ...dialects.compute.expressions import Apply, Expr, Index, Literal
 from ...dialects.diagnostics import NotLoweredError, blaming_op
-from ...dialects.functions import Function, names_attr
+from ...dialects.functions import Function, StateAttr, names_attr
 from ...dialects.interfaces.effects import footprint
 from ...dialects.interfaces.lowering import Bufferizable
 from ...dialects.interfaces.sizes import variables_in
 from ...dialects.locations import fused, place_of
 from ...dialects.loop.bodies import is_scalar_op
 from ...dialects.primitives import XORI
-from ...dialects.scalars import ir_type
 from ...dialects.scoping import verify_in_scope
 from ...dialects.shortcuts import walk
 from ...dialects.writes import declared_writes
 from ...lang.loop_builder import LoopBuilder
-from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size, Variable
@@ -38,31 +35,15 @@ from ...support.sizes.facts import Condition, Facts, unequal
 from ...support.sizes.magnitudes import Magnitudes
 from ..calls.call_graph import CallGraph
 from ..calls.retargeting import retarget
-from ..rewriting import ops_in
-
-
-def _buffer(tensor: SSAValue) -> loop.Buffer:
-    layout = graph.layout_of(tensor)
-    return loop.Buffer(layout.spec, layout.strides)
-
-
-def _copy(source: SSAValue, target: SSAValue) -> loop.GroupOp:
-    spec = spec_of(target)
-    axes = tuple(Axis(sizes.index(f"i{n}"), extent) for n, extent in enumerate(spec.shape))
-    element = Load(spec.dtype.signless, source, tuple(axis.index for axis in axes))
-    return loop.GroupOp.of(Block([loop.ComputeOp.of(Stage(spec.dtype, axes, element), target)]))
-
-
-def _load(buffer: SSAValue, block: Block, *position: int) -> SSAValue:
-    block.add_op(load := loop.LoadOp.of(buffer, position, ir_type(spec_of(buffer).dtype)))
-    return load.result
+from ..rewriting import fresh_names, ops_in
+from ..state import state_of
+from .copies import Box, allocate, buffer_for, copy, load
+from .updates import Updates
 
 
 def _row(stack: SSAValue, axis: Axis, block: Block) -> SSAValue:
-    spec, (step, *strides) = spec_of(stack), loop.buffer_of(stack).strides
-    type = loop.BufferType(loop.Buffer(spec.dtype[spec.shape[1:]], tuple(strides)))
-    block.add_op(view := loop.ViewOp.of(stack, step * axis.index, type))
-    return view.result
+    step = loop.buffer_of(stack).strides[0]
+    return Box(stack, spec_of(stack).shape[1:], step * axis.index).view(block)
 
 
 def _size_test(truth: SSAValue) -> Condition | None:
@@ -111,11 +92,24 @@ def _check_own_loops(
         raise CompileError("its loops must write each of its outputs")
 
 
+@dataclass(frozen=True)
+class _Converted:
+    function: loop.FuncOp
+    in_place: Container[int]
+    """The positions of the results whose buffers must come with the state's old value in them."""
+    helpers: Sequence[loop.FuncOp]
+    """New functions that it calls."""
+
+
 class _Bufferizer:
     """Converts one function. If it is called, it takes any strides, and otherwise dense buffers."""
 
     def __init__(
-        self, function: graph.FuncOp, calls: CallGraph, converted: Mapping[Function, loop.FuncOp]
+        self,
+        function: graph.FuncOp,
+        calls: CallGraph,
+        converted: Mapping[Function, _Converted],
+        names: Iterator[str],
     ) -> None:
         self.converted, self.unmeasured = converted, set(graph.measured_names(function))
         self.function, self.calls, self.is_called = function, calls, bool(calls.sites[function])
@@ -125,30 +119,40 @@ class _Bufferizer:
         """The requirements that hold at the op being converted."""
         self.size_tests = {op: _size_test(op.condition) for op in ops_in(function, graph.IfOp)}
         inputs = function.block.args
-        self.block = Block(
-            arg_types=[
-                loop.BufferType(loop.strided(spec_of(x), f"_{n}") if self.is_called else _buffer(x))
-                for n, x in enumerate((*inputs, *self.results))
-            ]
-        )
-        self.outputs = self.block.args[len(inputs) :]
+        self.updates = Updates(function, state_of(function, calls), names)
+        types = [
+            loop.strided(spec_of(x), f"_{n}")
+            if self.is_called
+            else self.updates.with_room(n - len(inputs), buffer_for(x))
+            for n, x in enumerate((*inputs, *self.results))
+        ]
+        self.block = Block(arg_types=map(loop.BufferType, types))
+        outputs = self.block.args[len(inputs) :]
         self.buffers: dict[SSAValue, SSAValue] = dict(zip(inputs, self.block.args, strict=False))
-        self.homes = dict(zip(reversed(self.results), reversed(self.outputs), strict=True))
+        self.outputs = [
+            each
+            for n, each in enumerate(zip(self.results, outputs, strict=True))
+            if n not in self.updates.chains
+        ]
+        """Each result with its buffer, but for the states that are updated in place."""
+        self.homes = dict(reversed(self.outputs))
         for tensor in inputs:
             self.buffers[tensor].name_hint = tensor.name_hint
+        self.updates.begin(self.block, outputs, self.buffers)
 
-    def run(self) -> loop.FuncOp:
+    def run(self) -> _Converted:
         function, measured = self.function, set(self.unmeasured)
         for op in function.block.ops:
             before = self.block.last_op
             self._convert(op)
             self._locate(before, op)
         # A result shares memory with nothing else: not an input, a constant or another result.
-        for result, output in zip(self.results, self.outputs, strict=True):
+        for result, output in self.outputs:
             if self.buffers[result] is not output:
-                self.block.add_op(_copy(self.buffers[result], output))
+                self.block.add_op(copy(self.buffers[result], output))
         inputs = function.input_names or (f"input{n}" for n in range(len(function.block.args)))
-        outputs = function.output_names or (f"output{n}" for n in range(len(self.results)))
+        outputs = list(function.output_names) or [f"output{n}" for n in range(len(self.results))]
+        state = function.state and StateAttr(self.updates.finish(outputs))
         symbols = dict.fromkeys((*function.symbols.data, *variables_in(self.block.arg_types)))
         symbols, name = [x for x in symbols if x not in measured], function.sym_name.data
         rules = function.requirements.data
@@ -156,9 +160,9 @@ class _Bufferizer:
         new = loop.FuncOp.of(name, symbols, self.block, requirements)
         if not self.is_called:
             new.inputs, new.outputs = names_attr(inputs), names_attr(outputs)
-            new.shapes, new.seed = function.shapes, function.seed
+            new.shapes, new.seed, new.state = function.shapes, function.seed, state
         new.location = function.location
-        return new
+        return _Converted(new, self.updates.chains.keys(), self.updates.journals.functions)
 
     def _locate(self, before: Operation | None, source: Operation) -> None:
         """Gives the source's location to the ops after `before` that have none."""
@@ -185,10 +189,18 @@ class _Bufferizer:
             self._add_branch(op)
         elif isinstance(op, graph.LoopOp):
             self._add_loop(op)
+        elif isinstance(op, graph.Update):
+            self._add_update(op)
         elif isinstance(op, Bufferizable):
             self._add_own_loops(op)
         elif not isinstance(op, graph.ReturnOp) and not is_scalar_op(op):
             raise NotLoweredError(op, "has no buffer form")
+
+    def _add_update(self, op: graph.Update) -> None:
+        if self.updates.is_in_place(op):
+            self.updates.add_in_place(op)
+        else:
+            self.updates.add_on_a_copy(op, self._home(op.result))
 
     def _add_own_loops(self, op: Bufferizable) -> None:
         self.buffers |= {result: self._home(result) for result in op.results}
@@ -211,15 +223,15 @@ class _Bufferizer:
         for compute in computes:
             compute.close_body()
             if compute.result not in self.buffers:
-                self.buffers[compute.result] = self._allocate(compute.result, body)
+                self.buffers[compute.result] = allocate(compute.result, body)
             converted = loop.ComputeOp.create(
                 operands=[self.buffers[compute.result]],
                 properties=compute.properties,
                 regions=[compute.detach_region(compute.body)],
                 location=compute.location,
             )
-            for load in ops_in(converted, loop.LoadOp):
-                load.operands[0] = self.buffers[load.accessed]
+            for read in ops_in(converted, loop.LoadOp):
+                read.operands[0] = self.buffers[read.accessed]
             body.add_op(converted)
         group = loop.GroupOp.of(body)
         group.location = fused(compute.location for compute in computes)
@@ -231,16 +243,14 @@ class _Bufferizer:
             if n == len(arguments):
                 arguments.append(self._home(result))
             elif self._continued_by(op.operands[n]) is not result:
-                self.block.add_op(_copy(arguments[n], home := self._home(result)))
+                self.block.add_op(copy(arguments[n], home := self._home(result)))
                 arguments[n] = home
             self.buffers[result] = arguments[n]
         for n, type in enumerate(types):
             if not isinstance(type, loop.BufferType):
-                arguments[n] = _load(arguments[n], self.block)
+                arguments[n] = load(arguments[n], self.block)
             elif type.data.is_dense and not loop.buffer_of(arguments[n]).is_dense:
-                self.block.add_op(
-                    _copy(arguments[n], dense := self._allocate(op.operands[n], self.block))
-                )
+                self.block.add_op(copy(arguments[n], dense := allocate(op.operands[n], self.block)))
                 arguments[n] = dense
         self.block.add_op(call := loop.CallOp.of(op.callee_name, (), arguments))
         call.location = op.location
@@ -248,7 +258,7 @@ class _Bufferizer:
 
     def _add_sizes(self, op: graph.MeasureOp) -> None:
         for position, name in enumerate(op.names):
-            value = _load(self.buffers[op.values], self.block, position)
+            value = load(self.buffers[op.values], self.block, position)
             self.block.add_op(loop.LetOp.of(name, value))
         self.unmeasured.difference_update(op.names)
         for rule in self.function.requirements.data:
@@ -264,28 +274,38 @@ class _Bufferizer:
         if condition := self.size_tests.get(op):  # which lets memory be planned for one arm
             branch = loop.IfOp.of([condition], *arms)
         else:
-            branch = loop.BranchOp.of(_load(self.buffers[op.condition], self.block), *arms)
+            branch = loop.BranchOp.of(load(self.buffers[op.condition], self.block), *arms)
         self.block.add_op(branch)
         branch.location = op.location
 
     def _add_loop(self, op: graph.LoopOp) -> None:
         """Builds a `graph.loop`, whose state lives in its results' buffers.
 
-        Each step writes a spare state, which is then copied back.
+        A step updates a state in place, or else writes a spare one, which is then copied back.
         """
         self.buffers |= {result: self._home(result) for result in op.results}
         inputs, outputs = ([self.buffers[x] for x in each] for each in (op.arguments, op.results))
         count, (axis,), body = op.carried.value.data, op.axes.data, Block()
-        state, spare = outputs[:count], [self._allocate(x, self.block) for x in op.results[:count]]
-        self.block.add_ops(map(_copy, inputs, state))
+        state, in_place = outputs[:count], self._body_of(op.body).in_place
+        spare = [
+            state[n] if n in in_place else allocate(x, self.block)
+            for n, x in enumerate(op.results[:count])
+        ]
+        self.block.add_ops(map(copy, inputs, state))
         if op.conditional:
             leave = Block([loop.BreakOp.create()])
-            body.add_op(loop.BranchOp.of(_load(state[0], body), Block(), leave))
+            body.add_op(loop.BranchOp.of(load(state[0], body), Block(), leave))
         rows = [_row(stack, axis, body) for stack in outputs[count:]]
         self._run_body(op.body, body, [*state, *inputs[count:]], [*spare, *rows])
-        body.add_ops(map(_copy, spare, state))
+        body.add_ops(copy(x, y) for x, y in zip(spare, state, strict=True) if x is not y)
         self.block.add_op(nest := loop.ForOp.of([axis], loop.Mode.SERIAL, Region(body)))
         nest.location = op.location
+
+    def _body_of(self, region: Region) -> _Converted:
+        call = graph.body_call(region)
+        if (callee := self.converted.get(self.calls.callee(call))) is None:
+            raise CompileError("a body must call a graph.func", place_of(call))
+        return callee
 
     def _run_body(
         self, region: Region, block: Block, inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]
@@ -295,10 +315,7 @@ class _Bufferizer:
         Those need to hold only if the body runs, so the entry cannot check them.
         """
         call = graph.body_call(region)
-        source = self.calls.callee(call)
-        if (callee := self.converted.get(source)) is None:
-            raise CompileError("a body must call a graph.func", place_of(call))
-        bindings = call.bindings(source)
+        callee, bindings = self._body_of(region).function, call.bindings(self.calls.callee(call))
         given = dict[SSAValue, SSAValue](zip(region.block.args, inputs, strict=True))
         for rule in callee.requirements.data:
             if (condition := rule.condition.substitute(bindings)) not in self.checked:
@@ -345,6 +362,8 @@ class _Bufferizer:
 
     def _home(self, tensor: SSAValue) -> SSAValue:
         """The buffer for a tensor: the caller's if it ends up as a result, or else a new one."""
+        if room := self.updates.home_for(tensor):
+            return room
         final = tensor
         while later := self._continued_by(final):
             final = later
@@ -352,13 +371,7 @@ class _Bufferizer:
         usable = not self.is_called or (
             final is tensor and not isinstance(tensor.owner, graph.CallOp)
         )
-        return (usable and self.homes.get(final)) or self._allocate(tensor, self.block)
-
-    @staticmethod
-    def _allocate(tensor: SSAValue, block: Block) -> SSAValue:
-        allocation = loop.AllocOp.of(_buffer(tensor))
-        block.add_op(allocation)
-        return allocation.result
+        return (usable and self.homes.get(final)) or allocate(tensor, self.block)
 
 
 @dataclass(frozen=True)
@@ -368,16 +381,22 @@ class BufferizePass(ModulePass):
     Each tensor gets a `loop.alloc`, except a result, which is written straight into a buffer that
     the caller passes. Stages become `loop.compute` in a `loop.group`, branches and loops take their
     `loop` forms, and each `Bufferizable` op builds its own loops.
+
+    Where `graph.splice` and `graph.scatter` lead from a state to the result that replaces it, they
+    write in that result's buffer, which the caller passes with the old value in it. In the entry,
+    they first save what they overwrite in a journal.
     """
 
     name = "loop-bufferize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        calls, converted = CallGraph(op), dict[Function, loop.FuncOp]()
+        calls, converted = CallGraph(op), dict[Function, _Converted]()
+        names = fresh_names(op, "save")
         for function in calls.reached(calls.functions.values()):
             if isinstance(function, graph.FuncOp):
-                converted[function] = new = _Bufferizer(function, calls, converted).run()
+                converted[function] = _Bufferizer(function, calls, converted, names).run()
+                new = converted[function].function
                 for call in calls.sites[function]:
                     if isinstance(call, loop.CallOp):
                         retarget(call, new, call.bindings(function))
-                Rewriter.replace_op(function, new)
+                Rewriter.replace_op(function, [*converted[function].helpers, new])

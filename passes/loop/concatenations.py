@@ -13,10 +13,10 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import loop, primitives
+from ...dialects import loop
 from ...dialects.attributes import spec_of
 from ...dialects.compute import expressions
-from ...dialects.compute.expressions import Apply, Expr, Index, Literal, Load
+from ...dialects.compute.expressions import Expr, Load
 from ...dialects.compute.stage import Stage
 from ...dialects.functions import Entry
 from ...dialects.interfaces.sizes import BindsSizes
@@ -27,6 +27,7 @@ from ...support import sizes
 from ...support.sizes import Shape, Size
 from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts, at_most, less
+from ..access import turning_point
 from ..rewriting import ancestors, apply_patterns, function_of
 from ..schedule.planning.plan import memory_order
 
@@ -45,19 +46,6 @@ class _Part:
     value: Expr
 
 
-def _turning_point(node: Expr, axis: Axis) -> Size | None:
-    """The `n` of a `select(axis < n, ...)`."""
-    match node:
-        case Apply(primitive=primitives.SELECT, arguments=(test, *_)):
-            match test:
-                case Apply(primitive=primitives.SLT, arguments=(Index(index), Literal() as end)):
-                    return int(end.value) if index == axis.index else None
-                case Apply(primitive=primitives.SLT, arguments=(Index(index), Index(end))):
-                    is_fixed = not any(name.is_index for name in sizes.variables(end))
-                    return end if index == axis.index and is_fixed else None
-    return None
-
-
 def _parts(stage: Stage, axis: Axis, facts: Facts) -> list[_Part]:
     """The parts that a stage chooses among along an axis, from the last, without their guards."""
     parts, node, end = list[_Part](), stage.body, axis.extent
@@ -70,7 +58,7 @@ def _parts(stage: Stage, axis: Axis, facts: Facts) -> list[_Part]:
         elif start != end:
             parts.append(_Part(start, end, value))
 
-    while (start := _turning_point(node, axis)) is not None:
+    while (start := turning_point(node, axis)) is not None:
         if not (facts.proves(at_most(0, start)) and facts.proves(at_most(start, end))):
             break
         add(start, node.operands[2])
@@ -161,7 +149,7 @@ class SplitConcatenation(RewritePattern):
         if others or op.schedule or isinstance(last, Block) or SELECT not in primitives_of(last):
             return
         stage, target, facts = compute.stage, compute.target, function_of(op).facts
-        found = [n for n, x in enumerate(stage.axes) if _turning_point(stage.body, x) is not None]
+        found = [n for n, x in enumerate(stage.axes) if turning_point(stage.body, x) is not None]
         if not found or sizes.estimate(stage.spec.count) < _MIN_ELEMENTS:
             return
         axis, strides = stage.axes[found[0]], loop.buffer_of(target).strides

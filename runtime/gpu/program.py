@@ -13,10 +13,11 @@ from ...support.caching import cached_property
 from ...support.errors import InputError
 from ...support.process.stacks import COMPILER_BYTES, stack, with_stack
 from ...support.sizes import evaluate
-from ..arguments import as_array, check_aliasing, dense, match_arguments, solve_sizes
+from ..arguments import as_array, check_aliasing, dense, solve_sizes
 from ..gpu_code import GpuCode
 from ..image import Image
 from ..program import CallPlan, Origin, Program, Stats
+from ..results import Destinations
 from . import arrays
 from .arrays import GpuArray, address_of
 from .cuda import Cuda
@@ -43,13 +44,14 @@ class GpuProgram(Program):
         workspace = evaluate(self._code.workspace_bytes, self._capacities | sizes)
         return Stats(stats.kernels + moved, stats.copies + moved, stats.workspace_bytes + workspace)
 
-    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+    def _call(self, given: Sequence[Any], out: Destinations | None) -> list[Any]:
         if stack.bytes < self._stack_bytes:
-            return with_stack(self._stack_bytes, partial(self, *positional, **named))
-        given = match_arguments(self._signature, positional, named)
+            return with_stack(self._stack_bytes, partial(self._call, given, out))
         driver = self._entry.driver
         if not isinstance(driver, Cuda) or not any(map(arrays.is_on_gpu, given)):
-            return super().__call__(*given)
+            return super()._call(given, out)
+        if out:
+            raise InputError("out= is for results on the host, and these would stay on the GPU")
         with driver.held():
             return self._call_on_gpu(driver, given)
 

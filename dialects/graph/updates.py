@@ -1,0 +1,122 @@
+"""The ops that change part of a tensor, and so can reuse its memory."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects.builtin import I64, IntegerAttr, i64
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.utils.exceptions import VerifyException
+
+from ...support.dtypes import DType, TensorSpec
+from ...support.sizes import Size
+from ..attributes import SizeAttr, spec_of
+from ..directives import DIRECTIVES
+from ..functions import fits
+from ..interfaces.effects import ValueSemantics
+from .types import TensorType
+
+
+class Update(IRDLOperation):
+    """The base class of the ops whose result is their first operand, with some elements changed.
+
+    Where such ops lead from a state to the result that replaces it, all share one buffer.
+    """
+
+    result = result_def(TensorType)
+    traits = traits_def(ValueSemantics())
+
+    custom_directives = DIRECTIVES
+
+    @property
+    def old(self) -> SSAValue:
+        return self.operands[0]
+
+
+def _require_type(value: SSAValue, spec: TensorSpec, what: str) -> None:
+    if not fits(value.type, TensorType.of(spec)):
+        raise VerifyException(f"{what} must be {spec}")
+
+
+@irdl_op_definition
+class SpliceOp(Update):
+    """Gives a tensor with a part written into it, from a position along one axis.
+
+    `%y = graph.splice %x, %part axis 1 at P : !graph.tensor<f32[B, P + S]>`
+
+    The result's extent along that axis may differ from the tensor's, so this appends as well as
+    replaces. The part must lie within the result, and the two operands together must cover it.
+    """
+
+    name = "graph.splice"
+
+    tensor = operand_def(TensorType)
+    part = operand_def(TensorType)
+    axis = prop_def(IntegerAttr[I64])
+    start = prop_def(SizeAttr)
+
+    assembly_format = (
+        "custom<Known>($tensor, type($tensor)) `,` custom<Known>($part, type($part)) "
+        "`axis` $axis `at` custom<Text>($start) attr-dict `:` type($result)"
+    )
+
+    @staticmethod
+    def of(old: SSAValue, part: SSAValue, axis: int, start: Size, type: Attribute) -> SpliceOp:
+        properties = {"axis": IntegerAttr(axis, i64), "start": SizeAttr(start)}
+        return SpliceOp.create(operands=[old, part], properties=properties, result_types=[type])
+
+    def verify_(self) -> None:
+        spec, axis = spec_of(self.result), self.axis.value.data
+        if not all(0 <= axis < len(spec_of(x).shape) for x in (*self.operands, self.result)):
+            raise VerifyException(f"its operands and its result must have an axis {axis}")
+        for operand in self.operands:
+            shape = (*spec.shape[:axis], spec_of(operand).shape[axis], *spec.shape[axis + 1 :])
+            _require_type(operand, spec.dtype[shape], "an operand")
+
+
+@irdl_op_definition
+class ScatterOp(Update):
+    """Gives a tensor with some of its rows replaced.
+
+    `%y = graph.scatter %x, %rows, %updates depth 2 : !graph.tensor<f32[B, T, 8]>`
+
+    The tensor's first `depth` axes number its rows, in row-major order. `%rows` is an `i64[N]`, and
+    `%updates` a matrix with a row for each. They are written in order, and one whose number is out
+    of range is left out.
+    """
+
+    name = "graph.scatter"
+
+    tensor = operand_def(TensorType)
+    rows = operand_def(TensorType)
+    updates = operand_def(TensorType)
+    depth = prop_def(IntegerAttr[I64])
+
+    assembly_format = (
+        "custom<Known>($tensor, type($tensor)) `,` custom<Known>($rows, type($rows)) `,` "
+        "custom<Known>($updates, type($updates)) `depth` $depth attr-dict `:` type($result)"
+    )
+
+    @staticmethod
+    def of(
+        old: SSAValue, rows: SSAValue, updates: SSAValue, depth: int, type: Attribute
+    ) -> ScatterOp:
+        properties = {"depth": IntegerAttr(depth, i64)}
+        operands = [old, rows, updates]
+        return ScatterOp.create(operands=operands, properties=properties, result_types=[type])
+
+    def verify_(self) -> None:
+        spec, depth, count = spec_of(self.result), self.depth.value.data, spec_of(self.rows).count
+        if not 0 <= depth <= len(spec.shape):
+            raise VerifyException("the depth must be from 0 to the rank")
+        _require_type(self.old, spec, "the first operand")
+        _require_type(self.rows, DType.i64[count], "the rows")
+        _require_type(self.updates, spec.dtype[count, math.prod(spec.shape[depth:])], "the updates")

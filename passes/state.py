@@ -1,0 +1,45 @@
+"""Which of a function's arguments are state: those of a session, or what a loop carries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.ir import SSAValue
+
+from ..dialects import graph
+from ..support import sizes
+from ..support.sizes import Shape
+from ..support.sizes.facts import Facts, at_most, equal
+from .calls.call_graph import CallGraph
+
+
+def state_of(function: graph.FuncOp, calls: CallGraph) -> Mapping[int, SSAValue]:
+    """For the position of each result that replaces an argument, that argument.
+
+    Nothing needs the argument's value once the function has returned.
+    """
+    arguments = function.block.args
+    match calls.sites[function]:
+        case [] if function.state:
+            inputs, outputs = function.input_names, function.output_names
+            pairs = function.state.data.pairs
+            return {outputs.index(x.output): arguments[inputs.index(x.input)] for x in pairs}
+        case [call] if isinstance(loop := call.parent_op(), graph.LoopOp):
+            carried, passed = loop.body.block.args[: loop.carried.value.data], list(call.operands)
+            return {
+                n: arguments[passed.index(x)] for n, x in enumerate(carried) if passed.count(x) == 1
+            }
+        case _:
+            return {}
+
+
+def changing_axes(shapes: Sequence[Shape], facts: Facts) -> list[int] | None:
+    """The axis, if any, along which a state's shapes differ. None if one buffer cannot hold them.
+
+    That buffer has room for the longer of the first and the last, along one axis.
+    """
+    first, last = shapes[0], shapes[-1]
+    pairs = (enumerate(zip(first, shape, strict=True)) for shape in shapes[1:])
+    axes = {n for each in pairs for n, pair in each if not facts.proves(equal(*pair))}
+    fits = (at_most(x[n], sizes.maximum(first[n], last[n])) for x in shapes[1:-1] for n in axes)
+    return list(axes) if len(axes) <= 1 and all(map(facts.proves, fits)) else None
