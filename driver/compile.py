@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 from xdsl.passes import ModulePass
 
 from ..backends.llvm.codegen import MachineCode
@@ -26,6 +26,7 @@ from ..lang.signatures import TypedFunction
 from ..passes.llvm.lower import ConvertToLLVMPass, announcing_tasks
 from ..passes.loop.checks import UNCHECKED
 from ..passes.loop.pack import PackConstantsPass
+from ..passes.narrow.choices import PRECISION, WEIGHTS
 from ..passes.phases import PHASES, EndPhasePass
 from ..passes.rewriting import ops_in
 from ..passes.running import Watcher, lower, lower_through, remaining_steps
@@ -79,6 +80,9 @@ def prepare(source: Any, options: CompileOptions) -> ModuleOp:
         module.attributes[llvmx.OPTIONS] = llvmx.OptionsAttr(llvm)
     if not options.checks:
         module.attributes[UNCHECKED] = UnitAttr()
+    for key, choice in ((PRECISION, options.precision), (WEIGHTS, options.weights)):
+        if choice:
+            module.attributes[key] = StringAttr(choice)
     attach(module, options.schedule)
     return module
 

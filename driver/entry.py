@@ -43,6 +43,8 @@ def compile(
     pipeline: Pipeline | str | None = None,
     entry: str | None = None,
     state: Mapping[str, str] | None = None,
+    precision: str | None = None,
+    weights: str | None = None,
 ) -> Program:
     """Compiles once, for all values of the symbolic sizes that `sizes` does not fix.
 
@@ -56,13 +58,20 @@ def compile(
     `entry` names the function of upstream MLIR to compile; by default it is the only public one, or
     else `main`. `state` maps the names of inputs to those of the outputs that replace them at each
     step of a `Program.session`; a `*` stands for the same text in both.
+    `precision="bf16"` lets products round their operands to bfloat16, where the CPU
+    gains by it. `weights` stores the large constant operands of products as "f16", "bf16", "int8"
+    or "int4".
     """
     with collector_paused():
         toolchain = Toolchain(backends, extensions, pipeline)
         options = CompileOptions(
-            target, threads, sizes, toolchain, llvm, outputs, checks, schedule, values or {}, entry
+            *(target, threads, sizes, toolchain, llvm, outputs, checks, schedule, values or {}),
+            entry=entry,
+            precision=precision,
+            weights=weights,
+            state=state,
         )
-        return compile_source(source, replace(options, state=state))
+        return compile_source(source, options)
 
 
 @compiling

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from ..support.errors import Answer, CompileError
 from ..support.llvm.options import LLVMOptions
+from ..support.precision import PRECISIONS, WEIGHT_FORMATS, check_choice
 from ..support.process.collector import collector_paused
 from ..support.process.float_mode import default_float_mode
 from ..support.process.forks import importing
@@ -36,9 +37,15 @@ class CompileOptions:
     schedule: Any = None
     values: Mapping[str, Any] = field(default_factory=dict)
     entry: str | None = None
+    precision: str | None = None
+    weights: str | None = None
     answers: tuple[Answer, ...] | None = None
     """To the importer's questions about a call. With None, one program must serve all calls."""
     state: Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("precision", self.precision, PRECISIONS)
+        check_choice("weights", self.weights, WEIGHT_FORMATS)
 
     def snapshot(self) -> CompileOptions:
         """For a later compile, by when the caller may have changed its dictionaries and arrays."""

@@ -137,6 +137,13 @@ class Schedule:
         """
         self._add("cache_read", _operand(operand), _loop(loop))
 
+    def cache_factor(self, operand: str | int, loop: str) -> None:
+        """As `cache_read`, but stores the whole factor of the product that reads the operand.
+
+        A narrow weight is then widened once for all the rows inside the loop.
+        """
+        self._add("cache_factor", _operand(operand), _loop(loop))
+
     def pack(self, operand: str | int) -> None:
         """Stores a constant, at compile time, in the order in which the reduction reads it."""
         self._add("pack", _operand(operand))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..lang.compute import compute, reduce
@@ -23,8 +23,10 @@ from .shapes import broadcast_shapes, element, normalize_axes, require_equal, st
 from .views import diagonal, moveaxis, ravel
 
 
-def contract(a: Tensor, b: Tensor, product: Callable[[Scalar, Scalar], Scalar]) -> Tensor:
-    """`matmul`, with any product of two elements."""
+@operator
+@rounding_once
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """The product of matrices in the last two axes, or of vectors. Other axes broadcast."""
     if not a.ndim or not b.ndim:
         raise CompileError(f"matmul takes vectors and matrices, not {a} and {b}")
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
@@ -39,18 +41,11 @@ def contract(a: Tensor, b: Tensor, product: Callable[[Scalar, Scalar], Scalar]) 
         left, right = (stretched(x.shape[:-2], batch, outer) for x in (a, b))
 
         def term(k: Scalar) -> Scalar:
-            return product(element(a, (*left, *row, k)), element(b, (*right, k, *column)))
+            return element(a, (*left, *row, k)) * element(b, (*right, k, *column))
 
         return reduce(kind, depth, term)
 
     return compute(batch + rows + columns, body)
-
-
-@operator
-@rounding_once
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """The product of matrices in the last two axes, or of vectors. Other axes broadcast."""
-    return contract(a, b, multiply)
 
 
 @operator

@@ -1,22 +1,16 @@
 """Operators on 8-bit integers that stand for real numbers. Their sums are exact.
 
-They are `i32`, which wraps, or `i64` if that is asked for.
-
-Four bytes along the summed axis are packed into a word. A product of words is one `dot`, so the
-contraction is over `i32` and gets the tiles that any other does.
+The sums are `i32`, which wraps, or `i64` if that is asked for. They are written as plain sums of
+products, in which `loop-select-dots` finds the target's instructions.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ..dialects.primitives import DOT
 from ..lang import scalar
 from ..lang.compute import compute
 from ..lang.operator import operator
@@ -26,11 +20,10 @@ from ..support import sizes
 from ..support.dtypes import DType
 from ..support.errors import CompileError
 from . import reductions
-from .convolution import check_groups, conv, convolve
-from .creation import full, ones
-from .elementwise import bitcast, clip, elementwise
-from .linalg import contract, matmul
-from .shapes import element, index_size, replaced, require_equal
+from .convolution import check_groups, convolve
+from .elementwise import clip, elementwise
+from .linalg import matmul
+from .shapes import replaced, require_equal
 from .windows import Window, windows_over
 
 _I32 = DType.i32
@@ -77,39 +70,9 @@ def _sum_dtype(dtype: Any) -> DType:
     return dtype
 
 
-def _dot(a: Scalar, b: Scalar) -> Scalar:
-    return scalar.primitive(DOT, a, b, as_scalar(np.int32(0)))
-
-
-def _as_bytes(x: Tensor, zero: Tensor | None, dtype: DType) -> tuple[Tensor, Tensor | None]:
-    """The same numbers, stored with or without a sign. The zero point is `i32`, or None."""
-    if x.dtype not in (DType.u8, DType.i8):
-        raise CompileError(f"an integer product takes u8 or i8, and not {x}")
-    point = None if zero is None else zero.astype(_I32)
-    if x.dtype is dtype:
-        return x, point
-    shift = full((), 128 if dtype is DType.u8 else -128, _I32)
-    return bitcast(bitcast(x, DType.u8) ^ 0x80, dtype), shift if point is None else point + shift
-
-
-def _words(x: Tensor, axis: int, groups: int = 1) -> Tensor:
-    """A word's bytes lie a quarter of a group apart, so that packing reads whole vectors.
-
-    Bytes past the end of the axis are zero.
-    """
-    axis %= x.ndim
-    depth = x.shape[axis] // groups
-    quarter = sizes.ceildiv(depth, 4)
-
-    def body(*at: Scalar) -> Scalar:
-        first = index_size(at[axis])
-        if groups > 1:
-            first = sizes.floordiv(first, quarter) * depth + sizes.mod(first, quarter)
-        parts = (x.get(replaced(at, axis, first + n * quarter), 0) for n in range(4))
-        shifted = (part.bitcast(DType.u8).astype(_I32) << (8 * n) for n, part in enumerate(parts))
-        return functools.reduce(scalar.bitwise_or, shifted)
-
-    return compute(replaced(x.shape, axis, groups * quarter), body)
+def _check_bytes(*operands: Tensor) -> None:
+    if odd := [x for x in operands if x.dtype not in (DType.u8, DType.i8)]:
+        raise CompileError(f"an integer product takes u8 or i8, and not {odd[0]}")
 
 
 def _centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
@@ -129,17 +92,6 @@ def _blocks(x: Tensor, axis: int) -> Tensor:
     return compute((*shape[:-2], sizes.ceildiv(x.shape[axis], _BLOCK), *shape[-2:]), body)
 
 
-def _product(
-    a: Tensor, b: Tensor, left: Tensor | None, right: Tensor | None, depth: Tensor
-) -> Tensor:
-    """`(a - left) @ (b - right)` of u8 and i8, which hold only zeros past `depth`."""
-    total = contract(_words(a, -1), _words(b, -2), _dot)
-    if right is not None:
-        rows = reductions.sum(a, -1, _I32, keepdims=True)
-        total = total - right * (rows if left is None else rows - left * depth)
-    return total if left is None else total - left * reductions.sum(b, -2, _I32, keepdims=True)
-
-
 @operator
 def matmul_integer(
     a: Tensor,
@@ -155,33 +107,29 @@ def matmul_integer(
     dtype = _sum_dtype(dtype)
     if a.ndim < 2 or b.ndim < 2:
         return matmul(_centred(a, a_zero, dtype), _centred(b, b_zero, dtype))
-    depth = require_equal(
-        a.shape[-1], b.shape[-2], f"matmul of {a} and {b} needs equal inner sizes"
-    )
+    require_equal(a.shape[-1], b.shape[-2], f"matmul of {a} and {b} needs equal inner sizes")
     for zero, axis in ((a_zero, -1), (b_zero, -2)):
         if zero is not None and zero.ndim >= -axis:
             require_equal(zero.shape[axis], 1, f"the zero point {zero} cannot vary along the sum")
-    (a, left), (b, right) = _as_bytes(a, a_zero, DType.u8), _as_bytes(b, b_zero, DType.i8)
+    _check_bytes(a, b)
     if dtype is _I32:
-        return _product(a, b, left, right, full((), depth, _I32))
-    a, b = _blocks(a, -1), _blocks(b, -2)
-    left, right = (x if x is None or x.ndim < 3 else x[..., None, :, :] for x in (left, right))
-    depths = compute(
-        (a.shape[-3], 1, 1), lambda n, *_: scalar.minimum(depth - n * _BLOCK, _BLOCK).astype(_I32)
-    )
-    return reductions.sum(_product(a, b, left, right, depths), -3, dtype)
+        return matmul(_centred(a, a_zero, dtype), _centred(b, b_zero, dtype))
+    blocks = matmul(_blocks(a, -1).astype(_I32), _blocks(b, -2).astype(_I32))
+    total = reductions.sum(blocks, -3, dtype)
+    if b_zero is not None:
+        rows = reductions.sum(_centred(a, a_zero, dtype), -1, keepdims=True)
+        total = total - b_zero.astype(dtype) * rows
+    if a_zero is not None:
+        total = total - a_zero.astype(dtype) * reductions.sum(b, -2, dtype, keepdims=True)
+    return total
 
 
-def _padded(x: Tensor, windows: Sequence[Window], zero: Tensor | None) -> Tensor:
+def _padded(x: Tensor, windows: Sequence[Window], zero: Tensor) -> Tensor:
     def body(n: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
         places = [index - w.before for index, w in zip(at, windows, strict=True)]
-        value = x.get((n, channel, *places), 0)
-        for place, w in zip(places, windows, strict=True):
-            if zero is not None and (w.before, w.after) != (0, 0):
-                value = scalar.where(
-                    (place >= 0) & (place < w.extent), value, zero[()].astype(x.dtype)
-                )
-        return value
+        tests = ((at >= 0) & (at < w.extent) for at, w in zip(places, windows, strict=True))
+        is_inside = functools.reduce(scalar.bitwise_and, tests)
+        return scalar.where(is_inside, x.get((n, channel, *places), 0), zero[()])
 
     return compute((*x.shape[:2], *(w.before + w.extent + w.after for w in windows)), body)
 
@@ -200,35 +148,23 @@ def conv_integer(
 ) -> Tensor:
     """`conv(x - x_zero, weight - weight_zero)`. The weight's zero point may vary by filter."""
     check_groups(x, weight, groups)
-    units, filters = (1,) * (x.ndim - 2), weight.shape[0]
-    x_zero = None if x_zero is None else x_zero.reshape(())
-    weight_zero = None if weight_zero is None else weight_zero.reshape((-1, *units))
-    # With one channel, a word would be mostly padding.
-    if (dtype := _sum_dtype(dtype)) is not _I32 or weight.shape[1] == 1:
-        weight = _centred(weight, None if weight_zero is None else weight_zero[:, None], dtype)
-        return conv(_centred(x, x_zero, dtype), weight, None, stride, padding, dilation, groups)
-    (x, left) = _as_bytes(x, x_zero, DType.u8)
-    (weight, right) = _as_bytes(weight, weight_zero, DType.i8)
+    _check_bytes(x, weight)
+    dtype, units = _sum_dtype(dtype), (1,) * (x.ndim - 1)
+    weight = _centred(
+        weight, None if weight_zero is None else weight_zero.reshape((-1, *units)), dtype
+    )
     windows = windows_over(x, weight.shape[2:], stride, padding, dilation)
-    words = _words(_padded(x, windows, left), 1, groups)
-    windows = [
-        replace(w, extent=n, before=0, after=0)
-        for w, n in zip(windows, words.shape[2:], strict=True)
-    ]
-    total = convolve(words, _words(weight, 1), windows, groups, _dot)
-    if right is not None:
-        sums = convolve(
-            words, _words(ones((groups, *weight.shape[1:]), DType.i8), 1), windows, groups, _dot
-        )
-        if left is not None:
-            sums = sums - left * full((), math.prod(weight.shape[1:]), _I32)
+    if x_zero is None:
+        return convolve(x, weight, windows, groups, lambda a, b: a.astype(dtype) * b)
+    zero = x_zero.reshape(())
+    if zero.dtype is not x.dtype:  # the padding may not fit the dtype of `x`
+        return convolve(_centred(x, zero, dtype), weight, windows, groups, scalar.multiply)
+    if any((w.before, w.after) != (0, 0) for w in windows):
+        x = _padded(x, windows, zero)
+        pairs = zip(windows, x.shape[2:], strict=True)
+        windows = [replace(w, extent=n, before=0, after=0) for w, n in pairs]
 
-        def of_group(n: Scalar, filter: Scalar, *at: Scalar) -> Scalar:
-            return element(sums, (n, sizes.floordiv(index_size(filter), filters // groups), *at))
+    def product(a: Scalar, b: Scalar) -> Scalar:
+        return (a.astype(dtype) - zero[()].astype(dtype)) * b
 
-        total = total - right * compute(total.shape, of_group)
-    if left is not None:
-        total = total - left * reductions.sum(weight, range(1, x.ndim), _I32).reshape(
-            (filters, *units)
-        )
-    return total
+    return convolve(x, weight, windows, groups, product)

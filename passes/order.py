@@ -24,7 +24,6 @@ from .graph.expand import ExpandPass
 from .graph.fold import FoldPass
 from .graph.fuse import FusePass
 from .graph.group import GroupPass
-from .graph.instructions import SelectInstructionsPass
 from .graph.layout import LayoutPass
 from .graph.pad import PadPass
 from .graph.results import BoundResultsPass
@@ -44,6 +43,10 @@ from .loop.stencils import GroupStencilsPass
 from .loop.vectorize import VectorizePass
 from .loop.views import CanonicalizeViewsPass
 from .loop.winograd.rewrite import WinogradPass
+from .narrow.dots import SelectDotsPass
+from .narrow.nibbles import PackNibblesPass
+from .narrow.products import NarrowProductsPass
+from .narrow.weights import NarrowWeightsPass
 from .partition.generate import GeneratePass
 from .partition.match import MatchPass
 from .partition.regions import MergePass, OutlineRegionsPass
@@ -96,13 +99,14 @@ _ORDER = (
     GeneratePass(),
     BoundResultsPass(),
     ExpandPass(),
-    # Before folding and fusion, which then take care of the stages that pack the operands.
-    _on_cpus(SelectInstructionsPass()),
     # Again, for the constant parts of an operator, such as a batch norm's scale.
     FoldPass(),
     # Before fusion, which then lets the maker of an appended part write it in place.
     _on_cpus(FindUpdatesPass()),
     FusePass(),
+    # After fusion, which has put each product beside its weight, and left only what is stored.
+    NarrowWeightsPass(),
+    _on_cpus(NarrowProductsPass()),
     PadPass(),
     # After fusion, which leaves only the tensors that will be stored.
     _on_cpus(TransposeEndsPass()),
@@ -123,7 +127,11 @@ _ORDER = (
     _on_gpus(RaisePass(any_nest=True)),
     # After layouts are fixed, since a part is written in place only in the result's own order.
     _on_cpus(SplitConcatenationsPass()),
+    # After raising, so that loops in a kernel get the instructions too.
+    SelectDotsPass(),
     _on_cpus(WinogradPass()),
+    # After the passes that rearrange weights for themselves.
+    PackNibblesPass(),
     # After the user's schedules have found their stages, which they expect as written.
     _on_cpus(GroupStencilsPass()),
     _on_gpus(ChoosePass()),
@@ -154,5 +162,5 @@ _ORDER = (
 )
 ENTRIES = tuple(x if isinstance(x, PipelineEntry) else PipelineEntry(x) for x in _ORDER)
 
-NOT_FOR_C = (ExpandMathPass, ChooseLanesPass, VectorizePass, OutlineKernelsPass)
+NOT_FOR_C = (SelectDotsPass, ExpandMathPass, ChooseLanesPass, VectorizePass, OutlineKernelsPass)
 """The passes that an export to portable C skips, to leave vectors and `exp` to the C compiler."""

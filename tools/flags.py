@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..support.llvm.options import LLVMOptions
+from ..support.precision import PRECISIONS, WEIGHT_FORMATS
 from .arrays import read_constants
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ _OTHERS = (
     "extension",
     "entry",
     "state",
+    "precision",
+    "weights",
 )
 
 
@@ -56,6 +59,8 @@ def add_compile_flags(command: argparse.ArgumentParser, *, with_target: bool) ->
     add_entry_flag(add)
     add_extension_flag(add)
     add("--pipeline", metavar="PASSES", help="as `lamina-opt --print-pipeline` prints it")
+    add("--precision", choices=PRECISIONS, help="of the operands of products, where that is faster")
+    add("--weights", choices=WEIGHT_FORMATS, help="store the large weights of products so")
     add("--checks", action=switch, help="on indices; default: on")
     add = command.add_argument_group("LLVM").add_argument
     add("-O", "--opt-level", type=int, metavar="N", help="0 to 3; default 2")
@@ -124,5 +129,7 @@ def compile_options(
         arguments.schedule,
         read_constants(arguments.constant or ()),
         arguments.entry,
+        arguments.precision,
+        arguments.weights,
         state=arguments.state and dict(arguments.state),
     )

@@ -16,7 +16,6 @@ from ...dialects.compute import expressions
 from ...dialects.compute.expressions import Apply, Check, Expr, Given, Index, Literal, Load, Reduce
 from ...dialects.primitives import EQ, OLE, OLT, ULT, UNE, Primitive, Signedness
 from ...dialects.primitives.divisions import CEILDIVSI, CEILDIVUI
-from ...dialects.primitives.dot import BYTES
 from ...dialects.scalars import constant_array, dtype_of, ir_type
 from ...dialects.upstream.elementwise import OPS
 from ...support.dtypes import DType
@@ -43,8 +42,6 @@ def write_primitive(writer: Writer, record: Primitive, operands: Values, dtype: 
         return _shift(writer, record, *operands)
     if record in (primitives.FPTOSI, primitives.FPTOUI):
         return _saturated(writer, record, operands[0], dtype)
-    if record is primitives.DOT:
-        return _dot(writer, *operands)
     if record is primitives.TRUNCF_FTZ:
         return _plain(writer, primitives.TRUNCF, operands, dtype)
     if record is primitives.REMF:
@@ -100,17 +97,6 @@ def _saturated(writer: Writer, record: Primitive, x: SSAValue, dtype: DType) -> 
     ):
         result = writer.op("arith.select", test, number(writer, value, dtype), result)
     return result
-
-
-def _dot(writer: Writer, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
-    def byte(word: SSAValue, start: int, extension: str) -> SSAValue:
-        low = writer.op("arith.shrui", word, number(writer, start, DType.i32))
-        return writer.op(extension, writer.op("arith.trunci", low, type=builtin.i8), type=a.type)
-
-    for start in BYTES.starts:
-        factors = byte(a, start, "arith.extui"), byte(b, start, "arith.extsi")
-        total = writer.op("arith.addi", total, writer.op("arith.muli", *factors))
-    return total
 
 
 def position(writer: Writer, index: Size | SSAValue) -> SSAValue:

@@ -15,11 +15,23 @@ from ...support.sizes import Shape, Size, Variable
 from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts
 from ...support.sizes.layouts import linearize
-from ..primitives import SELECT
+from ..primitives import ADDI, SELECT
 from . import expressions
 from .expressions import Apply, Expr, Load, Reduce, find, outer_reductions
 
 _LONG_ROW = 64
+_MAX_BLOCK = 256
+
+
+def block_sum_in(term: Expr) -> Reduce | None:
+    """The only reduction in a term of floats, if it is a short sum of integers."""
+    match find(term, Reduce):
+        case [Reduce(DType.i32, combiner, axes) as inner] if combiner is ADDI:
+            length = math.prod(axis.extent for axis in axes)
+            is_short = isinstance(length, int) and 0 < length <= _MAX_BLOCK
+            return inner if is_short and term.dtype.kind == "f" else None
+        case _:
+            return None
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,11 @@ class Stage:
         found = outer_reductions(self.body)
         return found[0] if len(found) == 1 and found[0].is_rectangular else None
 
+    @cached_property
+    def block_sum(self) -> Reduce | None:
+        """The short sum of integers in each term of its reduction, if it sums scaled blocks."""
+        return block_sum_in(self.reduction.body) if self.reduction else None
+
     @property
     def bound_names(self) -> list[Variable]:
         """The indices of its axes, and then those of its reductions."""
@@ -85,7 +102,7 @@ class Stage:
 
         The function is a product in `matmul` and `conv`, but may be any that joins the two.
         """
-        reduction = self.reduction
+        reduction = self.block_sum or self.reduction
         if reduction is None:
             return None
         node = reduction.body

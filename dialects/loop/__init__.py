@@ -63,6 +63,7 @@ Loop = Dialect(
             CombinerAttr,
             primitives.PredicateAttr,
             primitives.ConversionAttr,
+            primitives.DotKindAttr,
             primitives.PrimitiveAttr,
         ),
         *(SizeAttr, SizesAttr, NamesAttr, AxesAttr, ConditionsAttr, RequirementsAttr),

@@ -19,9 +19,10 @@ from xdsl.traits import ConstantLike, HasCanonicalizationPatternsTrait, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.constants import Constant
+from ...support.dtypes import DType
 from ...support.sizes import Size
 from .. import syntax
-from ..attributes import SizeAttr
+from ..attributes import SizeAttr, spec_of
 from ..constants import ConstantAttr
 from ..directives import DIRECTIVES
 from ..interfaces.effects import Allocation
@@ -115,7 +116,8 @@ class ViewOp(IRDLOperation, ViewLike, HasFolderInterface):
     `%v = loop.view %x offset 4 : !loop.buffer<f32[2], strides [8]>`
 
     The offset and the result's strides count elements of memory, whatever the source's strides are.
-    A view keeps its source's dtype, apart from the sign, and copies nothing.
+    A view copies nothing, and keeps its source's dtype, apart from the sign. Only a view with no
+    offset may instead read narrower elements as `i32` words, which its strides then count.
     """
 
     name = "loop.view"
@@ -144,13 +146,19 @@ class ViewOp(IRDLOperation, ViewLike, HasFolderInterface):
     def start(self) -> Size:
         return self.offset.data
 
+    @property
+    def keeps_dtype(self) -> bool:
+        dtypes = (spec_of(x).dtype for x in (self.viewed, self.result))
+        return len({(each.container, each.bits) for each in dtypes}) == 1
+
     def fold(self) -> tuple[SSAValue] | None:
         is_whole = self.start == 0 and self.viewed.type == self.result.type
         return (self.viewed,) if is_whole else None
 
     def verify_(self) -> None:
         source, result = buffer_of(self.source), buffer_of(self.result)
-        if len({(x.spec.dtype.container, x.spec.dtype.bits) for x in (source, result)}) > 1:
+        is_of_words = result.spec.dtype is DType.i32 and source.spec.dtype.itemsize < 4
+        if not self.keeps_dtype and not (is_of_words and self.start == 0):
             raise VerifyException("a view keeps its source's dtype")
         if source.space != result.space:
             raise VerifyException("a view is in its source's memory")
@@ -163,7 +171,10 @@ class ComposeViews(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ViewOp, rewriter: PatternRewriter) -> None:
-        if isinstance(inner := op.viewed.owner, ViewLike):
+        inner = op.viewed.owner
+        if isinstance(inner, ViewLike) and all(
+            view.keeps_dtype for view in (op, inner) if isinstance(view, ViewOp)
+        ):
             op.offset = SizeAttr(inner.start + op.start)
             op.operands[0] = inner.viewed
             rewriter.notify_op_modified(op)

@@ -17,7 +17,7 @@ from .types import buffer_of
 
 def _cuts(buffer: SSAValue) -> Iterator[ViewOp]:
     """The views that keep their source's strides, among those that lead to a buffer."""
-    while isinstance(view := buffer.owner, ViewOp):
+    while isinstance(view := buffer.owner, ViewOp) and view.keeps_dtype:
         if buffer_of(buffer).strides == buffer_of(buffer := view.source).strides:
             yield view
 

@@ -140,6 +140,7 @@ _READERS: Mapping[str, tuple[_Reader, ...]] = {
     "bind": (_parse_loop, partial(_parse_choice, "level", LEVELS)),
     "cache_write": (_parse_loop,),
     "cache_read": (_parse_operand, _parse_loop),
+    "cache_factor": (_parse_operand, _parse_loop),
     "pack": (_parse_operand,),
     "prefetch": (_parse_operand, _parse_loop, syntax.parse_size),
     "tensorize": (_parse_loop, _parse_function),

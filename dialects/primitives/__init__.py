@@ -40,7 +40,7 @@ from .conversions import (
 )
 from .declared import DeclaredOp, PrimitiveAttr
 from .divisions import DIVSI, DIVUI, FLOORDIVSI, REMSI, REMUI
-from .dot import DOT
+from .dot import DOTS, DotKindAttr
 from .exponentials import (
     ACOSH,
     ASINH,

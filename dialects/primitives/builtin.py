@@ -30,12 +30,12 @@ from .record import Primitive, Spelling
 
 _FAMILIES = (
     *(integers, divisions, bits, floats, library, exponentials, trigonometry),
-    *(comparisons, conversions, dot),
+    *(comparisons, conversions),
 )
 
-BUILTIN = tuple(
-    dict.fromkeys(x for each in _FAMILIES for x in vars(each).values() if isinstance(x, Primitive))
-)
+_NAMED = (x for each in _FAMILIES for x in vars(each).values() if isinstance(x, Primitive))
+
+BUILTIN = (*dict.fromkeys(_NAMED), *dot.DOTS.values())
 COMBINERS: Mapping[str, Primitive] = {each.name: each for each in BUILTIN if each.identity}
 """The primitives that can reduce, by the name that `loop.reduce` gives them in text."""
 APPROXIMATED: Mapping[str, Primitive] = {each.name: each for each in BUILTIN if each.approximation}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -10,14 +11,16 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import graph
+from ...dialects import device, graph
 from ...dialects.attributes import spec_of
 from ...dialects.compute.evaluate import can_evaluate, fold
 from ...dialects.compute.stage import Stage
+from ...dialects.shortcuts import walk
 from ...lang.unit import Library
 from ...support import sizes
 from ...support.constants import Constant
 from ..calls.call_graph import CallGraph
+from ..narrow.widenings import is_widening, with_widenings
 from ..plugins import plugins_of
 from ..rewriting import erase_unused, host_graphs
 from .expand import expand_operators
@@ -40,6 +43,7 @@ def _is_constant(value: SSAValue) -> bool:
 
 def _pays(stage: Stage) -> bool:
     read = sum(_constant(source).count for source in stage.sources)
+    read *= 2 if stage.dtype.is_nibble else 1  # unpacking them doubles the count, and not the size
     written, work = (sizes.evaluate(size, {}) for size in (stage.spec.count, stage.work))
     return written <= read + _MAX_GROWTH and work <= read + _MAX_EXTRA_WORK
 
@@ -88,6 +92,41 @@ def _fix_parameters(
     call.operands = [operand for operand in call.operands if operand is not argument]
 
 
+def _replace_by_constant(op: graph.ComputeOp) -> None:
+    folded = graph.ConstantOp.of(fold(op.stage, _constant))
+    folded.location = op.location
+    Rewriter.replace_op(op, folded)
+
+
+def _fold_stages(function: graph.FuncOp, calls: CallGraph | None, *, keeps_narrow: bool) -> None:
+    widenings, facts = dict[SSAValue, Stage](), graph.entry_facts(function)
+
+    def store(values: Iterable[SSAValue]) -> None:
+        for value in values:
+            if widenings.pop(value, None) and isinstance(value.owner, graph.ComputeOp):
+                _replace_by_constant(value.owner)
+
+    for op in list(function.block.ops):
+        if not isinstance(op, graph.ComputeOp):
+            if widenings and not isinstance(op, graph.ApplyOp):  # whose stages will come later
+                store([x for inner in walk(op) for x in inner.operands])
+            if calls and isinstance(op, graph.IfOp | graph.LoopOp):
+                _pass_constants(op, calls)
+            continue
+        if not widenings.keys().isdisjoint(op.stage.sources):
+            stage = with_widenings(op.stage, widenings).simplified(facts)
+            new = graph.ComputeOp.of(stage, op.result.type)
+            new.location = op.location
+            Rewriter.replace_op(op, op := new)
+            store(stage.sources)
+        stage = op.stage
+        if all(map(_is_constant, stage.sources)) and can_evaluate(stage):
+            if keeps_narrow and is_widening(stage):
+                widenings[op.result] = stage
+            elif _pays(stage):
+                _replace_by_constant(op)
+
+
 @dataclass(frozen=True)
 class FoldPass(ModulePass):
     """Computes at compile time the operators and stages that read only constants.
@@ -95,23 +134,19 @@ class FoldPass(ModulePass):
     It leaves alone a stage whose result would be much larger than its sources, such as a broadcast,
     and a reduction with much more work than its sources have elements. A constant that a branch or
     a loop takes as an operand moves into its body.
+
+    A cheap stage that widens a large constant, such as a cast or a dequantization, is substituted
+    into the stages that read it, so that the weight stays narrow.
     """
 
     name = "graph-fold"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        functions = host_graphs(op)
+        functions, plugins = host_graphs(op), plugins_of(ctx)
         calls = CallGraph(op) if len(functions) > 1 else None
+        # A back end's patterns look for constants, and a GPU's schedules for plain operands.
+        keeps_narrow = not plugins.backends and not device.target_of(op).gpu
         for function in reversed(functions):  # a body is defined before the function that runs it
-            _expand_constant_operators(function, plugins_of(ctx).library)
-            for compute in list(function.block.ops):
-                if calls and isinstance(compute, graph.IfOp | graph.LoopOp):
-                    _pass_constants(compute, calls)
-                if not isinstance(compute, graph.ComputeOp):
-                    continue
-                stage = compute.stage
-                if all(map(_is_constant, stage.sources)) and can_evaluate(stage) and _pays(stage):
-                    folded = graph.ConstantOp.of(fold(stage, _constant))
-                    folded.location = compute.location
-                    Rewriter.replace_op(compute, folded)
+            _expand_constant_operators(function, plugins.library)
+            _fold_stages(function, calls, keeps_narrow=keeps_narrow)
             erase_unused(function.block)

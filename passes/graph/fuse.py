@@ -17,14 +17,28 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import graph, loop
-from ...dialects.compute.expressions import Expr, Literal, Load, Reduce, find, postorder
+from ...dialects import graph, loop, primitives
+from ...dialects.compute.expressions import (
+    Apply,
+    Expr,
+    Index,
+    Literal,
+    Load,
+    Reduce,
+    find,
+    postorder,
+    replace_node,
+)
 from ...dialects.compute.stage import Stage
 from ...dialects.locations import fused
 from ...dialects.scoping import captured_values
 from ...support import sizes
+from ...support.dtypes import DType
 from ...support.sizes import Function, Size
-from ...support.sizes.axes import Axis
+from ...support.sizes.axes import Axis, inside
+from ...support.sizes.facts import Condition, Facts
+from ..narrow.factors import Factor, is_integer_widening
+from ..narrow.words import fill_bits
 from ..rewriting import erase, erase_unused, functions_in, ops_in
 from .simplify import merge_repeats
 
@@ -36,7 +50,12 @@ _MAX_INDEX_WEIGHT = 96
 
 
 def _is_free(stage: Stage) -> bool:
-    """Whether computing an element costs no more than loading it: a view, a fill or a range."""
+    """Whether computing an element costs no more than loading it: a view, a fill or a range.
+
+    Narrow integers that are widened count too, since a dot instruction must see them.
+    """
+    if is_integer_widening(stage.body, stage.bound_names):
+        return True
     nodes = list(postorder(stage.body))
     reads = any(isinstance(node, Load | Reduce) for node in nodes)
     calls = (call for node in nodes for size in node.own_sizes() for call in sizes.calls(size))
@@ -93,7 +112,46 @@ def _substituted(load: Load, producer: Stage, reader: Stage) -> Expr:
         return element
     if isinstance(element, Load) and not element.operands and element.fill in (None, load.fill):
         return replace(element, guard=load.guard + element.guard, fill=load.fill)
+    factor = Factor.match(element)
+    if factor and factor.zero is None and not (fill_bits(load) or fill_bits(factor.load)):
+        return replace_node(
+            element, factor.load, factor.load.guarded(load.guard + factor.load.guard)
+        )
     return load
+
+
+def _as_padding(stage: Stage, facts: Facts) -> Stage:
+    """Makes `where(guard, load, number)` a load that has the number as its fill, and so a view."""
+    match stage.body:
+        case Apply(
+            primitive=primitives.SELECT, arguments=(test, Load() as load, Literal() as fill)
+        ):
+            facts = inside(facts, stage.axes)
+            if (tests := _conditions(test)) and {*facts.simplify_all(tests)} == {*load.guard}:
+                return replace(stage, body=replace(load, fill=load.fill and fill))
+            return stage
+        case _:
+            return stage
+
+
+def _conditions(test: Expr) -> list[Condition] | None:
+    """The comparisons of indices whose conjunction is the test, if it is one."""
+    if not isinstance(test, Apply):
+        return None
+    if test.primitive is primitives.ANDI:
+        left, right = map(_conditions, test.arguments)
+        return left and right and left + right
+    sides = [
+        x.size if isinstance(x, Index) else x.value
+        for x in test.arguments
+        if isinstance(x, Index | Literal)
+    ]
+    relation = test.primitive.relation
+    return (
+        [relation(*sides)]
+        if relation and len(sides) == 2 and test.arguments[0].dtype is DType.i64
+        else None
+    )
 
 
 def _visits(load: Load, reader: Stage) -> float:
@@ -179,7 +237,7 @@ class _Fuser:
                 return Literal(load.dtype, constant.values.tobytes())
             return load
 
-        return reader.map_loads(image).simplified(self.facts)
+        return _as_padding(reader.map_loads(image).simplified(self.facts), self.facts)
 
     def absorb_single_use_stages(self) -> None:
         """Substitutes each stage that has one reader into that reader, where this pays.

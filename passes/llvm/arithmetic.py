@@ -8,13 +8,14 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...dialects.primitives import ORI, Primitive
 from ...dialects.primitives.forms import LLVMForm
-from ...dialects.scalars import dtype_of, ir_type, unpack_type
+from ...dialects.scalars import dtype_of, ir_type, lanes_of, unpack_type
 from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError, blaming
 from ...support.sizes.axes import Axis
 from ...support.targets import Target
 from .devices import call_c
+from .dots import instruction_for, lower_dot
 from .globals import Globals
 from .instructions import CodeBuilder
 from .scopes import CodeScope
@@ -51,10 +52,15 @@ class PrimitiveBuilder(CodeBuilder):
     ) -> SSAValue:
         """`sources` has the operands' types before lowering, which a narrow one needs."""
         self.sources = [*map(dtype_of, sources or (x.type for x in operands))]
+        shared = self._shared
+        if found := instruction_for(primitive, lanes_of(type) or 1, shared.dots, self.target):
+            if found[0] in shared.authors_dots:
+                shared.authors_primitives[found[0].name] = None
+            return lower_dot(self, *found, operands)
         form = self.form_of(primitive)
         if primitive.declaration is None:
             return form(self, type, *operands)
-        self._shared.authors_primitives[primitive.name] = None
+        shared.authors_primitives[primitive.name] = None
         with blaming(f"the primitive '{primitive.name}'"):
             result = form(self, type, *operands)
             if not isinstance(result, SSAValue) or result.type != type:

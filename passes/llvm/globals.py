@@ -26,12 +26,16 @@ from ...support.archive import ALIGNMENT
 from ...support.constants import Constant
 from ...support.dtypes import DType
 from ...support.targets import Target
+from ..instructions import DotInstruction, usable_instructions
 from .instructions import CodeBuilder, dense_attr
 
 
 class Globals:
-    def __init__(self, target: Target, export: str | None) -> None:
-        self.target, self.export = target, export
+    def __init__(
+        self, target: Target, export: str | None, dots: Sequence[DotInstruction] = ()
+    ) -> None:
+        self.target, self.export, self.authors_dots = target, export, dots
+        self.dots = usable_instructions(dots, target)
         self.reports = export is None and not target.gpu
         """Whether a failed check can tell the runtime its values."""
         self._strings: dict[str, str] = {}

@@ -33,6 +33,7 @@ from ...support.sizes import Shape
 from ...support.sizes.layouts import row_major
 from ...support.targets import Target
 from ..calls.call_graph import CallGraph
+from ..plugins import plugins_of
 from ..rewriting import functions_in, ops_in
 from .export import public_functions
 from .externs import extern_names
@@ -224,7 +225,8 @@ class ConvertToLLVMPass(ModulePass):
         export = (
             name.data if isinstance(name := op.attributes.get(llvmx.EXPORT), StringAttr) else None
         )
-        recursive, shared, lowered = calls.recursive(), Globals(target, export), list[llvm.FuncOp]()
+        shared = Globals(target, export, plugins_of(ctx).instructions)
+        recursive, lowered = calls.recursive(), list[llvm.FuncOp]()
         grids = functions_in(op, device.GpuKernelOp)
         module = ModuleFacts(
             calls.functions,

@@ -192,7 +192,6 @@ def test_a_deep_sum_does_not_wrap_in_any_form(form, depth, kind, shapes):
     assert program(a, b).item() == pytest.approx(255 * 255 * 40_000, rel=1e-4)
     if depth == "k":
         assert program(a[:, :400], b[:400] if kind == "MatMul" else b[:, :400]).item() == 26010000
-        assert "loop.dot" in program.ir("loop")
 
 
 def test_a_bias_at_the_limit_of_int32_does_not_wrap():

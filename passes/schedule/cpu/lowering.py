@@ -18,12 +18,14 @@ from ...access import offset_of
 from ..lowering.interface import NestLowering
 from ..lowering.loops import Scope, run_loops
 from ..lowering.operands import copy_elements, moving_loops
-from ..planning.plan import Loop, Nest, Plan, Prefetch
+from ..planning.plan import Cache, Loop, Nest, Plan, Prefetch
 
 _MIN_HALVED_ROWS = 8
 """A tile with fewer rows is not halved, as too few sums would leave the multiply-adds idle."""
 _STEPS_AT_ONCE = 8
 _MAX_PREFETCHED_STRIDE = 4
+_LINE_BYTES = 64
+_MAX_PREFETCHED_BYTES = 2048
 _MIN_HIDING_STEPS = 32
 """A shorter sum ends before a line could come from memory."""
 _CACHED_BYTES = 1 << 19
@@ -119,7 +121,10 @@ class CpuLowering(NestLowering):
 
     def prefetch(self, scope: Scope, request: Prefetch, inner: Sequence[Loop]) -> None:
         for load in self.nest.direct_loads(request.operand):
-            _prefetch(scope, scope.cached.get(load, load), request, inner)
+            if Cache(request.operand, None) in self.plan.caches and load in scope.cached:
+                _prefetch_packed(scope, scope.cached[load], request, inner)
+            else:
+                _prefetch(scope, scope.cached.get(load, load), request, inner)
 
 
 def _at(load: Load, values: dict[Variable, Size]) -> Load:
@@ -151,6 +156,19 @@ def _blocked_order(
         blocks, within = parts(_STEPS_AT_ONCE, Mode.SERIAL)
         return [blocks, *others, within, replace(last, mode=Mode.VECTORIZE)], cut, (blocks, within)
     return None
+
+
+def _prefetch_packed(scope: Scope, load: Load, request: Prefetch, inner: Sequence[Loop]) -> None:
+    """Asks for each line of what the later iteration will read, which lies in one piece."""
+    moving, size = moving_loops(load, inner), load.dtype.itemsize
+    length = math.prod(sizes.estimate(each.extent) for each in moving) * size
+    if length > _MAX_PREFETCHED_BYTES:
+        _prefetch(scope, load, request, inner)
+        return
+    ahead = {request.loop: sizes.variable(request.loop) + request.distance}
+    *outer, last = _at(load, {**{x.variable: 0 for x in moving}, **ahead}).direct_indices
+    for start in range(0, length, _LINE_BYTES):
+        scope.add(loop.PrefetchOp.of(load.source, (*outer, last + start // size)))
 
 
 def _prefetch(scope: Scope, load: Load, request: Prefetch, inner: Sequence[Loop]) -> None:

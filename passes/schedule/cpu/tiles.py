@@ -16,7 +16,7 @@ from operator import attrgetter
 from xdsl.ir import SSAValue
 
 from ....dialects.attributes import spec_of
-from ....dialects.compute.expressions import Load
+from ....dialects.compute.expressions import Apply, Expr, Index, Load, find
 from ....dialects.loop import Variant, buffer_of
 from ....dialects.loop.steps import Step, split_names
 from ....support import sizes
@@ -45,7 +45,12 @@ _MIN_BLOCK_TILES = 4
 _PANELS_PER_COPY = 8
 """The panels that share one copy of a block of rows."""
 _LINE_ELEMENTS = 16
-_PREFETCH_STEPS = 32
+_PREFETCH_BYTES = 128
+"""How far ahead to ask for weights, in each column of a panel."""
+_MAX_PARTS = 8
+_RUN = 8
+_MIN_WIDENED_ROWS = 24
+"""From here on, it pays to widen a panel of narrow weights once, and not in each tile."""
 _SWEPT_ROWS = 8
 """The rows of an operand that are read side by side, for one update of a sum in memory."""
 
@@ -182,13 +187,30 @@ def _costs_more_to_find(schedule: Recorder, row: Variable) -> bool:
     return slides and is_short and not isinstance(schedule.extent(row), int)
 
 
+def _picks_a_part(schedule: Recorder, loop: Variable) -> bool:
+    """Whether a short loop says which part of a word to take, which is free if it is unrolled."""
+    reduction = schedule.plan.nests[0].reduction
+    is_read = reduction and any(loop in x.variables for x in find(reduction.term, Index))
+    return bool(is_read) and schedule.extent(loop) in range(_MAX_PARTS + 1)
+
+
+def _even_part(extent: Size, most: int) -> int:
+    """A length of at most `most` that cuts an extent into parts with little left over."""
+    if not isinstance(extent, int) or extent <= most:
+        return most
+    exact = (n for n in range(most, most // 2, -1) if extent % n == 0)
+    even = math.ceil(extent / math.ceil(extent / most))
+    return max(exact, key=lambda n: n % _RUN == 0, default=even)
+
+
 def _can_pack(schedule: Recorder, operand: SSAValue) -> bool:
     """Whether it is a constant that packing would not much enlarge."""
     loads = schedule.plan.cacheable_loads(operand) if is_constant(operand) else []
     names = frozenset[Variable]().union(*(load.variables for load in loads))
     if not loads or not all(x.is_index for x in names):
         return False
-    count = math.prod(map(schedule.extent, names))
+    nest = schedule.plan.nests[0]
+    count = math.prod(x.extent for x in (*nest.loops, *nest.block) if x.variable in names)
     return isinstance(count, int) and count <= 2 * sizes.estimate(spec_of(operand).count)
 
 
@@ -219,10 +241,39 @@ class _Tiler:
         return bool(is_dense and sizes.as_variable(self.rows))
 
     @cached_property
+    def column_bytes(self) -> int:
+        """What one column reads of the weights, in the whole reduction."""
+        nest = self.schedule.plan.nests[0]
+        summed = [each for each in (*nest.loops, *nest.block) if each.reduces]
+        return sum(
+            math.prod(sizes.estimate(x.extent) for x in summed if x.variable in load.variables)
+            * load.dtype.itemsize
+            for operand in self.roles.packed
+            for load in nest.cacheable_loads(operand)
+        )
+
+    @cached_property
+    def widened(self) -> Expr | None:
+        """The factor, if it is computed from narrow weights, and all the rows share it."""
+        roles, reduction = self.roles, self.schedule.plan.nests[0].reduction
+        if not reduction or not roles.packed or roles.streams or roles.panels:
+            return None
+        factor = reduction.factor_of(roles.packed[0])
+        return None if isinstance(factor, Load) or reduction.block else factor
+
+    @property
+    def widens_slowly(self) -> bool:
+        """Whether widening a weight takes more than one instruction."""
+        return self.widened is not None and len(find(self.widened, Apply)) > 1
+
+    @cached_property
     def tile(self) -> Tile:
-        target, loads = self.target, self.schedule.plan.nests[0].term_loads
-        if any(_repeats_neighbours(x, self.roles.column, self.lanes) for x in loads):
-            target = replace(target, registers=target.registers // 2)  # the shuffles need the rest
+        target, nest = self.target, self.schedule.plan.nests[0]
+        shuffles = any(
+            _repeats_neighbours(x, self.roles.column, self.lanes) for x in nest.term_loads
+        )
+        if shuffles or nest.block:  # which need the other half
+            target = replace(target, registers=target.registers // 2)
         tile = choose_tile(self.rows, self.columns, self.lanes, target, self.schedule)
         even = 1 << (tile.rows.bit_length() - 1)  # a small batch is mostly a power of two
         if self.is_batch and even * tile.vectors >= _MIN_BATCH_SUMS:
@@ -267,13 +318,24 @@ class _Tiler:
         """Arrangements, each with the sizes that it suits. The last suits all."""
         roles, tile, knobs, cache = self.roles, self.tile, self.knobs, self.target.l2_bytes
         depth = math.prod(map(self.schedule.extent, roles.reductions))
+        has_blocks = bool(self.schedule.plan.nests[0].block)
         itemsize = self.target.vector_bytes // self.lanes
+        itemsize = self.column_bytes // max(sizes.estimate(depth), 1) if has_blocks else itemsize
         width = self.columns * math.prod(map(self.schedule.extent, self.phases))
         fits = at_most(depth * width * itemsize, cache // 2)
         by_rows = not roles.panels and self.schedule.plan.facts.proves(fits)
-        if self.is_batch and sizes.estimate(depth * width) >= _MIN_WEIGHTS:
+        shallow = at_most(depth, knobs.depth or cache // 2 // (tile.width * max(itemsize, 1)))
+        # All the arrangements cut the sum alike, and so share one copy of the weights.
+        is_deep = not (by_rows or roles.streams) and self.schedule.plan.facts.refutes(shallow)
+        is_dense = roles.packed and not roles.streams and not roles.panels
+        is_narrow = is_dense and (self.widened or has_blocks) and not isinstance(self.rows, int)
+        if (self.is_batch or is_narrow) and sizes.estimate(depth * width) >= _MIN_WEIGHTS:
             # A batch is often 1, as in a step of a recurrence, and a taller tile would repeat it.
-            yield [at_most(self.rows, 1)], partial(self.arrange, replace(tile, rows=1))
+            one = partial(self.arrange, replace(tile, rows=1), deep=is_deep)
+            yield [at_most(self.rows, 1)], one
+        if self.widens_slowly and roles.row:
+            many = [at_most(_MIN_WIDENED_ROWS, self.rows)]
+            yield many, partial(self.arrange, tile, deep=is_deep, widened=True)
         if roles.streams or (by_rows if knobs.by_rows is None else knobs.by_rows):
             yield [], partial(self.arrange, tile, by_rows=True, copied=False)
             return
@@ -289,7 +351,6 @@ class _Tiler:
                 is_narrow.append(at_most(depth * tile.lanes * itemsize, cache // 2))
             yield is_narrow, partial(self.arrange, narrow)
         if roles.panels or isinstance(depth, int):
-            shallow = at_most(depth, knobs.depth or cache // 2 // (tile.width * itemsize))
             if self.strided:
                 large = at_most(
                     self.target.threads * _BLOCK_ROWS * _PANELS_PER_COPY * tile.width,
@@ -309,19 +370,21 @@ class _Tiler:
         copied: bool = True,
         deep: bool = False,
         wide: bool = False,
+        widened: bool = False,
     ) -> Recorder:
         """Orders the loops so that what is read again stays in cache.
 
         `by_rows` finishes each row of tiles in turn, which suits panels that fit in cache.
         Otherwise each panel serves a block of rows; `copied` first packs it if it is not constant,
         and `deep` also cuts the reduction into slices that fit. `wide` also copies the rows, if
-        they are strided.
+        they are strided. `widened` first widens a panel of narrow weights, for all its rows.
         """
         schedule, roles, knobs = self.schedule.copy(), self.roles, self.knobs
         panel, inside = schedule.split(roles.column, tile.width)
         vector, lane = schedule.split(inside, tile.lanes)
         tasks, between, spread = [*roles.outer, panel], [], [vector]
         shares_copies = (copied and bool(roles.panels)) or (wide and bool(self.strided)) or deep
+        shares_copies |= widened
         if roles.row:
             row_tiles, row = schedule.split(roles.row, tile.rows)
             spread.insert(0, row)
@@ -346,10 +409,18 @@ class _Tiler:
             steps = knobs.depth or self.target.l2_bytes // 8 // (
                 tile.vectors * self.target.vector_bytes
             )
-            rows_at, reductions[0] = schedule.split(reductions[0], max(1, steps // max(inner, 1)))
+            length = _even_part(schedule.extent(reductions[0]), max(1, steps // max(inner, 1)))
+            rows_at, reductions[0] = schedule.split(reductions[0], length)
             between.insert(0, rows_at)
             copied_at = copied_at if strided else rows_at
-        if (knobs.unroll or 1) > 1 and len(reductions) > deep:
+        # One row has too few sums to keep the multiply-adds busy, so short sums run side by side.
+        in_runs = tile.rows == 1 and self.widens_slowly and not widened
+        if len(reductions) > 1 and _picks_a_part(schedule, reductions[-1]):
+            spread.insert(0, reductions.pop())
+        elif in_runs := in_runs and sizes.mod(schedule.extent(reductions[-1]), _RUN) == 0:
+            reductions[-1], repeated = schedule.split(reductions[-1], _RUN)
+            spread.insert(0, repeated)
+        elif (knobs.unroll or 1) > 1 and len(reductions) > deep:
             reductions[-1], repeated = schedule.split(reductions[-1], knobs.unroll or 1)
             spread.insert(0, repeated)
         schedule.reorder([*tasks, *between, *reductions, *spread, lane])
@@ -358,18 +429,36 @@ class _Tiler:
         schedule.step("vectorize", lane)
         if deep:
             schedule.step("cache_write", reductions[0])
+        if in_runs:
+            schedule.step("cache_write", spread[0])
         for operand in roles.packed:
             schedule.step("pack", operand)
-            loads = schedule.plan.cacheable_loads(operand)
-            is_large = sizes.estimate(buffer_of(operand).bytes) > 2 * self.target.l1_bytes
-            ahead = _PREFETCH_STEPS * is_large if knobs.prefetch is None else knobs.prefetch
-            if ahead and any(reductions[-1] in load.variables for load in loads):
-                schedule.step("prefetch", operand, reductions[-1], ahead)
+            self._prefetch(schedule, operand, reductions, widened=widened)
+        if widened:
+            schedule.step("cache_factor", roles.packed[0], copied_at)
         for operand in dict.fromkeys(load.source for load in roles.panels if copied):
             schedule.step("cache_read", operand, copied_at)
         for operand in strided:
             schedule.step("cache_read", operand, rows_at)
         return schedule
+
+    def _prefetch(
+        self, schedule: Recorder, operand: SSAValue, loops: list[Variable], *, widened: bool
+    ) -> None:
+        """Asks for large weights some way ahead: after a widened panel, the whole next one."""
+        names = {x for load in schedule.plan.cacheable_loads(operand) for x in load.variables}
+        moving = [name for name in loops if name in names]
+        if not moving or (moving[-1] != loops[-1] and not self.widened):
+            return
+        ahead, total = self.knobs.prefetch, sum(buffer_of(x).bytes for x in self.roles.packed)
+        if ahead is None and sizes.estimate(total) > 2 * self.target.l1_bytes:
+            steps = math.prod(sizes.estimate(schedule.extent(name)) for name in moving)
+            slices = (x for x in schedule.plan.nests[0].loops if x.reduces and not x.is_spread)
+            whole = math.prod(sizes.estimate(x.extent) for x in slices if x.variable in names)
+            near = math.ceil(whole * _PREFETCH_BYTES / max(self.column_bytes, 1))
+            ahead = steps if widened else near
+        if ahead:
+            schedule.step("prefetch", operand, moving[-1], ahead)
 
     def _tiles_in_block(self, tile: Tile, tiles: Size, shares_copies: bool) -> Size:
         """How many of the tiles of rows share one pass over a panel."""

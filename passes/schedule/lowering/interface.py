@@ -69,6 +69,6 @@ class NestLowering:
     def prefetch(self, scope: Scope, request: Prefetch, inner: Sequence[Loop]) -> None:
         """Acts on a request at the top of its loop's body. It is only a hint."""
 
-    def padded_loads(self, scope: Scope, term: Expr) -> Collection[Load]:
+    def padded_loads(self, scope: Scope, term: Expr) -> Collection[Expr]:
         """The loads in a reduction's term that are safe to evaluate past a tail."""
         return scope.cached.keys()

@@ -48,7 +48,7 @@ class Scope:
     """The limits that some lanes may fail."""
     lane: Variable | None = None
     """The vector loop that the masks are for."""
-    cached: Mapping[Load, Load] = field(default_factory=dict)
+    cached: Mapping[Expr, Load] = field(default_factory=dict)
     compact: bool = False
     """Whether an unrolled loop that may stop early is one plain loop, with no copy for the rest."""
     guards_unrolled: bool = False
@@ -74,6 +74,8 @@ class Scope:
 
         Caches, and the `padded` buffers, have room for every lane and need no guard.
         """
+        for factor in (each for each in self.cached if not isinstance(each, Load)):
+            root = expressions.replace_node(root, factor, self.cached[factor])
         root = expressions.map_loads(root, lambda load: self.cached.get(load, load))
         padded_buffers = {load.source for load in (*padded, *self.cached.values())}
         if self.masks:

@@ -30,8 +30,9 @@ from ....dialects.compute.expressions import (
     holds,
     identity,
 )
+from ....dialects.compute.stage import block_sum_in
 from ....dialects.loop import Mode, bodies
-from ....dialects.primitives import ADDF, SELECT, Primitive
+from ....dialects.primitives import ADDF, MULF, SELECT, Primitive
 from ....support import sizes
 from ....support.dtypes import TensorSpec
 from ....support.sizes import Variable
@@ -44,11 +45,13 @@ from ..planning.plan import Loop, Nest, Plan, Reduction, memory_order
 from ..planning.triangles import Triangle
 from .interface import NestLowering
 from .loops import EmitBody, Scope, run_loops, starting_at
-from .operands import pack_operand
+from .operands import copy_elements, moving_loops, pack_operand
 from .sums import Carries, SumBlocks, nested_in_blocks
 from .tensorize import TileCall
 
 _MAX_CASES = 64
+_MAX_BLOCK_STEPS = 8
+"""The most steps of a block's sum that are unrolled."""
 
 
 def _entered(scope: Scope, nest: Nest) -> Scope:
@@ -171,9 +174,16 @@ class _NestBuilder:
                     scope, partial, lambda s: run_loops(s, rest, lambda s: update(s, ()))
                 )
                 return
+            if rest and is_tile(rest[0]):
+                self._add_block(scope, rest, reduction, partial)
+                return
             if rest:
-                inner = self._accumulate(scope, rest, reduction)
-                merged = apply(reduction.combiner, partial, inner)
+                unscaled, scale = self._without_scale(scope, reduction, rest)
+                inner = self._accumulate(scope, rest, unscaled)
+                if scale:
+                    merged = _combined(ADDF, partial, apply(MULF, inner, scope.reading(scale)))
+                else:
+                    merged = apply(reduction.combiner, partial, inner)
                 inner_cells = [each for each in cells if each in rest]
                 self._each_cell(scope, inner_cells, lambda scope: scope.store(partial, merged))
                 return
@@ -182,8 +192,12 @@ class _NestBuilder:
                 term = apply(SELECT, holds(scope.masks), term, start)
             scope.store(partial, _combined(reduction.combiner, partial, term))
 
+        def is_tile(each: Loop) -> bool:
+            """Whether it is one of the innermost loops, which a block's own loops run around."""
+            return bool(block) and each in around[around.index(block[0]) :]
+
         def stops(each: Loop) -> bool:
-            return each.variable in restarts or self._starts_call(each)
+            return each.variable in restarts or self._starts_call(each) or is_tile(each)
 
         def add_terms(scope: Scope, rest: Sequence[Loop]) -> None:
             if triangle:
@@ -192,12 +206,13 @@ class _NestBuilder:
                 self._descend(scope, rest, stops, update, in_full=True)
 
         scope = replace(scope, limits=self._limits_that_matter(scope, reduction))
+        block, around = () if self.call else reduction.block, self.nest.with_block(loops)
         restarts, triangle = self.plan.accumulators - {loops[0].variable}, None
         if self.lowering.ends_sums_early and not any(map(stops, loops)):
             triangle = Triangle.of(reduction, loops, scope.facts)
         if triangle:
             scope = replace(scope, limits=(*scope.limits, triangle.limit))
-        end = next((n for n, each in enumerate(loops) if stops(each)), len(loops))
+        end = next((n for n, x in enumerate(loops) if stops(x) and not is_tile(x)), len(loops))
         is_call = end < len(loops) and self._starts_call(loops[end])
         is_sum = reduction.combiner is ADDF
         if not (blocks := is_sum and SumBlocks.of(loops, end, scope.facts, is_call=is_call)):
@@ -239,6 +254,40 @@ class _NestBuilder:
             last = next((each for each in reversed(loops) if not each.is_spread), loops[0])
             self._descend(scope, loops, lambda each: each == last, run_in_two, in_full=True)
 
+    @staticmethod
+    def _without_scale(
+        scope: Scope, reduction: Reduction, loops: Sequence[Loop]
+    ) -> tuple[Reduction, Expr | None]:
+        """Takes a weight's scale out of a sum over these loops, if all its terms share the scale.
+
+        That must be packed, and so have room for a whole tile.
+        """
+        if (scaled := reduction.scaled) is not None:
+            term, scale = scaled
+            is_shared = not any(x.reduces and x.variable in scale.variables for x in loops)
+            if is_shared and all(load in scope.cached for load in find(scale, Load)):
+                return replace(reduction, term=term), scale
+        return reduction, None
+
+    def _add_block(
+        self, scope: Scope, tile: Sequence[Loop], reduction: Reduction, partial: Load
+    ) -> None:
+        """Sums one block for a whole tile, so that its steps overlap in time, and scales it."""
+        inner = block_sum_in(reduction.term)
+        assert inner is not None
+        of_block, steps, count = Reduction(inner.combiner, inner.body), list[Loop](), 1
+        for each in reversed(reduction.block):
+            count *= sizes.estimate(each.extent)
+            steps.insert(0, replace(each, mode=Mode.UNROLL) if count <= _MAX_BLOCK_STEPS else each)
+        sums = self._accumulate(scope, [*steps, *tile], of_block)
+
+        def add(scope: Scope) -> None:
+            term = scope.reading(expressions.replace_node(reduction.term, inner, of_block.total))
+            term = expressions.replace_node(term, of_block.total, sums)
+            scope.store(partial, _combined(reduction.combiner, partial, term))
+
+        run_loops(scope, tile, add, in_full=True)
+
     def _limits_that_matter(self, scope: Scope, reduction: Reduction) -> tuple[Condition, ...]:
         """The limits that a reduction must obey. It may pass a tail along which only caches vary.
 
@@ -262,20 +311,26 @@ class _NestBuilder:
 
     def _start_iteration(self, scope: Scope, at: Loop | None, inner: Sequence[Loop]) -> Scope:
         """Makes the caches and prefetches of a loop, or for None those of compile time."""
-        place = at.variable if at else None
+        place, inner = at.variable if at else None, self.nest.with_block(inner)
         loads = (
             load
             for cache in self.plan.caches
-            if cache.loop == place
+            if cache.loop == place and not cache.holds_factor
             for load in self.nest.cacheable_loads(cache.operand)
         )
 
         def cached(load: Load) -> Load:
             if at is None:
-                return pack_operand(scope, load, self.nest.loops, self.packs)
+                return pack_operand(scope, load, self.nest.with_block(self.nest.loops), self.packs)
             return self.lowering.cache(scope, load, at, inner)
 
         scope = replace(scope, cached={**scope.cached, **{load: cached(load) for load in loads}})
+        for cache in self.plan.caches:
+            if cache.loop == place and cache.holds_factor and self.nest.reduction:
+                if factor := self.nest.reduction.factor_of(cache.operand):
+                    copy = scope.allocate(factor.dtype, moving := moving_loops(factor, inner))
+                    copy_elements(scope, moving, factor, copy)
+                    scope = replace(scope, cached={**scope.cached, factor: copy})
         for request in self.plan.prefetches:
             if request.loop == place:
                 self.lowering.prefetch(scope, request, inner)

@@ -8,18 +8,21 @@ from dataclasses import replace
 from xdsl.ir import Block
 
 from ....dialects import loop
-from ....dialects.compute.expressions import Load
+from ....dialects.compute.expressions import Expr, Load, substitute
 from ....dialects.compute.stage import Stage
+from ....support import sizes
+from ....support.sizes import Size
+from ....support.sizes.axes import Axis
 from ..planning.plan import Loop
 from .loops import Scope, run_loops
 
 
-def moving_loops(load: Load, loops: Sequence[Loop]) -> list[Loop]:
+def moving_loops(load: Expr, loops: Sequence[Loop]) -> list[Loop]:
     """The loops that a load's position depends on."""
     return [each for each in loops if each.variable in load.variables]
 
 
-def copy_elements(scope: Scope, loops: Sequence[Loop], load: Load, target: Load) -> None:
+def copy_elements(scope: Scope, loops: Sequence[Loop], load: Expr, target: Load) -> None:
     """Fills a buffer that has room for every iteration of the loops, past their tails too."""
     run_loops(scope, loops, lambda scope: scope.store(target, scope.reading(load)), in_full=True)
 
@@ -29,7 +32,28 @@ def pack_operand(scope: Scope, load: Load, loops: Sequence[Loop], packs: Block) 
     axes = tuple(each.axis for each in moving_loops(load, loops))
     limits = replace(scope, opened=frozenset()).limits_on({axis.variable for axis in axes})
     fixed = [limit for limit in limits if all(x.is_index for x in limit.variables)]
-    stage = Stage(load.dtype, axes, load.guarded((*load.guard, *fixed)))
+    stage, indices = _rejoined(Stage(load.dtype, axes, load.guarded((*load.guard, *fixed))), loops)
     op = loop.PackOp.of(stage, loop.BufferType(loop.Buffer.dense(stage.spec, constant=True)))
     packs.add_op(op)
-    return Load(load.dtype, op.result, tuple(axis.index for axis in axes))
+    return Load(load.dtype, op.result, indices)
+
+
+def _rejoined(stage: Stage, loops: Sequence[Loop]) -> tuple[Stage, tuple[Size, ...]]:
+    """Undoes the splits of a reduction, so that schedules that differ only in those share a copy.
+
+    Also returns the index into each dimension.
+    """
+    reducing = {each.variable for each in loops if each.reduces}
+    axes, indices, body = list[Axis](), list[Size](), stage.body
+    for axis in stage.axes:
+        if axes and {axes[-1].variable, axis.variable} <= reducing:
+            outer = axes[-1]
+            whole = substitute(body, {outer.variable: 0})
+            if substitute(whole, {axis.variable: outer.index * axis.extent + axis.index}) is body:
+                axes[-1], body = Axis(axis.variable, outer.extent * axis.extent), whole
+                indices[-1] = indices[-1] * axis.extent + axis.index
+                continue
+        axes.append(axis)
+        indices.append(axis.index)
+    names = {axis.variable: sizes.index(f"packed{n}") for n, axis in enumerate(axes)}
+    return Stage(stage.dtype, tuple(axes), body).renamed(names), tuple(indices)

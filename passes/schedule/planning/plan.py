@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import permutations, takewhile
 
 from xdsl.ir import SSAValue
 
 from ....dialects import graph, loop
 from ....dialects.compute import expressions
-from ....dialects.compute.expressions import Expr, Given, Load, Reduce, find
+from ....dialects.compute.expressions import Apply, Expr, Given, Load, Reduce, apply, find
+from ....dialects.compute.stage import block_sum_in
 from ....dialects.functions import Function
 from ....dialects.loop import Mode
-from ....dialects.primitives import Primitive
+from ....dialects.primitives import ADDF, MULF, Primitive
 from ....support import sizes
 from ....support.dtypes import TensorSpec
 from ....support.errors import ScheduleError
@@ -52,6 +54,31 @@ class Reduction:
     def total(self) -> Expr:
         """Stands for the finished reduction in the nest's `value`."""
         return Given(self.term.dtype, None)
+
+    @property
+    def block(self) -> tuple[Loop, ...]:
+        """The loops of the short sum of integers in its term, if it sums scaled blocks.
+
+        No step can name them. They run just outside the unrolled and vector loops.
+        """
+        inner = block_sum_in(self.term)
+        return tuple(Loop(x.variable, x.extent, reduces=True) for x in inner.axes) if inner else ()
+
+    @property
+    def scaled(self) -> tuple[Expr, Expr] | None:
+        """For a sum of `x * (steps * scale)` with integer steps: `x * steps`, and the scale."""
+        if self.combiner is ADDF and isinstance(self.term, Apply) and self.term.primitive is MULF:
+            for x, weight in permutations(self.term.arguments):
+                if isinstance(weight, Apply) and weight.primitive is MULF:
+                    steps, scale = weight.arguments
+                    if (loads := find(steps, Load)) and all(y.dtype.kind == "i" for y in loads):
+                        return apply(MULF, x, steps), scale
+        return None
+
+    def factor_of(self, operand: SSAValue) -> Expr | None:
+        """The one argument of its term that reads an operand."""
+        found = [x for x in self.term.operands if any(y.source is operand for y in find(x, Load))]
+        return found[0] if len(found) == 1 and not find(found[0], Reduce) else None
 
 
 @dataclass(frozen=True)
@@ -95,12 +122,21 @@ class Nest:
         """The element that it writes, in the form of a load."""
         return Load(self.value.dtype, self.target, self.indices)
 
+    @property
+    def block(self) -> tuple[Loop, ...]:
+        return self.reduction.block if self.reduction else ()
+
+    def with_block(self, loops: Sequence[Loop]) -> list[Loop]:
+        """Some of its innermost loops, with those of its block where they will run."""
+        tile = [*takewhile(lambda x: x.is_spread and not x.reduces, reversed(loops))][::-1]
+        return [*loops[: len(loops) - len(tile)], *self.block, *tile]
+
     def direct_loads(self, operand: SSAValue) -> list[Load]:
         """Its reads of an operand at positions that its own loops decide."""
         roots = (self.value, *([self.reduction.term] if self.reduction else ()))
         inner = {
             axis.variable for root in roots for node in find(root, Reduce) for axis in node.axes
-        }
+        }.difference(each.variable for each in self.block)
         return [
             x for x in self.loads if x.source is operand and not (x.operands or x.variables & inner)
         ]
@@ -136,6 +172,8 @@ class Cache:
     operand: SSAValue
     loop: Variable | None
     """The loop at the top of whose body it is made. None means at compile time."""
+    holds_factor: bool = False
+    """Whether it holds the whole factor that reads the operand, and not just the elements."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from ....dialects.loop.steps import OperandRef, Step, StepArgument, fused_name, 
 from ....support import sizes
 from ....support.sizes import Size, Variable
 from ....support.sizes.axes import inside
-from ....support.sizes.facts import Condition
-from ...access import distance, leading_load, offset_of
+from ....support.sizes.facts import Condition, less
+from ...access import distance, is_constant, leading_load, offset_of
 from .plan import Nest, Plan
 from .replay import StepSet
 
@@ -122,7 +122,11 @@ class Recorder:
                 if name is None or extents.get(name, divisor) == divisor:
                     continue
                 if self.plan.facts.proves(Condition(divisor)):
-                    if sizes.divide_terms(extents[name], divisor)[1] == 0:
+                    is_weight = is_constant(access.source) and self.plan.loop(name).reduces
+                    is_longer = self.plan.facts.proves(less(divisor, extents[name]))
+                    if sizes.divide_terms(extents[name], divisor)[1] == 0 or (
+                        is_weight and is_longer
+                    ):
                         yield name, divisor
 
     def merge(self, loops: Sequence[Variable], ignored: Iterable[SSAValue] = ()) -> list[Variable]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from ....dialects.compute.expressions import Check, Load, find
 from ....dialects.functions import Function
 from ....dialects.loop import Mode, buffer_of
 from ....dialects.loop.control import MAX_LANES
@@ -153,6 +154,21 @@ def cache_read(plan: Plan, operand: SSAValue, loop: Loop) -> Plan:
     return _with_cache(plan, Cache(operand, loop.variable))
 
 
+def cache_factor(plan: Plan, operand: SSAValue, loop: Loop) -> Plan:
+    """In each iteration of a loop, first computes and stores the factor that reads an operand."""
+    cache = Cache(operand, loop.variable, holds_factor=True)
+    for nest in plan.stages_served(cache):
+        factor = nest.reduction and nest.reduction.factor_of(operand)
+        written = {each.target for each in plan.nests}
+        if (
+            not factor
+            or find(factor, Check)
+            or any(x.operands or x.source in written for x in find(factor, Load))
+        ):
+            raise ScheduleError("it takes a factor of a product that only reads plain operands")
+    return _with_cache(plan, cache)
+
+
 def pack(plan: Plan, operand: SSAValue) -> Plan:
     """Stores a constant operand in the order in which the reduction reads it, at compile time."""
     if not buffer_of(operand).constant:
@@ -166,6 +182,7 @@ def _with_cache(plan: Plan, cache: Cache) -> Plan:
     if not (served := plan.stages_served(cache)):
         raise ScheduleError("it takes a plain loop around the reads")
     others = (each for each in plan.caches if each.operand is cache.operand)
+    others = (each for each in others if each.loop or not cache.holds_factor)  # it may be packed
     if any(nest in served for each in others for nest in plan.stages_served(each)):
         raise ScheduleError("the operand has a cache already")
     return replace(plan, caches=(*plan.caches, cache))
