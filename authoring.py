@@ -65,6 +65,7 @@ from .lang.scalar import Scalar
 from .passes.graph.rewrite import replace_with
 from .passes.instructions import DotInstruction
 from .passes.rewriting import apply_patterns, pattern_pass
+from .passes.tile_instructions import TileInstruction, TileUnit
 from .support import sizes
 from .support.dtypes import DType, TensorSpec
 from .support.sizes import Size
@@ -79,10 +80,10 @@ __all__ = [
     "DotInstruction", "EffectAnalysis", "Expandable", "FunctionLike", "HasEffects", "HostOnly",
     "Inlining", "Jump", "LLVMBuilder", "LoopBuilder", "LoopLike", "NamesAttr", "Primitive",
     "Scalar", "Size", "SizeAttr", "SizesAttr", "Specializable", "Stage", "Target", "TensorSpec",
-    "TensorType", "TextAttr", "UsesFunctions", "UsesSizes", "ValueSemantics", "Vectorizable",
-    "ViewLike", "allocates", "apply_op", "apply_patterns", "compare", "device", "dtype_of",
-    "expressions", "footprint", "format_size", "format_spec", "free_variables", "graph", "ir_type",
-    "lanes_of", "loop", "module_text", "parse_size", "parse_spec", "pattern_pass", "place_of",
-    "primitives", "reads", "replace_with", "sizes", "spec_of", "substitute_sizes", "target_of",
-    "verify", "writes",
+    "TensorType", "TextAttr", "TileInstruction", "TileUnit", "UsesFunctions", "UsesSizes",
+    "ValueSemantics", "Vectorizable", "ViewLike", "allocates", "apply_op", "apply_patterns",
+    "compare", "device", "dtype_of", "expressions", "footprint", "format_size", "format_spec",
+    "free_variables", "graph", "ir_type", "lanes_of", "loop", "module_text", "parse_size",
+    "parse_spec", "pattern_pass", "place_of", "primitives", "reads", "replace_with", "sizes",
+    "spec_of", "substitute_sizes", "target_of", "verify", "writes",
 ]  # fmt: skip

@@ -17,6 +17,7 @@ from ..passes.instructions import DotInstruction
 from ..passes.order import ENTRIES
 from ..passes.pipeline import Pipeline
 from ..passes.plugins import PluginContext, Plugins
+from ..passes.tile_instructions import TileInstruction
 from ..support import c_text
 from ..support.errors import CompileError, blaming
 from .jit import build_for_host
@@ -55,11 +56,14 @@ def assemble(
         pipeline = Pipeline(ENTRIES).with_extensions(installed)
     elif not isinstance(pipeline, Pipeline):
         raise CompileError(f"pipeline takes an lm.Pipeline or its text, and not {pipeline!r}")
+    kinds = DotInstruction | TileInstruction
+    instructions = [x for each in extensions for x in _listed(each.instructions, kinds)]
     plugins = Plugins(
         library,
         extensions,
         pipeline.with_extensions(given),
-        [x for each in extensions for x in _listed(each.instructions, DotInstruction)],
+        [x for x in instructions if isinstance(x, DotInstruction)],
+        [x for x in instructions if isinstance(x, TileInstruction)],
         known_backends=known,
         build_for_host=build_for_host,
         convert_upstream=convert_if_upstream,
@@ -88,8 +92,6 @@ def _listed(items: Any, kind: Any) -> list[Any]:
     found = [items] if isinstance(items, kind) or not isinstance(items, Iterable) else list(items)
     for each in found:
         if not isinstance(each, kind):
-            wanted = {Extension: "Extension", DotInstruction: "authoring.DotInstruction"}.get(
-                kind, "Backend"
-            )
+            wanted = getattr(kind, "__name__", "authoring.DotInstruction or TileInstruction")
             raise CompileError(f"expected an instance of lm.{wanted}, but got {each!r}")
     return found

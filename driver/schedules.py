@@ -167,6 +167,14 @@ class Schedule:
         """Prefetches the part of an operand that a loop reads `distance` iterations later."""
         self._add("prefetch", _operand(operand), _loop(loop), _size(distance))
 
+    def multiply_tiles(self) -> None:
+        """Runs a sum of narrow products on the CPU's matrix unit, or else in vectors.
+
+        The last loops must be reductions, and then a tile's rows, its words and its columns. Each
+        factor must be packed, or else be stored by `cache_factor`.
+        """
+        self._add("multiply_tiles")
+
     def tensorize(self, loop: str, function: Any) -> None:
         """Replaces a loop, and those inside it, by a call to an `lm.kernel` or an `lm.extern`."""
         self._add("tensorize", _loop(loop), SymbolRefAttr(self._remember(function)))

@@ -21,6 +21,7 @@ from ..support.files import note_read
 from .backend import Backend
 from .instructions import DotInstruction
 from .rewriting import pattern_pass
+from .tile_instructions import TileInstruction
 
 
 def as_pass(action: Any) -> ModulePass:
@@ -69,8 +70,8 @@ class Extension:
     """A function that imports each type of ONNX node, as `"domain.Type"` outside the standard."""
     backends: Sequence[Backend] = ()
     """Its back ends. If the extension is only installed, a compile must ask for them by name."""
-    instructions: Sequence[DotInstruction] = ()
-    """Dot instructions, which the default schedules use on the targets that have them."""
+    instructions: Sequence[DotInstruction | TileInstruction] = ()
+    """Dot and tile instructions, which the default schedules use on the targets that have them."""
     fingerprint: str | None = None
     """Text that changes whenever its code does.
 

@@ -18,6 +18,7 @@ from ..support.errors import CompileError
 from .backend import Backend
 from .extensions import Extension
 from .instructions import DotInstruction
+from .tile_instructions import TileInstruction
 
 if TYPE_CHECKING:
     from .pipeline import Pipeline
@@ -34,6 +35,7 @@ class Plugins:
     pipeline: Pipeline | None = None
     """The pipeline, with the extensions' passes in it. None stands for Lamina's own."""
     instructions: Sequence[DotInstruction] = ()
+    tiles: Sequence[TileInstruction] = ()
     backends: Sequence[Backend] = ()
     """The back ends in use, in order of priority."""
     known_backends: Mapping[str, Backend] = field(default_factory=dict)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from xdsl.dialects import llvm
@@ -13,6 +14,7 @@ from ...dialects import llvmx
 from ...dialects.constants import ConstantAttr
 from ...dialects.device import gpu_of, offload_of, target_of
 from ...passes.llvm.stack import STACK_END
+from ...runtime.amx import MAY_USE_AMX, permission_source
 from ...runtime.calls import unpacking_object
 from ...runtime.cpu_check import SUITS_CPU, check_source
 from ...runtime.image import Image
@@ -53,15 +55,23 @@ class MachineCode:
 
     def run(self, *outputs: str, linked: tuple[str, ...] = (), **fields: Any) -> dict[str, bytes]:
         metadata = Metadata(with_places=self.options.remarks)
-        names = {x.sym_name.data for x in self.module.ops if isinstance(x, llvm.FuncOp)}
-        if STACK_END in names:
-            linked += (stack_source(),)
-        if SUITS_CPU in names:
-            linked += (check_source(self.target),)
+        linked += self._runtime_texts()
         job = job_for(
             self.module, [print_module(self.module, metadata), *linked], outputs, **fields
         )
         return self._results(job, metadata)
+
+    def _runtime_texts(self) -> tuple[str, ...]:
+        """The definitions of those of the runtime's small functions that the module declares."""
+        sources = {
+            STACK_END: stack_source,
+            SUITS_CPU: partial(check_source, self.target),
+            MAY_USE_AMX: partial(
+                permission_source, requests=llvmx.EXPORT not in self.module.attributes
+            ),
+        }
+        names = {x.sym_name.data for x in self.module.ops if isinstance(x, llvm.FuncOp)}
+        return tuple(source() for name, source in sources.items() if name in names)
 
     def run_kernels(self, *outputs: str) -> dict[str, bytes]:
         """As `run`, but for a GPU's kernels if there is one. OpenCL's "asm" is its C."""
@@ -87,7 +97,8 @@ class MachineCode:
     def _objects(self) -> list[bytes]:
         if not (parts := self._parts) or not parts.sent:
             return [self.run("object")["object"]]
-        job = job_for(self.module, [print_module(self.module, None, parts.sent)], ("object",))
+        texts = [print_module(self.module, None, parts.sent), *self._runtime_texts()]
+        job = job_for(self.module, texts, ("object",))
         rest = self._results(job, Metadata(with_places=False))
         return [results["object"] for results in (rest, *parts.finish())]
 

@@ -31,6 +31,7 @@ from .memory import AllocOp, ConstantOp, ViewOp
 from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Variant, schedules_in
 from .steps import Step
 from .structured import Compute, ComputeOp, GroupOp, PackOp
+from .tiles import MultiplyTilesOp
 from .types import Buffer, BufferType, buffer_of
 from .values import (
     Access,
@@ -51,7 +52,7 @@ Loop = Dialect(
         *(BranchOp, RepeatOp, BreakOp, ContinueOp, LetOp, RequireOp),
         *(AllocOp, ConstantOp, ViewOp),
         *(GroupOp, ComputeOp, PackOp),
-        *(LoadOp, StoreOp, PrefetchOp),
+        *(LoadOp, StoreOp, PrefetchOp, MultiplyTilesOp),
         *(IndexOp, CheckOp, FallBackOp, *primitives.OPS, primitives.DeclaredOp),
     ],
     [

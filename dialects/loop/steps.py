@@ -143,6 +143,7 @@ _READERS: Mapping[str, tuple[_Reader, ...]] = {
     "cache_factor": (_parse_operand, _parse_loop),
     "pack": (_parse_operand,),
     "prefetch": (_parse_operand, _parse_loop, syntax.parse_size),
+    "multiply_tiles": (),
     "tensorize": (_parse_loop, _parse_function),
     "inline": (_parse_stage,),
     "compute_at": (_parse_loop,),

@@ -42,8 +42,10 @@ class Instructions(Protocol):
         """One of two values, lane by lane."""
         ...
 
-    def intrinsic(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
-        """Calls `llvm.<name>`. A name needs no suffix for its types."""
+    def intrinsic(
+        self, name: str, operands: Sequence[SSAValue], type: Attribute | None
+    ) -> SSAValue:
+        """Calls `llvm.<name>`, which needs no suffix for its types. None means it has no result."""
         ...
 
     def add(self, op: Operation) -> Operation:
@@ -62,6 +64,10 @@ class LLVMBuilder(Instructions, Protocol):
     @property
     def sources(self) -> Sequence[DType]:
         """The operands' signless dtypes, which tell what an `i16` or an `i8` holds."""
+        ...
+
+    def constant(self, data: bytes) -> SSAValue:
+        """The address of memory that holds these bytes."""
         ...
 
     def library(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:

@@ -30,6 +30,7 @@ from ...runtime.signature import ENTRY
 from ...support import c_names, c_text
 from ...support.errors import CompileError, InputError
 from ...support.files import FilesRead
+from ...support.targets.features import arch_directive
 from .folder import Content, check_writable, write_export
 from .messages import remove_private_text
 
@@ -112,6 +113,8 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
     )
     # An older assembler refuses the names of RISC-V extensions that LLVM has split off.
     assembly = re.sub(rb"(?m)^\t\.attribute\t5, .*\n", b"", results["asm"])
+    if target.architecture == "aarch64":
+        assembly = arch_directive(target.enabled_features).encode() + assembly
     native = embedding.filled(results["object"])
     if sources:
         native = link(

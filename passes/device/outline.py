@@ -28,8 +28,9 @@ _MIN_OPS = 16384
 
 _ACCESS_OPS = 8
 _CALL_OPS = 1024
+_TILE_OPS = 128
 _DATA_TRIPS = 16
-"""Guesses: for a vector in memory, a function that was not inlined, and a length from data."""
+"""Guesses: for a vector in memory, a call, a step of a matrix unit, and a length from data."""
 
 
 def _ops_run(
@@ -41,6 +42,8 @@ def _ops_run(
         if op.regions:
             trips = _trips(op, typical) if isinstance(op, LoopLike) else 1
             total += trips * _ops_run(op.regions[0].block, _with_indices_of(op, typical), calls)
+        elif isinstance(op, loop.MultiplyTilesOp):
+            total += _typical(op.extents[0], typical) * _TILE_OPS
         elif op in calls:
             total += _typical(calls[op], typical)
         elif isinstance(op, Call):

@@ -33,6 +33,9 @@ class PrimitiveBuilder(CodeBuilder):
     def target(self) -> Target:
         return self._shared.target
 
+    def constant(self, data: bytes) -> SSAValue:
+        return self.address_of(self._shared.data(data))
+
     def library(self, name: str, operands: Sequence[SSAValue], type: Attribute) -> SSAValue:
         symbol = self.library_symbol(name + "f" * (dtype_of(type) is DType.f32))
         return call_c(self, self._shared, symbol, operands, type)[0]

@@ -40,6 +40,7 @@ from .heap import Heap
 from .instructions import POINTER, CodeBuilder
 from .scopes import CodeScope
 from .stack import recursion_limit
+from .tiles import TileLowering
 from .transposes import load_square, transposed_loads
 
 _SLOT_BYTES = 8
@@ -78,7 +79,7 @@ class FunctionLowering:
         self.values: dict[SSAValue, SSAValue] = {}
         self.workspace: SSAValue | None = None
         self.stack_limit: SSAValue | None = None
-        self.heap = Heap(shared)
+        self.heap, self.tiles = Heap(shared), TileLowering(shared)
         self.squares: dict[Operation, tuple[SSAValue, Axis]] = {}
         """For a load that was made ahead of its loop: where its vectors are, and that loop."""
         self.exits: dict[type[Operation], Block] = {}
@@ -128,11 +129,12 @@ class FunctionLowering:
             return ()
 
         scope.location = kernel.location
-        if has_several_tiles(kernel):
-            scope.bind(_TASK, begin)
-            body(scope, ())
-        else:
-            scope.loop(Axis(_TASK, _task_count(kernel)), body, bounds=(begin, end))
+        with self.tiles.sharing_the_unit(kernel, scope):
+            if has_several_tiles(kernel):
+                scope.bind(_TASK, begin)
+                body(scope, ())
+            else:
+                scope.loop(Axis(_TASK, _task_count(kernel)), body, bounds=(begin, end))
         return self._end(scope)
 
     def task_loop(self, kernel: device.KernelOp) -> Region:
@@ -263,6 +265,10 @@ class FunctionLowering:
     @_lower.register
     def _(self, op: loop.PrefetchOp, scope: CodeScope) -> None:
         lower_prefetch(op, scope, self.values)
+
+    @_lower.register
+    def _(self, op: loop.MultiplyTilesOp, scope: CodeScope) -> None:
+        self.tiles.lower(op, scope, self._operands(op))
 
     @_lower.register
     def _(self, op: loop.CheckOp, scope: CodeScope) -> SSAValue:

@@ -27,18 +27,24 @@ from ...support.constants import Constant
 from ...support.dtypes import DType
 from ...support.targets import Target
 from ..instructions import DotInstruction, usable_instructions
+from ..tile_instructions import TileInstruction, usable_tiles
 from .instructions import CodeBuilder, dense_attr
 
 
 class Globals:
     def __init__(
-        self, target: Target, export: str | None, dots: Sequence[DotInstruction] = ()
+        self,
+        target: Target,
+        export: str | None,
+        dots: Sequence[DotInstruction] = (),
+        tiles: Sequence[TileInstruction] = (),
     ) -> None:
         self.target, self.export, self.authors_dots = target, export, dots
         self.dots = usable_instructions(dots, target)
+        self.authors_tiles, self.tiles = tiles, usable_tiles(tiles, target)
         self.reports = export is None and not target.gpu
         """Whether a failed check can tell the runtime its values."""
-        self._strings: dict[str, str] = {}
+        self._strings: dict[bytes, str] = {}
         self.errors: list[str] = []
         self.authors_primitives: dict[str, None] = {}
         """The names of the authors' primitives that the module uses."""
@@ -58,7 +64,10 @@ class Globals:
         )
 
     def string(self, text: str) -> str:
-        return self._strings.setdefault(text, f"text.{len(self._strings)}")
+        return self.data(text.encode(errors="replace") + b"\0")
+
+    def data(self, data: bytes) -> str:
+        return self._strings.setdefault(data, f"text.{len(self._strings)}")
 
     def size_t(self, code: CodeBuilder, count: SSAValue) -> SSAValue:
         """A count of bytes, as C takes it. One that is too large becomes the largest."""
@@ -119,7 +128,7 @@ class Globals:
             if self.export:
                 ops[-1].attributes[llvmx.EXPORT] = UnitAttr()
         for text, name in self._strings.items():
-            data = np.frombuffer(text.encode(errors="replace") + b"\0", np.int8).tolist()
+            data = np.frombuffer(text, np.int8).tolist()
             value = dense_attr(TensorType(i8, [len(data)]), data)
             type = llvm.LLVMArrayType(len(data), i8)
             ops.append(llvm.GlobalOp(type, name, "private", constant=True, value=value))

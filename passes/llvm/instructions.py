@@ -233,7 +233,7 @@ class CodeBuilder:
     def intrinsic(
         self, name: str, operands: Sequence[SSAValue], type: Attribute | None, alignment: int = 0
     ) -> SSAValue:
-        """Returns the result, or for an intrinsic that has none, the first operand."""
+        """Returns the result, or for an intrinsic that has none, the first operand or else 0."""
         properties = {
             "intrin": _text(f"llvm.{name}"),
             "operandSegmentSizes": _i32_array(len(operands), 0),
@@ -242,7 +242,8 @@ class CodeBuilder:
         op = create(llvm.CallIntrinsicOp, operands, type, properties)
         if alignment:
             op.attributes[llvmx.ALIGNMENT] = _integer(alignment)
-        return (*self.add(op).results, *operands)[0]
+        values = *self.add(op).results, *operands
+        return values[0] if values else self.number(0)
 
     def extreme(self, name: str, left: SSAValue | int, right: SSAValue | int) -> SSAValue:
         operands = self._matched(left, right)

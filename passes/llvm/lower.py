@@ -225,7 +225,7 @@ class ConvertToLLVMPass(ModulePass):
         export = (
             name.data if isinstance(name := op.attributes.get(llvmx.EXPORT), StringAttr) else None
         )
-        shared = Globals(target, export, plugins_of(ctx).instructions)
+        shared = Globals(target, export, plugins_of(ctx).instructions, plugins_of(ctx).tiles)
         recursive, lowered = calls.recursive(), list[llvm.FuncOp]()
         grids = functions_in(op, device.GpuKernelOp)
         module = ModuleFacts(

@@ -41,6 +41,7 @@ from ..access import distance, offset_of
 from ..instructions import usable_instructions
 from ..plugins import plugins_of
 from ..rewriting import apply_patterns, erase_unused, functions_in
+from ..tile_instructions import usable_tiles
 from .buffers import Buffers, constant_in
 from .choices import allows_bf16
 from .factors import Factor, greatest_product, sides_of
@@ -49,6 +50,8 @@ from .words import Run, fill_bits, repeated
 _I32 = DType.i32
 _MIN_GAIN = 1.2
 """Over a float32 multiply-add, counting the parts of a last word that are padding."""
+_TILE_RATE = 4
+"""A matrix unit is faster still. This only ranks the ways to do a sum."""
 _READ_UNALIGNED = ("x86_64", "aarch64")
 
 Kind = tuple[DType, DType]
@@ -242,6 +245,8 @@ class SelectDot(RewritePattern):
     may_view: bool
     """Whether words may be read where the elements lie."""
     buffers: Buffers
+    least_words: Mapping[Kind, int]
+    """For an instruction that only a matrix unit has: the shortest sum that it takes."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: loop.GroupOp, rewriter: PatternRewriter) -> None:
@@ -281,6 +286,10 @@ class SelectDot(RewritePattern):
                             _Operand(right, second, kind[1], self.may_view),
                         )
                         each = _Selection(total, summed, operands, rate)
+                        if sizes.estimate(summed.extent) < each.count * self.least_words.get(
+                            kind, 0
+                        ):
+                            continue
                         if each.is_possible and (kind[0].kind != "f" or each.gain >= _MIN_GAIN):
                             yield each
 
@@ -328,7 +337,11 @@ class SelectDotsPass(ModulePass):
             for each in usable_instructions(plugins_of(ctx).instructions, target):
                 if each.left.kind != "f" or allows_bf16(op):
                     rates.setdefault((each.left, each.right), each.rate_on(target))
+        least_words = dict[Kind, int]()
+        for tile in usable_tiles(plugins_of(ctx).tiles, target):
+            if tile.kind not in rates and (tile.left.kind != "f" or allows_bf16(op)):
+                rates[tile.kind], least_words[tile.kind] = _TILE_RATE, tile.unit.least_extent
         may_view = not target.gpu and target.architecture in _READ_UNALIGNED
-        if apply_patterns(op, SelectDot(rates, may_view, Buffers()), repeat=False):
+        if apply_patterns(op, SelectDot(rates, may_view, Buffers(), least_words), repeat=False):
             for function in functions_in(op, loop.FuncOp):
                 erase_unused(function.block)

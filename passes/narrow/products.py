@@ -22,6 +22,7 @@ from ...support.sizes.axes import Axis
 from ..instructions import usable_instructions
 from ..plugins import plugins_of
 from ..rewriting import enclosing, erase_unused, host_graphs
+from ..tile_instructions import usable_tiles
 from .choices import allows_bf16
 from .factors import sides_of
 from .weights import Narrower, Weight
@@ -152,8 +153,9 @@ class NarrowProductsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if allows_bf16(op):
-            instructions = usable_instructions(plugins_of(ctx).instructions, device.target_of(op))
-            if any(each.left is _BF16 for each in instructions):
+            plugins, target = plugins_of(ctx), device.target_of(op)
+            dots = usable_instructions(plugins.instructions, target)
+            if any(each.left is _BF16 for each in (*dots, *usable_tiles(plugins.tiles, target))):
                 narrower = Narrower("bf16")
                 for function in host_graphs(op):
                     _Rounder(function, narrower).run()

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from ...dialects import loop
 from ...support.errors import ScheduleError
 from ...support.targets import Target
+from ..tile_instructions import TileInstruction
 from .cpu.processor import CPU
 from .gpu.processor import GPU
+from .matrix.processor import MATRIX, matrix_variant
 from .planning.knobs import Knobs
 from .planning.plan import Plan
 from .processor import Processor
 
-PROCESSORS = (CPU, GPU)
+PROCESSORS = (CPU, MATRIX, GPU)
 """The processors, the host's first. Each other has steps of its own that send a kernel to it."""
 
 
@@ -35,10 +37,16 @@ def apply_steps(plan: Plan, steps: Sequence[loop.Step]) -> Plan:
     return processor_for(steps).steps.replay(plan, steps)
 
 
-def default_schedule(group: loop.GroupOp, target: Target, knobs: Knobs) -> loop.ScheduleAttr:
+def default_schedule(
+    group: loop.GroupOp, target: Target, knobs: Knobs, tiles: Sequence[TileInstruction] = ()
+) -> loop.ScheduleAttr:
     """The default schedule of a group on the target's accelerator, or else on its host.
 
-    It goes by axes and index maps alone, so a user's operator gets what the library's gets.
+    It goes by axes and index maps alone, so a user's operator gets what the library's gets. `tiles`
+    has the instructions of the host's matrix unit, which takes the sizes that suit it.
     """
-    processor = next(each for each in reversed(PROCESSORS) if each.is_in(target))
-    return processor.default_schedule(group, target, knobs)
+    first = matrix_variant(group, target, tiles)
+    if first and not first.conditions:
+        return loop.ScheduleAttr((first,))
+    others = (GPU if GPU.is_in(target) else CPU).default_schedule(group, target, knobs)
+    return loop.ScheduleAttr((first, *others.data)) if first else others

@@ -22,6 +22,7 @@ from ..calls.call_graph import CallGraph, scheduled_callees
 from ..calls.specialize import SpecializePass
 from ..plugins import plugins_of
 from ..rewriting import erase, ops_in
+from ..tile_instructions import usable_tiles
 from .dispatch import apply_steps, default_schedule, processor_for
 from .equivalence import require_equivalent
 from .keys import recorded_key
@@ -73,10 +74,11 @@ class SchedulePass(ModulePass):
                     _use_record(group, key, tuned[key])
         for key in (loop.SCHEDULES, loop.TUNED):
             op.attributes.pop(key, None)
+        tiles = usable_tiles(plugins_of(ctx).tiles, target)
         for group in ops_in(op, loop.GroupOp):
             if group.schedule is None:
                 with located(place_of(group)):
-                    group.schedule = default_schedule(group, target, Knobs())
+                    group.schedule = default_schedule(group, target, Knobs(), tiles)
 
 
 def _test_tile_calls(context: Context, module: ModuleOp, callees: Mapping[str, Function]) -> None:

@@ -68,6 +68,17 @@ _ARM_NAMES = {
 """Arm's own names, which macOS uses, where they are not just LLVM's in capitals."""
 
 
+_IN_ARMV8_5 = ("neon", "lse", "rdm", "complxnum", "rcpc", "rcpc-immo", "dotprod", "fptoint")
+_ASSEMBLERS_NAMES = {"fullfp16": "fp16", "sve-bitperm": "sve2-bitperm"}
+
+
+def arch_directive(features: Collection[str]) -> str:
+    """The line by which AArch64 assembly allows these features, which LLVM does not write."""
+    used = [x for x in optional_features("aarch64") if x in features and x != "neon"]
+    added = (_ASSEMBLERS_NAMES.get(x, x) for x in used if x not in _IN_ARMV8_5)
+    return f"\t.arch\t{'+'.join(('armv8.5-a', *added))}\n" if used else ""
+
+
 def optional_features(architecture: str) -> list[str]:
     """Those that Lamina keeps track of, which is none but for x86-64 and AArch64."""
     words = {"x86_64": CPUID_BITS, "aarch64": HWCAP_BITS}.get(architecture, {})

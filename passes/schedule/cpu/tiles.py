@@ -106,7 +106,7 @@ def choose_tile(rows: Size, columns: Size, lanes: int, target: Target, schedule:
 
 
 @dataclass(frozen=True)
-class _Roles:
+class Roles:
     """The loops of a tiled nest."""
 
     outer: list[Variable]
@@ -129,7 +129,8 @@ def _repeats_neighbours(load: Load, column: Variable, lanes: int) -> bool:
     return is_near and sizes.slope(offset, column) is None
 
 
-def _assign_roles(schedule: Recorder, column: Variable, target: Target) -> _Roles:
+def assign_roles(schedule: Recorder, column: Variable, target: Target) -> Roles:
+    """Splits and fuses a nest's loops until they are rows, columns, reductions and outer loops."""
     nest = schedule.plan.nests[0]
     if any(_repeats_neighbours(x, column, lanes_for(nest, target)) for x in nest.term_loads):
         schedule.linearize(column)  # a shuffle then fills whole vectors
@@ -170,7 +171,7 @@ def _assign_roles(schedule: Recorder, column: Variable, target: Target) -> _Role
         and x.source in plan.operands
         and x in schedule.plan.cacheable_loads(x.source)
     ]
-    return _Roles(outer, row, column, reductions, packed, panels, streams)
+    return Roles(outer, row, column, reductions, packed, panels, streams)
 
 
 def _costs_more_to_find(schedule: Recorder, row: Variable) -> bool:
@@ -217,7 +218,7 @@ def _can_pack(schedule: Recorder, operand: SSAValue) -> bool:
 @dataclass(frozen=True)
 class _Tiler:
     schedule: Recorder
-    roles: _Roles
+    roles: Roles
     target: Target
     knobs: Knobs
 
@@ -496,7 +497,7 @@ class _Tiler:
 def schedule_tiles(
     schedule: Recorder, column: Variable, target: Target, knobs: Knobs
 ) -> tuple[Variant, ...]:
-    tiler = _Tiler(schedule, _assign_roles(schedule, column, target), target, knobs)
+    tiler = _Tiler(schedule, assign_roles(schedule, column, target), target, knobs)
     return schedule.variants(tiler.options())
 
 
@@ -504,7 +505,7 @@ def tiles_within_a_task(
     schedule: Recorder, column: Variable, target: Target, knobs: Knobs
 ) -> Sequence[Step]:
     """Tiles a stage of a chain, in one arrangement for all sizes, since its rows are few."""
-    tiler = _Tiler(schedule, _assign_roles(schedule, column, target), target, knobs)
+    tiler = _Tiler(schedule, assign_roles(schedule, column, target), target, knobs)
     schedule, roles = tiler.arrange(tiler.tile, copied=not tiler.reads_in_order), tiler.roles
     moved = {name for load in roles.panels for name in load.variables}
     sharing = [name for name in roles.outer if name not in moved and schedule.extent(name) != 1]

@@ -45,6 +45,10 @@ class NestLowering:
         """The copies to build of a reduction's loops, each in the branch for the sizes it suits."""
         return [(scope, loops)]
 
+    def accumulate(self, scope: Scope, loops: Sequence[Loop]) -> Load | None:
+        """Builds a reduction with no loops, and returns its partial results, or else None."""
+        return None
+
     def total(
         self, scope: Scope, partial: Load, loops: Sequence[Loop], combiner: Primitive
     ) -> Expr:
@@ -64,6 +68,13 @@ class NestLowering:
         loops = moving_loops(load, inner)
         copy = scope.allocate(load.dtype, loops)
         copy_elements(scope, loops, load, copy)
+        return copy
+
+    def cache_factor(self, scope: Scope, factor: Expr, inner: Sequence[Loop]) -> Load:
+        """As `cache`, for a whole factor of a product."""
+        loops = moving_loops(factor, inner)
+        copy = scope.allocate(factor.dtype, loops)
+        copy_elements(scope, loops, factor, copy)
         return copy
 
     def prefetch(self, scope: Scope, request: Prefetch, inner: Sequence[Loop]) -> None:

@@ -45,7 +45,7 @@ from ..planning.plan import Loop, Nest, Plan, Reduction, memory_order
 from ..planning.triangles import Triangle
 from .interface import NestLowering
 from .loops import EmitBody, Scope, run_loops, starting_at
-from .operands import copy_elements, moving_loops, pack_operand
+from .operands import pack_operand
 from .sums import Carries, SumBlocks, nested_in_blocks
 from .tensorize import TileCall
 
@@ -95,7 +95,9 @@ class _NestBuilder:
             scope.store(nest.store, scope.reading(value, [partial]), scope.masks)
 
         def reduce(scope: Scope, rest: Sequence[Loop]) -> None:
-            partial = self._accumulate(scope, rest, reduction)
+            partial = self.lowering.accumulate(scope, rest) or self._accumulate(
+                scope, rest, reduction
+            )
             total = self.lowering.total(scope, partial, rest, reduction.combiner)
             spatial = [each for each in rest if not each.reduces]
             run_loops(replace(scope, compact=True), spatial, lambda s: finish(s, partial, total))
@@ -328,8 +330,7 @@ class _NestBuilder:
         for cache in self.plan.caches:
             if cache.loop == place and cache.holds_factor and self.nest.reduction:
                 if factor := self.nest.reduction.factor_of(cache.operand):
-                    copy = scope.allocate(factor.dtype, moving := moving_loops(factor, inner))
-                    copy_elements(scope, moving, factor, copy)
+                    copy = self.lowering.cache_factor(scope, factor, inner)
                     scope = replace(scope, cached={**scope.cached, factor: copy})
         for request in self.plan.prefetches:
             if request.loop == place:

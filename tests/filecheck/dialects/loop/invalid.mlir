@@ -186,7 +186,7 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
 
 loop.func @f(%x: !loop.buffer<f32[N]>) {
   %v = loop.load %x[0] : f32
-  // expected-error @+1 {{'extsi' takes an integer to a wider one, not f32 -> i64}}
+  // expected-error @+1 {{'extsi' takes an integer to a wider one, or i4 to i32, not f32 -> i64}}
   %b = loop.convert extsi %v : i64
 }
 
@@ -226,4 +226,18 @@ loop.func @f(%x: !loop.buffer<f32[N]>) {
 loop.func @f(%a: i64) {
   // expected-error @+1 {{loop.dot: 'dot' takes i32}}
   %c = loop.dot %a, %a, %a : i64
+}
+
+// -----
+
+loop.func @f(%a: !loop.buffer<i32[S, 32, 16]>, %b: !loop.buffer<i32[S, 16, 8]>, %c: !loop.buffer<i32[32, 8]>) {
+  // expected-error @+1 {{loop.multiply_tiles: it takes i32[S, 32, 16], i32[S, 16, 8], f32[32, 8]}}
+  loop.multiply_tiles bf16_bf16 %a, %b into %c rows 32
+}
+
+// -----
+
+loop.func @f(%x: f16) {
+  // expected-error @+1 {{'extf' takes f32 to f64, or f16 to f32, bf16 to f32, not f16 -> f64}}
+  %y = loop.convert extf %x : f64
 }

@@ -125,3 +125,33 @@ loop.func @f(%x: !loop.buffer<f32[8, N]>, %y: !loop.buffer<f32[8, N]>) {
     }
   }
 }
+
+// -----
+
+loop.func @f(%a: !loop.buffer<i32[16, 32]>, %b: !loop.buffer<i32[32, 8]>, %c: !loop.buffer<i32[16, 8]>) {
+  // expected-error @+1 {{multiply_tiles(): each factor must be packed, or else be stored by cache_factor}}
+  loop.group schedule [split(#k, 16), reorder(#k.o, #i, #k.i, #j), multiply_tiles()] {
+    loop.compute %c[#i, #j] {
+      %sum = loop.reduce addi [#k < 32] : i32 {
+        %x = loop.load %a[#i, #k] : i32
+        %y = loop.load %b[#k, #j] : i32
+        %zero = arith.constant 0 : i32
+        %term = loop.dot %x, %y, %zero : i32
+        loop.yield %term : i32
+      }
+      loop.yield %sum : i32
+    }
+  }
+}
+
+// -----
+
+loop.func @f(%y: !loop.buffer<f32[N]>) {
+  // expected-error @+1 {{multiply_tiles(): it takes one stage, which sums loop.dot}}
+  loop.group schedule [multiply_tiles()] {
+    loop.compute %y[#i] {
+      %one = arith.constant 1.0 : f32
+      loop.yield %one : f32
+    }
+  }
+}

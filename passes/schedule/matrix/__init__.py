@@ -1,0 +1,1 @@
+"""Schedules for a CPU's matrix unit, which multiplies tiles of narrow numbers."""
