@@ -26,16 +26,21 @@ class Model:
     has_length: bool
 
     def path(self) -> Path:
-        root = os.environ.get("LAMINA_MODEL_DIR") or platformdirs.user_cache_dir("lamina-models")
-        folder = Path(root) / self.name
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                draft = Path(scratch) / self.name
-                draft.mkdir()
-                self.write(draft / "model.onnx")
-                draft.rename(folder)
-        return folder / "model.onnx"
+        return cached(self.name, "model.onnx", self.write)
+
+
+def cached(name: str, file: str, write: Callable[[Path], None]) -> Path:
+    """A file in a folder of the cache. If the folder is missing, `write` makes the file first."""
+    root = os.environ.get("LAMINA_MODEL_DIR") or platformdirs.user_cache_dir("lamina-models")
+    folder = Path(root) / name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch) / name
+            draft.mkdir()
+            write(draft / file)
+            draft.rename(folder)
+    return folder / file
 
 
 def export(network: Any, inputs: Inputs, axes: dict[int, str], path: Path) -> None:

@@ -8,6 +8,7 @@ from breadth import applications, families, quantized, symbolic_images
 from compile_time import cold_compiles, other_weights
 from cores import cores
 from exported import exported
+from generation import generation
 from growth import growth
 from hand_written import hand_written
 from inference import agreement, latency, symbolic
@@ -35,6 +36,7 @@ SECTIONS = {
     "images": symbolic_images,
     "quantized": quantized,
     "published": published,
+    "generation": generation,
     "jax": jax_programs,
     "symbolic": symbolic,
     "cores": cores,
