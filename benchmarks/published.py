@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from applications import LSTM, PIPER
@@ -49,7 +50,8 @@ def _in_4_bits(form: str, path: Path) -> None:
         source, block_size=32, is_symmetric=True, quant_format=QuantFormat[form]
     )
     quantizer.process()
-    quantizer.model.save_model_to_file(str(path))
+    quantized: Any = quantizer.model
+    quantized.save_model_to_file(str(path))
 
 
 def _quantized_lstm(path: Path) -> None:

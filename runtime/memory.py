@@ -165,7 +165,7 @@ class LendingWorkspaces(Workspaces):
         workspace.blocks = {}
         return workspace
 
-    def give_back(self, workspace: _Lender) -> None:
+    def give_back(self, workspace: Any) -> None:
         if workspace.largest_miss[0] >= _LEAST_LENT:
             workspace.fit_blocks(shrink=False)
         self._idle.append(workspace)

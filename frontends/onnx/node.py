@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...lang.measure import measure
 from ...lang.tensor import Tensor, value_of
@@ -224,13 +224,14 @@ def measured(known: Sequence[Any], values: Tensor, *, signed: bool = False) -> l
 
 
 Converter = Callable[[Node], "Tensor | Sequence[Any]"]
+C = TypeVar("C", bound=Converter)
 
 
 class Table(dict[str, Converter]):
     """`@table.converts("Add")` registers a converter under one or more node types."""
 
-    def converts(self, *kinds: str) -> Callable[[Converter], Converter]:
-        def register(converter: Converter) -> Converter:
+    def converts(self, *kinds: str) -> Callable[[C], C]:
+        def register(converter: C) -> C:
             self.update(dict.fromkeys(kinds, converter))
             return converter
 

@@ -76,9 +76,10 @@ def product_in_blocks(node: Node, a: Tensor, *, transposed: bool = False) -> Ten
     block, axis = source.attribute("block_size", 0), source.attribute("axis", 1) % 2
     if not block or axis != transposed:
         return None
-    given = source[0], source[1], unless_zero(source.optional(2))
-    weight, scales, zeros = (x if x is None or transposed else x.T for x in given)
-    return ops.matmul_blocks(a, weight, scales, 0 if zeros is None else zeros, block)
+    zeros = unless_zero(source.optional(2))
+    weight, scales = (x if transposed else x.T for x in (source[0], source[1]))
+    zeros = 0 if zeros is None else zeros if transposed else zeros.T
+    return ops.matmul_blocks(a, weight, scales, zeros, block)
 
 
 def _requantized(x: Tensor, node: Node, position: int, dtype: DType) -> Tensor:
