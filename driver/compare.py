@@ -44,6 +44,9 @@ def compare(
     """
     backends, extensions = list(backends), list(extensions)
     module = load_source(source, None, Toolchain((), extensions))
+    entry = entry_function(module)
+    if entry.seed and entry.seed.data in entry.input_names[len(inputs) :]:
+        named.setdefault(entry.seed.data, 0)  # both runs must draw the same numbers
 
     def results(module: ModuleOp, **options: Any) -> list[np.ndarray]:
         arrays = [

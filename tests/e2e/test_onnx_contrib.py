@@ -62,6 +62,32 @@ def test_activations():
     net.check({"N": 3})
 
 
+def test_float16_is_rounded_only_at_the_results():
+    def network(dtype):
+        def weight(*shape):
+            return floats(*shape, dtype=np.float16).astype(dtype)
+
+        net = Net()
+        ids = net.input("ids", [1, 5], np.int32)
+        given = ids, None, weight(8, 32), weight(5, 32), None, weight(32), weight(32)
+        x, _ = net.node(MS + "EmbedLayerNormalization", *given, outputs=2)
+        options = {"K": 32, "N": 32, "block_size": 16}
+        y = net.node(MS + "MatMulNBits", x, integers(32, 2, 8), weight(64), **options)
+        y = net.node(MS + "BiasGelu", y, weight(32))
+        rows = net.node(MS + "GatherBlockQuantized", integers(8, 16), ids, weight(8, 1))
+        result, _, _, total = net.node(
+            MS + "SkipLayerNormalization", y, rows, weight(32), outputs=4
+        )
+        net.outputs += [result, total]
+        return net
+
+    feed = {"ids": np.int32([[0, 7, 3, 3, 1]])}
+    actual = lm.compile(network(np.float16).model())(**feed)
+    for ours, exact in zip(actual, network(np.float32).expected(feed), strict=True):
+        assert ours.dtype == np.float16
+        np.testing.assert_allclose(ours, exact, rtol=2**-11, atol=1e-5)
+
+
 def test_fused_products():
     net = Net()
     a, b, matrix = net.input("a", [4, 4, 4]), net.input("b", [4, 4, 4]), net.input("m", ["M", 4])

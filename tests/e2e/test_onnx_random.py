@@ -60,6 +60,7 @@ NOISE = """(float[N] x) => (float[N] a, float[N] b, float[3] fixed) {
 def test_the_numbers_follow_from_the_seed_and_the_position(tmp_path):
     program, x = lm.compile(parsed(NOISE), threads=2), np.zeros(100_000, np.float32)
     a, b, fixed = program(x, seed=7)
+    assert program.run({"x": x[:3]}, seed=7)["a"].tolist() == a[:3].tolist()
     assert len({*a[:50], *b[:50]}) == 100
     program.save(tmp_path / "noise.lam")
     (tmp_path / "noise.mlir").write_text(program.ir("graph"))
@@ -105,6 +106,11 @@ def test_each_turn_of_each_loop_and_each_call_of_a_function_draws_its_own():
     <domain: "local", opset_import: ["": 21]> Noise (x) => (y) { y = RandomUniformLike(x) }"""
     results = lm.compile(parsed(text))(np.zeros(3, np.float32))
     assert len({number for each in results for number in each.ravel()}) == 30
+
+
+def test_a_comparison_draws_the_same_numbers_on_both_sides():
+    text = "(float[2] x) => (float[2] y) { r = RandomUniformLike(x) y = Add(r, x) }"
+    lm.compare(parsed(text), np.zeros(2, np.float32), backends=["c"])
 
 
 def test_dropout_needs_a_seed_only_if_it_may_train():
