@@ -119,12 +119,12 @@ def test_products_that_give_floats():
     net.check({"M": 3})
 
 
-@pytest.mark.parametrize("columns", [(), (32,)])
-def test_a_dynamically_quantized_lstm(columns):
+def test_a_dynamically_quantized_lstm():
+    """One weight has a scale for each column, and the other one for each direction."""
     net = Net()
     weights = (integers(2, depth, 32, dtype=np.int8) // 2 for depth in (5, 8))
-    pair = abs(floats(2, *columns)) / 100, np.zeros((2, *columns), np.int8)
-    given = net.input("x", ["T", 1, 5]), *weights, floats(2, 64), *[None] * 4, *pair, *pair
+    first, second = ((abs(floats(*x)) / 100, np.zeros(x, np.int8)) for x in ((2, 32), (2,)))
+    given = net.input("x", ["T", 1, 5]), *weights, floats(2, 64), *[None] * 4, *first, *second
     net.output(
         MS + "DynamicQuantizeLSTM", *given, hidden_size=8, direction="bidirectional", outputs=3
     )

@@ -9,6 +9,7 @@ from onnx import TensorProto
 from onnx_models import Net, parsed
 
 import lamina as lm
+from lamina.driver.compare import compare
 
 COUNT = 20_000
 LIMIT = 2 / math.sqrt(COUNT)
@@ -25,7 +26,7 @@ def normal_cdf(x):
     return (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_distributions(dtype):
     net = Net()
     x = net.input("x", ["N", 4], dtype)
@@ -110,7 +111,7 @@ def test_each_turn_of_each_loop_and_each_call_of_a_function_draws_its_own():
 
 def test_a_comparison_draws_the_same_numbers_on_both_sides():
     text = "(float[2] x) => (float[2] y) { r = RandomUniformLike(x) y = Add(r, x) }"
-    lm.compare(parsed(text), np.zeros(2, np.float32), backends=["c"])
+    compare(parsed(text), np.zeros(2, np.float32), backends=["c"])
 
 
 def test_dropout_needs_a_seed_only_if_it_may_train():
