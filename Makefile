@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test conformance array-api jax-harnesses fuzz lint bench wheels cuda clean
+.PHONY: demo docs test conformance array-api instructions jax-harnesses fuzz lint bench wheels cuda clean
 
 demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
@@ -18,6 +18,10 @@ conformance: .venv/.dev
 # Each function of the array API standard for each of its dtypes, beside array-api-strict.
 array-api: .venv/.dev
 	LAMINA_EVERY_DTYPE=1 $(BIN)/pytest tests/e2e/test_array_api.py -n auto
+
+# The instructions that this CPU may lack, under qemu and an emulator of AMX. `make test` runs a slice.
+instructions: .venv/.dev
+	LAMINA_EVERY_INSTRUCTION=1 LAMINA_FUZZ=50 $(BIN)/pytest tests -n auto -k 'matrix_units or neon or older_cpus'
 
 # JAX's own cases for its primitives, beside XLA. For some: make jax-harnesses ARGS='gather --sample 5'
 jax-harnesses: .venv/.dev

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from c_programs import MACHINES
+from c_programs import MACHINES, thorough
 from graphs import K, M, N, as_graph
 from numpy.testing import assert_array_equal
 
@@ -51,6 +51,7 @@ def integers(shape, dtype):
     return values
 
 
+@thorough
 def test_a_kernels_own_loops_use_sdot(tmp_path):
     @lm.kernel
     def product(a: i8[M, K], b: i8[K, N]) -> i32[M, N]:
@@ -65,7 +66,10 @@ def test_a_kernels_own_loops_use_sdot(tmp_path):
 
 @pytest.mark.parametrize(
     ("cpu", "instructions", "file"),
-    [("cortex-a76", ["udot"], "f.s"), ("neoverse-v1", ["udot", "usdot"], "f.o")],
+    [
+        ("cortex-a76", ["udot", "sdot"], "f.s"),
+        pytest.param("neoverse-v1", ["usdot"], "f.o", marks=thorough),
+    ],
 )
 def test_bytes_of_either_sign_with_a_zero_point(cpu, instructions, file, tmp_path):
     x, weights = integers((11, 48), u8), [integers((21, 48), each).T for each in (u8, i8)]
@@ -77,6 +81,7 @@ def test_bytes_of_either_sign_with_a_zero_point(cpu, instructions, file, tmp_pat
     check(tmp_path, source, cpu, instructions, [11], [x], expected, file)
 
 
+@thorough
 def test_bfloat16_products(tmp_path):
     """Whole numbers that bfloat16 holds, so every sum is exact."""
     x, weight = np.float32(integers((11, 45), i8)), np.float32(integers((45, 21), i8))
@@ -94,6 +99,7 @@ def test_bfloat16_products(tmp_path):
     )
 
 
+@thorough
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_every_float16_widens_and_every_tie_rounds_to_even(tmp_path):
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)

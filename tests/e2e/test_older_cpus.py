@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from c_programs import HOST, MACHINES, Machine
+from c_programs import HOST, MACHINES, Machine, thorough
 from graphs import N, as_graph
 
 import lamina as lm
@@ -44,11 +44,11 @@ def check_export(folder, target, machine, suits):
 @pytest.mark.parametrize(
     ("cpu", "emulated", "suits"),
     [
-        ("x86-64-v2", "qemu64", False),
-        ("haswell", "Nehalem", False),
+        pytest.param("x86-64-v2", "qemu64", False, marks=thorough),
+        pytest.param("haswell", "Nehalem", False, marks=thorough),
         ("haswell", "Haswell,-xsave", False),
         ("haswell", "Haswell", True),
-        ("sapphirerapids", "Haswell", False),
+        pytest.param("sapphirerapids", "Haswell", False, marks=thorough),
     ],
 )
 def test_an_export_for_x86(cpu, emulated, suits, tmp_path):
@@ -65,9 +65,9 @@ def test_an_export_for_this_machine(tmp_path):
     ("cpu", "emulated", "suits"),
     [
         ("cortex-a76", "cortex-a72", False),
-        ("cortex-a76", "cortex-a76", True),
-        ("neoverse-v1", "cortex-a76", False),
-        ("neoverse-v1", "max", True),
+        pytest.param("cortex-a76", "cortex-a76", True, marks=thorough),
+        pytest.param("neoverse-v1", "cortex-a76", False, marks=thorough),
+        pytest.param("neoverse-v1", "max", True, marks=thorough),
     ],
 )
 def test_an_export_for_aarch64(cpu, emulated, suits, tmp_path):
@@ -86,6 +86,7 @@ for path in sys.argv[1:]:
 """
 
 
+@thorough
 @on_x86
 def test_saved_programs(tmp_path):
     cpus = ("x86-64-v2", "haswell", "znver4")

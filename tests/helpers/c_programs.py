@@ -1,5 +1,6 @@
 """Builds C programs around exports, and runs them here or under qemu."""
 
+import os
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -32,6 +33,9 @@ class Machine:
         return subprocess.check_output([*wrapper, *self.emulator, "./main"], cwd=folder, text=True)
 
 
+thorough = pytest.mark.skipif(
+    not os.environ.get("LAMINA_EVERY_INSTRUCTION"), reason="make instructions runs it"
+)
 HOST = Machine()
 AVX2 = Machine("x86_64-linux-gnu:haswell")
 MACHINES = {
