@@ -165,7 +165,7 @@ class Kernels:
         with self._kernel([tiles], block, stage) as (name, schedule):
             tile = choose_tile(BLOCK_TILES, sides[1], self.lanes, self.target, schedule)
             knobs, column = Knobs(rows=tile.rows, vectors=tile.vectors), stage.axes[-1].variable
-            schedule.replay(tiles_within_a_task(schedule.copy(), column, self.target, knobs).steps)
+            schedule.replay(tiles_within_a_task(schedule.copy(), column, self.target, knobs))
         return name
 
     def _whole_tile(self, schedule: Recorder) -> Variable:
