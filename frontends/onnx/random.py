@@ -20,15 +20,23 @@ from .node import Node, Table
 table = Table()
 
 
+def _hashed(*parts: object) -> Tensor:
+    digest = hashlib.sha256(repr(parts).encode()).digest()
+    return ops.asarray(np.array(int.from_bytes(digest[:8], "little"), np.uint64))
+
+
 def _key(node: Node) -> Tensor:
-    """From the node's seed or else the call's, the node's place in the model, and its steps."""
+    """From the node's seed or else the call's, the node's place in the model, and its steps.
+
+    Threefry's numbers are independent for any two keys, so the keys need only differ.
+    """
     model, own = node.scope.model, node.attribute("seed", None)
-    place = repr((own, [[*each.output] for each in model.converting])).encode()
-    key = ops.asarray(np.frombuffer(hashlib.sha256(place).digest()[:8], "<u8").reshape(()))
+    key = _hashed(own, *([*each.output] for each in model.converting))
     if own is None:
-        key = ops.threefry(model.questions.seed(), key)
-    for step in enclosing_steps():
-        key = ops.threefry(key, ops.asarray(np.array(sizes.variable(step), object)))
+        key = key ^ model.questions.seed()
+    for depth, step in enumerate(enclosing_steps()):
+        number = ops.asarray(np.array(sizes.variable(step), object)).astype(DType.u64)
+        key = key + number * (_hashed(depth) | 1)
     return key
 
 

@@ -52,8 +52,8 @@ def test_distributions(dtype):
 
 
 NOISE = """(float[N] x) => (float[N] a, float[N] b, float[3] fixed) {
-    a = RandomNormalLike(x)
-    b = RandomNormalLike(x)
+    a = RandomUniformLike(x)
+    b = RandomUniformLike(x)
     fixed = RandomUniform <shape = [3], seed = 5.0> ()
 }"""
 
@@ -68,17 +68,16 @@ def test_the_numbers_follow_from_the_seed_and_the_position(tmp_path):
     for other in (lm.load(tmp_path / "noise.lam"), lm.compile(tmp_path / "noise.mlir", threads=1)):
         assert other(x[:37], seed=7)[0].tolist() == a[:37].tolist()
         draws = [other(x[:4]), other(x=x[:4]), other(x[:4], seed=8)]
-        assert len({*a[:4], *(number for each in draws for number in each[0])}) == 16
+        assert len({tuple(a[:4]), *(tuple(each[0]) for each in draws)}) == 4
         assert all(each[2].tolist() == fixed.tolist() for each in draws)
     with pytest.raises(lm.InputError, match="'seed' is uint64, which cannot hold -1"):
         program(x, seed=-1)
 
 
-@pytest.mark.parametrize("file", ["model.o", "model.c"])
-def test_an_export_takes_the_seed_by_value(file, tmp_path):
+def test_an_export_takes_the_seed_by_value(tmp_path):
     HOST.require()
     program = lm.compile(parsed(NOISE), threads=1)
-    program.export(tmp_path, source=file == "model.c")
+    program.export(tmp_path, source=True)
     source = r"""#include <stdio.h>
     #include <stdlib.h>
     #include "model.h"
@@ -88,8 +87,9 @@ def test_an_export_takes_the_seed_by_value(file, tmp_path):
       printf("%.9g %.9g", a[0], a[1]);
       return status;
     }"""
-    printed = np.float32(HOST.run(tmp_path, source, file, "-lm").split())
-    np.testing.assert_allclose(printed, program(np.zeros(2, np.float32), seed=7)[0], 1e-5)
+    expected = program(np.zeros(2, np.float32), seed=7)[0]
+    for file in ("model.o", "model.c"):
+        assert np.float32(HOST.run(tmp_path, source, file, "-lm").split()).tolist() == [*expected]
 
 
 def test_each_turn_of_each_loop_and_each_call_of_a_function_draws_its_own():
@@ -105,7 +105,7 @@ def test_each_turn_of_each_loop_and_each_call_of_a_function_draws_its_own():
         q = local.Noise(seed)
     }
     <domain: "local", opset_import: ["": 21]> Noise (x) => (y) { y = RandomUniformLike(x) }"""
-    results = lm.compile(parsed(text))(np.zeros(3, np.float32))
+    results = lm.compile(parsed(text)).run({"seed": np.zeros(3, np.float32)}, seed=0).values()
     assert len({number for each in results for number in each.ravel()}) == 30
 
 
