@@ -120,7 +120,9 @@ def _prefetch_masked(schedule: Recorder, loop: Variable, lane: Variable) -> None
     """Prefetches what a select reads. That becomes a masked load, which stalls if it misses."""
     nest, *others = schedule.plan.nests
     match nest.value:
-        case Apply(primitive=primitives.SELECT, arguments=(test, *arms)) if not others:
+        case Apply(primitive=primitives.SELECT, arguments=(test, *arms)) if (
+            not others and lane in test.variables
+        ):
             for load in dict.fromkeys(x for x in arms if isinstance(x, Load) and not x.operands):
                 steps = [sizes.slope(offset_of(load), name) for name in (lane, loop)]
                 is_stream = steps == [1, schedule.extent(lane)] and load not in find(test, Load)
