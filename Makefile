@@ -79,8 +79,11 @@ $(BIN)/python:
 	touch $@
 
 # OpenVINO comes without its telemetry package. IREE is optional: it has no wheel for some platforms.
+# llama.cpp is built here, for this CPU's instructions.
 .venv/.bench: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[bench]'
 	$(BIN)/python -m pip install -q --no-deps openvino
+	CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' $(BIN)/python -m pip install -q \
+		--no-binary llama-cpp-python llama-cpp-python
 	-$(BIN)/python -m pip install -q -e '.[iree]'
 	touch $@

@@ -1,4 +1,4 @@
-"""Generates text with SmolLM2, one token at a time, with a key-value cache.
+"""Generates text with a PyTorch model, SmolLM2, whose key-value cache a session keeps.
 
 One program serves the prompt and every later step. It needs `lamina[torch]` and `transformers`.
 """
@@ -42,12 +42,14 @@ class Step(torch.nn.Module):
 
 def main(question="What is the capital of France?"):
     step, tokenizer = Step(), AutoTokenizer.from_pretrained(NAME)
-    program = lm.compile(step.exported())
+    model = step.exported()
+    pairs = zip(model.graph.input[1:], model.graph.output[1:], strict=True)
+    session = lm.compile(model, state={old.name: new.name for old, new in pairs}).session()
     chat = [{"role": "user", "content": question}]
     ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
-    cache, answer, start = step.cache(0), [], time.perf_counter()
+    answer, start = [], time.perf_counter()
     while len(answer) < 100 and answer[-1:] != [tokenizer.eos_token_id]:
-        logits, *cache = program(np.array([answer[-1:] or ids]), *cache)
+        logits = session(np.array([answer[-1:] or ids]))
         answer.append(int(logits.argmax()))
     print(tokenizer.decode(answer, skip_special_tokens=True))
     print(f"{len(answer) / (time.perf_counter() - start):.0f} tokens a second")

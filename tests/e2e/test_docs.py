@@ -19,7 +19,7 @@ from lamina.ops.library import LIBRARY
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-DOWNLOADS = {"embed_sentences.py", "generate_text.py", "speak.py"}
+DOWNLOADS = {"chat.py", "embed_sentences.py", "generate_text.py", "speak.py"}
 
 
 @pytest.mark.parametrize(
