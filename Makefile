@@ -21,7 +21,8 @@ array-api: .venv/.dev
 
 # The instructions that this CPU may lack, under qemu and an emulator of AMX. `make test` runs a slice.
 instructions: .venv/.dev
-	LAMINA_EVERY_INSTRUCTION=1 LAMINA_FUZZ=50 $(BIN)/pytest tests -n auto -k 'matrix_units or neon or older_cpus'
+	LAMINA_EVERY_INSTRUCTION=1 LAMINA_FUZZ=50 $(BIN)/pytest tests -n auto \
+		-k 'matrix_units or neon or older_cpus or halves or nibbles'
 
 # JAX's own cases for its primitives, beside XLA. For some: make jax-harnesses ARGS='gather --sample 5'
 jax-harnesses: .venv/.dev

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 
 from ..lang.scalar import promote
 from ..lang.tensor import DEVICE, Tensor, check_device
@@ -94,8 +93,8 @@ def iinfo(type: Tensor | DType, /) -> IntegerLimits:
     """The limits of a dtype of integers."""
     if (dtype := _dtype_of(type)).kind not in "iu":
         raise CompileError(f"iinfo takes integers, not {dtype}")
-    info = np.iinfo(dtype.numpy)
-    return IntegerLimits(dtype.bits, info.max, info.min, dtype)
+    lowest, highest = dtype.limits
+    return IntegerLimits(dtype.bits, highest, lowest, dtype)
 
 
 class NamespaceInfo:

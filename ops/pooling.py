@@ -7,8 +7,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..lang.compute import compute, reduce
 from ..lang.operator import operator
 from ..lang.scalar import Scalar, as_scalar, multiply, where
@@ -85,7 +83,7 @@ def max_pool(
 ) -> Tensor:
     """The largest element of each window. `ceil_mode` keeps a last window that is partial."""
     windows = _pooling_windows(x, kernel_size, stride, padding, dilation)
-    lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype.numpy).min)
+    lowest = -math.inf if x.dtype.kind == "f" else x.dtype.limits[0]
     return _pool("max", x, windows, ceil_mode, lowest)
 
 

@@ -355,8 +355,7 @@ def _rounded_to(x: Tensor, dtype: DType) -> Tensor:
         return as_dtype(x, dtype)
     if dtype is DType.bool:
         return rint(x) > 0
-    limits = np.iinfo(dtype.numpy)
-    return clip(rint(x), float(limits.min), float(limits.max)).astype(dtype)
+    return clip(rint(x), *map(float, dtype.limits)).astype(dtype)
 
 
 @library_function

@@ -70,6 +70,8 @@ def as_array(value: Any, parameter: Parameter) -> np.ndarray:
     elif isinstance(value, bool | int | float) and np.result_type(dtype, value) == dtype:
         try:
             array = np.array(value, dtype)
+            if spec.dtype.is_nibble and array.item() != value:  # which ml_dtypes lets wrap
+                raise OverflowError
         except OverflowError:
             raise InputError(f"input {name!r} is {dtype}, which cannot hold {value}") from None
     elif hasattr(value, "__dlpack__"):

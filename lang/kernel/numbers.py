@@ -144,13 +144,13 @@ def checked_cast(emitter: Emitter, value: Any, dtype: DType) -> Any:
     """A weak integer as a value of this dtype. As in NumPy, it is an error if it does not fit."""
     if dtype.kind not in "iu" or _dtype(value) in (dtype, DType.bool):
         return value
-    scalar, limits = as_scalar(value), np.iinfo(dtype.numpy)
+    scalar, (lowest, highest) = as_scalar(value), dtype.limits
     if (constant := value if isinstance(value, int) else scalar.constant) is not None:
-        if not limits.min <= constant <= limits.max:
+        if not lowest <= constant <= highest:
             raise CompileError(f"{constant} does not fit in {dtype}")
         return constant
     if dtype.bits < 64:  # at 64 bits it wraps, as it does among its own kind
-        test = (scalar >= limits.min) & (scalar <= limits.max)
+        test = (scalar >= lowest) & (scalar <= highest)
         emitter.check(test, f"an integer does not fit in {dtype}, which the value beside it has")
     return scalar.astype(dtype)
 
@@ -170,8 +170,8 @@ def _fits_all(scalar: Scalar, others: Sequence[Scalar]) -> bool:
     """False for a weak constant that a narrower integer among the others cannot hold."""
     if not scalar.weak or not isinstance(constant := scalar.size, int):
         return True
-    limits = (np.iinfo(x.dtype.numpy) for x in others if x.dtype.kind in "iu" and x.dtype.bits < 64)
-    return all(each.min <= constant <= each.max for each in limits)
+    limits = (x.dtype.limits for x in others if x.dtype.kind in "iu" and x.dtype.bits < 64)
+    return all(lowest <= constant <= highest for lowest, highest in limits)
 
 
 def _unknown(scalar: Scalar) -> Scalar:

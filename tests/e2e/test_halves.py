@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from c_programs import HOST
+from c_programs import HOST, thorough
 from graphs import K, M, N, as_graph, random_array
 
 import lamina as lm
@@ -119,7 +119,7 @@ def moves(x, at):
     return padded, x[:, ::2], x.T, ops.where(x > 0, x, x[:1]), ops.take(x, at, 1)
 
 
-@both
+@pytest.mark.parametrize("dtype", [f16, pytest.param(bf16, marks=thorough)], ids=str)
 def test_moves_keep_every_bit(dtype):
     x, at = every(dtype).reshape(-1, 32)[:, :29], np.int64([3, 0, 28] * 7)
     results = lm.compile(as_graph(moves, dtype[M, N], lm.i64[K]))(x, at)
@@ -165,10 +165,10 @@ def test_the_flushing_conversion_differs_only_in_subnormals():
     ("target", "instructions"),
     [
         ("x86_64-linux-gnu:x86-64-v3", ["vcvtph2ps", "vcvtps2ph"]),
-        ("aarch64-linux-gnu", ["fcvtl", "fcvtn"]),
+        pytest.param("aarch64-linux-gnu", ["fcvtl", "fcvtn"], marks=thorough),
         ("x86_64-linux-gnu", []),
-        ("armv7-linux-gnueabihf", []),
-        ("riscv64-linux-gnu", []),
+        pytest.param("armv7-linux-gnueabihf", [], marks=thorough),
+        pytest.param("riscv64-linux-gnu", [], marks=thorough),
     ],
 )
 def test_conversions_are_instructions_and_never_calls(target, instructions):

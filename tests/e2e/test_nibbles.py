@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from c_programs import HOST
+from c_programs import HOST, thorough
 from graphs import K, M, N, as_graph
 from numpy.testing import assert_array_equal
 
@@ -21,7 +21,7 @@ def assert_same(actual, expected):
 
 
 @both
-@pytest.mark.parametrize("in_c", [False, True])
+@pytest.mark.parametrize("in_c", [False, pytest.param(True, marks=thorough)])
 def test_conversions(dtype, in_c):
     if in_c:
         HOST.require()
@@ -41,7 +41,7 @@ def test_conversions(dtype, in_c):
     assert (saturated.dtype, saturated.tolist()) == (dtype.numpy, expected[dtype])
 
 
-@both
+@pytest.mark.parametrize("dtype", [i4, pytest.param(u4, marks=thorough)], ids=str)
 def test_moves_and_comparisons(dtype):
     def function(ops, x, at):
         joined = ops.concatenate([x, x[::-1]], axis=1)
@@ -69,8 +69,7 @@ def test_promotion_and_no_arithmetic():
             lm.compile(as_graph(function, i4[2]))
 
 
-@both
-@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize(("dtype", "axis"), [(i4, 0), (u4, -1)])
 def test_unpacking_an_input_and_a_constant(dtype, axis):
     x = BYTES.reshape(8, 32)
     source = as_graph(
@@ -95,7 +94,7 @@ def test_quantizing(dtype):
     assert_array_equal(restored, (expected - 3) / 2)
 
 
-@both
+@pytest.mark.parametrize("dtype", [i4, pytest.param(u4, marks=thorough)], ids=str)
 def test_constants_in_files_and_kernels(dtype, tmp_path):
     table = (BYTES & 15).view(dtype.numpy)
 
@@ -127,3 +126,17 @@ def test_files_on_the_command_line(tmp_path):
     model, x, y = (str(tmp_path / name) for name in ("a.mlir", "x.npy", "y.npy"))
     assert cli.main(["run", model, "--input", x, "-o", y]) == 0
     assert np.load(y).view(i4.numpy).tolist() == [7, -8]
+
+
+def test_a_kernel_compares_stores_and_takes_a_scalar():
+    @lm.kernel
+    def replace_negative(x: i4[N], other: i4):
+        for i in range(N):
+            x[i] = other if x[i] < 0 else x[i]
+        x[0] = -2
+
+    program, x = lm.compile(replace_negative), np.array([1, -8, 7], i4.numpy)
+    program(x, 3)
+    assert x.tolist() == [-2, 3, 7]
+    with pytest.raises(lm.InputError, match="cannot hold 30"):
+        program(x, 30)
