@@ -6,16 +6,17 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import starmap
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from . import sizes
 from .archive import aligned_empty
-from .dtypes import DType
+from .dtypes import MAX_RANK, DType
 from .sizes import Function, Size, Variable
-from .sizes.axes import Axis
-from .sizes.facts import Condition
+from .sizes.axes import Axis, inside
+from .sizes.facts import Condition, Facts
 
 _SIZE_FUNCTIONS = {
     Function.FLOORDIV: np.floor_divide,
@@ -44,10 +45,44 @@ class Grid:
             return np.zeros((), array.dtype) if fill is None else fill
         direct = tuple(x for x in indices if not isinstance(x, np.ndarray))
         values = self._window(array, direct) if len(direct) == len(indices) else None
+        if values is None and len(direct) == len(indices) and (found := self.divided_axis(direct)):
+            values = self._load_split(array, direct, *found)
         if values is None:
             given = (x if isinstance(x, np.ndarray) else self.size(x) for x in indices)
             values = array[tuple(x.clip(0, n - 1) for x, n in zip(given, array.shape, strict=True))]
         return values if fill is None else np.where(self.holds(guard), values, fill)
+
+    def divided_axis(self, indices: Iterable[Size]) -> tuple[Variable, int] | None:
+        """An axis that these sizes divide by a factor of its extent, as a reshape does."""
+        for call in (x for index in indices for x in sizes.calls(index) if x.function.divides):
+            name, divisor = sizes.as_variable(call.arguments[0]), call.arguments[1]
+            if (
+                name in self.extents
+                and isinstance(divisor, int)
+                and 1 < divisor < self.extents[name]
+            ):
+                if self.extents[name] % divisor == 0:
+                    return name, divisor
+        return None
+
+    def _load_split(
+        self, array: np.ndarray, indices: tuple[Size, ...], name: Variable, divisor: int
+    ) -> np.ndarray | None:
+        """Reads through strides, if cutting an axis in two makes the indices linear."""
+        axes, parts = (
+            [*starmap(Axis, self.extents.items())],
+            (name.suffixed("o"), name.suffixed("i")),
+        )
+        position = list(self.extents).index(name)
+        outer, inner = map(Axis, parts, (self.extents[name] // divisor, divisor))
+        axes[position : position + 1] = outer, inner
+        facts, values = inside(Facts(), axes), {name: outer.index * divisor + inner.index}
+        split = [facts.simplify(sizes.substitute(index, values)) for index in indices]
+        if len(axes) > MAX_RANK or not self.extents.keys().isdisjoint(parts):
+            return None
+        found = (grid := Grid(axes)).load(array, split, (), None)
+        found = np.broadcast_to(found, grid.shape(sizes.variables(*split).union(parts)))
+        return found.reshape(self.shape(sizes.variables(*indices)))
 
     def shape(self, names: Iterable[Variable]) -> tuple[int, ...]:
         names = set(names)

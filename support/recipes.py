@@ -6,6 +6,7 @@ code, or finds that some decision of the compiler would now go the other way.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -40,35 +41,51 @@ class Recipe:
         """The results, given how to `read` each input. None if a guard's outcome is another."""
         if not self.guards and not self.results:
             return []
+        guarded = [number for number, _ in self.guards]
+        listed = set[int]()
+        first, later = (self._in_order(wanted, listed) for wanted in (guarded, self.results))
+        uses = Counter([*guarded, *self.results])
+        uses.update(x for number in (*first, *later) for x in self._sources(number))
         started: dict[int, Future[Any]] = {}
 
-        def run(step: Step) -> Any:
+        def take(number: int) -> Future[Any]:
+            """A step's array, which is freed once its last reader has run."""
+            uses[number] -= 1
+            return started[number] if uses[number] else started.pop(number)
+
+        def run(step: Step, *sources: Future[Any]) -> Any:
             if step.function is None:
                 return read(*step.sources)
-            return step.function(*(started[source].result() for source in step.sources))
+            return step.function(*(source.result() for source in sources))
 
-        def start(wanted: Iterable[int]) -> None:
-            # In order, so that no step waits for one that has not begun.
-            for number in sorted(self._needed_by(wanted) - started.keys()):
-                started[number] = pool.submit(run, self.steps[number])
+        def start(numbers: Iterable[int]) -> None:
+            for number in numbers:
+                sources = map(take, self._sources(number))
+                started[number] = pool.submit(run, self.steps[number], *sources)
 
         pool = ThreadPoolExecutor(threads)  # NumPy and files release the GIL
         try:
-            start(number for number, _ in self.guards)
-            if any(outcome_of(started[n].result()) != seen for n, seen in self.guards):
+            start(first)
+            if any(outcome_of(take(n).result()) != seen for n, seen in self.guards):
                 return None
-            start(self.results)
+            start(later)
             return [started[number].result() for number in self.results]
         except LaminaError:  # a compile will report it, with its place
             return None
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _needed_by(self, wanted: Iterable[int]) -> set[int]:
-        found, pending = set[int](), list(wanted)
+    def _sources(self, number: int) -> tuple[int, ...]:
+        step = self.steps[number]
+        return step.sources if step.function else ()
+
+    def _in_order(self, wanted: Sequence[int], listed: set[int]) -> list[int]:
+        """The steps that these need, less those `listed`, each soon after its own sources."""
+        order, pending = list[int](), list(reversed(wanted))
         while pending:
-            if (number := pending.pop()) not in found:
-                found.add(number)
-                step = self.steps[number]
-                pending += step.sources if step.function else ()
-        return found
+            if missing := [x for x in self._sources(pending[-1]) if x not in listed]:
+                pending += missing
+            elif (number := pending.pop()) not in listed:
+                listed.add(number)
+                order.append(number)
+        return order

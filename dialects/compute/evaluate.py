@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -9,15 +10,30 @@ from typing import Any
 import numpy as np
 
 from ...support import sizes
-from ...support.archive import aligned
+from ...support.archive import aligned, aligned_empty
 from ...support.constants import Constant, derive, derive_later
 from ...support.errors import CompileError
 from ...support.grids import Grid, Rearrangement
+from ...support.sizes import Variable
 from ...support.sizes.axes import Axis
-from .expressions import Apply, Check, Expr, Given, Index, Literal, Load, Reduce, find, postorder
+from .expressions import (
+    Apply,
+    Check,
+    Expr,
+    Given,
+    Index,
+    Literal,
+    Load,
+    Reduce,
+    find,
+    postorder,
+    substitute,
+)
 from .stage import Stage
 
 _MAX_AXES = 32
+_SLAB_ELEMENTS = 1 << 18
+_MIN_UNROLLED, _MAX_UNROLLED = 1 << 14, 8
 
 
 def can_evaluate(stage: Stage) -> bool:
@@ -41,12 +57,52 @@ def evaluate(stage: Stage, arrays: Callable[[Any], np.ndarray]) -> np.ndarray:
     shape = tuple(sizes.evaluate(size, {}) for size in stage.spec.shape)
     if 0 in shape:
         return np.zeros(shape, stage.dtype.numpy)
+    if math.prod(shape) > 2 * _SLAB_ELEMENTS and not stage.is_view:
+        if shape[0] > 1 and stage.axes[0].variable in stage.body.variables:
+            return _in_slabs(stage, shape, arrays)
+    if math.prod(shape) >= _MIN_UNROLLED and not stage.is_view:
+        found = Grid(stage.axes).divided_axis(x for y in stage.loads for x in y.direct_indices)
+        if found and found[1] <= _MAX_UNROLLED:
+            return _in_turns(stage, shape, arrays, *found)
     inner = (axis for node in find(stage.body, Reduce) for axis in node.axes)
     grid = _Grid((*stage.axes, *inner), arrays)
     with np.errstate(all="ignore"):
         result = grid.evaluate(stage.body)
     result = result[(..., *[0] * (result.ndim - len(shape)))]
     return np.broadcast_to(result, shape).view(stage.dtype.numpy)
+
+
+def _in_slabs(
+    stage: Stage, shape: tuple[int, ...], arrays: Callable[[Any], np.ndarray]
+) -> np.ndarray:
+    """Evaluates a large stage a few rows at a time, so that its temporaries stay small."""
+    result, (first, *others) = aligned_empty(shape, stage.dtype.numpy), stage.axes
+    rows = max(_SLAB_ELEMENTS // math.prod(shape[1:]), 1)
+    for start in range(0, shape[0], rows):
+        slab = result[start : start + rows]
+        body = substitute(stage.body, {first.variable: first.index + start})
+        slab[...] = evaluate(
+            Stage(stage.dtype, (Axis(first.variable, len(slab)), *others), body), arrays
+        )
+    return result
+
+
+def _in_turns(
+    stage: Stage,
+    shape: tuple[int, ...],
+    arrays: Callable[[Any], np.ndarray],
+    name: Variable,
+    step: int,
+) -> np.ndarray:
+    """Evaluates every `step`-th element along an axis at once, as unpacking bits calls for."""
+    result, axes = aligned_empty(shape, stage.dtype.numpy), list(stage.axes)
+    position = [axis.variable for axis in axes].index(name)
+    axes[position] = Axis(name, shape[position] // step)
+    for start in range(step):
+        body = substitute(stage.body, {name: step * sizes.variable(name) + start})
+        part = (*[slice(None)] * position, slice(start, None, step))
+        result[part] = evaluate(Stage(stage.dtype, tuple(axes), body), arrays)
+    return result
 
 
 def fold(stage: Stage, constants: Callable[[Any], Constant], *, dense: bool = False) -> Constant:
@@ -62,7 +118,12 @@ def fold(stage: Stage, constants: Callable[[Any], Constant], *, dense: bool = Fa
     elif any(node.primitive.declaration for node in find(stage.body, Apply)):
         result = Constant.of(evaluate(stage, lambda x: constants(x).values))  # an author's code
     else:
-        result = derive(partial(_evaluate_on, stage.map_sources(stage.sources.index)), *sources)
+        function = partial(_evaluate_on, stage.map_sources(stage.sources.index))
+        # What is only a step towards a packed weight need not be held until then.
+        can_wait = (dense or stage.dtype.is_nibble) and not find(stage.body, Check)
+        result = (
+            derive_later(stage.spec, function, *sources) if can_wait else derive(function, *sources)
+        )
     assert result is not None
     return derive_later(stage.spec, aligned, result) if dense else result
 
