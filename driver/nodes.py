@@ -14,6 +14,7 @@ from ..dialects import graph, loop
 from ..dialects.compute.expressions import Apply, Expr, Reduce, postorder
 from ..dialects.functions import Call, Function, entry_function
 from ..dialects.locations import node_location, parts, place_of
+from ..dialects.primitives import DOTS
 from ..passes.calls.call_graph import CallGraph
 from ..passes.patterns import operator_name
 from ..passes.rewriting import ops_in
@@ -64,12 +65,12 @@ def entry_work(module: ModuleOp) -> list[EntryStep]:
 
 
 def _flops(root: Expr) -> Size:
-    """Any operation on floats counts as one."""
+    """Any operation on floats counts as one, and a dot of two pairs of them as three."""
     total: Size = 0
     for node in postorder(root, lambda node: isinstance(node, Reduce)):
         if isinstance(node, Reduce):
             steps = math.prod(axis.extent for axis in node.axes) if node.is_rectangular else 1
             total += steps * (_flops(node.body) + (node.dtype.kind == "f"))
         elif isinstance(node, Apply) and node.dtype.kind == "f":
-            total += 1
+            total += 3 if node.primitive in DOTS.values() else 1
     return total

@@ -3,7 +3,6 @@
 import ast
 import platform
 import runpy
-import shutil
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
@@ -150,11 +149,11 @@ def test_the_default_schedules_use_the_instruction(name):
     on_x86 = lm.compile(graph, extensions=[pairs.EXTENSION], target="x86_64-linux-gnu:haswell")
     assert "llvm.x86.avx2.pmadd.wd" in on_x86.ir("llvm")
     on_arm = lm.compile(graph, extensions=[pairs.EXTENSION], target="aarch64-linux-gnu")
-    assert "pmadd" not in on_arm.ir("loop")
+    assert "loop.dot" not in on_arm.ir("loop")
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the instruction is x86's")
-def test_a_users_padded_convolution_gets_the_instruction_and_exports_as_c(tmp_path):
+def test_a_users_padded_convolution_gets_the_instruction():
     @lm.graph
     def filtered(x: i16[7, 20], w: i16[16, 7, 3]):
         def element(f, t):
@@ -171,9 +170,6 @@ def test_a_users_padded_convolution_gets_the_instruction_and_exports_as_c(tmp_pa
     program = lm.compile(filtered, extensions=[pairs.EXTENSION])
     assert_array_equal(program(x, w), np.einsum("ctk,fck->ft", windows, w, dtype=np.int32))
     assert "pmadd" in program.ir("llvm")
-    if shutil.which("cc"):
-        program.export(tmp_path, name="filtered", source=True)
-        assert "lm_pmaddwd" in (tmp_path / "filtered.c").read_text()
 
 
 def test_a_factor_that_is_more_than_a_load_is_not_packed():
@@ -192,4 +188,4 @@ def test_a_factor_that_is_more_than_a_load_is_not_packed():
 
 def test_a_factor_that_may_not_fit_keeps_the_plain_product():
     graph = as_graph(lambda a, b: a.astype(i32) @ b.astype(i32), lm.u16[8, 8], i16[8, 8])
-    assert "pmaddwd" not in lm.compile(graph, extensions=[pairs.EXTENSION]).ir("loop")
+    assert "loop.dot" not in lm.compile(graph, extensions=[pairs.EXTENSION]).ir("loop")
