@@ -286,12 +286,13 @@ class SelectDot(RewritePattern):
                             _Operand(right, second, kind[1], self.may_view),
                         )
                         each = _Selection(total, summed, operands, rate)
-                        if sizes.estimate(summed.extent) < each.count * self.least_words.get(
-                            kind, 0
-                        ):
-                            continue
-                        if each.is_possible and (kind[0].kind != "f" or each.gain >= _MIN_GAIN):
+                        if self._pays(each, kind) and each.is_possible:
                             yield each
+
+    def _pays(self, selection: _Selection, kind: Kind) -> bool:
+        words = sizes.estimate(selection.summed.extent) / selection.count
+        is_faster = kind[0].kind != "f" or selection.gain >= _MIN_GAIN
+        return is_faster and words >= self.least_words.get(kind, 0)
 
 
 def _is_exact(stage: Stage, total: Reduce, left: Factor, right: Factor, facts: Facts) -> bool:
@@ -307,13 +308,21 @@ def _is_exact(stage: Stage, total: Reduce, left: Factor, right: Factor, facts: F
             return False
     if total.dtype.bits <= _I32.bits:
         return total.dtype is _I32
-    readers = (x for x in expressions.postorder(stage.body) if total in x.operands)
-    if stage.body is not total and all(
-        isinstance(x, Apply) and x.primitive is TRUNCI for x in readers
-    ):
+    if _is_truncated(total, stage.body):
         return True
     count = math.prod(axis.extent for axis in total.axes)
     return largest is not None and facts.proves(at_most(count, _I32.limits[1] // largest))
+
+
+def _is_truncated(node: Expr, root: Expr) -> bool:
+    """Whether only the low 32 bits of a 64-bit integer can matter to the root."""
+    matters = {root: True}
+    for reader in reversed([*expressions.postorder(root)]):
+        primitive = reader.primitive if isinstance(reader, Apply) else None
+        needs_all = matters[reader] if primitive in (ADDI, SUBI, MULI) else primitive is not TRUNCI
+        for operand in reader.operands:
+            matters[operand] = matters.get(operand, False) or needs_all
+    return not matters[node]
 
 
 @dataclass(frozen=True)

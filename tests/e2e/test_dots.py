@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
 import lamina as lm
-from lamina import i4, i8, i16, i32, i64, ops, u4, u8
+from lamina import i4, i8, i16, i32, ops, u4, u8
 
 VNNI, A76 = "x86_64-linux-gnu:cascadelake", "aarch64-linux-gnu:cortex-a76"
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", 0))
@@ -93,7 +93,7 @@ def test_the_instruction_is_the_targets_own():
 def test_rows_that_lie_in_whole_words_are_read_in_place():
     weight = extremes((64, 48), i8)
     program = lm.compile(as_graph(lambda x: ops.matmul_integer(x, weight), i8[M, 64]))
-    assert program.stats["kernels"] == 1
+    assert program.stats(M=5)["kernels"] == 1
     x = extremes(5 * 64 + 1, i8)[1:].reshape(5, 64)  # at an odd address
     assert_array_equal(program(x), wide(x) @ wide(weight))
 
@@ -101,10 +101,10 @@ def test_rows_that_lie_in_whole_words_are_read_in_place():
 @pytest.mark.parametrize(
     ("dtype", "product"),
     [
-        (u8, lambda a, b: (a.astype(i16) * b.astype(i16)).astype(i32)),
-        (i8, lambda a, b: (a * b).astype(i32)),
-        (i8, lambda a, b: a.astype(i16).astype(lm.u16).astype(i32) * b.astype(i32)),
-        (u8, lambda a, b: a.astype(i64) * b.astype(i64)),
+        (u8, lambda a, b: (a.astype("i2") * b.astype("i2")).astype("i4")),
+        (i8, lambda a, b: (a * b).astype("i4")),
+        (i8, lambda a, b: a.astype("i2").astype("u2").astype("i4") * b.astype("i4")),
+        (u8, lambda a, b: a.astype("i8") * b.astype("i8")),
     ],
 )
 def test_a_sum_that_an_instruction_would_change_keeps_its_value(dtype, product):

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from commands import run_lamina
+from commands import status
 from graphs import M, as_graph, random_array
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_models import Net
@@ -105,8 +105,8 @@ def test_the_command_line_and_the_cache_keep_the_choices_apart(tmp_path):
     net.output("MatMul", net.input("x", ["m", 256]), weight)
     (model := tmp_path / "model.onnx").write_bytes(net.model().SerializeToString())
     sizes = []
-    for flags in ([], ["--weights", "int8"], ["--weights", "f16", "--precision", "bf16"]):
-        run_lamina("compile", model, "-o", saved := tmp_path / "model.lam", *flags)
+    for flags in ("", "--weights int8", "--weights f16 --precision bf16"):
+        assert status(f"lamina compile {model} -o {(saved := tmp_path / 'model.lam')} {flags}") == 0
         sizes.append(round(saved.stat().st_size / weight.size))
     assert sizes == [4, 1, 2]
 
