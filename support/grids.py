@@ -57,7 +57,8 @@ class Grid:
         for call in (x for index in indices for x in sizes.calls(index) if x.function.divides):
             name, divisor = sizes.as_variable(call.arguments[0]), call.arguments[1]
             if (
-                name in self.extents
+                name is not None
+                and name in self.extents
                 and isinstance(divisor, int)
                 and 1 < divisor < self.extents[name]
             ):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...support.dtypes import DType
+from ...support.errors import CompileError
 
 BLOCK = 32
 """The 4-bit values that share a scale."""
@@ -16,7 +17,7 @@ _LEAST_F16 = 2.0**-11
 """If no weight is this large, float16 keeps fewer bits of most than bfloat16 does."""
 
 
-class DoesNotFitError(Exception):
+class DoesNotFitError(CompileError):
     """The weight has values that the format cannot hold. The message says which."""
 
 

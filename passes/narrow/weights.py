@@ -120,7 +120,7 @@ class Narrower:
                 self._done[key] = ()
                 warnings.warn(
                     f"{place_of(op) or 'a product'}: the weight {weight.stage.spec} is not stored "
-                    f"as {self.format}, since it holds {error}",
+                    f"as {self.format}, since it holds {error.message}",
                     stacklevel=1,
                 )
         ops = [*map(graph.ConstantOp.of, self._done[key])]

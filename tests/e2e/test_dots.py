@@ -93,7 +93,7 @@ def test_the_instruction_is_the_targets_own():
 def test_rows_that_lie_in_whole_words_are_read_in_place():
     weight = extremes((64, 48), i8)
     program = lm.compile(as_graph(lambda x: ops.matmul_integer(x, weight), i8[M, 64]))
-    assert program.stats(M=5)["kernels"] == 1
+    assert program.stats(M=5).kernels == 1
     x = extremes(5 * 64 + 1, i8)[1:].reshape(5, 64)  # at an odd address
     assert_array_equal(program(x), wide(x) @ wide(weight))
 

@@ -104,9 +104,9 @@ def test_the_command_line_and_the_cache_keep_the_choices_apart(tmp_path):
     net, weight = Net(), random_array((256, 240))
     net.output("MatMul", net.input("x", ["m", 256]), weight)
     (model := tmp_path / "model.onnx").write_bytes(net.model().SerializeToString())
-    sizes = []
+    sizes, saved = [], tmp_path / "model.lam"
     for flags in ("", "--weights int8", "--weights f16 --precision bf16"):
-        assert status(f"lamina compile {model} -o {(saved := tmp_path / 'model.lam')} {flags}") == 0
+        assert status(f"lamina compile {model} -o {saved} {flags}") == 0
         sizes.append(round(saved.stat().st_size / weight.size))
     assert sizes == [4, 1, 2]
 
@@ -221,7 +221,7 @@ def test_bf16_keeps_tensors_between_convolutions_narrow():
     graph, x = as_graph(source, f32[M, 32, 10, 10]), random_array((2, 32, 10, 10))
     text = lm.compile(graph, precision="bf16", target=ZEN4).ir("loop")
     assert "loop.dot bf16_bf16" in text
-    assert "loop.alloc : !loop.buffer<f32[M" not in text
+    assert text.count("loop.alloc : !loop.buffer<f32[M") == 1  # the result, before it is transposed
     exact = lm.compile(graph)(x)
     found = lm.compile(graph, precision="bf16", extensions=portable_bf16())(x)
     assert 1e-3 < np.linalg.norm(found - exact) / np.linalg.norm(exact) < 5e-3

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ....dialects import loop, primitives
 from ....dialects.compute import expressions
-from ....dialects.compute.evaluate import fold
-from ....dialects.compute.expressions import Apply, Load
+from ....dialects.compute.evaluate import can_evaluate, fold
+from ....dialects.compute.expressions import Apply, Expr, Load
 from ....dialects.compute.stage import Stage
 from ....dialects.primitives import ADDF
 from ....support import sizes
@@ -31,13 +31,21 @@ class Span:
     stride: Size
 
 
+def _reads_only_constants(factor: Expr) -> bool:
+    loads = expressions.find(factor, Load)
+    return bool(loads) and all(
+        isinstance(x.source.owner, loop.ConstantOp) and not (x.guard or x.operands) for x in loads
+    )
+
+
 @dataclass(frozen=True)
 class Convolution:
     """A stage with `sum(image[..., y + r + ?, x + s + ?, c] * weight[k, r, s, c])`."""
 
     stage: Stage
     image: Load
-    weight: Load
+    weight: Expr
+    """It reads only constants."""
     places: tuple[Axis, Axis]
     taps: tuple[Axis, Axis]
     channel: Axis
@@ -79,14 +87,14 @@ class Convolution:
         if not total or (total.combiner, total.dtype, len(total.axes)) != (ADDF, DType.f32, 3):
             return None
         match total.body:
-            case Apply(primitive=primitives.MULF, arguments=(Load() as image, Load() as weight)):
-                if isinstance(image.source.owner, loop.ConstantOp):
+            case Apply(primitive=primitives.MULF, arguments=(image, weight)):
+                if _reads_only_constants(image):
                     image, weight = weight, image
             case _:
                 return None
-        if not isinstance(weight.source.owner, loop.ConstantOp) or weight.guard:
+        if not isinstance(image, Load) or not _reads_only_constants(weight):
             return None
-        if image.operands or weight.operands or (image.fill and image.fill.value != 0):
+        if image.operands or (image.fill and image.fill.value != 0):
             return None
         # A tap slides with a place if the read depends only on their sum.
         windows = [
@@ -111,10 +119,14 @@ class Convolution:
         ):
             return None
         (channel,) = (axis for axis in total.axes if axis not in (r, s))
-        return Convolution(stage, image, weight, (y, x), (r, s), channel, filters[0])
+        found = Convolution(stage, image, weight, (y, x), (r, s), channel, filters[0])
+        return found if can_evaluate(found.weight_stage) else None
+
+    @property
+    def weight_stage(self) -> Stage:
+        """The weights, with the axes (row, column, channel, filter)."""
+        return Stage(DType.f32, (*self.taps, self.channel, self.filter), self.weight)
 
     @cached_property
     def weights(self) -> Constant:
-        """The weights, with the axes (row, column, channel, filter)."""
-        stage = Stage(DType.f32, (*self.taps, self.channel, self.filter), self.weight)
-        return fold(stage, lambda source: source.owner.value.data)
+        return fold(self.weight_stage, lambda source: source.owner.value.data)

@@ -26,7 +26,8 @@ from ....support.sizes.axes import Axis
 from ....support.sizes.facts import Condition, less
 from ...rewriting import fresh_names
 from ...schedule.cpu.processor import CPU
-from ...schedule.cpu.tiles import choose_tile, tiles_within_a_task
+from ...schedule.cpu.shapes import choose_tile
+from ...schedule.cpu.tiles import tiles_within_a_task
 from ...schedule.planning.knobs import Knobs
 from ...schedule.planning.plan import Plan
 from ...schedule.planning.recorder import Recorder

@@ -30,6 +30,7 @@ from ....support.constants import Constant, derive
 from ....support.dtypes import DType
 from ....support.sizes.facts import Condition, Facts, at_most
 from ...access import offset_of
+from ...narrow.choices import weight_format
 from ...rewriting import function_of, ops_in
 from .convolutions import Convolution
 from .guard import OUTPUTS, scan
@@ -41,6 +42,8 @@ from .weights import channel_shares
 _F32 = DType.f32
 _MIN_CHANNELS = 32
 """With fewer channels or filters, the transforms cost more than they save."""
+_MAX_WIDENED = 128 * 128
+"""The most channels times filters for which narrow weights are transformed."""
 _MIN_TILES = 12
 """With fewer tiles, most time goes into reading the weights, which are four times as large."""
 
@@ -56,6 +59,12 @@ def _pays(found: Convolution, target: SSAValue, facts: Facts) -> bool:
         and sizes.slope(offset_of(access), axis.variable) == 1
         for access, axis in sides
     )
+
+
+def _must_stay_narrow(found: Convolution, module: ModuleOp) -> bool:
+    """Whether narrow weights are worth more than the method, which stores 16 bytes for each."""
+    count = sizes.estimate(found.channel.extent * found.filter.extent)
+    return count > _MAX_WIDENED or weight_format(module) is not None
 
 
 def _has_enough_tiles(found: Convolution) -> Condition:
@@ -97,6 +106,8 @@ class WinogradPass(ModulePass):
             if others or group.schedule or not isinstance(group.parent_op(), loop.FuncOp):
                 continue
             found = Convolution.match(compute.stage)
+            if found and not isinstance(found.weight, Load) and _must_stay_narrow(found, op):
+                continue
             pays = found and _pays(found, compute.target, function_of(group).facts)
             if pays and not sensitivity().of_reduction(compute):
                 chosen.append((group, found))

@@ -11,30 +11,26 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 
 from xdsl.ir import SSAValue
 
-from ....dialects.attributes import spec_of
-from ....dialects.compute.expressions import Apply, Expr, Index, Load, find
-from ....dialects.loop import Variant, buffer_of
+from ....dialects.compute.expressions import Index, find
+from ....dialects.loop import Variant
 from ....dialects.loop.steps import Step, split_names
 from ....support import sizes
 from ....support.caching import cached_property
 from ....support.sizes import Size, Variable
-from ....support.sizes.facts import Facts, at_most
+from ....support.sizes.facts import at_most
 from ....support.targets import Target
-from ...access import distance, is_constant, offset_of
+from ...access import distance, offset_of
 from ..planning.knobs import Knobs
 from ..planning.recorder import Option, Recorder
+from .roles import Roles, assign_roles, repeats_neighbours
 from .rows import lanes_for
+from .shapes import MAX_ROWS, Tile, choose_tile
 from .tasks import FEW_THREADS, TASKS_PER_THREAD
+from .weights import PackedWeights
 
-_MAX_ROWS = 8
-"""The most rows in a tile. Each needs a pointer, and x86-64 has few general registers."""
-_TAIL_FREE_RATE = 0.75
-_TYPICAL_EXTENT = 128
-_SHORT_SUM = 160
 _MIN_WEIGHTS = 1024
 """A product with fewer takes too little time to be worth a variant."""
 _MIN_BATCH_SUMS = 16
@@ -45,147 +41,13 @@ _MIN_BLOCK_TILES = 4
 _PANELS_PER_COPY = 8
 """The panels that share one copy of a block of rows."""
 _LINE_ELEMENTS = 16
-_PREFETCH_BYTES = 128
-"""How far ahead to ask for weights, in each column of a panel."""
 _MAX_PARTS = 8
 _RUN = 8
+"""The steps of one row that have a sum of their own."""
 _MIN_WIDENED_ROWS = 24
 """From here on, it pays to widen a panel of narrow weights once, and not in each tile."""
 _SWEPT_ROWS = 8
 """The rows of an operand that are read side by side, for one update of a sum in memory."""
-
-
-@dataclass(frozen=True)
-class Tile:
-    rows: int
-    vectors: int
-    lanes: int
-
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
-
-
-def choose_tile(rows: Size, columns: Size, lanes: int, target: Target, schedule: Recorder) -> Tile:
-    """The tile that wastes least: on loads, on waiting for sums, and past the edges."""
-    facts = schedule.plan.facts
-
-    def filled(extent: Size, step: int) -> float:
-        if isinstance(extent, int):
-            return extent / max(1, sizes.evaluate(sizes.ceildiv(extent, step), {}) * step)
-        if (multiple := facts.multiple(extent)) % step == 0:
-            return 1
-        # A size is as likely to be a power of two as to be anything else.
-        typical = max(multiple, _TYPICAL_EXTENT)
-        doubled = multiple << ((typical - 1) // multiple).bit_length()
-        return (filled(doubled, step) + typical / (typical + step / 2)) / 2
-
-    def rate(tile: Tile) -> float:
-        sums = tile.rows * tile.vectors
-        # Two multiply-adds and two loads start in each cycle, and a sum takes four or five.
-        # A vector comes from further away than a scalar.
-        loads = tile.rows + tile.vectors
-        cycles = max(sums, 10, 1.2 * loads) + 0.1 * loads + 0.2 * tile.vectors
-        return sums * tile.lanes / cycles * filled(rows, tile.rows) * filled(columns, tile.width)
-
-    if isinstance(columns, int):
-        lanes = min(lanes, 1 << max(columns - 1, 0).bit_length())
-    candidates = [
-        Tile(height, vectors, lanes)
-        for vectors in range(1, 9)
-        for height in range(1, _MAX_ROWS + 1)
-        if (height + 1) * vectors + 1 <= target.registers
-    ]
-    # A declared multiple asks for code with no tail, and gets it unless that costs much speed.
-    for extent, step in ((rows, attrgetter("rows")), (columns, attrgetter("width"))):
-        if (multiple := facts.multiple(extent)) > Facts().multiple(extent):
-            enough = _TAIL_FREE_RATE * max(map(rate, candidates))
-            whole = [x for x in candidates if multiple % step(x) == 0 and rate(x) >= enough]
-            candidates = whole or candidates
-    return max(candidates, key=rate)
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The loops of a tiled nest."""
-
-    outer: list[Variable]
-    row: Variable | None
-    column: Variable
-    reductions: list[Variable]
-    packed: list[SSAValue]
-    """Constant operands that vary along the columns."""
-    panels: list[Load]
-    """Loads of other operands that vary along the columns, and that every row shares."""
-    streams: bool
-    """Whether each row loads vectors of its own, as in a depthwise convolution or a pool."""
-
-
-def _repeats_neighbours(load: Load, column: Variable, lanes: int) -> bool:
-    """Whether a few lanes at a time share an element near the last, as in a grouped convolution."""
-    offset = offset_of(load)
-    first, last = (sizes.substitute(offset, {column: n}) for n in (0, lanes - 1))
-    is_near = isinstance(reach := last - first, int) and 0 < reach < 2 * lanes
-    return is_near and sizes.slope(offset, column) is None
-
-
-def assign_roles(schedule: Recorder, column: Variable, target: Target) -> Roles:
-    """Splits and fuses a nest's loops until they are rows, columns, reductions and outer loops."""
-    nest = schedule.plan.nests[0]
-    if any(_repeats_neighbours(x, column, lanes_for(nest, target)) for x in nest.term_loads):
-        schedule.linearize(column)  # a shuffle then fills whole vectors
-    else:
-        schedule.linearize()
-    plan = schedule.plan
-    (nest,) = plan.nests
-    while column not in nest.names:
-        column = split_names(column)[1]
-    along = [load for load in nest.term_loads if column in load.variables]
-    packed = list(dict.fromkeys(x.source for x in along if _can_pack(schedule, x.source)))
-    spatial = [x.variable for x in nest.loops if not x.reduces and x.variable != column]
-    spatial.sort(key=lambda name: -distance(offset_of(nest.store), name))
-    moving = [name for name in spatial if schedule.extent(name) != 1]
-    rows = [name for name in moving if not any(name in load.variables for load in along)]
-    streams = not rows and any(load.source not in packed for load in along)
-    if streams:
-        rows = moving[-1:]
-    elif rows and (nest.limits or _costs_more_to_find(schedule, rows[-1])):
-        rows = rows[-1:]
-    outer = [name for name in spatial if name not in rows]
-    others = [load for load in nest.term_loads if load not in along]
-    if outer and outer[-1] in moving and not any(outer[-1] in load.variables for load in others):
-        *outer[-1:], column = schedule.merge([outer[-1], column], packed)
-
-    # Loops that decide a guard go outside, so that the innermost one tests nothing.
-    lead = next((load for load in nest.term_loads if load.source not in packed), nest.store)
-    guarded = {name for load in nest.term_loads for each in load.guard for name in each.variables}
-    reductions = [each.variable for each in nest.loops if each.reduces]
-    reductions.sort(key=lambda name: (name not in guarded, -distance(offset_of(lead), name)))
-    reductions = schedule.merge(reductions, packed)
-    row = schedule.fuse(rows) if rows else None
-    loads = (x for x in schedule.plan.nests[0].term_loads if column in x.variables and not streams)
-    panels = [
-        x
-        for x in loads
-        if x.source not in packed
-        and x.source in plan.operands
-        and x in schedule.plan.cacheable_loads(x.source)
-    ]
-    return Roles(outer, row, column, reductions, packed, panels, streams)
-
-
-def _costs_more_to_find(schedule: Recorder, row: Variable) -> bool:
-    """Whether a short sum slides along a symbolic axis.
-
-    A tile that ran on past its end would divide by its length to find each of its rows.
-    """
-    (nest,) = schedule.plan.nests
-    summed = {each.variable for each in nest.loops if each.reduces}
-    depth = math.prod(map(schedule.extent, summed))
-    indices = (sizes.variables(x) for load in nest.term_loads for x in load.direct_indices)
-    slides = any(row in names and names & summed for names in indices)
-    is_short = isinstance(depth, int) and depth <= _SHORT_SUM
-    return slides and is_short and not isinstance(schedule.extent(row), int)
 
 
 def _picks_a_part(schedule: Recorder, loop: Variable) -> bool:
@@ -202,17 +64,6 @@ def _even_part(extent: Size, most: int) -> int:
     exact = (n for n in range(most, most // 2, -1) if extent % n == 0)
     even = math.ceil(extent / math.ceil(extent / most))
     return max(exact, key=lambda n: n % _RUN == 0, default=even)
-
-
-def _can_pack(schedule: Recorder, operand: SSAValue) -> bool:
-    """Whether it is a constant that packing would not much enlarge."""
-    loads = schedule.plan.cacheable_loads(operand) if is_constant(operand) else []
-    names = frozenset[Variable]().union(*(load.variables for load in loads))
-    if not loads or not all(x.is_index for x in names):
-        return False
-    nest = schedule.plan.nests[0]
-    count = math.prod(x.extent for x in (*nest.loops, *nest.block) if x.variable in names)
-    return isinstance(count, int) and count <= 2 * sizes.estimate(spec_of(operand).count)
 
 
 @dataclass(frozen=True)
@@ -242,36 +93,14 @@ class _Tiler:
         return bool(is_dense and sizes.as_variable(self.rows))
 
     @cached_property
-    def column_bytes(self) -> int:
-        """What one column reads of the weights, in the whole reduction."""
-        nest = self.schedule.plan.nests[0]
-        summed = [each for each in (*nest.loops, *nest.block) if each.reduces]
-        return sum(
-            math.prod(sizes.estimate(x.extent) for x in summed if x.variable in load.variables)
-            * load.dtype.itemsize
-            for operand in self.roles.packed
-            for load in nest.cacheable_loads(operand)
-        )
-
-    @cached_property
-    def widened(self) -> Expr | None:
-        """The factor, if it is computed from narrow weights, and all the rows share it."""
-        roles, reduction = self.roles, self.schedule.plan.nests[0].reduction
-        if not reduction or not roles.packed or roles.streams or roles.panels:
-            return None
-        factor = reduction.factor_of(roles.packed[0])
-        return None if isinstance(factor, Load) or reduction.block else factor
-
-    @property
-    def widens_slowly(self) -> bool:
-        """Whether widening a weight takes more than one instruction."""
-        return self.widened is not None and len(find(self.widened, Apply)) > 1
+    def weights(self) -> PackedWeights:
+        return PackedWeights(self.schedule, self.roles, self.target, self.knobs)
 
     @cached_property
     def tile(self) -> Tile:
         target, nest = self.target, self.schedule.plan.nests[0]
         shuffles = any(
-            _repeats_neighbours(x, self.roles.column, self.lanes) for x in nest.term_loads
+            repeats_neighbours(x, self.roles.column, self.lanes) for x in nest.term_loads
         )
         if shuffles or nest.block:  # which need the other half
             target = replace(target, registers=target.registers // 2)
@@ -321,7 +150,9 @@ class _Tiler:
         depth = math.prod(map(self.schedule.extent, roles.reductions))
         has_blocks = bool(self.schedule.plan.nests[0].block)
         itemsize = self.target.vector_bytes // self.lanes
-        itemsize = self.column_bytes // max(sizes.estimate(depth), 1) if has_blocks else itemsize
+        itemsize = (
+            self.weights.column_bytes // max(sizes.estimate(depth), 1) if has_blocks else itemsize
+        )
         width = self.columns * math.prod(map(self.schedule.extent, self.phases))
         fits = at_most(depth * width * itemsize, cache // 2)
         by_rows = not roles.panels and self.schedule.plan.facts.proves(fits)
@@ -329,12 +160,14 @@ class _Tiler:
         # All the arrangements cut the sum alike, and so share one copy of the weights.
         is_deep = not (by_rows or roles.streams) and self.schedule.plan.facts.refutes(shallow)
         is_dense = roles.packed and not roles.streams and not roles.panels
-        is_narrow = is_dense and (self.widened or has_blocks) and not isinstance(self.rows, int)
+        is_narrow = (
+            is_dense and (self.weights.widened or has_blocks) and not isinstance(self.rows, int)
+        )
         if (self.is_batch or is_narrow) and sizes.estimate(depth * width) >= _MIN_WEIGHTS:
             # A batch is often 1, as in a step of a recurrence, and a taller tile would repeat it.
             one = partial(self.arrange, replace(tile, rows=1), deep=is_deep)
             yield [at_most(self.rows, 1)], one
-        if self.widens_slowly and roles.row:
+        if self.weights.widens_slowly and roles.row:
             many = [at_most(_MIN_WIDENED_ROWS, self.rows)]
             yield many, partial(self.arrange, tile, deep=is_deep, widened=True)
         if roles.streams or (by_rows if knobs.by_rows is None else knobs.by_rows):
@@ -342,11 +175,11 @@ class _Tiler:
             return
         if self.reads_in_order and not roles.packed:  # a packed constant has one layout for all
             if len(roles.reductions) == 1:
-                yield [at_most(self.rows, _MAX_ROWS // 2), *fits.negated], self.sweep
+                yield [at_most(self.rows, MAX_ROWS // 2), *fits.negated], self.sweep
             yield [at_most(self.rows, 2 * tile.rows)], partial(self.arrange, tile, copied=False)
         if not roles.packed and not isinstance(self.columns, int) and tile.vectors > 2:
             has_no_tail = self.schedule.plan.facts.multiple(self.rows) % tile.rows == 0
-            narrow = Tile(tile.rows if has_no_tail else _MAX_ROWS, 1, tile.lanes)
+            narrow = Tile(tile.rows if has_no_tail else MAX_ROWS, 1, tile.lanes)
             is_narrow = [at_most(self.columns, tile.lanes)]
             if roles.panels:  # each thread copies one, over the whole depth
                 is_narrow.append(at_most(depth * tile.lanes * itemsize, cache // 2))
@@ -415,7 +248,7 @@ class _Tiler:
             between.insert(0, rows_at)
             copied_at = copied_at if strided else rows_at
         # One row has too few sums to keep the multiply-adds busy, so short sums run side by side.
-        in_runs = tile.rows == 1 and self.widens_slowly and not widened
+        in_runs = tile.rows == 1 and self.weights.widens_slowly and not widened
         if len(reductions) > 1 and _picks_a_part(schedule, reductions[-1]):
             spread.insert(0, reductions.pop())
         elif in_runs := in_runs and sizes.mod(schedule.extent(reductions[-1]), _RUN) == 0:
@@ -434,7 +267,7 @@ class _Tiler:
             schedule.step("cache_write", spread[0])
         for operand in roles.packed:
             schedule.step("pack", operand)
-            self._prefetch(schedule, operand, reductions, widened=widened)
+            self.weights.prefetch(schedule, operand, reductions, widened=widened)
         if widened:
             schedule.step("cache_factor", roles.packed[0], copied_at)
         for operand in dict.fromkeys(load.source for load in roles.panels if copied):
@@ -442,24 +275,6 @@ class _Tiler:
         for operand in strided:
             schedule.step("cache_read", operand, rows_at)
         return schedule
-
-    def _prefetch(
-        self, schedule: Recorder, operand: SSAValue, loops: list[Variable], *, widened: bool
-    ) -> None:
-        """Asks for large weights some way ahead: after a widened panel, the whole next one."""
-        names = {x for load in schedule.plan.cacheable_loads(operand) for x in load.variables}
-        moving = [name for name in loops if name in names]
-        if not moving or (moving[-1] != loops[-1] and not self.widened):
-            return
-        ahead, total = self.knobs.prefetch, sum(buffer_of(x).bytes for x in self.roles.packed)
-        if ahead is None and sizes.estimate(total) > 2 * self.target.l1_bytes:
-            steps = math.prod(sizes.estimate(schedule.extent(name)) for name in moving)
-            slices = (x for x in schedule.plan.nests[0].loops if x.reduces and not x.is_spread)
-            whole = math.prod(sizes.estimate(x.extent) for x in slices if x.variable in names)
-            near = math.ceil(whole * _PREFETCH_BYTES / max(self.column_bytes, 1))
-            ahead = steps if widened else near
-        if ahead:
-            schedule.step("prefetch", operand, moving[-1], ahead)
 
     def _tiles_in_block(self, tile: Tile, tiles: Size, shares_copies: bool) -> Size:
         """How many of the tiles of rows share one pass over a panel."""

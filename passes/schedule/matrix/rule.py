@@ -18,8 +18,8 @@ from ....support.sizes import Size, Variable
 from ....support.sizes.facts import Condition, at_most
 from ....support.targets import Target
 from ...tile_instructions import TileInstruction, TileUnit
+from ..cpu.roles import Roles, assign_roles
 from ..cpu.tasks import FEW_THREADS, TASKS_PER_THREAD
-from ..cpu.tiles import Roles, assign_roles
 from ..planning.recorder import Recorder
 from .steps import factors_of, pads_with_zeros
 

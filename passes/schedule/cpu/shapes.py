@@ -1,0 +1,67 @@
+"""The shape of a register tile: its rows, its vectors, and their lanes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from operator import attrgetter
+
+from ....support import sizes
+from ....support.sizes import Size
+from ....support.sizes.facts import Facts
+from ....support.targets import Target
+from ..planning.recorder import Recorder
+
+MAX_ROWS = 8
+"""The most rows in a tile. Each needs a pointer, and x86-64 has few general registers."""
+_TAIL_FREE_RATE = 0.75
+_TYPICAL_EXTENT = 128
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def choose_tile(rows: Size, columns: Size, lanes: int, target: Target, schedule: Recorder) -> Tile:
+    """The tile that wastes least: on loads, on waiting for sums, and past the edges."""
+    facts = schedule.plan.facts
+
+    def filled(extent: Size, step: int) -> float:
+        if isinstance(extent, int):
+            return extent / max(1, sizes.evaluate(sizes.ceildiv(extent, step), {}) * step)
+        if (multiple := facts.multiple(extent)) % step == 0:
+            return 1
+        # A size is as likely to be a power of two as to be anything else.
+        typical = max(multiple, _TYPICAL_EXTENT)
+        doubled = multiple << ((typical - 1) // multiple).bit_length()
+        return (filled(doubled, step) + typical / (typical + step / 2)) / 2
+
+    def rate(tile: Tile) -> float:
+        sums = tile.rows * tile.vectors
+        # Two multiply-adds and two loads start in each cycle, and a sum takes four or five.
+        # A vector comes from further away than a scalar.
+        loads = tile.rows + tile.vectors
+        cycles = max(sums, 10, 1.2 * loads) + 0.1 * loads + 0.2 * tile.vectors
+        return sums * tile.lanes / cycles * filled(rows, tile.rows) * filled(columns, tile.width)
+
+    if isinstance(columns, int):
+        lanes = min(lanes, 1 << max(columns - 1, 0).bit_length())
+    candidates = [
+        Tile(height, vectors, lanes)
+        for vectors in range(1, 9)
+        for height in range(1, MAX_ROWS + 1)
+        if (height + 1) * vectors + 1 <= target.registers
+    ]
+    # A declared multiple asks for code with no tail, and gets it unless that costs much speed.
+    for extent, step in ((rows, attrgetter("rows")), (columns, attrgetter("width"))):
+        if (multiple := facts.multiple(extent)) > Facts().multiple(extent):
+            enough = _TAIL_FREE_RATE * max(map(rate, candidates))
+            whole = [x for x in candidates if multiple % step(x) == 0 and rate(x) >= enough]
+            candidates = whole or candidates
+    return max(candidates, key=rate)
