@@ -20,7 +20,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
-from xdsl.utils.exceptions import DiagnosticException
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 from xdsl.utils.target import Target
 from xdsl.xdsl_opt_main import xDSLOptMain
 
@@ -108,7 +108,13 @@ class LaminaOpt(xDSLOptMain):
         self._started: list[ModulePass] = []
         """The passes that have begun on the present module, those inside `lamina-lower` too."""
         self._passes = {**known_passes(self.toolchain.extensions), **UPSTREAM_PASSES}
-        super().__init__(description, translated(arguments, self._passes))
+        try:
+            super().__init__(description, translated(arguments, self._passes))
+        except ArgSpecParseError:
+            raise CompileError(
+                "-t names the form of the output, such as asm; to name a machine, use "
+                """-p 'lamina-target{target="..."}'"""
+            ) from None
 
     def register_all_dialects(self) -> None:
         self.ctx = self.toolchain.context

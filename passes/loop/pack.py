@@ -16,6 +16,7 @@ from ...dialects import loop
 from ...dialects.compute.evaluate import can_evaluate, fold
 from ...dialects.functions import functions
 from ...dialects.locations import place_of
+from ...support import sizes
 from ...support.constants import Constant
 from ...support.errors import CompileError
 from ..rewriting import erase, erase_unused, ops_in
@@ -35,7 +36,8 @@ class _Packer:
             return owner.value.data
 
         stage = op.stage
-        key = stage.map_sources(stage.sources.index), *map(contents, stage.sources)
+        names = {axis.variable: sizes.index(f"packed{n}") for n, axis in enumerate(stage.axes)}
+        key = stage.map_sources(stage.sources.index).renamed(names), *map(contents, stage.sources)
         if key not in self._done:
             self._done[key] = fold(stage, contents, dense=True)
         return loop.ConstantOp.of(self._done[key])

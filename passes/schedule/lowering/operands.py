@@ -10,7 +10,6 @@ from xdsl.ir import Block
 from ....dialects import loop
 from ....dialects.compute.expressions import Expr, Load, substitute
 from ....dialects.compute.stage import Stage
-from ....support import sizes
 from ....support.sizes import Size
 from ....support.sizes.axes import Axis
 from ..planning.plan import Loop
@@ -55,5 +54,4 @@ def _rejoined(stage: Stage, loops: Sequence[Loop]) -> tuple[Stage, tuple[Size, .
                 continue
         axes.append(axis)
         indices.append(axis.index)
-    names = {axis.variable: sizes.index(f"packed{n}") for n, axis in enumerate(axes)}
-    return Stage(stage.dtype, tuple(axes), body).renamed(names), tuple(indices)
+    return Stage(stage.dtype, tuple(axes), body), tuple(indices)

@@ -1,5 +1,5 @@
-// RUN: lamina-opt %s --target x86_64-linux-gnu:znver4 -p graph-expand,graph-fuse,graph-narrow-products | filecheck %s
-// RUN: lamina-opt %s --target x86_64-linux-gnu:haswell -p graph-expand,graph-fuse,graph-narrow-products | filecheck %s --check-prefix SLOW
+// RUN: lamina-opt %s -p 'lamina-target{target="x86_64-linux-gnu:znver4"},graph-expand,graph-fuse,graph-narrow-products' | filecheck %s
+// RUN: lamina-opt %s -p 'lamina-target{target="x86_64-linux-gnu:haswell"},graph-expand,graph-fuse,graph-narrow-products' | filecheck %s --check-prefix SLOW
 
 // The arguments get rounded copies, and the first product rounds its own result.
 // CHECK: graph.compute {{.*}}bf16[M, 64]

@@ -1,4 +1,4 @@
-// RUN: lamina-opt %s --target aarch64-linux-gnu:cortex-a76 -p graph-expand,graph-fuse,loop-bufferize,loop-select-dots | filecheck %s
+// RUN: lamina-opt %s -p 'lamina-target{target="aarch64-linux-gnu:cortex-a76"},graph-expand,graph-fuse,loop-bufferize,loop-select-dots' | filecheck %s
 
 // The rows of %a are read in place as words. The columns of %b are copied.
 // CHECK-LABEL: @signed
