@@ -99,6 +99,7 @@ def test_a_kernels_own_loops_with_symbolic_sizes(check):
     check(program, lambda a, b: wide(a) @ b.T, calls, tiled=3)
 
 
+@thorough
 def test_a_padded_convolution_with_a_zero_point(check):
     weight, zero = integers((24, 40, 3, 3)), np.uint8(7)
 

@@ -120,6 +120,7 @@ def test_constants_in_files_and_kernels(dtype, tmp_path):
             assert_same(actual, wanted)
 
 
+@thorough
 def test_files_on_the_command_line(tmp_path):
     (tmp_path / "a.mlir").write_text(lm.compile(as_graph(lambda x: x[::-1], i4[N])).ir("graph"))
     np.save(tmp_path / "x.npy", np.array([-8, 7], i4.numpy))
