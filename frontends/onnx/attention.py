@@ -1,4 +1,4 @@
-"""Converters for the attention operators of ONNX Runtime, and for its rotary embedding."""
+"""Converters for the attention operators, which are mostly ONNX Runtime's own."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import ops
 from ...lang.tensor import Tensor
-from ...lang.tracer import require
+from ...lang.tracer import known_facts, require
 from ...ops.arguments import require_shape
 from ...ops.caches import DecoderStep, in_range
 from ...ops.precision import as_dtype
@@ -18,6 +18,7 @@ from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size
 from ...support.sizes.facts import equal
+from .functions import convert_function
 from .node import MICROSOFT, Node, Table
 
 table = Table()
@@ -186,6 +187,42 @@ def multi_head_attention(node: Node) -> Sequence[Tensor]:
         cached = [_appended(node.as_declared(6 + n), x, 2) for n, x in enumerate(cached)]
         earlier = node[6].shape[2]
     return _attend(node, query, cached, earlier, node.optional(4), node.optional(5)), *cached
+
+
+@table.converts("Attention")
+def standard_attention(node: Node) -> Sequence[Tensor]:
+    """The usual forms are `ops.attention`. The standard's function body gives the others."""
+    if not _is_usual(node):
+        return convert_function(node)
+    counts = [node.attribute(name, 0) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
+    query, *cached = (
+        node[n] if node[n].ndim == 4 else _heads(node[n], counts[n]) for n in range(3)
+    )
+    if node.optional(4) is not None or node.optional(5) is not None:
+        cached = [_appended(node.as_declared(4 + n), x, 2) for n, x in enumerate(cached)]
+    is_causal, scale = bool(node.attribute("is_causal", 0)), node.attribute("scale", None)
+    softcap = max(node.attribute("softcap", 0.0), 0) or None
+    result = ops.attention(query, *cached, node.optional(3), is_causal, scale, softcap=softcap)
+    return result if node[0].ndim == 4 else _joined(result), *cached
+
+
+def _is_usual(node: Node) -> bool:
+    """Whether the standard's Attention surely means what `ops.attention` does."""
+    query, key, value, mask, past = node[0], node[1], node[2], node.optional(3), node.optional(4)
+    options = {"is_causal", "scale", "softcap", "q_num_heads", "kv_num_heads"}
+    if node.unread.keys() - options or node.optional(6) is not None or any(node.proto.output[3:]):
+        return False
+    dtypes = {x.dtype for x in node.operands if x is not None} - {DType.bool}
+    if dtypes != {DType.f32} or {x.ndim for x in (query, key, value)} not in ({3}, {4}):
+        return False
+    pairs = [(query.shape[0], x.shape[0]) for x in (key, value)]
+    if "is_causal" in node.unread and node.unread["is_causal"].i:
+        pairs.append((query.shape[-2], key.shape[-2]))
+    if mask is not None:  # one that is too short is padded
+        total = key.shape[-2] + (0 if past is None else past.shape[2])
+        pairs.append((mask.shape[-1] if mask.ndim else 0, total))
+    has_fixed_heads = query.ndim == 3 or all(isinstance(x.shape[1], int) for x in (query, key))
+    return has_fixed_heads and all(known_facts().proves(equal(*pair)) for pair in pairs)
 
 
 @table.converts(MICROSOFT + "GroupQueryAttention")

@@ -177,6 +177,19 @@ def _crosses_rows(load: Load, reader: Stage) -> bool:
     return load.direct_indices[-1] in outer and reader.axes[-1].extent != 1
 
 
+def _rescales_state(stage: Stage) -> bool:
+    """Whether it does a step or two on each element of a state, as when attention scales its keys.
+
+    Storing it would copy all of a cache at each step, which costs more than repeating that work.
+    """
+    loads = [load for load in stage.loads if load.variables]
+    if len(loads) != 1 or loads[0].operands or not isinstance(loads[0].source.owner, graph.Update):
+        return False
+    steps = find(stage.body, Apply)
+    is_cheap = all(x.primitive in (primitives.MULF, primitives.EXTF) for x in steps)
+    return is_cheap and len(steps) <= 2 and not find(stage.body, Reduce)
+
+
 def _pays(producer: Stage, source: SSAValue, reader: Stage) -> bool:
     loads = [load for load in reader.loads if load.source is source]
     nodes = sum(1 for stage in (*[producer] * len(loads), reader) for _ in postorder(stage.body))
@@ -193,6 +206,8 @@ def _pays(producer: Stage, source: SSAValue, reader: Stage) -> bool:
             or find(reader.body, Reduce)
         ):
             return False
+    if _rescales_state(producer):
+        return True
     return sum(_visits(load, reader) for load in loads) <= sizes.estimate(producer.spec.count)
 
 

@@ -324,6 +324,6 @@ def tiles_within_a_task(
     schedule, roles = tiler.arrange(tiler.tile, copied=not tiler.reads_in_order), tiler.roles
     moved = {name for load in roles.panels for name in load.variables}
     sharing = [name for name in roles.outer if name not in moved and schedule.extent(name) != 1]
-    if roles.row:  # one copy of a panel serves them all
+    if roles.row and roles.panels:  # one copy of a panel serves them all
         schedule.reorder([split_names(roles.column)[0], *sharing])
     return schedule.steps

@@ -75,11 +75,9 @@ def _ranges(loops: Iterable[Loop]) -> dict[Variable, Size]:
 def _comparison(test: Expr, facts: Facts) -> Condition | None:
     """The condition that a test of two indices stands for, unless either of them may wrap."""
     match test:
-        case Apply(primitive=primitives.SLE | primitives.SLT, arguments=(left, right)) if (
-            left.dtype is DType.i64
-        ):
+        case Apply(primitive=primitives.SLE | primitives.SLT, arguments=(left, right)):
             low, high = _size(left), _size(right)
-            if low is not None and high is not None:
+            if left.dtype is DType.i64 and low is not None and high is not None:
                 if all(map(Magnitudes(facts).fits, (low, high))):
                     return Condition(high - low - (test.primitive is primitives.SLT))
     return None
