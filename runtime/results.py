@@ -31,7 +31,8 @@ class Destinations:
             try:
                 array = as_array(value, replace(known[name], written=True, scalar=False))
             except InputError as error:
-                raise InputError(error.message.replace("input", "out", 1)) from None
+                message = error.message.replace(", and the kernel writes it", "")
+                raise InputError(message.replace("input", "out", 1)) from None
             if not array.flags.c_contiguous and repeats_elements(array):
                 raise InputError(f"the elements of out {name!r} overlap")
             for other in (x for x in self._arrays if shares_memory(array, self._arrays[x])):

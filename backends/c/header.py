@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ...runtime.regions import device_function
 from ...runtime.signature import UNKNOWN_ERROR, Signature
 from ...support import c_text
+from .sessions import INCLUDES, Sessions
 
 BYLINE = "Written by Lamina."
 
@@ -31,15 +32,19 @@ class Interface:
                 spelled += "_"
             self.names.append(spelled)
 
+    def _parameter(self, position: int, name: str | None = None) -> str:
+        parameter, name = self.parameters[position], name or self.names[position]
+        type, is_input = (
+            c_text.type_name(parameter.spec.dtype),
+            position < len(self.signature.inputs),
+        )
+        if is_input and parameter.scalar:
+            return f"{type} {name}"
+        return f"{'const ' * (is_input and not parameter.written)}{type} *{name}"
+
     def _declarations(self) -> tuple[str, str, str]:
         sizes = [f"int64_t {each}" for each in self.sizes]
-        buffers = []
-        for n, (parameter, name) in enumerate(zip(self.parameters, self.names, strict=True)):
-            type, is_input = c_text.type_name(parameter.spec.dtype), n < len(self.signature.inputs)
-            if is_input and parameter.scalar:
-                buffers.append(f"{type} {name}")
-            else:
-                buffers.append(f"{'const ' * (is_input and not parameter.written)}{type} *{name}")
+        buffers = map(self._parameter, range(len(self.parameters)))
         return (
             f"int {self.name}({', '.join([*sizes, *buffers, 'void *workspace'])})",
             f"size_t {self.name}_workspace_size({', '.join(sizes) or 'void'})",
@@ -79,6 +84,9 @@ class Interface:
         if signature.seed:
             seed = self.names[signature.input_names.index(signature.seed)]
             yield from ("", f"Its random numbers follow from {seed}. Pass a new one to get others.")
+        if signature.state:
+            yield ""
+            yield f"It has state, so call it through {self.name}_session_step(), which is below."
         if signature.requirements:
             yield from (
                 "",
@@ -97,13 +105,17 @@ class Interface:
 /* Frees the constants on the device. No call may be running. A later one uploads them again. */
 void {self.name}_release_device(void);
 """
+        has_state = bool(self.signature.state)
+        sessions = (
+            f"\n{Sessions(self.name, self.signature, self._parameter).text()}" if has_state else ""
+        )
         return f"""/* {BYLINE} */
 #ifndef {guard}
 #define {guard}
 
 #include <stddef.h>
 #include <stdint.h>
-
+{INCLUDES * has_state}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -117,7 +129,7 @@ extern "C" {{
 
 /* What a code means. The text is static. */
 {error};
-{release * bool(self.devices)}
+{release * bool(self.devices)}{sessions}
 #ifdef __cplusplus
 }}
 #endif

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
 from ...backends.c.compiler import compile_source, link
 from ...backends.c.header import Interface, public_names
 from ...backends.c.portable import portable_source
+from ...backends.c.sessions import linkage_macro
 from ...backends.llvm.codegen import MachineCode
 from ...backends.llvm.embedding import Embedding
 from ...dialects import device, llvmx, loop
@@ -25,7 +26,7 @@ from ...passes.partition.sources import DEVICE_VERBS
 from ...passes.rewriting import ops_in
 from ...passes.running import lower
 from ...runtime.pool import PARALLEL_FOR, pool_source
-from ...runtime.regions import device_function
+from ...runtime.regions import BackendSource, device_function
 from ...runtime.signature import ENTRY
 from ...support import c_names, c_text
 from ...support.errors import CompileError, InputError
@@ -141,8 +142,9 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
         * bool(embedding.large),
         *(f"{name}.s also needs {name}.{each.backend}.c." for each in sources),
     ]
+    header = Interface(name, signature, devices).header(notes)
     files: _Files = {
-        f"{name}.h": [Interface(name, signature, devices).header(notes).encode()],
+        f"{name}.h": [header.encode()],
         f"{name}.o": [native],
         f"{name}.s": [
             assembly,
@@ -154,5 +156,9 @@ def _native_files(module: ModuleOp, name: str, *, shared: bool) -> _Files:
     if embedding.large:
         files[embedding.side_file] = list(embedding.large.values())
     if shared:  # the pool's workers never stop, so its code must stay
-        files[f"lib{name}.so"] = [link([native], target, "-shared", "-Wl,-z,nodelete", *flags)]
+        objects = [native]
+        if signature.state:
+            sessions = BackendSource(f"{name}_session", header, (f"-D{linkage_macro(name)}=",))
+            objects.append(compile_source(sessions, target))
+        files[f"lib{name}.so"] = [link(objects, target, "-shared", "-Wl,-z,nodelete", *flags)]
     return files

@@ -153,7 +153,8 @@ class _Bufferizer:
         inputs = function.input_names or (f"input{n}" for n in range(len(function.block.args)))
         outputs = list(function.output_names) or [f"output{n}" for n in range(len(self.results))]
         state = function.state and StateAttr(self.updates.finish(outputs))
-        symbols = dict.fromkeys((*function.symbols.data, *variables_in(self.block.arg_types)))
+        strides = variables_in(self.block.arg_types)
+        symbols = dict.fromkeys((*function.symbols.data, *strides, *self.updates.capacities))
         symbols, name = [x for x in symbols if x not in measured], function.sym_name.data
         rules = function.requirements.data
         requirements = [x for x in rules if x.condition.variables.isdisjoint(measured)]

@@ -7,7 +7,7 @@ the old value in it, and the argument for the old value goes unused.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -94,6 +94,10 @@ class Updates:
             self._capacities[key] = unused_variable(sizes.symbol("capacity"), taken)
         shape = _replaced(buffer.spec.shape, chain.axis, sizes.variable(self._capacities[key]))
         return replace(buffer, strides=row_major(shape))
+
+    @property
+    def capacities(self) -> Iterable[Variable]:
+        return self._capacities.values()
 
     @staticmethod
     def _growth(chain: _Chain) -> tuple[Size, Size]:

@@ -1,5 +1,7 @@
 """Graphs with state, and a session's stand-in that feeds the state back by hand."""
 
+from functools import cache
+
 import numpy as np
 from graphs import as_graph, as_tuple
 
@@ -9,25 +11,6 @@ from lamina.lang.measure import measure
 
 B, P, S = map(lm.dim, "BPS")
 TABLE = np.arange(5, dtype=np.float32)
-
-
-def read(state, index):
-    """It reads the new state, and only then fails if the index is out of range."""
-    total = ops.sum(state)
-    return total + ops.asarray(TABLE)[index + (total != total).astype(i64)]
-
-
-def stateful(update, spec, x=None):
-    """A graph from `(x, at, index, state)` to a number and the new state."""
-
-    def step(x, at, index, state):
-        new = update(state, x, at)
-        return read(new, index), new
-
-    return as_graph(step, x or f32[B, S, 4], i64[B], i64[()], spec)
-
-
-STATE = {"x3": "output1"}
 
 
 def _rewound(state, x, at):
@@ -47,12 +30,16 @@ def _padded(state):
     return ops.pad(state, ((0, 0), (0, S), (0, 0)))
 
 
+def _growing(name):
+    return f32[B, lm.dim(name), 4]
+
+
 GROWING, FIXED = f32[B, P, 4], f32[B, 6, 4]
 IN_PLACE = {
     "append": (lambda s, x, at: ops.concatenate([s, x * 2], 1), GROWING),
     "append twice": (
         lambda s, x, at: ops.concatenate([ops.concatenate([s, x], 1), x + 1], 1),
-        GROWING,
+        _growing("twice"),
     ),
     "append what reads the state": (
         lambda s, x, at: ops.concatenate([s, x + ops.sum(s, 1, keepdims=True) / 8], 1),
@@ -80,7 +67,7 @@ IN_PLACE = {
 SWAPPED = {
     "recurrent": (lambda s, x, at: ops.tanh(s[:, ::-1] + ops.sum(x, 1)), f32[B, 4]),
     "convolution's window": (lambda s, x, at: ops.concatenate([s, x], 1)[:, S:], FIXED),
-    "sliding window": (lambda s, x, at: ops.concatenate([s, x], 1)[:, -5:], GROWING),
+    "sliding window": (lambda s, x, at: ops.concatenate([s, x], 1)[:, -5:], _growing("window")),
     "prepend": (lambda s, x, at: ops.concatenate([x, s], 1), GROWING),
     "sums of rows": (
         lambda s, x, at: ops.scatter(s, 1, (x > 0).astype(i64), x, reduce="sum"),
@@ -88,6 +75,26 @@ SWAPPED = {
     ),
 }
 CASES = IN_PLACE | SWAPPED
+
+
+STATE = {f"x{n + 3}": f"output{n + 1}" for n in range(len(CASES))}
+
+
+@cache
+def all_cases():
+    """A graph from `(x, at, index, *states)` to the sum of each state, and then the new states.
+
+    It fails if the index is out of range, but only once it has updated and read every state.
+    """
+
+    def step(x, at, index, *states):
+        new = [
+            update(state, x, at) for (update, _), state in zip(CASES.values(), states, strict=True)
+        ]
+        sums = ops.stack([ops.sum(each) for each in new])
+        return sums + ops.asarray(TABLE)[index + ops.any(sums != sums).astype(i64)], *new
+
+    return as_graph(step, f32[B, S, 4], i64[B], i64[()], *(spec for _, spec in CASES.values()))
 
 
 class ByHand:
