@@ -19,12 +19,13 @@ if TYPE_CHECKING:
     from .driver.tune.session import tune
     from .frontends.torch import from_torch
     from .lang.compute import compute, reduce
-    from .lang.control import cond, loop
+    from .lang.control import cond
     from .lang.dim import dim
     from .lang.graph import graph
     from .lang.kernel.definitions import call, extern, kernel
     from .lang.kernel.interpreter import interpret
     from .lang.kernel.iteration import grid, parallel, prange
+    from .lang.loops import loop
     from .lang.operator import operator
     from .ops.new_primitives import primitive
     from .passes.backend import Backend, Code
@@ -62,7 +63,7 @@ _HOMES = {
     "compile": ".driver.entry",
     "compute": ".lang.compute",
     "cond": ".lang.control",
-    "loop": ".lang.control",
+    "loop": ".lang.loops",
     "from_torch": ".frontends.torch",
     "dim": ".lang.dim",
     "graph": ".lang.graph",

@@ -10,10 +10,10 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import graph
 from ..dialects.attributes import NamesAttr, RequirementsAttr
-from ..dialects.interfaces.sizes import free_variables
+from ..dialects.interfaces.sizes import free_variables, substituted
 from ..support import sizes
 from ..support.errors import CompileError
-from ..support.sizes import Size, Variable
+from ..support.sizes import Shape, Size, Variable
 from ..support.sizes.facts import Facts, Requirement
 from .builder import GraphBuilder, type_of
 from .tensor import Tensor
@@ -53,9 +53,12 @@ class Body(GraphBuilder):
         """The caller's value for each parameter."""
         self._images: dict[Value, Value] = {}
 
-    def parameter(self, operand: Value) -> Tensor:
+    def parameter(self, operand: Value, shape: Shape | None = None) -> Tensor:
+        """A new parameter. It has the operand's shape, unless a loop varies that."""
         self.operands.append(operand)
-        return Tensor(self.wrap(self.block.insert_arg(type_of(operand), len(self.block.args))))
+        is_same = shape in (None, operand.spec.shape)
+        type = type_of(operand) if is_same else graph.TensorType.of(operand.spec.dtype[shape])
+        return Tensor(self.wrap(self.block.insert_arg(type, len(self.block.args))))
 
     def unshift(self, operands: Sequence[Value]) -> None:
         """Adds parameters at the front, which the body does not read."""
@@ -94,7 +97,7 @@ class Body(GraphBuilder):
         needed: set[SSAValue] = {*returned, *self.block.args[:fixed]}
         kept: list[Operation] = []
         for op in reversed(self.block.ops):
-            if isinstance(op, graph.MeasureOp) or not needed.isdisjoint(op.results):
+            if graph.finds_sizes(op) or not needed.isdisjoint(op.results):
                 kept.append(op)
                 needed.update(operand for inner in op.walk() for operand in inner.operands)
         parameters = [argument for argument in self.block.args if argument in needed]
@@ -120,16 +123,19 @@ class Body(GraphBuilder):
         self, closure: Closure, given: Sequence[Value], bound: Mapping[Variable, Size]
     ) -> Block:
         """A region's block, which takes the `given` values and calls the function."""
-        block = Block(arg_types=map(type_of, given))
+        is_direct, taken = given == closure.operands, closure.function.block.arg_types
+        block = Block(
+            arg_types=[substituted(x, bound) for x in taken] if is_direct else map(type_of, given)
+        )
         shared = [block.args[given.index(x)] for x in closure.operands]
-        passed = block.args if given == closure.operands else shared  # a value may be given twice
+        passed = block.args if is_direct else shared  # a value may be given twice
         measured = dict.fromkeys(self.other_symbols, 0)  # the function finds these itself
         values = {**measured, **bound}
         call = graph.CallOp.of(
             closure.function.sym_name.data,
             (values.get(name, sizes.variable(name)) for name in closure.function.symbols.data),
             passed,
-            [each.type for each in graph.returned(closure.function.block)],
+            [substituted(each.type, bound) for each in graph.returned(closure.function.block)],
         )
         self.insert(call, block)
         block.add_op(graph.ReturnOp.create(operands=call.results))

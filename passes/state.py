@@ -25,6 +25,8 @@ def state_of(function: graph.FuncOp, calls: CallGraph) -> Mapping[int, SSAValue]
             pairs = function.state.data.pairs
             return {outputs.index(x.output): arguments[inputs.index(x.input)] for x in pairs}
         case [call] if isinstance(loop := call.parent_op(), graph.LoopOp):
+            if call.parent_region() is not loop.body:
+                return {}
             carried, passed = loop.body.block.args[: loop.carried.value.data], list(call.operands)
             return {
                 n: arguments[passed.index(x)] for n, x in enumerate(carried) if passed.count(x) == 1

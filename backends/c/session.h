@@ -287,7 +287,9 @@ static inline void ${own}commit(${name}_session *session, const int64_t *extents
   for (n = 0; n < ${own}EXTENTS; n++) session->extents[n] = extents[n];
   for (n = 0; n < ${own}STATES; n++) {
     ${own}block old = session->states[n];
-    if (!${own}layouts[n].in_place) session->states[n] = session->spares[n], session->spares[n] = old;
+    if (${own}layouts[n].in_place) continue;
+    session->states[n] = session->spares[n];
+    session->spares[n] = old;
   }
 }
 
@@ -361,10 +363,11 @@ $api void ${name}_session_free(${name}_session *session) {
 $api int ${name}_session_read(
     const ${name}_session *session, int number, int64_t *shape, void *values) {
   int64_t none[${own}EXTENTS + 1] = {0}, own[${own}RANK + 1];
+  const int64_t *extents = session->has_state ? session->extents : none;
   size_t bytes;
   if (number < 0 || number >= ${own}STATES) return ${own}BAD_ARGUMENT;
-  bytes = ${own}shape(number, session->has_state ? session->extents : none, NULL, shape ? shape : own);
-  if (values && session->has_state) ${own}take(session, number, session->extents, NULL, (char *)values);
+  bytes = ${own}shape(number, extents, NULL, shape ? shape : own);
+  if (values && session->has_state) ${own}take(session, number, extents, NULL, (char *)values);
   else if (values) memset(values, 0, bytes);
   return ${own}layouts[number].rank;
 }

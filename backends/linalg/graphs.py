@@ -82,6 +82,8 @@ class GraphWriter:
                     for x in op.regions
                 )
                 return writer.branch(writer.extract(operands[0], ()), *arms)
+            case graph.LoopOp() if op.varying:
+                raise CompileError("a loop whose state changes its shape has no form in linalg")
             case graph.LoopOp():
                 return self._loop(writer, op, operands)
             case graph.MeasureOp():

@@ -3,7 +3,7 @@
 from xdsl.ir import Dialect
 
 from .apply import ApplyOp
-from .control import IfOp, LoopOp, MeasureOp, body_call, entry_facts, measured_names
+from .control import IfOp, LoopOp, MeasureOp, body_call, entry_facts, finds_sizes, measured_names
 from .ops import (
     CallOp,
     ComputeOp,
@@ -18,6 +18,7 @@ from .ops import (
 from .options import Options, OptionsAttr, is_option
 from .types import Layout, TensorType, is_tensor, layout_of
 from .updates import ScatterOp, SpliceOp, Update
+from .varying import extent_limits, final_extents
 
 Graph = Dialect(
     "graph",

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
+    opt_region_def,
     prop_def,
     region_def,
     traits_def,
@@ -28,7 +29,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support import sizes
 from ...support.dtypes import DType
-from ...support.sizes import Variable
+from ...support.sizes import Size, Variable
 from ...support.sizes.axes import Axis
 from ...support.sizes.facts import Facts
 from .. import syntax
@@ -36,7 +37,7 @@ from ..attributes import AxesAttr, SizesAttr, spec_of
 from ..directives import DIRECTIVES
 from ..functions import Function
 from ..interfaces.effects import BINDS_SIZE, FAILS, HasEffects, ValueSemantics
-from ..interfaces.sizes import BindsSizes, FindsSizes
+from ..interfaces.sizes import BindsSizes, FindsSizes, substituted
 from .ops import CallOp, FuncOp, ReturnOp, all_fit
 from .types import TensorType, is_tensor
 
@@ -50,6 +51,10 @@ def body_call(region: Region) -> CallOp:
             if set(call.operands) <= set(region.block.args):
                 return call
     raise VerifyException("a body must be one graph.call on its arguments, and return its results")
+
+
+def _names(symbols: SizesAttr | None) -> list[Variable]:
+    return [name for size in (symbols.data if symbols else ()) if (name := sizes.as_variable(size))]
 
 
 def _verify_body(region: Region, takes: Sequence[Attribute], gives: Sequence[Attribute]) -> None:
@@ -95,7 +100,7 @@ class IfOp(IRDLOperation):
 
 
 @irdl_op_definition
-class LoopOp(IRDLOperation, BindsSizes):
+class LoopOp(IRDLOperation, BindsSizes, FindsSizes, HasEffects):
     """Runs a body once for each value of an index, and carries tensors from step to step.
 
     `%h, %ys = graph.loop [#t < T] carrying 1 (%start, %xs) : ... { ... }`
@@ -104,6 +109,12 @@ class LoopOp(IRDLOperation, BindsSizes):
     results. The body's other results are stacked, with a row for each step. The body holds one
     `graph.call`. With `while`, the state's first tensor is a bool, and the loop ends early once
     that is false. The rows past the last step are then not written.
+
+    With `varying [n]`, the symbol `n` is an extent of the state that changes. It starts as the
+    operand's extent, and each step makes it that of the body's result. The op gives it its last
+    value, as `graph.measure` would. If data decides the extents of the body's results, the op ends
+    in `finding [m] { ... }`. That region runs first in each step, and gives those symbols their
+    values, as a vector of `i64`.
     """
 
     name = "graph.loop"
@@ -111,9 +122,12 @@ class LoopOp(IRDLOperation, BindsSizes):
     axes = prop_def(AxesAttr)
     carried = prop_def(IntegerAttr)
     conditional = opt_prop_def(UnitAttr)
+    varying = opt_prop_def(SizesAttr)
+    found = opt_prop_def(SizesAttr)
     arguments = var_operand_def()
     outputs = var_result_def()
     body = region_def("single_block")
+    finder = opt_region_def("single_block")
     traits = traits_def(ValueSemantics(), IsolatedFromAbove())
     DECLARATIONS: ClassVar = ("axes",)
 
@@ -126,14 +140,49 @@ class LoopOp(IRDLOperation, BindsSizes):
         body: Block,
         *,
         conditional: bool,
+        varying: Sequence[Size] = (),
+        finding: tuple[Sequence[Size], Block] | None = None,
     ) -> LoopOp:
-        properties = {"axes": AxesAttr((axis,)), "carried": IntegerAttr(carried, i64)}
+        properties = {
+            "axes": AxesAttr((axis,)),
+            "carried": IntegerAttr(carried, i64),
+            "conditional": UnitAttr() if conditional else None,
+            "varying": SizesAttr(tuple(varying)) if varying else None,
+            "found": finding and SizesAttr(tuple(finding[0])),
+        }
         return LoopOp.create(
             operands=arguments,
             result_types=types,
-            properties={**properties, **({"conditional": UnitAttr()} if conditional else {})},
-            regions=[Region(body)],
+            properties={key: each for key, each in properties.items() if each is not None},
+            regions=[Region(body), *([Region(finding[1])] if finding else [])],
         )
+
+    @property
+    def varying_names(self) -> list[Variable]:
+        return _names(self.varying)
+
+    @property
+    def found_names(self) -> list[Variable]:
+        return _names(self.found)
+
+    @property
+    def names(self) -> list[Variable]:
+        return [*self.varying_names, *self.found_names]
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return (BINDS_SIZE, FAILS) if self.varying else ()
+
+    def courses(self) -> dict[Variable, tuple[Size, Size]]:
+        """For each varying extent: its first value, and the value that a step gives it."""
+        count, names = self.carried.value.data, self.varying_names
+        groups = self.results, self.operands, body_call(self.body).results
+        shapes = ([size for x in each[:count] for size in spec_of(x).shape] for each in groups)
+        found: dict[Variable, tuple[Size, Size]] = {}
+        for size, *course in zip(*shapes, strict=False):
+            if (name := sizes.as_variable(size)) in names:
+                if found.setdefault(name, (course[0], course[1])) != tuple(course):
+                    raise VerifyException(f"the extents that are {name} must change alike")
+        return found
 
     def verify_(self) -> None:
         count = self.carried.value.data
@@ -149,7 +198,19 @@ class LoopOp(IRDLOperation, BindsSizes):
         if any(spec.shape[:1] != (self.axes.data[0].extent,) for spec in stacks):
             raise VerifyException("a stacked result must have a row for each step")
         rows = (TensorType.of(spec.dtype[spec.shape[1:]]) for spec in stacks)
-        _verify_body(self.body, self.operand_types, [*self.result_types[:count], *rows])
+        courses, state = self.courses(), self.result_types[:count]
+        listed = (each.data for each in (self.varying, self.found) if each)
+        if len(courses) + len(self.found_names) != sum(map(len, listed)):
+            raise VerifyException("it lists distinct symbols, and those that vary are the state's")
+        if self.names and not isinstance(self.parent_op(), FuncOp):
+            raise VerifyException("with 'varying', it must be directly in a graph.func")
+        following = {name: course[1] for name, course in courses.items()}
+        takes = [*state, *self.operand_types[count:]]
+        _verify_body(self.body, takes, [*(substituted(x, following) for x in state), *rows])
+        if (self.finder is None) != (self.found is None):
+            raise VerifyException("'finding' has both symbols and a region")
+        if self.finder is not None:
+            _verify_body(self.finder, takes, [TensorType.of(DType.i64[len(self.found_names)])])
 
     @classmethod
     def parse(cls, parser: Parser) -> LoopOp:
@@ -157,21 +218,38 @@ class LoopOp(IRDLOperation, BindsSizes):
             axis = syntax.parse_axis(parser)
         conditional = bool(parser.parse_optional_keyword("while"))
         parser.parse_keyword("carrying")
-        carried, operands = parser.parse_integer(), syntax.parse_operands(parser)
+        carried = parser.parse_integer()
+        varying = SizesAttr.read(parser) if parser.parse_optional_keyword("varying") else ()
+        operands = syntax.parse_operands(parser)
         types, attributes = syntax.parse_result_types(parser), syntax.parse_attributes(parser)
-        body = syntax.parse_body(parser).detach_block(0)
-        op = cls.of(axis, carried, operands, types, body, conditional=conditional)
+        body, finding = syntax.parse_body(parser).detach_block(0), None
+        if parser.parse_optional_keyword("finding"):
+            finding = SizesAttr.read(parser), syntax.parse_body(parser).detach_block(0)
+        op = cls.of(
+            axis,
+            carried,
+            operands,
+            types,
+            body,
+            conditional=conditional,
+            varying=varying,
+            finding=finding,
+        )
         op.attributes = attributes
         return op
 
     def print(self, printer: Printer) -> None:
         words = " while" * bool(self.conditional) + f" carrying {self.carried.value.data}"
+        words += f" varying {self.varying.text()}" if self.varying else ""
         printer.print_string(f" {self.axes.text()}{words} ")
         syntax.print_operands(printer, self.operands)
         syntax.print_result_types(printer, self)
         syntax.print_attributes(printer, self)
         printer.print_string(" ")
         printer.print_region(self.body)
+        if self.found and self.finder:
+            printer.print_string(f" finding {self.found.text()} ")
+            printer.print_region(self.finder)
         syntax.print_node_name(printer, self)
 
 
@@ -196,7 +274,7 @@ class MeasureOp(IRDLOperation, HasEffects, FindsSizes):
 
     @property
     def names(self) -> list[Variable]:
-        return [name for size in self.symbols.data if (name := sizes.as_variable(size))]
+        return _names(self.symbols)
 
     def effects(self) -> Sequence[EffectInstance]:
         return BINDS_SIZE, FAILS
@@ -213,6 +291,10 @@ def entry_facts(function: FuncOp) -> Facts:
     """What holds from a function's start: its requirements, but for those on measured sizes."""
     measured, rules = set(measured_names(function)), function.requirements.data
     return Facts.of(x.condition for x in rules if x.condition.variables.isdisjoint(measured))
+
+
+def finds_sizes(op: Operation) -> bool:
+    return isinstance(op, FindsSizes) and bool(op.names)
 
 
 def measured_names(function: Function) -> list[Variable]:

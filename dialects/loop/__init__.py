@@ -27,7 +27,7 @@ from .calls import (
 )
 from .control import CombinerAttr, ForOp, IfOp, LanesOp, Mode, ModeAttr, ReduceOp, YieldOp
 from .flow import BranchOp, BreakOp, ContinueOp, LetOp, RepeatOp, RequireOp
-from .memory import AllocOp, ConstantOp, ViewOp
+from .memory import AllocOp, ConstantOp, GrowableOp, GrowOp, ViewOp
 from .schedules import SCHEDULES, TUNED, WHOLE, ScheduleAttr, Variant, schedules_in
 from .steps import Step
 from .structured import Compute, ComputeOp, GroupOp, PackOp
@@ -50,7 +50,7 @@ Loop = Dialect(
         *(FuncOp, ExternOp, CallOp, ScopeOp, ReturnOp),
         *(ForOp, LanesOp, IfOp, ReduceOp, YieldOp),
         *(BranchOp, RepeatOp, BreakOp, ContinueOp, LetOp, RequireOp),
-        *(AllocOp, ConstantOp, ViewOp),
+        *(AllocOp, GrowableOp, GrowOp, ConstantOp, ViewOp),
         *(GroupOp, ComputeOp, PackOp),
         *(LoadOp, StoreOp, PrefetchOp, MultiplyTilesOp),
         *(IndexOp, CheckOp, FallBackOp, *primitives.OPS, primitives.DeclaredOp),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
@@ -15,7 +17,7 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.printer import Printer
-from xdsl.traits import ConstantLike, HasCanonicalizationPatternsTrait, Pure
+from xdsl.traits import ConstantLike, EffectInstance, HasCanonicalizationPatternsTrait, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.constants import Constant
@@ -25,7 +27,7 @@ from .. import syntax
 from ..attributes import SizeAttr, spec_of
 from ..constants import ConstantAttr
 from ..directives import DIRECTIVES
-from ..interfaces.effects import Allocation
+from ..interfaces.effects import FAILS, Allocation, allocates, writes
 from ..interfaces.placement import HostOnly
 from ..interfaces.views import ViewLike
 from .types import Buffer, BufferType, buffer_of
@@ -67,6 +69,56 @@ class AllocOp(IRDLOperation, Allocation):
 
     def verify_(self) -> None:
         verify_owned(buffer_of(self.result))
+
+
+@irdl_op_definition
+class GrowableOp(IRDLOperation, Allocation):
+    """Gives an empty block of the heap, which `loop.grow` can enlarge.
+
+    `%block = loop.growable : !loop.buffer<f32[0]>`
+
+    It lives until its function returns.
+    """
+
+    name = "loop.growable"
+
+    result = result_def(BufferType)
+    traits = traits_def(HostOnly())
+    assembly_format = "attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        if buffer_of(self.result) != Buffer.dense(buffer_of(self.result).spec.dtype[0]):
+            raise VerifyException("it is a vector of no elements")
+
+
+@irdl_op_definition
+class GrowOp(IRDLOperation, Allocation):
+    """Gives a buffer at the start of a `loop.growable`, which it first enlarges if it must.
+
+    `%t = loop.grow %block : !loop.buffer<f32[N, 8]>`
+
+    The block keeps its contents, but may move, so the buffers that it gave before must no longer be
+    used. It at least doubles, so that a loop which adds rows seldom moves it.
+    """
+
+    name = "loop.grow"
+
+    block = operand_def(BufferType)
+    result = result_def(BufferType)
+    traits = traits_def(HostOnly())
+
+    assembly_format = "custom<Known>($block, type($block)) attr-dict `:` type($result)"
+    custom_directives = DIRECTIVES
+
+    def effects(self) -> Sequence[EffectInstance]:
+        return allocates(self.result), writes(self.block), FAILS
+
+    def verify_(self) -> None:
+        verify_owned(buffer := buffer_of(self.result))
+        if not isinstance(self.block.owner, GrowableOp):
+            raise VerifyException("it takes the result of a loop.growable")
+        if buffer.space or buffer.spec.dtype is not buffer_of(self.block).spec.dtype:
+            raise VerifyException("it keeps the block's dtype, and is in the host's memory")
 
 
 @irdl_op_definition

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ... import ops
-from ...lang.control import RankError, cond, repeat
+from ...lang.control import RankError, cond
+from ...lang.loops import repeat
 from ...lang.measure import measure
 from ...lang.tensor import Tensor
 from ...ops.shapes import normalize_axis, require_equal
@@ -17,6 +19,7 @@ from ...support.errors import CompileError
 from ...support.sizes import Size
 from . import messages
 from .node import Converter, Node, Table
+from .packed import Crossing
 from .precision import declared_as, widened
 
 table = Table()
@@ -30,10 +33,21 @@ class _Subgraph:
         self._outputs: list[DType] | None = None
 
     def trace(self, graph: messages.GraphProto, *arguments: Tensor) -> list[Tensor]:
-        kind = self._node.kind
-        results = self._node.scope.run(graph, [*map(declared_as, arguments, self._inputs)])
+        """Takes and gives tensors alone."""
+        kind, results = self._node.kind, self.run(graph, arguments)
         if not all(isinstance(result, Tensor) for result in results):
             raise CompileError(f"a sequence or an optional cannot pass through {kind}")
+        return self.leaving(results)
+
+    def run(
+        self,
+        graph: messages.GraphProto,
+        arguments: Sequence[Tensor],
+        restore: Callable[[list[Tensor]], list[Any]] = list,
+    ) -> list[Any]:
+        return self._node.scope.run(graph, restore([*map(declared_as, arguments, self._inputs)]))
+
+    def leaving(self, results: Sequence[Tensor]) -> list[Tensor]:
         dtypes = [result.dtype for result in results]
         if self._outputs not in (None, dtypes):
             raise CompileError(
@@ -66,10 +80,19 @@ def _fixing_sizes(converter: Converter) -> Converter:
 def branch(node: Node) -> Sequence[Any]:
     first, second = node.attribute("then_branch"), node.attribute("else_branch")
     if not (known := node.known(0)):
-        subgraph = _Subgraph(node)
+        crossing = Crossing(node.kind)
+
+        def trace() -> list[Any]:
+            subgraph = _Subgraph(node)
+
+            def arm(graph: messages.GraphProto) -> list[Tensor]:
+                return subgraph.leaving(crossing.flattened(subgraph.run(graph, ())))
+
+            results = cond(node[0], partial(arm, first), partial(arm, second))
+            return crossing.restored(subgraph.declared(results))
+
         try:
-            results = cond(node[0], lambda: subgraph.trace(first), lambda: subgraph.trace(second))
-            return subgraph.declared(results)
+            return crossing.settle(trace)
         except RankError as error:
             node.scope.model.ask_for(node[0], "the condition of If")
             if not (known := node.scope.model.questions.values(node[0])):
@@ -80,19 +103,31 @@ def branch(node: Node) -> Sequence[Any]:
 
 @table.converts("Loop")
 @_fixing_sizes
-def loop(node: Node) -> Sequence[Tensor]:
-    body, go = node.attribute("body"), node.optional(1)
-    state = [node[position] for position in range(2, len(node.operands))]
-    subgraph = _Subgraph(node, [DType.i64, DType.bool, *(x.dtype for x in state)])
-
-    def step(number: Size, *now: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        arguments = ops.asarray(np.array(number, object)), ops.asarray(True), *now
-        more, *results = subgraph.trace(body, *arguments)
-        return more, results[: len(now)], results[len(now) :]
-
+def loop(node: Node) -> Sequence[Any]:
+    body, go, given = node.attribute("body"), node.optional(1), node.operands[2:]
     (count,) = [None] if node.optional(0) is None else measure(node[0], signed=True)
-    results = repeat(step, widened(state), count, ops.asarray(True) if go is None else go)
-    return subgraph.declared(results, 1)
+    crossing = Crossing(node.kind)
+
+    def restore(tensors: list[Tensor]) -> list[Any]:
+        return [*tensors[:2], *crossing.restored(tensors[2:])]
+
+    def trace() -> list[Any]:
+        state = crossing.flattened(given)
+        subgraph = _Subgraph(node, [DType.i64, DType.bool, *(x.dtype for x in state)])
+
+        def step(number: Size, *now: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+            arguments = ops.asarray(np.array(number, object)), ops.asarray(True), *now
+            more, *values = subgraph.run(body, arguments, restore)
+            new, rows = crossing.flattened(values[: len(given)]), values[len(given) :]
+            if not all(isinstance(x, Tensor) for x in (more, *rows)):
+                raise CompileError("a Loop's condition and the rows that it stacks must be tensors")
+            more, *results = subgraph.leaving([more, *new, *rows])
+            return more, results[: len(now)], results[len(now) :]
+
+        results = repeat(step, widened(state), count, ops.asarray(True) if go is None else go)
+        return crossing.restored(subgraph.declared(results, 1))
+
+    return crossing.settle(trace)
 
 
 def _moved(x: Tensor, source: int, target: int) -> Tensor:

@@ -14,6 +14,7 @@ from ...support.errors import CompileError
 from ...support.sizes import Size
 from . import messages
 from .files import read_sparse_tensor, read_tensor
+from .packed import Packed
 from .schemas import Signature, signature_for
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Node:
         """An attribute that no converter asks for could change the meaning, so it is refused."""
         self.scope, self.proto = scope, proto
         self.declared = list(inputs)
-        """Its inputs, in the model's dtypes. Each is a tensor, a list of them, or None."""
+        """Its inputs, in the model's dtypes. Each is a tensor, a sequence, or None."""
         self.operands = self.declared
         """What the converter works on, which may have float32 in place of 16-bit floats."""
         self._attributes = dict(self.unread)
@@ -64,7 +65,7 @@ class Node:
     def tensors(self) -> Iterator[Tensor]:
         """All among its declared inputs, also those in sequences."""
         for value in self.declared:
-            yield from value if isinstance(value, list) else [] if value is None else [value]
+            yield from value if isinstance(value, list) else [value] * isinstance(value, Tensor)
 
     def result_dtype(self, position: int) -> DType | None:
         """The dtype of the input that the schema gives the same type as this result, if any."""
@@ -95,7 +96,7 @@ class Node:
 
     def optional(self, position: int) -> Tensor | None:
         value = self.operands[position] if position < len(self.operands) else None
-        if isinstance(value, list):
+        if isinstance(value, list | Packed):
             raise CompileError(f"input {position} of {self.kind} must be a tensor, not a sequence")
         return value
 
@@ -103,8 +104,8 @@ class Node:
         """An input in the model's dtype, for a converter that keeps a large weight in 16 bits."""
         return self[position] if self.optional(position) is None else self.declared[position]
 
-    def sequence(self, position: int) -> list[Tensor]:
-        if not isinstance(value := self.operands[position], list):
+    def sequence(self, position: int) -> list[Tensor] | Packed:
+        if not isinstance(value := self.operands[position], list | Packed):
             raise CompileError(f"input {position} of {self.kind} must be a sequence")
         return value
 

@@ -15,7 +15,7 @@ from xdsl.ir import Attribute
 
 from ... import ops
 from ...dialects.functions import MAIN, names_attr
-from ...dialects.graph import MeasureOp
+from ...dialects.graph import finds_sizes
 from ...lang.builder import GraphBuilder
 from ...lang.tensor import Tensor, value_of
 from ...lang.tracer import Tracer
@@ -103,7 +103,7 @@ class Questions:
         drawn = {self._builder.result_of(self._seed._value)}
         for op in self._builder.block.ops:
             if any(x in drawn for inner in op.walk() for x in inner.operands):
-                if isinstance(op, MeasureOp):  # any later tensor may use that size
+                if finds_sizes(op):  # any later tensor may use that size
                     return True
                 drawn.update(op.results)
         return self._builder.values.get(x._value) in drawn

@@ -21,6 +21,7 @@ from ...support.errors import CompileError, ValuesNeededError, located
 from . import messages
 from .files import read_sparse_tensor, read_tensor
 from .node import Node
+from .packed import Packed
 from .questions import Questions
 
 T = TypeVar("T")
@@ -49,7 +50,9 @@ class Model:
     """The node that is being converted, after those whose subgraphs or functions hold it."""
 
     def origin(self, values: Iterable[Any]) -> frozenset[str] | None:
-        tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
+        tensors = [x for value in values for x in (value if isinstance(value, list) else [value])]
+        if any(isinstance(x, Packed) for x in tensors):
+            return None
         found = [
             self.origins.get(x._value)
             for x in tensors

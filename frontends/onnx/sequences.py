@@ -1,23 +1,26 @@
-"""Converters for sequences of a known length, which are lists, and optionals, which may be None.
+"""Converters for sequences and optionals, which exist only during the import.
 
-They exist only during the import.
+A sequence of a known length is a list, and any other is `Packed`. An empty optional is None.
 """
 
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
+
+import numpy as np
 
 from ... import ops
 from ...lang.tensor import Tensor
 from ...ops.shapes import normalize_axis, require_equal
 from ...support.errors import CompileError
+from ...support.sizes import Size
 from .node import Node, Table
+from .packed import Packed
 
 table = Table(
     SequenceConstruct=lambda node: [node.inputs],
-    SequenceLength=lambda node: ops.asarray(len(node.sequence(0))),
-    SequenceAt=lambda node: node.sequence(0)[node.scalar(1)],
     OptionalHasElement=lambda node: ops.asarray(any(x is not None for x in node.operands)),
 )
 
@@ -35,22 +38,57 @@ def optional_get_element(node: Node) -> Sequence[object]:
     return node.operands
 
 
-@table.converts("SequenceInsert", "SequenceErase")
-def edit(node: Node) -> Sequence[list[Tensor]]:
-    items = list(node.sequence(0))
-    if node.kind == "SequenceErase":
-        del items[-1 if node.optional(1) is None else node.scalar(1)]
-    elif abs(position := len(items) if node.optional(2) is None else node.scalar(2)) <= len(items):
-        items.insert(position, node[1])
-    else:
-        raise CompileError(f"a sequence of {len(items)} has no position {position}")
-    return [items]
+@table.converts("SequenceLength")
+def length(node: Node) -> Tensor:
+    items = node.sequence(0)
+    return ops.asarray(np.array(len(items) if isinstance(items, list) else items.length, object))
+
+
+def _located(node: Node, input: int) -> tuple[list[Tensor], int] | tuple[Packed, Size]:
+    """The sequence, and the position in it that an input gives.
+
+    In a subgraph, a position may change from step to step, and a list is then packed.
+    """
+    items, known = node.sequence(0), node.known(input)
+    if isinstance(items, list):
+        if node.scope.outer is None or (known and isinstance(known[0], int)):
+            return items, node.scalar(input)
+        items = Packed.of(items)
+    return items, node.extent(input, signed=True)
+
+
+@table.converts("SequenceAt")
+def at(node: Node) -> Tensor:
+    items, position = _located(node, 1)
+    return items.at(position) if isinstance(items, Packed) else items[operator.index(position)]
+
+
+@table.converts("SequenceInsert")
+def insert(node: Node) -> Sequence[list[Tensor] | Packed]:
+    items, position = (node.sequence(0), None) if node.optional(2) is None else _located(node, 2)
+    if isinstance(items, Packed):
+        return [items.inserted(node[1], position)]
+    if abs(place := len(items) if position is None else operator.index(position)) > len(items):
+        raise CompileError(f"a sequence of {len(items)} has no position {place}")
+    return [[*items[:place], node[1], *items[place:]]]
+
+
+@table.converts("SequenceErase")
+def erase(node: Node) -> Sequence[list[Tensor] | Packed]:
+    items, position = (node.sequence(0), -1) if node.optional(1) is None else _located(node, 1)
+    if isinstance(items, Packed):
+        return [items.erased(position)]
+    kept = list(items)
+    del kept[operator.index(position)]
+    return [kept]
 
 
 @table.converts("ConcatFromSequence")
 def concat_from_sequence(node: Node) -> Tensor:
-    join = ops.stack if node.attribute("new_axis", 0) else ops.concatenate
-    return join(node.sequence(0), node.attribute("axis"))
+    items, axis, is_new = node.sequence(0), node.attribute("axis"), node.attribute("new_axis", 0)
+    if isinstance(items, Packed):
+        return items.stacked(axis) if is_new else items.concatenated(axis)
+    return (ops.stack if is_new else ops.concatenate)(items, axis)
 
 
 @table.converts("SplitToSequence")

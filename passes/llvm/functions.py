@@ -329,6 +329,14 @@ class FunctionLowering:
         return self.heap.allocate(op, scope, *self._operands(op))
 
     @_lower.register
+    def _(self, op: loop.GrowableOp, scope: CodeScope) -> SSAValue:
+        return self.heap.growable(op, scope.code)
+
+    @_lower.register
+    def _(self, op: loop.GrowOp, scope: CodeScope) -> SSAValue:
+        return self.heap.grow(op, scope, self.values[op.block])
+
+    @_lower.register
     def _(self, op: device.WorkspaceOp, scope: CodeScope) -> SSAValue:
         if self.workspace is None:
             raise CompileError("only the entry function has a workspace", place_of(op))

@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import f64, i32, i64
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import device, loop
 from ...dialects.functions import Function
@@ -34,6 +34,16 @@ def lent_slots(entry: Function) -> list[Hashable]:
     return list(dict.fromkeys(map(_slot_of, on_host)))
 
 
+def _bytes(buffer: loop.Buffer, scope: CodeScope) -> SSAValue:
+    """At least 1. For a buffer that no memory could hold, it is -1, which no allocation gives."""
+    code = scope.code
+    estimate = code.number(buffer.spec.dtype.itemsize, f64)  # a float cannot wrap around
+    for extent in buffer.spec.shape:
+        estimate = code.binary("fmul", estimate, code.op(llvm.SIToFPOp, [scope.value(extent)], f64))
+    fits = code.compare("olt", estimate, 2**60)
+    return code.select(fits, code.extreme("smax", scope.value(buffer.bytes), 1), -1)
+
+
 class Heap:
     def __init__(self, shared: Globals) -> None:
         self.shared = shared
@@ -52,20 +62,32 @@ class Heap:
     def allocate(
         self, op: device.HeapOp, scope: CodeScope, room: SSAValue | None = None
     ) -> SSAValue:
-        code, buffer = scope.code, loop.buffer_of(op.result)
-        estimate = code.number(buffer.spec.dtype.itemsize, f64)  # a float cannot wrap around
-        for extent in buffer.spec.shape:
-            estimate = code.binary(
-                "fmul", estimate, code.op(llvm.SIToFPOp, [scope.value(extent)], f64)
-            )
-        fits = code.compare("olt", estimate, 2**60)
-        size = code.select(fits, code.extreme("smax", scope.value(buffer.bytes), 1), -1)
+        code, size = scope.code, _bytes(loop.buffer_of(op.result), scope)
         if op.room is None:
             return self._block(op, code, size)
         is_enough = code.compare("ule", size, scope.value(loop.buffer_of(op.room).bytes))
         address = code.choose(is_enough, lambda _: room, lambda code: self._block(op, code, size))
         assert address is not None
         return address
+
+    def growable(self, op: loop.GrowableOp, code: CodeBuilder) -> SSAValue:
+        """Returns where the block's size is kept."""
+        self._cell(op, None, code)
+        code.store(code.number(0), capacity := code.alloca(i64, 1, 8), 8)
+        return capacity
+
+    def grow(self, op: loop.GrowOp, scope: CodeScope, capacity: SSAValue) -> SSAValue:
+        code, size = scope.code, _bytes(loop.buffer_of(op.result), scope)
+        held, cell = code.load(capacity, i64, 8), self._cell(op.block.owner, None, code)
+
+        def enlarge(code: CodeBuilder) -> None:
+            code.store(
+                wanted := code.extreme("umax", size, code.binary("add", held, held)), capacity, 8
+            )
+            self._reallocate(op, cell, code, wanted)
+
+        code.choose(code.compare("ult", held, size), enlarge, lambda code: None)
+        return code.load(cell, POINTER, 8)
 
     def _block(self, op: device.HeapOp, code: CodeBuilder, size: SSAValue) -> SSAValue:
         """The lent block if that is large enough. The table learns of the size either way."""
@@ -90,12 +112,20 @@ class Heap:
         return address
 
     def _resize(self, op: device.HeapOp, code: CodeBuilder, size: SSAValue) -> SSAValue:
-        buffer = loop.buffer_of(op.result)
-        if (key := (_slot_of(op), buffer.space)) not in self.cells:
+        cell = self._cell(_slot_of(op), loop.buffer_of(op.result).space, code)
+        return self._reallocate(op, cell, code, size)
+
+    def _cell(self, slot: Hashable, space: str | None, code: CodeBuilder) -> SSAValue:
+        if (key := (slot, space)) not in self.cells:
             self.cells[key] = code.alloca(POINTER, 1, 8)
             entry = code.at(code.region.blocks[0])
             entry.store(entry.op(llvm.IntToPtrOp, [code.number(0)], POINTER), self.cells[key], 8)
-        cell = self.cells[key]
+        return self.cells[key]
+
+    def _reallocate(
+        self, op: Operation, cell: SSAValue, code: CodeBuilder, size: SSAValue
+    ) -> SSAValue:
+        buffer = loop.buffer_of(op.results[0])
         old, size = code.load(cell, POINTER, 8), self.shared.size_t(code, size)
         if space := buffer.space:
             self._release(code, cell, space)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -27,6 +27,7 @@ from ...dialects.scoping import verify_in_scope
 from ...dialects.shortcuts import walk
 from ...dialects.writes import declared_writes
 from ...lang.loop_builder import LoopBuilder
+from ...support import sizes
 from ...support.dtypes import DType
 from ...support.errors import CompileError
 from ...support.sizes import Size, Variable
@@ -37,6 +38,7 @@ from ..calls.call_graph import CallGraph
 from ..calls.retargeting import retarget
 from ..rewriting import fresh_names, ops_in
 from ..state import state_of
+from .carried import Fixed, VaryingExtents
 from .copies import Box, allocate, buffer_for, copy, load
 from .updates import Updates
 
@@ -95,8 +97,11 @@ def _check_own_loops(
 @dataclass(frozen=True)
 class _Converted:
     function: loop.FuncOp
-    in_place: Container[int]
-    """The positions of the results whose buffers must come with the state's old value in them."""
+    in_place: Mapping[int, int | None]
+    """The results whose buffers must come with the state's old value in them, by position.
+
+    Each has the axis along which its extent changes, if there is one.
+    """
     helpers: Sequence[loop.FuncOp]
     """New functions that it calls."""
 
@@ -111,7 +116,9 @@ class _Bufferizer:
         converted: Mapping[Function, _Converted],
         names: Iterator[str],
     ) -> None:
-        self.converted, self.unmeasured = converted, set(graph.measured_names(function))
+        self.converted, self.facts = converted, graph.entry_facts(function)
+        self.measured = frozenset(graph.measured_names(function))
+        self.unmeasured = set(self.measured)
         self.function, self.calls, self.is_called = function, calls, bool(calls.sites[function])
         self.results = graph.returned(function.block)
         conditions = (rule.condition for rule in function.requirements.data)
@@ -141,7 +148,7 @@ class _Bufferizer:
         self.updates.begin(self.block, outputs, self.buffers)
 
     def run(self) -> _Converted:
-        function, measured = self.function, set(self.unmeasured)
+        function, measured = self.function, self.measured
         for op in function.block.ops:
             before = self.block.last_op
             self._convert(op)
@@ -163,7 +170,8 @@ class _Bufferizer:
             new.inputs, new.outputs = names_attr(inputs), names_attr(outputs)
             new.shapes, new.seed, new.state = function.shapes, function.seed, state
         new.location = function.location
-        return _Converted(new, self.updates.chains.keys(), self.updates.journals.functions)
+        in_place = {position: chain.axis for position, chain in self.updates.chains.items()}
+        return _Converted(new, in_place, self.updates.journals.functions)
 
     def _locate(self, before: Operation | None, source: Operation) -> None:
         """Gives the source's location to the ops after `before` that have none."""
@@ -258,20 +266,26 @@ class _Bufferizer:
         retarget(call, callee, op.bindings(callee))
 
     def _add_sizes(self, op: graph.MeasureOp) -> None:
-        for position, name in enumerate(op.names):
-            value = load(self.buffers[op.values], self.block, position)
-            self.block.add_op(loop.LetOp.of(name, value))
-        self.unmeasured.difference_update(op.names)
+        self._bind(op.names, self.buffers[op.values], self.block)
+        self._check_requirements_on(op.names)
+
+    @staticmethod
+    def _bind(names: Sequence[Variable], values: SSAValue, block: Block) -> None:
+        for position, name in enumerate(names):
+            block.add_op(loop.LetOp.of(name, load(values, block, position)))
+
+    def _check_requirements_on(self, found: Sequence[Variable]) -> None:
+        self.unmeasured.difference_update(found)
         for rule in self.function.requirements.data:
             names = rule.condition.variables
-            if names.isdisjoint(self.unmeasured) and not names.isdisjoint(op.names):
+            if names.isdisjoint(self.unmeasured) and not names.isdisjoint(found):
                 self.block.add_op(loop.RequireOp.of([rule.condition], rule.reason))
                 self.checked.add(rule.condition)
 
     def _add_branch(self, op: graph.IfOp) -> None:
         self.buffers |= {result: self._home(result) for result in op.results}
         inputs, outputs = ([self.buffers[x] for x in each] for each in (op.arguments, op.results))
-        arms = [self._run_body(region, Block(), inputs, outputs) for region in op.regions]
+        arms = [self._run_body(region, Block(), inputs, outputs, {}) for region in op.regions]
         if condition := self.size_tests.get(op):  # which lets memory be planned for one arm
             branch = loop.IfOp.of([condition], *arms)
         else:
@@ -280,27 +294,45 @@ class _Bufferizer:
         branch.location = op.location
 
     def _add_loop(self, op: graph.LoopOp) -> None:
-        """Builds a `graph.loop`, whose state lives in its results' buffers.
+        """Builds a `graph.loop`. A state whose shape is fixed lives in its result's buffer.
 
         A step updates a state in place, or else writes a spare one, which is then copied back.
         """
-        self.buffers |= {result: self._home(result) for result in op.results}
-        inputs, outputs = ([self.buffers[x] for x in each] for each in (op.arguments, op.results))
         count, (axis,), body = op.carried.value.data, op.axes.data, Block()
-        state, in_place = outputs[:count], self._body_of(op.body).in_place
-        spare = [
-            state[n] if n in in_place else allocate(x, self.block)
+        inputs, in_place = [self.buffers[x] for x in op.arguments], self._body_of(op.body).in_place
+        extents = VaryingExtents(op, self.facts, self.measured, self.block)
+        states = [
+            extents.carry(spec_of(x), in_place.get(n), in_place=n in in_place)
+            if extents.varies(spec_of(x))
+            else Fixed(home := self._home(x), home if n in in_place else allocate(x, self.block))
             for n, x in enumerate(op.results[:count])
         ]
-        self.block.add_ops(map(copy, inputs, state))
+        self.buffers |= {result: self._home(result) for result in op.results[count:]}
+        for state, first in zip(states, inputs, strict=False):
+            self.block.add_op(copy(first, state.first(self.block)))
+
+        extents.bind(body)
         if op.conditional:
             leave = Block([loop.BreakOp.create()])
-            body.add_op(loop.BranchOp.of(load(state[0], body), Block(), leave))
-        rows = [_row(stack, axis, body) for stack in outputs[count:]]
-        self._run_body(op.body, body, [*state, *inputs[count:]], [*spare, *rows])
-        body.add_ops(copy(x, y) for x, y in zip(spare, state, strict=True) if x is not y)
+            body.add_op(loop.BranchOp.of(load(states[0].present(body), body), Block(), leave))
+        if op.finder:
+            found = allocate(graph.returned(op.finder.block)[0], body)
+            present = [*(state.present(body) for state in states), *inputs[count:]]
+            self._run_body(op.finder, body, present, [found], extents.bounded)
+            self._bind(op.found_names, found, body)
+        pairs = [state.before_step(body) for state in states]
+        rows = [_row(self.buffers[stack], axis, body) for stack in op.results[count:]]
+        given = [*(old for old, _ in pairs), *inputs[count:]]
+        self._run_body(op.body, body, given, [*(new for _, new in pairs), *rows], extents.bounded)
+        for state, (_, new) in zip(states, pairs, strict=True):
+            state.after_step(new, body)
+        extents.advance(body)
         self.block.add_op(nest := loop.ForOp.of([axis], loop.Mode.SERIAL, Region(body)))
         nest.location = op.location
+
+        extents.bind(self.block)
+        self._check_requirements_on(op.names)
+        self.buffers |= zip(op.results, (x.present(self.block) for x in states), strict=False)
 
     def _body_of(self, region: Region) -> _Converted:
         call = graph.body_call(region)
@@ -309,11 +341,17 @@ class _Bufferizer:
         return callee
 
     def _run_body(
-        self, region: Region, block: Block, inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]
+        self,
+        region: Region,
+        block: Block,
+        inputs: Sequence[SSAValue],
+        outputs: Sequence[SSAValue],
+        bounded: Mapping[Variable, Size],
     ) -> Block:
         """Appends the call of a branch's or a loop's body, after checks of the body's requirements.
 
-        Those need to hold only if the body runs, so the entry cannot check them.
+        Those need to hold only if the body runs, so the entry cannot check them. The body gets
+        each of the `bounded` symbols in that form.
         """
         call = graph.body_call(region)
         callee, bindings = self._body_of(region).function, call.bindings(self.calls.callee(call))
@@ -324,7 +362,7 @@ class _Bufferizer:
         arguments = [*map(given.__getitem__, call.operands), *outputs]
         block.add_op(new := loop.CallOp.of(call.callee_name, (), arguments))
         new.location = call.location
-        retarget(new, callee, bindings)
+        retarget(new, callee, {k: sizes.substitute(x, bounded) for k, x in bindings.items()})
         return block
 
     def _as_view(self, op: Operation, computes: list[graph.ComputeOp]) -> loop.ViewOp | None:

@@ -100,7 +100,7 @@ def test_a_state_that_swaps_and_a_count_from_data():
         (lambda x: lm.cond(x[0] > 0, lambda: x, lambda: x[0]), "must agree in rank"),
         (lambda x: lm.cond(x[0] > 0, lambda: x, lambda: x > 0), "in number and dtype"),
         (lambda x: lm.cond(x[0], lambda: x, lambda: x), "must be one bool"),
-        (lambda x: lm.loop(lambda _, y: ops.tile(y, 2), x, count=3), "must keep its type"),
+        (lambda x: lm.loop(lambda _, y: y[None], x, count=3), "must keep its type"),
         (lambda x: lm.loop(lambda _, y: y, x), "needs a count, a condition"),
         (lambda x: lm.loop(lambda _: ops.flatnonzero(x), count=2), "a size from its data"),
         (

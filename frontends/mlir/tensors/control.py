@@ -18,7 +18,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from ....dialects.primitives import EQ, SLT, ULT
 from ....dialects.primitives.divisions import CEILDIVUI
 from ....dialects.upstream import scf
-from ....lang.control import cond, repeat
+from ....lang.control import cond
+from ....lang.loops import repeat
 from ....lang.measure import measure
 from ....lang.scalar import Scalar, where
 from ....lang.tensor import Tensor, as_tensor

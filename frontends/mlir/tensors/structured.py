@@ -11,7 +11,7 @@ from .... import ops
 from ....dialects.primitives import EQ, SELECT
 from ....dialects.upstream import linalg
 from ....lang.compute import compute
-from ....lang.control import repeat
+from ....lang.loops import repeat
 from ....lang.scalar import Scalar
 from ....lang.tensor import Tensor, as_tensor
 from ....lang.tracer import Tracer, known_facts
