@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test conformance array-api instructions jax-harnesses fuzz lint bench wheels cuda clean
+.PHONY: demo docs test conformance array-api instructions state jax-harnesses fuzz lint bench wheels cuda clean
 
 demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
@@ -23,6 +23,10 @@ array-api: .venv/.dev
 instructions: .venv/.dev
 	LAMINA_EVERY_INSTRUCTION=1 LAMINA_FUZZ=50 $(BIN)/pytest tests -n auto \
 		-k 'matrix_units or neon or older_cpus or halves or nibbles'
+
+# Sessions on every kind of state, and loops whose shapes change. `make test` runs a slice.
+state: .venv/.dev
+	LAMINA_EVERY_STATE=1 $(BIN)/pytest tests/e2e/test_sessions.py tests/e2e/test_growing_loops.py -n auto
 
 # JAX's own cases for its primitives, beside XLA. For some: make jax-harnesses ARGS='gather --sample 5'
 jax-harnesses: .venv/.dev

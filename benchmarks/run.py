@@ -9,6 +9,7 @@ from compile_time import cold_compiles, other_weights
 from cores import cores
 from exported import exported
 from generation import generation
+from greedy import greedy
 from growth import growth
 from hand_written import hand_written
 from inference import agreement, latency, symbolic
@@ -37,6 +38,7 @@ SECTIONS = {
     "quantized": quantized,
     "published": published,
     "generation": generation,
+    "greedy": greedy,
     "jax": jax_programs,
     "symbolic": symbolic,
     "cores": cores,

@@ -97,7 +97,7 @@ class Body(GraphBuilder):
         needed: set[SSAValue] = {*returned, *self.block.args[:fixed]}
         kept: list[Operation] = []
         for op in reversed(self.block.ops):
-            if graph.finds_sizes(op) or not needed.isdisjoint(op.results):
+            if self._finds_sizes(op) or not needed.isdisjoint(op.results):
                 kept.append(op)
                 needed.update(operand for inner in op.walk() for operand in inner.operands)
         parameters = [argument for argument in self.block.args if argument in needed]
@@ -106,6 +106,13 @@ class Body(GraphBuilder):
         block.add_ops(op.clone(images) for op in reversed(kept))
         block.add_op(graph.ReturnOp.create(operands=[images[value] for value in returned]))
         return Closure(self._function(block), [self.operands[x.index] for x in parameters])
+
+    def _finds_sizes(self, op: Operation) -> bool:
+        """Whether it gives a symbol its value, or calls a graph that does."""
+        if not isinstance(op, graph.CallOp):
+            return graph.finds_sizes(op)
+        callees = (x for x in self.unit.functions if x.function_name == op.callee_name)
+        return any(map(graph.measured_names, callees))
 
     def _function(self, block: Block) -> graph.FuncOp:
         """Wraps a block as a function, with the inputs' symbols and any others that it uses."""

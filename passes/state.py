@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from xdsl.ir import SSAValue
 
 from ..dialects import graph
+from ..dialects.interfaces.calls import CallLike
 from ..support import sizes
 from ..support.sizes import Shape
 from ..support.sizes.facts import Facts, at_most, equal
@@ -19,20 +20,21 @@ def state_of(function: graph.FuncOp, calls: CallGraph) -> Mapping[int, SSAValue]
     Nothing needs the argument's value once the function has returned.
     """
     arguments = function.block.args
-    match calls.sites[function]:
-        case [] if function.state:
-            inputs, outputs = function.input_names, function.output_names
-            pairs = function.state.data.pairs
-            return {outputs.index(x.output): arguments[inputs.index(x.input)] for x in pairs}
-        case [call] if isinstance(loop := call.parent_op(), graph.LoopOp):
-            if call.parent_region() is not loop.body:
-                return {}
-            carried, passed = loop.body.block.args[: loop.carried.value.data], list(call.operands)
-            return {
-                n: arguments[passed.index(x)] for n, x in enumerate(carried) if passed.count(x) == 1
-            }
-        case _:
-            return {}
+    if sites := calls.sites[function]:
+        shared = set.intersection(*map(_carried_by, sites))
+        return {result: arguments[argument] for result, argument in sorted(shared)}
+    inputs, outputs = function.input_names, function.output_names
+    pairs = function.state.data.pairs if function.state else ()
+    return {outputs.index(x.output): arguments[inputs.index(x.input)] for x in pairs}
+
+
+def _carried_by(call: CallLike) -> set[tuple[int, int]]:
+    """If a call is a loop's body: the position of each state among its results and operands."""
+    loop, passed = call.parent_op(), list(call.operands)
+    if not isinstance(loop, graph.LoopOp) or call.parent_region() is not loop.body:
+        return set()
+    carried = loop.body.block.args[: loop.carried.value.data]
+    return {(n, passed.index(x)) for n, x in enumerate(carried) if passed.count(x) == 1}
 
 
 def changing_axes(shapes: Sequence[Shape], facts: Facts) -> list[int] | None:

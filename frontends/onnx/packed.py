@@ -13,10 +13,8 @@ import numpy as np
 
 from ... import ops
 from ...lang.bodies import Body
-from ...lang.compute import compute
 from ...lang.indexing import from_start
 from ...lang.measure import measure
-from ...lang.scalar import Scalar
 from ...lang.tensor import Tensor
 from ...lang.tracer import Tracer, known_facts, require
 from ...ops.shapes import normalize_axis
@@ -126,11 +124,9 @@ class Packed:
         ends = ops.cumsum(extents)
         owners = ops.searchsorted(ends, ops.arange(total), "right")
         lengths, firsts = extents[owners], (ends - extents)[owners]
-
-        def body(row: Scalar, n: Scalar, column: Scalar) -> Scalar:
-            return self.flat[((outer - 1) * firsts[n] + row * lengths[n] + n) * inner + column]
-
-        joined = compute((outer, total, inner), body)
+        # Each tensor holds its own part of every row, one after another.
+        places = outer * firsts + ops.arange(outer)[:, None] * lengths + ops.arange(total) - firsts
+        joined = self.flat.reshape(outer * total, inner)[places]
         return declared_as(joined.reshape(shape), self.items.dtype)
 
     def _common_extent(self, axis: int) -> Size:

@@ -28,6 +28,19 @@ def test_a_saved_program_of_version_1():
 
 
 @on_x86_linux
+def test_a_saved_program_with_state_of_version_1():
+    """It appends its result to `rows`, adds it to `total`, and puts its last row in `ring`."""
+    session = lm.load(FIXTURES / "v1-state.lam").session()
+    for x in X[:2], X[2:]:
+        session(x, index=0)
+    with pytest.raises(lm.InputError, match="out of range"):
+        session(X, index=2)
+    expected = {"rows": EXPECTED, "ring": [0 * EXPECTED[2], EXPECTED[2]], "total": EXPECTED.sum(0)}
+    for name, values in expected.items():
+        np.testing.assert_allclose(session.state[name], values, rtol=1e-5)
+
+
+@on_x86_linux
 def test_a_saved_gpu_program_of_version_1(target):
     np.testing.assert_allclose(lm.load(FIXTURES / f"v1-{target}.lam")(x=X), EXPECTED, rtol=1e-5)
 

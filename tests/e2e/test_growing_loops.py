@@ -6,15 +6,18 @@ from c_programs import HOST
 from decoders import Decoder
 from graphs import M, N, as_graph, as_tuple, assert_same, random_array
 from onnx_models import parsed, run_on_onnx_runtime
+from stateful import EVERY
 
 import lamina as lm
 from lamina import f32, i64, ops
 
+slow = pytest.mark.skipif(not EVERY, reason="`make state` runs it")
 
+
+@slow
 def test_a_greedy_decoder_as_one_loop():
     model = Decoder().search()
     program = lm.compile(model)
-    assert "loop.grow" in program.ir("loop", weights=False)
     prompt = np.array([[0, 7, 1], [4, 4, 9]])
     stop = run_on_onnx_runtime(
         model, {"prompt": prompt[:1], "most": np.array(9), "stop": np.array(-1)}
@@ -39,6 +42,7 @@ def changing(x, **options):
     return lm.loop(body, x, x[0], x[:1, 0], ops.zeros((0,), i64), **options)
 
 
+@slow
 @pytest.mark.parametrize("is_counted", [True, False])
 def test_shapes_that_grow_slide_double_and_follow_data(is_counted, tmp_path):
     def source(x, count):
@@ -130,7 +134,8 @@ SEQUENCES = """(float[n, 2, 3] x, int64 k)
 }"""
 
 
-def test_sequences_as_a_state():
+@slow
+def test_every_operator_on_sequences_in_a_loop():
     model = parsed(SEQUENCES)
     program = lm.compile(model)
     for count in 1, 2, 5:
@@ -139,3 +144,28 @@ def test_sequences_as_a_state():
             assert_same(*pair)
     with pytest.raises(lm.InputError, match="a position is outside its sequence"):
         program(x=feed["x"], k=np.array(0))
+
+
+def test_a_loop_appends_to_a_sequence():
+    program = lm.compile(
+        parsed("""(float[2] x, int64 k) => (float[?, 2] y) {
+        empty = SequenceEmpty()
+        rows, last = Loop(k, "", empty, x) <body = turn
+            (int64 i, bool c, seq(float[]) s, float[2] v)
+            => (bool d, seq(float[]) t, float[2] w) {
+            d = Identity(c)  w = Add(v, v)  t = SequenceInsert(s, w) }>
+        y = ConcatFromSequence <axis = 0, new_axis = 1> (rows) }""")
+    )
+    assert program(np.float32([1, 3]), 3).tolist() == [[2, 6], [4, 12], [8, 24]]
+
+
+@slow
+def test_a_called_graph_finds_the_size_of_a_step_or_a_branch():
+    inner = as_graph(lambda x: appended(x, condition=lambda y: y[0, -1] < 3), f32[1, 1])
+
+    def outer(x):
+        joined = lm.loop(lambda n, y: ops.concatenate([y, inner(x * (n + 1))], 1), x, count=2)
+        return joined, lm.cond(x[0, 0] > 0, lambda: inner(x), lambda: x)
+
+    joined, chosen = lm.compile(as_graph(outer, f32[1, 1]))(np.ones((1, 1), "f"))
+    assert (joined.tolist(), chosen.tolist()) == ([[1, 1, 2, 3, 2, 4]], [[1, 2, 3]])

@@ -15,7 +15,7 @@ from c_programs import HOST
 from decoders import Decoder
 from graphs import as_graph, assert_same
 from onnx_models import parsed, run_on_onnx_runtime
-from stateful import CASES, IN_PLACE, STATE, B, ByHand, P, S, all_cases
+from stateful import CASES, EVERY, IN_PLACE, STATE, B, ByHand, P, S, all_cases
 
 import lamina as lm
 from lamina import f32, i32, i64, ops
@@ -33,7 +33,7 @@ def mixed():
 
 @cache
 def decoder():
-    return lm.compile(Decoder().step(), state=PAST, threads=2)
+    return lm.compile(Decoder().step(), state=PAST, threads=2, sizes={"batch": 1})
 
 
 @cache
@@ -57,7 +57,7 @@ def truncated(state, length):
 
 def test_appended_and_replaced_rows_are_written_in_place():
     pairs = zip(CASES, signature_of(mixed()).state.pairs, strict=True)
-    assert [name for name, pair in pairs if pair.in_place] == list(IN_PLACE)
+    assert [name for name, pair in pairs if pair.in_place] == [x for x in CASES if x in IN_PLACE]
     assert appender().stats(B=1, S=1, P=10**6).workspace_bytes < 1000
 
 
@@ -75,7 +75,7 @@ def test_random_histories_match_feeding_the_state_back():
             with pytest.raises(lm.InputError, match="out of range"):
                 session(x, at, 9)
         elif action == 8:
-            session.truncate(length := random.integers(hand.state[1].shape[1] + 1))
+            session.truncate(length := random.integers(hand.state[0].shape[1] + 1))
             hand.state = truncated(hand.state, length)
         elif action == 9:
             other = session.copy() if turn % 2 else program.session(session.state)
@@ -163,7 +163,7 @@ def test_mistakes_leave_a_session_as_it_was():
     session(ids=np.array([[1, 2, 3]]))
     before = dict(session.state)
     for mistake, message in (
-        (lambda: session(ids=np.ones((2, 1), int)), "its axis 0 must be batch"),
+        (lambda: session(ids=np.ones((2, 1), int)), "its axis 0 must be 1"),
         (lambda: session(ids=np.array([[99]])), "out of range"),
         (lambda: session(ids=np.ones((1, 1), "f")), "must have dtype int64"),
         (lambda: session(past_key0=rows), "no input named 'past_key0'"),
@@ -273,7 +273,7 @@ static void generate(net_session *session, int64_t length, const int64_t *ids, i
   float logits[50];
   int64_t best;
   while (count--) {
-    if (net_session_step(session, 1, length, ids, logits)) exit(1);
+    if (net_session_step(session, length, ids, logits)) exit(1);
     best = 0;
     for (int n = 0; n < 50; n++) best = logits[n] > logits[best] ? n : best;
     printf("%d ", (int)best);
@@ -291,8 +291,8 @@ int main(void) {
   net_session_reset(other);
   generate(other, 3, prompt, 40);
   puts(net_session_error(net_session_truncate(other, 99)));
-  puts(net_session_error(net_session_step(other, 2, 1, prompt, NULL)));
-  puts(net_session_error(net_session_step(other, 1, 1LL << 46, prompt, NULL)));
+  puts(net_session_error(net_session_step(other, -1, prompt, NULL)));
+  puts(net_session_error(net_session_step(other, 1LL << 46, prompt, NULL)));
   net_session_free(other);
 }
 """
@@ -346,6 +346,7 @@ int main(void) {
 """
 
 
+@pytest.mark.skipif(not EVERY, reason="`make state` runs it")
 def test_portable_c_keeps_every_kind_of_state_as_python_does(tmp_path):
     HOST.require()
     mixed().export(tmp_path, "net", source=True)

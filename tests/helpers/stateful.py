@@ -1,5 +1,6 @@
 """Graphs with state, and a session's stand-in that feeds the state back by hand."""
 
+import os
 from functools import cache
 
 import numpy as np
@@ -74,7 +75,10 @@ SWAPPED = {
         FIXED,
     ),
 }
-CASES = IN_PLACE | SWAPPED
+EVERY = bool(os.environ.get("LAMINA_EVERY_STATE"))
+"""Whether to run the slow tests too, as `make state` does."""
+_SLICE = "append", "rewind and append", "old value read late", "sliding window"
+CASES = {name: x for name, x in (IN_PLACE | SWAPPED).items() if EVERY or name in _SLICE}
 
 
 STATE = {f"x{n + 3}": f"output{n + 1}" for n in range(len(CASES))}
@@ -82,7 +86,7 @@ STATE = {f"x{n + 3}": f"output{n + 1}" for n in range(len(CASES))}
 
 @cache
 def all_cases():
-    """A graph from `(x, at, index, *states)` to the sum of each state, and then the new states.
+    """A graph from `(x, at, index, *states)` to an element of each new state, and then those.
 
     It fails if the index is out of range, but only once it has updated and read every state.
     """
@@ -91,8 +95,8 @@ def all_cases():
         new = [
             update(state, x, at) for (update, _), state in zip(CASES.values(), states, strict=True)
         ]
-        sums = ops.stack([ops.sum(each) for each in new])
-        return sums + ops.asarray(TABLE)[index + ops.any(sums != sums).astype(i64)], *new
+        firsts = ops.stack([each[(0,) * each.ndim] for each in new])
+        return firsts + ops.asarray(TABLE)[index + ops.any(firsts != firsts).astype(i64)], *new
 
     return as_graph(step, f32[B, S, 4], i64[B], i64[()], *(spec for _, spec in CASES.values()))
 

@@ -20,7 +20,7 @@ from ..planning.knobs import Knobs
 from ..planning.plan import Nest
 from ..planning.recorder import Recorder, fitted
 from .rows import lanes_for, schedule_rows
-from .tiles import choose_tile
+from .shapes import choose_tile
 
 _MAX_RUN = 512
 _MAX_DOT_ROWS = 8

@@ -37,3 +37,36 @@ graph.func @measure[n](%count: !graph.tensor<i64[1]>) requires [n >= 2] {
   %y = graph.apply "sum"(%ones) : !graph.tensor<f32[]>
   graph.return %y
 }
+
+graph.func @size(%x: !graph.tensor<i64[n]>) attributes {private} {
+  %y = graph.apply "sum"(%x) {keepdims = true} : !graph.tensor<i64[1]>
+  graph.return %y
+}
+
+graph.func @refill[n, m](%x: !graph.tensor<i64[n]>) attributes {private} {
+  %y = graph.apply "ones"() {shape = [m], dtype = i64} : !graph.tensor<i64[m]>
+  graph.return %y
+}
+
+// CHECK: graph.loop [#t < 3] carrying 1 varying [n] (%x) : !graph.tensor<i64[n]> {
+// CHECK: } finding [m] {
+graph.func @vary[n, m](%x: !graph.tensor<i64[2]>) {
+  %y = graph.loop [#t < 3] carrying 1 varying [n] (%x) : !graph.tensor<i64[n]> {
+  ^bb0(%a: !graph.tensor<i64[n]>):
+    %r = graph.call @refill[n, m](%a) : !graph.tensor<i64[m]>
+    graph.return %r
+  } finding [m] {
+  ^bb0(%a: !graph.tensor<i64[n]>):
+    %r = graph.call @size[n](%a) : !graph.tensor<i64[1]>
+    graph.return %r
+  }
+  graph.return %y
+}
+
+// CHECK: graph.splice %x, %part axis 0 at N : !graph.tensor<f32[N + 1, 4]>
+// CHECK: graph.scatter %longer, %rows, %part depth 1 : !graph.tensor<f32[N + 1, 4]>
+graph.func @update(%x: !graph.tensor<f32[N, 4]>, %part: !graph.tensor<f32[1, 4]>, %rows: !graph.tensor<i64[1]>) {
+  %longer = graph.splice %x, %part axis 0 at N : !graph.tensor<f32[N + 1, 4]>
+  %y = graph.scatter %longer, %rows, %part depth 1 : !graph.tensor<f32[N + 1, 4]>
+  graph.return %y
+}

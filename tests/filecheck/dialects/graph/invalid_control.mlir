@@ -68,3 +68,41 @@ graph.func @f[n](%y: !graph.tensor<i64[2]>) {
   graph.measure [n] = %y
   graph.return %y
 }
+
+// -----
+
+graph.func @body[N](%x: !graph.tensor<f32[N]>) attributes {private} {
+  graph.return %x
+}
+graph.func @f[N, n](%x: !graph.tensor<f32[N]>) {
+  // expected-error @+1 {{those that vary are the state's}}
+  %y = graph.loop [#t < 3] carrying 1 varying [n] (%x) : !graph.tensor<f32[N]> {
+  ^bb0(%a: !graph.tensor<f32[N]>):
+    %r = graph.call @body[N](%a) : !graph.tensor<f32[N]>
+    graph.return %r
+  }
+  graph.return %y
+}
+
+// -----
+
+graph.func @f(%x: !graph.tensor<f32[2, 4]>, %part: !graph.tensor<f32[1, 3]>) {
+  // expected-error @+1 {{graph.splice: an operand must be f32[1, 4]}}
+  %y = graph.splice %x, %part axis 0 at 2 : !graph.tensor<f32[3, 4]>
+  graph.return %y
+}
+
+// -----
+
+graph.func @f(%x: !graph.tensor<f32[2, 4]>, %rows: !graph.tensor<i64[1]>) {
+  // expected-error @+1 {{graph.scatter: the updates must be f32[1, 4]}}
+  %y = graph.scatter %x, %rows, %x depth 1 : !graph.tensor<f32[2, 4]>
+  graph.return %y
+}
+
+// -----
+
+// expected-error @+1 {{'state' pairs its inputs and outputs}}
+graph.func @f(%x: !graph.tensor<f32[2]>) attributes {state = #loop.state<{"version": 1, "pairs": [{"input": "past", "output": "present"}]}>} {
+  graph.return %x
+}

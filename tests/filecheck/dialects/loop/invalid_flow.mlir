@@ -90,3 +90,10 @@ loop.func @f(%x: !loop.buffer<f32[N]>, %n: i64) {
   // expected-error @+1 {{the callee has 0 results, and the call 1}}
   %r = loop.call @f[N](%x, %n) : i64
 }
+
+// -----
+
+loop.func @f(%x: !loop.buffer<f32[N]>) {
+  // expected-error @+1 {{loop.grow: it takes the result of a loop.growable}}
+  %y = loop.grow %x : !loop.buffer<f32[N, 2]>
+}
