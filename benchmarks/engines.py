@@ -30,12 +30,12 @@ def onnx_runtime(path: Path, *, optimize: bool = True) -> Callable[..., Any]:
     return lambda **inputs: session.run(None, inputs)[0]
 
 
-def openvino(path: Path) -> Callable[..., Any]:
+def openvino(path: Path, precision: str = "f32") -> Callable[..., Any]:
     import openvino
 
     settings = {
         "INFERENCE_NUM_THREADS": THREADS,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_HYPER_THREADING": True,
     }

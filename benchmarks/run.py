@@ -15,6 +15,7 @@ from hand_written import hand_written
 from inference import agreement, latency, symbolic
 from jax_programs import jax_programs
 from models import MODELS
+from narrow import bfloat16, choices, embeddings, int8_products, streaming
 from partition import offload, partition_time
 from peak import peak_flops
 from products import contraction, single_kernels
@@ -36,6 +37,11 @@ SECTIONS = {
     "applications": applications,
     "images": symbolic_images,
     "quantized": quantized,
+    "bf16": bfloat16,
+    "choices": choices,
+    "embeddings": embeddings,
+    "streaming": streaming,
+    "int8": int8_products,
     "published": published,
     "generation": generation,
     "greedy": greedy,

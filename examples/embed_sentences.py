@@ -1,6 +1,6 @@
 """Embeds sentences with MiniLM, and finds the nearest to each.
 
-It downloads the model (90 MB), and needs `pip install huggingface_hub tokenizers`.
+It downloads the model (90 MB), and needs `pip install huggingface_hub 'tokenizers<1'`.
 """
 
 import sys
