@@ -126,7 +126,7 @@ def streaming(_: Iterable[Model]) -> Iterator[tuple[str, ...]]:
     """One row times a large weight: the bytes of the saved program, over the time of a call."""
     yield "Weights", "GB/s", "To float32"
     with tempfile.TemporaryDirectory() as folder:
-        formats = {None: 32, "f16": 16, "int8": 8, "int4": 4.5}
+        formats = {None: 32, "f16": 16, "int8": 8.5, "int4": 4.5}
         paths = {format or "f32": Path(folder) / f"{format}.lam" for format in formats}
         for (format, bits), path in zip(formats.items(), paths.values(), strict=True):
             _product_of_one_row(format, bits, path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -35,7 +35,7 @@ _F32 = DType.f32
 _MIN_ELEMENTS = 4096
 _MIN_DEPTH = 16
 """A product with no summed axis this long, such as a depthwise convolution, has few weights."""
-_BITS = {"f16": 16, "bf16": 16, "int8": 8, "int4": 4}
+_DTYPES = {"f16": DType.f16, "bf16": DType.bf16, "int8": DType.i8, "int4": DType.i4}
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,6 @@ class Weight:
     factor: Expr
     stage: Stage
     """All its values. The axes that the product sums are last, and the longest of those is last."""
-    summed: int
-    """The number of those axes."""
 
     @staticmethod
     def of(product: Stage) -> Weight | None:
@@ -69,7 +67,7 @@ class Weight:
                 ):
                     count = max(sizes.estimate(spec_of(x.source).count) for x in loads)
                     is_plain = sizes.estimate(stage.spec.count) <= count
-                    return Weight(factor, stage, len(summed)) if is_plain else None
+                    return Weight(factor, stage) if is_plain else None
         return None
 
     @property
@@ -90,15 +88,12 @@ def _derived(function: Callable[..., object], *sources: Constant) -> Constant:
     return constant
 
 
-def _rounded(values: Constant, summed: int, format: str) -> tuple[Constant, ...]:
-    """The narrow values, and their scales if they have any."""
-    if format == "int8":
-        scales = _derived(partial(rounding.channel_scales, summed), values)
-        return _derived(rounding.as_int8, values, scales), scales
-    if format == "int4":
-        scales = _derived(rounding.block_scales, values)
-        return _derived(rounding.as_int4, values, scales), scales
-    return (_derived(partial(rounding.as_halves, DType[format]), values),)
+def _rounded(values: Constant, dtype: DType) -> tuple[Constant, ...]:
+    """The narrow values, and their scales if they are integers."""
+    if dtype.is_half:
+        return (_derived(partial(rounding.as_halves, dtype), values),)
+    scales = _derived(partial(rounding.block_scales, dtype), values)
+    return _derived(partial(rounding.as_integers, dtype), values, scales), scales
 
 
 @dataclass
@@ -115,7 +110,7 @@ class Narrower:
         if (key := (numbered, *sources)) not in self._done:
             try:
                 values = fold(numbered, sources.__getitem__)  # pyright: ignore[reportArgumentType]
-                self._done[key] = _rounded(values, weight.summed, self.format)
+                self._done[key] = _rounded(values, _DTYPES[self.format])
             except rounding.DoesNotFitError as error:
                 self._done[key] = ()
                 warnings.warn(
@@ -131,15 +126,11 @@ class Narrower:
             load = Load(op.value.data.spec.dtype, op.result, tuple(indices))
             if load.dtype.kind == "i":
                 return Apply(_F32, SITOFP, (Apply(DType.i32, EXTSI, (load,)),))
-            return load if load.dtype is _F32 else Apply(_F32, EXTF, (load,))
+            return Apply(_F32, EXTF, (load,))
 
         at = [axis.index for axis in weight.stage.axes]
-        places: Mapping[str, list[Size]] = {
-            "int8": at[: -weight.summed],
-            "int4": [*at[:-1], at[-1] // rounding.BLOCK],
-        }
-        values = element(ops[0], at)
-        return apply(MULF, values, element(ops[1], places[self.format])) if ops[1:] else values
+        values, place = element(ops[0], at), [*at[:-1], at[-1] // rounding.BLOCK]
+        return apply(MULF, values, element(ops[1], place)) if ops[1:] else values
 
 
 @dataclass
@@ -153,7 +144,7 @@ class NarrowWeight(RewritePattern):
         if not isinstance(op.parent_op(), graph.FuncOp):
             return
         weight = Weight.of(stage := op.stage)
-        if weight and weight.is_large and weight.bits > _BITS[self.narrower.format]:
+        if weight and weight.is_large and weight.bits > _DTYPES[self.narrower.format].bits:
             if found := self.narrower.narrowed(weight, op):
                 stage = replace(stage, body=replace_node(stage.body, weight.factor, found[1]))
                 rewriter.replace(op, [*found[0], graph.ComputeOp.of(stage, op.result.type)])
@@ -163,8 +154,8 @@ class NarrowWeight(RewritePattern):
 class NarrowWeightsPass(ModulePass):
     """Stores the large constant operands of products in the module's `lamina.weight_format`.
 
-    That is "f16", "bf16", "int8" with a scale for each output, or "int4" with one for each 32
-    values. A weight that the format cannot hold stays as it is, with a warning.
+    That is "f16", "bf16", or else "int8" or "int4", which have a scale for each 32 values.
+    A weight that the format cannot hold stays as it is, with a warning.
     """
 
     name = "graph-narrow-weights"

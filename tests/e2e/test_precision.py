@@ -14,7 +14,7 @@ import lamina as lm
 from lamina import bf16, f16, f32, i4, i8, ops, u4, u8
 
 ZEN4, HASWELL = "x86_64-linux-gnu:znver4", "x86_64-linux-gnu:haswell"
-BITS = {"f16": 16, "bf16": 16, "int8": 8, "int4": 4.5}
+BITS = {"f16": 16, "bf16": 16, "int8": 8.5, "int4": 4.5}
 ROWS = (1, 3, 45)
 """One for each arrangement of a product."""
 FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", 0))
@@ -42,15 +42,15 @@ def check_product(program, weight):
 def test_weights_are_rounded_once_and_stored_narrow(format, tmp_path):
     weight = random_array((1000, 1008)) * np.logspace(-2, 1, 1008, dtype=np.float32)
     program = product_with(weight, weights=format)
-    assert stored_bytes(program, tmp_path) < 1.12 * weight.size * BITS[format] / 8 + 40_000
+    assert stored_bytes(program, tmp_path) < 1.05 * weight.size * BITS[format] / 8 + 40_000
     rounded = program(np.eye(1000, dtype=np.float32))
     check_product(program, rounded)
+    largest = np.maximum.reduceat(np.abs(weight), range(0, 1000, 32)).repeat(32, 0)[:1000]
     if format in ("f16", "bf16"):
         assert_array_equal(rounded, weight.astype(getattr(lm, format).numpy).astype(np.float32))
     elif format == "int8":
-        assert (np.abs(rounded - weight) <= np.abs(weight).max(0) / 253).all()
+        assert (np.abs(rounded - weight) <= largest / 252).all()
     else:  # the side opposite to a block's extreme has one step less
-        largest = np.maximum.reduceat(np.abs(weight), range(0, 1000, 32)).repeat(32, 0)[:1000]
         assert (np.abs(rounded - weight) <= largest / 7.7).all()
         assert np.linalg.norm(rounded - weight) < 0.1 * np.linalg.norm(weight)
 

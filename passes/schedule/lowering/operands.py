@@ -10,8 +10,10 @@ from xdsl.ir import Block
 from ....dialects import loop
 from ....dialects.compute.expressions import Expr, Load, substitute
 from ....dialects.compute.stage import Stage
+from ....support import sizes
 from ....support.sizes import Size
 from ....support.sizes.axes import Axis
+from ....support.sizes.facts import Condition
 from ..planning.plan import Loop
 from .loops import Scope, run_loops
 
@@ -47,11 +49,26 @@ def _rejoined(stage: Stage, loops: Sequence[Loop]) -> tuple[Stage, tuple[Size, .
     for axis in stage.axes:
         if axes and {axes[-1].variable, axis.variable} <= reducing:
             outer = axes[-1]
-            whole = substitute(body, {outer.variable: 0})
-            if substitute(whole, {axis.variable: outer.index * axis.extent + axis.index}) is body:
+            tested = _tested_at_each_step(body, outer, axis)
+            whole = substitute(tested, {outer.variable: 0})
+            if substitute(whole, {axis.variable: outer.index * axis.extent + axis.index}) is tested:
                 axes[-1], body = Axis(axis.variable, outer.extent * axis.extent), whole
                 indices[-1] = indices[-1] * axis.extent + axis.index
                 continue
         axes.append(axis)
         indices.append(axis.index)
     return Stage(stage.dtype, tuple(axes), body), tuple(indices)
+
+
+def _tested_at_each_step(load: Expr, outer: Axis, inner: Axis) -> Expr:
+    """Puts the inner index back in a limit that whole runs of it pass or fail together."""
+
+    def restored(limit: Condition) -> Condition:
+        is_free = inner.variable not in limit.variables and not limit.exact
+        if is_free and sizes.slope(limit.size, outer.variable) == -inner.extent:
+            if sizes.mod(limit.size, inner.extent) == 0:
+                return Condition(limit.size + inner.extent - 1 - inner.index)
+        return limit
+
+    assert isinstance(load, Load)
+    return load.guarded(map(restored, load.guard))

@@ -150,6 +150,9 @@ class Recorder:
         for access in self.accesses():
             if any(condition.variables & names for condition in access.guard):
                 return False
+            if access.source in ignored and len(access.variables & names) == 1:
+                if 1 not in map(self.extent, names):
+                    return False  # its packed copy would repeat each element
             slow, fast = (sizes.slope(offset_of(access), name) for name in (outer, inner))
             if access.source not in ignored and (fast is None or slow != fast * self.extent(inner)):
                 return False
