@@ -13,8 +13,8 @@ import lamina as lm
 from lamina import i4, i8, i16, i32, ops, u4, u8
 
 VNNI, A76 = "x86_64-linux-gnu:cascadelake", "aarch64-linux-gnu:cortex-a76"
-FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ_DOTS", 12)))
+FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "12")))
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="any x86-64 has a dot")
 
 

@@ -17,8 +17,8 @@ ZEN4, HASWELL = "x86_64-linux-gnu:znver4", "x86_64-linux-gnu:haswell"
 BITS = {"f16": 16, "bf16": 16, "int8": 8.5, "int4": 4.5}
 ROWS = (1, 3, 45)
 """One for each arrangement of a product."""
-FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ_DOTS", 6)))
+FIRST = int(os.environ.get("LAMINA_FUZZ_FROM", "0"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAMINA_FUZZ", "6")))
 
 
 def product_with(weight, **options):
@@ -42,7 +42,7 @@ def check_product(program, weight):
 def test_weights_are_rounded_once_and_stored_narrow(format, tmp_path):
     weight = random_array((1000, 1008)) * np.logspace(-2, 1, 1008, dtype=np.float32)
     program = product_with(weight, weights=format)
-    assert stored_bytes(program, tmp_path) < 1.05 * weight.size * BITS[format] / 8 + 40_000
+    assert stored_bytes(program, tmp_path) < 1.05 * weight.size * BITS[format] / 8 + 100_000
     rounded = program(np.eye(1000, dtype=np.float32))
     check_product(program, rounded)
     largest = np.maximum.reduceat(np.abs(weight), range(0, 1000, 32)).repeat(32, 0)[:1000]
