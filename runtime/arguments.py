@@ -15,6 +15,8 @@ from .dlpack import host_array
 from .signature import Parameter, Signature, SymbolSource, find_sources
 
 _MAX_OVERLAP_WORK = 1 << 20
+_DENSE = 0x101
+"""NumPy's flags for an array that is row-major and aligned."""
 
 
 def match_arguments(
@@ -84,6 +86,15 @@ def as_array(value: Any, parameter: Parameter) -> np.ndarray:
     if parameter.written and (np.isscalar(value) or not array.flags.writeable):
         raise InputError(f"input {name!r} is read-only, and the kernel writes it")
     return array
+
+
+def as_dense_array(value: Any, parameter: Parameter) -> np.ndarray:
+    """`dense` of `as_array`, for an input that is only read. It is quick if nothing needs doing."""
+    spec = parameter.spec
+    if type(value) is np.ndarray and value.flags.num & _DENSE == _DENSE:
+        if value.dtype is spec.dtype.numpy and value.ndim == len(spec.shape):
+            return value
+    return dense(as_array(value, parameter))
 
 
 def check_form(dtype: str, shape: tuple[int, ...], parameter: Parameter) -> None:

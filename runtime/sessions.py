@@ -18,9 +18,9 @@ from ..support.process.stacks import stack, with_stack
 from ..support.sizes import Size
 from .arguments import (
     as_array,
+    as_dense_array,
     by_name,
     check_requirements,
-    dense,
     match_arguments,
     match_named,
     solve_sizes,
@@ -184,7 +184,7 @@ class Session:
             return with_stack(stepper.stack_bytes, partial(self._step, given, out))
         with self._lock:
             try:
-                inputs = [*map(dense, map(as_array, given, signature.inputs))]
+                inputs = [*map(as_dense_array, given, signature.inputs)]
                 shapes = [each.shape for each in inputs]
                 rooms = self._settled(shapes) if self._open else self._rooms
                 while (results := self._attempt(rooms, inputs, shapes, out)) is None:

@@ -62,7 +62,9 @@ class Sessions:
         passed += (f"lm_argument{n}" for n in self._arguments)
         listing = (f"  {n:2}  {x.pair.input}: {x.before}" for n, x in enumerate(steps.slots))
         saved = (signature.outputs[n + 1].spec.dtype for n in signature.journals)
-        return Template(files(__package__).joinpath("session.h").read_text("utf-8")).substitute(
+        return Template(
+            files("lamina.backends.c").joinpath("session.h").read_text("utf-8")
+        ).substitute(
             name=name,
             own=self._own,
             api=linkage_macro(name),

@@ -179,7 +179,7 @@ class LoopOp(IRDLOperation, BindsSizes, FindsSizes, HasEffects):
         shapes = ([size for x in each[:count] for size in spec_of(x).shape] for each in groups)
         found: dict[Variable, tuple[Size, Size]] = {}
         for size, *course in zip(*shapes, strict=False):
-            if (name := sizes.as_variable(size)) in names:
+            if (name := sizes.as_variable(size)) and name in names:
                 if found.setdefault(name, (course[0], course[1])) != tuple(course):
                     raise VerifyException(f"the extents that are {name} must change alike")
         return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import I64, IntegerAttr, i64
 from xdsl.ir import Attribute, SSAValue
@@ -18,7 +19,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import DType, TensorSpec
 from ...support.sizes import Size
-from ..attributes import SizeAttr, spec_of
+from ..attributes import SizeAttr, SizesAttr, spec_of
 from ..directives import DIRECTIVES
 from ..functions import fits
 from ..interfaces.effects import ValueSemantics
@@ -86,11 +87,11 @@ class SpliceOp(Update):
 class ScatterOp(Update):
     """Gives a tensor with some of its rows replaced.
 
-    `%y = graph.scatter %x, %rows, %updates depth 2 : !graph.tensor<f32[B, T, 8]>`
+    `%y = graph.scatter %x, %rows, %updates order [0, 1, 2] depth 2 : !graph.tensor<f32[B, T, 8]>`
 
-    The tensor's first `depth` axes number its rows, in row-major order. `%rows` is an `i64[N]`, and
-    `%updates` a matrix with a row for each. They are written in order, and one whose number is out
-    of range is left out.
+    It sees the tensor as a matrix: with its axes in that `order`, the first `depth` number the rows
+    and the others the columns. `%rows` is an `i64[N]`, and `%updates` has a row for each. They are
+    written in turn, and one whose number is out of range is left out.
     """
 
     name = "graph.scatter"
@@ -98,25 +99,44 @@ class ScatterOp(Update):
     tensor = operand_def(TensorType)
     rows = operand_def(TensorType)
     updates = operand_def(TensorType)
+    order = prop_def(SizesAttr)
     depth = prop_def(IntegerAttr[I64])
 
     assembly_format = (
         "custom<Known>($tensor, type($tensor)) `,` custom<Known>($rows, type($rows)) `,` "
-        "custom<Known>($updates, type($updates)) `depth` $depth attr-dict `:` type($result)"
+        "custom<Known>($updates, type($updates)) `order` custom<Text>($order) `depth` $depth "
+        "attr-dict `:` type($result)"
     )
 
     @staticmethod
     def of(
-        old: SSAValue, rows: SSAValue, updates: SSAValue, depth: int, type: Attribute
+        old: SSAValue,
+        rows: SSAValue,
+        updates: SSAValue,
+        order: Sequence[int],
+        depth: int,
+        type: Attribute,
     ) -> ScatterOp:
-        properties = {"depth": IntegerAttr(depth, i64)}
+        properties = {"order": SizesAttr(tuple(order)), "depth": IntegerAttr(depth, i64)}
         operands = [old, rows, updates]
         return ScatterOp.create(operands=operands, properties=properties, result_types=[type])
 
+    @property
+    def axes(self) -> tuple[list[int], list[int]]:
+        """Those that number the rows, and those that number the columns."""
+        order = [axis for axis in self.order.data if isinstance(axis, int)]
+        return order[: self.depth.value.data], order[self.depth.value.data :]
+
     def verify_(self) -> None:
-        spec, depth, count = spec_of(self.result), self.depth.value.data, spec_of(self.rows).count
-        if not 0 <= depth <= len(spec.shape):
-            raise VerifyException("the depth must be from 0 to the rank")
+        spec, count, (rows, columns) = spec_of(self.result), spec_of(self.rows).count, self.axes
+        if (
+            sorted(rows + columns) != [*range(len(spec.shape))]
+            or len(rows) != self.depth.value.data
+        ):
+            raise VerifyException(
+                "the order lists each axis once, and the depth is at most the rank"
+            )
+        width = math.prod(spec.shape[axis] for axis in columns)
         _require_type(self.old, spec, "the first operand")
         _require_type(self.rows, DType.i64[count], "the rows")
-        _require_type(self.updates, spec.dtype[count, math.prod(spec.shape[depth:])], "the updates")
+        _require_type(self.updates, spec.dtype[count, width], "the updates")

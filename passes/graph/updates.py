@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -22,7 +24,7 @@ from ...dialects.interfaces.effects import reads
 from ...ops.kernels import scatterer
 from ...support import sizes
 from ...support.dtypes import TensorSpec
-from ...support.sizes import Size
+from ...support.sizes import Shape, Size
 from ...support.sizes.axes import Axis, inside
 from ...support.sizes.facts import Facts, at_most, equal, less
 from ...support.sizes.layouts import delinearize, linearize, recombined, row_major
@@ -31,25 +33,58 @@ from ..calls.call_graph import CallGraph
 from ..rewriting import erase_unused, host_graphs
 from ..state import changing_axes, state_of
 
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Form:
+    """How a tensor holds a state of this `spec`: with its axes in this order, and then reshaped."""
+
+    spec: TensorSpec
+    order: tuple[int, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.spec.shape[axis] for axis in self.order)
+
+    @property
+    def is_in_order(self) -> bool:
+        return all(a < b for a, b in pairwise(x for x in self.order if self.spec.shape[x] != 1))
+
+    def in_state_order(self, items: Sequence[T]) -> tuple[T, ...]:
+        return tuple(items[self.order.index(axis)] for axis in range(len(self.order)))
+
+    def view(self, state: SSAValue, axes: Sequence[Axis], at: Sequence[Size]) -> graph.ComputeOp:
+        """A tensor over `axes` that reads the state `at` these indices, in this form's order."""
+        element = Load(self.spec.dtype.signless, state, self.in_state_order(at))
+        stage = Stage(self.spec.dtype, tuple(axes), element)
+        return graph.ComputeOp.of(stage, graph.TensorType.of(stage.spec))
+
+
+def _axes_of(tensor: SSAValue) -> list[Axis]:
+    return [Axis(sizes.index(f"i{n}"), extent) for n, extent in enumerate(spec_of(tensor).shape)]
+
 
 @dataclass(frozen=True)
 class _Splice:
     """The tensor `new` is the state with a part written into it, from `start` along an axis."""
 
     new: SSAValue
+    form: _Form
     axis: int
     start: Size
     part: Stage
 
-    @property
-    def spec(self) -> TensorSpec:
-        return spec_of(self.new)
-
     def build(self, old: SSAValue, images: Mapping[SSAValue, SSAValue]) -> list[Operation]:
         """The ops that give `new` from the state. `images` replace earlier tensors."""
-        stage = self.part.map_sources(lambda x: images.get(x, x))
+        form, stage = self.form, self.part.map_sources(lambda x: images.get(x, x))
+        stage = replace(stage, axes=form.in_state_order(stage.axes))
         part = graph.ComputeOp.of(stage, graph.TensorType.of(stage.spec))
-        return [part, graph.SpliceOp.of(old, part.result, self.axis, self.start, self.new.type)]
+        type, axes = graph.TensorType.of(form.spec), _axes_of(self.new)
+        splice = graph.SpliceOp.of(old, part.result, form.order[self.axis], self.start, type)
+        if type == self.new.type and form.is_in_order:
+            return [part, splice]
+        return [part, splice, form.view(splice.result, axes, [axis.index for axis in axes])]
 
 
 @dataclass(frozen=True)
@@ -57,18 +92,19 @@ class _Scatter:
     """The tensor `new` is what the library's scatter kernel makes of the state, as a matrix."""
 
     new: SSAValue
-    spec: TensorSpec
+    form: _Form
     depth: int
 
     def build(self, old: SSAValue, images: Mapping[SSAValue, SSAValue]) -> list[Operation]:
         assert isinstance(self.new.owner, graph.CallOp)
-        rows, updates, _ = self.new.owner.operands
-        scatter = graph.ScatterOp.of(old, rows, updates, self.depth, graph.TensorType.of(self.spec))
-        dtype, shape, depth = self.spec.dtype, self.spec.shape, self.depth
-        axes = row, column = tuple(map(Axis, map(sizes.index, "ij"), spec_of(self.new).shape))
-        at = (*delinearize(row.index, shape[:depth]), *delinearize(column.index, shape[depth:]))
-        matrix = Stage(dtype, axes, Load(dtype.signless, scatter.result, at))
-        return [scatter, graph.ComputeOp.of(matrix, self.new.type)]
+        (rows, updates, _), form, depth = self.new.owner.operands, self.form, self.depth
+        type = graph.TensorType.of(form.spec)
+        scatter = graph.ScatterOp.of(old, rows, updates, form.order, depth, type)
+        axes = row, column = _axes_of(self.new)
+        at = delinearize(row.index, form.shape[:depth]) + delinearize(
+            column.index, form.shape[depth:]
+        )
+        return [scatter, form.view(scatter.result, axes, at)]
 
 
 _Change = _Splice | _Scatter
@@ -80,37 +116,58 @@ class _Finder:
     def __init__(self, function: graph.FuncOp, calls: CallGraph) -> None:
         self.facts, self.calls = graph.entry_facts(function), calls
         self.is_entry, self.measured = not calls.sites[function], graph.measured_names(function)
-        self._dead_ends: set[tuple[SSAValue, SSAValue, TensorSpec]] = set()
+        self._dead_ends: set[tuple[SSAValue, SSAValue, _Form]] = set()
 
-    def changes(self, state: SSAValue, tensor: SSAValue, spec: TensorSpec) -> list[_Change] | None:
-        """The changes that lead from a state to a tensor, once that is reshaped to `spec`.
+    def changes(self, state: SSAValue, tensor: SSAValue, form: _Form) -> list[_Change] | None:
+        """The changes that lead from a state to what a tensor holds in this form.
 
         None if the tensor does not come from the state in such a way.
         """
         if tensor is state:
-            return [] if _are_equal(spec_of(state).shape, spec.shape, self.facts) else None
-        if (state, tensor, spec) not in self._dead_ends:
-            for old, old_spec, change in self._origins(tensor, spec):
-                if (earlier := self.changes(state, old, old_spec)) is not None:
+            is_same = _are_equal(spec_of(state).shape, form.spec.shape, self.facts)
+            return [] if is_same and form.is_in_order else None
+        if (state, tensor, form) not in self._dead_ends:
+            for old, old_form, change in self._origins(tensor, form):
+                if (earlier := self.changes(state, old, old_form)) is not None:
                     return [*earlier, change] if change else earlier
-            self._dead_ends.add((state, tensor, spec))
+            self._dead_ends.add((state, tensor, form))
         return None
 
     def _origins(
-        self, tensor: SSAValue, spec: TensorSpec
-    ) -> Iterator[tuple[SSAValue, TensorSpec, _Change | None]]:
+        self, tensor: SSAValue, form: _Form
+    ) -> Iterator[tuple[SSAValue, _Form, _Change | None]]:
         """Each tensor from which at most one change gives this one."""
-        op, shape = tensor.owner, spec.shape
+        op, shape = tensor.owner, form.shape
         if isinstance(op, graph.CallOp) and self._replaces_rows(op):
             for depth in range(len(shape) + 1):
                 matrix = math.prod(shape[:depth]), math.prod(shape[depth:])
                 if _are_equal(matrix, spec_of(tensor).shape, self.facts):
-                    yield op.operands[-1], spec, _Scatter(tensor, spec, depth)
-        elif isinstance(op, graph.ComputeOp):
-            stage = op.stage
-            yield from ((old, spec, None) for old in self._reshaped(stage))
-            if _are_equal(stage.spec.shape, shape, self.facts):
-                yield from ((old, spec_of(old), x) for old, x in self._splices(tensor, stage))
+                    yield op.operands[-1], form, _Scatter(tensor, form, depth)
+        if not isinstance(op, graph.ComputeOp):
+            return
+        stage = op.stage
+        yield from ((old, form, None) for old in self._reshaped(stage))
+        if not _are_equal(stage.spec.shape, shape, self.facts):
+            return
+        if order := self._permutation(stage):
+            yield stage.sources[0], _Form(form.spec, tuple(form.order[n] for n in order)), None
+        for old, axis, start, part in self._splices(stage):
+            spec = form.spec.dtype[form.in_state_order(spec_of(old).shape)]
+            yield old, _Form(spec, form.order), _Splice(tensor, form, axis, start, part)
+
+    def _permutation(self, stage: Stage) -> list[int] | None:
+        """If a stage transposes a whole tensor: its own axis for each of that tensor's."""
+        facts = inside(self.facts, stage.axes)
+        if (load := next(_through_views(stage.body, stage, facts), None)) is None:
+            return None
+        left, order = dict(enumerate(stage.axes)), list[int]()
+        for read in zip(load.direct_indices, spec_of(load.source).shape, strict=True):
+            found = (n for n, x in left.items() if _are_equal(read, (x.index, x.extent), facts))
+            if (number := next(found, None)) is None:
+                return None
+            order.append(number)
+            del left[number]
+        return None if left else order
 
     def _replaces_rows(self, call: graph.CallOp) -> bool:
         callee = self.calls.callee(call)
@@ -123,7 +180,8 @@ class _Finder:
             return False
         return reads(call.operands[-1]) not in EffectAnalysis().of_call(callee, call.operands)
 
-    def _splices(self, tensor: SSAValue, stage: Stage) -> Iterator[tuple[SSAValue, _Splice]]:
+    def _splices(self, stage: Stage) -> Iterator[tuple[SSAValue, int, Size, Stage]]:
+        """Each tensor that a stage splices a part into, with the axis, the start and the part."""
         for number, axis in enumerate(stage.axes):
             others = [n for n in range(len(stage.axes)) if n != number]
             for old, start, end, value in self._kept_ends(stage, number):
@@ -133,7 +191,7 @@ class _Finder:
                     axes = tuple(own if each == axis else each for each in stage.axes)
                     value = expressions.substitute(value, {axis.variable: axis.index + start})
                     part = Stage(stage.dtype, axes, value).simplified(self.facts)
-                    yield old, _Splice(tensor, number, start, part)
+                    yield old, number, start, part
 
     def _kept_ends(self, stage: Stage, number: int) -> Iterator[tuple[SSAValue, Size, Size, Expr]]:
         """Each tensor that a stage keeps in place before some start, and from some end, on an axis.
@@ -225,8 +283,8 @@ class FindUpdatesPass(ModulePass):
 
     State is what a session keeps, or what a loop carries. A stage that keeps the start or the end
     of the state where it is, as a concatenation or a padding does, becomes a splice of the rest. A
-    scatter that replaces rows becomes a `graph.scatter`. `loop-bufferize` then changes the state in
-    place.
+    scatter that replaces rows becomes a `graph.scatter`, also between transposes.
+    `loop-bufferize` then changes the state in place.
     """
 
     name = "graph-find-updates"
@@ -243,9 +301,10 @@ class FindUpdatesPass(ModulePass):
             assert end is not None
             for position, state in states.items():
                 result = end.operands[position]
-                if (changes := finder.changes(state, result, spec_of(result))) is None:
+                form = _Form(spec := spec_of(result), tuple(range(len(spec.shape))))
+                if (changes := finder.changes(state, result, form)) is None:
                     continue
-                shapes = [spec_of(state).shape, *(each.spec.shape for each in changes)]
+                shapes = [spec_of(state).shape, *(each.form.spec.shape for each in changes)]
                 if changing_axes(shapes, finder.facts) is not None:
                     end.operands[position] = _apply(state, changes)
             erase_unused(function.block)

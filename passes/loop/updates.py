@@ -193,21 +193,27 @@ class Updates:
     def _scatter(
         self, op: graph.ScatterOp, target: SSAValue, journaled: _Chain | None
     ) -> list[Operation]:
-        depth, shape, count = op.depth.value.data, spec_of(op.result).shape, spec_of(op.rows).count
+        (rows, columns), whole, count = op.axes, spec_of(op.result).shape, spec_of(op.rows).count
+        heights, widths = (tuple(whole[axis] for axis in each) for each in (rows, columns))
         builder, strides = LoopBuilder(op, Block()), loop.buffer_of(target).strides
         with builder.loop(count) as n, ExitStack() as nests:
             row = builder.load(self._buffers[op.rows], n)
-            nests.enter_context(builder.when((row >= 0) & (row < math.prod(shape[:depth]))))
-            place = delinearize(builder.size(row), shape[:depth])
-            offset = linearize(place, strides[:depth])
+            nests.enter_context(builder.when((row >= 0) & (row < math.prod(heights))))
+            offset = linearize(delinearize(builder.size(row), heights), (strides[x] for x in rows))
+            box = Box(
+                target, tuple(1 if x in rows else size for x, size in enumerate(whole)), offset
+            )
             if journaled:
-                box = Box(target, (*[1] * depth, *shape[depth:]), offset)
-                run = max(depth, journaled.axis or 0)
+                run = max((journaled.axis or 0, *(axis + 1 for axis in rows)))
                 builder.add(self.journals.save(self._number(journaled), box, run, box.shape, count))
-            view = Box(target, shape[depth:], offset).view(builder.block)
-            at = [builder.size(nests.enter_context(builder.loop(x))) for x in shape[depth:]]
-            column = linearize(at, row_major(shape[depth:]))
-            builder.store(builder.load(self._buffers[op.updates], n, column), view, *at)
+            view = box.view(builder.block)
+            at = {
+                x: builder.size(nests.enter_context(builder.loop(whole[x])))
+                for x in sorted(columns)
+            }
+            column = linearize((at[axis] for axis in columns), row_major(widths))
+            element = builder.load(self._buffers[op.updates], n, column)
+            builder.store(element, view, *(at.get(axis, 0) for axis in range(len(whole))))
         return builder.take()
 
     def _number(self, chain: _Chain) -> int:

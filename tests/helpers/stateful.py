@@ -63,12 +63,28 @@ IN_PLACE = {
         lambda s, x, at: ops.concatenate([s[:, :2], ops.sum(x, 1, keepdims=True), s[:, 3:]], 1),
         FIXED,
     ),
+    "rows between transposes": (
+        lambda s, x, at: ops.scatter_nd(
+            s.transpose(1, 2, 0), at[:1, None], x[:, :1].transpose(1, 2, 0)
+        ).transpose(2, 0, 1),
+        FIXED,
+    ),
+    "append between transposes": (
+        lambda s, x, at: ops.concatenate([s.transpose(1, 2, 0), x.transpose(1, 2, 0)]).transpose(
+            2, 0, 1
+        ),
+        GROWING,
+    ),
     "unchanged": (lambda s, x, at: s.reshape(-1).reshape(B, 6, 4), FIXED),
 }
 SWAPPED = {
     "recurrent": (lambda s, x, at: ops.tanh(s[:, ::-1] + ops.sum(x, 1)), f32[B, 4]),
     "convolution's window": (lambda s, x, at: ops.concatenate([s, x], 1)[:, S:], FIXED),
     "sliding window": (lambda s, x, at: ops.concatenate([s, x], 1)[:, -5:], _growing("window")),
+    "transposed": (
+        lambda s, x, at: ops.put_windows(s.transpose(0, 2, 1), [0, 1, 0], x[:, :1]),
+        f32[B, 4, 4],
+    ),
     "prepend": (lambda s, x, at: ops.concatenate([x, s], 1), GROWING),
     "sums of rows": (
         lambda s, x, at: ops.scatter(s, 1, (x > 0).astype(i64), x, reduce="sum"),

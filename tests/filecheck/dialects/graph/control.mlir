@@ -64,9 +64,9 @@ graph.func @vary[n, m](%x: !graph.tensor<i64[2]>) {
 }
 
 // CHECK: graph.splice %x, %part axis 0 at N : !graph.tensor<f32[N + 1, 4]>
-// CHECK: graph.scatter %longer, %rows, %part depth 1 : !graph.tensor<f32[N + 1, 4]>
+// CHECK: graph.scatter %longer, %rows, %part order [0, 1] depth 1 : !graph.tensor<f32[N + 1, 4]>
 graph.func @update(%x: !graph.tensor<f32[N, 4]>, %part: !graph.tensor<f32[1, 4]>, %rows: !graph.tensor<i64[1]>) {
   %longer = graph.splice %x, %part axis 0 at N : !graph.tensor<f32[N + 1, 4]>
-  %y = graph.scatter %longer, %rows, %part depth 1 : !graph.tensor<f32[N + 1, 4]>
+  %y = graph.scatter %longer, %rows, %part order [0, 1] depth 1 : !graph.tensor<f32[N + 1, 4]>
   graph.return %y
 }

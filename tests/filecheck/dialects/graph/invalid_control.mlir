@@ -96,7 +96,7 @@ graph.func @f(%x: !graph.tensor<f32[2, 4]>, %part: !graph.tensor<f32[1, 3]>) {
 
 graph.func @f(%x: !graph.tensor<f32[2, 4]>, %rows: !graph.tensor<i64[1]>) {
   // expected-error @+1 {{graph.scatter: the updates must be f32[1, 4]}}
-  %y = graph.scatter %x, %rows, %x depth 1 : !graph.tensor<f32[2, 4]>
+  %y = graph.scatter %x, %rows, %x order [0, 1] depth 1 : !graph.tensor<f32[2, 4]>
   graph.return %y
 }
 
