@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test conformance array-api instructions state jax-harnesses fuzz lint bench wheels cuda clean
+.PHONY: demo docs test attention conformance array-api instructions state jax-harnesses fuzz lint bench wheels cuda clean
 
 demo: .venv/.lamina
 	$(BIN)/python examples/transformer_block.py
@@ -27,6 +27,9 @@ instructions: .venv/.dev
 # Sessions on every kind of state, and loops whose shapes change. `make test` runs a slice.
 state: .venv/.dev
 	LAMINA_EVERY_STATE=1 $(BIN)/pytest tests/e2e/test_sessions.py tests/e2e/test_growing_loops.py -n auto
+
+attention: .venv/.dev
+	LAMINA_EVERY_ATTENTION=1 $(BIN)/pytest tests/e2e/test_attention.py tests/e2e/test_onnx_attention.py -n auto
 
 # JAX's own cases for its primitives, beside XLA. For some: make jax-harnesses ARGS='gather --sample 5'
 jax-harnesses: .venv/.dev

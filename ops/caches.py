@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..dialects.compute.expressions import Check
 from ..lang import scalar
 from ..lang.compute import compute
 from ..lang.measure import measure
 from ..lang.scalar import Scalar
-from ..lang.tensor import Tensor
+from ..lang.tensor import Tensor, as_tensor
 from ..lang.tracer import require
 from ..support import sizes
 from ..support.dtypes import DType
@@ -17,7 +19,7 @@ from ..support.sizes import Size
 from ..support.sizes.facts import at_most
 from .arguments import require_shape
 from .creation import arange
-from .elementwise import maximum, minimum
+from .elementwise import maximum, minimum, where
 from .movement import concatenate
 from .views import narrow
 
@@ -60,6 +62,11 @@ class DecoderStep:
         (kept,) = measure(starts.min(), [sizes.minimum(room, count - length)])
         return DecoderStep(count, lasts, starts, starts[:, None] + arange(length), kept)
 
+    def given_positions(self, positions: Tensor) -> Tensor:
+        """Positions that a model names. A first prompt counts on from the very first of them."""
+        is_first = as_tensor(np.array(self.total - self.positions.shape[1], object)) == 0
+        return where(is_first, positions[:1, :1] + self.positions, positions)
+
     def continued(self, past: Tensor, new: Tensor) -> Tensor:
         """A cache of `[batch, heads, tokens, size]` with the new tokens, and zeros after them.
 
@@ -81,9 +88,9 @@ class DecoderStep:
     def visible_keys(self, window: int) -> tuple[Size, Tensor]:
         """The first key that any new token sees, and from there on, a mask for `attention`.
 
-        A token sees itself and those before it: `window` in all, if that is positive.
+        A token sees itself and those before it: `window` in all, unless that is negative.
         """
-        first = sizes.maximum(self.kept + 1 - window, 0) if window > 0 else 0
+        first = sizes.maximum(self.kept + 1 - window, 0) if window >= 0 else 0
         keys = arange(self.total - first) + first
         own = minimum(self.positions, self.lasts[:, None])[:, None, :, None]
-        return first, (keys <= own) & (keys > own - window) if window > 0 else keys <= own
+        return first, (keys <= own) & (keys > own - window) if window >= 0 else keys <= own

@@ -42,6 +42,11 @@ def _heads(x: Tensor, count: Size) -> Tensor:
     return ops.swapaxes(x.reshape((*x.shape[:2], count, x.shape[2] // count)), 1, 2)
 
 
+def _in_heads(x: Tensor, count: Size) -> Tensor:
+    """`_heads`, for an input that may have that form already."""
+    return x if x.ndim == 4 else _heads(x, count)
+
+
 def _joined(x: Tensor) -> Tensor:
     """The inverse of `_heads`."""
     batch, heads, length, size = x.shape
@@ -61,7 +66,7 @@ def rotary_embedding(node: Node) -> Tensor:
     _refuse(node, {}, is_packed_batching=0, scale=1.0)
     x, positions, width = node[0], node[1], node.attribute("rotary_embedding_dim", 0)
     count = node.attribute("num_heads", 0) or x.shape[-1] // (width or 2 * node[2].shape[-1])
-    heads = x if x.ndim == 4 else _heads(x, count)
+    heads = _in_heads(x, count)
     if positions.ndim < 2:  # it is that of the first token
         positions = positions.reshape((1, 1)) + ops.arange(heads.shape[2])
     angles = node.scope.once(_angles, node.as_declared(2), node.as_declared(3), positions)
@@ -174,7 +179,7 @@ def multi_head_attention(node: Node) -> Sequence[Tensor]:
         parts = [ops.swapaxes(packed[:, :, :, n], 1, 2) for n in range(2 + (key is None))]
         parts = parts if key is None else [_heads(query, count), *parts]
     else:
-        parts = [x if x.ndim == 4 else _heads(x, count) for x in (query, key, node[2])]
+        parts = [_in_heads(x, count) for x in (query, key, node[2])]
     if (bias := node.optional(3)) is not None:
         # Keys and values that come as heads are those of an earlier step, with their bias in them.
         biased = 1 if key is not None and key.ndim == 4 else 3
@@ -195,15 +200,13 @@ def standard_attention(node: Node) -> Sequence[Tensor]:
     if not _is_usual(node):
         return convert_function(node)
     counts = [node.attribute(name, 0) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
-    query, *cached = (
-        node[n] if node[n].ndim == 4 else _heads(node[n], counts[n]) for n in range(3)
-    )
+    query, key, value = (_in_heads(node[n], count) for n, count in enumerate(counts))
     if node.optional(4) is not None or node.optional(5) is not None:
-        cached = [_appended(node.as_declared(4 + n), x, 2) for n, x in enumerate(cached)]
+        key, value = (_appended(node.as_declared(n), x, 2) for n, x in ((4, key), (5, value)))
     is_causal, scale = bool(node.attribute("is_causal", 0)), node.attribute("scale", None)
     softcap = max(node.attribute("softcap", 0.0), 0) or None
-    result = ops.attention(query, *cached, node.optional(3), is_causal, scale, softcap=softcap)
-    return result if node[0].ndim == 4 else _joined(result), *cached
+    result = ops.attention(query, key, value, node.optional(3), is_causal, scale, softcap=softcap)
+    return result if node[0].ndim == 4 else _joined(result), key, value
 
 
 def _is_usual(node: Node) -> bool:
@@ -244,12 +247,15 @@ def group_query_attention(node: Node) -> Sequence[Tensor]:
         node.as_declared(3 + n) if has_past else x[:, :, :0] for n, x in enumerate((key, value))
     ]
     room = pasts[0].shape[2]
-    # All the layers of a model share one step, and so the sizes in it, and then their kernels.
+    # The layers share the step's sizes, so that their kernels are equal and compile once.
     step = node.scope.once(DecoderStep.of, node[5], node[6], batch, length, room)
 
     interleaved = bool(node.attribute("rotary_interleaved", 0))
     if node.attribute("do_rotary", 0):
-        positions = step.positions if (given := node.optional(9)) is None else given
+        given = node.optional(9)
+        positions = (
+            step.positions if given is None else node.scope.once(step.given_positions, given)
+        )
         angles = node.scope.once(_angles, node.as_declared(7), node.as_declared(8), positions)
         query, key = (ops.rotary_embedding(x, *angles, interleaved) for x in (query, key))
     presents = [step.continued(*pair) for pair in zip(pasts, (key, value), strict=True)]
@@ -258,9 +264,11 @@ def group_query_attention(node: Node) -> Sequence[Tensor]:
     if (bias := node.optional(10)) is not None:
         mask = ops.where(mask, ops.narrow(bias, -1, first, step.total - first), -np.inf)
     is_smooth, sinks = node.attribute("smooth_softmax", 0) == 1, node.optional(11)
+    keys, values = (ops.narrow(x, 2, first, step.total - first) for x in presents)
     result = ops.attention(
         query,
-        *(ops.narrow(x, 2, first, step.total - first) for x in presents),
+        keys,
+        values,
         mask,
         is_causal=True,
         scale=node.attribute("scale", 0.0) or None,

@@ -1,5 +1,6 @@
 """`ops.attention` and its schedules, beside the formula in float64."""
 
+import os
 import re
 
 import numpy as np
@@ -26,7 +27,12 @@ def operands(heads, shared, queries, keys, size):
     return [random_array(shape, seed=n) for n, shape in enumerate(shapes)]
 
 
-@pytest.mark.parametrize(("unit", "heads", "size"), [("avx512", 6, 24), ("avx2", 2, 8)])
+SHAPES = [("avx512", 6, 24), ("avx2", 2, 8), ("avx2", 22, 80), ("avx512", 8, 128)]
+
+
+@pytest.mark.parametrize(
+    ("unit", "heads", "size"), SHAPES if os.environ.get("LAMINA_EVERY_ATTENTION") else SHAPES[:1]
+)
 def test_causal_attention_of_any_lengths(unit, heads, size):
     specs = f32[2, heads, M, size], f32[2, 2, N, size], f32[2, 2, N, size]
     program = lm.compile(for_unit(as_graph(causal, *specs), unit))

@@ -1,13 +1,19 @@
-"""ONNX Runtime's attention operators, beside ONNX Runtime itself."""
+"""ONNX Runtime's attention operators, beside ONNX Runtime itself. `make attention` runs all."""
+
+import os
 
 import numpy as np
 import pytest
 from graphs import random_array
+from onnx import TensorProto, helper
 from onnx_models import Net
 
 import lamina as lm
+from lamina.runtime.program import signature_of
 
 MS = "com.microsoft."
+slow = pytest.mark.skipif(not os.environ.get("LAMINA_EVERY_ATTENTION"), reason="in make attention")
+PASTS = "past_key", "past_value"
 
 
 def floats(*shape):
@@ -38,7 +44,7 @@ def test_rotary_embedding():
             program(**net.feed(B=1, S=1, positions=[[position]], first=[0]))
 
 
-@pytest.mark.parametrize("unidirectional", [0, 1])
+@pytest.mark.parametrize("unidirectional", [pytest.param(0, marks=slow), 1])
 def test_attention_with_each_kind_of_mask(unidirectional):
     net, options = Net(), {"num_heads": 2, "unidirectional": unidirectional}
     x, weights = net.input("x", [2, 5, 8]), (floats(8, 24), floats(24))
@@ -50,6 +56,7 @@ def test_attention_with_each_kind_of_mask(unidirectional):
     net.check({f"mask{n + 1}": mask for n, mask in enumerate(masks)})
 
 
+@slow
 def test_attention_with_a_past_a_bias_and_wider_values():
     net, kind = Net(), MS + "Attention"
     x, past = net.input("x", ["B", "S", 8]), net.input("past", [2, "B", 2, "P", 4])
@@ -75,6 +82,7 @@ def test_quantized_attention():
     net.check({"mask": padding(5, 3, total=5), "x": generator.integers(0, 256, (2, 5, 8))})
 
 
+@slow
 def test_multi_head_attention():
     net, kind = Net(), MS + "MultiHeadAttention"
     query, key = net.input("query", [2, "S", 8]), net.input("key", [2, "L", 8])
@@ -105,16 +113,17 @@ def test_multi_head_attention_on_packed_heads():
         np.testing.assert_allclose(result, plain.expected(parts)[0], atol=1e-6)
 
 
-def grouped(packed=False, extras=(), **attributes):
-    """Six heads of 16 on two key heads. `extras` makes the inputs after the total length."""
+def grouped(packed=False, extras=(), dtype=np.float32, has_past=True, size=16, **attributes):
+    """Six heads on two key heads. `extras` are, or make, the inputs after the total length."""
     net = Net()
-    widths = {"qkv": 160} if packed else {"q": 96, "k": 32, "v": 32}
-    new = [*(net.input(name, ["B", "S", n]) for name, n in widths.items()), None, None][:3]
-    pasts = [net.input(name, ["B", 2, "P", 16]) for name in ("past_key", "past_value")]
+    heads = {"qkv": 10} if packed else {"q": 6, "k": 2, "v": 2}
+    new = [net.input(name, ["B", "S", n * size], dtype) for name, n in heads.items()]
+    pasts = [net.input(x, ["B", 2, "P", size], dtype) if has_past else None for x in PASTS]
     lengths = net.input("lasts", ["B"], np.int32), net.input("total", [], np.int32)
-    operands = *new, *pasts, *lengths, *(extras(net) if callable(extras) else extras)
+    operands = *[*new, None, None][:3], *pasts, *lengths
+    extras = extras(net) if callable(extras) else extras
     attributes |= {"num_heads": 6, "kv_num_heads": 2}
-    net.output(MS + "GroupQueryAttention", *operands, outputs=3, **attributes)
+    net.output(MS + "GroupQueryAttention", *operands, *extras, outputs=3, **attributes)
     return net
 
 
@@ -143,19 +152,53 @@ def test_group_query_attention():
             program(**net.feed(**step(1, 3, 4) | lengths))
 
 
+@slow
 def test_group_query_attention_in_a_window():
     options = {"do_rotary": 1, "rotary_interleaved": 1, "smooth_softmax": 1, "scale": 0.4}
     grouped(extras=rotary_caches(8), local_window_size=6, softcap=1.5, **options).check(*STEPS)
 
 
+@slow
 def test_group_query_attention_with_positions_a_bias_and_sinks():
     def extras(net):
         positions, bias = net.input("at", ["B", "S"], np.int64), net.input("bias", [1, 6, "S", "T"])
         return *rotary_caches(8), positions, bias, floats(6)
 
-    grouped(extras=extras, do_rotary=1).check(
-        step(3, 4, 7) | {"at": [[9, 2, 30]]}, step(1, 9, 10, 5) | {"at": [[3], [50]]}
+    grouped(extras=extras, do_rotary=1, softcap=2.0, local_window_size=5).check(
+        step(3, 0, 3) | {"at": [[9, 2, 30]]},
+        step(3, 0, 3, 2) | {"at": [[9, 2, 30], [5, 1, 7]]},
+        step(3, 4, 7) | {"at": [[9, 2, 30]]},
+        step(1, 9, 10, 5) | {"at": [[3], [50]]},
     )
+
+
+@slow
+@pytest.mark.parametrize("window", [0, 1])
+def test_group_query_attention_with_no_past_that_turns_half_of_each_head(window):
+    options = {"has_past": False, "size": 32, "do_rotary": 1, "local_window_size": window}
+    grouped(extras=rotary_caches(8), **options).check(step(5, 0, 5, 5))
+
+
+def test_a_padded_batch_in_a_session_with_caches_of_float16():
+    def extras(net):
+        mask = net.input("mask", ["B", "T"], np.int32)
+        del net.inputs["total"]
+        net.nodes.append(helper.make_node("Shape", [mask], ["length"], start=1))
+        net.nodes.append(helper.make_node("Cast", ["length"], ["total"], to=TensorProto.INT32))
+        return [*map(np.float16, rotary_caches(8))]
+
+    net = grouped(packed=True, extras=extras, dtype=np.float16, do_rotary=1)
+    program = lm.compile(net.model(), state=dict(zip(PASTS, net.outputs[1:], strict=True)))
+    assert all(pair.in_place for pair in signature_of(program).state.pairs)
+    session, pasts = program.session(), dict.fromkeys(PASTS, np.zeros((2, 2, 0, 16)))
+    for case in (step(9, 0, 9, 4), step(1, 9, 10, 5), step(1, 10, 11, 6)):
+        feed = net.feed(**case, **pasts)
+        expected, *presents = net.expected(feed)
+        result = session(**{name: x for name, x in feed.items() if name not in PASTS})
+        np.testing.assert_allclose(result, expected, atol=2**-8)
+        pasts = dict(zip(PASTS, presents, strict=True))
+        for name, present in pasts.items():
+            np.testing.assert_allclose(session.state[name], present, atol=2**-8)
 
 
 @pytest.mark.parametrize(
