@@ -57,6 +57,15 @@ def test_a_block_of_queries_computes_no_scores_past_its_last_key():
     assert re.search(r"loop.for \[#s0.i3.o < [^]]*#i2.o", text)
 
 
+def test_many_threads_take_lower_blocks_and_give_the_same_bits():
+    source = as_graph(causal, f32[2, 4, M, 8], f32[2, 2, M, 8], f32[2, 2, M, 8])
+    few, many = (lm.compile(source, threads=n) for n in (1, 16))
+    for length in (5, 150, 700):
+        arrays = operands(4, 2, length, length, 8)
+        assert_same(many(*arrays), formula(*arrays, np.tri(length)))
+        np.testing.assert_array_equal(many(*arrays), few(*arrays))
+
+
 def test_a_mask_narrow_caches_and_a_symbolic_head_size():
     specs = f32[2, 4, M, K], f16[2, 1, N, K], f16[2, 1, N, K], lm.bool_[M, N]
     program = lm.compile(as_graph(ops.attention, *specs))

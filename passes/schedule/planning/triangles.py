@@ -65,7 +65,7 @@ class Triangle:
 def _falls(size: Size, loops: Sequence[Loop]) -> bool:
     """Whether a size falls evenly as the loops that reduce advance."""
     steps = [sizes.slope(size, each.variable) for each in loops if each.reduces]
-    return any(steps) and all(isinstance(step, int) and step <= 0 for step in steps)
+    return all(isinstance(step, int) and step <= 0 for step in steps) and any(steps)
 
 
 def _ranges(loops: Iterable[Loop]) -> dict[Variable, Size]:
@@ -139,4 +139,5 @@ def _last_read(load: Load, dimension: int, reader: Nest, plan: Plan) -> Size | N
 def _is_triangular(last: Size, plan: Plan) -> bool:
     """Whether an end grows with the shared loops. The tail of a window falls with them."""
     steps = [sizes.slope(last, name) for name in plan.attached]
-    return any(steps) and all(x is not None and plan.facts.proves(Condition(x)) for x in steps)
+    never_falls = all(x is not None and plan.facts.proves(Condition(x)) for x in steps)
+    return never_falls and any(x != 0 for x in steps)
