@@ -256,8 +256,8 @@ def group_query_attention(node: Node) -> Sequence[Tensor]:
         positions = (
             step.positions if given is None else node.scope.once(step.given_positions, given)
         )
-        angles = node.scope.once(_angles, node.as_declared(7), node.as_declared(8), positions)
-        query, key = (ops.rotary_embedding(x, *angles, interleaved) for x in (query, key))
+        cos, sin = node.scope.once(_angles, node.as_declared(7), node.as_declared(8), positions)
+        query, key = (ops.rotary_embedding(x, cos, sin, interleaved) for x in (query, key))
     presents = [step.continued(*pair) for pair in zip(pasts, (key, value), strict=True)]
 
     first, mask = node.scope.once(step.visible_keys, node.attribute("local_window_size", -1))

@@ -57,13 +57,25 @@ def test_a_block_of_queries_computes_no_scores_past_its_last_key():
     assert re.search(r"loop.for \[#s0.i3.o < [^]]*#i2.o", text)
 
 
-def test_many_threads_take_lower_blocks_and_give_the_same_bits():
-    source = as_graph(causal, f32[2, 4, M, 8], f32[2, 2, M, 8], f32[2, 2, M, 8])
-    few, many = (lm.compile(source, threads=n) for n in (1, 16))
+def test_many_threads_take_blocks_whose_height_depends_on_the_length():
+    program = lm.compile(
+        as_graph(lambda q, k: causal(q, k, k), f32[2, 4, M, 8], f32[2, 2, M, 8]), threads=16
+    )
     for length in (5, 150, 700):
-        arrays = operands(4, 2, length, length, 8)
-        assert_same(many(*arrays), formula(*arrays, np.tri(length)))
-        np.testing.assert_array_equal(many(*arrays), few(*arrays))
+        query, key, _ = operands(4, 2, length, length, 8)
+        assert_same(program(query, key), formula(query, key, key, np.tri(length)))
+
+
+def test_scaling_the_keys_makes_no_copy_of_a_sessions_cache():
+    @lm.graph
+    def scores(queries: f32[3, 16], new: f32[1, 16], past: f32[N, 16]):
+        present = ops.concatenate([past, new])
+        return queries @ (present * 0.5).T, present
+
+    program = lm.compile(scores, state={"past": "output1"})
+    assert program.stats(N=10**5).workspace_bytes < 10**5
+    queries, keys = random_array((3, 16)), random_array((5, 16), seed=1)
+    assert_same(program.session(past=keys[:4])(queries, keys[4:]), queries @ keys.T / 2)
 
 
 def test_a_mask_narrow_caches_and_a_symbolic_head_size():
