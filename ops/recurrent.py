@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..dialects import loop
+from ..lang.loops import loop
 from ..lang.tensor import Tensor
 from ..support.errors import CompileError
 from ..support.sizes import Size
