@@ -11,10 +11,10 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ... import ops
-from ...dialects import loop
 from ...dialects import stablehlo as hlo
 from ...dialects.upstream.elements import array_of
 from ...lang.control import cond
+from ...lang.loops import loop
 from ...lang.measure import measure
 from ...lang.tensor import Tensor
 from ...lang.tracer import known_facts, require

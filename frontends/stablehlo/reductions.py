@@ -15,9 +15,9 @@ import numpy as np
 from xdsl.ir import Region, SSAValue
 
 from ... import ops
-from ...dialects import loop
 from ...dialects import stablehlo as hlo
 from ...dialects.stablehlo import integers
+from ...lang.loops import loop
 from ...lang.operator import Operator
 from ...lang.tensor import Tensor
 from ...ops.shapes import normalize_axes, require_equal
