@@ -81,9 +81,9 @@ class Grid:
         split = [facts.simplify(sizes.substitute(index, values)) for index in indices]
         if len(axes) > MAX_RANK or not self.extents.keys().isdisjoint(parts):
             return None
-        found = (grid := Grid(axes)).load(array, split, (), None)
-        found = np.broadcast_to(found, grid.shape(sizes.variables(*split).union(parts)))
-        return found.reshape(self.shape(sizes.variables(*indices)))
+        grid, names = Grid(axes), sizes.variables(*indices)  # simplifying may have dropped some
+        found = np.broadcast_to(grid.load(array, split, (), None), grid.shape(names.union(parts)))
+        return found.reshape(self.shape(names))
 
     def shape(self, names: Iterable[Variable]) -> tuple[int, ...]:
         names = set(names)

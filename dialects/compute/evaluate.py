@@ -39,12 +39,12 @@ _MIN_UNROLLED, _MAX_UNROLLED = 1 << 14, 8
 def can_evaluate(stage: Stage) -> bool:
     """Whether NumPy can compute a stage now, given its sources.
 
-    Its sizes must be fixed, it may use no scalar from outside, and each primitive needs an
+    Its sizes must be fixed, it may use no scalar or index from outside, and each primitive needs an
     evaluator.
     """
-    names = stage.body.variables | sizes.variables(*stage.spec.shape)
     return (
-        all(x.is_index for x in names)
+        stage.body.variables.issubset(axis.variable for axis in stage.axes)
+        and not sizes.variables(*stage.spec.shape)
         and all(node.is_rectangular for node in find(stage.body, Reduce))
         and len(stage.bound_names) <= _MAX_AXES
         and not find(stage.body, Given)
