@@ -176,7 +176,8 @@ def _prefetch(scope: Scope, load: Load, request: Prefetch, inner: Sequence[Loop]
     moving = moving_loops(load, inner)
     unrolled = [each for each in moving if each.mode is Mode.UNROLL]
     known = scope.opened | {each.variable for each in unrolled}
-    first = {name: 0 for name in load.variables - known if name in scope.own}
+    own = scope.own | {each.variable for each in moving}  # with the loops of a block
+    first = {name: 0 for name in load.variables - known if name in own}
     ahead, lanes = {request.loop: sizes.variable(request.loop) + request.distance}, [{}]
     for lane in (each for each in moving if each.mode is Mode.VECTORIZE):
         step = sizes.slope(offset_of(load), lane.variable)

@@ -52,7 +52,7 @@ class SharedCopy:
     """
 
     def __init__(self, scope: Scope, load: Load, nest: Nest, at: Loop) -> None:
-        inner = nest.loops[nest.loops.index(at) + 1 :]
+        inner = nest.with_block(nest.loops[nest.loops.index(at) + 1 :])
         moving = [each for each in inner if each.variable in load.variables]
         if loose := [each.variable for each in moving if not isinstance(each.extent, int)]:
             raise ScheduleError(f"cache_read: shared memory has a fixed size, so split {loose[0]}")

@@ -99,7 +99,9 @@ def _arrange(schedule: Recorder, roles: _Roles, tile: _Tile, gpu: Gpu) -> Record
         *(_split_side(schedule, name, tile.each) for name in (roles.row, roles.column)), strict=True
     )
     *outer, last = roles.reductions
-    slices, steps = schedule.split(last, fitted(tile.depth, schedule.extent(last)))
+    per_step = math.prod(sizes.estimate(each.extent) for each in schedule.plan.nests[0].block)
+    depth = max(tile.depth // per_step, 1)
+    slices, steps = schedule.split(last, fitted(depth, schedule.extent(last)))
     unrolled = [steps, *own_rows, *own_columns]
     schedule.reorder([*roles.batch, *blocks, *outer, slices, *threads, *unrolled])
     schedule.each("bind", [*roles.batch, *blocks], Mode.BLOCK)
@@ -107,9 +109,9 @@ def _arrange(schedule: Recorder, roles: _Roles, tile: _Tile, gpu: Gpu) -> Record
     schedule.each("unroll", unrolled)
     room = gpu.shared_bytes
     for operand in schedule.plan.operands:
-        loads = [x for x in schedule.plan.cacheable_loads(operand) if steps in x.variables]
+        loads = [x for x in schedule.plan.cacheable_loads(operand) if x.variables & {steps, slices}]
         needed = sum(x.dtype.itemsize for x in schedule.plan.cacheable_loads(operand))
-        needed *= tile.depth * (_SIDE * tile.each + _VECTOR)
+        needed *= depth * per_step * (_SIDE * tile.each + _VECTOR)
         if loads and needed <= room:
             schedule.step("cache_read", operand, slices)
             if schedule.extent(slices) != 1:
