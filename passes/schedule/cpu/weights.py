@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from ....dialects.compute.expressions import Apply, Expr, Load, find
+from ....dialects.compute.expressions import Apply, Expr, find
 from ....dialects.loop import buffer_of
 from ....support import sizes
 from ....support.caching import cached_property
@@ -47,7 +47,8 @@ class PackedWeights:
         if not reduction or not roles.packed or roles.streams or roles.panels:
             return None
         factor = reduction.factor_of(roles.packed[0])
-        return None if isinstance(factor, Load) or reduction.block else factor
+        is_shared = isinstance(factor, Apply) and roles.row not in factor.variables
+        return factor if is_shared and not reduction.block else None
 
     @property
     def widens_slowly(self) -> bool:
