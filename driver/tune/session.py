@@ -73,6 +73,8 @@ def tune(
     naive: bool = False,
     extensions: Iterable[Extension] = (),
     pipeline: Pipeline | str | None = None,
+    precision: str | None = None,
+    weights: str | None = None,
 ) -> list[Outcome]:
     """Searches for faster schedules for a program's costliest kernels, and records them.
 
@@ -81,14 +83,16 @@ def tune(
 
     By default the records go in the cache folder, where every later compile finds them. If
     `records` names a file, they go there, and a compile needs that file as its `schedule`.
-    `threads`, `extensions` and `pipeline` should be those of the later compiles.
+    `threads`, `extensions`, `pipeline`, `precision` and `weights` should be those of the later
+    compiles.
 
     `executor` is sent up to `jobs` batches of candidates at a time, and each needs a machine to
     itself. `naive` starts from plain loops, and not from the default schedules.
     """
+    toolchain = Toolchain((), extensions, pipeline)
     session = TuningSession(
         source,
-        CompileOptions(threads=threads, toolchain=Toolchain((), extensions, pipeline)),
+        CompileOptions(threads=threads, toolchain=toolchain, precision=precision, weights=weights),
         sizes or {},
         None if records is None else Path(records),
         naive=naive,
