@@ -6,7 +6,7 @@ from typing import Any
 
 from ..lang.compute import compute, reduce
 from ..lang.operator import operator
-from ..lang.scalar import Scalar, as_scalar
+from ..lang.scalar import Scalar, as_scalar, where
 from ..lang.tensor import Tensor
 from ..support import sizes
 from ..support.dtypes import DType
@@ -20,6 +20,8 @@ from .shapes import element, index_size, normalize_axis, replaced, require_equal
 
 _F32, _I32 = DType.f32, DType.i32
 _MAX_BLOCK = 256
+_LARGEST = 2.0**127
+"""Above the scale of any finite block."""
 
 
 @operator
@@ -97,8 +99,16 @@ def matmul_blocks(
 
 
 def _quantized_rows(a: Tensor, block: int) -> tuple[Tensor, Tensor]:
-    """The blocks of the last axis in `i8`, and their scales. A block with a NaN has that scale."""
+    """The blocks of the last axis in `i8`, and their scales.
+
+    A block with a NaN or an infinity has that scale, and the infinity keeps its sign.
+    """
     blocks = a.reshape(*a.shape[:-1], sizes.floordiv(a.shape[-1], block), block)
     largest = reductions.max(bitcast(blocks, _I32) & 0x7FFFFFFF, -1)
     scales = bitcast(largest, _F32) / 127
-    return quantize(blocks, scales[..., None], 0, DType.i8), scales
+
+    def body(*at: Scalar) -> Scalar:
+        scale = scales[at[:-1]]
+        return quantize(blocks[at], where(scale < _LARGEST, scale, _LARGEST), 0, DType.i8)
+
+    return compute(blocks.shape, body), scales

@@ -52,7 +52,12 @@ def _tensors_of(product: Stage, weight: Weight | None) -> list[Load]:
     loads = [x for x in sides if isinstance(x, Load) and not x.operands]
     if loads != sides or (weight and weight.bits < _BF16.bits):
         return []
-    if weight is None:
+    if weight:
+        # In a depthwise convolution, each element meets the weights of only one output.
+        columns = {x.variable for x in product.axes if x.extent != 1} & weight.factor.variables
+        if all(columns <= load.variables for load in loads):
+            return []
+    else:
         # Batches of products, as in attention, are small, and run as one kernel with a softmax.
         axes = [x for x in (*product.axes, *total.axes) if x.extent != 1]
         batches = (x for x in product.axes if all(x.variable in y.variables for y in loads))

@@ -64,7 +64,10 @@ def with_widenings(reader: Stage, widenings: Mapping[SSAValue, Stage]) -> Stage:
 
 
 def _element(widening: Stage, load: Load) -> Expr | None:
-    """The expression for what a load reads. An index from data must be one of the sources' own."""
+    """The expression for what a load reads.
+
+    An index from data must become one of the sources' own, which also keeps its check.
+    """
     names = (sizes.index(f"gathered{n}") for n in range(len(load.indices)))
     data = {name: x for name, x in zip(names, load.indices, strict=True) if isinstance(x, Expr)}
     open_names = iter(data)
@@ -74,5 +77,6 @@ def _element(widening: Stage, load: Load) -> Expr | None:
         indices = (data.get(sizes.as_variable(x), x) for x in inner.direct_indices)  # pyright: ignore
         return replace(inner, indices=tuple(indices))
 
-    element = map_loads(widening.at(places, ()), gathered)
-    return element if element.variables.isdisjoint(data) else None
+    element = map_loads(opened := widening.at(places, ()), gathered)
+    is_moved = opened.variables.issuperset(data) and element.variables.isdisjoint(data)
+    return element if is_moved else None

@@ -177,12 +177,70 @@ def test_random_weights_in_blocks(seed, quantize_rows):
         assert_allclose(program(x), expected, atol=4e-6 * np.abs(expected).max(), rtol=0)
 
 
-def test_rows_that_are_rounded_keep_zeros_and_nan():
+def test_rows_that_are_rounded_keep_zeros_infinity_and_nan():
     weight, scales = np.ones((16, 64), u4.numpy), np.ones((16, 2), np.float32)
     source = as_graph(lambda x: ops.matmul_blocks(x, weight, scales, 8, 32, True), f32[M, 64])
-    x = np.zeros((3, 64), np.float32)
-    x[1, 40], x[2, :32] = np.nan, 127
-    assert_array_equal(lm.compile(source)(x)[:, 0], [0, np.nan, -7 * 127 * 32])
+    x = np.zeros((5, 64), np.float32)
+    x[1, 40], x[2:, :32], x[3:, 5] = np.nan, 127, (np.inf, -np.inf)
+    assert_array_equal(lm.compile(source)(x)[:, 0], [0, np.nan, -7 * 127 * 32, -np.inf, np.inf])
+
+
+def check_blocks(schedule=None, **options):
+    """A product of rounded rows, whose last kernel sums each block in integers."""
+    weight, scales = random_array((23, 80), np.uint8).astype(u4.numpy), random_array((23, 5))
+    source = as_graph(lambda x: ops.matmul_blocks(x, weight, scales, 3, 16, True), f32[19, 80])
+    x, real = random_array((19, 80)), (weight.astype(np.float64) - 3) * scales.repeat(16, 1)
+    program = lm.compile(source, **options)
+    if schedule:
+        last = [*program.schedules][-1]
+        program = lm.compile(source, schedule={last: lm.Schedule.parse(schedule)}, **options)
+    assert_allclose(program(x), rounded_rows(x, 16) @ real.T, atol=1e-4)
+
+
+def test_a_gpu_sums_blocks(target):
+    check_blocks(target=target)
+
+
+def test_a_schedule_may_prefetch_what_a_block_reads():
+    check_blocks("[vectorize(#k1), prefetch(0, #i1, 2)]")
+
+
+def test_a_wide_constant_with_scales_for_squares_is_folded():
+    weight, scales = random_array((34, 16384), np.int8), random_array((2, 512))
+
+    def source(x):
+        steps, logs = ops.asarray(weight), ops.asarray(scales)
+        return x + lm.compute(
+            weight.shape, lambda i, j: steps[i, j] * abs(logs[i // 32, j // 32]) ** 1.5
+        )
+
+    expected = weight * (np.abs(scales) ** 1.5).repeat(32, 0).repeat(32, 1)[:34]
+    assert_allclose(lm.compile(as_graph(source, f32[1]))(np.float32([0])), expected, rtol=1e-6)
+
+
+def test_a_gather_from_one_narrow_row_checks_its_index():
+    table = random_array((1, 40_000)).astype(np.float16)
+    source = as_graph(lambda rows: ops.take(ops.asarray(table).astype(f32), rows, 0), lm.i64[M])
+    program = lm.compile(source)
+    with pytest.raises(lm.InputError, match="out of range"):
+        program(np.int64([1]))
+
+
+def test_a_factor_that_differs_by_row_is_not_stored():
+    keys, importance = random_array((128, 128)), random_array(128)
+
+    def source(x):
+        return ops.sum(abs(x[:, None] - keys) * importance, -1)
+
+    program, x = lm.compile(as_graph(source, f32[M, 128])), random_array((30, 128))
+    assert program.stats(M=256).workspace_bytes < keys.nbytes
+    assert_allclose(program(x), np.abs(x[:, None] - keys) @ importance, atol=1e-4)
+
+
+def test_tuning_takes_the_choices(tmp_path):
+    source = as_graph(lambda x: x @ random_array((64, 64)), f32[M, 64])
+    with pytest.raises(lm.CompileError, match="weights cannot be 'fp8'"):
+        lm.tune(source, seconds=0, records=tmp_path / "records.json", weights="fp8")
 
 
 def as_bf16(x):
@@ -225,6 +283,12 @@ def test_bf16_keeps_tensors_between_convolutions_narrow():
     exact = lm.compile(graph)(x)
     found = lm.compile(graph, precision="bf16", extensions=portable_bf16())(x)
     assert 1e-3 < np.linalg.norm(found - exact) / np.linalg.norm(exact) < 5e-3
+
+
+def test_bf16_leaves_a_long_depthwise_convolution():
+    weight = random_array((64, 1, 31))
+    source = as_graph(lambda x: ops.conv(x, weight, groups=64), f32[M, 64, 100])
+    assert "truncf" not in lm.compile(source, precision="bf16", target=ZEN4).ir("loop")
 
 
 @pytest.mark.parametrize("target", [HASWELL, "x86_64-linux-gnu:cooperlake"])
