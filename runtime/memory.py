@@ -26,9 +26,10 @@ PERIOD = 64
 
 
 def untouched(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    """An array with no contents yet, whose pages take memory only once they are written."""
+    """An array of zeros, whose pages take memory only once they are written."""
     if (size := math.prod(shape) * dtype.itemsize) < _MAPPED_BYTES:
-        return aligned_empty(shape, dtype)
+        (array := aligned_empty(shape, dtype))[...] = 0
+        return array
     try:
         pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError):

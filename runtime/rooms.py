@@ -42,7 +42,8 @@ class Rooms:
         self._steps, signature, arrays = steps, steps.signature, list[np.ndarray]()
         for number, slot in enumerate(steps.slots):
             array = untouched(steps.shape_of(slot, extents), slot.before.dtype.numpy)
-            array[...] = 0 if (value := values(number)) is None else value
+            if (value := values(number)) is not None:
+                array[...] = value
             arrays.append(array if slot.pair.in_place else array.reshape(-1))
         count = len(signature.symbols) + len(signature.inputs) + len(signature.outputs) + 1
         sides = (_Side(list(arrays), (ctypes.c_int64 * count)()) for _ in range(2))

@@ -1,5 +1,5 @@
 /*
- * Sessions. Each keeps the state from one step to the next, in memory from malloc. Different
+ * Sessions. Each keeps the state from one step to the next, in memory from calloc. Different
  * sessions may be used on different threads at once. The state is, by number:
  *
 $listing
@@ -88,13 +88,13 @@ static inline void ${own}release(${own}block *block) {
   memset(block, 0, sizeof *block);
 }
 
-/* Gives a block at least this many bytes, and loses its contents. Returns whether it could. */
+/* Gives a block at least this many bytes. New ones are zeros. Returns whether it could. */
 static inline int ${own}reserve(${own}block *block, size_t bytes, size_t wanted) {
   void *allocated;
   if (block->allocated && bytes <= block->bytes) return 1;
   if (bytes > SIZE_MAX / 4) return 0;
-  if (wanted > SIZE_MAX / 4 || !(allocated = malloc(wanted + 64))) {
-    if (!(allocated = malloc((wanted = bytes) + 64))) return 0;
+  if (wanted > SIZE_MAX / 4 || !(allocated = calloc(wanted + 64, 1))) {
+    if (!(allocated = calloc((wanted = bytes) + 64, 1))) return 0;
   }
   free(block->allocated);
   block->allocated = allocated;
@@ -185,7 +185,7 @@ static inline int ${own}allocate(
   return 1;
 }
 
-/* Gives a session new buffers, with no spare room and no contents. */
+/* Gives a session new buffers, with zeros and no spare room. */
 static inline int ${own}renew(${name}_session *session, const int64_t *extents) {
   ${own}block blocks[${own}STATES];
   int64_t capacities[${own}CAPACITIES + 1] = {0};
@@ -209,7 +209,6 @@ static inline int ${own}fill(
   for (number = 0; !status && number < ${own}STATES; number++) {
     ${own}block *block = &session->states[number];
     if (values && values[number]) memcpy(block->data, values[number], block->bytes);
-    else memset(block->data, 0, block->bytes);
   }
   return status;
 }

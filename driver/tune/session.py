@@ -75,6 +75,7 @@ def tune(
     pipeline: Pipeline | str | None = None,
     precision: str | None = None,
     weights: str | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> list[Outcome]:
     """Searches for faster schedules for a program's costliest kernels, and records them.
 
@@ -83,8 +84,8 @@ def tune(
 
     By default the records go in the cache folder, where every later compile finds them. If
     `records` names a file, they go there, and a compile needs that file as its `schedule`.
-    `threads`, `extensions`, `pipeline`, `precision` and `weights` should be those of the later
-    compiles.
+    `threads`, `extensions`, `pipeline`, `precision`, `weights` and `state` should be those of the
+    later compiles.
 
     `executor` is sent up to `jobs` batches of candidates at a time, and each needs a machine to
     itself. `naive` starts from plain loops, and not from the default schedules.
@@ -92,7 +93,9 @@ def tune(
     toolchain = Toolchain((), extensions, pipeline)
     session = TuningSession(
         source,
-        CompileOptions(threads=threads, toolchain=toolchain, precision=precision, weights=weights),
+        CompileOptions(
+            threads=threads, toolchain=toolchain, precision=precision, weights=weights, state=state
+        ),
         sizes or {},
         None if records is None else Path(records),
         naive=naive,

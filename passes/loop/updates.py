@@ -176,19 +176,21 @@ class Updates:
         assert isinstance(op, graph.SpliceOp)
         slab, part = self._slab(op, target), self._buffers[op.part]
         if journaled:
-            self._block.add_op(self._save_slab(op, slab, journaled))
+            self._save_slab(op, slab, journaled)
         if op not in self._written:
             self._block.add_op(copy(part, slab.view(self._block)))
 
-    def _save_slab(self, op: graph.SpliceOp, slab: Box, chain: _Chain) -> Operation:
+    def _save_slab(self, op: graph.SpliceOp, slab: Box, chain: _Chain) -> None:
         """Saves the part of a slab that lies within the state as the call found it."""
         axis, found = op.axis.value.data, spec_of(chain.tensors[0]).shape
         length = self._facts.simplify(sizes.minimum(slab.shape[axis], found[axis] - op.start.data))
+        if self._facts.proves(at_most(length, 0)):
+            return
         is_known = self._measured.isdisjoint(sizes.variables(slab.shape[axis]))
         most = _replaced(found, axis, slab.shape[axis]) if is_known else found
         box = replace(slab, shape=_replaced(found, axis, length))
         nest = self.journals.save(self._number(chain), box, max(axis, chain.axis or 0), most)
-        return loop.IfOp.of([less(0, length)], Block([nest]), Block())
+        self._block.add_op(loop.IfOp.of([less(0, length)], Block([nest]), Block()))
 
     def _scatter(
         self, op: graph.ScatterOp, target: SSAValue, journaled: _Chain | None
