@@ -34,7 +34,7 @@ from . import messages
 from .files import ModelFile, read_dtype
 from .functions import call_function, convert_function
 from .node import Converter, Node, kind_of
-from .precision import convert_in_single
+from .precision import convert_in_single, returned_values
 from .questions import MAX_NUMBERS, Questions
 from .schemas import listed_opset
 from .scopes import GraphScope, Model, label
@@ -89,7 +89,9 @@ class _Importer:
         self.file, self.graph, self.fixed, self.added = file, model.graph, fixed, added
         self.functions = called_functions(model)
         self.builder = GraphBuilder(Unit(LIBRARY))
-        self.model = Model(folder, self._convert, Questions(self.builder, answers))
+        self.model = Model(
+            folder, self._convert, Questions(self.builder, answers), returned_values(model.graph)
+        )
 
     def run(self, outputs: Sequence[str], values: Mapping[str, Any]) -> ModuleOp:
         """`outputs` name values or nodes to return. `values` make constants of some inputs."""

@@ -8,6 +8,7 @@ from ...lang.tensor import Tensor
 from ...support.dtypes import DType
 
 if TYPE_CHECKING:
+    from .messages import GraphProto
     from .node import Converter, Node
 
 _AS_DECLARED = frozenset(
@@ -27,6 +28,9 @@ _MOVES = frozenset(
     """.split()
 )
 """They only move elements, so a table of weights or a cache can stay in 16 bits."""
+
+
+_UPDATES = frozenset(("Concat", "ScatterElements", "ScatterND", "TensorScatter"))
 
 
 class Unrounded(Tensor):
@@ -58,12 +62,32 @@ def declared_as(value: Any, dtype: DType | None) -> Any:
     return Unrounded(value, dtype)
 
 
+def returned_values(graph: GraphProto) -> frozenset[str]:
+    """The names of a graph's results, and of the values that those are only a view of."""
+    names = {info.name for info in graph.output}
+    for node in reversed(graph.node):
+        if node.op_type in ("Identity", "Transpose") and not names.isdisjoint(node.output):
+            names.update(node.input)
+    return frozenset(names)
+
+
+def _updates_a_cache(node: Node) -> bool:
+    """Whether it adds to a tensor that is in 16 bits already, and the model returns the result.
+
+    It then rounds what it adds, so that the rest need not be widened, and can stay in place.
+    """
+    if node.kind not in _UPDATES or node.scope.outer or isinstance(node.declared[0], Unrounded):
+        return False
+    only_moves = node.kind in _MOVES or node.attribute("reduction", "none") == "none"
+    return only_moves and not node.scope.model.returned.isdisjoint(node.proto.output)
+
+
 def convert_in_single(converter: Converter, node: Node) -> Any:
     """Gives a converter float32 for the node's 16-bit inputs, and leaves its results unrounded."""
     halves = [x for x in node.tensors() if x.dtype.is_half]
     is_move = node.kind in _MOVES
     is_exact = is_move and not any(isinstance(x, Unrounded) for x in halves)
-    if not halves or is_exact or node.kind in _AS_DECLARED:
+    if not halves or is_exact or node.kind in _AS_DECLARED or _updates_a_cache(node):
         return converter(node)
     node.operands = widened(node.declared)
     results = converter(node)

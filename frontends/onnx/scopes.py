@@ -38,6 +38,8 @@ class Model:
     folder: Path | None
     convert: Callable[[Node], Any]
     questions: Questions
+    returned: frozenset[str]
+    """The values that the main graph returns, as they are or as views."""
     inputs: dict[str, TensorSpec] = field(default_factory=dict)
     origins: dict[Value, frozenset[str]] = field(default_factory=dict)
     """For a tensor that depends only on constants, shapes and small inputs: those inputs."""

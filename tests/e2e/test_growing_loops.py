@@ -14,10 +14,9 @@ from lamina import f32, i64, ops
 slow = pytest.mark.skipif(not EVERY, reason="`make state` runs it")
 
 
-@slow
 def test_a_greedy_decoder_as_one_loop():
     model = Decoder().search()
-    program = lm.compile(model)
+    program = lm.compile(model, threads=1)
     prompt = np.array([[0, 7, 1], [4, 4, 9]])
     stop = run_on_onnx_runtime(
         model, {"prompt": prompt[:1], "most": np.array(9), "stop": np.array(-1)}
@@ -74,6 +73,7 @@ def test_a_counted_loop_has_a_known_shape_and_copies_nothing_in_a_step():
     assert program(np.ones((2, 2), "f")).tolist() == [[1, 1, 2, 2, 3, 3]] * 2
 
 
+@slow
 def test_an_export_needs_a_bound(tmp_path):
     HOST.require()
     program = lm.compile(

@@ -257,6 +257,17 @@ def test_run_writes_into_the_arrays_that_it_is_given():
             program.run({"x0": x}, **options)
 
 
+def test_a_cache_of_16_bit_floats_stays_in_place():
+    text = """(float16[1] x, float16[p] a0, float16[2] a1) => (float16[?] b0, float16[2] b1)
+        <int64[1, 1] last = {1}> { n = Mul(x, x)  b0 = Concat <axis = 0> (a0, n)
+        replaced = ScatterND(a1, last, n)  b1 = Identity(replaced) }"""
+    program = lm.compile(parsed(text), state={"a*": "b*"})
+    assert all(pair.in_place for pair in signature_of(program).state.pairs)
+    session = program.session()
+    session(np.float16([3])), session(np.float16([4]))
+    assert [each.tolist() for each in session.state.values()] == [[9, 16], [0, 16]]
+
+
 def test_a_seed_decides_a_step():
     text = "(float[4] a) => (float[4] b, float[4] r) {r = RandomNormalLike(a)  b = Add(a, r)}"
     program = lm.compile(parsed(text), state={"a": "b"})
