@@ -152,7 +152,9 @@ def repeat(step: LoopBody, state: Sequence[Tensor], count: Size | None, go: Tens
     with body.active():
         if (is_counted := starts and bool(known_truth(trace.more))) and count is None:
             raise CompileError("the loop never ends")
-        specs = [_row_spec(row, trace.step, body) for row in trace.rows]
+        firsts = {x: state[n].shape[axis] for (n, axis), x in trace.varying.items()}
+        start = {name: first for x, first in firsts.items() for name in sizes.variables(x)}
+        specs = [_row_spec(row, {trace.step: 0, **start}, body) for row in trace.rows]
         reasons = (f"each step must give a row of {spec}" for spec in specs)
         stacked = [*map(with_spec, trace.rows, specs, reasons)]
     if is_counted:
@@ -225,8 +227,9 @@ def _rows_needed(is_counted: Tensor, steps: Tensor, most: Size) -> Tensor:
     return compute((), lambda: where(is_counted[()], steps[()], as_scalar(most)))
 
 
-def _row_spec(row: Tensor, step: Variable, body: Body) -> TensorSpec:
-    spec = TensorSpec(row.dtype, row.shape).map(lambda size: sizes.substitute(size, {step: 0}))
+def _row_spec(row: Tensor, start: Mapping[Variable, Size], body: Body) -> TensorSpec:
+    """A row's type in the first step, where the loop's symbols have their `start` values."""
+    spec = TensorSpec(row.dtype, row.shape).map(lambda size: sizes.substitute(size, start))
     if body.is_own(*spec.shape):
         raise CompileError(f"the rows that a loop stacks cannot have a size from its data: {row}")
     return spec.map(body.outer.facts.simplify)

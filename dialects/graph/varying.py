@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ...support import sizes
 from ...support.sizes import Size, Variable
-from ...support.sizes.extremes import greatest
-from ...support.sizes.facts import Facts
+from ...support.sizes.extremes import Ranges, greatest
+from ...support.sizes.facts import Facts, at_most
 from .control import LoopOp
 
 
@@ -21,6 +21,19 @@ def final_extents(op: LoopOp) -> dict[Variable, Size]:
     return found
 
 
+def _ceiling(
+    name: Variable, first: Size, following: Size, ranges: Ranges, facts: Facts
+) -> Size | None:
+    """A size that holds an extent's first value, and the next after any value that it holds."""
+    if (most := greatest(following, ranges, facts)) is not None:
+        return sizes.maximum(first, most)
+    if (second := greatest(following, {**ranges, name: first + 1}, facts)) is None:
+        return None
+    guess = facts.simplify(sizes.maximum(first, second))
+    later = greatest(following, {**ranges, name: guess + 1}, facts)
+    return guess if later is not None and facts.proves(at_most(later, guess)) else None
+
+
 def extent_limits(op: LoopOp, facts: Facts) -> dict[Variable, Size]:
     """A size that each never passes, where one can be found."""
     (axis,), courses, limits = op.axes.data, op.courses(), dict[Variable, Size]()
@@ -32,8 +45,8 @@ def extent_limits(op: LoopOp, facts: Facts) -> dict[Variable, Size]:
         for name, (first, following) in courses.items():
             if name in limits:
                 continue
-            if (most := greatest(following, ranges, facts)) is not None:
-                limits[name] = sizes.maximum(first, most)
+            if (most := _ceiling(name, first, following, ranges, facts)) is not None:
+                limits[name] = most
             elif (gain := greatest(following - sizes.variable(name), ranges, facts)) is not None:
                 if (gain := facts.simplify(sizes.maximum(gain, 0))) == 0 or count is not None:
                     limits[name] = first + gain * axis.extent

@@ -169,3 +169,11 @@ def test_a_called_graph_finds_the_size_of_a_step_or_a_branch():
 
     joined, chosen = lm.compile(as_graph(outer, f32[1, 1]))(np.ones((1, 1), "f"))
     assert (joined.tolist(), chosen.tolist()) == ([[1, 1, 2, 3, 2, 4]], [[1, 2, 3]])
+
+
+def test_rows_of_a_state_that_might_have_changed_its_shape():
+    def running(x):
+        return lm.loop(lambda n, y: (z := y + x[n : n + 1], z), x[:1], count=3)
+
+    last, rows = lm.compile(as_graph(running, f32[2 + N]))(np.float32([1, 2, 3]))
+    assert (last.tolist(), rows.tolist()) == ([7], [[2], [4], [7]])
