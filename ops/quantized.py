@@ -21,6 +21,7 @@ from ..support.dtypes import DType
 from ..support.errors import CompileError
 from . import reductions
 from .convolution import check_groups, convolve
+from .creation import full
 from .elementwise import clip, elementwise
 from .linalg import matmul
 from .shapes import replaced, require_equal
@@ -75,6 +76,13 @@ def _check_bytes(*operands: Tensor) -> None:
         raise CompileError(f"an integer product takes u8 or i8, and not {odd[0]}")
 
 
+def _zero_point(zero: Tensor | int | None, x: Tensor) -> Tensor | None:
+    if not isinstance(zero, int):
+        return zero
+    fits = x.dtype.limits[0] <= zero <= x.dtype.limits[1]
+    return full((), zero, x.dtype if fits else _I32)
+
+
 def _centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     return x.astype(dtype) if zero is None else x.astype(dtype) - zero.astype(dtype)
 
@@ -104,7 +112,7 @@ def matmul_integer(
 
     With `dtype=i64`, blocks of the depth are summed in `i32`, and then added up.
     """
-    dtype = _sum_dtype(dtype)
+    dtype, a_zero, b_zero = _sum_dtype(dtype), _zero_point(a_zero, a), _zero_point(b_zero, b)
     if a.ndim < 2 or b.ndim < 2:
         return matmul(_centred(a, a_zero, dtype), _centred(b, b_zero, dtype))
     require_equal(a.shape[-1], b.shape[-2], f"matmul of {a} and {b} needs equal inner sizes")
@@ -150,6 +158,7 @@ def conv_integer(
     check_groups(x, weight, groups)
     _check_bytes(x, weight)
     dtype, units = _sum_dtype(dtype), (1,) * (x.ndim - 1)
+    x_zero, weight_zero = _zero_point(x_zero, x), _zero_point(weight_zero, weight)
     weight = _centred(
         weight, None if weight_zero is None else weight_zero.reshape((-1, *units)), dtype
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -20,6 +20,7 @@ from ...lang.unit import Library
 from ...support import sizes
 from ...support.constants import Constant
 from ..calls.call_graph import CallGraph
+from ..narrow.choices import weight_format
 from ..narrow.widenings import is_widening, with_widenings
 from ..plugins import plugins_of
 from ..rewriting import erase_unused, host_graphs
@@ -98,7 +99,9 @@ def _replace_by_constant(op: graph.ComputeOp) -> None:
     Rewriter.replace_op(op, folded)
 
 
-def _fold_stages(function: graph.FuncOp, calls: CallGraph | None, *, keeps_narrow: bool) -> None:
+def _fold_stages(
+    function: graph.FuncOp, calls: CallGraph | None, stays: Callable[[Stage], bool]
+) -> None:
     widenings, facts = dict[SSAValue, Stage](), graph.entry_facts(function)
 
     def store(values: Iterable[SSAValue]) -> None:
@@ -121,7 +124,7 @@ def _fold_stages(function: graph.FuncOp, calls: CallGraph | None, *, keeps_narro
             store(stage.sources)
         stage = op.stage
         if all(map(_is_constant, stage.sources)) and can_evaluate(stage):
-            if keeps_narrow and is_widening(stage):
+            if stays(stage):
                 widenings[op.result] = stage
             elif _pays(stage):
                 _replace_by_constant(op)
@@ -146,7 +149,12 @@ class FoldPass(ModulePass):
         calls = CallGraph(op) if len(functions) > 1 else None
         # A back end's patterns look for constants, and a GPU's schedules for plain operands.
         keeps_narrow = not plugins.backends and not device.target_of(op).gpu
+        is_asked = weight_format(op) is not None  # which would round a widened weight again
+
+        def stays(stage: Stage) -> bool:
+            return keeps_narrow and is_widening(stage, however_small=is_asked)
+
         for function in reversed(functions):  # a body is defined before the function that runs it
             _expand_constant_operators(function, plugins.library)
-            _fold_stages(function, calls, keeps_narrow=keeps_narrow)
+            _fold_stages(function, calls, stays)
             erase_unused(function.block)

@@ -32,7 +32,7 @@ from .choices import weight_format
 from .factors import sides_of
 
 _F32 = DType.f32
-_MIN_ELEMENTS = 4096
+MIN_ELEMENTS = 4096
 _MIN_DEPTH = 16
 """A product with no summed axis this long, such as a depthwise convolution, has few weights."""
 _DTYPES = {"f16": DType.f16, "bf16": DType.bf16, "int8": DType.i8, "int4": DType.i4}
@@ -79,7 +79,7 @@ class Weight:
 
     @property
     def is_large(self) -> bool:
-        return math.prod(map(sizes.estimate, self.stage.spec.shape)) >= _MIN_ELEMENTS
+        return math.prod(map(sizes.estimate, self.stage.spec.shape)) >= MIN_ELEMENTS
 
 
 def _derived(function: Callable[..., object], *sources: Constant) -> Constant:

@@ -16,6 +16,7 @@ from ...dialects.compute.stage import Stage
 from ...support import sizes
 from ...support.constants import is_weight
 from ...support.dtypes import DType, TensorSpec
+from .weights import MIN_ELEMENTS
 
 _MAX_NODES = 24
 _MAX_GROWTH_BITS = 8 << 16
@@ -26,19 +27,19 @@ def _bits(spec: TensorSpec) -> int:
     return sizes.estimate(spec.count) * spec.dtype.bits
 
 
-def is_widening(stage: Stage) -> bool:
+def is_widening(stage: Stage, *, however_small: bool) -> bool:
     """Whether a stage of constants is cheap to compute, and much larger than they are."""
     nodes, sources = list(postorder(stage.body)), [*map(spec_of, stage.sources)]
     if not sources or len(nodes) > _MAX_NODES or not all(map(_is_cheap, nodes)):
         return False
     main = max(sources, key=lambda spec: sizes.estimate(spec.count))
-    if main.dtype.bits not in (4, 8, 16) or sizes.estimate(stage.spec.count) > sizes.estimate(
-        main.count
-    ):
+    count = sizes.estimate(main.count)
+    if main.dtype.bits not in (4, 8, 16) or sizes.estimate(stage.spec.count) > count:
         return False
     if stage.dtype is DType.i32 and main.dtype.kind != "f":  # a dot instruction reads it narrow
-        return is_weight(main.dtype, sizes.estimate(main.count))
-    return _bits(stage.spec) > sum(map(_bits, sources)) + _MAX_GROWTH_BITS
+        return is_weight(main.dtype, count)
+    spare = 0 if however_small and count >= MIN_ELEMENTS else _MAX_GROWTH_BITS
+    return _bits(stage.spec) > sum(map(_bits, sources)) + spare
 
 
 def _is_cheap(node: Expr) -> bool:

@@ -200,3 +200,9 @@ def test_random_convolutions(seed):
     )
     found = lm.compile(as_graph(source, left[(M, *x.shape[1:])], left[()]))(x, zero)
     assert_array_equal(found, expected.reshape(found.shape))
+
+
+def test_a_zero_point_may_be_a_number():
+    a, b = extremes((3, 8), u8), extremes((8, 5), i8)
+    program = lm.compile(as_graph(lambda a: ops.matmul_integer(a, b, 128, -300), u8[3, 8]))
+    assert_array_equal(program(a), (wide(a) - 128) @ (wide(b) + 300))

@@ -303,3 +303,10 @@ def test_by_default_a_product_of_bf16_keeps_subnormal_numbers():
     a, b = (np.full((64, 64), x, bf16.numpy) for x in (2.0**-130, 2.0**100))
     assert_array_equal(lm.compile(source)(a, b), np.full((64, 64), 2.0**-24))
     assert "vdpbf16ps" in lm.compile(source, target=ZEN4, precision="bf16").ir("asm")
+
+
+def test_a_small_weight_that_is_narrow_already_is_not_rounded_again():
+    values, scales = random_array((64, 64), np.int8).astype(i4.numpy), random_array((64, 2))
+    source = as_graph(lambda x: ops.matmul_blocks(x, values, scales, 0, 32), f32[M, 64])
+    weight = values.astype(np.float64) * scales.repeat(32, 1)
+    check_product(lm.compile(source, weights="int4"), weight.T)
