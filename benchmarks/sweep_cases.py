@@ -13,6 +13,11 @@ from onnx import TensorProto, numpy_helper
 from onnx.parser import parse_graph
 from sweep_nodes import Case, Fill, Input, Node, Sizes, Weight, between, normal
 
+
+def _vendors(kinds: str) -> tuple[str, ...]:
+    return tuple(f"com.microsoft.{kind}" for kind in kinds.split())
+
+
 LEFT_OUT = {
     "they work on no elements": (
         *("Constant", "Shape", "Size", "SequenceLength"),
@@ -22,6 +27,17 @@ LEFT_OUT = {
         *("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"),
     ),
     "ONNX Runtime does not run them": ("Expm1", "Log1p"),
+    "their results are random": (
+        *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"),
+        *("RandomUniform", "RandomUniformLike"),
+    ),
+    "the sections `published` and `generation` time them in whole models": _vendors(
+        "Attention DynamicQuantizeLSTM GatherBlockQuantized GroupQueryAttention"
+    ),
+    "they are rarer spellings of operators that have a case": _vendors(
+        """EmbedLayerNormalization MatMulBnb4 NhwcMaxPool QAttention QEmbedLayerNormalization
+        QLinearConv TransposeMatMul"""
+    ),
 }
 """The converted operators that have no case, by the reason."""
 
@@ -391,6 +407,43 @@ def _quantized() -> Iterator[Case]:
     yield vendor("QLinearWhere", MIDDLE, image(64, _FLAGS, bool), *maps(), *maps(), *scaled)
 
 
+def _fused() -> Iterator[Case]:
+    """What ONNX Runtime's optimizer and its quantizers of weights write."""
+
+    def vendor(kind: str, sizes: Sequence[Sizes], *operands: Any, **attributes: Any) -> Case:
+        return case(f"com.microsoft.{kind}", sizes, *operands, **attributes)
+
+    short, steps = lengths((1, 128), (2, 200)), lengths((1, 1), (1, 128))
+    for kind in ("Gelu", "FastGelu", "QuickGelu"):
+        yield vendor(f"{kind} contrib", TEXT, tokens(1536))
+    yield vendor("BiasGelu", TEXT, tokens(1536), weight(1536))
+    yield case("SimplifiedLayerNormalization", TEXT, tokens(768), weight(768))
+    for kind in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
+        yield vendor(kind, TEXT, tokens(768), tokens(768), weight(768), epsilon=1e-5)
+    yield vendor("FusedMatMul", short, tokens(768), weight(768, 768), alpha=0.5, transB=1)
+    features, rows = Input(("batch", 2048)), lengths((1, 0), (32, 0))
+    yield vendor("FusedGemm", rows, features, weight(2048, 1000), weight(1000), activation="Relu")
+    filters = weight(64, 64, 3, 3), weight(64)
+    yield vendor("FusedConv", MIDDLE, image(64), *filters, pads=[1] * 4, activation="Relu")
+    matrix, hidden = (
+        Weight((768, 768), between(-63, 64), np.int8),
+        tokens(768, fill=_BYTES, dtype=np.uint8),
+    )
+    yield vendor("DynamicQuantizeMatMul", short, tokens(768), matrix, 0.001, tolerance=2e-3)
+    yield vendor("MatMulIntegerToFloat", short, hidden, matrix, 0.05, 0.001, np.uint8(128))
+    blocks = Weight((1536, 24, 16), _BYTES, np.uint8), weight(1536, 24)
+    options = {"K": 768, "N": 1536, "bits": 4, "block_size": 32}
+    yield vendor("MatMulNBits", steps, tokens(768), *blocks, **options)
+    yield vendor(
+        "MatMulNBits int8", steps, tokens(768), *blocks, **options, accuracy_level=4, tolerance=2e-3
+    )
+    yield vendor("MultiHeadAttention", short, tokens(768), tokens(768), tokens(768), num_heads=12)
+    places = Input(("batch", "length"), between(0, 512), np.int64)
+    yield vendor(
+        "RotaryEmbedding contrib", TEXT, tokens(768), places, weight(512, 32), weight(512, 32)
+    )
+
+
 def _control() -> Iterator[Case]:
     def branch(kind: str) -> Any:
         return parse_graph(f"branch () => (float[a, b, 768] y) {{ y = {kind}(input0) }}")
@@ -419,6 +472,6 @@ def _control() -> Iterator[Case]:
 
 _FAMILIES = (
     *(_elementwise, _shapes, _indexing, _reductions, _windows),
-    *(_resampling, _products, _quantized, _control),
+    *(_resampling, _products, _quantized, _fused, _control),
 )
 CASES = tuple(each for family in _FAMILIES for each in family())

@@ -143,7 +143,7 @@ def _primitive(kind: DotKind) -> Primitive:
     is_float = left.kind == "f"
     forms, total = (_Halves(), DType.f32) if is_float else (_Integers(left, right), DType.i32)
     return Primitive(
-        "dot",
+        "dot" if kind is DotKind.U8_I8 else f"dot_{left}_{right}",
         Spelling(DotOp, {"kind": DotKindAttr(kind)}),
         TypeRule(f"i32, i32 and {total}", lambda *given: [total] * (given == (WORD, WORD, total))),
         forms.evaluate,

@@ -214,7 +214,7 @@ def test_the_example_packages_pass_runs_inside_compile():
 
 def test_the_example_packages_converter():
     net = Net()
-    net.output("RmsNorm", net.input("x", ["n", 16]), domain="example.norms", epsilon=0.25)
+    net.output("example.norms.RmsNorm", net.input("x", ["n", 16]), epsilon=0.25)
     model = net.model()
     model.opset_import.append(onnx.helper.make_opsetid("example.norms", 1))
     assert_same(lm.compile(model, backends=[CBackend(["rms_norm"])])(X), rms(X, 0.25))

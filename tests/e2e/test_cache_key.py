@@ -82,6 +82,9 @@ def test_each_option_counts():
         "checks": False,
         "schedule": lm.Schedule(),
         "values": {"y": np.float32([1, 2])},
+        "precision": "bf16",
+        "weights": "int8",
+        "state": {"x": "Relu1_0"},
     }
     only_for_the_importer = {"answers", "entry"}
     require_a_key_for_each(changes, names_of(CompileOptions) - only_for_the_importer, key)

@@ -226,6 +226,7 @@ def test_each_option_counts_for_a_file(tmp_path, builds):
         *({"sizes": {"batch": np.int64(4)}}, {"outputs": ["MatMul0_0"]}, {"checks": False}),
         *({"llvm": lm.LLVMOptions(opt_level=1)}, {"target": "aarch64-linux-gnu"}),
         {"pipeline": lm.Pipeline.default().without("graph-fuse")},
+        *({"precision": "bf16"}, {"weights": "f16"}),
     ]
     for each in options * 2:
         lm.compile(path, **each)

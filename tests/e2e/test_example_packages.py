@@ -186,6 +186,8 @@ def test_a_factor_that_is_more_than_a_load_is_not_packed():
     assert_array_equal(found, terms.sum(1, dtype=np.int32))
 
 
-def test_a_factor_that_may_not_fit_keeps_the_plain_product():
+def test_an_unsigned_factor_is_read_with_its_sign_bit_flipped():
     graph = as_graph(lambda a, b: a.astype(i32) @ b.astype(i32), lm.u16[8, 8], i16[8, 8])
-    assert "loop.dot" not in lm.compile(graph, extensions=[pairs.EXTENSION]).ir("loop")
+    a, b = shorts(8, 8).view(np.uint16), shorts(8, 8)
+    found = lm.compile(graph, extensions=[pairs.EXTENSION])(a, b)
+    assert_array_equal(found, a.astype(np.int32) @ b.astype(np.int32))

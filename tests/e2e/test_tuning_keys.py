@@ -86,7 +86,7 @@ KEYS = {
     temporaries: "a7a86c89ad08a7fcb426abf4 f7f4d0b1745eb04e24ef71f3",
     copies: "a00d6ab71c6999a384b3211b c76a142d8d1ee5d12a767e76",
     requirements: "3138d1159e65c166a9d99dea 5425707e71f781a2857ad989",
-    quantized: "2ab62d27da3c657c11b9c852 9aaef9820f8673780b73118b",
+    quantized: "2ab62d27da3c657c11b9c852",
     reductions: """
         1b5b4e8b8ae291c99b337c99 38808af14c829c720fd45d7c 427875e5c67676a2a9582e8b
         a5831f8b7eff06df19871a06 c02f5ee484d35aea49b9c770 d3a4549c9eddd3173346e5a7
