@@ -35,7 +35,8 @@ def mark_state(module: ModuleOp, patterns: Any) -> None:
     arguments, results = entry.block.args, graph.returned(entry.block)
     inputs = entry.input_names or [f"input{n}" for n in range(len(arguments))]
     outputs = entry.output_names or [f"output{n}" for n in range(len(results))]
-    state = State(tuple(_paired(patterns, inputs, outputs)))
+    declared = [name for name in inputs if not (entry.seed and name == entry.seed.data)]
+    state = State(tuple(_paired(patterns, declared, outputs)))
     signature = Signature(
         tuple(map(str, entry.symbols.data)),
         tuple(map(Parameter, inputs, map(spec_of, arguments))),

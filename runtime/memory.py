@@ -47,8 +47,9 @@ def corner(array: np.ndarray, shape: Iterable[int]) -> np.ndarray:
 class _Lease:
     """The base of a result and its views. When all are gone, it offers the memory for reuse."""
 
-    def __init__(self, memory: np.ndarray, array: np.ndarray, idle: deque[np.ndarray]) -> None:
-        self.__array_interface__ = array.__array_interface__
+    def __init__(self, memory: np.ndarray, idle: deque[np.ndarray]) -> None:
+        # It shows bytes, since this interface cannot name such dtypes as bfloat16.
+        self.__array_interface__ = memory.__array_interface__
         self._memory, self._idle = memory, idle
 
     def __del__(self) -> None:
@@ -71,7 +72,7 @@ class Results:
         if memory is None or not size <= memory.size <= 2 * size:
             del memory
             memory = aligned_empty((size,), np.dtype(np.uint8))
-        return np.asarray(_Lease(memory, memory[:size].view(dtype).reshape(shape), self._idle))
+        return np.asarray(_Lease(memory, self._idle))[:size].view(dtype).reshape(shape)
 
     def copy_of(self, array: np.ndarray) -> np.ndarray:
         if array.nbytes < LARGE_BYTES:

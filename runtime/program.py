@@ -23,7 +23,6 @@ from ..support.process.stacks import stack, with_stack
 from ..support.sizes import evaluate
 from .arguments import (
     as_array,
-    by_name,
     check_aliasing,
     check_requirements,
     dense,
@@ -36,7 +35,7 @@ from .image import Entry, Image, address_of
 from .memory import LARGE_BYTES, PERIOD, LendingWorkspaces, Results, Workspaces, corner
 from .regions import Placement, Region
 from .results import MIN_CAPACITY, Destinations, Trimmed
-from .sessions import Session, Stepper
+from .sessions import Session, Stepper, given_state
 from .signature import Signature
 from .state import JOURNAL_HEADER
 from .steps import StepSizes
@@ -136,7 +135,7 @@ class Program:
         """
         if not self._image.signature.state:
             raise InputError("the program has no state; compile it with state={input: output}")
-        return Session(self._stepper, {**by_name(state or {}, "the state"), **named})
+        return Session(self._stepper, given_state(state, named))
 
     @cached_property
     def _step_sizes(self) -> StepSizes:

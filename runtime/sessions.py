@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -43,6 +43,11 @@ class Stepper:
     run: Callable[[Any, int], None]
     """Runs the entry on an array of words, given the size of the workspace that they lack."""
     stack_bytes: int
+
+
+def given_state(state: Any, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The state that a caller passes as one dict, as keywords, or as both."""
+    return {**({} if state is None else by_name(state, "the state")), **named}
 
 
 class Session:
@@ -97,7 +102,7 @@ class Session:
 
     def reset(self, state: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Starts again as a new session would, from an empty state or from the one given."""
-        given = {**by_name(state or {}, "the state"), **named}
+        given = given_state(state, named)
         with self._lock:
             kept = self._extents().items()
             self._start(given, {x: value for x, value in kept if x not in self._steps.starts})
@@ -128,9 +133,17 @@ class Session:
     def __deepcopy__(self, memo: Any) -> Session:
         return self.copy()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a session cannot be pickled; pickle dict(session.state), and pass that to "
+            "program.session"
+        )
+
     def __repr__(self) -> str:
-        known = (f"{x} = {n}" for x, n in self._extents().items() if x not in self._open)
-        return f"Session({', '.join(known)})"
+        return f"Session({self._known_extents()})"
+
+    def _known_extents(self) -> str:
+        return ", ".join(f"{x} = {n}" for x, n in self._extents().items() if x not in self._open)
 
     def _extents(self) -> dict[Size, int]:
         return dict(zip(self._steps.extents, self._rooms.position.extents, strict=True))
@@ -259,9 +272,11 @@ class Session:
             check_requirements(
                 replace(steps.signature, requirements=(*steps.requirements,)), values
             )
+            problem = "the inputs' shapes do not suit the state"
         except InputError as error:
-            return error
-        return InputError(f"the inputs' shapes do not suit the state of {self}")
+            problem = error.message
+        known = self._known_extents()
+        return InputError(f"{problem}; the session's state has {known}" if known else problem)
 
 
 class _StateView(Mapping[str, np.ndarray]):

@@ -1,6 +1,7 @@
 """`state=` and sessions, beside feeding the state back by hand."""
 
 import copy
+import pickle
 import resource
 import subprocess
 import sys
@@ -163,7 +164,9 @@ def test_mistakes_leave_a_session_as_it_was():
     session(ids=np.array([[1, 2, 3]]))
     before = dict(session.state)
     for mistake, message in (
-        (lambda: session(ids=np.ones((2, 1), int)), "its axis 0 must be 1"),
+        (lambda: session(ids=np.ones((2, 1), int)), "must be 1; the session's state has .* = 3"),
+        (lambda: session.reset(rows), "the state must be a dict of arrays by name"),
+        (lambda: decoder().session(rows), "the state must be a dict of arrays by name"),
         (lambda: session(ids=np.array([[99]])), "out of range"),
         (lambda: session(ids=np.ones((1, 1), "f")), "must have dtype int64"),
         (lambda: session(past_key0=rows), "no input named 'past_key0'"),
@@ -183,6 +186,8 @@ def test_mistakes_leave_a_session_as_it_was():
         with pytest.raises(lm.InputError, match=message):
             mistake()
         assert all(np.array_equal(session.state[name], before[name]) for name in before)
+    with pytest.raises(TypeError, match="a session cannot be pickled"):
+        pickle.dumps(session)
 
 
 def test_sizes_that_the_state_alone_has():
@@ -268,9 +273,21 @@ def test_a_cache_of_16_bit_floats_stays_in_place():
     assert [each.tolist() for each in session.state.values()] == [[9, 16], [0, 16]]
 
 
+@pytest.mark.parametrize("dtype", [lm.bf16, lm.i4])
+def test_large_results_and_states_keep_a_dtype_that_numpy_lacks(dtype):
+    def step(x, seen):
+        return (new := x.astype(dtype)), ops.concatenate([seen, new])
+
+    program = lm.compile(as_graph(step, f32[S], dtype[P]), state={"x1": "output1"})
+    session, x = program.session(), np.arange(1 << 20, dtype="f") % 7
+    for result in (session(x), session.state["x1"], *program(x, np.zeros(0, dtype.numpy))):
+        assert result.dtype == dtype.numpy
+        assert (result.astype("f") == x).all()
+
+
 def test_a_seed_decides_a_step():
-    text = "(float[4] a) => (float[4] b, float[4] r) {r = RandomNormalLike(a)  b = Add(a, r)}"
-    program = lm.compile(parsed(text), state={"a": "b"})
+    text = "(float[4] a) => (float[4] a2, float[4] r) {r = RandomNormalLike(a)  a2 = Add(a, r)}"
+    program = lm.compile(parsed(text), state={"*": "*2"})  # which leaves out the seed
     session, wanted = program.session(), program.run({"a": np.zeros(4, "f")}, seed=7)["r"]
     assert [(session.run({}, seed=n)["r"] == wanted).all() for n in (7, 8)] == [True, False]
     assert (session() != session()).all()
