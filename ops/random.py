@@ -32,6 +32,8 @@ _DIGITS = {DType.f32: 24, DType.f64: 53}
 
 def _drawn(key: Any, shape: Sequence[Size], draw: Callable[[Scalar], Scalar]) -> Tensor:
     """A tensor whose element is `draw` of the 64 random bits for its position."""
+    if isinstance(key, int) and not 0 <= key < 2**64:
+        raise CompileError(f"a random key is one u64, which cannot hold {key}")
     key = as_tensor(np.array(key, np.uint64) if isinstance(key, int) else key)
     if key.dtype is not DType.u64 or key.ndim:
         raise CompileError(f"a random key is one u64, not {key}")

@@ -109,6 +109,15 @@ def test_each_turn_of_each_loop_and_each_call_of_a_function_draws_its_own():
     assert len({number for each in results for number in each.ravel()}) == 30
 
 
+def test_a_key_that_is_out_of_range():
+    @lm.graph
+    def noisy(x: lm.f32[2]):
+        return x + lm.ops.random_uniform(-1, x.shape)
+
+    with pytest.raises(lm.CompileError, match="a random key is one u64, which cannot hold -1"):
+        lm.compile(noisy)
+
+
 def test_a_comparison_draws_the_same_numbers_on_both_sides():
     text = "(float[2] x) => (float[2] y) { r = RandomUniformLike(x) y = Add(r, x) }"
     compare(parsed(text), np.zeros(2, np.float32), backends=["c"])
