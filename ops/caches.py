@@ -58,6 +58,11 @@ class DecoderStep:
         require(at_most(length, count), "the total length must count the new tokens")
         most = sizes.minimum(count, room + length) - 1
         lasts = in_range(lasts, 0, most, "a row's length does not fit the total and the caches")
+        # Padding among the new tokens of a later prompt would put them in the place of old ones.
+        is_later = sizes.minimum(length - 1, count - length, 1)
+        least = length - 1 + sizes.minimum(batch - 1, 1) * (count - length)
+        reason = "only the first prompt may have padding; after it, give one token for each row"
+        lasts = in_range(lasts, sizes.maximum(is_later, 0) * least, most, reason)
         starts = maximum(lasts + 1 - length, 0)
         (kept,) = measure(starts.min(), [sizes.minimum(room, count - length)])
         return DecoderStep(count, lasts, starts, starts[:, None] + arange(length), kept)

@@ -69,6 +69,7 @@ def rotary_embedding(node: Node) -> Tensor:
     heads = _in_heads(x, count)
     if positions.ndim < 2:  # it is that of the first token
         positions = positions.reshape((1, 1)) + ops.arange(heads.shape[2])
+    require_shape("position_ids", positions, "batch", heads.shape[2])
     angles = node.scope.once(_angles, node.as_declared(2), node.as_declared(3), positions)
     cos, sin = (each[..., : width // 2] if width else each for each in angles)
     result = ops.rotary_embedding(heads, cos, sin, bool(node.attribute("interleaved", 0)))

@@ -31,7 +31,7 @@ def rotary_caches(pairs):
 
 def test_rotary_embedding():
     net, kind = Net(), MS + "RotaryEmbedding"
-    x, positions = net.input("x", ["B", "S", 48]), net.input("positions", ["B", "S"], np.int64)
+    x, positions = net.input("x", ["B", "S", 48]), net.input("positions", ["B", "T"], np.int64)
     first, heads = net.input("first", [1], np.int64), net.input("heads", ["B", 2, "S", 16])
     net.output(kind, x, positions, *rotary_caches(8))
     net.output(
@@ -42,6 +42,8 @@ def test_rotary_embedding():
     for position in (200, -1):
         with pytest.raises(lm.InputError, match="a position is outside the rotary caches"):
             program(**net.feed(B=1, S=1, positions=[[position]], first=[0]))
+    with pytest.raises(lm.InputError, match="position_ids must be"):
+        program(**net.feed(B=1, S=3, positions=[[2]], first=[0]))
 
 
 @pytest.mark.parametrize("unidirectional", [pytest.param(0, marks=slow), 1])
@@ -150,6 +152,13 @@ def test_group_query_attention():
     for lengths in ({"lasts": [4]}, {"lasts": [-1]}, {"lasts": [8], "total": 9}):
         with pytest.raises(lm.InputError, match="a row's length does not fit"):
             program(**net.feed(**step(1, 3, 4) | lengths))
+    for later in (step(3, 5, 8, 6), step(4, 3, 7) | {"lasts": [1]}):
+        with pytest.raises(lm.InputError, match="only the first prompt may have padding"):
+            program(**net.feed(**later))
+    feed = net.feed(**step(3, 5, 8, 8))  # ONNX Runtime takes later prompts one row at a time
+    for row, result in enumerate(program(**feed)[0]):
+        alone = {name: x[row : row + 1] if x.ndim else x for name, x in feed.items()}
+        np.testing.assert_allclose(result, net.expected(alone)[0][0], atol=1e-5)
 
 
 @slow
