@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from engines import onnx_runtime, openvino
 from models import MODELS, Model
-from turns import THREADS, contest
+from turns import THREADS, contest, steady_seconds
 
 import lamina as lm
 from lamina import f32, i8, i32, ops
@@ -130,8 +130,8 @@ def streaming(_: Iterable[Model]) -> Iterator[tuple[str, ...]]:
         paths = {format or "f32": Path(folder) / f"{format}.lam" for format in formats}
         for (format, bits), path in zip(formats.items(), paths.values(), strict=True):
             _product_of_one_row(format, bits, path)
-        (timings,) = contest({name: partial(lm.load, x) for name, x in paths.items()}, [_row])
-        rates = {name: paths[name].stat().st_size / x.median for name, x in timings.items()}
+        seconds = steady_seconds(_row, *(partial(lm.load, path) for path in paths.values()))
+        rates = {x: paths[x].stat().st_size / time for x, time in zip(paths, seconds, strict=True)}
     for name, rate in rates.items():
         yield name, f"{rate / 1e9:.1f}", f"{rate / rates['f32']:.2f}"
 
