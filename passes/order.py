@@ -163,4 +163,7 @@ _ORDER = (
 ENTRIES = tuple(x if isinstance(x, PipelineEntry) else PipelineEntry(x) for x in _ORDER)
 
 NOT_FOR_C = (SelectDotsPass, ExpandMathPass, ChooseLanesPass, VectorizePass, OutlineKernelsPass)
-"""The passes that an export to portable C skips, to leave vectors and `exp` to the C compiler."""
+"""The passes that an export to portable C skips, to leave vectors and `exp` to the C compiler.
+
+C also forbids reading narrow elements as words, as the rewrite for dot instructions does.
+"""
